@@ -1,0 +1,40 @@
+//! The sizes that an executor allocates for, once, when it is loaded.
+
+use crate::{KvDtype, Rows};
+
+/// Positions in one page of the KV cache.
+pub const PAGE_TOKENS: usize = 64;
+
+/// The most that any step may ask of an executor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    /// Tokens in one step.
+    pub tokens: usize,
+    /// Spans in one step.
+    pub spans: usize,
+    /// Picks in one step.
+    pub picks: usize,
+    /// Positions in one sequence.
+    pub context: usize,
+    /// KV pages. A page number names [`PAGE_TOKENS`] positions in every attention layer.
+    pub pages: usize,
+    /// State slots. A slot number names one sequence's state in every delta-net layer.
+    pub slots: usize,
+    /// How the pages are stored.
+    pub kv: KvDtype,
+}
+
+impl Capacity {
+    /// The most rows that a buffer holds.
+    pub fn rows(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::Tokens => self.tokens,
+            Rows::Picks => self.picks,
+        }
+    }
+
+    /// The most pages that one span names.
+    pub fn pages_per_span(&self) -> usize {
+        self.context.div_ceil(PAGE_TOKENS)
+    }
+}

@@ -1,0 +1,81 @@
+//! Paged causal attention.
+
+use super::{Shapes, check_range};
+use crate::error::require;
+use crate::{Buffer, Columns, Error, KvDtype, RmsNorm, Rows, Vector, limits};
+
+/// Normalises and rotates each query and key head, appends keys and values to this op's own pages,
+/// and attends to the sequence so far *as stored*, with the scale `1 / sqrt(head_dim)`.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    /// `heads * head_dim` wide.
+    pub query: Columns,
+    /// `kv_heads * head_dim` wide.
+    pub key: Columns,
+    /// `kv_heads * head_dim` wide.
+    pub value: Columns,
+    /// `heads * head_dim` wide. The result is multiplied by its sigmoid.
+    pub gate: Option<Columns>,
+    /// Query head `j` reads KV head `j / (heads / kv_heads)`.
+    pub heads: usize,
+    /// Divides `heads`.
+    pub kv_heads: usize,
+    /// At most [`limits::HEAD_DIM`].
+    pub head_dim: usize,
+    /// Applied to each query head before it is rotated.
+    pub query_norm: Option<RmsNorm>,
+    /// Applied to each key head before it is rotated.
+    pub key_norm: Option<RmsNorm>,
+    /// The rotation of queries and keys.
+    pub rope: Rope,
+    /// `heads * head_dim` wide.
+    pub output: Buffer,
+}
+
+/// With `n` frequencies, elements `i` and `i + n` of a head turn by the single-precision product
+/// `coordinate[axis(i)] * frequencies[i]`. Elements from `2n` on are left alone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rope {
+    /// Radians per position, for each pair.
+    pub frequencies: Vector,
+    /// How many pairs follow the height coordinate, and how many the width; see [`Rope::axis`].
+    pub spatial_pairs: [usize; 2],
+    /// Multiplies the rotated elements; 1 except under YaRN.
+    pub amplitude: f32,
+}
+
+impl Rope {
+    /// The coordinate that `pair` follows: 0 for time, 1 for height, 2 for width. The axes take
+    /// turns until the spatial ones have had their share.
+    pub fn axis(&self, pair: usize) -> usize {
+        let axis = pair % 3;
+        if axis > 0 && pair / 3 < self.spatial_pairs[axis - 1] { axis } else { 0 }
+    }
+}
+
+impl Attention {
+    /// Bytes that one position takes in this op's cache, when tightly packed.
+    pub fn token_bytes(&self, kv: KvDtype) -> usize {
+        self.kv_heads
+            * (kv.keys().head_bytes(self.head_dim) + kv.values().head_bytes(self.head_dim))
+    }
+
+    pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
+        let Self { heads, kv_heads, head_dim, .. } = *self;
+        check_range("the attention head size", head_dim, limits::HEAD_DIM)?;
+        let grouped = heads > 0 && heads.is_multiple_of(kv_heads);
+        require!(Shape, grouped, "{heads} query heads cannot share {kv_heads} KV heads");
+        let turned = 2 * self.rope.frequencies.len();
+        require!(Shape, turned <= head_dim, "RoPE turns {turned} values of a {head_dim}-wide head");
+        for norm in self.query_norm.iter().chain(&self.key_norm) {
+            norm.weight.check("a head's norm", head_dim)?;
+        }
+        let (width, kv_width) = (heads.saturating_mul(head_dim), kv_heads.saturating_mul(head_dim));
+        let parts = [(self.query, width), (self.key, kv_width), (self.value, kv_width)];
+        for (part, width) in parts.into_iter().chain(self.gate.map(|gate| (gate, width))) {
+            require!(Shape, part.buffer != self.output, "attention writes over its input");
+            shapes.expect_part("attention's input", part, Rows::Tokens, width)?;
+        }
+        shapes.expect("attention's output", self.output, Rows::Tokens, width)
+    }
+}

@@ -1,0 +1,74 @@
+//! Matrix products.
+
+use ninfer_weights::Matrix;
+
+use super::{Shapes, check_matrix};
+use crate::error::require;
+use crate::{Buffer, Error, RmsNorm};
+
+/// Multiplies each row of `input`, normalised if asked, by one or more matrices.
+#[derive(Clone, Debug)]
+pub struct Linear {
+    /// Rows of either kind.
+    pub input: Buffer,
+    /// Applied to each row first.
+    pub norm: Option<RmsNorm>,
+    /// Their products are laid side by side. They may differ in format.
+    pub matrices: Vec<Matrix>,
+    /// Added to the products, before `finish`.
+    pub bias: Option<crate::Vector>,
+    /// What becomes of the products.
+    pub finish: Finish,
+    /// Rows of the same kind as `input`.
+    pub output: Buffer,
+}
+
+/// The last stage of a [`Linear`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Finish {
+    /// `output = products`
+    Store,
+    /// `output += products`
+    Add,
+    /// `output = silu(gate) * up`, from exactly two matrices of one shape: gate, then up.
+    SwiGlu,
+}
+
+impl Linear {
+    /// The matrices' rows, added up.
+    pub fn products(&self) -> usize {
+        self.matrices.iter().map(Matrix::rows).sum()
+    }
+
+    /// The width of `output`.
+    pub fn output_width(&self) -> usize {
+        self.finish.width(&self.matrices)
+    }
+
+    pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
+        let input = shapes.of(self.input);
+        require!(Shape, !self.matrices.is_empty(), "a projection has no matrix");
+        require!(Shape, self.input != self.output, "a projection writes over its input");
+        for matrix in &self.matrices {
+            check_matrix("a projection", matrix, matrix.rows(), input.width)?;
+        }
+        if self.finish == Finish::SwiGlu {
+            let paired = matches!(&self.matrices[..], [gate, up] if gate.rows() == up.rows());
+            require!(Shape, paired, "gate and up projections differ: {:?}", self.matrices);
+        }
+        if let Some(norm) = &self.norm {
+            norm.weight.check("a projection's norm", input.width)?;
+        }
+        if let Some(bias) = &self.bias {
+            bias.check("a bias", self.products())?;
+        }
+        shapes.expect("a projection's output", self.output, input.rows, self.output_width())
+    }
+}
+
+impl Finish {
+    pub(crate) fn width(self, matrices: &[Matrix]) -> usize {
+        let products: usize = matrices.iter().map(Matrix::rows).sum();
+        if self == Self::SwiGlu { products / 2 } else { products }
+    }
+}

@@ -1,0 +1,129 @@
+//! The ops. Their formulas stand here; the `reference` back end spells them out.
+
+mod attention;
+mod delta_net;
+mod experts;
+mod linear;
+mod rows;
+mod vector;
+
+pub use attention::{Attention, Rope};
+pub use delta_net::{DeltaNet, HeadOrder};
+pub use experts::{Experts, Mlp, SharedExpert};
+pub use linear::{Finish, Linear};
+use ninfer_weights::Matrix;
+pub use rows::{Embed, Gather, Select};
+pub use vector::{RmsNorm, Vector};
+
+use crate::error::require;
+use crate::{Buffer, BufferShape, Columns, Error, Rows};
+
+/// One coarse, already fused operation. Its output is never one of its inputs, except that
+/// [`Experts`] updates its buffer in place.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// Looks tokens up in a table.
+    Embed(Embed),
+    /// Normalises, multiplies by matrices, and stores, adds or gates.
+    Linear(Linear),
+    /// Rotates queries and keys, appends to the KV cache and attends to it.
+    Attention(Attention),
+    /// Convolves and runs the gated delta rule.
+    DeltaNet(DeltaNet),
+    /// Routes each row to experts and adds their outputs.
+    Experts(Experts),
+    /// Keeps the rows that picks ask about.
+    Gather(Gather),
+    /// Answers the picks from logits.
+    Select(Select),
+}
+
+impl Op {
+    /// The op's weight matrices.
+    pub fn matrices(&self) -> Vec<&Matrix> {
+        match self {
+            Self::Embed(op) => vec![&op.table],
+            Self::Linear(op) => op.matrices.iter().collect(),
+            Self::Experts(op) => {
+                let mut all = vec![&op.router];
+                all.extend(op.routed.matrices());
+                if let Some(shared) = &op.shared {
+                    all.push(&shared.score);
+                    all.extend(shared.mlp.matrices());
+                }
+                all
+            }
+            Self::Attention(_) | Self::DeltaNet(_) | Self::Gather(_) | Self::Select(_) => vec![],
+        }
+    }
+
+    /// The buffers that the op reads, and the one that it overwrites without reading.
+    pub(crate) fn buffers_mut(&mut self) -> (Vec<&mut Buffer>, Option<&mut Buffer>) {
+        match self {
+            Self::Embed(op) => (vec![], Some(&mut op.output)),
+            Self::Linear(op) => match op.finish {
+                Finish::Add => (vec![&mut op.input, &mut op.output], None),
+                Finish::Store | Finish::SwiGlu => (vec![&mut op.input], Some(&mut op.output)),
+            },
+            Self::Attention(op) => {
+                let parts = [&mut op.query, &mut op.key, &mut op.value];
+                let parts = parts.into_iter().chain(&mut op.gate);
+                (parts.map(|part| &mut part.buffer).collect(), Some(&mut op.output))
+            }
+            Self::DeltaNet(op) => {
+                let parts = [&mut op.qkv, &mut op.z, &mut op.a, &mut op.b];
+                (parts.map(|part| &mut part.buffer).into(), Some(&mut op.output))
+            }
+            Self::Experts(op) => (vec![&mut op.residual], None),
+            Self::Gather(op) => (vec![&mut op.input], Some(&mut op.output)),
+            Self::Select(op) => (vec![&mut op.logits], None),
+        }
+    }
+
+    pub(crate) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
+        let empty = self.matrices().iter().any(|matrix| matrix.rows() == 0 || matrix.cols() == 0);
+        require!(Shape, !empty, "a matrix is empty");
+        match self {
+            Self::Embed(op) => op.check(shapes),
+            Self::Linear(op) => op.check(shapes),
+            Self::Attention(op) => op.check(shapes),
+            Self::DeltaNet(op) => op.check(shapes),
+            Self::Experts(op) => op.check(shapes),
+            Self::Gather(op) => op.check(shapes),
+            Self::Select(op) => op.check(shapes),
+        }
+    }
+}
+
+/// The buffers' shapes, for checking ops against.
+#[derive(Clone, Copy)]
+pub(crate) struct Shapes<'a>(pub(crate) &'a [BufferShape]);
+
+impl Shapes<'_> {
+    fn of(self, buffer: Buffer) -> BufferShape {
+        self.0[buffer.index()]
+    }
+
+    fn expect(self, what: &str, buffer: Buffer, rows: Rows, width: usize) -> Result<(), Error> {
+        let found = self.of(buffer);
+        require!(Shape, found.rows == rows, "{what} has rows of {:?}, not {rows:?}", found.rows);
+        require!(Shape, found.width == width, "{what} is {} wide, not {width}", found.width);
+        Ok(())
+    }
+
+    fn expect_part(self, what: &str, part: Columns, rows: Rows, width: usize) -> Result<(), Error> {
+        let end = part.start.saturating_add(width);
+        self.expect(what, part.buffer, rows, self.of(part.buffer).width.max(end))
+    }
+}
+
+fn check_range(what: &str, value: usize, most: usize) -> Result<(), Error> {
+    require!(Shape, (1..=most).contains(&value), "{what} is {value}; 1 to {most} are supported");
+    Ok(())
+}
+
+fn check_matrix(what: &str, matrix: &Matrix, rows: usize, cols: usize) -> Result<(), Error> {
+    let fits = (matrix.rows(), matrix.cols()) == (rows, cols);
+    require!(Shape, fits, "{what} is {matrix:?}, not {rows}x{cols}");
+    Ok(())
+}

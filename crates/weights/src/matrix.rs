@@ -1,0 +1,112 @@
+//! A lazy, shareable weight matrix.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Format, Row};
+
+/// Produces the rows of one matrix, from a mapped file or by computation. Whoever makes a source
+/// has already checked its bounds, so reading cannot fail.
+pub trait RowSource: Send + Sync {
+    /// Overwrites every plane of `row`, which [`Row::new`] sized for this matrix.
+    fn read(&self, index: usize, row: &mut Row);
+
+    /// Gives back any memory that reading made resident. The rows stay readable.
+    fn release(&self) {}
+}
+
+/// Equal for clones of one matrix while any of them lives, so that tied weights are stored once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MatrixId(usize);
+
+/// `rows` outputs by `cols` inputs. Cloning is cheap, and nothing is read until a row is asked for.
+#[derive(Clone)]
+pub struct Matrix {
+    format: Format,
+    rows: usize,
+    cols: usize,
+    source: Arc<dyn RowSource>,
+}
+
+impl Matrix {
+    /// A matrix whose rows come from `source`.
+    pub fn new(format: Format, rows: usize, cols: usize, source: impl RowSource + 'static) -> Self {
+        Self { format, rows, cols, source: Arc::new(source) }
+    }
+
+    /// A single-precision matrix of row-major `values`.
+    pub fn from_values(cols: usize, values: Vec<f32>) -> Self {
+        assert!(values.len().is_multiple_of(cols), "values must fill whole rows");
+        Self::new(Format::F32, values.len() / cols, cols, Values(values))
+    }
+
+    /// The numeric format of every row.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The number of outputs.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of inputs.
+    pub fn cols(&self) -> usize {
+        self.cols
+    }
+
+    /// The size when tightly packed.
+    pub fn bytes(&self) -> u64 {
+        self.rows as u64 * self.format.row_bytes(self.cols) as u64
+    }
+
+    /// Tells clones of this matrix from other matrices.
+    pub fn id(&self) -> MatrixId {
+        MatrixId(Arc::as_ptr(&self.source).addr())
+    }
+
+    /// A row to [`read`](Self::read) into.
+    pub fn blank_row(&self) -> Row {
+        Row::new(self.format, self.cols)
+    }
+
+    /// Unpacks row `index`. Any number of threads may read at once.
+    pub fn read(&self, index: usize, row: &mut Row) {
+        assert!(index < self.rows, "row {index} of {self:?}");
+        self.source.read(index, row);
+    }
+
+    /// Says that the rows have been copied, so that a mapped file need not stay resident.
+    pub fn release(&self) {
+        self.source.release();
+    }
+
+    /// All values, row-major. For vectors and tests: a model's matrices stay packed.
+    pub fn to_values(&self) -> Vec<f32> {
+        let mut values = vec![0.0; self.rows * self.cols];
+        let mut row = self.blank_row();
+        for (index, values) in values.chunks_exact_mut(self.cols).enumerate() {
+            self.read(index, &mut row);
+            row.decode(values);
+        }
+        values
+    }
+}
+
+impl fmt::Debug for Matrix {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}[{}x{}]", self.format, self.rows, self.cols)
+    }
+}
+
+struct Values(Vec<f32>);
+
+impl RowSource for Values {
+    fn read(&self, index: usize, row: &mut Row) {
+        let (codes, _) = row.codes.as_chunks_mut();
+        let values = &self.0[index * codes.len()..];
+        for (code, value) in codes.iter_mut().zip(values) {
+            *code = value.to_le_bytes();
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! One unpacked matrix row, and the scalar decoder that defines every format's values.
+
+use half::f16;
+
+use crate::{Format, Scaling, minifloat};
+
+/// A row with its codes and scales in separate planes. [`Scaling`] says which planes a format uses;
+/// the others are empty.
+///
+/// The planes cover [`Format::padded`] columns. Padding holds valid codes of any value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    /// The format that the planes are sized for.
+    pub format: Format,
+    /// [`Code::unpacked_bytes`](crate::Code::unpacked_bytes) per column.
+    pub codes: Vec<u8>,
+    /// One per group, or per block of a nested format. May be negative or subnormal.
+    pub scales: Vec<f16>,
+    /// Like `scales`, but subtracted.
+    pub minima: Vec<f16>,
+    /// One per group: the bits of an `i8`, or an E4M3 code.
+    pub sub_scales: Vec<u8>,
+    /// One per group of a nested format that has minima.
+    pub sub_minima: Vec<u8>,
+    /// The scales of the FP8 and NVFP4 formats that need single precision.
+    pub wide_scales: Vec<f32>,
+}
+
+impl Row {
+    /// A row of `cols` columns whose planes are all zero.
+    pub fn new(format: Format, cols: usize) -> Self {
+        let cols = format.padded(cols);
+        let blocks = cols / format.scaling().block();
+        let (scales, sub_scales, wide_scales, has_minima) = match format.scaling() {
+            Scaling::None => (0, 0, 0, false),
+            Scaling::Grouped { minima, .. } => (blocks, 0, 0, minima),
+            Scaling::Nested { group, minima } => (blocks, cols / group, 0, minima),
+            Scaling::PerRow => (0, 0, 1, false),
+            Scaling::Per128 => (0, 0, blocks, false),
+            Scaling::E4m3Per16 => (0, blocks, 1, false),
+        };
+        Self {
+            format,
+            codes: vec![0; cols * format.code().unpacked_bytes()],
+            scales: vec![f16::ZERO; scales],
+            minima: vec![f16::ZERO; if has_minima { scales } else { 0 }],
+            sub_scales: vec![0; sub_scales],
+            sub_minima: vec![0; if has_minima { sub_scales } else { 0 }],
+            wide_scales: vec![0.0; wide_scales],
+        }
+    }
+
+    /// The `(scale, minimum)` with which column `col` is `level * scale - minimum`. It is the same
+    /// for each aligned run of 16 columns.
+    #[inline]
+    pub fn affine(&self, col: usize) -> (f32, f32) {
+        match self.format.scaling() {
+            Scaling::None => (1.0, 0.0),
+            Scaling::Grouped { group, minima } => {
+                let minimum = if minima { self.minima[col / group].to_f32() } else { 0.0 };
+                (self.scales[col / group].to_f32(), minimum)
+            }
+            Scaling::Nested { group, minima } => {
+                let (block, group) = (col / Scaling::NESTED_BLOCK, col / group);
+                let scale = self.scales[block].to_f32() * f32::from(self.sub_scales[group] as i8);
+                if minima {
+                    (scale, self.minima[block].to_f32() * f32::from(self.sub_minima[group]))
+                } else {
+                    (scale, 0.0)
+                }
+            }
+            Scaling::PerRow => (self.wide_scales[0], 0.0),
+            Scaling::Per128 => (self.wide_scales[col / 128], 0.0),
+            Scaling::E4m3Per16 => {
+                (minifloat::decode_e4m3(self.sub_scales[col / 16]) * self.wide_scales[0], 0.0)
+            }
+        }
+    }
+
+    /// Writes the values of the first `values.len()` columns.
+    pub fn decode(&self, values: &mut [f32]) {
+        let code = self.format.code();
+        let width = code.unpacked_bytes();
+        let runs = values.chunks_mut(16).zip(self.codes.chunks(16 * width));
+        for (run, (values, codes)) in runs.enumerate() {
+            let (scale, minimum) = self.affine(run * 16);
+            for (value, bytes) in values.iter_mut().zip(codes.chunks_exact(width)) {
+                *value = code.level(bytes) * scale - minimum;
+            }
+        }
+    }
+}

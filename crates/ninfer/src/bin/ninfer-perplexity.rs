@@ -1,0 +1,7 @@
+//! `ninfer perplexity`, as a program of its own.
+
+mod launcher;
+
+fn main() -> std::process::ExitCode {
+    launcher::launch("perplexity")
+}

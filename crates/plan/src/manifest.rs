@@ -1,0 +1,86 @@
+//! The list of kernel sources, kernels/manifest.toml.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use crate::{Error, Sm};
+
+/// One translation unit, which becomes one cubin per SM.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Unit {
+    /// The module's name in the engine, and the stem of the cubin's file name.
+    pub name: String,
+    pub(crate) source: String,
+    #[serde(default)]
+    headers: Vec<String>,
+    sms: Option<Vec<Sm>>,
+    /// After [`Manifest::parse`], the common flags and then its own.
+    #[serde(default)]
+    pub(crate) flags: Vec<String>,
+}
+
+impl Unit {
+    /// The source and its headers, relative to kernels/.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.source).chain(&self.headers).map(String::as_str)
+    }
+}
+
+/// Every kernel source, with its headers, SMs and flags.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    cuda_flags: Vec<String>,
+    #[serde(default)]
+    cuda: Vec<Unit>,
+}
+
+impl Manifest {
+    /// Reads the text of kernels/manifest.toml.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let mut manifest: Self =
+            toml::from_str(text).map_err(|error| Error::Manifest(error.to_string()))?;
+        manifest.check_entries().map_err(Error::Manifest)?;
+        for unit in &mut manifest.cuda {
+            unit.flags.splice(..0, manifest.cuda_flags.iter().cloned());
+        }
+        Ok(manifest)
+    }
+
+    /// The units that are compiled for `sm`, in the manifest's order.
+    pub fn units(&self, sm: &Sm) -> Vec<&Unit> {
+        let wanted = |unit: &&Unit| unit.sms.as_ref().is_none_or(|sms| sms.contains(sm));
+        self.cuda.iter().filter(wanted).collect()
+    }
+
+    fn check_entries(&self) -> Result<(), String> {
+        let mut names = BTreeSet::new();
+        for unit in &self.cuda {
+            let name = &unit.name;
+            if !is_plain(name) {
+                return Err(format!("the name `{name}` may hold only letters, digits, - and _"));
+            }
+            if !names.insert(name) {
+                return Err(format!("two entries are named {name}; rename one"));
+            }
+            if let Some(path) = unit.files().find(|path| !is_plain_path(path)) {
+                return Err(format!("`{path}` must name one file under cuda/, with no glob"));
+            }
+            let everywhere = self.cuda.iter().flat_map(Unit::files);
+            if everywhere.filter(|path| *path == unit.source).count() > 1 {
+                return Err(format!("the source {} is listed twice; keep one", unit.source));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_plain(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))
+}
+
+fn is_plain_path(path: &str) -> bool {
+    path.strip_prefix("cuda/").is_some_and(|rest| rest.split(['/', '.']).all(is_plain))
+}

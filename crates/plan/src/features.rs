@@ -65,7 +65,7 @@ impl Request<'_> {
             (true, false) => Ok(LinkMode::Static),
             (false, true) => Ok(LinkMode::Dynamic),
             // Only these systems keep shared libraries that a program can count on.
-            (false, false) if matches!(platform.os, Os::LinuxGnu | Os::MacOs) => {
+            (false, false) if matches!(platform.os, Os::LinuxGnu | Os::Darwin) => {
                 Ok(LinkMode::Dynamic)
             }
             (false, false) => Ok(LinkMode::Static),

@@ -89,6 +89,6 @@ fn cxx_runtime(platform: Platform) -> Option<&'static str> {
         // `-bundle` leaves the search to the linker, which knows where its runtime is.
         Os::LinuxGnu | Os::LinuxMusl | Os::WindowsGnu => Some("static:-bundle=stdc++"),
         Os::Android => Some("static:-bundle=c++_static"),
-        Os::MacOs | Os::Ios => Some("c++"),
+        Os::Darwin | Os::Ios => Some("c++"),
     }
 }

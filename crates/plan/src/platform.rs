@@ -16,7 +16,7 @@ pub(crate) enum Os {
     LinuxMusl,
     WindowsMsvc,
     WindowsGnu,
-    MacOs,
+    Darwin,
     Ios,
     Android,
 }
@@ -34,7 +34,7 @@ impl Platform {
             [_, "windows", other] => {
                 return Err(Error::WindowsEnvironment { environment: other.to_owned() });
             }
-            ["apple", "darwin"] => Os::MacOs,
+            ["apple", "darwin"] => Os::Darwin,
             ["apple", "ios"] | ["apple", "ios", "sim"] => Os::Ios,
             ["linux", "android" | "androideabi"] => Os::Android,
             _ => return Err(unknown()),
@@ -45,7 +45,7 @@ impl Platform {
             (Os::WindowsMsvc | Os::WindowsGnu, "x86_64") => "windows-x86_64",
             (Os::WindowsMsvc | Os::WindowsGnu, "i686") => "windows-i686",
             (Os::WindowsMsvc | Os::WindowsGnu, "aarch64") => "windows-aarch64",
-            (Os::MacOs, "x86_64" | "aarch64") => "macos-universal",
+            (Os::Darwin, "x86_64" | "aarch64") => "macos-universal",
             (Os::Ios, "aarch64") if !triple.ends_with("-sim") => "ios-arm64",
             // No iPhone has an x86 processor, so that triple has no `-sim`.
             (Os::Ios, "aarch64" | "x86_64") => "ios-simulator",
@@ -66,7 +66,7 @@ impl Platform {
     }
 
     pub(crate) fn is_apple(self) -> bool {
-        matches!(self.os, Os::MacOs | Os::Ios)
+        matches!(self.os, Os::Darwin | Os::Ios)
     }
 
     /// Whether NVIDIA ships a driver library that a program for this platform can load.
@@ -86,7 +86,7 @@ impl Platform {
             Os::WindowsGnu => &["-Wl,--no-insert-timestamp", "-Wl,--stack,8388608"],
             // Devices with 16 KiB pages refuse segments that are aligned to less.
             Os::Android => &["-Wl,-z,max-page-size=16384"],
-            Os::LinuxGnu | Os::LinuxMusl | Os::MacOs | Os::Ios => &[],
+            Os::LinuxGnu | Os::LinuxMusl | Os::Darwin | Os::Ios => &[],
         }
     }
 }

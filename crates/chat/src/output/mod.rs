@@ -1,0 +1,177 @@
+//! Generated ids in, reasoning and answer out.
+
+mod scanner;
+mod sections;
+mod utf8;
+
+use std::mem::take;
+
+use crate::{Error, THINK_CLOSE, THINK_OPEN, Tokenizer};
+use sections::{Section, Sections};
+use utf8::Utf8Repair;
+
+/// What Qwen's authors publish for ending reasoning early.
+const CUT_OFF: &str = "\n\n Considering the limited time by the user, I have to give the solution based on the thinking directly now.\n</think>\n\n";
+
+/// When the output ends, and how it is shown.
+#[derive(Clone, Debug, Default)]
+pub struct OutputOptions {
+    /// Strings that end the output when they appear in the answer. They are not shown.
+    pub stop: Vec<String>,
+    /// The same, for reasoning.
+    pub reasoning_stop: Vec<String>,
+    /// Ids that end the output, besides the model's own.
+    pub stop_ids: Vec<u32>,
+    /// Puts everything in [`Delta::content`], with its tags and control tokens.
+    pub raw: bool,
+    /// The tokens of reasoning after which the model is made to answer.
+    pub thinking_budget: Option<usize>,
+    /// The most tokens that the caller will push. It is only checked against the budget.
+    pub output_limit: Option<usize>,
+}
+
+/// The text that a token made final. Either part may be empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delta {
+    /// More of the `<think>` block.
+    pub reasoning: String,
+    /// More of the answer.
+    pub content: String,
+    /// A stop id or stop string has ended the output. Later tokens add nothing.
+    pub stopped: bool,
+}
+
+/// One reply, as it is generated.
+#[derive(Debug)]
+pub struct OutputStream<'a> {
+    tokenizer: &'a Tokenizer,
+    stop_ids: Vec<u32>,
+    /// The ids of `<think>` and `</think>`. A model that has them may also spell the tags out, when
+    /// it quotes the user, and those are only text.
+    tags: Option<(u32, u32)>,
+    raw: bool,
+    drop_first_space: bool,
+    utf8: Utf8Repair,
+    sections: Sections,
+    /// The tokens of reasoning that are still allowed.
+    budget_left: Option<usize>,
+    cut_off: Vec<u32>,
+    cut_off_done: usize,
+}
+
+impl<'a> OutputStream<'a> {
+    /// A stream for the reply to a prompt; `in_reasoning` is [that prompt's](crate::Prompt).
+    pub fn new(
+        tokenizer: &'a Tokenizer,
+        in_reasoning: bool,
+        options: OutputOptions,
+    ) -> Result<Self, Error> {
+        let cut_off = match options.thinking_budget {
+            Some(_) => tokenizer.encode_shielded(CUT_OFF)?.get_ids().to_vec(),
+            None => Vec::new(),
+        };
+        check(&options, tokenizer.token_count(), cut_off.len()).map_err(Error::Options)?;
+        let tags = tokenizer.added_id(THINK_OPEN).zip(tokenizer.added_id(THINK_CLOSE));
+        Ok(Self {
+            tokenizer,
+            stop_ids: [tokenizer.stop_ids(), &options.stop_ids].concat(),
+            tags,
+            raw: options.raw,
+            drop_first_space: tokenizer.pads_first_word() && !options.raw,
+            utf8: Utf8Repair::default(),
+            budget_left: options.thinking_budget,
+            sections: Sections::new(in_reasoning, tags.is_none(), options),
+            cut_off,
+            cut_off_done: 0,
+        })
+    }
+
+    /// Takes the next generated token.
+    pub fn push(&mut self, id: u32) -> Delta {
+        if !self.sections.ready.stopped {
+            self.count();
+            self.read(id);
+        }
+        self.take_ready()
+    }
+
+    /// The tokens that must come next, because reasoning has used up its budget; usually none.
+    /// The caller feeds them to the model in place of sampled ones, and pushes them like any other.
+    pub fn forced_tokens(&self) -> &[u32] {
+        let due = self.budget_left == Some(0)
+            && (self.sections.current == Section::Reasoning || self.cut_off_done > 0)
+            && !self.sections.ready.stopped;
+        if due { &self.cut_off[self.cut_off_done..] } else { &[] }
+    }
+
+    /// Ends the output, and gives the text that was held back in case more followed.
+    pub fn finish(mut self) -> Delta {
+        self.flush();
+        self.take_ready()
+    }
+
+    fn count(&mut self) {
+        if !self.forced_tokens().is_empty() {
+            self.cut_off_done += 1;
+        } else if self.sections.current == Section::Reasoning {
+            self.budget_left = self.budget_left.map(|left| left.saturating_sub(1));
+        }
+    }
+
+    fn read(&mut self, id: u32) {
+        let mut bytes = self.tokenizer.token_bytes(id);
+        if take(&mut self.drop_first_space) {
+            bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
+        }
+        match (self.sections.current, self.tags) {
+            _ if self.stop_ids.contains(&id) => {
+                if self.raw {
+                    self.sections.push(&self.utf8.push(bytes));
+                }
+                self.flush();
+                self.sections.ready.stopped = true;
+            }
+            (Section::Start, Some((open, _))) if id == open => {
+                self.sections.open();
+                self.sections.push(&self.utf8.flush());
+            }
+            (Section::Reasoning, Some((_, close))) if id == close => {
+                self.sections.push(&self.utf8.flush());
+                self.sections.close();
+            }
+            _ if self.tokenizer.is_special(id) && !self.raw => {}
+            _ => self.sections.push(&self.utf8.push(bytes)),
+        }
+    }
+
+    fn flush(&mut self) {
+        self.sections.push(&self.utf8.flush());
+        self.sections.flush();
+    }
+
+    fn take_ready(&mut self) -> Delta {
+        let Delta { reasoning, content, stopped } = &mut self.sections.ready;
+        Delta { reasoning: take(reasoning), content: take(content), stopped: *stopped }
+    }
+}
+
+fn check(options: &OutputOptions, token_count: usize, cut_off: usize) -> Result<(), String> {
+    if options.stop.iter().chain(&options.reasoning_stop).any(String::is_empty) {
+        return Err("a stop string may not be empty".into());
+    }
+    if let Some(id) = options.stop_ids.iter().find(|&&id| id as usize >= token_count) {
+        return Err(format!("stop token {id} does not exist; ids are below {token_count}"));
+    }
+    match (options.thinking_budget, options.output_limit) {
+        (Some(0), _) => {
+            Err("the thinking budget must be positive; use --no-thinking for none".into())
+        }
+        (Some(budget), Some(limit)) if limit > budget && limit - budget <= cut_off => Err(format!(
+            "an output limit of {limit} leaves no room for an answer after a thinking budget of \
+             {budget} and the {cut_off} tokens that end it; raise --max-new to at least {}",
+            budget.saturating_add(cut_off + 1)
+        )),
+        _ => Ok(()),
+    }
+}

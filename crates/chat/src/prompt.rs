@@ -1,0 +1,81 @@
+//! A rendered prompt, and the choices that shape it.
+
+use std::str::FromStr;
+
+use crate::Error;
+
+/// A conversation as the model reads it, ending where the model's turn begins.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Prompt {
+    /// The template's output.
+    pub text: String,
+    /// Its ids; never empty.
+    pub tokens: Vec<u32>,
+    /// How many of them precede the generation prompt. Templates rewrite what follows once the
+    /// turn is history, so this is where to snapshot recurrent state. It may be all of them.
+    pub history_tokens: usize,
+    /// The model is expected to reason before it answers.
+    pub thinking: bool,
+    /// The prompt ends inside a `<think>` block, so the first output is reasoning.
+    pub in_reasoning: bool,
+}
+
+/// Choices that are left to the template when `None`.
+#[derive(Clone, Debug, Default)]
+pub struct PromptOptions {
+    /// The template's `enable_thinking`.
+    pub thinking: Option<bool>,
+    /// The template's `reasoning_effort`.
+    pub reasoning_effort: Option<ReasoningEffort>,
+}
+
+impl PromptOptions {
+    /// `enable_thinking` and `reasoning_effort`. Templates spell "no effort" only as the former.
+    pub(crate) fn settled(&self) -> Result<(Option<bool>, Option<&'static str>), Error> {
+        match (self.thinking, self.reasoning_effort) {
+            (Some(true), Some(ReasoningEffort::None)) => {
+                Err(Error::Options("reasoning effort none turns thinking off; drop one".into()))
+            }
+            (_, Some(ReasoningEffort::None)) => Ok((Some(false), None)),
+            (Some(false), Some(effort)) => Err(Error::Options(format!(
+                "--reasoning-effort {} contradicts --no-thinking; drop one",
+                effort.name()
+            ))),
+            (thinking, effort) => Ok((thinking, effort.map(ReasoningEffort::name))),
+        }
+    }
+}
+
+/// How long the model should reason. A template may accept only some of these, or ignore them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names are the scale")]
+pub enum ReasoningEffort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
+}
+
+impl ReasoningEffort {
+    const ALL: [Self; 7] =
+        [Self::None, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
+
+    fn name(self) -> &'static str {
+        ["none", "minimal", "low", "medium", "high", "xhigh", "max"][self as usize]
+    }
+}
+
+impl FromStr for ReasoningEffort {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Self::ALL.into_iter().find(|effort| effort.name() == name).ok_or_else(|| {
+            let names = Self::ALL.map(Self::name).join(", ");
+            Error::Options(format!("{name:?} is not a reasoning effort; choose from {names}"))
+        })
+    }
+}

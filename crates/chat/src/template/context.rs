@@ -1,0 +1,90 @@
+//! The variables that a template sees, with all of the users' text shielded.
+
+use serde_json::{Map, Value, json};
+
+use crate::tokenizer::shield::Shield;
+use crate::{Conversation, Message, Role, THINK_CLOSE, THINK_OPEN, Tokenizer, ToolCall};
+
+pub(super) fn build(
+    tokenizer: &Tokenizer,
+    conversation: &Conversation,
+    knows_developer: bool,
+) -> Value {
+    let shield = tokenizer.shield();
+    let mut context = json!(tokenizer.named_tokens());
+    context["messages"] =
+        conversation.messages.iter().map(|turn| message(shield, turn, knows_developer)).collect();
+    context["tools"] = match conversation.tools.as_slice() {
+        [] => Value::Null,
+        tools => tools.iter().map(|tool| shielded(shield, tool)).collect(),
+    };
+    context["documents"] = Value::Null;
+    context
+}
+
+/// Turns each null `content` into an empty one, and says whether there was any.
+pub(super) fn fill_null_content(context: &mut Value) -> bool {
+    let mut filled = false;
+    for message in context["messages"].as_array_mut().into_iter().flatten() {
+        if message["content"].is_null() {
+            message["content"] = "".into();
+            filled = true;
+        }
+    }
+    filled
+}
+
+fn message(shield: &Shield, turn: &Message, knows_developer: bool) -> Value {
+    // A template that does not know the role would refuse the turn, or silently drop it.
+    let role =
+        if turn.role == Role::Developer && !knows_developer { Role::System } else { turn.role };
+    let mut message = json!({ "role": role.name(), "content": content(shield, turn) });
+    if let Some(reasoning) = &turn.reasoning_content {
+        message["reasoning_content"] = shield.mark(reasoning).into();
+    }
+    if !turn.tool_calls.is_empty() {
+        message["tool_calls"] =
+            turn.tool_calls.iter().map(|call| tool_call(shield, call)).collect();
+    }
+    if let Some(id) = &turn.tool_call_id {
+        message["tool_call_id"] = shield.mark(id).into();
+    }
+    message
+}
+
+/// Clients may send the model's turn back with its reasoning block still in front. Templates look
+/// for that block's tags in order to drop it, so those two stay visible.
+fn content(shield: &Shield, turn: &Message) -> Option<String> {
+    let text = turn.content.as_deref()?;
+    if turn.role == Role::Assistant
+        && turn.reasoning_content.is_none()
+        && let Some(block) = text.strip_prefix(THINK_OPEN)
+        && let Some((reasoning, answer)) = block.split_once(THINK_CLOSE)
+    {
+        return Some(
+            [THINK_OPEN, &shield.mark(reasoning), THINK_CLOSE, &shield.mark(answer)].concat(),
+        );
+    }
+    Some(shield.mark(text))
+}
+
+fn tool_call(shield: &Shield, call: &ToolCall) -> Value {
+    let mut members = Map::new();
+    if let Some(id) = &call.id {
+        members.insert("id".into(), id.as_str().into());
+    }
+    members.insert("type".into(), "function".into());
+    members.insert("function".into(), json!({ "name": call.name, "arguments": call.arguments }));
+    shielded(shield, &members.into())
+}
+
+fn shielded(shield: &Shield, value: &Value) -> Value {
+    match value {
+        Value::String(text) => shield.mark(text).into(),
+        Value::Array(items) => items.iter().map(|item| shielded(shield, item)).collect(),
+        Value::Object(members) => {
+            members.iter().map(|(key, value)| (shield.mark(key), shielded(shield, value))).collect()
+        }
+        scalar => scalar.clone(),
+    }
+}

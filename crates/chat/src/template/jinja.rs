@@ -1,0 +1,138 @@
+//! One Jinja source, run with transformers' settings and within limits.
+
+use std::error::Error as _;
+use std::fmt::Write as _;
+use std::io;
+
+use minijinja::{Environment, ErrorKind, Value};
+
+use super::{json, python};
+use crate::Error;
+use crate::resources::without_bom;
+use crate::tokenizer::shield::unmarked;
+
+const NAME: &str = "template";
+const MAX_SOURCE_BYTES: usize = 16 << 20;
+
+/// Instructions and output bytes are each limited to a base, plus a multiple of the input's bytes.
+const BASE_INSTRUCTIONS: usize = 5_000_000;
+const INSTRUCTIONS_PER_BYTE: usize = 200;
+const BASE_OUTPUT: usize = 2 * MAX_SOURCE_BYTES;
+const OUTPUT_PER_BYTE: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct Jinja {
+    environment: Environment<'static>,
+    source: String,
+}
+
+/// What a template passed to `raise_exception`.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Raised(String);
+
+impl Jinja {
+    pub(super) fn new(source: &[u8]) -> Result<Self, Error> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(Error::Template("it is larger than 16 MiB".into()));
+        }
+        let source = str::from_utf8(without_bom(source))
+            .map_err(|e| Error::Template(format!("it is not UTF-8 ({e})")))?;
+        // Jinja reads every kind of line ending as a line feed.
+        let source = without_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
+
+        let mut environment = Environment::new();
+        environment.set_trim_blocks(true);
+        environment.set_lstrip_blocks(true);
+        environment.set_debug(false);
+        environment.add_filter("tojson", json::tojson);
+        environment.add_function("raise_exception", raise_exception);
+        environment.add_function("strftime_now", strftime_now);
+        python::install(&mut environment);
+        environment.add_template_owned(NAME, source.clone()).map_err(failure)?;
+        Ok(Self { environment, source })
+    }
+
+    pub(super) fn mentions(&self, text: &str) -> bool {
+        self.source.contains(text)
+    }
+
+    /// Whether `word` is one of the source's string literals.
+    pub(super) fn quotes(&self, word: &str) -> bool {
+        ['\'', '"'].iter().any(|quote| self.mentions(&format!("{quote}{word}{quote}")))
+    }
+
+    pub(super) fn render(&self, context: &serde_json::Value) -> Result<String, Error> {
+        let input_bytes = context.to_string().len();
+        let limit =
+            |base: usize, per_byte| base.saturating_add(input_bytes.saturating_mul(per_byte));
+        let mut environment = self.environment.clone();
+        environment.set_fuel(Some(limit(BASE_INSTRUCTIONS, INSTRUCTIONS_PER_BYTE) as u64));
+        let mut output = Bounded { bytes: Vec::new(), limit: limit(BASE_OUTPUT, OUTPUT_PER_BYTE) };
+        let template = environment.get_template(NAME).map_err(failure)?;
+        template
+            .render_captured_to(Value::from_serialize(context), &mut output)
+            .map_err(failure)?;
+        String::from_utf8(output.bytes).map_err(|e| Error::Template(e.to_string()))
+    }
+}
+
+fn failure(error: minijinja::Error) -> Error {
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    if let Some(Raised(message)) = causes.find_map(|cause| cause.downcast_ref()) {
+        return Error::Refused(message.clone());
+    }
+    Error::Template(match error.kind() {
+        ErrorKind::OutOfFuel => "it runs too long".into(),
+        ErrorKind::WriteFailure => "its output is too long".into(),
+        _ => error.to_string(),
+    })
+}
+
+fn raise_exception(message: Value) -> Result<Value, minijinja::Error> {
+    let mut message = message.to_string();
+    message.retain(unmarked());
+    Err(minijinja::Error::from(ErrorKind::InvalidOperation).with_source(Raised(message)))
+}
+
+fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
+    let mut text = String::new();
+    write!(text, "{}", chrono::Local::now().format(format))
+        .map_err(|_| python::invalid(format!("{format:?} is not a time format")))?;
+    Ok(text)
+}
+
+/// `{% generation %}` only labels the model's turns for training. A block that always runs takes
+/// its place, so that the white space around it is trimmed in the same way.
+fn without_generation_tags(source: &str) -> String {
+    let mut pieces = source.split("{%");
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let tag = piece.split_once("%}").map_or("", |(tag, _)| tag);
+        plain += "{%";
+        match tag.trim_matches(['-', '+']).trim() {
+            "generation" => plain += &piece.replacen("generation", "with", 1),
+            "endgeneration" => plain += &piece.replacen("endgeneration", "endwith", 1),
+            _ => plain += piece,
+        }
+    }
+    plain
+}
+
+struct Bounded {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.len() > self.limit - self.bytes.len() {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

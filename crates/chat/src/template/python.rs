@@ -1,0 +1,127 @@
+//! Where Jinja in Python behaves differently from MiniJinja, and templates can tell.
+
+use minijinja::value::ValueKind;
+use minijinja::{Environment, Error, ErrorKind, State, Value};
+
+use crate::tokenizer::shield::MARK;
+
+/// Deeper than any JSON that can be parsed. A namespace that holds itself stops here.
+pub(super) const MAX_DEPTH: usize = 160;
+
+pub(super) fn install(environment: &mut Environment) {
+    environment.set_formatter(|output, _, value| Ok(output.write_str(&text(value)?)?));
+    environment.set_unknown_method_callback(method);
+    environment.add_filter("string", text);
+    environment.add_filter("safe", text);
+    environment.add_filter("trim", trim);
+    environment.add_filter("join", join);
+    environment.add_filter("length", length);
+    environment.add_filter("count", length);
+    environment.add_filter("items", |map: &Value| match map.kind() {
+        ValueKind::Undefined => Ok(Value::from(Vec::<Value>::new())),
+        _ => minijinja::filters::items(map),
+    });
+    environment.add_test("iterable", has_items);
+    environment.add_test("sequence", has_items);
+    environment
+        .add_test("number", |v: &Value| matches!(v.kind(), ValueKind::Number | ValueKind::Bool));
+}
+
+pub(super) fn invalid(reason: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidOperation, reason.into())
+}
+
+fn has_items(value: &Value) -> bool {
+    !matches!(value.kind(), ValueKind::None | ValueKind::Bool | ValueKind::Number)
+}
+
+fn length(value: &Value) -> Result<usize, Error> {
+    if value.is_undefined() { Ok(0) } else { minijinja::filters::length(value) }
+}
+
+fn join(items: &Value, separator: Option<&str>) -> Result<String, Error> {
+    let items: Result<Vec<_>, _> = items.try_iter()?.map(|item| text(&item)).collect();
+    Ok(items?.join(separator.unwrap_or_default()))
+}
+
+fn is_space(letter: char) -> bool {
+    letter.is_whitespace() || ('\x1c'..='\x1f').contains(&letter)
+}
+
+fn trim(value: &Value, letters: Option<&str>) -> Result<String, Error> {
+    let trimmed = |letter| letters.map_or(is_space(letter), |letters| letters.contains(letter));
+    Ok(text(value)?.trim_matches(trimmed).into())
+}
+
+fn method(state: &State, value: &Value, name: &str, arguments: &[Value]) -> Result<Value, Error> {
+    match (value.as_str(), name, arguments) {
+        (Some(text), "strip", []) => Ok(text.trim_matches(is_space).into()),
+        (Some(text), "lstrip", []) => Ok(text.trim_start_matches(is_space).into()),
+        (Some(text), "rstrip", []) => Ok(text.trim_end_matches(is_space).into()),
+        (Some(text), "removeprefix", [part]) => {
+            Ok(text.strip_prefix(&part.to_string()).unwrap_or(text).into())
+        }
+        (Some(text), "removesuffix", [part]) => {
+            Ok(text.strip_suffix(&part.to_string()).unwrap_or(text).into())
+        }
+        _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, name, arguments),
+    }
+}
+
+/// Python's `str`.
+pub(super) fn text(value: &Value) -> Result<String, Error> {
+    match value.kind() {
+        ValueKind::String | ValueKind::Undefined => Ok(value.to_string()),
+        _ => repr(value, 0),
+    }
+}
+
+fn repr(value: &Value, depth: usize) -> Result<String, Error> {
+    let inner = |item: &Value| repr(item, depth + 1);
+    Ok(match value.kind() {
+        _ if depth > MAX_DEPTH => return Err(invalid("the value is nested too deeply")),
+        ValueKind::String => quoted(value.as_str().unwrap_or_default()),
+        ValueKind::Number if !value.is_integer() => float(f64::try_from(value.clone())?),
+        ValueKind::Seq | ValueKind::Iterable => {
+            let items: Result<Vec<_>, _> = value.try_iter()?.map(|item| inner(&item)).collect();
+            format!("[{}]", items?.join(", "))
+        }
+        ValueKind::Map => {
+            let member = |key| Ok(format!("{}: {}", inner(&key)?, inner(&value.get_item(&key)?)?));
+            let members: Result<Vec<_>, Error> = value.try_iter()?.map(member).collect();
+            format!("{{{}}}", members?.join(", "))
+        }
+        _ => value.to_string(),
+    })
+}
+
+/// Rust switches to an exponent at the same sizes as Python, but writes it without sign or padding.
+fn float(number: f64) -> String {
+    let shortest = format!("{number:?}");
+    match shortest.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
+        _ => shortest,
+    }
+}
+
+fn quoted(text: &str) -> String {
+    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let mut literal = String::from(quote);
+    for letter in text.chars() {
+        match u32::from(letter) {
+            _ if letter == quote || letter == '\\' => literal.extend(['\\', letter]),
+            0x9 | 0xa | 0xd => literal.extend(letter.escape_default()),
+            _ if letter == MARK || is_printable(letter) => literal.push(letter),
+            code @ ..=0xff => literal += &format!("\\x{code:02x}"),
+            code @ ..=0xffff => literal += &format!("\\u{code:04x}"),
+            code => literal += &format!("\\U{code:08x}"),
+        }
+    }
+    literal.push(quote);
+    literal
+}
+
+/// Rust and Python agree on this, but Rust only tells by escaping, and escapes accents that lead.
+fn is_printable(letter: char) -> bool {
+    matches!(letter, ' '..='~') || format!(" {letter}").escape_debug().count() == 2
+}

@@ -1,0 +1,127 @@
+//! What the files beside `tokenizer.json` add to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use tokenizers::AddedToken;
+
+use crate::resources::{TOKENIZER_CONFIG, object};
+use crate::{Error, Resources};
+
+/// The sampling settings that a model's authors recommend. One that is out of range is left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct SamplingDefaults {
+    /// Not negative.
+    pub temperature: Option<f32>,
+    /// From 0 to 1.
+    pub top_p: Option<f32>,
+    /// Positive.
+    pub top_k: Option<usize>,
+    /// From 0 to 1.
+    pub min_p: Option<f32>,
+}
+
+pub(super) struct Config {
+    tokenizer: Value,
+    special_tokens: Value,
+    generation: Value,
+    model: Value,
+}
+
+impl Config {
+    pub(super) fn read(resources: &Resources) -> Result<Self, Error> {
+        Ok(Self {
+            tokenizer: object(resources, TOKENIZER_CONFIG)?,
+            special_tokens: object(resources, "special_tokens_map.json")?,
+            generation: object(resources, "generation_config.json")?,
+            model: object(resources, "config.json")?,
+        })
+    }
+
+    /// `bos_token` and its like. As in transformers, `special_tokens_map.json` has the last word
+    /// only in the old layout, which has no `added_tokens_decoder`.
+    pub(super) fn named_tokens(&self) -> BTreeMap<String, String> {
+        let extra = &self.tokenizer["extra_special_tokens"];
+        let mut sources = [&self.special_tokens, extra, &self.tokenizer];
+        if self.tokenizer.get("added_tokens_decoder").is_none() {
+            sources.reverse();
+        }
+        (sources.into_iter().filter_map(Value::as_object).flatten())
+            .filter(|(name, _)| name.ends_with("_token"))
+            .filter_map(|(name, token)| Some((name.clone(), spelling(token)?.to_owned())))
+            .collect()
+    }
+
+    /// Adds the tokens that `tokenizer.json` lacks, and marks the special ones that it does not.
+    pub(super) fn add_tokens(&self, tokenizer: &mut tokenizers::Tokenizer) -> Result<(), Error> {
+        let damaged = |reason| Error::resource(TOKENIZER_CONFIG, reason);
+        let mut listed = BTreeMap::new();
+        for (id, token) in self.tokenizer["added_tokens_decoder"].as_object().into_iter().flatten()
+        {
+            let (Ok(id), Some(content)) = (id.parse::<u32>(), spelling(token)) else {
+                return Err(damaged(format!("added token {id:?} is malformed")));
+            };
+            // Where the two files disagree, tokenizer.json is the one that the model was run with.
+            let known = tokenizer.token_to_id(content);
+            if known == Some(id) || (known.is_none() && tokenizer.id_to_token(id).is_none()) {
+                listed.insert(id, added_token(content, token));
+            }
+        }
+        tokenizer.add_tokens(listed.values().cloned()).map_err(|e| damaged(e.to_string()))?;
+        if let Some((id, _)) = listed.iter().find(|(id, _)| tokenizer.id_to_token(**id).is_none()) {
+            return Err(damaged(format!("no token has the id just below added token {id}")));
+        }
+
+        let lists = ["additional_special_tokens", "extra_special_tokens"];
+        let unnamed = lists.iter().filter_map(|key| self.tokenizer[key].as_array()).flatten();
+        let named = self.named_tokens();
+        let added = tokenizer.get_added_vocabulary().get_vocab();
+        let special: Vec<_> = (named.values().map(String::as_str))
+            .chain(unnamed.filter_map(spelling))
+            .filter(|token| !added.contains_key(*token) && tokenizer.token_to_id(token).is_some())
+            .map(|token| AddedToken::from(token, true))
+            .collect();
+        tokenizer.add_tokens(special).map_err(|e| damaged(e.to_string()))?;
+        Ok(())
+    }
+
+    /// Every end token that any file names: fine-tunes often update only one of the files.
+    pub(super) fn stop_ids(&self, tokenizer: &tokenizers::Tokenizer, count: usize) -> Vec<u32> {
+        let sections = [&self.generation, &self.model, &self.model["text_config"]];
+        let listed = (sections.into_iter().map(|section| &section["eos_token_id"]))
+            .flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice))
+            .filter_map(|id| u32::try_from(id.as_u64()?).ok());
+        let named = self.named_tokens().get("eos_token").and_then(|eos| tokenizer.token_to_id(eos));
+        let ids: BTreeSet<_> = listed.chain(named).filter(|&id| (id as usize) < count).collect();
+        ids.into_iter().collect()
+    }
+
+    pub(super) fn sampling_defaults(&self) -> SamplingDefaults {
+        let up_to = |most: f32, key: &str| {
+            let value = self.generation[key].as_f64()? as f32;
+            (0.0..=most).contains(&value).then_some(value)
+        };
+        let top_k = self.generation["top_k"].as_u64().and_then(|k| usize::try_from(k).ok());
+        SamplingDefaults {
+            temperature: up_to(f32::MAX, "temperature"),
+            top_p: up_to(1.0, "top_p"),
+            top_k: top_k.filter(|&k| k > 0),
+            min_p: up_to(1.0, "min_p"),
+        }
+    }
+}
+
+/// A token is saved as its text, or as an object that also has its flags.
+fn spelling(token: &Value) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
+}
+
+fn added_token(content: &str, flags: &Value) -> AddedToken {
+    let special = flags["special"] == true;
+    AddedToken::from(content, special)
+        .single_word(flags["single_word"] == true)
+        .lstrip(flags["lstrip"] == true)
+        .rstrip(flags["rstrip"] == true)
+        .normalized(flags["normalized"].as_bool().unwrap_or(!special))
+}

@@ -1,0 +1,149 @@
+//! Text to ids, and ids to bytes.
+
+mod config;
+pub(crate) mod shield;
+mod spelling;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use tokenizers::{Model, OffsetType, PreTokenizer, Token};
+
+pub use config::SamplingDefaults;
+use shield::Shield;
+use spelling::Spellings;
+
+use crate::resources::{TOKENIZER, without_bom};
+use crate::{Error, Resources};
+
+/// A model's tokenizer, with the stop ids and sampling defaults that came beside it.
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    spellings: Spellings,
+    shield: Shield,
+    /// `bos_token`, `eos_token` and the like, for templates.
+    named_tokens: BTreeMap<String, String>,
+    stop_ids: Vec<u32>,
+    sampling_defaults: SamplingDefaults,
+}
+
+impl Tokenizer {
+    /// Builds the tokenizer of `tokenizer.json`, completed by the other files.
+    pub fn new(resources: &Resources) -> Result<Self, Error> {
+        let source = resources.get(TOKENIZER).ok_or(Error::NoTokenizer)?;
+        let damaged = |reason| Error::resource(TOKENIZER, reason);
+        let mut inner = tokenizers::Tokenizer::from_bytes(without_bom(source)).map_err(damaged)?;
+        // Training scripts leave these in the file.
+        inner.with_padding(None).with_truncation(None).map_err(damaged)?;
+
+        let config = config::Config::read(resources)?;
+        let named_tokens = config.named_tokens();
+        config.add_tokens(&mut inner)?;
+        let spellings = Spellings::new(&inner)?;
+        Ok(Self {
+            shield: Shield::new(&inner.get_added_tokens_decoder())?,
+            stop_ids: config.stop_ids(&inner, spellings.count()),
+            sampling_defaults: config.sampling_defaults(),
+            inner,
+            spellings,
+            named_tokens,
+        })
+    }
+
+    /// One more than the highest id. Rows of the model's head from here on must not be sampled.
+    pub fn token_count(&self) -> usize {
+        self.spellings.count()
+    }
+
+    /// The ids that end a turn, in rising order.
+    pub fn stop_ids(&self) -> &[u32] {
+        &self.stop_ids
+    }
+
+    /// What `generation_config.json` recommends.
+    pub fn sampling_defaults(&self) -> SamplingDefaults {
+        self.sampling_defaults
+    }
+
+    /// Tokenises a document as transformers' `tokenizer(text)` does: with the model's start token
+    /// if it has one, and with control-token spellings taken as those tokens.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
+        let encoding = self.inner.encode_fast(text, true);
+        Ok(encoding.map_err(|e| Error::Encode(e.to_string()))?.get_ids().to_vec())
+    }
+
+    /// What a token spells, which need not be whole UTF-8. Empty for an id that is no token.
+    pub fn token_bytes(&self, id: u32) -> &[u8] {
+        self.spellings.bytes(id)
+    }
+
+    /// Tokenises a template's output, in which users' text went through [`Self::shield`].
+    /// The offsets are bytes of `text`.
+    pub(crate) fn encode_shielded(&self, text: &str) -> Result<tokenizers::Encoding, Error> {
+        let encode = || {
+            let added = self.inner.get_added_vocabulary();
+            let mut pieces = added.extract_and_normalize(self.inner.get_normalizer(), text);
+            // The control tokens are now cut out, so the marks have done their work.
+            pieces.normalize(|piece| {
+                if piece.get().contains(shield::MARK) {
+                    piece.filter(shield::unmarked());
+                }
+                Ok(())
+            })?;
+            if let Some(pre_tokenizer) = self.inner.get_pre_tokenizer() {
+                pre_tokenizer.pre_tokenize(&mut pieces)?;
+            }
+            pieces.tokenize(|piece| self.plain_tokens(piece.get()))?;
+            pieces.into_encoding(None, 0, OffsetType::Byte)
+        };
+        encode().map_err(|e| Error::Encode(e.to_string()))
+    }
+
+    /// Some vocabularies can reach a control token by merging; such a one is spelled out instead.
+    fn plain_tokens(&self, text: &str) -> tokenizers::Result<Vec<Token>> {
+        let model = self.inner.get_model();
+        let mut plain = Vec::new();
+        for token in model.tokenize(text)? {
+            let (start, end) = token.offsets;
+            if !self.shield.is_control(token.id) || text.get(start..end) != Some(&token.value) {
+                plain.push(token);
+                continue;
+            }
+            for letter in token.value.chars() {
+                let letters = model.tokenize(letter.encode_utf8(&mut [0; 4]))?;
+                plain.extend(letters.into_iter().map(|t| Token::new(t.id, t.value, token.offsets)));
+            }
+        }
+        Ok(plain)
+    }
+
+    pub(crate) fn shield(&self) -> &Shield {
+        &self.shield
+    }
+
+    pub(crate) fn named_tokens(&self) -> &BTreeMap<String, String> {
+        &self.named_tokens
+    }
+
+    /// The id of an added token.
+    pub(crate) fn added_id(&self, spelling: &str) -> Option<u32> {
+        self.inner.get_added_vocabulary().get_vocab().get(spelling).copied()
+    }
+
+    /// Whether decoding leaves the token out.
+    pub(crate) fn is_special(&self, id: u32) -> bool {
+        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
+        added.get(&id).is_some_and(|token| token.special)
+    }
+
+    /// SentencePiece puts a space before a text's first word, which is no part of the text.
+    pub(crate) fn pads_first_word(&self) -> bool {
+        self.spellings.pads_first_word
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("tokens", &self.token_count()).finish_non_exhaustive()
+    }
+}

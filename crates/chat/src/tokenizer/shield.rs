@@ -1,0 +1,88 @@
+//! Keeps users' text from spelling control tokens.
+//!
+//! A template may trim, join or quote what it is given, so positions cannot be tracked through it.
+//! Instead a [`MARK`] goes after the first character of each spelling. It travels with the text,
+//! stops the template and the tokenizer from recognising the token, and is dropped once the real
+//! control tokens have been cut out. A `MARK` that the user wrote is doubled, and so survives.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+
+use aho_corasick::AhoCorasick;
+use tokenizers::AddedToken;
+
+use crate::Error;
+use crate::resources::TOKENIZER;
+
+/// A noncharacter: Unicode keeps these for a program's inner use, and normalisation leaves them be.
+pub(crate) const MARK: char = '\u{fdd0}';
+
+pub(crate) struct Shield {
+    ids: HashSet<u32>,
+    /// Sorted.
+    spellings: Vec<String>,
+    longest: usize,
+    finder: AhoCorasick,
+}
+
+impl Shield {
+    pub(super) fn new<'a>(
+        added: impl IntoIterator<Item = (&'a u32, &'a AddedToken)>,
+    ) -> Result<Self, Error> {
+        let (ids, mut spellings): (HashSet<_>, Vec<_>) = (added.into_iter())
+            .filter(|(_, token)| token.special || looks_like_markup(&token.content))
+            .map(|(id, token)| (*id, token.content.clone()))
+            .unzip();
+        spellings.sort();
+        let longest = spellings.iter().map(String::len).max().unwrap_or(0);
+        let finder = AhoCorasick::new(&spellings).map_err(|e| Error::resource(TOKENIZER, e))?;
+        Ok(Self { ids, spellings, longest, finder })
+    }
+
+    pub(super) fn is_control(&self, id: u32) -> bool {
+        self.ids.contains(&id)
+    }
+
+    pub(crate) fn mark(&self, text: &str) -> String {
+        let whole = self.finder.find_overlapping_iter(text).map(|found| found.start());
+        let mut starts: Vec<_> = whole.chain(self.unfinished(text.trim_end())).collect();
+        starts.sort_unstable();
+        starts.dedup();
+
+        let mut marked = String::with_capacity(text.len());
+        let mut starts = starts.into_iter().peekable();
+        for (at, letter) in text.char_indices() {
+            marked.push(letter);
+            if starts.next_if_eq(&at).is_some() || letter == MARK {
+                marked.push(MARK);
+            }
+        }
+        marked
+    }
+
+    /// Where `text` ends in the beginning of a spelling, which the text after it could finish.
+    fn unfinished(&self, text: &str) -> impl Iterator<Item = usize> {
+        (text.len().saturating_sub(self.longest)..text.len()).filter(move |&at| {
+            text.get(at..).is_some_and(|end| {
+                let next = self.spellings.partition_point(|spelling| spelling.as_str() < end);
+                self.spellings.get(next).is_some_and(|spelling| spelling.starts_with(end))
+            })
+        })
+    }
+}
+
+/// `<think>` and `[TOOL_CALLS]` steer the model without being special. Other added tokens, such as
+/// runs of spaces, are ordinary text.
+fn looks_like_markup(token: &str) -> bool {
+    token.len() > 2 && token.starts_with(['<', '[']) && token.ends_with(['>', ']'])
+}
+
+/// A filter for the characters of marked text, in order, that leaves the text as it was written.
+pub(crate) fn unmarked() -> impl Fn(char) -> bool {
+    let after_mark = Cell::new(false);
+    move |letter| {
+        let dropped = letter == MARK && !after_mark.get();
+        after_mark.set(dropped);
+        !dropped
+    }
+}

@@ -1,0 +1,114 @@
+//! The bytes that each token stands for.
+
+use tokenizers::decoders::DecoderWrapper;
+use tokenizers::decoders::metaspace::PrependScheme;
+
+use crate::Error;
+use crate::resources::TOKENIZER;
+
+/// Sixteen times the largest vocabulary in use. It bounds the table that a damaged id could ask for.
+const MAX_TOKENS: usize = 1 << 22;
+
+pub(super) struct Spellings {
+    by_id: Vec<Box<[u8]>>,
+    pub(super) pads_first_word: bool,
+}
+
+impl Spellings {
+    pub(super) fn new(tokenizer: &tokenizers::Tokenizer) -> Result<Self, Error> {
+        let mut scheme = Scheme::default();
+        if let Some(decoder) = tokenizer.get_decoder() {
+            scheme.learn(decoder)?;
+        }
+        let vocabulary = tokenizer.get_vocab(false);
+        let added = tokenizer.get_added_tokens_decoder();
+        let count = vocabulary.values().chain(added.keys()).max().map_or(0, |&id| id as usize + 1);
+        if !(1..=MAX_TOKENS).contains(&count) {
+            let reason = format!("it has {count} ids, and from 1 to {MAX_TOKENS} are supported");
+            return Err(Error::resource(TOKENIZER, reason));
+        }
+        let mut by_id = vec![Box::default(); count];
+        for (token, id) in vocabulary {
+            by_id[id as usize] = scheme.bytes(token).into();
+        }
+        for (id, token) in added {
+            by_id[id as usize] = token.content.into_bytes().into();
+        }
+        Ok(Self { by_id, pads_first_word: scheme.pads_first_word })
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub(super) fn bytes(&self, id: u32) -> &[u8] {
+        self.by_id.get(id as usize).map_or(&[], |bytes| bytes)
+    }
+}
+
+/// What the tokenizer's decoders do to one token. Running them would lose the bytes of a
+/// character that is split between tokens.
+#[derive(Default)]
+struct Scheme {
+    byte_level: bool,
+    byte_fallback: bool,
+    replacements: Vec<(String, String)>,
+    pads_first_word: bool,
+}
+
+impl Scheme {
+    fn learn(&mut self, decoder: &DecoderWrapper) -> Result<(), Error> {
+        match decoder {
+            DecoderWrapper::Sequence(steps) => {
+                steps.get_decoders().iter().try_for_each(|step| self.learn(step))?;
+            }
+            DecoderWrapper::ByteLevel(_) => self.byte_level = true,
+            DecoderWrapper::ByteFallback(_) => self.byte_fallback = true,
+            DecoderWrapper::Fuse(_) => {}
+            DecoderWrapper::Strip(strip) => self.pads_first_word = strip.start > 0,
+            DecoderWrapper::Metaspace(metaspace) => {
+                self.replacements.push((metaspace.get_replacement().into(), " ".into()));
+                self.pads_first_word = metaspace.get_prepend_scheme() != PrependScheme::Never;
+            }
+            other => {
+                // A replacement shows its pattern only when serialised.
+                let saved = serde_json::json!(other);
+                let (Some(from), Some(to)) =
+                    (saved["pattern"]["String"].as_str(), saved["content"].as_str())
+                else {
+                    let reason = format!("its {} decoder is not supported", saved["type"]);
+                    return Err(Error::resource(TOKENIZER, reason));
+                };
+                self.replacements.push((from.into(), to.into()));
+            }
+        }
+        Ok(())
+    }
+
+    fn bytes(&self, token: String) -> Vec<u8> {
+        if self.byte_fallback
+            && let Some(digits) = token.strip_prefix("<0x").and_then(|rest| rest.strip_suffix('>'))
+            && let (2, Ok(byte)) = (digits.len(), u8::from_str_radix(digits, 16))
+        {
+            return vec![byte];
+        }
+        if self.byte_level
+            && let Some(bytes) = token.chars().map(byte_of_letter).collect()
+        {
+            return bytes;
+        }
+        self.replacements.iter().fold(token, |text, (from, to)| text.replace(from, to)).into_bytes()
+    }
+}
+
+/// Byte-level vocabularies write printable Latin-1 bytes as themselves, and number the other 68
+/// from U+0100.
+fn byte_of_letter(letter: char) -> Option<u8> {
+    match u32::from(letter) {
+        code @ (0x21..=0x7e | 0xa1..=0xac | 0xae..=0xff) => Some(code as u8),
+        code @ 0x100..=0x120 => Some((code - 0x100) as u8),
+        code @ 0x121..=0x142 => Some((code - 0x121 + 0x7f) as u8),
+        0x143 => Some(0xad),
+        _ => None,
+    }
+}

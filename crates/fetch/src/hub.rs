@@ -1,0 +1,85 @@
+//! From a model's name to a path.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::cache::Repository;
+use crate::remote::{Listing, Remote};
+use crate::settings::Settings;
+use crate::{Error, ModelId, Progress, download, select};
+
+/// The Hugging Face hub, or a mirror of it, and the local cache.
+pub struct Hub {
+    settings: Settings,
+}
+
+impl Hub {
+    /// Reads the environment variables that `huggingface_hub` does.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::from_variables(|name| std::env::var_os(name))
+    }
+
+    /// The same, with the variables given by a function.
+    pub fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
+        Ok(Self { settings: Settings::read(&variable)? })
+    }
+
+    /// The model's folder or file, if all of it is in the cache. Never uses the network.
+    pub fn cached(&self, id: &ModelId) -> Option<PathBuf> {
+        let repository = Repository::new(&self.settings, id);
+        let listing = repository.listing(&id.revision)?;
+        gather(id, &repository, &listing, &mut |_| Err(self.absent(id))).ok()
+    }
+
+    /// The model's folder or file, downloaded unless all of it is in the cache.
+    pub fn open(&self, id: &ModelId, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf, Error> {
+        self.cached(id).map_or_else(|| self.pull(id, progress), Ok)
+    }
+
+    /// Like [`open`](Self::open), but first asks which commit the revision now is.
+    pub fn pull(&self, id: &ModelId, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf, Error> {
+        if self.settings.offline.is_some() {
+            return self.cached(id).ok_or_else(|| self.absent(id));
+        }
+        let repository = Repository::new(&self.settings, id);
+        let mut remote = Remote::new(&self.settings)?;
+        let listing = remote.list(id)?;
+        let path = gather(id, &repository, &listing, &mut |name| {
+            let file = remote.describe(id, &listing.commit, name)?;
+            download::fetch(&mut remote, &repository, &listing.commit, &file, progress)?;
+            repository.save_listing(&listing)
+        })?;
+        // Last, so that an update which is cut short leaves the old commit in use.
+        repository.save_revision(&id.revision, &listing.commit)?;
+        Ok(path)
+    }
+
+    fn absent(&self, id: &ModelId) -> Error {
+        Error::Offline {
+            model: id.to_string(),
+            cache: self.settings.cache.clone(),
+            variable: self.settings.offline.unwrap_or_default(),
+        }
+    }
+}
+
+/// Has `supply` bring each needed file that the snapshot lacks, and gives the path to open.
+fn gather(
+    id: &ModelId,
+    repository: &Repository,
+    listing: &Listing,
+    supply: &mut dyn FnMut(&str) -> Result<(), Error>,
+) -> Result<PathBuf, Error> {
+    let Listing { commit, files } = listing;
+    let mut complete = |names: &[String]| {
+        names.iter().filter(|name| !repository.has(commit, name)).try_for_each(|name| supply(name))
+    };
+    let selection = select::select(id, files)?;
+    complete(&selection.files)?;
+    if let Some(index) = &selection.index {
+        let path = repository.path(commit, index);
+        let text = std::fs::read(&path).map_err(Error::at(&path))?;
+        complete(&select::shards(id, files, index, &text)?)?;
+    }
+    Ok(repository.path(commit, &selection.entry))
+}

@@ -1,0 +1,144 @@
+//! Which of a repository's files the engine needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Error, ModelId};
+
+const SINGLE: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+const REQUIRED: [&str; 2] = ["config.json", "tokenizer.json"];
+const OPTIONAL: [&str; 7] = [
+    "generation_config.json",
+    "hf_quant_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
+];
+
+pub(crate) struct Selection {
+    /// The file or folder to open.
+    pub(crate) entry: String,
+    /// Weights come last, so that a snapshot which has them has everything.
+    pub(crate) files: Vec<String>,
+    /// The last of `files`, if it names more of them.
+    pub(crate) index: Option<String>,
+}
+
+pub(crate) fn select(id: &ModelId, listed: &[String]) -> Result<Selection, Error> {
+    let listing = Files { id, names: listed.iter().map(String::as_str).collect() };
+    let path = id.path.as_str();
+    if !listing.names.contains(path) {
+        return listing.folder(path);
+    }
+    match path.strip_suffix(SINGLE).or(path.strip_suffix(INDEX)) {
+        Some(folder) if folder.is_empty() || folder.ends_with('/') => listing.checkpoint(folder),
+        _ => listing.file(path),
+    }
+}
+
+/// The files that a safetensors index names.
+pub(crate) fn shards(
+    id: &ModelId,
+    listed: &[String],
+    index: &str,
+    text: &[u8],
+) -> Result<Vec<String>, Error> {
+    #[derive(serde::Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let parsed: Index = serde_json::from_slice(text).map_err(|e| Error::Answer {
+        what: id.with_path(index).to_string(),
+        reason: format!("it is not an index of tensors ({e})"),
+    })?;
+    let listing = Files { id, names: listed.iter().map(String::as_str).collect() };
+    let folder = index.trim_end_matches(INDEX);
+    let names: BTreeSet<_> = parsed.weight_map.into_values().collect();
+    names.iter().map(|name| listing.require(format!("{folder}{name}"))).collect()
+}
+
+struct Files<'a> {
+    id: &'a ModelId,
+    names: BTreeSet<&'a str>,
+}
+
+impl Files<'_> {
+    fn folder(&self, path: &str) -> Result<Selection, Error> {
+        let folder = if path.is_empty() { String::new() } else { format!("{path}/") };
+        let inside = || self.names.iter().copied().filter(|name| name.starts_with(&folder));
+        let has = |name| self.names.contains(&*format!("{folder}{name}"));
+        if has(SINGLE) || has(INDEX) {
+            return self.checkpoint(&folder);
+        }
+        match *inside().filter(|name| begins_model(name)).collect::<Vec<_>>() {
+            [only] => self.file(only),
+            [] if !path.is_empty() && inside().next().is_none() => {
+                Err(self.missing(path, "check the name, or leave it out to see the choices"))
+            }
+            [] => Err(self.missing(
+                "model.safetensors, GGUF or .ninfer file",
+                "choose a repository that has one of these formats",
+            )),
+            ref several => Err(Error::Several {
+                model: self.id.to_string(),
+                choices: several.iter().map(|name| self.id.with_path(name).to_string()).collect(),
+            }),
+        }
+    }
+
+    /// `folder` is empty, or ends in a slash.
+    fn checkpoint(&self, folder: &str) -> Result<Selection, Error> {
+        let present = |name| self.require(format!("{folder}{name}"));
+        let mut files = REQUIRED.into_iter().map(present).collect::<Result<Vec<_>, _>>()?;
+        files.extend(OPTIONAL.into_iter().flat_map(present));
+        let index = present(INDEX).ok();
+        files.push(index.clone().map_or_else(|| present(SINGLE), Ok)?);
+        Ok(Selection { entry: folder.into(), files, index })
+    }
+
+    fn file(&self, name: &str) -> Result<Selection, Error> {
+        if let Some((stem, _, count)) = gguf_part(name) {
+            let part = |number| format!("{stem}-{number:05}-of-{count:05}.gguf");
+            let files =
+                (1..=count).map(|number| self.require(part(number))).collect::<Result<_, _>>()?;
+            return Ok(Selection { entry: part(1), files, index: None });
+        }
+        let continuation = format!("{name}.part-");
+        let parts = self.names.iter().copied().filter(|other| other.starts_with(&continuation));
+        let files = parts.chain([name]).map(String::from).collect();
+        Ok(Selection { entry: name.into(), files, index: None })
+    }
+
+    fn require(&self, name: String) -> Result<String, Error> {
+        match self.names.contains(&*name) {
+            true => Ok(name),
+            false => {
+                Err(self.missing(&name, "the engine needs it, so choose another copy of the model"))
+            }
+        }
+    }
+
+    fn missing(&self, name: &str, remedy: &'static str) -> Error {
+        let model = self.id.with_path("").to_string();
+        Error::Missing { model, missing: name.escape_debug().to_string(), remedy }
+    }
+}
+
+/// Vision projectors and importance matrices are GGUF files too, but no models.
+fn begins_model(name: &str) -> bool {
+    let file = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    let is_aid =
+        file.contains("mmproj") || file.starts_with("imatrix") || file.ends_with(".imatrix.gguf");
+    let is_first = gguf_part(name).is_none_or(|(_, number, _)| number == 1);
+    file.ends_with(".ninfer") || (file.ends_with(".gguf") && is_first && !is_aid)
+}
+
+/// Takes `STEM-00002-of-00003.gguf` apart.
+fn gguf_part(name: &str) -> Option<(&str, u32, u32)> {
+    let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let (stem, number) = rest.rsplit_once('-')?;
+    let digits = |text: &str| text.parse().ok().filter(|&value| text.len() == 5 && value > 0);
+    Some((stem, digits(number)?, digits(count)?))
+}

@@ -1,0 +1,88 @@
+//! The environment variables of `huggingface_hub`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Error;
+
+const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
+const DEFAULT_TIMEOUT_SECONDS: f64 = 10.0;
+/// People write huge timeouts to mean "never", and libcurl refuses those.
+const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
+
+pub(crate) struct Settings {
+    pub(crate) cache: PathBuf,
+    pub(crate) endpoint: String,
+    pub(crate) token: Option<String>,
+    /// The variable that forbids the network.
+    pub(crate) offline: Option<&'static str>,
+    pub(crate) symlinks: bool,
+    /// The longest silence in an answer about a file, and in a file itself.
+    pub(crate) metadata_timeout: Duration,
+    pub(crate) download_timeout: Duration,
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) ca_folder: Option<PathBuf>,
+}
+
+impl Settings {
+    pub(crate) fn read(variable: &dyn Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
+        let set = |name: &str| variable(name).filter(|value| !value.is_empty());
+        let text = |name: &str| Some(set(name)?.to_string_lossy().trim().to_owned());
+        let flag = |name: &str| {
+            text(name).is_some_and(|v| ["1", "on", "yes", "true"].contains(&&*v.to_lowercase()))
+        };
+        let timeout = |name: &str| {
+            let seconds =
+                text(name).and_then(|value| value.parse().ok()).filter(|&s: &f64| s > 0.0);
+            Duration::from_secs_f64(
+                seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).clamp(1.0, MAX_TIMEOUT_SECONDS),
+            )
+        };
+        let user_home = std::env::home_dir();
+        let path = |name: &str| {
+            let path = PathBuf::from(set(name)?);
+            Some(match (path.strip_prefix("~"), &user_home) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => path,
+            })
+        };
+
+        let caches = path("XDG_CACHE_HOME").or_else(|| Some(user_home.as_ref()?.join(".cache")));
+        let home = path("HF_HOME").or_else(|| Some(caches?.join("huggingface")));
+        let cache = (path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")))
+            .or_else(|| Some(home.as_ref()?.join("hub")))
+            .ok_or_else(|| Error::Setting("there is no home folder; set HF_HOME".into()))?;
+
+        let endpoint = text("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
+        if !endpoint.starts_with("https://") && !endpoint.starts_with("http://") {
+            return Err(Error::Setting("HF_ENDPOINT must start with https:// or http://".into()));
+        }
+
+        let token_file = path("HF_TOKEN_PATH").or_else(|| Some(home?.join("token")));
+        let token = (text("HF_TOKEN").or_else(|| text("HUGGING_FACE_HUB_TOKEN")))
+            .or_else(|| std::fs::read_to_string(token_file?).ok())
+            .map(|token| token.trim_start_matches('\u{feff}').trim().to_owned())
+            .filter(|token| !token.is_empty() && !flag("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+        if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(Error::Setting(
+                "the token in HF_TOKEN or the token file is not one word of ASCII; copy it again"
+                    .into(),
+            ));
+        }
+
+        Ok(Self {
+            cache,
+            endpoint: endpoint.trim_end_matches('/').into(),
+            token,
+            offline: ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|name| flag(name)),
+            symlinks: !flag("HF_HUB_DISABLE_SYMLINKS"),
+            metadata_timeout: timeout("HF_HUB_ETAG_TIMEOUT"),
+            download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
+            ca_file: ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "NIX_SSL_CERT_FILE"]
+                .into_iter()
+                .find_map(path),
+            ca_folder: path("SSL_CERT_DIR"),
+        })
+    }
+}

@@ -1,0 +1,36 @@
+//! The shape of one kernel launch, and the facts about the card that choose it.
+
+/// What ops know of the card.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Card {
+    /// The architecture that the kernels were compiled for: 86, 89, 90 or 120.
+    pub(crate) sm: u32,
+    pub(crate) multiprocessors: u32,
+    /// The most shared memory that a block may have.
+    pub(crate) shared_bytes: u32,
+}
+
+/// A grid of one-dimensional blocks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Launch {
+    pub(crate) grid: [u32; 3],
+    pub(crate) threads: u32,
+    pub(crate) shared: u32,
+    pub(crate) cluster: u32,
+}
+
+impl Launch {
+    pub(crate) fn new(grid: [u32; 3], threads: u32) -> Self {
+        Self { grid, threads, shared: 0, cluster: 1 }
+    }
+
+    /// Gives each block dynamic shared memory.
+    pub(crate) fn shared(self, bytes: u32) -> Self {
+        Self { shared: bytes, ..self }
+    }
+
+    /// Groups blocks along x into clusters, which needs sm_90 or later.
+    pub(crate) fn cluster(self, blocks: u32) -> Self {
+        Self { cluster: blocks, ..self }
+    }
+}

@@ -1,0 +1,24 @@
+//! The CUDA back end.
+//!
+//! It builds without a toolkit: [`Cuda::open`] is handed compiled [`Kernels`], and finds the NVIDIA
+//! driver when it is called. [`probe`] reports on the driver and its cards without any kernels.
+#![allow(dead_code)]
+
+mod backend;
+mod driver;
+mod error;
+mod executor;
+mod kernels;
+mod launch;
+mod loader;
+mod matmul;
+mod ops;
+mod probe;
+mod profile;
+mod step;
+mod tables;
+
+pub use backend::Cuda;
+pub use error::CudaError;
+pub use kernels::Kernels;
+pub use probe::{CardInfo, Probe, Version, probe};

@@ -1,0 +1,222 @@
+//! Launches kernels/cuda/attention.
+
+use ninfer_program::{Attention, KvFormat, Op, PAGE_TOKENS, Program, RmsNorm};
+
+use crate::CudaError;
+use crate::driver::{Kernel, Ptr};
+use crate::launch::{Card, Launch};
+use crate::loader::{Loader, View};
+use crate::step::{DeviceOp, Step};
+use crate::tables::{CHUNK_TOKENS, SpanRecord, part_count};
+
+/// The query heads that one decode block serves.
+const DECODE_HEADS: usize = 8;
+/// Decode blocks that fit on a multiprocessor.
+const DECODE_RESIDENTS: usize = 2;
+/// The pairs of token and query head that one prefill block serves.
+const PREFILL_ROWS: u32 = 128;
+/// Prefill does not cut a sequence into splits of fewer pages than this.
+const SPLIT_PAGES: u32 = 4;
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Parameters {
+    query: View,
+    key: View,
+    value: View,
+    gate: View,
+    output: View,
+    query_norm: Ptr,
+    key_norm: Ptr,
+    frequencies: Ptr,
+    cache: Ptr,
+    /// Prefill's rotated queries, in BF16.
+    queries: Ptr,
+    /// Each part's or split's unnormalised result.
+    partial_values: Ptr,
+    /// Each part's or split's largest score and sum of weights.
+    partial_sums: Ptr,
+    coordinates: Ptr,
+    spans: Ptr,
+    /// Parts in decode, and chunks in prefill.
+    pieces: Ptr,
+    pages: Ptr,
+    heads: u32,
+    kv_heads: u32,
+    head_dim: u32,
+    pairs: u32,
+    spatial_pairs: [u32; 2],
+    key_format: u32,
+    value_format: u32,
+    amplitude: f32,
+    query_epsilon: f32,
+    key_epsilon: f32,
+    splits: u32,
+}
+
+struct DeviceAttention {
+    decode: Kernel,
+    merge_parts: Kernel,
+    append: Kernel,
+    prefill: Kernel,
+    merge_splits: Kernel,
+    parameters: Parameters,
+    /// The head size that the kernels and the cache use.
+    width: u32,
+    decode_blocks: u32,
+    /// How many heads' partial results prefill has room for.
+    partial_rows: u32,
+    card: Card,
+}
+
+/// The blocks that one part of a decode step takes.
+fn decode_blocks(op: &Attention) -> usize {
+    op.kv_heads * (op.heads / op.kv_heads).div_ceil(DECODE_HEADS)
+}
+
+/// The number of parts that fills the card with decode blocks once.
+pub(crate) fn parts_wanted(program: &Program, card: &Card) -> usize {
+    let blocks = program.ops().iter().filter_map(|op| match op {
+        Op::Attention(op) => Some(decode_blocks(op)),
+        _ => None,
+    });
+    blocks.max().map_or(0, |blocks| DECODE_RESIDENTS * card.multiprocessors as usize / blocks)
+}
+
+/// `Format` of cache.cuh.
+fn format_number(format: KvFormat) -> u32 {
+    match format {
+        KvFormat::Bf16 => 0,
+        KvFormat::Int8 => 1,
+        KvFormat::Fp8 => 2,
+        KvFormat::Nvfp4 => 3,
+    }
+}
+
+pub(crate) fn attention(
+    loader: &mut Loader,
+    op: &Attention,
+    parts_wanted: usize,
+) -> Result<Box<dyn DeviceOp>, CudaError> {
+    let (capacity, card) = (loader.capacity, *loader.card);
+    let (kv, width) = (capacity.kv, op.head_dim.next_power_of_two().max(64));
+    let position_bytes = kv.keys().head_bytes(width) + kv.values().head_bytes(width);
+    let page_bytes = op.kv_heads * PAGE_TOKENS * position_bytes;
+
+    let prefill_rows = (2 * card.multiprocessors * PREFILL_ROWS) as usize;
+    let decode_rows = part_count(parts_wanted, capacity.spans).saturating_mul(op.heads);
+    let partial_rows = prefill_rows.max(decode_rows);
+    let [queries, partial_values, partial_sums] = loader.scratch_parts([
+        capacity.tokens.saturating_mul(2 * op.heads * width),
+        partial_rows.saturating_mul(4 * width),
+        partial_rows.saturating_mul(8),
+    ]);
+    let mut norm = |norm: &Option<RmsNorm>| match norm {
+        Some(norm) => loader.constant(&norm.weight).map(|weight| (weight, norm.epsilon)),
+        None => Ok((Ptr::NULL, 0.0)),
+    };
+    let (query_norm, query_epsilon) = norm(&op.query_norm)?;
+    let (key_norm, key_epsilon) = norm(&op.key_norm)?;
+    let pairs = op.rope.frequencies.len();
+    let parameters = Parameters {
+        query: loader.view(op.query),
+        key: loader.view(op.key),
+        value: loader.view(op.value),
+        gate: op.gate.map(|gate| loader.view(gate)).unwrap_or_default(),
+        output: loader.view(op.output.columns(0)),
+        query_norm,
+        key_norm,
+        frequencies: loader.constant(&op.rope.frequencies)?,
+        cache: loader.alloc(capacity.pages.saturating_mul(page_bytes)),
+        queries,
+        partial_values,
+        partial_sums,
+        heads: op.heads as u32,
+        kv_heads: op.kv_heads as u32,
+        head_dim: op.head_dim as u32,
+        pairs: pairs as u32,
+        spatial_pairs: op.rope.spatial_pairs.map(|count| count.min(pairs) as u32),
+        key_format: format_number(kv.keys()),
+        value_format: format_number(kv.values()),
+        amplitude: op.rope.amplitude,
+        query_epsilon,
+        key_epsilon,
+        ..Parameters::default()
+    };
+    let storage = if kv.keys() == KvFormat::Bf16 { "bf16" } else { "packed" };
+    Ok(Box::new(DeviceAttention {
+        decode: loader.kernel("attention-decode", &format!("attention_decode_{kv}_{width}"))?,
+        merge_parts: loader.kernel("attention-merge", &format!("attention_merge_parts_{width}"))?,
+        append: loader.kernel("attention-prefill", &format!("attention_append_{width}"))?,
+        prefill: loader
+            .kernel("attention-prefill", &format!("attention_prefill_{storage}_{width}"))?,
+        merge_splits: loader
+            .kernel("attention-merge", &format!("attention_merge_splits_{width}"))?,
+        parameters,
+        width: width as u32,
+        decode_blocks: decode_blocks(op) as u32,
+        partial_rows: prefill_rows as u32,
+        card,
+    }))
+}
+
+impl DeviceAttention {
+    fn launch_singles(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
+        let (singles, parts) = (step.tables.singles, step.tables.parts);
+        let parameters = Parameters { spans: singles.ptr, pieces: parts.ptr, ..parameters };
+        let launch = Launch::new([self.decode_blocks, parts.count, 1], 128);
+        step.launch(self.decode, launch, &parameters)?;
+        let launch = Launch::new([singles.count, parameters.heads, self.width / 64], 256);
+        step.launch(self.merge_parts, launch, &parameters)
+    }
+
+    fn launch_runs(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
+        let Parameters { heads, kv_heads, .. } = parameters;
+        let tables = step.tables;
+        let tiles = |run: &SpanRecord| (run.length * (heads / kv_heads)).div_ceil(PREFILL_ROWS);
+        let blocks = kv_heads * tables.run_records.iter().map(tiles).sum::<u32>();
+        // A few tokens deep in a sequence fill the card only if blocks share out its pages.
+        let depth = tables.run_records.iter().map(|run| run.start).max().unwrap_or(0);
+        let splits = (self.card.multiprocessors / blocks)
+            .min(depth / PAGE_TOKENS as u32 / SPLIT_PAGES)
+            .min(self.partial_rows / (tables.token_ids.count * heads))
+            .max(1);
+        let (spans, pieces) = (tables.runs.ptr, tables.chunks.ptr);
+        let parameters = Parameters { spans, pieces, splits, ..parameters };
+
+        // Each of a block's 8 warps takes one head of one token.
+        let eighths = tables.chunks.count * (CHUNK_TOKENS as u32 / 8);
+        let launch = Launch::new([eighths, heads + 2 * kv_heads, 1], 256);
+        step.launch(self.append, launch, &parameters)?;
+        let launch = Launch::new([blocks, splits, 1], 256).shared(self.prefill_shared_bytes());
+        step.launch(self.prefill, launch, &parameters)?;
+        if splits > 1 {
+            step.launch(self.merge_splits, Launch::new([eighths, heads, 1], 256), &parameters)?;
+        }
+        Ok(())
+    }
+
+    /// The queries and the ring of keys and values, as prefill.cu's `Shape` sizes them.
+    fn prefill_shared_bytes(&self) -> u32 {
+        let ring_rows = match (self.card.sm, self.width) {
+            (90, _) | (_, ..256) => 4 * 64,
+            _ => 2 * 32,
+        };
+        2 * self.width * (PREFILL_ROWS + ring_rows) + 1024
+    }
+}
+
+impl DeviceOp for DeviceAttention {
+    fn launch(&self, step: &Step) -> Result<(), CudaError> {
+        let tables = step.tables;
+        let (coordinates, pages) = (tables.coordinates.ptr, tables.pages.ptr);
+        let parameters = Parameters { coordinates, pages, ..self.parameters };
+        if tables.singles.count > 0 {
+            self.launch_singles(step, parameters)?;
+        }
+        if tables.runs.count > 0 {
+            self.launch_runs(step, parameters)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! Launches kernels/cuda/select/select.cu, and reads its answers.
+
+use ninfer_program::{Candidate, Capacity, Pick, Select, Selection, Span, limits};
+
+use crate::CudaError;
+use crate::driver::{Kernel, Ptr};
+use crate::launch::Launch;
+use crate::loader::{Loader, View};
+use crate::step::Step;
+use crate::tables::{self, ADJUSTMENTS};
+
+const THREADS: u32 = 256;
+/// The logits that a block ranks at a time.
+const TILE: usize = 4096;
+/// The most blocks that share one pick.
+const SLICES: usize = 64;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Parameters {
+    logits: View,
+    picks: Ptr,
+    /// For each pick and slice, its best keys.
+    leaders: Ptr,
+    /// For each pick and slice, its largest logit and its sum of exponentials.
+    sums: Ptr,
+    /// For each pick, how many of its blocks are done.
+    arrivals: Ptr,
+    answers: Ptr,
+    answer_words: u32,
+    vocab: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct AdjustParameters {
+    logits: View,
+    adjustments: Ptr,
+    count: u64,
+}
+
+/// Answers picks. It runs after the graph, since what picks ask for differs from step to step.
+pub(crate) struct Selector {
+    adjust: Kernel,
+    select: Kernel,
+    parameters: Parameters,
+}
+
+/// An answer is the target's log-probability, then a token and a logit for each candidate.
+fn answer_words(top: usize) -> usize {
+    1 + 2 * top
+}
+
+impl Selector {
+    pub(crate) fn new(loader: &mut Loader, op: &Select) -> Result<Self, CudaError> {
+        let picks = loader.capacity.picks;
+        let sizes = [8 * SLICES * limits::TOP, 8 * SLICES, 4 * answer_words(limits::TOP)];
+        let [leaders, sums, answers] =
+            loader.scratch_parts(sizes.map(|bytes| bytes.saturating_mul(picks)));
+        let parameters = Parameters {
+            logits: loader.view(op.logits.columns(0)),
+            picks: Ptr::NULL,
+            leaders,
+            sums,
+            arrivals: loader.alloc(picks.saturating_mul(4)),
+            answers,
+            answer_words: 0,
+            vocab: op.vocab as u32,
+        };
+        let (adjust, select) =
+            (loader.kernel("select", "select_adjust")?, loader.kernel("select", "select_rank")?);
+        Ok(Self { adjust, select, parameters })
+    }
+
+    /// The most words that a step's answers take.
+    pub(crate) fn most_words(capacity: &Capacity) -> usize {
+        capacity.picks * answer_words(limits::TOP)
+    }
+
+    /// Ends the step: it returns when the card is idle.
+    pub(crate) fn answer(
+        &self,
+        step: &Step,
+        spans: &[Span<'_>],
+        staging: &mut [u32],
+    ) -> Result<Vec<Selection>, CudaError> {
+        let picks = || spans.iter().flat_map(|span| span.picks);
+        let Some(top) = picks().map(|pick| pick.top).max() else {
+            return step.stream.wait().map(|()| Vec::new());
+        };
+        self.adjust(step, spans)?;
+        let (table, words) = (step.tables.picks, answer_words(top));
+        let slices = (self.parameters.vocab as usize).div_ceil(TILE).min(SLICES);
+        let parameters =
+            Parameters { picks: table.ptr, answer_words: words as u32, ..self.parameters };
+        let launch = Launch::new([table.count, slices as u32, 1], THREADS);
+        step.launch(self.select, launch, &parameters)?;
+
+        let answers = &mut staging[..words * table.count as usize];
+        step.stream.download(bytemuck::cast_slice_mut(answers), parameters.answers)?;
+        let answered = picks().zip(answers.chunks_exact(words)).enumerate();
+        answered.map(|(row, (pick, answer))| self.read(step, row, pick, answer)).collect()
+    }
+
+    fn adjust(&self, step: &Step, spans: &[Span<'_>]) -> Result<(), CudaError> {
+        let (table, logits) = (step.tables.adjustments, self.parameters.logits);
+        let mut rest = tables::adjustments(spans).skip(ADJUSTMENTS);
+        let mut count = table.count;
+        while count > 0 {
+            let launch = Launch::new([count.div_ceil(THREADS), 1, 1], THREADS);
+            let parameters =
+                AdjustParameters { logits, adjustments: table.ptr, count: count.into() };
+            step.launch(self.adjust, launch, &parameters)?;
+            let batch: Vec<_> = rest.by_ref().take(ADJUSTMENTS).collect();
+            count = batch.len() as u32;
+            if count > 0 {
+                step.stream.upload(table.ptr, bytemuck::cast_slice(&batch))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(
+        &self,
+        step: &Step,
+        row: usize,
+        pick: &Pick<'_>,
+        answer: &[u32],
+    ) -> Result<Selection, CudaError> {
+        let Parameters { logits: view, vocab, .. } = self.parameters;
+        let mut logits = Vec::new();
+        if pick.all_logits {
+            logits.resize(vocab as usize, 0.0f32);
+            let from = view.first.offset(4 * row * view.stride as usize);
+            step.stream.download(bytemuck::cast_slice_mut(&mut logits), from)?;
+        }
+        let ranked = answer[1..].as_chunks().0.iter().take(pick.top.min(vocab as usize));
+        Ok(Selection {
+            candidates: ranked
+                .map(|&[token, logit]| Candidate { token, logit: f32::from_bits(logit) })
+                .collect(),
+            target_log_prob: pick.target.map(|_| f32::from_bits(answer[0])),
+            logits,
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! What the driver says about itself and its cards.
+
+use std::ffi::CStr;
+use std::fmt;
+use std::path::PathBuf;
+
+use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
+
+use crate::driver::{Api, Driver};
+use crate::{CudaError, kernels};
+
+/// A CUDA version or a compute capability.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    /// The number before the point.
+    pub major: u32,
+    /// The number after it.
+    pub minor: u32,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.major, self.minor)
+    }
+}
+
+/// A working driver.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Probe {
+    /// Its library.
+    pub library: PathBuf,
+    /// The newest CUDA version that it supports.
+    pub version: Version,
+    /// Its cards, in the order that [`Cuda::open`](crate::Cuda::open) numbers them.
+    pub cards: Vec<CardInfo>,
+}
+
+/// One card.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CardInfo {
+    /// The product's name.
+    pub name: String,
+    /// Its compute capability: 8.6 is sm_86.
+    pub capability: Version,
+    /// All of its memory, in bytes.
+    pub memory: u64,
+}
+
+impl CardInfo {
+    /// The package to use on it, such as `ninfer-sm86`, if there is one.
+    pub fn package(&self) -> Option<String> {
+        kernels::package_for(self.capability)
+    }
+}
+
+/// Finds the driver and lists its cards. It takes none of their memory.
+pub fn probe() -> Result<Probe, CudaError> {
+    Probe::of(&Driver::find()?)
+}
+
+impl Probe {
+    pub(crate) fn of(driver: &Driver) -> Result<Self, CudaError> {
+        driver.check_started(kernels::CUDA_12)?;
+        let cards = (0..Device::count(&driver.api)?).map(|at| Device::new(&driver.api, at)?.info());
+        let cards = cards.collect::<Result<_, _>>()?;
+        Ok(Self { library: driver.library.clone(), version: driver.version, cards })
+    }
+}
+
+/// A card that can be asked about without a context.
+pub(crate) struct Device<'a> {
+    api: &'a Api,
+    pub(crate) handle: CUdevice,
+}
+
+impl<'a> Device<'a> {
+    fn count(api: &Api) -> Result<usize, CudaError> {
+        let mut count = 0;
+        // SAFETY: `count` outlives the call.
+        unsafe { api.cuDeviceGetCount(&mut count) }?;
+        Ok(count as usize)
+    }
+
+    pub(crate) fn new(api: &'a Api, device: usize) -> Result<Self, CudaError> {
+        let count = Self::count(api)?;
+        if device >= count {
+            return Err(CudaError::NoSuchCard { device, count });
+        }
+        let mut handle = 0;
+        // SAFETY: `handle` outlives the call.
+        unsafe { api.cuDeviceGet(&mut handle, device as i32) }?;
+        Ok(Self { api, handle })
+    }
+
+    pub(crate) fn attribute(&self, attribute: Attribute) -> Result<u32, CudaError> {
+        let mut value = 0;
+        // SAFETY: `value` outlives the call.
+        unsafe { self.api.cuDeviceGetAttribute(&mut value, attribute, self.handle) }?;
+        Ok(value as u32)
+    }
+
+    pub(crate) fn info(&self) -> Result<CardInfo, CudaError> {
+        let (mut name, mut memory) = ([0u8; 256], 0);
+        // SAFETY: both outlive their calls, and `name` is longer than the driver is told.
+        unsafe {
+            self.api.cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.handle)?;
+            self.api.cuDeviceTotalMem_v2(&mut memory, self.handle)?;
+        }
+        Ok(CardInfo {
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+            capability: Version {
+                major: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                minor: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            },
+            memory: memory as u64,
+        })
+    }
+}

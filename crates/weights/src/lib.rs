@@ -1,14 +1,38 @@
 //! Numeric weight formats and the files that hold them.
 //!
-//! Every file format is read into a [`Matrix`]: a lazy source of [`Row`]s in one [`Format`]. Back
-//! ends repack those rows into their own layout without changing a code.
+//! [`open`] reads any model file into named [`Tensor`]s. Each is a [`Matrix`]: a lazy source of
+//! [`Row`]s in one [`Format`]. Back ends repack those rows into their own layout without changing a
+//! code.
 
+mod blob;
+mod checkpoint;
+pub mod container;
+mod error;
+mod file_names;
 mod format;
+pub mod gguf;
+mod json;
+mod limits;
 mod matrix;
 pub mod minifloat;
+mod open;
+mod plane;
+mod quantize;
 mod random;
 mod row;
+mod signature;
+mod tensor;
+mod tensors;
+mod view;
 
+pub use blob::Blob;
+pub use checkpoint::Checkpoint;
+pub use container::Container;
+pub use error::{Cause, Error};
 pub use format::{Code, Format, IQ4_LEVELS, Scaling};
+pub use gguf::Gguf;
 pub use matrix::{Matrix, MatrixId, RowSource};
+pub use open::{ModelFile, open};
 pub use row::Row;
+pub use tensor::Tensor;
+pub use tensors::Tensors;

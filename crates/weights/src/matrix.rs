@@ -1,6 +1,7 @@
 //! A lazy, shareable weight matrix.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{Format, Row};
@@ -11,8 +12,8 @@ pub trait RowSource: Send + Sync {
     /// Overwrites every plane of `row`, which [`Row::new`] sized for this matrix.
     fn read(&self, index: usize, row: &mut Row);
 
-    /// Gives back any memory that reading made resident. The rows stay readable.
-    fn release(&self) {}
+    /// Gives back any memory that reading these rows made resident. They stay readable.
+    fn release(&self, _rows: Range<usize>) {}
 }
 
 /// Equal for clones of one matrix while any of them lives, so that tied weights are stored once.
@@ -78,7 +79,15 @@ impl Matrix {
 
     /// Says that the rows have been copied, so that a mapped file need not stay resident.
     pub fn release(&self) {
-        self.source.release();
+        self.release_rows(0..self.rows);
+    }
+
+    /// [`release`](Self::release) for some rows, so that a large matrix is never resident at once.
+    pub fn release_rows(&self, rows: Range<usize>) {
+        assert!(rows.end <= self.rows, "rows {rows:?} of {self:?}");
+        if !rows.is_empty() {
+            self.source.release(rows);
+        }
     }
 
     /// All values, row-major. For vectors and tests: a model's matrices stay packed.

@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use crate::{Format, Scaling, minifloat};
+use crate::{Code, Format, Scaling, minifloat};
 
 /// A row with its codes and scales in separate planes. [`Scaling`] says which planes a format uses;
 /// the others are empty.
@@ -79,12 +79,29 @@ impl Row {
 
     /// Writes the values of the first `values.len()` columns.
     pub fn decode(&self, values: &mut [f32]) {
-        let code = self.format.code();
-        let width = code.unpacked_bytes();
-        let runs = values.chunks_mut(16).zip(self.codes.chunks(16 * width));
-        for (run, (values, codes)) in runs.enumerate() {
-            let (scale, minimum) = self.affine(run * 16);
-            for (value, bytes) in values.iter_mut().zip(codes.chunks_exact(width)) {
+        // Naming each code gives it a loop of its own, which the compiler can vectorise.
+        match self.format.code() {
+            Code::F32 => self.decode_as::<4>(Code::F32, values),
+            Code::F16 => self.decode_as::<2>(Code::F16, values),
+            Code::Bf16 => self.decode_as::<2>(Code::Bf16, values),
+            code @ Code::Int { .. } => self.decode_as::<1>(code, values),
+            Code::NonLinear4 => self.decode_as::<1>(Code::NonLinear4, values),
+            Code::E2m1 => self.decode_as::<1>(Code::E2m1, values),
+            Code::E4m3 => self.decode_as::<1>(Code::E4m3, values),
+        }
+    }
+
+    #[inline(always)]
+    fn decode_as<const WIDTH: usize>(&self, code: Code, values: &mut [f32]) {
+        let run = match self.format.scaling() {
+            Scaling::None | Scaling::PerRow => values.len().max(1),
+            Scaling::Nested { group, .. } => group,
+            scaling => scaling.block(),
+        };
+        let runs = values.chunks_mut(run).zip(self.codes.as_chunks::<WIDTH>().0.chunks(run));
+        for (index, (values, codes)) in runs.enumerate() {
+            let (scale, minimum) = self.affine(index * run);
+            for (value, bytes) in values.iter_mut().zip(codes) {
                 *value = code.level(bytes) * scale - minimum;
             }
         }

@@ -1,0 +1,116 @@
+//! Hugging Face checkpoints: safetensors, in one file or in shards.
+
+mod fp8;
+mod nvfp4;
+mod safetensors;
+mod scheme;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use self::safetensors::Stored;
+use crate::error::{At, within};
+use crate::file_names::{Numbered, folder_of, sibling};
+use crate::json::{self, Table};
+use crate::tensors::Entry;
+use crate::{Blob, Cause, Error, Tensors, limits};
+
+/// The file that says which shard holds each tensor.
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
+
+/// The weights of a Hugging Face folder.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    /// Where `config.json` and the tokenizer are to be found.
+    pub folder: PathBuf,
+    /// An FP8 or NVFP4 matrix appears as one tensor under its plain name, without its scales.
+    pub tensors: Tensors,
+}
+
+#[derive(Default, Deserialize)]
+struct Index {
+    weight_map: Table<String>,
+}
+
+impl Checkpoint {
+    /// Opens the checkpoint whose index, or any one of whose files, is `path`.
+    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+        let folder = folder_of(path);
+        scheme::check_config(folder)?;
+        let (index, files) = list_files(path)?;
+        within(files.len(), limits::FILES, "files").at(path)?;
+        let mut stored = BTreeMap::new();
+        for file in &files {
+            for (name, tensor) in safetensors::read(file).at(file)? {
+                // A shard may keep a stale copy of a tensor that the index places elsewhere.
+                if index.weight_map.0.get(&name).is_some_and(|home| !file.ends_with(home)) {
+                    continue;
+                }
+                if stored.contains_key(&name) {
+                    return Err(Cause::damaged(format_args!("{name:?} is in two shards")).at(file));
+                }
+                stored.insert(name, tensor);
+            }
+            within(stored.len(), limits::ENTRIES, "tensors").at(file)?;
+        }
+        drop(index);
+        let path = if let [only] = &files[..] { only } else { folder }.to_owned();
+        let entries = present(stored).at(&path)?;
+        Ok(Self { folder: folder.to_owned(), tensors: Tensors::new(&path, files, entries) })
+    }
+}
+
+fn list_files(path: &Path) -> Result<(Index, Vec<PathBuf>), Error> {
+    let index_path = path.with_file_name(INDEX);
+    if index_path.exists() && !path.ends_with("model.safetensors") {
+        let index: Index =
+            Blob::map(&index_path).and_then(|blob| json::parse(&blob)).at(&index_path)?;
+        let names: BTreeSet<&String> = index.weight_map.0.values().collect();
+        if path.ends_with(INDEX) || names.iter().any(|name| path.ends_with(name)) {
+            let files: Result<_, _> = names.iter().map(|name| sibling(path, name)).collect();
+            return Ok((index, files.at(&index_path)?));
+        }
+    }
+    let files = match Numbered::parse(path) {
+        Some(name) => (1..=name.count).map(|number| name.part(number)).collect(),
+        None => vec![path.to_owned()],
+    };
+    Ok((Index::default(), files))
+}
+
+/// Joins quantised matrices with their scales, and passes the other tensors on as they are.
+fn present(mut stored: BTreeMap<String, Stored>) -> Result<BTreeMap<String, Entry>, Cause> {
+    scheme::check_tensors(&stored)?;
+    let mut entries = BTreeMap::new();
+    let quantised: Vec<String> = (stored.iter())
+        .filter(|(name, tensor)| fp8::is_matrix(name, tensor) || nvfp4::is_matrix(name, tensor))
+        .map(|(name, _)| name.clone())
+        .collect();
+    for name in quantised {
+        let Some(codes) = stored.remove(&name) else { continue };
+        let name = name.strip_suffix("_packed").unwrap_or(&name);
+        let mut scale = |suffixes: &[&str]| {
+            suffixes.iter().find_map(|suffix| stored.remove(&format!("{name}{suffix}")))
+        };
+        let tensor = match codes.dtype.as_str() {
+            "U8" => nvfp4::join(name, codes, &mut scale)?,
+            _ => fp8::join(name, codes, &mut scale)?,
+        };
+        entries.insert(name.to_owned(), Ok(tensor));
+    }
+    for (name, tensor) in stored {
+        if !scheme::scales_activations(&name) {
+            entries.entry(name).or_insert_with(|| tensor.into_entry());
+        }
+    }
+    Ok(entries)
+}
+
+/// Takes the tensor whose name is a matrix's name and one of these suffixes.
+type TakeScale<'a> = dyn FnMut(&[&str]) -> Option<Stored> + 'a;
+
+fn missing_scale(name: &str, scale: &str) -> Cause {
+    Cause::damaged(format_args!("the quantised matrix {name:?} lacks its {scale}"))
+}

@@ -1,0 +1,92 @@
+//! One safetensors file: a length, a JSON header, then the tensors' bytes.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::error::require;
+use crate::json::{self, Table};
+use crate::signature::{self, Kind};
+use crate::tensor::{check_shape, flatten};
+use crate::tensors::{Entry, check_disjoint};
+use crate::{Blob, Cause, Format, Tensor, plane};
+
+/// A tensor as the file has it. If its type is one that is read, its size matches its shape.
+pub(super) struct Stored {
+    pub(super) dtype: String,
+    pub(super) shape: Vec<usize>,
+    pub(super) blob: Blob,
+}
+
+#[derive(Deserialize)]
+struct Record {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: [u64; 2],
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<(String, Stored)>, Cause> {
+    let file = Blob::map_part(path)?;
+    signature::expect(&file, Kind::Safetensors)?;
+    let header_bytes = u64::from_le_bytes(file.array(0)?);
+    let Table(mut header) = json::parse::<Table<Box<RawValue>>>(&file.claim(8, header_bytes)?)?;
+    header.remove("__metadata__");
+    let records = header
+        .into_iter()
+        .map(|(name, text)| Record::parse(&name, &text).map(|record| (name, record)));
+    let records: Vec<_> = records.collect::<Result<_, _>>()?;
+    let extents = records
+        .iter()
+        .map(|(name, record)| (name.as_str(), record.data_offsets[0]..record.data_offsets[1]));
+    let data = file.claim(8 + header_bytes, check_disjoint(extents.collect())?)?;
+    let store = |(name, Record { dtype, shape, data_offsets: [start, end] })| {
+        (name, Stored { dtype, shape, blob: data.slice(start as usize..end as usize) })
+    };
+    Ok(records.into_iter().map(store).collect())
+}
+
+impl Record {
+    fn parse(name: &str, text: &RawValue) -> Result<Self, Cause> {
+        let record: Self = serde_json::from_str(text.get())
+            .map_err(|error| Cause::damaged(format_args!("{name:?} is not a tensor: {error}")))?;
+        let Self { dtype, shape, data_offsets: [start, end] } = &record;
+        check_shape(name, shape)?;
+        require!(start <= end, "{name:?} ends before it starts");
+        let width = match dtype.as_str() {
+            "F32" => 4,
+            "F16" | "BF16" => 2,
+            "U8" | "F8_E4M3" => 1,
+            _ => return Ok(record),
+        };
+        let (found, needed) = (end - start, width * shape.iter().product::<usize>() as u64);
+        require!(found == needed, "{name:?} has {found} bytes, but its shape needs {needed}");
+        Ok(record)
+    }
+}
+
+impl Stored {
+    pub(super) fn float_format(&self) -> Option<Format> {
+        match self.dtype.as_str() {
+            "F32" => Some(Format::F32),
+            "F16" => Some(Format::F16),
+            "BF16" => Some(Format::Bf16),
+            _ => None,
+        }
+    }
+
+    pub(super) fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub(super) fn into_entry(self) -> Entry {
+        let Some(format) = self.float_format() else {
+            return Err(format!("has type {:?}; use a BF16, F16 or F32 checkpoint", self.dtype));
+        };
+        if self.elements() == 0 {
+            return Err("is empty; download or convert the model again".into());
+        }
+        let matrix = plane::floats(format, flatten(&self.shape).1, self.blob);
+        Ok(Tensor::new(self.shape, matrix))
+    }
+}

@@ -1,0 +1,84 @@
+//! Recognising the quantisation schemes that cannot be read, so as to refuse them by name.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::safetensors::Stored;
+use crate::error::At;
+use crate::json::{self, Table};
+use crate::{Blob, Cause, Error};
+
+#[derive(Deserialize)]
+struct Config {
+    quantization_config: Option<Quantization>,
+}
+
+#[derive(Deserialize)]
+struct Quantization {
+    quant_method: Option<String>,
+    weight_block_size: Option<Vec<usize>>,
+    transform_config: Option<Table<serde::de::IgnoredAny>>,
+}
+
+pub(super) fn refuse(scheme: impl Display) -> Cause {
+    Cause::Unsupported(format!(
+        "this checkpoint is quantised with {scheme}, which ninfer cannot read; use the model's BF16, FP8, NVFP4 or GGUF release, with --quantize if it must be smaller"
+    ))
+}
+
+/// Checks what `config.json` declares. A missing or broken config is for its own reader to report.
+pub(super) fn check_config(folder: &Path) -> Result<(), Error> {
+    let path = folder.join("config.json");
+    match Blob::map(&path).and_then(|blob| json::parse(&blob)) {
+        Ok(Config { quantization_config: Some(declared) }) => declared.check().at(&path),
+        _ => Ok(()),
+    }
+}
+
+impl Quantization {
+    fn check(&self) -> Result<(), Cause> {
+        match self.quant_method.as_deref() {
+            None | Some("fp8" | "fbgemm_fp8" | "modelopt" | "compressed-tensors") => {}
+            Some("gptq") => return Err(refuse("GPTQ")),
+            Some("awq") => return Err(refuse("AWQ")),
+            Some(method) => return Err(refuse(format_args!("{method:?}"))),
+        }
+        if self.transform_config.as_ref().is_some_and(|transforms| !transforms.is_empty()) {
+            return Err(refuse("rotations (transform_config)"));
+        }
+        match self.weight_block_size.as_deref() {
+            None | Some([1 | 128, 128]) => Ok(()),
+            Some(block) => Err(refuse(format_args!("FP8 in blocks of {block:?}"))),
+        }
+    }
+}
+
+/// Checks the tensors themselves, since not every tool declares its scheme.
+pub(super) fn check_tensors(stored: &BTreeMap<String, Stored>) -> Result<(), Cause> {
+    for (name, tensor) in stored {
+        let (module, last) = name.rsplit_once('.').unwrap_or(("", name));
+        let scheme = match (last, tensor.dtype.as_str()) {
+            ("qweight", _) if stored.contains_key(&format!("{module}.g_idx")) => "GPTQ",
+            ("qweight", _) => "AWQ or GPTQ",
+            ("pre_quant_scale", _) => "ModelOpt's AWQ or SmoothQuant",
+            ("absmax" | "SCB", _) => "bitsandbytes",
+            ("weight", "U32") => "MLX",
+            ("weight_packed", "I32") => "integers (compressed-tensors pack-quantized)",
+            ("weight", "I8") => "INT8",
+            ("weight", "F8_E5M2") => "FP8 E5M2",
+            _ => continue,
+        };
+        return Err(refuse(scheme));
+    }
+    Ok(())
+}
+
+/// Whether a tensor only calibrates activations or the KV cache, which are scaled at run time here.
+pub(super) fn scales_activations(name: &str) -> bool {
+    ["input_scale", "input_global_scale", ".k_scale", ".v_scale"]
+        .iter()
+        .any(|end| name.ends_with(end))
+}

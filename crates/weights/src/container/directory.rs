@@ -1,0 +1,127 @@
+//! The JSON directory, as it is both read and written.
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::ActivationPolicy;
+use crate::json::Table;
+
+pub(super) const RESOURCE_ENCODING: &str = "raw_bytes_v1";
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Directory {
+    pub(super) components: Table<ComponentRecord>,
+    pub(super) objects: Vec<Object>,
+    pub(super) bindings: Table<Binding>,
+    pub(super) uses: Vec<UseRecord>,
+    pub(super) files: Vec<FileRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) metadata: Option<Metadata>,
+    #[serde(rename = "provenance", skip_serializing)]
+    pub(super) _provenance: Option<IgnoredAny>,
+}
+
+/// Version 1 has `model_id`, and version 2 has `identity`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OldDirectory {
+    pub(super) model_id: Option<String>,
+    pub(super) identity: Option<Identity>,
+    pub(super) objects: Vec<Object>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Identity {
+    pub(super) model_id: String,
+    pub(super) weights_id: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Metadata {
+    pub(super) name: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FileRecord {
+    pub(super) path: Option<String>,
+    pub(super) payload_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ComponentRecord {
+    pub(super) config: Box<RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) target: Option<String>,
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub(super) resources: Table<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) proposal: Option<Box<RawValue>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Kind {
+    #[default]
+    Tensor,
+    Resource,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Object {
+    #[serde(alias = "name")]
+    pub(super) id: String,
+    pub(super) kind: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) shape: Option<Vec<usize>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) format: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) layout: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) encoding: Option<String>,
+    pub(super) offset: u64,
+    pub(super) bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Binding {
+    Object(String),
+    Parts(Vec<Part>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Part {
+    pub(super) object: String,
+    /// Row-major elements; the end is exclusive.
+    pub(super) range: [usize; 2],
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct UseRecord {
+    pub(super) parameter: String,
+    pub(super) input: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) activation_policy: Option<ActivationPolicy>,
+    #[serde(default, skip_serializing_if = "Auxiliaries::is_empty")]
+    pub(super) auxiliaries: Auxiliaries,
+}
+
+/// Roles other than the one known are skipped.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Auxiliaries {
+    pub(super) activation_input_divisor: Option<Binding>,
+}
+
+impl Auxiliaries {
+    fn is_empty(&self) -> bool {
+        self.activation_input_divisor.is_none()
+    }
+}

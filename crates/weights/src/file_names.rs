@@ -1,0 +1,44 @@
+//! The names by which one file of a model leads to the others.
+
+use std::path::{Path, PathBuf};
+
+use crate::Cause;
+use crate::error::require;
+
+/// A name such as `model-00002-of-00005.gguf`.
+pub(crate) struct Numbered<'a> {
+    path: &'a Path,
+    before: &'a str,
+    /// From `-of-` to the end.
+    after: &'a str,
+    /// From 1.
+    pub(crate) number: usize,
+    pub(crate) count: usize,
+}
+
+impl<'a> Numbered<'a> {
+    pub(crate) fn parse(path: &'a Path) -> Option<Self> {
+        let name = path.file_name()?.to_str()?;
+        let (start, after) = name.split_at(name.rfind("-of-")?);
+        let (before, number) = start.split_at_checked(start.len().checked_sub(5)?)?;
+        let (number, count) = (number.parse().ok()?, after.get(4..9)?.parse().ok()?);
+        (1..=count).contains(&number).then_some(Self { path, before, after, number, count })
+    }
+
+    pub(crate) fn part(&self, number: usize) -> PathBuf {
+        self.path.with_file_name(format!("{}{number:05}{}", self.before, self.after))
+    }
+}
+
+/// The folder that holds `file`.
+pub(crate) fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The path of a file that `file` names. It cannot lead out of their folder.
+pub(crate) fn sibling(file: &Path, name: &str) -> Result<PathBuf, Cause> {
+    let bare = Path::new(name).file_name().is_some_and(|last| last == name);
+    let plain = name.len() < 256 && !name.contains(|c: char| c == '\\' || c.is_control());
+    require!(bare && plain, "it calls for {name:?}, which is not a plain file name");
+    Ok(file.with_file_name(name))
+}

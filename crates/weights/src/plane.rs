@@ -1,0 +1,63 @@
+//! Equal rows of bytes, and the unpacking that several file formats share.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use crate::{Blob, Format, Matrix, Row, RowSource};
+
+/// The codes, or the scales, of one matrix as a file stores them.
+pub(crate) struct Plane {
+    blob: Blob,
+    row_bytes: usize,
+}
+
+impl Plane {
+    /// Cuts `blob` into `rows` equal rows.
+    pub(crate) fn new(blob: Blob, rows: usize) -> Self {
+        Self { row_bytes: blob.len() / rows, blob }
+    }
+
+    pub(crate) fn row(&self, index: usize) -> Cow<'_, [u8]> {
+        self.blob.read(index * self.row_bytes..(index + 1) * self.row_bytes)
+    }
+
+    pub(crate) fn release(&self, rows: Range<usize>) {
+        self.blob.release(rows.start * self.row_bytes..rows.end * self.row_bytes);
+    }
+}
+
+/// A matrix of unscaled floats that `blob` holds row by row.
+pub(crate) fn floats(format: Format, cols: usize, blob: Blob) -> Matrix {
+    let rows = blob.len() / format.row_bytes(cols);
+    Matrix::new(format, rows, cols, Floats(Plane::new(blob, rows)))
+}
+
+struct Floats(Plane);
+
+impl RowSource for Floats {
+    fn read(&self, index: usize, row: &mut Row) {
+        row.codes.copy_from_slice(&self.0.row(index));
+    }
+
+    fn release(&self, rows: Range<usize>) {
+        self.0.release(rows);
+    }
+}
+
+/// Spreads each byte over two codes, low nibble first.
+pub(crate) fn unpack_nibbles(packed: &[u8], codes: &mut [u8]) {
+    for (pair, byte) in codes.as_chunks_mut().0.iter_mut().zip(packed) {
+        *pair = [byte & 15, byte >> 4];
+    }
+}
+
+/// Sets bit 4 of each code from a stream of bits, lowest first.
+#[inline(always)]
+pub(crate) fn add_fifth_bits(bits: &[u8], codes: &mut [u8]) {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    for (eight, &byte) in codes.as_chunks_mut().0.iter_mut().zip(bits) {
+        // Byte `i` keeps bit `i`, which the sum then carries to the top of that byte.
+        let tops = ((u64::from(byte) * ONES) & 0x8040_2010_0804_0201) + 0x7f * ONES;
+        *eight = (u64::from_le_bytes(*eight) | (tops >> 3) & (0x10 * ONES)).to_le_bytes();
+    }
+}

@@ -1,0 +1,81 @@
+//! A matrix together with the shape that its file gives it.
+
+use std::fmt;
+
+use crate::error::within;
+use crate::{Cause, Format, Matrix, limits};
+
+/// An array of any rank, row-major. Cloning is cheap, and nothing is read until it is asked for.
+#[derive(Clone)]
+pub struct Tensor {
+    shape: Vec<usize>,
+    matrix: Matrix,
+}
+
+impl Tensor {
+    /// Gives `shape` to a matrix whose columns are its last dimension.
+    pub fn new(shape: Vec<usize>, matrix: Matrix) -> Self {
+        assert_eq!(flatten(&shape), (matrix.rows(), matrix.cols()), "{matrix:?} as {shape:?}");
+        Self { shape, matrix }
+    }
+
+    /// A single-precision tensor.
+    pub fn from_values(shape: Vec<usize>, values: Vec<f32>) -> Self {
+        let matrix = Matrix::from_values(flatten(&shape).1, values);
+        Self::new(shape, matrix)
+    }
+
+    /// The dimensions, slowest first. A scalar has none.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// How the numbers are represented.
+    pub fn format(&self) -> Format {
+        self.matrix.format()
+    }
+
+    /// The size when tightly packed.
+    pub fn bytes(&self) -> u64 {
+        self.matrix.bytes()
+    }
+
+    /// The last dimension as columns and all the others as rows. Every call gives the same
+    /// [`MatrixId`](crate::MatrixId).
+    pub fn matrix(&self) -> Matrix {
+        self.matrix.clone()
+    }
+
+    /// All values, row-major.
+    pub fn to_values(&self) -> Vec<f32> {
+        let values = self.matrix.to_values();
+        self.matrix.release();
+        values
+    }
+}
+
+impl From<Matrix> for Tensor {
+    fn from(matrix: Matrix) -> Self {
+        Self { shape: vec![matrix.rows(), matrix.cols()], matrix }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{:?}", self.format(), self.shape)
+    }
+}
+
+/// The rows and columns of a shape that [`check_shape`] has passed.
+pub(crate) fn flatten(shape: &[usize]) -> (usize, usize) {
+    shape.split_last().map_or((1, 1), |(&cols, leading)| (leading.iter().product(), cols))
+}
+
+/// Makes sure that no size computed from `shape`, padding included, can overflow.
+pub(crate) fn check_shape(name: &str, shape: &[usize]) -> Result<(), Cause> {
+    within(shape.len(), limits::RANK, "dimensions in a tensor")?;
+    match shape.iter().try_fold(1024usize, |size, &dimension| size.checked_mul(dimension.max(1))) {
+        Some(_) => Ok(()),
+        None => Err(Cause::damaged(format_args!("{name:?} has the impossible shape {shape:?}"))),
+    }
+}

@@ -1,0 +1,113 @@
+//! Matrices made of other matrices' rows. Nothing is copied.
+
+use std::ops::Range;
+
+use crate::blob::overlaps;
+use crate::{Matrix, Row, RowSource};
+
+impl Matrix {
+    /// A run of consecutive rows.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        assert!(rows.start <= rows.end && rows.end <= self.rows(), "rows {rows:?} of {self:?}");
+        if rows.len() == self.rows() {
+            return self.clone();
+        }
+        let source = Slice { whole: self.clone(), first: rows.start };
+        Self::new(self.format(), rows.len(), self.cols(), source)
+    }
+
+    /// The matrix whose row `i` is this one's row `order[i]`.
+    pub fn select(&self, order: Vec<usize>) -> Self {
+        assert!(order.iter().all(|&index| index < self.rows()), "a row beyond {self:?}");
+        Self::new(self.format(), order.len(), self.cols(), Selection { whole: self.clone(), order })
+    }
+
+    /// The rows of `parts`, one after another. `None` if there are none, or if their formats or
+    /// widths differ.
+    pub fn stack(parts: &[Self]) -> Option<Self> {
+        let (first, rest) = parts.split_first()?;
+        if rest.is_empty() {
+            return Some(first.clone());
+        }
+        if rest.iter().any(|part| (part.format(), part.cols()) != (first.format(), first.cols())) {
+            return None;
+        }
+        let mut rows = 0;
+        let place = |part: &Self| {
+            rows += part.rows();
+            (rows - part.rows(), part.clone())
+        };
+        let source = Stack(parts.iter().map(place).collect());
+        Some(Self::new(first.format(), rows, first.cols(), source))
+    }
+}
+
+struct Slice {
+    whole: Matrix,
+    first: usize,
+}
+
+impl RowSource for Slice {
+    fn read(&self, index: usize, row: &mut Row) {
+        self.whole.read(self.first + index, row);
+    }
+
+    fn release(&self, rows: Range<usize>) {
+        self.whole.release_rows(self.first + rows.start..self.first + rows.end);
+    }
+}
+
+struct Selection {
+    whole: Matrix,
+    order: Vec<usize>,
+}
+
+impl RowSource for Selection {
+    fn read(&self, index: usize, row: &mut Row) {
+        self.whole.read(self.order[index], row);
+    }
+
+    fn release(&self, rows: Range<usize>) {
+        let chosen = &self.order[rows];
+        if let (Some(&first), Some(&last)) = (chosen.iter().min(), chosen.iter().max()) {
+            self.whole.release_rows(first..last + 1);
+        }
+    }
+}
+
+/// Each part, after the index of its first row.
+struct Stack(Vec<(usize, Matrix)>);
+
+impl RowSource for Stack {
+    fn read(&self, index: usize, row: &mut Row) {
+        overlaps(&self.0, index..index + 1).for_each(|(part, rows)| part.read(rows.start, row));
+    }
+
+    fn release(&self, rows: Range<usize>) {
+        overlaps(&self.0, rows).for_each(|(part, rows)| part.release_rows(rows));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Format;
+
+    #[test]
+    fn views_compose() {
+        let whole = Matrix::from_values(1, vec![0.0, 1.0, 2.0, 3.0, 4.0]);
+        let parts = [whole.slice(3..5), whole.slice(1..1), whole.select(vec![2, 0, 2])];
+        let stack = Matrix::stack(&parts).unwrap();
+        assert_eq!(stack.to_values(), [3.0, 4.0, 2.0, 0.0, 2.0]);
+        assert_eq!(stack.slice(1..4).to_values(), [4.0, 2.0, 0.0]);
+        assert_eq!(whole.slice(0..5).id(), whole.id());
+    }
+
+    #[test]
+    fn only_like_matrices_stack() {
+        let matrix = |format, cols| Matrix::random(format, 2, cols, 0, 1.0);
+        assert!(Matrix::stack(&[matrix(Format::Q4, 64), matrix(Format::Q5, 64)]).is_none());
+        assert!(Matrix::stack(&[matrix(Format::Q4, 64), matrix(Format::Q4, 128)]).is_none());
+        assert!(Matrix::stack(&[]).is_none());
+    }
+}

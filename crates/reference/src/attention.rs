@@ -1,0 +1,101 @@
+//! Paged causal attention.
+
+use std::collections::HashMap;
+
+use ninfer_program::{Attention, KvDtype, PAGE_TOKENS, Rope, Span};
+
+use crate::kv::as_stored;
+use crate::math::{Table, add_scaled, columns, dot, normalise, sigmoid, softmax};
+
+/// One op's keys and values, by page and position in it.
+pub(crate) type Cache = HashMap<(u32, usize), Entry>;
+
+/// One position's heads, as they read back.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    keys: Table,
+    values: Table,
+}
+
+pub(crate) fn attention(
+    op: &Attention,
+    kv: KvDtype,
+    cache: &mut Cache,
+    spans: &[Span<'_>],
+    buffers: &[Table],
+) -> Table {
+    // What a position that was never written reads as.
+    let zeros = vec![vec![0.0; op.head_dim]; op.kv_heads];
+    let blank = Entry { keys: zeros.clone(), values: zeros };
+
+    let mut outputs = Table::new();
+    for span in spans {
+        let place = |position: usize| (span.pages[position / PAGE_TOKENS], position % PAGE_TOKENS);
+        for index in 0..span.tokens.len() {
+            let (row, position) = (outputs.len(), span.start + index);
+            let heads = |part, count| {
+                columns(buffers, part, row, count * op.head_dim).chunks_exact(op.head_dim)
+            };
+            let turn = |head, norm| rotate(normalise(head, norm), &op.rope, span.coordinate(index));
+
+            let keys = heads(op.key, op.kv_heads).map(|key| turn(key, op.key_norm.as_ref()));
+            let entry = Entry {
+                keys: keys.map(|key| as_stored(&key, kv.keys())).collect(),
+                values: heads(op.value, op.kv_heads).map(|v| as_stored(v, kv.values())).collect(),
+            };
+            cache.insert(place(position), entry);
+
+            let seen: Vec<&Entry> =
+                (0..=position).map(|past| cache.get(&place(past)).unwrap_or(&blank)).collect();
+            let mut output = Vec::new();
+            for (head, query) in heads(op.query, op.heads).enumerate() {
+                let kv_head = head / (op.heads / op.kv_heads);
+                output.extend(attend(&turn(query, op.query_norm.as_ref()), &seen, kv_head));
+            }
+            if let Some(gate) = op.gate {
+                let gates = heads(gate, op.heads).flatten();
+                output.iter_mut().zip(gates).for_each(|(output, &gate)| *output *= sigmoid(gate));
+            }
+            outputs.push(output);
+        }
+    }
+    outputs
+}
+
+fn rotate(mut head: Vec<f32>, rope: &Rope, coordinate: [u32; 3]) -> Vec<f32> {
+    let pairs = rope.frequencies.len();
+    for (pair, frequency) in rope.frequencies.iter().enumerate() {
+        let (sin, cos) = (coordinate[rope.axis(pair)] as f32 * frequency).sin_cos();
+        let (x, y) = (head[pair], head[pair + pairs]);
+        head[pair] = (x * cos - y * sin) * rope.amplitude;
+        head[pair + pairs] = (y * cos + x * sin) * rope.amplitude;
+    }
+    head
+}
+
+fn attend(query: &[f32], seen: &[&Entry], kv_head: usize) -> Vec<f32> {
+    let scale = (query.len() as f32).sqrt().recip();
+    let scores: Vec<f32> =
+        seen.iter().map(|past| dot(query, &past.keys[kv_head]) * scale).collect();
+    let mut output = vec![0.0; query.len()];
+    for (past, weight) in seen.iter().zip(softmax(&scores)) {
+        add_scaled(&mut output, weight, &past.values[kv_head]);
+    }
+    output
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pairs_are_half_a_rotary_width_apart_and_take_the_axes_in_turn() {
+        let quarter_turn = std::f32::consts::FRAC_PI_2;
+        let frequencies = vec![quarter_turn; 6].into();
+        let rope = Rope { frequencies, spatial_pairs: [2, 1], amplitude: 2.0 };
+        let head = [[1.0; 6].as_slice(), &[0.0; 6], &[7.0]].concat();
+        let turned: Vec<f32> = rotate(head, &rope, [0, 1, 2]).iter().map(|x| x.round()).collect();
+        assert_eq!(turned[..6], [2.0, 0.0, -2.0, 2.0, 0.0, 2.0]);
+        assert_eq!(turned[6..], [0.0, 2.0, 0.0, 0.0, 2.0, 0.0, 7.0]);
+    }
+}

@@ -1,0 +1,45 @@
+//! The mixture of experts.
+
+use ninfer_program::{Experts, Mlp};
+
+use crate::linear::Weights;
+use crate::math::{Table, add_scaled, normalise, sigmoid, softmax, swiglu};
+use crate::select::best;
+
+pub(crate) fn experts(op: &Experts, weights: &Weights, buffers: &[Table]) -> Table {
+    let mut outputs = buffers[op.residual.index()].clone();
+    let inputs: Table = outputs.iter().map(|row| normalise(row, Some(&op.norm))).collect();
+
+    // Each expert's rows and their shares, so that its weights are decoded once per step.
+    let mut routed = vec![Vec::new(); op.count()];
+    for (row, logits) in weights.multiply(&op.router, 0..op.count(), &inputs).iter().enumerate() {
+        let chosen = best(logits, op.chosen);
+        let shares = softmax(&chosen.iter().map(|expert| expert.logit).collect::<Vec<_>>());
+        for (expert, share) in chosen.iter().zip(shares) {
+            routed[expert.token as usize].push((row, share));
+        }
+    }
+    for (expert, rows) in routed.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
+        let inputs = rows.iter().map(|&(row, _)| inputs[row].clone()).collect();
+        for (&(row, share), result) in rows.iter().zip(mlp(&op.routed, expert, weights, &inputs)) {
+            add_scaled(&mut outputs[row], share, &result);
+        }
+    }
+
+    if let Some(shared) = &op.shared {
+        let scores = weights.multiply(&shared.score, 0..1, &inputs);
+        let results = mlp(&shared.mlp, 0, weights, &inputs);
+        for ((output, score), result) in outputs.iter_mut().zip(scores).zip(results) {
+            add_scaled(output, sigmoid(score[0]), &result);
+        }
+    }
+    outputs
+}
+
+fn mlp(mlp: &Mlp, expert: usize, weights: &Weights, inputs: &Table) -> Table {
+    let rows = |count: usize| expert * count..(expert + 1) * count;
+    let gates = weights.multiply(&mlp.gate, rows(mlp.width()), inputs);
+    let ups = weights.multiply(&mlp.up, rows(mlp.width()), inputs);
+    let inner = gates.iter().zip(&ups).map(|(gate, up)| swiglu(gate, up)).collect();
+    weights.multiply(&mlp.down, rows(mlp.gate.cols()), &inner)
+}

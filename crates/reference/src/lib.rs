@@ -1,0 +1,70 @@
+//! The scalar back end. It defines what each op means, so it is written to be read: sums are taken
+//! in double precision and nothing is rounded but the KV cache.
+#![forbid(unsafe_code)]
+
+mod attention;
+mod delta_net;
+mod executor;
+mod experts;
+mod kv;
+mod linear;
+mod math;
+mod select;
+
+use ninfer_program::{Backend, Capacity, Error, Executor, Op, PAGE_TOKENS, Program};
+
+/// The scalar back end.
+#[derive(Clone, Copy, Debug)]
+pub struct Reference {
+    free_memory: u64,
+}
+
+impl Reference {
+    /// A back end that reports `free_memory` bytes as free.
+    pub fn new(free_memory: u64) -> Self {
+        Self { free_memory }
+    }
+}
+
+impl Default for Reference {
+    /// A back end without a memory limit.
+    fn default() -> Self {
+        Self::new(u64::MAX)
+    }
+}
+
+impl Backend for Reference {
+    fn description(&self) -> String {
+        "reference (scalar)".into()
+    }
+
+    fn free_memory(&self) -> Result<u64, Error> {
+        Ok(self.free_memory)
+    }
+
+    fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
+        let weights: u64 = program.matrices().into_iter().map(linear::Weights::bytes).sum();
+        let cached_values = program.ops().iter().map(|op| match op {
+            Op::Attention(op) => 2 * (op.kv_heads * op.head_dim) as u64,
+            _ => 0,
+        });
+        let page = 4 * PAGE_TOKENS as u64 * cached_values.sum::<u64>();
+        // An op builds its products beside the buffer that they go to.
+        let buffers = 3 * program.buffer_bytes(capacity);
+        (weights + buffers + program.slot_bytes() * capacity.slots as u64)
+            .saturating_add(page.saturating_mul(capacity.pages as u64))
+    }
+
+    fn preferred_step_tokens(&self) -> usize {
+        256
+    }
+
+    fn load(
+        &self,
+        program: &Program,
+        capacity: &Capacity,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Box<dyn Executor>, Error> {
+        Ok(Box::new(executor::Interpreter::new(program, capacity, progress)))
+    }
+}

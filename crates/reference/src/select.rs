@@ -1,0 +1,43 @@
+//! The rows that picks ask about, and their answers.
+
+use ninfer_program::{Candidate, Gather, Select, Selection, Span};
+
+use crate::math::{Table, log_sum_exp};
+
+pub(crate) fn gather(op: &Gather, spans: &[Span<'_>], buffers: &[Table]) -> Table {
+    let mut end = 0;
+    let picked = spans.iter().flat_map(|span| {
+        end += span.tokens.len();
+        &buffers[op.input.index()][end - span.picks.len()..end]
+    });
+    picked.cloned().collect()
+}
+
+pub(crate) fn select(op: &Select, spans: &[Span<'_>], buffers: &[Table]) -> Vec<Selection> {
+    let picks = spans.iter().flat_map(|span| span.picks).zip(&buffers[op.logits.index()]);
+    let answers = picks.map(|(pick, row)| {
+        let mut logits = row[..op.vocab].to_vec();
+        for &(token, amount) in pick.adjustments {
+            logits[token as usize] += amount;
+        }
+        let log_prob = |token| (f64::from(logits[token as usize]) - log_sum_exp(&logits)) as f32;
+        Selection {
+            candidates: best(&logits, pick.top),
+            target_log_prob: pick.target.map(log_prob),
+            logits: if pick.all_logits { logits } else { Vec::new() },
+        }
+    });
+    answers.collect()
+}
+
+/// The `count` largest logits with their indices.
+pub(crate) fn best(logits: &[f32], count: usize) -> Vec<Candidate> {
+    let mut all: Vec<_> =
+        (0..).zip(logits).map(|(token, &logit)| Candidate { token, logit }).collect();
+    if count < all.len() {
+        all.select_nth_unstable_by(count, Candidate::by_rank);
+        all = all[..count].to_vec();
+    }
+    all.sort_by(Candidate::by_rank);
+    all
+}

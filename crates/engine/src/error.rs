@@ -1,0 +1,67 @@
+//! What the engine refuses, and why.
+
+/// A failure to size, load or run the engine.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The back end failed.
+    #[error(transparent)]
+    Backend(#[from] ninfer_program::Error),
+    /// The model and its cache do not fit the device.
+    #[error(
+        "not enough memory on {device}: a context of {context} tokens needs {} MiB ({} MiB of it \
+         for weights) and {} MiB is free, {} MiB short; {}",
+        mebibytes(*needed), mebibytes(*weights), free >> 20, mebibytes(needed - free),
+        match largest {
+            Some(largest) => format!("lower the context to {largest} or less, or narrow --kv-dtype"),
+            None => "free some memory, use --quantize q4, or choose a smaller model".into(),
+        }
+    )]
+    TooLittleMemory {
+        /// The back end's description.
+        device: String,
+        /// The context that was asked for.
+        context: usize,
+        /// Bytes needed for it.
+        needed: u64,
+        /// The weights' part of `needed`.
+        weights: u64,
+        /// Bytes free.
+        free: u64,
+        /// The largest context that would fit, if any would.
+        largest: Option<usize>,
+    },
+    /// A prompt leaves no room in the context.
+    #[error("the prompt has {tokens} tokens, which leaves no room in a context of {context}")]
+    PromptTooLong {
+        /// The prompt's length.
+        tokens: usize,
+        /// The most tokens in one sequence.
+        context: usize,
+    },
+    /// A prompt has no token to continue from.
+    #[error("the prompt has no tokens")]
+    EmptyPrompt,
+    /// A prompt holds an id that is not one of the model's tokens.
+    #[error(
+        "token id {token} is past the model's {vocab} tokens; the tokenizer is another model's"
+    )]
+    UnknownToken {
+        /// The id.
+        token: u32,
+        /// The number of tokens.
+        vocab: usize,
+    },
+    /// Every sequence or KV page is in use.
+    #[error("every {0} is in use; close a sequence, or load the engine with more")]
+    Exhausted(&'static str),
+    /// The model's output is NaN or infinite.
+    #[error(
+        "the model's output is not finite; its weights are damaged, so download or convert it again"
+    )]
+    NotFinite,
+}
+
+fn mebibytes(bytes: u64) -> u64 {
+    bytes.div_ceil(1 << 20)
+}

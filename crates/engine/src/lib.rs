@@ -1,0 +1,17 @@
+//! Runs many sequences through one back end: batching, chunked prefill, cache reuse, sampling and
+//! scoring. It deals in token ids, and knows neither models nor text.
+
+mod engine;
+mod error;
+mod sampling;
+mod scheduler;
+mod sequence;
+mod sizing;
+mod windows;
+
+pub use engine::{Engine, Event, SequenceId};
+pub use error::Error;
+pub use sampling::Sampling;
+pub use sequence::{Prompt, Task};
+pub use sizing::{Context, Demand};
+pub use windows::{Window, windows};

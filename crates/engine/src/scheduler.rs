@@ -1,0 +1,67 @@
+//! Shares one step's room among sequences. It handles only integers.
+
+use ninfer_program::Capacity;
+
+/// What one sequence could use of a step.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Work {
+    /// Tokens that wait to be run.
+    pub(crate) tokens: usize,
+    /// How many of them come before the first that needs a pick. All after it need one too.
+    pub(crate) unpicked: usize,
+}
+
+/// One span of a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Grant {
+    /// The position in the list of work.
+    pub(crate) index: usize,
+    pub(crate) tokens: usize,
+    pub(crate) picks: usize,
+}
+
+/// Decoding sequences go first, so that a long prompt never stalls their tokens. Prompts share what
+/// is left, in the order given.
+pub(crate) fn schedule(work: &[Work], capacity: &Capacity) -> Vec<Grant> {
+    let mut order: Vec<usize> = (0..work.len()).collect();
+    order.sort_by_key(|&index| work[index].tokens > 1);
+
+    let (mut free_tokens, mut free_picks) = (capacity.tokens, capacity.picks);
+    let grants = order.into_iter().filter_map(|index| {
+        let Work { tokens, unpicked } = work[index];
+        let tokens = tokens.min(free_tokens).min(unpicked + free_picks);
+        let picks = tokens.saturating_sub(unpicked);
+        free_tokens -= tokens;
+        free_picks -= picks;
+        (tokens > 0).then_some(Grant { index, tokens, picks })
+    });
+    grants.take(capacity.spans).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grants(work: &[(usize, usize)], picks: usize) -> Vec<(usize, usize, usize)> {
+        let kv = ninfer_program::KvDtype::Bf16;
+        let capacity = Capacity { tokens: 10, spans: 3, picks, context: 0, pages: 0, slots: 0, kv };
+        let work: Vec<_> =
+            work.iter().map(|&(tokens, unpicked)| Work { tokens, unpicked }).collect();
+        schedule(&work, &capacity).iter().map(|g| (g.index, g.tokens, g.picks)).collect()
+    }
+
+    #[test]
+    fn decoding_goes_before_a_long_prompt() {
+        assert_eq!(grants(&[(99, 98), (0, 0), (1, 0), (5, 4)], 3), [(2, 1, 1), (0, 9, 0)]);
+    }
+
+    #[test]
+    fn short_prompts_share_a_step() {
+        assert_eq!(grants(&[(3, 2), (3, 2), (2, 1), (2, 1)], 3), [(0, 3, 1), (1, 3, 1), (2, 2, 1)]);
+    }
+
+    #[test]
+    fn scoring_stops_at_the_last_free_pick() {
+        assert_eq!(grants(&[(50, 2), (50, 1)], 4), [(0, 6, 4), (1, 1, 0)]);
+    }
+}

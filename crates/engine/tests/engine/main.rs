@@ -1,0 +1,5 @@
+//! The engine's invariants, on a back end whose every answer depends on all that it has cached.
+
+mod hashing;
+mod reuse;
+mod sizing;

@@ -67,10 +67,12 @@ impl<'a> OutputStream<'a> {
         in_reasoning: bool,
         options: OutputOptions,
     ) -> Result<Self, Error> {
-        let cut_off = match options.thinking_budget {
-            Some(_) => tokenizer.encode_shielded(CUT_OFF)?.get_ids().to_vec(),
-            None => Vec::new(),
-        };
+        let mut cut_off = Vec::new();
+        if options.thinking_budget.is_some() {
+            let encoding = tokenizer.encode_shielded(CUT_OFF)?;
+            // SentencePiece puts a space in front.
+            cut_off.extend(encoding.get_ids().iter().skip_while(|&&id| tokenizer.token_bytes(id) == b" "));
+        }
         check(&options, tokenizer.token_count(), cut_off.len()).map_err(Error::Options)?;
         let tags = tokenizer.added_id(THINK_OPEN).zip(tokenizer.added_id(THINK_CLOSE));
         Ok(Self {

@@ -22,8 +22,8 @@ pub(super) fn build(
     context
 }
 
-/// Turns each null `content` into an empty one, and says whether there was any.
-pub(super) fn fill_null_content(context: &mut Value) -> bool {
+/// Gives each turn without `content` an empty one, and says whether there was any.
+pub(super) fn fill_content(context: &mut Value) -> bool {
     let mut filled = false;
     for message in context["messages"].as_array_mut().into_iter().flatten() {
         if message["content"].is_null() {
@@ -38,9 +38,14 @@ fn message(shield: &Shield, turn: &Message, knows_developer: bool) -> Value {
     // A template that does not know the role would refuse the turn, or silently drop it.
     let role =
         if turn.role == Role::Developer && !knows_developer { Role::System } else { turn.role };
-    let mut message = json!({ "role": role.name(), "content": content(shield, turn) });
+    let mut message = json!({ "role": role.name() });
+    if let Some(content) = content(shield, turn) {
+        message["content"] = content.into();
+    }
     if let Some(reasoning) = &turn.reasoning_content {
+        // transformers gives it both of the names that templates use.
         message["reasoning_content"] = shield.mark(reasoning).into();
+        message["thinking"] = message["reasoning_content"].clone();
     }
     if !turn.tool_calls.is_empty() {
         message["tool_calls"] =

@@ -70,9 +70,7 @@ impl Jinja {
         environment.set_fuel(Some(limit(BASE_INSTRUCTIONS, INSTRUCTIONS_PER_BYTE) as u64));
         let mut output = Bounded { bytes: Vec::new(), limit: limit(BASE_OUTPUT, OUTPUT_PER_BYTE) };
         let template = environment.get_template(NAME).map_err(failure)?;
-        template
-            .render_captured_to(Value::from_serialize(context), &mut output)
-            .map_err(failure)?;
+        template.render_captured_to(python::value(context), &mut output).map_err(failure)?;
         String::from_utf8(output.bytes).map_err(|e| Error::Template(e.to_string()))
     }
 }

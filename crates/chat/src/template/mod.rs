@@ -68,8 +68,8 @@ impl Template {
 
         context["add_generation_prompt"] = true.into();
         let mut text = match jinja.render(&context) {
-            // Clients send a null beside tool calls, which many templates try to join to a string.
-            Err(Error::Template(_)) if context::fill_null_content(&mut context) => {
+            // A turn of tool calls may have no content, which many templates take for granted.
+            Err(Error::Template(_)) if context::fill_content(&mut context) => {
                 jinja.render(&context)
             }
             rendered => rendered,

@@ -1,6 +1,9 @@
 //! Where Jinja in Python behaves differently from MiniJinja, and templates can tell.
 
-use minijinja::value::ValueKind;
+use std::fmt;
+use std::sync::Arc;
+
+use minijinja::value::{DynObject, Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use crate::tokenizer::shield::MARK;
@@ -25,6 +28,42 @@ pub(super) fn install(environment: &mut Environment) {
     environment.add_test("sequence", has_items);
     environment
         .add_test("number", |v: &Value| matches!(v.kind(), ValueKind::Number | ValueKind::Bool));
+}
+
+/// JSON as a template's value.
+pub(super) fn value(json: &serde_json::Value) -> Value {
+    let container: Value = match json {
+        serde_json::Value::Array(items) => items.iter().map(value).collect(),
+        serde_json::Value::Object(members) => {
+            members.iter().map(|(key, member)| (key.as_str(), value(member))).collect()
+        }
+        scalar => return Value::from_serialize(scalar),
+    };
+    container
+        .as_object()
+        .map_or(Value::UNDEFINED, |inner| Value::from_object(Container(inner.clone())))
+}
+
+/// A list or dictionary that reads as Python's also where `~` or a filter makes text of it.
+#[derive(Debug)]
+struct Container(DynObject);
+
+impl Object for Container {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        self.0.repr()
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.0.get_value(key)
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        self.0.enumerate()
+    }
+
+    fn render(self: &Arc<Self>, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&text(&Value::from_dyn_object(self.0.clone())).map_err(|_| fmt::Error)?)
+    }
 }
 
 pub(super) fn invalid(reason: impl Into<String>) -> Error {

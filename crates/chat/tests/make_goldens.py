@@ -7,12 +7,24 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from transformers import AutoTokenizer
 
 DATA = Path(__file__).parent / "data"
 CASES = json.loads((DATA / "cases.json").read_text())
-CORPUS = [(DATA / "reasoning.jinja").read_text().replace("<", " ").replace("|", " "), *CASES["texts"][:2]]
+CORPUS = [
+    (DATA / "reasoning.jinja").read_text().replace("<", " ").replace("|", " "),
+    *CASES["texts"][:2],
+]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODES: list[dict[str, Any]] = [{}, {"enable_thinking": False}, {"reasoning_effort": "low"}]
 
@@ -33,36 +45,70 @@ def byte_level() -> Path:
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    tokenizer.train_from_iterator(CORPUS, trainers.BpeTrainer(vocab_size=400, initial_alphabet=alphabet))
+    tokenizer.train_from_iterator(
+        CORPUS, trainers.BpeTrainer(vocab_size=400, initial_alphabet=alphabet)
+    )
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
     tags = ["think", "tool_call", "tool_response"]
-    tokenizer.add_tokens([AddedToken(f"<{end}{tag}>", normalized=tag == "think") for tag in tags for end in ["", "/"]])
+    tokenizer.add_tokens(
+        [
+            AddedToken(f"<{end}{tag}>", normalized=tag == "think")
+            for tag in tags
+            for end in ["", "/"]
+        ]
+    )
     tokenizer.add_tokens(["  "])
     tokenizer.enable_truncation(8)
     tokenizer.enable_padding(length=64, pad_token="<|endoftext|>")
     saved = json.loads(tokenizer.to_str())
-    added = {str(token["id"]): {k: v for k, v in token.items() if k != "id"} for token in saved["added_tokens"]}
-    added[str(tokenizer.get_vocab_size())] = {"content": "<late>", "special": True, "normalized": False}
+    added = {
+        str(token["id"]): {k: v for k, v in token.items() if k != "id"}
+        for token in saved["added_tokens"]
+    }
+    added[str(tokenizer.get_vocab_size())] = {
+        "content": "<late>",
+        "special": True,
+        "normalized": False,
+    }
     return save("byte-level", saved, {"added_tokens_decoder": added, "eos_token": "<|im_end|>"})
 
 
 def sentence_piece() -> Path:
     """Like Llama 2's: byte fallback, a start token, and merges that can reach a control token."""
-    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁</>abcdefghijklmnopqrstuvwxyz"]
+    pieces = [
+        "<unk>",
+        "<s>",
+        "</s>",
+        *(f"<0x{byte:02X}>" for byte in range(256)),
+        *"▁</>abcdefghijklmnopqrstuvwxyz",
+    ]
     merges = [("▁", "t"), ("h", "e"), ("▁t", "he"), ("▁", "a"), ("<", "s"), ("<s", ">")]
-    vocabulary = {piece: id for id, piece in enumerate(dict.fromkeys(pieces + [a + b for a, b in merges]))}
+    vocabulary = {
+        piece: id for id, piece in enumerate(dict.fromkeys(pieces + [a + b for a, b in merges]))
+    }
     tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True))
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    steps = [
+        decoders.Replace("▁", " "),
+        decoders.ByteFallback(),
+        decoders.Fuse(),
+        decoders.Strip(" ", 1, 0),
+    ]
     tokenizer.decoder = decoders.Sequence(steps)
     tokenizer.add_special_tokens(pieces[:3])
-    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", 1)]
+    )
     turns = "{% for m in messages %}[{{ m.role }}] {{ m.content }}{{ eos_token }}{% endfor %}"
     templates = [
         {"name": "tool_use", "template": "{{ bos_token }}{{ tools | tojson }}" + turns},
         {"name": "default", "template": "{{ bos_token }}" + turns},
     ]
-    config = {"bos_token": {"__type": "AddedToken", "content": "<s>"}, "eos_token": "</s>", "chat_template": templates}
+    config = {
+        "bos_token": {"__type": "AddedToken", "content": "<s>"},
+        "eos_token": "</s>",
+        "chat_template": templates,
+    }
     return save("sentence-piece", json.loads(tokenizer.to_str()), config)
 
 
@@ -70,7 +116,11 @@ def render(tokenizer: Any, conversation: Any, **options: Any) -> str:
     if isinstance(conversation, list):
         conversation = {"messages": conversation}
     messages, tools = conversation["messages"], conversation.get("tools")
-    return str(tokenizer.apply_chat_template(messages, tools, add_generation_prompt=True, tokenize=False, **options))
+    return str(
+        tokenizer.apply_chat_template(
+            messages, tools, add_generation_prompt=True, tokenize=False, **options
+        )
+    )
 
 
 def goldens(model: Path | str, template: str | None = None) -> dict[str, Any]:
@@ -86,7 +136,9 @@ def goldens(model: Path | str, template: str | None = None) -> dict[str, Any]:
         "count": len(tokenizer),
         "texts": [tokenizer(text).input_ids for text in CASES["texts"]],
         "prompts": prompts,
-        "snippets": [render(tokenizer, tools, chat_template=s) for s in CASES["snippets"]] if template else [],
+        "snippets": [render(tokenizer, tools, chat_template=s) for s in CASES["snippets"]]
+        if template
+        else [],
     }
 
 

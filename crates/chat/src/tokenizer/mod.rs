@@ -31,11 +31,7 @@ impl Tokenizer {
     /// Builds the tokenizer of `tokenizer.json`, completed by the other files.
     pub fn new(resources: &Resources) -> Result<Self, Error> {
         let source = resources.get(TOKENIZER).ok_or(Error::NoTokenizer)?;
-        let damaged = |reason| Error::resource(TOKENIZER, reason);
-        let mut inner = tokenizers::Tokenizer::from_bytes(without_bom(source)).map_err(damaged)?;
-        // Training scripts leave these in the file.
-        inner.with_padding(None).with_truncation(None).map_err(damaged)?;
-
+        let mut inner = parse(without_bom(source)).map_err(|e| Error::resource(TOKENIZER, e))?;
         let config = config::Config::read(resources)?;
         let named_tokens = config.named_tokens();
         config.add_tokens(&mut inner)?;
@@ -140,6 +136,21 @@ impl Tokenizer {
     pub(crate) fn pads_first_word(&self) -> bool {
         self.spellings.pads_first_word
     }
+}
+
+fn parse(source: &[u8]) -> tokenizers::Result<tokenizers::Tokenizer> {
+    // The library panics on bad syntax in the decoder, and on some inconsistent vocabularies.
+    #[derive(serde::Deserialize)]
+    struct Syntax {
+        #[serde(rename = "decoder")]
+        _decoder: Option<serde_json::Value>,
+    }
+    serde_json::from_slice::<Syntax>(source)?;
+    let parsed = std::panic::catch_unwind(|| tokenizers::Tokenizer::from_bytes(source));
+    let mut tokenizer = parsed.map_err(|_| "its parts do not agree")??;
+    // Training scripts leave these in the file.
+    tokenizer.with_padding(None).with_truncation(None)?;
+    Ok(tokenizer)
 }
 
 impl fmt::Debug for Tokenizer {

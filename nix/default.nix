@@ -1,0 +1,53 @@
+# The flake's outputs for one system.
+{
+  nixpkgs,
+  crane,
+  system,
+}:
+let
+  inherit (nixpkgs) lib;
+  targets = import ./targets.nix;
+  rows = targets.rowsFor system;
+  cudaRows = lib.filterAttrs (_: row: row ? sm) rows;
+
+  toolchain = import ./toolchain.nix { inherit nixpkgs crane system; };
+  workspace = import ./workspace.nix { inherit lib toolchain; };
+  mkKernels = import ./kernels.nix { inherit lib toolchain; };
+  mkEngine = import ./engine.nix { inherit lib toolchain workspace mkKernels; };
+  mkShell = import ./shell.nix { inherit lib toolchain workspace; };
+
+  engines = lib.mapAttrs mkEngine rows;
+  kernels = lib.mapAttrs (_: mkKernels) cudaRows;
+  prefixed = prefix: lib.mapAttrs' (name: lib.nameValuePair "${prefix}-${name}");
+
+  # The toolkit of the table's first CUDA row, where this system has one.
+  anyToolkit = lib.optionalAttrs (cudaRows != { }) {
+    inherit (lib.head (lib.attrValues cudaRows)) cuda;
+  };
+in
+{
+  packages = prefixed "ninfer" engines // prefixed "kernels" kernels // { default = engines.cpu; };
+
+  # `nix run .#ninfer-sm90a` needs no entry: it runs the package's main program.
+  apps = lib.genAttrs [ "ninfer-serve" "ninfer-perplexity" ] (program: {
+    type = "app";
+    program = lib.getExe' engines.cpu program;
+    meta.description = "${program} on the CPU";
+  });
+
+  devShells = lib.mapAttrs (_: mkShell) rows // {
+    default = mkShell anyToolkit;
+  };
+
+  checks =
+    import ./checks.nix { inherit lib toolchain workspace anyToolkit; }
+    // prefixed "spills" (lib.mapAttrs (_: package: package.tests.spills) kernels)
+    // prefixed "closure" (lib.mapAttrs (_: package: package.tests.closure) engines);
+
+  mkNinfer =
+    row:
+    let
+      name = if row ? sm then "sm${toString row.sm}" else "cpu";
+    in
+    mkEngine name (targets.checkRow name row);
+}

@@ -1,0 +1,84 @@
+# A row's package, in three layers: dependencies, library crates, and the last crate with the row's
+# kernels. All rows share the first two.
+{
+  lib,
+  toolchain,
+  workspace,
+  mkKernels,
+}:
+let
+  inherit (toolchain) crane;
+
+  # Every layer selects the same package, so that Cargo gives each dependency the same features.
+  cargoExtraArgs = "--locked --package ninfer";
+  common = workspace.common // {
+    inherit cargoExtraArgs;
+    doCheck = false;
+  };
+
+  dependencies = crane.buildDepsOnly (
+    common
+    // {
+      pname = "ninfer";
+      dummySrc = workspace.stubbedExcept [ ];
+      cargoCheckCommand = "true";
+    }
+  );
+
+  libraries = crane.cargoBuild (
+    common
+    // {
+      pname = "ninfer-libraries";
+      src = workspace.stubbedExcept workspace.libraries;
+      cargoArtifacts = dependencies;
+    }
+  );
+
+  sourceWith =
+    files:
+    workspace.stubbedExcept (workspace.libraries ++ [ workspace.program ./targets.toml ] ++ files);
+
+  withoutKernels.src = sourceWith [ ];
+
+  withKernels = row: {
+    src = sourceWith [ ../kernels/manifest.toml ];
+    cargoExtraArgs = "${cargoExtraArgs} --features cuda,prebuilt-kernels";
+    nativeBuildInputs = common.nativeBuildInputs ++ [ toolchain.autoAddDriverRunpath ];
+    env = {
+      NINFER_SM = row.sm;
+      NINFER_KERNEL_DIR = "${mkKernels row}";
+    };
+  };
+
+  # gcc's `-lib` and `-libgcc` outputs hold its run-time libraries, and no compiler.
+  closureCheck =
+    engine:
+    toolchain.runCommand "closure-${engine.pname}" { exportReferencesGraph = [ "graph" engine ]; } ''
+      sed -n 's|^${builtins.storeDir}/[^-]*-||p' graph | sort -u > $out
+      if grep -Ev 'gcc-.*-lib(gcc)?$' $out \
+        | grep -E -- '-dev$|gcc|clang|binutils|rust|cargo|cuda|nvcc|^kernels?-'; then
+        echo "${engine.pname} must not need these at run time" >&2
+        exit 1
+      fi
+      ${lib.getExe engine} --version
+    '';
+in
+name: row:
+let
+  engine = crane.buildPackage (
+    common
+    // (if row ? sm then withKernels row else withoutKernels)
+    // {
+      pname = "ninfer-${name}";
+      cargoArtifacts = libraries;
+      passthru.tests.closure = closureCheck engine;
+      meta = {
+        description = "LLM engine for ${if row ? sm then "NVIDIA sm_${row.sm} and " else ""}the CPU";
+        license = lib.licenses.asl20;
+        mainProgram = "ninfer";
+        platforms = lib.platforms.linux;
+      };
+    }
+  );
+in
+engine

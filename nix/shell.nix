@@ -1,0 +1,20 @@
+# A shell in which plain cargo works. With a toolkit it has nvcc, and with an SM it sets NINFER_SM.
+{
+  lib,
+  toolchain,
+  workspace,
+}:
+row:
+let
+  toolkit = toolchain.toolkit row.cuda;
+  stdenv = if row ? cuda then toolkit.stdenv else toolchain.stdenv;
+in
+(toolchain.mkShell.override { inherit stdenv; }) {
+  inherit (workspace.common) buildInputs;
+  packages = workspace.common.nativeBuildInputs ++ toolchain.rust ++ lib.optional (row ? cuda) toolkit.nvcc;
+  # As in the kernels' derivations, so that the cubins are the same.
+  hardeningDisable = [ "all" ];
+  env =
+    lib.optionalAttrs (row ? cuda) { NINFER_NVCC = lib.getExe' toolkit.nvcc "nvcc"; }
+    // lib.optionalAttrs (row ? sm) { NINFER_SM = row.sm; };
+}

@@ -1,0 +1,74 @@
+# Every nixpkgs name that the flake uses.
+{
+  nixpkgs,
+  crane,
+  system,
+}:
+let
+  inherit (nixpkgs) lib;
+
+  # A consumer's `allowUnfree` would not reach this import, so it allows NVIDIA's licence itself.
+  pkgs = import nixpkgs {
+    inherit system;
+    overlays = [ ];
+    config.allowUnfreePredicate =
+      package:
+      lib.all (license: license.free or false || license.shortName or "" == "CUDA EULA") (
+        lib.toList package.meta.license
+      );
+  };
+
+  mkToolkit =
+    cuda:
+    let
+      headers = [
+        cuda.cuda_cudart
+        (cuda.cccl or cuda.cuda_cccl)
+      ]
+      ++ lib.optional (cuda.cudaAtLeast "13.0") cuda.cuda_crt;
+      includes = map (package: "-I${lib.getOutput "include" package}/include") headers;
+    in
+    {
+      inherit (cuda.cuda_nvcc) version;
+      # Its gcc is one that this nvcc accepts.
+      stdenv = cuda.backendStdenv;
+      # One program that finds its headers without setup hooks, in a derivation and in a shell.
+      nvcc = pkgs.writeShellScriptBin "nvcc" ''
+        exec ${lib.getExe' cuda.cuda_nvcc "nvcc"} ${toString includes} "$@"
+      '';
+    };
+
+  toolkits = lib.mapAttrs (_: mkToolkit) {
+    "12.8" = pkgs.cudaPackages_12_8;
+    "13.1" = pkgs.cudaPackages_13_1;
+  };
+in
+{
+  inherit toolkits;
+  toolkit =
+    release:
+    toolkits.${release}
+      or (throw "CUDA ${release} is not pinned; choose one of ${toString (lib.attrNames toolkits)}");
+
+  crane = crane.mkLib pkgs;
+  rust = [
+    pkgs.cargo
+    pkgs.clippy
+    pkgs.rustc
+    pkgs.rustfmt
+  ];
+  ffmpeg = pkgs.ffmpeg_8-headless;
+
+  inherit (pkgs)
+    autoAddDriverRunpath
+    curl
+    deadnix
+    mkShell
+    openssl
+    pkg-config
+    runCommand
+    statix
+    stdenv
+    zlib
+    ;
+}

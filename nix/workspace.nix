@@ -1,0 +1,61 @@
+# The Cargo workspace: which of its files each derivation sees, and what they all have in common.
+{ lib, toolchain }:
+let
+  inherit (lib) fileset;
+  inherit (toolchain) crane;
+
+  toSource =
+    files:
+    fileset.toSource {
+      root = ../.;
+      fileset = fileset.unions files;
+    };
+  without = files: unwanted: fileset.difference (fileset.unions files) (fileset.unions unwanted);
+
+  prose = map (fileset.fileFilter (file: file.name == "README.md")) [ ../crates ../tests ];
+  crates = lib.mapAttrs (name: _: ../crates + "/${name}") (builtins.readDir ../crates);
+  # A crate without what only its tests and benchmarks use.
+  shipped =
+    crate:
+    without [ crate ] (
+      map (folder: fileset.maybeMissing (crate + "/${folder}")) [ "tests" "benches" "examples" "README.md" ]
+    );
+
+  members = without [ ../Cargo.toml ../Cargo.lock ../crates ../tests ] prose;
+in
+{
+  # For the checks.
+  everything = toSource [
+    members
+    ../rustfmt.toml
+    ../kernels/manifest.toml
+    ./targets.toml
+    ./cubin.sh
+  ];
+
+  # The workspace with crane's stubs in place of all code but `files`.
+  stubbedExcept =
+    files:
+    crane.mkDummySrc {
+      src = toSource [ members ];
+      extraDummyScript = lib.optionalString (files != [ ]) ''
+        chmod -R u+w $out
+        cp -r --no-preserve=mode ${toSource ([ ../Cargo.toml ] ++ files)}/. $out
+      '';
+    };
+  libraries = map shipped (lib.attrValues (removeAttrs crates [ "ninfer" ]));
+  program = shipped crates.ninfer;
+
+  # Cargo reuses an earlier derivation's work only where these are equal.
+  common = {
+    inherit ((lib.importTOML ../Cargo.toml).workspace.package) version;
+    cargoVendorDir = crane.vendorCargoDeps { cargoLock = ../Cargo.lock; };
+    strictDeps = true;
+    nativeBuildInputs = [ toolchain.pkg-config ];
+    buildInputs = [
+      toolchain.curl
+      toolchain.openssl
+      toolchain.zlib
+    ];
+  };
+}

@@ -1,15 +1,6 @@
 //! The kernels that the build script put into this program.
 
-/// One SM's cubins.
-#[derive(Debug, Clone, Copy)]
-pub struct Kernels {
-    /// The architecture, such as `90a`.
-    pub sm: &'static str,
-    /// The CUDA release that compiled them, such as `13.1`.
-    pub toolkit: &'static str,
-    /// Each module's name and cubin.
-    pub modules: &'static [(&'static str, &'static [u8])],
-}
+use ninfer_cuda::Kernels;
 
 /// The CUDA kernels of this build, or `None` in a build without CUDA.
 #[cfg(not(feature = "cuda"))]

@@ -52,6 +52,12 @@ pub fn provide(
         file.lock().map(|()| file)
     })?;
 
+    // The banner is written last, so a folder that a failure left half done is not taken as prebuilt.
+    let banner = folder.join(BANNER);
+    if banner.exists() {
+        at(&banner, fs::remove_file)?;
+    }
+
     let queue = Mutex::new(units.iter());
     let next = || queue.lock().expect("taking a unit cannot panic").next();
     let work = || -> Result<usize, Error> {
@@ -62,7 +68,7 @@ pub fn provide(
         let workers: Vec<_> = (0..jobs.clamp(1, MOST_JOBS)).map(|_| scope.spawn(work)).collect();
         workers.into_iter().map(|it| it.join().expect("a worker panicked")).sum::<Result<_, _>>()
     })?;
-    write(&folder.join(BANNER), &compiler.banner)?;
+    write(&banner, &compiler.banner)?;
     describe(folder, units, compiled)
 }
 

@@ -59,16 +59,11 @@ impl Request<'_> {
         Ok(())
     }
 
-    pub(crate) fn link_mode(&self, platform: Platform) -> Result<LinkMode, Error> {
+    pub(crate) fn link_mode(&self) -> Result<LinkMode, Error> {
         match (self.has("static-link"), self.has("dynamic-link")) {
             (true, true) => Err(Error::ConflictingLinkModes),
             (true, false) => Ok(LinkMode::Static),
-            (false, true) => Ok(LinkMode::Dynamic),
-            // Only these systems keep shared libraries that a program can count on.
-            (false, false) if matches!(platform.os, Os::LinuxGnu | Os::Darwin) => {
-                Ok(LinkMode::Dynamic)
-            }
-            (false, false) => Ok(LinkMode::Static),
+            (false, _) => Ok(LinkMode::Dynamic),
         }
     }
 }

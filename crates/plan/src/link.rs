@@ -25,8 +25,10 @@ pub struct NativeLibrary {
     pub package: &'static str,
     /// What its archives need on Unix and their `-sys` crate does not link.
     pub unix_needs: &'static [&'static str],
-    /// The same, on Windows.
-    pub windows_needs: &'static [&'static str],
+    /// The same, with MinGW.
+    pub mingw_needs: &'static [&'static str],
+    /// The same, with MSVC.
+    pub msvc_needs: &'static [&'static str],
     /// Archives whose members register themselves, so that no symbol would pull them in.
     pub whole_archives: &'static [&'static str],
     /// Whether its archives hold C++ code.
@@ -41,7 +43,8 @@ impl NativeLibrary {
         oldest: Version(7, 85, 0),
         package: "libcurl4-openssl-dev",
         unix_needs: &[],
-        windows_needs: &[],
+        mingw_needs: &[],
+        msvc_needs: &[],
         whole_archives: &[],
         cxx: false,
     };
@@ -53,7 +56,8 @@ impl NativeLibrary {
         oldest: Version(59, 37, 100),
         package: "libavcodec-dev",
         unix_needs: &["z"],
-        windows_needs: &["z", "bcrypt"],
+        mingw_needs: &["z", "bcrypt"],
+        msvc_needs: &["zlib", "bcrypt"],
         whole_archives: &[],
         cxx: false,
     };
@@ -74,7 +78,11 @@ impl NativeLibrary {
             // A shared library names its own dependencies, and is always loaded whole.
             return Vec::new();
         }
-        let needs = if platform.is_windows() { self.windows_needs } else { self.unix_needs };
+        let needs = match platform.os {
+            Os::WindowsGnu => self.mingw_needs,
+            Os::WindowsMsvc => self.msvc_needs,
+            _ => self.unix_needs,
+        };
         let whole = self.whole_archives.iter().map(|name| format!("static:+whole-archive={name}"));
         let runtime = cxx_runtime(platform).filter(|_| self.cxx);
         whole.chain(needs.iter().copied().chain(runtime).map(str::to_owned)).collect()

@@ -67,7 +67,7 @@ impl Plan {
     pub fn new(request: &Request<'_>, table: &Table) -> Result<Self, Error> {
         let platform = Platform::parse(request.target)?;
         request.check_backends(platform)?;
-        let link_mode = request.link_mode(platform)?;
+        let link_mode = request.link_mode()?;
         let kernels = Kernels::plan(request, table)?;
 
         let mut libraries = vec![NativeLibrary::CURL];

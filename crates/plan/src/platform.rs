@@ -61,10 +61,6 @@ impl Platform {
         self.name
     }
 
-    pub(crate) fn is_windows(self) -> bool {
-        matches!(self.os, Os::WindowsMsvc | Os::WindowsGnu)
-    }
-
     pub(crate) fn is_apple(self) -> bool {
         matches!(self.os, Os::Darwin | Os::Ios)
     }
@@ -75,7 +71,7 @@ impl Platform {
     }
 
     pub(crate) fn archive_extension(self) -> &'static str {
-        if self.is_windows() { "zip" } else { "tar.xz" }
+        if matches!(self.os, Os::WindowsMsvc | Os::WindowsGnu) { "zip" } else { "tar.xz" }
     }
 
     /// Linker flags for the programs.

@@ -1,0 +1,112 @@
+//! The manifest, the table, the compiler's versions and its command lines.
+
+use std::fmt::Write;
+
+use insta::assert_snapshot;
+use ninfer_plan::{Manifest, Sm, Table, Toolkit, kernel_table, portable_ptx};
+
+const MANIFEST: &str = r#"
+cuda_flags = ["-lineinfo"]
+
+[[cuda]]
+name = "norm"
+source = "cuda/norm/norm.cu"
+headers = ["cuda/common.cuh"]
+
+[[cuda]]
+name = "hopper"
+source = "cuda/linear/hopper.cu"
+headers = ["cuda/common.cuh"]
+sms = ["90a"]
+flags = ["-DWGMMA"]
+"#;
+
+fn banner(version: &str) -> String {
+    format!(
+        "nvcc: NVIDIA (R) Cuda compiler driver\nCuda compilation tools, release x, V{version}\n"
+    )
+}
+
+#[test]
+fn commands_and_tables() {
+    let manifest = Manifest::parse(MANIFEST).unwrap();
+    let toolkit = Toolkit::accept(&banner("13.1.115")).unwrap();
+    let mut text = String::new();
+    for sm in ["86", "90a"].map(|sm| Sm::parse(sm).unwrap()) {
+        let units = manifest.units(&sm);
+        for unit in &units {
+            writeln!(text, "nvcc {}", unit.ptx_args(&sm).join(" ")).unwrap();
+            writeln!(text, "nvcc {}", unit.cubin_args(&sm).join(" ")).unwrap();
+        }
+        text += &kernel_table(&sm, toolkit, &units);
+    }
+    assert_snapshot!(text);
+}
+
+#[test]
+fn unsound_compilers_are_refused() {
+    let mut text = String::new();
+    let versions =
+        ["11.8.89", "12.6.85", "12.8.93", "12.9.86", "13.1.115", "13.2.51", "13.2.78", "13.3.33"];
+    for version in versions {
+        for gcc in [14, 15, 16] {
+            let toolkit = Toolkit::accept(&banner(version));
+            match toolkit.clone().and_then(|it| it.check_gcc(gcc).map(|()| it.release())) {
+                Ok(release) => writeln!(text, "{version}, gcc {gcc}: CUDA {release}").unwrap(),
+                Err(error) => writeln!(text, "{version}, gcc {gcc}: {error}").unwrap(),
+            }
+            if toolkit.is_err() {
+                break;
+            }
+        }
+    }
+    writeln!(text, "{}", Toolkit::accept("gcc (GCC) 12.2.0").unwrap_err()).unwrap();
+    assert_snapshot!(text);
+}
+
+#[test]
+fn faulty_manifests_are_refused() {
+    let mut text = String::new();
+    for (right, wrong) in [
+        ("cuda/linear/hopper.cu", "cuda/norm/norm.cu"),
+        ("cuda/common.cuh", "cuda/norm/norm.cu"),
+        ("cuda/common.cuh", "cuda/*.cuh"),
+        ("cuda/common.cuh", "cuda/../../secret.h"),
+        ("cuda/common.cuh", "/usr/include/stdio.h"),
+        ("\"hopper\"", "\"norm\""),
+        ("\"hopper\"", "\"../hopper\""),
+        ("\"90a\"", "\"sm_90a\""),
+        ("sms =", "archs ="),
+    ] {
+        let error = Manifest::parse(&MANIFEST.replace(right, wrong)).unwrap_err().to_string();
+        writeln!(text, "{wrong}: {}", error.lines().last().unwrap()).unwrap();
+    }
+    assert_snapshot!(text);
+}
+
+#[test]
+fn faulty_rows_are_refused() {
+    for (fields, cause) in [
+        ("sm = '86'", "must have both"),
+        ("cuda = '13.1'", "must have both"),
+        ("sm = '75'\ncuda = '13.1'", "from 80 up"),
+        ("sm = '90aa'\ncuda = '13.1'", "write it like"),
+        ("arch = '86'", "unknown field"),
+    ] {
+        let error = Table::parse(&format!("[row]\nplatforms = []\n{fields}")).unwrap_err();
+        assert!(error.to_string().contains(cause), "{fields}: {error}");
+    }
+}
+
+#[test]
+fn ptx_loses_its_folders_and_nothing_else() {
+    let ptx = |home: &str| {
+        format!(
+            "\t.file\t1 \"{home}cuda/norm/norm.cu\"\n\t.file\t2 \"{home}include/cuda_bf16.hpp\"\n\
+             \t.pragma \"/a/cuda/b\";\n"
+        )
+    };
+    for home in ["/build/source/", "/usr/local/cuda/", "/home/a b/include/cuda/", ""] {
+        assert_eq!(portable_ptx(&ptx(home)), ptx(""));
+    }
+}

@@ -11,7 +11,7 @@ use crate::tables::{CHUNK_TOKENS, most_chunks};
 
 /// The value rows of a state that one block of the scan owns.
 const SCAN_ROWS: usize = 64;
-/// `Solved` of delta_net.cuh: two half-precision matrices and two vectors.
+/// `Solved` of chunk.cuh: two half-precision matrices and two vectors.
 const SOLVED_BYTES: usize = 2 * 2 * CHUNK_TOKENS * CHUNK_TOKENS + 2 * 4 * CHUNK_TOKENS;
 
 /// The size that the kernels pad keys and values to.
@@ -128,9 +128,11 @@ pub(crate) fn delta_net(
         length_epsilon: DeltaNet::LENGTH_EPSILON,
     };
     let kernel = |module, name| loader.kernel(module, &format!("delta_{name}_{width}"));
+    let taps = op.taps().next_multiple_of(4);
+    let convolving = |module, name| loader.kernel(module, &format!("delta_{name}_{width}_{taps}"));
     Ok(Box::new(DeviceDeltaNet {
-        token: kernel("delta-token", "token")?,
-        convolve: kernel("delta-chunk", "convolve")?,
+        token: convolving("delta-token", "token")?,
+        convolve: convolving("delta-chunk", "convolve")?,
         solve: kernel("delta-chunk", "solve")?,
         scan: kernel("delta-scan", "scan")?,
         finish: kernel("delta-chunk", "finish")?,
@@ -145,7 +147,7 @@ impl DeviceDeltaNet {
         let parameters = Parameters { spans: runs.ptr, chunks: chunks.ptr, ..self.parameters };
         let Parameters { key_heads, value_heads, value_dim, .. } = parameters;
 
-        let grid = [chunks.count, 2 * key_heads + value_heads, 1];
+        let grid = [chunks.count * (2 * key_heads + value_heads), 1, 1];
         step.launch(self.convolve, Launch::new(grid, self.width as u32), &parameters)?;
         let launch = Launch::new([chunks.count, value_heads.div_ceil(4), 1], 128);
         step.launch(self.solve, launch, &parameters)?;
@@ -155,7 +157,7 @@ impl DeviceDeltaNet {
         let grid = [value_dim.div_ceil(SCAN_ROWS as u32), value_heads, runs.count];
         let launch = Launch::new(grid, 128).shared((stages * stage_bytes) as u32);
         step.launch(self.scan, launch, &parameters)?;
-        step.launch(self.finish, Launch::new([chunks.count, value_heads, 1], 256), &parameters)
+        step.launch(self.finish, Launch::new([chunks.count * value_heads, 1, 1], 256), &parameters)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::executor::{CudaExecutor, Lowered, Switches};
 use crate::launch::Card;
 use crate::loader::{Loader, Target};
 use crate::probe::Device;
-use crate::{CardInfo, CudaError, Kernels};
+use crate::{CardInfo, CudaError, Kernels, Profiler};
 
 /// What the driver may take beside our one allocation: kernel code, graphs and rounding.
 const DRIVER_BYTES: u64 = 128 << 20;
@@ -38,6 +38,11 @@ impl Cuda {
         self
     }
 
+    /// Starts and stops the timing of kernels.
+    pub fn profiler(&self) -> &Profiler {
+        &self.switches.profiler
+    }
+
     pub(crate) fn open_with(
         driver: Driver,
         device: usize,
@@ -61,8 +66,11 @@ impl Cuda {
         let switches = Switches {
             graphs: true,
             overlap: sm >= 90 && !is_set("NINFER_CUDA_OVERLAP", "0"),
-            profile: is_set("NINFER_CUDA_PROFILE", "1"),
+            profiler: Profiler::default(),
         };
+        if is_set("NINFER_CUDA_PROFILE", "1") {
+            switches.profiler.start();
+        }
         let handle = device.handle;
         let context = Arc::new(Context::new(driver.api, handle, *kernels)?);
         Ok(Self { context, info, sm: kernels.sm, card, switches })
@@ -110,7 +118,7 @@ impl Backend for Cuda {
             let mut loader = Loader::new(program, capacity, &self.card, Some(target));
             let lowered = Lowered::new(program, &mut loader)?;
             assert_eq!(loader.total_bytes(), bytes, "a program must measure as it loads");
-            CudaExecutor::new(lowered, stream, memory, self.switches)
+            CudaExecutor::new(lowered, stream, memory, self.switches.clone())
         };
         match load() {
             Ok(executor) => Ok(Box::new(executor)),

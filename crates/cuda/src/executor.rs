@@ -5,11 +5,11 @@ use ninfer_program::{
 };
 
 use crate::CudaError;
-use crate::driver::{DeviceMemory, Graph, HostMemory, Stream};
+use crate::driver::{DeviceMemory, Graph, HostMemory, Kernel, Stream};
 use crate::loader::Loader;
 use crate::matmul::Weights;
 use crate::ops::{self, Selector, Slots};
-use crate::profile::Profile;
+use crate::profile::{Profile, Profiler};
 use crate::step::{DeviceOp, Step};
 use crate::tables::Layout;
 
@@ -17,12 +17,12 @@ use crate::tables::Layout;
 const GRAPH_BATCH: usize = 32;
 
 /// How steps are launched.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub(crate) struct Switches {
     pub(crate) graphs: bool,
     /// Programmatic dependent launch.
     pub(crate) overlap: bool,
-    pub(crate) profile: bool,
+    pub(crate) profiler: Profiler,
 }
 
 /// A program's ops, with their memory assigned.
@@ -31,6 +31,7 @@ pub(crate) struct Lowered {
     ops: Vec<(Rows, Box<dyn DeviceOp>)>,
     selector: Selector,
     slots: Slots,
+    pause: Kernel,
     layout: Layout,
     capacity: Capacity,
     rules: StepRules,
@@ -62,6 +63,7 @@ impl Lowered {
             ops: lowered,
             selector: selector.expect("a program ends with a selection"),
             slots,
+            pause: loader.kernel("pause", "pause_card")?,
             layout: Layout { start, parts_wanted },
             capacity,
             rules: StepRules::new(program, &capacity),
@@ -81,7 +83,7 @@ pub(crate) struct CudaExecutor {
     /// For decode steps of 1, 2, 3... sequences.
     graphs: Vec<Graph>,
     overlap: bool,
-    profile: Option<Profile>,
+    profiler: Profiler,
     /// The step's tables, and then its answers.
     staging: HostMemory,
     _memory: DeviceMemory,
@@ -102,11 +104,11 @@ impl CudaExecutor {
             stream,
             lowered,
             graphs: Vec::new(),
-            overlap: switches.overlap && !switches.profile,
-            profile: switches.profile.then(Profile::default),
+            overlap: switches.overlap,
+            profiler: switches.profiler,
             _memory: memory,
         };
-        if switches.graphs && !switches.profile && capacity.context > 0 {
+        if switches.graphs && capacity.context > 0 {
             let most = GRAPH_BATCH.min(capacity.spans).min(capacity.tokens).min(capacity.picks);
             executor.graphs =
                 (1..=most).map(|batch| executor.record(batch)).collect::<Result<_, _>>()?;
@@ -132,18 +134,19 @@ impl CudaExecutor {
         // SAFETY: `staging` is next written by a download that is ordered after this copy, or by
         // the next step, and `run` waits for the stream before it returns.
         unsafe { stream.start_upload(lowered.layout.start, bytes) }?;
-        let start = self.profile.as_ref().map(|_| stream.mark()).transpose()?;
+        let mut profile = self.profiler.running();
+        let start = profile.as_ref().map(|_| Profile::begin(stream, lowered.pause)).transpose()?;
 
-        let step =
-            Step { tables: &tables, stream, overlap: *overlap, profile: self.profile.as_ref() };
+        let overlap = *overlap && profile.is_none();
+        let step = Step { tables: &tables, stream, overlap, profile: profile.as_ref() };
         let decodes = spans.iter().all(|span| span.tokens.len() == 1 && span.picks.len() == 1);
-        match self.graphs.get(spans.len() - 1).filter(|_| decodes) {
+        match self.graphs.get(spans.len() - 1).filter(|_| decodes && profile.is_none()) {
             Some(graph) => stream.replay(graph)?,
             None => lowered.launch(&step)?,
         }
         let selections = lowered.selector.answer(&step, spans, staging)?;
 
-        if let Some((profile, start)) = self.profile.as_mut().zip(start) {
+        if let Some((profile, start)) = profile.as_mut().zip(start) {
             profile.finished(stream, start, tables.token_ids.count)?;
         }
         Ok(selections)
@@ -166,8 +169,7 @@ impl Executor for CudaExecutor {
 
 impl Drop for CudaExecutor {
     fn drop(&mut self) {
-        if let Some(profile) = &self.profile {
-            eprint!("{profile}");
-        }
+        // A profile that nobody has collected was asked for by NINFER_CUDA_PROFILE.
+        eprint!("{}", self.profiler.finish());
     }
 }

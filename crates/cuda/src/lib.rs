@@ -22,3 +22,4 @@ pub use backend::Cuda;
 pub use error::CudaError;
 pub use kernels::Kernels;
 pub use probe::{CardInfo, Probe, Version, probe};
+pub use profile::Profiler;

@@ -1,12 +1,34 @@
-//! The time that each kernel takes, for `NINFER_CUDA_PROFILE=1`.
+//! The time that each kernel takes.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::CudaError;
 use crate::driver::{Event, Kernel, Stream};
 use crate::launch::Launch;
+
+/// Times the kernels of a back end's executors. While it runs, steps use neither graphs nor
+/// dependent launch, and are slower.
+#[derive(Clone, Default)]
+pub struct Profiler(Arc<Mutex<Option<Profile>>>);
+
+impl Profiler {
+    /// Times every step from now on.
+    pub fn start(&self) {
+        *self.running() = Some(Profile::default());
+    }
+
+    /// Stops, and returns a table of kernels for each size of step.
+    pub fn finish(&self) -> String {
+        self.running().take().map(|profile| profile.to_string()).unwrap_or_default()
+    }
+
+    pub(crate) fn running(&self) -> MutexGuard<'_, Option<Profile>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// A kernel's name and grid.
 type Site = (String, [u32; 3]);
@@ -26,6 +48,12 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
+    /// Marks the start of a step, after a pause in which the host gets ahead of the card.
+    pub(crate) fn begin(stream: &Stream, pause: Kernel) -> Result<Event, CudaError> {
+        stream.launch(pause, Launch::new([1, 1, 1], 1), false, &4_000_000u64)?;
+        stream.mark()
+    }
+
     pub(crate) fn launched(
         &self,
         stream: &Stream,

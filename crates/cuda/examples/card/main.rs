@@ -1,0 +1,49 @@
+//! Checks and times kernels on a card, straight from a folder of cubins or PTX files, so that
+//! trying a kernel needs no new program. It links nothing that a bare GPU host lacks.
+
+mod bench;
+mod check;
+mod programs;
+
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use ninfer_cuda::{Cuda, Kernels};
+
+const USAGE: &str = "\
+usage: card check SM FOLDER [PART]...       run the conformance cases whose names hold any PART
+       card bench SM FOLDER MODEL WORK...   load MODEL once and time each WORK
+
+FOLDER holds NAME.cubin or NAME.ptx for the units of kernels/manifest.toml.
+MODEL  synthetic:NAME[,QUANTIZE][,kv=DTYPE] or attention:HEADSxKV_HEADSxSIZE[,kv=DTYPE]
+WORK   pTOKENS (prefill) or dSEQUENCES (decode), then @DEPTH if not 0, then + for a profile";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match arguments[..] {
+        ["check", sm, folder, ref parts @ ..] => check::supervise(sm, folder, parts),
+        ["check-in-turn", sm, folder, ref names @ ..] => check::in_turn(&open(sm, folder)?, names),
+        ["bench", sm, folder, model, ref work @ ..] => bench::run(&open(sm, folder)?, model, work),
+        _ => bail!(USAGE),
+    }
+}
+
+fn open(sm: &str, folder: &str) -> Result<Cuda> {
+    let mut modules = Vec::new();
+    for entry in fs::read_dir(folder).with_context(|| format!("cannot read {folder}"))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|kind| kind == "cubin" || kind == "ptx") {
+            modules.push(module(&path)?);
+        }
+    }
+    // The oldest toolkit, so that the driver itself judges the files.
+    let kernels = Kernels { sm: sm.to_owned().leak(), toolkit: "12.8", modules: modules.leak() };
+    Ok(Cuda::open(0, &kernels)?)
+}
+
+fn module(path: &Path) -> Result<(&'static str, &'static [u8])> {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    Ok((name.leak(), fs::read(path)?.leak()))
+}

@@ -1,0 +1,196 @@
+// Answers picks. Each block ranks a slice of one row of logits, and the last to finish merges them.
+#include "tables.cuh"
+
+constexpr u32 threads = 256;
+constexpr u32 thread_logits = 16;
+constexpr u32 tile = threads * thread_logits;
+constexpr u32 most_top = 64;
+constexpr u32 most_slices = 64;
+// A thread also carries one of the best keys from the tiles before.
+constexpr u32 thread_keys = thread_logits + 1;
+static_assert(most_slices * most_top <= tile);
+
+struct Parameters {
+    View logits;
+    const PickRecord* picks;
+    u64* leaders;
+    float2* sums;
+    u32* arrivals;
+    u32* answers;
+    u32 answer_words;
+    u32 vocab;
+};
+
+struct AdjustParameters {
+    View logits;
+    const AdjustmentRecord* adjustments;
+    u64 count;
+};
+
+struct Shared {
+    u64 thread_best[threads];
+    u64 survivors[most_top * thread_keys];
+    u64 ranked[most_top];
+    u64 bar;
+    u32 survivor_count;
+    u32 is_last;
+    float2 warp_totals[threads / 32];
+};
+
+// Keys are distinct and order as candidates rank. Zero stands for no candidate.
+DEVICE u64 key_of(float logit, u32 token) {
+    const u32 bits = __float_as_uint(logit + 0.0f);
+    return u64{bits >> 31 ? ~bits : bits | 0x80000000u} << 32 | ~token;
+}
+
+DEVICE u32 logit_bits(u64 key) {
+    const u32 high = key >> 32;
+    return high >> 31 ? high & 0x7fffffffu : ~high;
+}
+
+DEVICE u32 count_above(const u64* keys, u32 count, u64 key) {
+    u32 above = 0;
+#pragma unroll 8
+    for (u32 i = 0; i < count; ++i) above += keys[i] > key;
+    return above;
+}
+
+// Leaves the block's best `top` keys in `shared.ranked`.
+DEVICE void rank(Shared& shared, const u64 (&keys)[thread_keys], u32 top) {
+    u64 best = 0;
+#pragma unroll
+    for (u64 key : keys) best = max(best, key);
+    __syncthreads();
+    if (threadIdx.x < most_top) shared.ranked[threadIdx.x] = 0;
+    if (threadIdx.x == 0) shared.bar = 1, shared.survivor_count = 0;
+    shared.thread_best[threadIdx.x] = best;
+    __syncthreads();
+    if (top == 1) {
+        const u32 high = __reduce_max_sync(all_lanes, u32(best >> 32));
+        if (best >> 32 == high) atomicMax(shared.ranked, best);
+        __syncthreads();
+        return;
+    }
+    // `top` threads have a key that reaches this bar, so no key below it can be among the best.
+    if (best != 0 && count_above(shared.thread_best, threads, best) == top - 1) shared.bar = best;
+    __syncthreads();
+#pragma unroll
+    for (u64 key : keys) {
+        if (key >= shared.bar) shared.survivors[atomicAdd(&shared.survivor_count, 1)] = key;
+    }
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < shared.survivor_count; i += threads) {
+        const u32 place = count_above(shared.survivors, shared.survivor_count, shared.survivors[i]);
+        if (place < top) shared.ranked[place] = shared.survivors[i];
+    }
+    __syncthreads();
+}
+
+// A total is a largest logit and the sum of exponentials relative to it. The empty one is finite,
+// so that banned tokens never make infinity minus infinity.
+constexpr float lowest = -3.0e38f;
+
+DEVICE float2 block_total(Shared& shared, float2 own) {
+    const auto warp_total = [](float2 total) {
+        const float most = warp_max(total.x);
+        return make_float2(most, warp_sum(total.y * __expf(total.x - most)));
+    };
+    const u32 lane = threadIdx.x % 32;
+    own = warp_total(own);
+    __syncthreads();
+    if (lane == 0) shared.warp_totals[threadIdx.x / 32] = own;
+    __syncthreads();
+    return warp_total(lane < threads / 32 ? shared.warp_totals[lane] : make_float2(lowest, 0.0f));
+}
+
+DEVICE void rank_slice(const Parameters& p, Shared& shared, const PickRecord& pick) {
+    const float* logits = p.logits.row(blockIdx.x);
+    float2 total = {lowest, 0.0f};
+    u64 leader = 0;
+    for (u32 first = blockIdx.y * tile; first < p.vocab; first += gridDim.y * tile) {
+        float values[thread_logits];
+        u64 keys[thread_keys];
+#pragma unroll
+        for (u32 i = 0; i < thread_logits; ++i) {
+            const u32 token = first + i * threads + threadIdx.x;
+            values[i] = token < p.vocab ? logits[token] : -INFINITY;
+            keys[i] = token < p.vocab ? key_of(values[i], token) : 0;
+        }
+        if (pick.target != no_target) {
+            float most = total.x;
+#pragma unroll
+            for (float value : values) most = fmaxf(most, value);
+            total = {most, total.y * __expf(total.x - most)};
+#pragma unroll
+            for (float value : values) total.y += __expf(value - most);
+        }
+        if (pick.top > 0) {
+            keys[thread_logits] = leader;
+            rank(shared, keys, pick.top);
+            leader = threadIdx.x < pick.top ? shared.ranked[threadIdx.x] : 0;
+        }
+    }
+    if (threadIdx.x < pick.top) {
+        p.leaders[u64{blockIdx.x} * tile + threadIdx.x * gridDim.y + blockIdx.y] = leader;
+    }
+    if (pick.target != no_target) {
+        total = block_total(shared, total);
+        if (threadIdx.x == 0) p.sums[blockIdx.x * most_slices + blockIdx.y] = total;
+    }
+}
+
+DEVICE void merge_slices(const Parameters& p, Shared& shared, const PickRecord& pick) {
+    u32* answer = p.answers + blockIdx.x * p.answer_words;
+    if (pick.top > 0) {
+        u64 keys[thread_keys] = {};
+#pragma unroll
+        for (u32 i = 0; i < thread_logits; ++i) {
+            const u32 at = i * threads + threadIdx.x;
+            if (at < gridDim.y * pick.top) keys[i] = __ldcg(p.leaders + u64{blockIdx.x} * tile + at);
+        }
+        rank(shared, keys, pick.top);
+        if (threadIdx.x < pick.top) {
+            answer[1 + 2 * threadIdx.x] = ~u32(shared.ranked[threadIdx.x]);
+            answer[2 + 2 * threadIdx.x] = logit_bits(shared.ranked[threadIdx.x]);
+        }
+    }
+    if (pick.target != no_target) {
+        float2 total = {lowest, 0.0f};
+        if (threadIdx.x < gridDim.y) total = __ldcg(p.sums + blockIdx.x * most_slices + threadIdx.x);
+        total = block_total(shared, total);
+        if (threadIdx.x == 0) {
+            const float logit = p.logits.row(blockIdx.x)[pick.target];
+            answer[0] = __float_as_uint(logit - total.x - logf(total.y));
+        }
+    }
+}
+
+// Grid: picks, then slices.
+extern "C" __global__ void __launch_bounds__(threads) select_rank(const Parameters p) {
+    __shared__ Shared shared;
+    const PickRecord pick = p.picks[blockIdx.x];
+    await_inputs();
+    rank_slice(p, shared, pick);
+    __threadfence();
+    __syncthreads();
+    // The count wraps to zero, ready for the next step.
+    if (threadIdx.x == 0) {
+        shared.is_last = atomicInc(p.arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
+    }
+    __syncthreads();
+    if (shared.is_last) {
+        __threadfence();
+        merge_slices(p, shared, pick);
+    }
+}
+
+// A pick names each token once, so no two threads meet.
+extern "C" __global__ void __launch_bounds__(threads) select_adjust(const AdjustParameters p) {
+    release_dependents();
+    await_inputs();
+    const u32 index = blockIdx.x * threads + threadIdx.x;
+    if (index < p.count) {
+        const AdjustmentRecord adjustment = p.adjustments[index];
+        p.logits.row(adjustment.pick)[adjustment.token] += adjustment.amount;
+    }
+}

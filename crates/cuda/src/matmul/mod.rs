@@ -1,6 +1,15 @@
-//! The ops that read weight matrices.
+//! Weight matrices on the card, and the ops that only read them.
 
-use ninfer_program::{Embed, Experts, Linear};
+mod embed;
+mod layout;
+mod repack;
+mod upload;
+mod weights;
+
+use ninfer_program::{Experts, Linear};
+
+pub(crate) use layout::Packed;
+pub(crate) use weights::Weights;
 
 use crate::CudaError;
 use crate::loader::Loader;
@@ -8,14 +17,7 @@ use crate::step::DeviceOp;
 
 type Loaded = Result<Box<dyn DeviceOp>, CudaError>;
 
-#[derive(Default)]
-pub(crate) struct Weights {}
-
 impl Weights {
-    pub(crate) fn embed(&mut self, _: &mut Loader, _: &Embed) -> Loaded {
-        Err(CudaError::Kernels("there is no embedding kernel".into()))
-    }
-
     pub(crate) fn linear(&mut self, _: &mut Loader, _: &Linear) -> Loaded {
         Err(CudaError::Kernels("there is no projection kernel".into()))
     }

@@ -1,0 +1,91 @@
+//! The sizes of each format's tile. kernels/cuda/formats/ says what its bytes mean.
+
+use ninfer_weights::{Format, Scaling};
+
+use crate::driver::Ptr;
+
+pub(crate) const TILE_ROWS: usize = 16;
+pub(crate) const TILE_COLS: usize = 128;
+
+/// The formats that have a layout, in the order of `with_layout` in tile.cuh.
+const LAYOUTS: [Format; 19] = {
+    use Format::*;
+    [
+        Bf16, Q4, Q5, Q6, Q8, Fp8, Fp8Block, Nvfp4, Q4_0, Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q4K, Q5K,
+        Q6K, Iq4Nl, Iq4Xs,
+    ]
+};
+
+/// How one format's tiles are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Layout(Format);
+
+impl Layout {
+    /// The tensor cores multiply in bf16, so F32 and F16 are rounded to it once, when they load.
+    pub(crate) fn of(format: Format) -> Self {
+        Self(if format.scaling() == Scaling::None { Format::Bf16 } else { format })
+    }
+
+    pub(crate) fn number(self) -> u32 {
+        LAYOUTS.iter().position(|&format| format == self.0).expect("every format is listed") as u32
+    }
+
+    pub(super) fn code_bytes(self) -> usize {
+        TILE_ROWS * TILE_COLS * self.0.code().bits() / 8
+    }
+
+    /// The words of scales that each row of a tile has.
+    pub(super) fn record_words(self) -> usize {
+        match self.0.scaling() {
+            Scaling::None | Scaling::PerRow => 0,
+            Scaling::Grouped { group, minima } => (1 + usize::from(minima)) * 64 / group,
+            Scaling::Nested { minima: true, .. } => 3,
+            Scaling::Nested { group, minima: false } => 1 + 32 / group,
+            Scaling::Per128 => 1,
+            Scaling::E4m3Per16 => 2,
+        }
+    }
+
+    pub(crate) fn tile_bytes(self) -> usize {
+        self.code_bytes() + 4 * TILE_ROWS * self.record_words()
+    }
+
+    pub(super) fn has_row_scales(self) -> bool {
+        matches!(self.0.scaling(), Scaling::PerRow | Scaling::E4m3Per16)
+    }
+}
+
+/// `Packed` of tile.cuh: a matrix on the card.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Packed {
+    pub(crate) tiles: Ptr,
+    pub(crate) row_scales: Ptr,
+    pub(crate) layout: u32,
+    pub(crate) tile_bytes: u32,
+    /// Runs of 16 rows.
+    pub(crate) strips: u32,
+    pub(crate) strip_tiles: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernels_number_the_layouts_alike() {
+        let header = include_str!("../../../../kernels/cuda/formats/tile.cuh");
+        for format in Format::ALL {
+            let layout = Layout::of(format);
+            assert!(header.contains(&format!("LAYOUT({}, {},", layout.number(), layout.0)));
+        }
+    }
+
+    #[test]
+    fn tiles_are_within_a_tenth_of_the_files_size() {
+        for format in LAYOUTS {
+            let (tiles, file) = (2 * Layout(format).tile_bytes(), 16 * format.row_bytes(256));
+            assert!(10 * tiles <= 11 * file, "{format}: {tiles} for {file}");
+        }
+    }
+}

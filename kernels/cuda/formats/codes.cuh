@@ -1,0 +1,179 @@
+// The code planes of a tile, and how a lane turns its codes into exact bf16 levels.
+//
+// A lane owns 16 quads of a tile. Quad 2s + h belongs to step s and row g + 8h, and its four bytes
+// are that step's columns 2t, 2t + 8, 2t + 1, 2t + 9, where g = lane / 4 and t = lane % 4. A plane
+// of B bits packs 8 / B successive quads into a word, the first in each byte's lowest bits.
+#pragma once
+
+#include "common.cuh"
+
+// Loads `Count` words of one of `Owners` owners. They are stored in pieces of 16 bytes (8 if that
+// does not divide), piece after piece, so that a warp's loads are contiguous.
+template <int Owners, int Count, class Memory>
+DEVICE void load_words(u32* words, Memory memory, u32 owner) {
+    constexpr int piece = Count % 4 == 0 ? 4 : 2;
+#pragma unroll
+    for (int i = 0; i < Count; i += piece) {
+        (memory + (4 * piece * owner + 4 * Owners * i)).template read<piece>(words + i);
+    }
+}
+
+// (word & mask) | bits, which the compiler would make two instructions of.
+DEVICE u32 mask_or(u32 word, u32 mask, u32 bits) {
+    u32 result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(bits));
+    return result;
+}
+
+DEVICE u32 fma_bf16(u32 a, u32 b, u32 c) {
+    u32 result;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+}
+
+DEVICE u32 multiply_bf16(u32 a, u32 b) { return fma_bf16(a, b, 0x80008000); }
+
+DEVICE u32 subtract_bf16(u32 a, u32 b) { return fma_bf16(b, 0xbf80bf80, a); }
+
+// Two bf16 of 128, whose seven low bits count ones.
+constexpr u32 pair_of_128 = 0x43004300;
+
+template <int Bits>
+struct Plane {
+    static constexpr int bytes = 256 * Bits;
+    u32 words[2 * Bits];
+
+    template <class Memory>
+    DEVICE void load(Memory memory, u32 lane) {
+        load_words<32, 2 * Bits>(words, memory, lane);
+    }
+
+    // The word of a quad, shifted so that its fields begin at bit `to` of each byte.
+    DEVICE u32 quad(int index, int to = 0) const {
+        const int from = index % (8 / Bits) * Bits;
+        const u32 word = words[index / (8 / Bits)];
+        return from >= to ? word >> (from - to) : word << (to - from);
+    }
+};
+
+// Each type of codes has `levels(step, a)`, which fills an mma A fragment with level + `excess`.
+// An unsigned integer counts from the middle of its range, whatever its format's zero.
+
+// Integers of two or four bits.
+template <int Bits>
+struct NarrowIntegers : Plane<Bits> {
+    static constexpr int middle = 1 << (Bits - 1), excess = 128 + middle;
+
+    DEVICE void levels(int step, u32 (&a)[4]) const {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const int quad = 2 * step + i % 2;
+            const u32 word = this->words[quad / (8 / Bits)] >> (quad % (8 / Bits) * Bits + i / 2 * 8);
+            a[i] = mask_or(word, ((1 << Bits) - 1) * 0x00010001, pair_of_128);
+        }
+    }
+};
+
+// Integers of three, five or six bits, in two planes.
+template <int Low, int High>
+struct SplitIntegers {
+    static constexpr int bytes = 256 * (Low + High);
+    static constexpr int middle = 1 << (Low + High - 1), excess = 128 + middle;
+    Plane<Low> low;
+    Plane<High> high;
+
+    template <class Memory>
+    DEVICE void load(Memory memory, u32 lane) {
+        low.load(memory, lane);
+        high.load(memory + Plane<Low>::bytes, lane);
+    }
+
+    DEVICE void levels(int step, u32 (&a)[4]) const {
+        constexpr u32 low_mask = ((1 << Low) - 1) * 0x01010101;
+        constexpr u32 high_mask = ((1 << High) - 1) * 0x01010101 << Low;
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const int quad = 2 * step + half;
+            const u32 codes = mask_or(low.quad(quad), low_mask, high.quad(quad, Low) & high_mask);
+            a[half] = __byte_perm(codes, pair_of_128, 0x5250);
+            a[half + 2] = __byte_perm(codes, pair_of_128, 0x5351);
+        }
+    }
+};
+
+// Bytes 0 and 2 as signed numbers. A bf16 holds seven bits beside its 128, so the sign picks
+// whether 128 or 256 is taken away.
+DEVICE u32 signed_bytes(u32 word) {
+    return subtract_bf16(mask_or(word, 0x007f007f, pair_of_128),
+                         mask_or(word, 0x00800080, pair_of_128));
+}
+
+// Two's complement bytes.
+struct ByteIntegers : Plane<8> {
+    static constexpr int middle = 0, excess = 0;
+
+    DEVICE void levels(int step, u32 (&a)[4]) const {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[i] = signed_bytes(words[2 * step + i % 2] >> (i / 2 * 8));
+    }
+};
+
+// GGUF's sixteen non-linear levels.
+struct NonLinear : Plane<4> {
+    static constexpr int middle = 0, excess = 0;
+
+    // The levels of the four low nibbles, as bytes.
+    static DEVICE u32 look_up(u32 nibbles) {
+        const u32 negative = __byte_perm(0xbfad9881, 0xf6eaddcf, nibbles);
+        const u32 positive = __byte_perm(0x26190d01, 0x71594535, nibbles);
+        return __byte_perm(negative, positive, mask_or(nibbles >> 1, 0x4444, 0x3210));
+    }
+
+    DEVICE void levels(int step, u32 (&a)[4]) const {
+        const u32 even = look_up(words[step]), odd = look_up(words[step] >> 16);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[i] = signed_bytes(__byte_perm(even, odd, 0x0400 + 0x0101 * i));
+    }
+};
+
+// A small float's bits, put at the bottom of a bf16's exponent, are its value times a power of two.
+struct E2m1 : Plane<4> {
+    static constexpr int middle = 0, excess = 0;
+
+    DEVICE void levels(int step, u32 (&a)[4]) const {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            // One product makes two copies of a nibble: for the sign, and for the magnitude.
+            const u32 copies = (words[step] >> (4 * i) & 0x000f000f) * 0x1040;
+            a[i] = multiply_bf16(copies & 0x81c081c0, 0x7e807e80);
+        }
+    }
+};
+
+struct E4m3 : Plane<8> {
+    static constexpr int middle = 0, excess = 0;
+
+    DEVICE void levels(int step, u32 (&a)[4]) const {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const u32 word = words[2 * step + i % 2] << (i < 2 ? 8 : 0);
+            a[i] = multiply_bf16(mask_or(word >> 4, 0x07f007f0, word & 0x80008000), 0x7b807b80);
+        }
+    }
+};
+
+// Stored as the fragments themselves.
+struct Bf16 {
+    static constexpr int bytes = 4096, middle = 0, excess = 0;
+    u32 words[32];
+
+    template <class Memory>
+    DEVICE void load(Memory memory, u32 lane) {
+        load_words<32, 32>(words, memory, lane);
+    }
+
+    DEVICE void levels(int step, u32 (&a)[4]) const {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[i] = words[4 * step + i];
+    }
+};

@@ -1,0 +1,148 @@
+// A matrix on the card is made of tiles of 16 rows by 128 columns, each of which one warp loads and
+// decodes into eight A fragments. crates/cuda/src/matmul/layout.rs is the host's side.
+#pragma once
+
+#include "formats/scales.cuh"
+
+constexpr int tile_rows = 16, tile_cols = 128, tile_steps = 8;
+
+// Tiles lie strip after strip, where a strip is 16 whole rows. Padding holds finite weights, so
+// inputs must be zero past the matrix's last column.
+struct Packed {
+    const u8* tiles;
+    // Null, or for each padded row a factor that the tiles leave out. Apply it to the products.
+    const float* row_scales;
+    u32 layout;
+    u32 tile_bytes;
+    u32 strips;
+    u32 strip_tiles;
+
+    DEVICE const u8* tile(u32 strip, u32 index) const {
+        return tiles + (u64(strip) * strip_tiles + index) * tile_bytes;
+    }
+
+    DEVICE float row_scale(u32 row) const { return row_scales ? __ldg(row_scales + row) : 1.0f; }
+};
+
+// Weights in global memory. They are read once, so they bypass L1, and may be read before
+// `await_inputs`.
+struct InGlobal {
+    const u8* address;
+
+    DEVICE InGlobal operator+(u32 bytes) const { return {address + bytes}; }
+
+    template <int Count>
+    DEVICE void read(u32* to) const {
+        if constexpr (Count == 4) {
+            asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                         : "l"(address));
+        } else {
+            asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
+                         : "=r"(to[0]), "=r"(to[1])
+                         : "l"(address));
+        }
+    }
+};
+
+// A tile that has been copied to shared memory as it is.
+struct InShared {
+    u32 address;
+
+    DEVICE InShared operator+(u32 bytes) const { return {address + bytes}; }
+
+    template <int Count>
+    DEVICE void read(u32* to) const {
+        if constexpr (Count == 4) {
+            asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                         : "r"(address)
+                         : "memory");
+        } else {
+            asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];"
+                         : "=r"(to[0]), "=r"(to[1])
+                         : "r"(address)
+                         : "memory");
+        }
+    }
+};
+
+// One lane's share of a tile, in registers. Every `step` must be known at compile time.
+template <class CodePlanes, class ScalePlane>
+struct Tile {
+    using Codes = CodePlanes;
+    using Scales = ScalePlane;
+    static constexpr int bytes = Codes::bytes + Scales::bytes;
+    Codes codes;
+    Scales scales;
+
+    template <class Memory>
+    DEVICE void load(Memory memory, u32 lane) {
+        codes.load(memory, lane);
+        scales.load(memory + Codes::bytes, lane);
+    }
+
+    // A weight of row g + 8 * half is level * scale + offset, times any row scale.
+    DEVICE float scale(int step, int half) const { return scales.scale(step / Scales::steps, half); }
+
+    DEVICE float offset(int step, int half) const {
+        if constexpr (Scales::has_minima) {
+            return Codes::middle * scale(step, half) - scales.minimum(step / Scales::steps, half);
+        } else {
+            return 0.0f;
+        }
+    }
+
+    // The exact levels of columns 16 * step onward, as an A fragment.
+    DEVICE void levels(int step, u32 (&a)[4]) const {
+        codes.levels(step, a);
+        if constexpr (Codes::excess != 0) {
+#pragma unroll
+            for (u32& pair : a) pair = subtract_bf16(pair, pair_of_128 + Codes::middle * 0x00010001);
+        }
+    }
+
+    // The weights of columns 16 * step onward, rounded to bf16, as an A fragment.
+    DEVICE void decode(int step, u32 (&a)[4]) const {
+        levels(step, a);
+        if constexpr (Scales::bytes != 0) {
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const float factor = scale(step, i % 2), term = offset(step, i % 2);
+                a[i] = Scales::has_minima
+                           ? fma_bf16(a[i], pack_bf16(factor, factor), pack_bf16(term, term))
+                           : multiply_bf16(a[i], pack_bf16(factor, factor));
+            }
+        }
+    }
+};
+
+// Calls `body.template operator()<Tile>()`, as in `[&]<class Tile>() {...}`, for a layout's number.
+template <class Body>
+DEVICE void with_layout(u32 layout, Body body) {
+#define LAYOUT(number, format, ...) \
+    case number: body.template operator()<Tile<__VA_ARGS__>>(); break;
+    switch (layout) {
+        LAYOUT(0, bf16, Bf16, Unscaled)
+        LAYOUT(1, q4, NarrowIntegers<4>, Grouped<64>)
+        LAYOUT(2, q5, SplitIntegers<4, 1>, Grouped<64>)
+        LAYOUT(3, q6, SplitIntegers<4, 2>, Grouped<64>)
+        LAYOUT(4, q8, ByteIntegers, Grouped<32>)
+        LAYOUT(5, fp8, E4m3, Unscaled)
+        LAYOUT(6, fp8_block, E4m3, Wide)
+        LAYOUT(7, nvfp4, E2m1, SmallFloats)
+        LAYOUT(8, q4_0, NarrowIntegers<4>, Grouped<32>)
+        LAYOUT(9, q4_1, NarrowIntegers<4>, Grouped<32, true>)
+        LAYOUT(10, q5_0, SplitIntegers<4, 1>, Grouped<32>)
+        LAYOUT(11, q5_1, SplitIntegers<4, 1>, Grouped<32, true>)
+        LAYOUT(12, q2_k, NarrowIntegers<2>, NestedWithMinima<16>)
+        LAYOUT(13, q3_k, SplitIntegers<2, 1>, Nested<16>)
+        LAYOUT(14, q4_k, NarrowIntegers<4>, NestedWithMinima<32>)
+        LAYOUT(15, q5_k, SplitIntegers<4, 1>, NestedWithMinima<32>)
+        LAYOUT(16, q6_k, SplitIntegers<4, 2>, Nested<16>)
+        LAYOUT(17, iq4_nl, NonLinear, Grouped<32>)
+        LAYOUT(18, iq4_xs, NonLinear, Nested<32>)
+        default: __builtin_unreachable();
+    }
+#undef LAYOUT
+}

@@ -1,0 +1,62 @@
+//! The back ends that tests and benchmarks run on, each either opened or with the reason why this
+//! machine or build cannot run it.
+
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use ninfer_cuda::Cuda;
+use ninfer_program::Backend;
+use ninfer_reference::Reference;
+
+/// One back end, or one vector path of the `cpu` back end.
+#[derive(Clone)]
+pub struct Subject {
+    /// The first part of a test's name: `reference`, `cpu-avx2`, `cuda`.
+    pub name: String,
+    /// The back end, or why it is skipped.
+    pub backend: Result<Arc<dyn Backend>, String>,
+}
+
+impl Subject {
+    fn new(name: impl Into<String>, backend: Result<impl Backend + 'static, String>) -> Self {
+        Self { name: name.into(), backend: backend.map(|it| Arc::new(it) as Arc<dyn Backend>) }
+    }
+
+    /// A test named `SUBJECT/NAME`, which reports itself as skipped without the back end.
+    pub fn trial(
+        &self,
+        name: &str,
+        body: impl FnOnce(&dyn Backend) -> Result<Completion, Failed> + Send + 'static,
+    ) -> Trial {
+        let backend = self.backend.clone();
+        Trial::ignorable_test(format!("{}/{name}", self.name), move || match backend {
+            Ok(backend) => body(&*backend),
+            Err(reason) => Ok(Completion::ignored_with(reason)),
+        })
+    }
+}
+
+/// The back end that defines the ops.
+pub fn reference() -> Subject {
+    Subject::new("reference", Ok(Reference::default()))
+}
+
+/// Every back end that is held to the reference.
+pub fn tuned() -> Vec<Subject> {
+    vec![Subject::new("cuda", cuda())]
+}
+
+/// The reference, then every other back end.
+pub fn subjects() -> Vec<Subject> {
+    [vec![reference()], tuned()].concat()
+}
+
+/// Runs the trials that the command line selects, and exits.
+pub fn run(trials: Vec<Trial>) -> ! {
+    libtest_mimic::run(&Arguments::from_args(), trials).exit()
+}
+
+fn cuda() -> Result<Cuda, String> {
+    let kernels = ninfer::embedded().ok_or("built without CUDA; see ./dev test --sm")?;
+    Cuda::open(0, &kernels).map_err(|error| error.to_string())
+}

@@ -1,0 +1,117 @@
+//! Checked access to the members of a JSON config.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::Error;
+
+/// A JSON object, with the file to blame for it. A null member counts as absent.
+#[derive(Clone, Copy)]
+pub(crate) struct Fields<'a> {
+    path: &'a Path,
+    object: &'a Value,
+}
+
+impl<'a> Fields<'a> {
+    pub(crate) fn new(path: &'a Path, object: &'a Value) -> Self {
+        Self { path, object }
+    }
+
+    pub(crate) fn has(self, key: &str) -> bool {
+        !self.object[key].is_null()
+    }
+
+    /// A whole number from 1 to `most`.
+    pub(crate) fn count(self, key: &str, most: usize) -> Result<usize, Error> {
+        let expected = format!("a whole number from 1 to {most}");
+        let number = whole(&self.object[key]).filter(|number| (1..=most).contains(number));
+        number.ok_or_else(|| self.wrong(key, expected))
+    }
+
+    pub(crate) fn count_or(self, key: &str, most: usize, default: usize) -> Result<usize, Error> {
+        if self.has(key) { self.count(key, most) } else { Ok(default) }
+    }
+
+    pub(crate) fn real(self, key: &str, range: RangeInclusive<f32>) -> Result<f32, Error> {
+        let expected = format!("a number from {:?} to {:?}", range.start(), range.end());
+        real(&self.object[key], &range).ok_or_else(|| self.wrong(key, expected))
+    }
+
+    pub(crate) fn real_or(
+        self,
+        key: &str,
+        range: RangeInclusive<f32>,
+        default: f32,
+    ) -> Result<f32, Error> {
+        if self.has(key) { self.real(key, range) } else { Ok(default) }
+    }
+
+    pub(crate) fn flag_or(self, key: &str, default: bool) -> Result<bool, Error> {
+        Ok(self.optional(key, "true or false", Value::as_bool)?.unwrap_or(default))
+    }
+
+    pub(crate) fn text(self, key: &str) -> Result<Option<&'a str>, Error> {
+        self.optional(key, "a string", Value::as_str)
+    }
+
+    pub(crate) fn object(self, key: &str) -> Result<Option<Self>, Error> {
+        self.optional(key, "an object", |object| {
+            object.is_object().then_some(Self { object, ..self })
+        })
+    }
+
+    /// A list whose every element `element` accepts.
+    pub(crate) fn list<T>(
+        self,
+        key: &str,
+        expected: &str,
+        element: impl Fn(&'a Value) -> Option<T>,
+    ) -> Result<Option<Vec<T>>, Error> {
+        self.optional(key, expected, |list| list.as_array()?.iter().map(element).collect())
+    }
+
+    fn optional<T>(
+        self,
+        key: &str,
+        expected: &str,
+        read: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let read = || read(&self.object[key]).ok_or_else(|| self.wrong(key, expected));
+        self.has(key).then(read).transpose()
+    }
+
+    /// Says that the member is not what it must be.
+    pub(crate) fn wrong(self, key: &str, expected: impl Display) -> Error {
+        let found = match &self.object[key] {
+            Value::Null => "missing".into(),
+            value => value.to_string().chars().take(80).collect::<String>(),
+        };
+        self.error(format!(
+            "{key} is {found}, and must be {expected}; correct it, or get the model again"
+        ))
+    }
+
+    /// Says that the config is sound, but asks for something that no op computes.
+    pub(crate) fn unsupported(self, feature: impl Display) -> Error {
+        self.error(format!(
+            "the model uses {feature}, which is not supported; choose another model"
+        ))
+    }
+
+    pub(crate) fn error(self, reason: impl ToString) -> Error {
+        Error::model(self.path, reason)
+    }
+}
+
+/// Scripts sometimes save a count as `4096.0`.
+pub(crate) fn whole(value: &Value) -> Option<usize> {
+    let number = value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0)?;
+    Some(number as usize)
+}
+
+pub(crate) fn real(value: &Value, range: &RangeInclusive<f32>) -> Option<f32> {
+    Some(value.as_f64()? as f32).filter(|number| range.contains(number))
+}

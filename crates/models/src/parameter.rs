@@ -1,0 +1,261 @@
+//! The weights that a config calls for, with the names and shapes of `.ninfer` version 3.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ninfer_weights::Matrix;
+
+use crate::config::{Config, DeltaNetShape, ExpertsShape, FeedForward};
+
+/// What a weight does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Part {
+    Embedding,
+    Head,
+    FinalNorm,
+    InputNorm,
+    FeedForwardNorm,
+    Query,
+    Key,
+    AttentionGate,
+    Value,
+    QueryNorm,
+    KeyNorm,
+    AttentionOutput,
+    DeltaQuery,
+    DeltaKey,
+    DeltaValue,
+    DeltaZ,
+    DeltaA,
+    DeltaB,
+    ALog,
+    DtBias,
+    Convolution,
+    DeltaNorm,
+    DeltaOutput,
+    Gate,
+    Up,
+    Down,
+    Router,
+    SharedScore,
+    /// The routed experts' matrices are stacked, expert after expert.
+    ExpertGate,
+    ExpertUp,
+    ExpertDown,
+    SharedGate,
+    SharedUp,
+    SharedDown,
+}
+
+impl Part {
+    /// The name under `text/` or under a layer.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Embedding => "token_embedding",
+            Self::Head => "output_head",
+            Self::FinalNorm => "final_norm",
+            Self::InputNorm => "input_norm",
+            Self::FeedForwardNorm => "post_attention_norm",
+            Self::Query => "attention/query",
+            Self::Key => "attention/key",
+            Self::AttentionGate => "attention/gate",
+            Self::Value => "attention/value",
+            Self::QueryNorm => "attention/query_norm",
+            Self::KeyNorm => "attention/key_norm",
+            Self::AttentionOutput => "attention/output",
+            Self::DeltaQuery => "gdn/query",
+            Self::DeltaKey => "gdn/key",
+            Self::DeltaValue => "gdn/value",
+            Self::DeltaZ => "gdn/z",
+            Self::DeltaA => "gdn/a_projection",
+            Self::DeltaB => "gdn/b_projection",
+            Self::ALog => "gdn/a_log",
+            Self::DtBias => "gdn/dt_bias",
+            Self::Convolution => "gdn/convolution",
+            Self::DeltaNorm => "gdn/norm",
+            Self::DeltaOutput => "gdn/output",
+            Self::Gate => "mlp/gate",
+            Self::Up => "mlp/up",
+            Self::Down => "mlp/down",
+            Self::Router => "moe/router",
+            Self::SharedScore => "moe/shared_score",
+            Self::ExpertGate => "moe/experts/*/gate",
+            Self::ExpertUp => "moe/experts/*/up",
+            Self::ExpertDown => "moe/experts/*/down",
+            Self::SharedGate => "moe/shared/gate",
+            Self::SharedUp => "moe/shared/up",
+            Self::SharedDown => "moe/shared/down",
+        }
+    }
+
+    /// Whether the family's `norm_offset` applies.
+    pub(crate) fn is_offset_norm(self) -> bool {
+        use Part::*;
+        matches!(self, FinalNorm | InputNorm | FeedForwardNorm | QueryNorm | KeyNorm)
+    }
+
+    pub(crate) fn is_routed(self) -> bool {
+        matches!(self, Self::ExpertGate | Self::ExpertUp | Self::ExpertDown)
+    }
+
+    /// This part of one layer.
+    pub(crate) fn of(self, layer: usize) -> Parameter {
+        Parameter { layer: Some(layer), part: self, bias: false }
+    }
+}
+
+/// Names one weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Parameter {
+    pub(crate) layer: Option<usize>,
+    pub(crate) part: Part,
+    /// The part's bias, in place of its matrix.
+    pub(crate) bias: bool,
+}
+
+/// A model's weights. A vector is held as a column, so that a bias's rows are its matrix's rows.
+pub(crate) type Weights = BTreeMap<Parameter, Matrix>;
+
+impl Parameter {
+    pub(crate) fn with_bias(self) -> Self {
+        Self { bias: true, ..self }
+    }
+
+    /// Whether it has one dimension in files.
+    pub(crate) fn is_vector(self) -> bool {
+        self.bias
+            || self.part.is_offset_norm()
+            || matches!(self.part, Part::ALog | Part::DtBias | Part::DeltaNorm)
+    }
+
+    /// Whether back ends keep it packed, and so whether it can be quantised.
+    pub(crate) fn is_packed(self) -> bool {
+        !self.is_vector() && self.part != Part::Convolution
+    }
+
+    /// Checkpoints that are converted to Llama's form have every attention bias but this one.
+    pub(crate) fn is_optional(self) -> bool {
+        self.bias && self.part == Part::AttentionOutput
+    }
+
+    /// The name of one routed expert's share.
+    pub(crate) fn of_expert(self, expert: usize) -> String {
+        self.to_string().replace('*', &expert.to_string())
+    }
+}
+
+impl From<Part> for Parameter {
+    fn from(part: Part) -> Self {
+        Self { layer: None, part, bias: false }
+    }
+}
+
+impl fmt::Display for Parameter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let layer = self.layer.map(|layer| format!("layers/{layer}/")).unwrap_or_default();
+        let bias = if self.bias { "_bias" } else { "" };
+        write!(formatter, "text/{layer}{}{bias}", self.part.name())
+    }
+}
+
+/// A parameter with the shape that the config gives it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    pub(crate) parameter: Parameter,
+    pub(crate) rows: usize,
+    pub(crate) cols: usize,
+}
+
+impl Config {
+    /// Every weight, in the order of use. A tied head is left out.
+    pub(crate) fn slots(&self) -> Vec<Slot> {
+        let mut list = List { slots: Vec::new(), layer: None };
+        let hidden = self.hidden;
+        list.add(&[Part::Embedding], self.vocab, hidden, false);
+        for (index, layer) in self.layers.iter().enumerate() {
+            list.layer = Some(index);
+            list.add(&[Part::InputNorm, Part::FeedForwardNorm], hidden, 1, false);
+            match &layer.delta_net {
+                Some(shape) => list.delta_net(shape, hidden),
+                None => list.attention(self),
+            }
+            match layer.feed_forward {
+                FeedForward::Dense { width, biased } => {
+                    list.add(&[Part::Gate, Part::Up], width, hidden, biased);
+                    list.add(&[Part::Down], hidden, width, biased);
+                }
+                FeedForward::Experts(shape) => list.experts(&shape, hidden),
+            }
+        }
+        list.layer = None;
+        list.add(&[Part::FinalNorm], hidden, 1, false);
+        if !self.tied {
+            list.add(&[Part::Head], self.vocab, hidden, false);
+        }
+        list.slots
+    }
+
+    /// The delta net that `parameter` belongs to.
+    pub(crate) fn delta_net(&self, parameter: Parameter) -> DeltaNetShape {
+        let shape = parameter.layer.and_then(|layer| self.layers[layer].delta_net);
+        shape.expect("only a delta net has this part")
+    }
+
+    /// The number of experts that `parameter` stacks; 1 unless it is routed.
+    pub(crate) fn stacked(&self, parameter: Parameter) -> usize {
+        match parameter.layer.map(|layer| self.layers[layer].feed_forward) {
+            Some(FeedForward::Experts(shape)) if parameter.part.is_routed() => shape.count,
+            _ => 1,
+        }
+    }
+}
+
+struct List {
+    slots: Vec<Slot>,
+    layer: Option<usize>,
+}
+
+impl List {
+    fn add(&mut self, parts: &[Part], rows: usize, cols: usize, biased: bool) {
+        for &part in parts {
+            let parameter = Parameter { layer: self.layer, part, bias: false };
+            self.slots.push(Slot { parameter, rows, cols });
+            if biased {
+                self.slots.push(Slot { parameter: parameter.with_bias(), rows, cols: 1 });
+            }
+        }
+    }
+
+    fn attention(&mut self, Config { attention: shape, hidden, .. }: &Config) {
+        self.add(&[Part::Query], shape.query_width(), *hidden, shape.biased);
+        self.add(&[Part::Key, Part::Value], shape.kv_width(), *hidden, shape.biased);
+        if shape.gated {
+            self.add(&[Part::AttentionGate], shape.query_width(), *hidden, shape.biased);
+        }
+        if shape.head_norms {
+            self.add(&[Part::QueryNorm, Part::KeyNorm], shape.head_dim, 1, false);
+        }
+        self.add(&[Part::AttentionOutput], *hidden, shape.query_width(), shape.biased);
+    }
+
+    fn delta_net(&mut self, shape: &DeltaNetShape, hidden: usize) {
+        self.add(&[Part::DeltaQuery, Part::DeltaKey], shape.key_width(), hidden, false);
+        self.add(&[Part::DeltaValue, Part::DeltaZ], shape.value_width(), hidden, false);
+        self.add(&[Part::DeltaA, Part::DeltaB], shape.value_heads, hidden, false);
+        self.add(&[Part::ALog, Part::DtBias], shape.value_heads, 1, false);
+        self.add(&[Part::Convolution], shape.taps, shape.channels(), false);
+        self.add(&[Part::DeltaNorm], shape.value_dim, 1, false);
+        self.add(&[Part::DeltaOutput], hidden, shape.value_width(), false);
+    }
+
+    fn experts(&mut self, shape: &ExpertsShape, hidden: usize) {
+        self.add(&[Part::Router], shape.count, hidden, false);
+        self.add(&[Part::ExpertGate, Part::ExpertUp], shape.count * shape.width, hidden, false);
+        self.add(&[Part::ExpertDown], shape.count * hidden, shape.width, false);
+        if let Some(width) = shape.shared_width {
+            self.add(&[Part::SharedScore], 1, hidden, false);
+            self.add(&[Part::SharedGate, Part::SharedUp], width, hidden, false);
+            self.add(&[Part::SharedDown], hidden, width, false);
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! GGUF's embedded tokenizer and template, as the Hugging Face files that they were made from.
+
+use std::collections::{BTreeSet, HashMap};
+
+use ninfer_chat::Resources;
+use ninfer_weights::Gguf;
+use ninfer_weights::gguf::Value as Metadata;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::text;
+use crate::Error;
+use crate::error::quoted;
+
+/// Values of `tokenizer.ggml.token_type`.
+const NORMAL: i64 = 1;
+const UNKNOWN: i64 = 2;
+const CONTROL: i64 = 3;
+const USER_DEFINED: i64 = 4;
+const UNUSED: i64 = 5;
+
+/// A file names one end token, while its checkpoint may have listed any of these as well.
+const TURN_ENDS: [&str; 5] =
+    ["<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"];
+
+/// SentencePiece's own limit is 16 characters by default. This one bounds the search for merges.
+const MAX_PIECE_BYTES: usize = 256;
+
+const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN35: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const TEKKEN: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
+/// The ids before the filler with which the converter pads the list to the embedding's rows.
+pub(in crate::sources) fn token_count(gguf: &Gguf) -> Option<usize> {
+    let (tokens, kinds) = (list(gguf, "tokens").len(), list(gguf, "token_type"));
+    let is_token = |&id: &usize| kinds.get(id).and_then(Metadata::as_i64) != Some(UNUSED);
+    (0..tokens).rfind(is_token).map(|last| last + 1)
+}
+
+pub(in crate::sources) fn resources(gguf: &Gguf) -> Result<Resources, Error> {
+    let mut resources = Resources::new();
+    for (key, file) in [
+        ("tokenizer.chat_template", "chat_template.jinja"),
+        ("tokenizer.chat_template.tool_use", "additional_chat_templates/tool_use.jinja"),
+    ] {
+        resources.extend(text(gguf, key).map(|template| (file.into(), template.into())));
+    }
+    let Some(count) = token_count(gguf) else { return Ok(resources) };
+    let in_file = |reason| Error::model(gguf.tensors.path(), reason);
+    let tokens = texts(&list(gguf, "tokens")[..count], "tokens").map_err(in_file)?;
+    let vocabulary = Vocabulary { gguf, tokens };
+    resources.insert("tokenizer.json".into(), vocabulary.tokenizer().map_err(in_file)?);
+    resources.insert("tokenizer_config.json".into(), vocabulary.named_tokens().to_string().into());
+    resources.insert("generation_config.json".into(), vocabulary.generation().to_string().into());
+    Ok(resources)
+}
+
+struct Vocabulary<'a> {
+    gguf: &'a Gguf,
+    tokens: Vec<&'a str>,
+}
+
+/// How text becomes the pieces that merges join.
+struct Scheme<'a> {
+    normalizer: Value,
+    pre_tokenizer: Value,
+    decoder: Value,
+    merges: Vec<(&'a str, &'a str)>,
+    byte_fallback: bool,
+    /// Whether a word that is a token skips the merges.
+    ignore_merges: bool,
+    adds_bos: bool,
+}
+
+/// `tokenizer.json`. The two long lists are not built as JSON values, which take far more room.
+#[derive(Serialize)]
+struct Saved<'a> {
+    #[serde(flatten)]
+    stages: Value,
+    model: SavedModel<'a>,
+}
+
+#[derive(Serialize)]
+struct SavedModel<'a> {
+    #[serde(flatten)]
+    settings: Value,
+    vocab: std::collections::BTreeMap<&'a str, usize>,
+    merges: Vec<(&'a str, &'a str)>,
+}
+
+impl<'a> Vocabulary<'a> {
+    fn tokenizer(&self) -> Result<Vec<u8>, String> {
+        let scheme = match text(self.gguf, "tokenizer.ggml.model").unwrap_or_default() {
+            "gpt2" => self.byte_level()?,
+            "llama" => self.sentence_piece(),
+            other => return Err(unsupported("kind of tokenizer", other)),
+        };
+        let added = |(id, token): (usize, &&str)| {
+            let special = matches!(self.kind(id), UNKNOWN | CONTROL);
+            (special || self.kind(id) == USER_DEFINED).then(|| {
+                json!({
+                    "id": id, "content": token, "special": special,
+                    "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
+                })
+            })
+        };
+        let stages = json!({
+            "version": "1.0",
+            "added_tokens": self.tokens.iter().enumerate().filter_map(added).collect::<Value>(),
+            "normalizer": scheme.normalizer,
+            "pre_tokenizer": scheme.pre_tokenizer,
+            "post_processor": self.post_processor(scheme.adds_bos),
+            "decoder": scheme.decoder,
+        });
+        let model = SavedModel {
+            settings: json!({
+                "type": "BPE",
+                "byte_fallback": scheme.byte_fallback,
+                "ignore_merges": scheme.ignore_merges,
+            }),
+            vocab: self.tokens.iter().copied().zip(0..).collect(),
+            merges: scheme.merges,
+        };
+        serde_json::to_vec(&Saved { stages, model }).map_err(|error| error.to_string())
+    }
+
+    fn byte_level(&self) -> Result<Scheme<'a>, String> {
+        let bytes = |use_regex: bool| json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex });
+        let split = |pattern: &str| json!([{ "type": "Split", "pattern": { "Regex": pattern }, "behavior": "Isolated", "invert": false }, bytes(false)]);
+        let (steps, composes, like_llama3) =
+            match text(self.gguf, "tokenizer.ggml.pre").unwrap_or("default") {
+                "llama3" | "llama-v3" | "llama-bpe" => (split(LLAMA3), false, true),
+                "tekken" | "pixtral" => (split(TEKKEN), false, true),
+                "smaug-bpe" | "dbrx" => (split(LLAMA3), false, false),
+                "qwen2" | "deepseek-r1-qwen" => (split(QWEN2), true, false),
+                "qwen35" => (split(QWEN35), true, false),
+                "smollm" | "starcoder" | "refact" => (
+                    json!([{ "type": "Digits", "individual_digits": true }, bytes(true)]),
+                    false,
+                    false,
+                ),
+                "gpt-2" => (json!([bytes(true)]), false, false),
+                other => return Err(unsupported("pre-tokenizer", other)),
+            };
+        let halves = |merge: &'a str| merge.split_once(' ').ok_or_else(|| damaged("merges"));
+        let merges = texts(list(self.gguf, "merges"), "merges")?.into_iter().map(halves);
+        Ok(Scheme {
+            normalizer: if composes { json!({ "type": "NFC" }) } else { Value::Null },
+            pre_tokenizer: json!({ "type": "Sequence", "pretokenizers": steps }),
+            decoder: bytes(true),
+            merges: merges.collect::<Result<_, _>>()?,
+            byte_fallback: false,
+            ignore_merges: like_llama3,
+            adds_bos: like_llama3,
+        })
+    }
+
+    fn sentence_piece(&self) -> Scheme<'a> {
+        let replace =
+            |from, to| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
+        let mut normalizers = vec![replace(" ", "▁")];
+        let mut decoders =
+            vec![replace("▁", " "), json!({ "type": "ByteFallback" }), json!({ "type": "Fuse" })];
+        if self.flag("add_space_prefix").unwrap_or(true) {
+            normalizers.push(json!({ "type": "Prepend", "prepend": "▁" }));
+            decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
+        }
+        Scheme {
+            normalizer: json!({ "type": "Sequence", "normalizers": normalizers }),
+            pre_tokenizer: Value::Null,
+            decoder: json!({ "type": "Sequence", "decoders": decoders }),
+            merges: self.merges_by_score(),
+            byte_fallback: true,
+            ignore_merges: false,
+            adds_bos: true,
+        }
+    }
+
+    /// SentencePiece joins whichever two neighbours make the piece with the best score, so every
+    /// way to cut a piece in two is a merge of that rank.
+    fn merges_by_score(&self) -> Vec<(&'a str, &'a str)> {
+        let scores = list(self.gguf, "scores");
+        let score = |id: usize| scores.get(id).and_then(Metadata::as_f64).unwrap_or(0.0);
+        let mut ids: Vec<_> =
+            (0..self.tokens.len()).filter(|&id| self.kind(id) == NORMAL).collect();
+        ids.sort_by(|&a, &b| score(b).total_cmp(&score(a)));
+        let known: HashMap<&str, usize> = ids.iter().map(|&id| (self.tokens[id], id)).collect();
+        let pieces =
+            ids.iter().map(|&id| self.tokens[id]).filter(|piece| piece.len() <= MAX_PIECE_BYTES);
+        let cuts = |piece: &'a str| piece.char_indices().skip(1).map(|(at, _)| piece.split_at(at));
+        pieces
+            .flat_map(cuts)
+            .filter(|(a, b)| known.contains_key(a) && known.contains_key(b))
+            .collect()
+    }
+
+    fn post_processor(&self, usually_adds_bos: bool) -> Value {
+        let adds_bos = self.flag("add_bos_token").unwrap_or(usually_adds_bos);
+        let Some(id) = self.id("bos").filter(|_| adds_bos) else { return Value::Null };
+        let bos = json!({ "SpecialToken": { "id": "bos", "type_id": 0 } });
+        let sequence = |name| json!({ "Sequence": { "id": name, "type_id": 0 } });
+        json!({
+            "type": "TemplateProcessing",
+            "single": [bos, sequence("A")],
+            "pair": [bos, sequence("A"), bos, sequence("B")],
+            "special_tokens": { "bos": { "id": "bos", "ids": [id], "tokens": [self.tokens[id]] } },
+        })
+    }
+
+    fn named_tokens(&self) -> Value {
+        let names = [("bos", "bos"), ("eos", "eos"), ("unknown", "unk"), ("padding", "pad")];
+        let entry = |(key, name)| Some((format!("{name}_token"), self.tokens[self.id(key)?]));
+        names.into_iter().filter_map(entry).collect()
+    }
+
+    fn generation(&self) -> Value {
+        let ends_turn =
+            |&id: &usize| self.kind(id) == CONTROL && TURN_ENDS.contains(&self.tokens[id]);
+        let stated = ["eos", "eot", "eom"].into_iter().filter_map(|name| self.id(name));
+        let stops: BTreeSet<_> = stated.chain((0..self.tokens.len()).filter(ends_turn)).collect();
+        let setting = |key| self.gguf.metadata.get(&format!("general.sampling.{key}"));
+        let real = |key| setting(key).and_then(Metadata::as_f64);
+        json!({
+            "eos_token_id": stops,
+            "temperature": real("temp"),
+            "top_p": real("top_p"),
+            "min_p": real("min_p"),
+            "top_k": setting("top_k").and_then(Metadata::as_usize),
+        })
+    }
+
+    fn kind(&self, id: usize) -> i64 {
+        list(self.gguf, "token_type").get(id).and_then(Metadata::as_i64).unwrap_or(NORMAL)
+    }
+
+    fn id(&self, role: &str) -> Option<usize> {
+        let id = self.gguf.metadata.get(&format!("tokenizer.ggml.{role}_token_id"))?.as_usize();
+        id.filter(|&id| id < self.tokens.len())
+    }
+
+    fn flag(&self, key: &str) -> Option<bool> {
+        self.gguf.metadata.get(&format!("tokenizer.ggml.{key}"))?.as_bool()
+    }
+}
+
+fn list<'a>(gguf: &'a Gguf, key: &str) -> &'a [Metadata] {
+    let list = gguf.metadata.get(&format!("tokenizer.ggml.{key}"));
+    list.and_then(Metadata::as_array).unwrap_or_default()
+}
+
+fn texts<'a>(values: &'a [Metadata], what: &str) -> Result<Vec<&'a str>, String> {
+    values.iter().map(|value| value.as_str().ok_or_else(|| damaged(what))).collect()
+}
+
+fn damaged(what: &str) -> String {
+    format!("its tokenizer's {what} are damaged; download or convert it again")
+}
+
+fn unsupported(what: &str, name: &str) -> String {
+    format!("the {what} {} is not supported; use the model's Hugging Face checkpoint", quoted(name))
+}

@@ -1,0 +1,123 @@
+//! The kinds of file that a model comes from. Each yields a config and the same named weights.
+
+mod checkpoint;
+mod container;
+mod gguf;
+mod legacy;
+mod shaped;
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use ninfer_chat::Resources;
+use ninfer_weights::{Cause, Checkpoint, Container, Gguf, Matrix, ModelFile};
+
+pub(crate) use self::container::holds_model;
+use crate::config::Config;
+use crate::families::Family;
+use crate::parameter::{Slot, Weights};
+use crate::{Error, Model, synthetic, vocabulary};
+
+/// The files beside the weights that the tokenizer and the template are made from.
+const RESOURCES: [&str; 8] = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
+    "generation_config.json",
+    "config.json",
+];
+
+/// Where a model's tokenizer and template are to be had.
+pub(crate) enum Origin {
+    Checkpoint(Checkpoint),
+    Gguf(Gguf),
+    Container(Container),
+    /// With this many tokens.
+    Synthetic(usize),
+}
+
+/// What a source makes of its file.
+struct Contents {
+    name: String,
+    family: &'static Family,
+    config: Config,
+    weights: Weights,
+}
+
+pub(crate) fn open(path: &Path, file: ModelFile) -> Result<Model, Error> {
+    let (Contents { name, family, config, weights }, origin) = match file {
+        ModelFile::Checkpoint(file) => (checkpoint::read(&file)?, Origin::Checkpoint(file)),
+        ModelFile::Gguf(file) => (gguf::read(&file)?, Origin::Gguf(file)),
+        ModelFile::Ninfer(file) => (container::read(&file)?, Origin::Container(file)),
+    };
+    Ok(Model {
+        name,
+        path: path.to_owned(),
+        family,
+        config,
+        weights,
+        origin,
+        tokens: OnceLock::new(),
+    })
+}
+
+impl Origin {
+    pub(crate) fn resources(&self) -> Result<Resources, Error> {
+        match self {
+            Self::Checkpoint(file) => checkpoint::resources(&file.folder),
+            Self::Gguf(file) => gguf::resources(file),
+            Self::Container(file) => Ok(container::resources(file)),
+            Self::Synthetic(tokens) => Ok(synthetic::resources(*tokens)),
+        }
+    }
+
+    /// One more than the tokenizer's highest id, if there is a tokenizer.
+    pub(crate) fn token_count(&self) -> Result<Option<usize>, Error> {
+        match self {
+            Self::Checkpoint(file) => vocabulary::count(&file.folder, &self.resources()?),
+            Self::Gguf(file) => Ok(gguf::token_count(file)),
+            Self::Container(file) => vocabulary::count(file.tensors.path(), &self.resources()?),
+            Self::Synthetic(tokens) => Ok(Some(*tokens)),
+        }
+    }
+
+    /// The files that weights are read from.
+    pub(crate) fn files(&self) -> &[PathBuf] {
+        match self {
+            Self::Checkpoint(file) => file.tensors.files(),
+            Self::Gguf(file) => file.tensors.files(),
+            Self::Container(file) => file.tensors.files(),
+            Self::Synthetic(_) => &[],
+        }
+    }
+}
+
+/// Asks `find` for every weight that `config` calls for.
+fn collect(
+    config: &Config,
+    find: impl Fn(Slot) -> Result<Matrix, Error>,
+) -> Result<Weights, Error> {
+    let mut weights = Weights::new();
+    for slot in config.slots() {
+        match find(slot) {
+            Ok(matrix) => drop(weights.insert(slot.parameter, matrix)),
+            Err(Error::File(ninfer_weights::Error { cause: Cause::MissingTensor(_), .. }))
+                if slot.parameter.is_optional() => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(weights)
+}
+
+/// A file's name without its extension, and without the number of a first part.
+fn stem(path: &Path) -> String {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    stem.rsplit_once("-00001-of-").map_or(&*stem, |(before, _)| before).to_owned()
+}
+
+pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}

@@ -37,6 +37,11 @@ impl Blob {
         if !fs::metadata(path)?.is_file() {
             return Err(Cause::NotAModel("this is not a regular file; give a model file".into()));
         }
+        // aria2 gives a file its full length at once, and removes this note when it is whole.
+        if path.with_added_extension("aria2").exists() {
+            let reason = "an .aria2 file beside it says that its download is unfinished; resume it";
+            return Err(Cause::NotAModel(reason.into()));
+        }
         // SAFETY: the mapping is only ever read as plain bytes, and every offset is checked against
         // its fixed length. As with any mapped file, nobody may cut the file short meanwhile; our
         // own writer replaces files by renaming.

@@ -1,5 +1,6 @@
 //! What can be wrong with a model file.
 
+use std::fmt::{self, Display, Write};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -82,10 +83,30 @@ impl Cause {
         Error { path: path.to_owned(), cause: self }
     }
 
-    /// A reason may quote the file, so its length is capped.
-    pub(crate) fn damaged(reason: impl ToString) -> Self {
-        Self::Damaged(reason.to_string().chars().take(400).collect())
+    pub(crate) fn damaged(reason: impl Display) -> Self {
+        Self::Damaged(excerpt(reason))
     }
+}
+
+/// Text that quotes a file, made short and safe for a terminal.
+pub(crate) fn excerpt(text: impl Display) -> String {
+    struct Capped(String);
+    impl Write for Capped {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            for letter in text.chars() {
+                if self.0.len() >= 300 {
+                    return Err(fmt::Error);
+                }
+                self.0.push(if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter });
+            }
+            Ok(())
+        }
+    }
+    let mut capped = Capped(String::new());
+    if write!(capped, "{text}").is_err() {
+        capped.0.push('…');
+    }
+    capped.0
 }
 
 /// Adds the path to a failure.

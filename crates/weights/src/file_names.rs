@@ -30,6 +30,12 @@ impl<'a> Numbered<'a> {
     }
 }
 
+/// Whether the name ends like `.gguf.part1of3`: a mere run of bytes, with no header of its own.
+pub(crate) fn is_raw_piece(path: &Path) -> bool {
+    let numbers = || path.to_str()?.rsplit_once(".gguf.part")?.1.split_once("of");
+    numbers().is_some_and(|(number, count)| number.parse::<u8>().and(count.parse::<u8>()).is_ok())
+}
+
 /// The folder that holds `file`.
 pub(crate) fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))

@@ -6,6 +6,8 @@ pub(crate) const HEADER_BYTES: usize = 32 << 20;
 pub(crate) const HEADER_VALUES: usize = 2_000_000;
 /// Tensors in a model, and entries in any other table.
 pub(crate) const ENTRIES: usize = 200_000;
+/// Bytes in a GGUF key or tensor name.
+pub(crate) const NAME_BYTES: usize = 1024;
 /// Dimensions of a tensor.
 pub(crate) const RANK: usize = 16;
 /// Files of one model.

@@ -1,10 +1,10 @@
 //! From the path that a user gives to the model behind it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, iter};
 
 use crate::error::At;
-use crate::file_names::{Numbered, folder_of};
+use crate::file_names::{Numbered, folder_of, is_raw_piece};
 use crate::signature::{Kind, identify};
 use crate::{Blob, Cause, Checkpoint, Container, Error, Gguf, Tensors, checkpoint, container};
 
@@ -34,7 +34,8 @@ impl ModelFile {
 pub fn open(path: impl AsRef<Path>) -> Result<ModelFile, Error> {
     let path = path.as_ref();
     if path.is_dir() {
-        open_file(&find_model(path).at(path)?)
+        let folder = hub_snapshot(path).unwrap_or_else(|| path.to_owned());
+        open_file(&find_model(&folder).at(&folder)?)
     } else if path.ends_with("config.json") && path.is_file() {
         open(folder_of(path))
     } else {
@@ -47,12 +48,34 @@ fn open_file(path: &Path) -> Result<ModelFile, Error> {
     if path.ends_with(checkpoint::INDEX) {
         return Checkpoint::open(path).map(ModelFile::Checkpoint);
     }
+    if is_raw_piece(path) {
+        let reason = "this is one piece of a file that was cut up for upload; join the pieces in order with `cat`, into one .gguf file";
+        return Err(Cause::NotAModel(reason.into()).at(path));
+    }
     match identify(&file).at(path)? {
         Kind::Safetensors => Checkpoint::open(path).map(ModelFile::Checkpoint),
-        Kind::Gguf => Gguf::open(path, &file).map(ModelFile::Gguf),
-        Kind::Container => Container::open(path, &file).map(ModelFile::Ninfer),
+        Kind::Gguf => Gguf::open(&beside_its_parts(path), &file).map(ModelFile::Gguf),
+        Kind::Container => Container::open(&beside_its_parts(path), &file).map(ModelFile::Ninfer),
         Kind::ContainerPart => Err(Cause::Continuation(container::entry_of(path)).at(path)),
     }
+}
+
+/// The current snapshot, if `folder` is a repository's folder in the Hugging Face cache.
+fn hub_snapshot(folder: &Path) -> Option<PathBuf> {
+    let commit = fs::read_to_string(folder.join("refs").join("main")).ok()?;
+    Some(folder.join("snapshots").join(commit.trim())).filter(|snapshot| snapshot.is_dir())
+}
+
+/// A link to a split model's first file stands for that file, whose name leads to the others.
+/// Links in the Hugging Face cache lead to nameless blobs, so they stand for themselves.
+fn beside_its_parts(path: &Path) -> PathBuf {
+    let has_parts = |path: &PathBuf| {
+        Numbered::parse(path).is_some_and(|name| name.part(2).exists())
+            || container::first_continuation(path).exists()
+    };
+    let target = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
+    // The file has been opened, so its links do not loop.
+    iter::successors(Some(path.to_owned()), target).find(has_parts).unwrap_or_else(|| path.into())
 }
 
 fn find_model(folder: &Path) -> Result<PathBuf, Cause> {
@@ -65,8 +88,11 @@ fn find_model(folder: &Path) -> Result<PathBuf, Cause> {
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        // Hidden files are other programs' notes, and a projector only accompanies a model.
-        if name.starts_with('.') || name.contains("mmproj") {
+        // Hidden files are other programs' notes. Projectors and importance matrices only accompany a model.
+        let is_aid = name.contains("mmproj")
+            || name.starts_with("imatrix")
+            || name.ends_with(".imatrix.gguf");
+        if name.starts_with('.') || is_aid {
             continue;
         }
         match name.rsplit('.').next() {
@@ -82,6 +108,7 @@ fn find_model(folder: &Path) -> Result<PathBuf, Cause> {
     models.dedup();
     let problem = match &models[..] {
         [model] if model.exists() => return Ok(model.clone()),
+        [model] if model.is_symlink() => format!("{} is a link to a file that is gone; download the model again", model.display()),
         [model] => format!("the first part of its model, {}, is missing; download it", model.display()),
         [] if pickles => "this folder holds only pickled PyTorch weights, which are never opened; get the model as safetensors or GGUF".into(),
         [] => "this folder holds no .safetensors, .gguf or .ninfer file; give the folder that has the weights".into(),

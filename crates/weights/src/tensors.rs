@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::error::require;
+use crate::error::{excerpt, require};
 use crate::{Cause, Error, Tensor};
 
 /// A tensor, or why it cannot be computed with. That matters only to a model which asks for it.
@@ -37,7 +37,7 @@ impl Tensors {
     pub fn get(&self, name: &str) -> Result<Tensor, Error> {
         let cause = match self.entries.get(name) {
             Some(Ok(tensor)) => return Ok(tensor.clone()),
-            Some(Err(reason)) => Cause::Unsupported(format!("tensor {name:?} {reason}")),
+            Some(Err(reason)) => Cause::Unsupported(format!("tensor {name:?} {}", excerpt(reason))),
             None => Cause::MissingTensor(name.to_owned()),
         };
         Err(cause.at(&self.path))

@@ -15,7 +15,7 @@ use crate::error::{At, within};
 use crate::file_names::{Numbered, folder_of, sibling};
 use crate::json::{self, Table};
 use crate::tensors::Entry;
-use crate::{Blob, Cause, Error, Tensors, limits};
+use crate::{Blob, Cause, Error, Tensors, limits, signature};
 
 /// The file that says which shard holds each tensor.
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
@@ -62,11 +62,15 @@ impl Checkpoint {
     }
 }
 
+fn read_index(path: &Path) -> Result<Index, Cause> {
+    let file = Blob::map(path)?;
+    json::parse(&file).map_err(|cause| signature::stand_in(&file).unwrap_or(cause))
+}
+
 fn list_files(path: &Path) -> Result<(Index, Vec<PathBuf>), Error> {
     let index_path = path.with_file_name(INDEX);
     if index_path.exists() && !path.ends_with("model.safetensors") {
-        let index: Index =
-            Blob::map(&index_path).and_then(|blob| json::parse(&blob)).at(&index_path)?;
+        let index = read_index(&index_path).at(&index_path)?;
         let names: BTreeSet<&String> = index.weight_map.0.values().collect();
         if path.ends_with(INDEX) || names.iter().any(|name| path.ends_with(name)) {
             let files: Result<_, _> = names.iter().map(|name| sibling(path, name)).collect();
@@ -83,6 +87,7 @@ fn list_files(path: &Path) -> Result<(Index, Vec<PathBuf>), Error> {
 /// Joins quantised matrices with their scales, and passes the other tensors on as they are.
 fn present(mut stored: BTreeMap<String, Stored>) -> Result<BTreeMap<String, Entry>, Cause> {
     scheme::check_tensors(&stored)?;
+    stored.retain(|name, _| !scheme::is_unused(name));
     let mut entries = BTreeMap::new();
     let quantised: Vec<String> = (stored.iter())
         .filter(|(name, tensor)| fp8::is_matrix(name, tensor) || nvfp4::is_matrix(name, tensor))
@@ -101,9 +106,7 @@ fn present(mut stored: BTreeMap<String, Stored>) -> Result<BTreeMap<String, Entr
         entries.insert(name.to_owned(), Ok(tensor));
     }
     for (name, tensor) in stored {
-        if !scheme::scales_activations(&name) {
-            entries.entry(name).or_insert_with(|| tensor.into_entry());
-        }
+        entries.entry(name).or_insert_with(|| tensor.into_entry());
     }
     Ok(entries)
 }

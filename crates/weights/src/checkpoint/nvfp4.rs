@@ -23,6 +23,9 @@ pub(super) fn join(name: &str, codes: Stored, take: &mut TakeScale<'_>) -> Resul
     }
     let (rows, packed_cols) = flatten(&codes.shape);
     let cols = 2 * packed_cols;
+    if flatten(&scales.shape) == (rows, cols / 32) && cols.is_multiple_of(32) {
+        return Err(scheme::refuse("4-bit floats in groups of 32 (W4A8)"));
+    }
     require!(
         cols.is_multiple_of(16) && flatten(&scales.shape) == (rows, cols / 16),
         "{name:?} needs one scale per 16 of its {rows} x {cols} weights, but has {:?}",

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::safetensors::Stored;
-use crate::error::At;
+use crate::error::{At, excerpt};
 use crate::json::{self, Table};
 use crate::{Blob, Cause, Error};
 
@@ -24,6 +24,7 @@ struct Quantization {
 }
 
 pub(super) fn refuse(scheme: impl Display) -> Cause {
+    let scheme = excerpt(scheme);
     Cause::Unsupported(format!(
         "this checkpoint is quantised with {scheme}, which ninfer cannot read; use the model's BF16, FP8, NVFP4 or GGUF release, with --quantize if it must be smaller"
     ))
@@ -69,6 +70,9 @@ pub(super) fn check_tensors(stored: &BTreeMap<String, Stored>) -> Result<(), Cau
             ("weight_packed", "I32") => "integers (compressed-tensors pack-quantized)",
             ("weight", "I8") => "INT8",
             ("weight", "F8_E5M2") => "FP8 E5M2",
+            ("bitmask", _) => "a sparsity mask",
+            ("weight_g_idx", _) => "reordered groups (actorder)",
+            ("weight_zero_point", _) if !is_zero(tensor) => "zero points",
             _ => continue,
         };
         return Err(refuse(scheme));
@@ -76,9 +80,15 @@ pub(super) fn check_tensors(stored: &BTreeMap<String, Stored>) -> Result<(), Cau
     Ok(())
 }
 
-/// Whether a tensor only calibrates activations or the KV cache, which are scaled at run time here.
-pub(super) fn scales_activations(name: &str) -> bool {
-    ["input_scale", "input_global_scale", ".k_scale", ".v_scale"]
+/// Older versions of compressed-tensors saved the zero points of symmetric schemes too.
+fn is_zero(tensor: &Stored) -> bool {
+    tensor.blob.bytes().iter().all(|&byte| byte == 0)
+}
+
+/// Whether a tensor has no bearing on the weights: activations and the KV cache are scaled at run
+/// time here, and [`check_tensors`] passes only zero points that are zero.
+pub(super) fn is_unused(name: &str) -> bool {
+    ["input_scale", "input_global_scale", ".k_scale", ".v_scale", "_zero_point"]
         .iter()
         .any(|end| name.ends_with(end))
 }

@@ -6,10 +6,10 @@ use std::ops::Range;
 use super::Use;
 use super::directory::{Binding, Part, UseRecord};
 use super::objects::Objects;
-use crate::error::{require, within};
+use crate::error::require;
 use crate::json::Table;
 use crate::tensors::Entry;
-use crate::{Cause, Matrix, Row, RowSource, Scaling, Tensor, limits};
+use crate::{Cause, Matrix, Row, RowSource, Scaling, Tensor};
 
 pub(super) fn resolve_all(
     objects: &Objects,
@@ -28,7 +28,6 @@ pub(super) fn resolve_uses(
     parameters: &BTreeMap<String, Entry>,
     records: Vec<UseRecord>,
 ) -> Result<Vec<Use>, Cause> {
-    within(records.len(), limits::ENTRIES, "uses")?;
     let mut seen = BTreeSet::new();
     for UseRecord { parameter, input, .. } in &records {
         require!(parameters.contains_key(parameter), "{parameter:?} is used but not bound");

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::ActivationPolicy;
+use crate::error::within;
 use crate::json::Table;
+use crate::{Cause, limits};
 
 pub(super) const RESOURCE_ENCODING: &str = "raw_bytes_v1";
 
@@ -21,6 +23,30 @@ pub(super) struct Directory {
     pub(super) metadata: Option<Metadata>,
     #[serde(rename = "provenance", skip_serializing)]
     pub(super) _provenance: Option<IgnoredAny>,
+}
+
+impl Directory {
+    /// The limits that parsing does not check. The writer keeps them too.
+    pub(super) fn check_limits(&self) -> Result<(), Cause> {
+        within(self.uses.len(), limits::ENTRIES, "uses")?;
+        within(self.components.0.len(), limits::COMPONENTS, "components")?;
+        for component in self.components.0.values() {
+            within(component.resources.0.len(), limits::RESOURCES, "resources in a component")?;
+            for text in component.proposal.iter().chain([&component.config]) {
+                within(text.get().len(), limits::CONFIG_BYTES, "bytes in a config")?;
+            }
+        }
+        check_object_limits(&self.objects)
+    }
+}
+
+pub(super) fn check_object_limits(objects: &[Object]) -> Result<(), Cause> {
+    within(objects.len(), limits::ENTRIES, "objects")?;
+    for resource in objects.iter().filter(|object| object.kind == Kind::Resource) {
+        let bytes = resource.bytes.try_into().unwrap_or(usize::MAX);
+        within(bytes, limits::RESOURCE_BYTES, "bytes in a resource")?;
+    }
+    Ok(())
 }
 
 /// Version 1 has `model_id`, and version 2 has `identity`.

@@ -92,6 +92,13 @@ fn payload(file: &Blob, start: u64, record: &FileRecord) -> Result<Blob, Cause> 
     Ok(payload)
 }
 
+/// Where an entry file's first continuation is written.
+pub(crate) fn first_continuation(entry: &Path) -> PathBuf {
+    let mut path = entry.as_os_str().to_owned();
+    path.push(format!("{PART_INFIX}0001"));
+    path.into()
+}
+
 /// The entry file's path, if `part` still has the name that it was written with.
 pub(crate) fn entry_of(part: &Path) -> Option<PathBuf> {
     Some(part.with_file_name(part.file_name()?.to_str()?.rsplit_once(PART_INFIX)?.0))

@@ -18,9 +18,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::directory::{Directory, OldDirectory};
+use self::directory::{Directory, OldDirectory, check_object_limits};
 use self::framing::Frame;
-pub(crate) use self::framing::entry_of;
+pub(crate) use self::framing::{entry_of, first_continuation};
 pub use self::layout::holds;
 use self::objects::Objects;
 pub use self::writer::Writer;
@@ -95,6 +95,7 @@ impl Container {
             return Self::read_old(path, file, &frame).at(path);
         }
         let directory: Directory = json::parse(&frame.json).at(path)?;
+        directory.check_limits().at(path)?;
         let (files, payload) = frame.join_payloads(path, file, &directory.files)?;
         let objects = Objects::new(directory.objects, &payload).map_err(beyond_payload).at(path)?;
         let components = objects.components(directory.components).at(path)?;
@@ -122,6 +123,7 @@ impl Container {
             None => (model_id, None),
         };
         require!(name.is_some(), "it names no model");
+        check_object_limits(&objects)?;
         let ends = objects.iter().map(|object| object.offset.saturating_add(object.bytes));
         let payload = file.claim(frame.payload_start, ends.max().unwrap_or(0))?;
         let (entries, resources) = Objects::new(objects, &payload)?.into_named();

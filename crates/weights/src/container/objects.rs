@@ -8,11 +8,11 @@ use serde_json::value::RawValue;
 use super::directory::{ComponentRecord, Kind, Object, RESOURCE_ENCODING};
 use super::layout::{ALIGNMENT, Layout, Names, TILE_ROWS, holds, same_name};
 use super::{Component, unpack};
-use crate::error::{require, within};
+use crate::error::require;
 use crate::json::Table;
 use crate::tensor::{check_shape, flatten};
 use crate::tensors::Entry;
-use crate::{Blob, Cause, Format, Scaling, Tensor, limits, plane};
+use crate::{Blob, Cause, Format, Scaling, Tensor, plane};
 
 pub(super) struct Objects {
     tensors: BTreeMap<String, Entry>,
@@ -22,7 +22,6 @@ pub(super) struct Objects {
 
 impl Objects {
     pub(super) fn new(records: Vec<Object>, payload: &Blob) -> Result<Self, Cause> {
-        within(records.len(), limits::ENTRIES, "objects")?;
         require!(!records.is_empty(), "it holds nothing");
         let (mut tensors, mut resources, mut end) = (BTreeMap::new(), BTreeMap::new(), 0);
         for record in records {
@@ -43,7 +42,6 @@ impl Objects {
                     same_name(encoding, RESOURCE_ENCODING),
                     "{id:?} has the encoding {encoding:?}"
                 );
-                within(blob.len(), limits::RESOURCE_BYTES, "bytes in a resource")?;
                 resources.insert(record.id, blob);
             }
         }
@@ -67,13 +65,11 @@ impl Objects {
         &self,
         Table(records): Table<ComponentRecord>,
     ) -> Result<BTreeMap<String, Component>, Cause> {
-        within(records.len(), limits::COMPONENTS, "components")?;
         require!(records.contains_key("text"), "it has no text component");
         records.into_iter().map(|(name, record)| Ok((name, self.component(record)?))).collect()
     }
 
     fn component(&self, record: ComponentRecord) -> Result<Component, Cause> {
-        within(record.resources.0.len(), limits::RESOURCES, "resources in a component")?;
         let find = |(role, id): (String, String)| match self.resources.get(&id) {
             Some(blob) => Ok((role, blob.clone())),
             None => Err(Cause::damaged(format_args!("its resource {role:?} is absent"))),
@@ -88,7 +84,6 @@ impl Objects {
 }
 
 fn small_object(text: &RawValue) -> Result<Value, Cause> {
-    within(text.get().len(), limits::CONFIG_BYTES, "bytes in a config")?;
     serde_json::from_str(text.get()).map(Value::Object).map_err(Cause::damaged)
 }
 

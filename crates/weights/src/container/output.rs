@@ -11,7 +11,7 @@ use super::directory::{Directory, FileRecord};
 use super::framing::{ENTRY_MAGIC, HEADER_BYTES, PAGE, PART_INFIX, PART_MAGIC};
 use crate::blob::overlaps;
 use crate::error::At;
-use crate::{Cause, Error, limits};
+use crate::{Cause, Error, json, limits};
 
 pub(super) struct Output {
     json: Vec<u8>,
@@ -35,6 +35,8 @@ impl Output {
         sources: &[PathBuf],
     ) -> Result<Self, Error> {
         let json = split(path, &mut directory, cap).at(path)?;
+        let reread = json::parse::<Directory>(&json.clone().into());
+        reread.and_then(|directory| directory.check_limits()).map_err(too_large).at(path)?;
         let sources: Vec<_> =
             sources.iter().filter_map(|source| source.canonicalize().ok()).collect();
         let (mut files, mut offset) = (Vec::new(), 0);
@@ -85,6 +87,13 @@ impl Output {
         }
         Ok(self.files.iter().map(|(_, draft)| draft.path.clone()).collect())
     }
+}
+
+fn too_large(cause: Cause) -> Cause {
+    Cause::Unwritable(match cause {
+        Cause::OverLimit { what, limit } => format!("it would pass the limit of {limit} {what}"),
+        _ => format!("it would pass the limit of {} parameters", limits::ENTRIES),
+    })
 }
 
 /// Fills in the directory's files, and returns its JSON, padded up to the payload.

@@ -36,7 +36,7 @@ impl Header {
 
         let mut metadata = BTreeMap::new();
         for _ in 0..key_count {
-            let key = cursor.text()?;
+            let key = cursor.name()?;
             require!(!metadata.contains_key(&key), "the key {key:?} appears twice");
             metadata.insert(key, cursor.value()?);
         }
@@ -81,7 +81,7 @@ fn read_version(cursor: &mut Cursor<'_>) -> Result<u32, Cause> {
 
 impl Record {
     fn read(cursor: &mut Cursor<'_>, alignment: u64) -> Result<Self, Cause> {
-        let name = cursor.text()?;
+        let name = cursor.name()?;
         let rank = within(cursor.u32()? as usize, limits::RANK, "dimensions in a tensor")?;
         let mut shape = (0..rank).map(|_| cursor.size()).collect::<Result<Vec<_>, _>>()?;
         shape.reverse();

@@ -1,5 +1,6 @@
 //! The numbers by which GGUF names its tensor types.
 
+use crate::error::excerpt;
 use crate::{Cause, Format};
 
 pub(super) fn format(tensor: &str, id: u32) -> Result<Format, Cause> {
@@ -21,8 +22,9 @@ pub(super) fn format(tensor: &str, id: u32) -> Result<Format, Cause> {
         30 => Format::Bf16,
         _ => {
             let name = other_name(id).map_or_else(|| format!("number {id}"), str::to_owned);
+            let tensor = excerpt(format_args!("{tensor:?}"));
             return Err(Cause::Unsupported(format!(
-                "tensor {tensor:?} has the GGUF type {name}, which ninfer cannot read; use a file of F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL or IQ4_XS"
+                "tensor {tensor} has the GGUF type {name}, which ninfer cannot read; use a file of F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL or IQ4_XS"
             )));
         }
     })
@@ -52,6 +54,8 @@ fn other_name(id: u32) -> Option<&'static str> {
         39 => "MXFP4",
         40 => "NVFP4",
         41 => "Q1_0",
+        42 => "Q2_0",
+        43 => "F8_E4M3",
         _ => return None,
     })
 }

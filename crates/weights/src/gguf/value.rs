@@ -96,7 +96,13 @@ impl<'a> Cursor<'a> {
         Ok(self.u64()?.try_into().unwrap_or(usize::MAX))
     }
 
-    pub(super) fn text(&mut self) -> Result<String, Cause> {
+    /// A key or a tensor's name.
+    pub(super) fn name(&mut self) -> Result<String, Cause> {
+        let len = within(self.size()?, limits::NAME_BYTES, "bytes in a name")?;
+        Ok(String::from_utf8_lossy(self.take(len as u64)?).into_owned())
+    }
+
+    fn text(&mut self) -> Result<String, Cause> {
         let len = self.u64()?;
         Ok(String::from_utf8_lossy(self.take(len)?).into_owned())
     }

@@ -1,0 +1,11 @@
+//! The formats and files, through the crate's public interface.
+
+mod checkpoint;
+mod container;
+mod files;
+mod gguf;
+mod heap;
+mod kept;
+mod mutation;
+mod quantize;
+mod writer;

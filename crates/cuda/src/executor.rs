@@ -6,6 +6,7 @@ use ninfer_program::{
 
 use crate::CudaError;
 use crate::driver::{DeviceMemory, Graph, HostMemory, Kernel, Stream};
+use crate::experts::experts;
 use crate::loader::Loader;
 use crate::matmul::Weights;
 use crate::ops::{self, Selector, Slots};
@@ -49,7 +50,7 @@ impl Lowered {
             lowered.push(match op {
                 Op::Embed(op) => (Rows::Tokens, weights.embed(loader, op)?),
                 Op::Linear(op) => (program.shape(op.output).rows, weights.linear(loader, op)?),
-                Op::Experts(op) => (Rows::Tokens, weights.experts(loader, op)?),
+                Op::Experts(op) => (Rows::Tokens, experts(loader, op, &mut weights)?),
                 Op::Attention(op) => (Rows::Tokens, ops::attention(loader, op, parts_wanted)?),
                 Op::DeltaNet(op) => (Rows::Tokens, ops::delta_net(loader, op, &mut slots)?),
                 Op::Gather(op) => (Rows::Picks, ops::gather(loader, op)?),

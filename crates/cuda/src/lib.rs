@@ -8,6 +8,7 @@ mod backend;
 mod driver;
 mod error;
 mod executor;
+mod experts;
 mod kernels;
 mod launch;
 mod loader;

@@ -13,6 +13,8 @@ pub(crate) fn named(model: &str) -> Result<(Program, KvDtype)> {
         KvDtype::ALL.into_iter().find(|known| known.name() == kv).context("unknown KV type")?;
     let program = match model.split_once(':') {
         Some(("attention", shape)) => attention(shape)?,
+        Some(("delta", heads)) => crate::hybrid::delta_net(heads.parse()?)?,
+        Some(("experts", format)) => crate::hybrid::experts(format)?,
         _ => bail!("{model} is unknown"),
     };
     Ok((program, kv))

@@ -6,9 +6,9 @@ mod repack;
 mod upload;
 mod weights;
 
-use ninfer_program::{Experts, Linear};
+use ninfer_program::Linear;
 
-pub(crate) use layout::Packed;
+pub(crate) use layout::{Packed, TILE_COLS, TILE_ROWS};
 pub(crate) use weights::Weights;
 
 use crate::CudaError;
@@ -20,9 +20,5 @@ type Loaded = Result<Box<dyn DeviceOp>, CudaError>;
 impl Weights {
     pub(crate) fn linear(&mut self, _: &mut Loader, _: &Linear) -> Loaded {
         Err(CudaError::Kernels("there is no projection kernel".into()))
-    }
-
-    pub(crate) fn experts(&mut self, _: &mut Loader, _: &Experts) -> Loaded {
-        Err(CudaError::Kernels("there is no expert kernel".into()))
     }
 }

@@ -1,0 +1,95 @@
+// What the mixture of experts' kernels share. crates/cuda/src/experts/parameters.rs declares the
+// same records. Activations between the kernels are bf16, in rows padded to 16 with zeros.
+#pragma once
+
+#include "formats/tile.cuh"
+
+namespace experts {
+
+// Experts that one token uses, the shared one included.
+constexpr int most_used = 33;
+
+// What becomes of a bank's products.
+enum Finish : u32 {
+    gated,   // silu(gate) * up, from strips that hold eight rows of each
+    gate,    // silu(gate), where gate and up differ in format
+    up,      // then times up
+    result,  // an expert's output, with each 16 columns in the order 0 1 8 9 2 3 10 11...
+    logit,   // single precision
+};
+
+// One projection of every routed expert, or of the shared one. It is absent if it has no strips.
+struct Bank {
+    Packed weights;
+    const u16* inputs;
+    u16* outputs;
+    u32 input_stride, output_stride;
+    u32 strips;  // for each expert
+    u32 width;   // outputs for each expert
+    u32 finish;
+    u32 padding;
+
+    DEVICE const u16* input(u32 row) const { return inputs + u64(row) * input_stride; }
+
+    DEVICE u16* output(u32 row) const { return outputs + u64(row) * output_stride; }
+
+    DEVICE float* logits(u32 row) const { return reinterpret_cast<float*>(outputs) + u64(row) * output_stride; }
+};
+
+// Some of the tokens that chose one expert.
+struct alignas(16) Group {
+    u32 expert;
+    u32 first;  // in the expert's list of tokens
+    u32 count;
+    u32 row;  // of the first token's activations, which lie expert after expert
+};
+
+struct Choice {
+    u32 expert;
+    u32 rank;  // in the expert's list of tokens
+    float share;
+};
+
+struct Parameters {
+    Bank routed, shared;
+    View residual;
+    const float* norm;
+    u16* normalised;
+    const float* logits;  // for each token, a row of the router's and then the shared expert's score
+    Choice* choices;
+    u32* lists;  // `tokens` places for each expert
+    Group* groups;
+    u32* first_rows;  // for each expert, and then the number of groups
+    u32* counters;    // zero between launches: each expert's tokens, and then the finished blocks
+    u32 tokens, hidden, experts, chosen;
+    float epsilon;
+    u32 group_tokens;  // the most in one group
+    u32 buffer_bytes;  // of shared memory for one warp, or for one stage
+    u32 stages;
+
+    DEVICE u32 padded_hidden() const { return (hidden + 15) & ~15; }
+
+    DEVICE const float* logits_of(u32 token) const { return logits + u64(token) * (experts + 1); }
+
+    DEVICE float shared_share(u32 token) const { return sigmoid(__ldcg(logits_of(token) + experts)); }
+};
+
+DEVICE float2 unpack_pair(u32 pair) { return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)}; }
+
+// Four columns of a row that is padded to 8 with zeros, or zeros past that.
+DEVICE float4 load_columns(const float* row, u32 column, u32 width) {
+    return column < width ? *reinterpret_cast<const float4*>(row + column) : float4{};
+}
+
+DEVICE float sum_of_squares(float4 x) { return x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w; }
+
+DEVICE uint2 weighted(float4 x, float4 weight, float scale) {
+    return {pack_bf16(x.x * weight.x * scale, x.y * weight.y * scale),
+            pack_bf16(x.z * weight.z * scale, x.w * weight.w * scale)};
+}
+
+}  // namespace experts
+
+#define EXPERTS_KERNEL(name, ...)                                 \
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__)     \
+        experts_##name(const __grid_constant__ experts::Parameters p)

@@ -1,0 +1,208 @@
+// One projection of every expert for many tokens. A block stays on its multiprocessor and takes job
+// after job, each some strips of one expert times one group of its tokens. Four warps copy tiles and
+// gather inputs, running ahead from one job into the next. The others decode their own strips, and while
+// some decode, the rest multiply.
+#include "experts/experts.cuh"
+#include "experts/multiply.cuh"
+#include "experts/ring.cuh"
+
+namespace experts {
+
+constexpr int multiplying_warps = 8, copying_warps = 4, threads = 32 * (multiplying_warps + copying_warps);
+constexpr int block_strips = multiplying_warps * warp_strips;
+
+struct Job {
+    Group group;
+    u32 first_strip;  // within the expert
+    bool routed;
+
+    // The shared expert's jobs come first, since they are the largest.
+    DEVICE bool find(const Parameters& p, u32 index) {
+        const auto parts = [](const Bank& bank) { return (bank.strips + block_strips - 1) / block_strips; };
+        const u32 whole_groups = (p.tokens + p.group_tokens - 1) / p.group_tokens;
+        const u32 shared_jobs = whole_groups * parts(p.shared);
+        routed = index >= shared_jobs;
+        if (routed) index -= shared_jobs;
+        if (bank(p).strips == 0) return false;
+        const u32 number = index / parts(bank(p));
+        first_strip = (index - number * parts(bank(p))) * block_strips;
+        if (is_sorted(p)) {
+            if (number >= p.first_rows[p.experts]) return false;
+            group = p.groups[number];
+            return true;
+        }
+        const u32 first = number * p.group_tokens;
+        group = {0, first, min(p.tokens - first, p.group_tokens), first};
+        return number < whole_groups;
+    }
+
+    DEVICE const Bank& bank(const Parameters& p) const { return routed ? p.routed : p.shared; }
+
+    // The router and the shared expert take every token, in order.
+    DEVICE bool is_sorted(const Parameters& p) const { return routed && p.routed.finish != logit; }
+
+    DEVICE u32 input_row(const Parameters& p, u32 token) const {
+        const bool gathers = is_sorted(p) && p.routed.finish != result;
+        return gathers ? p.lists[u64(group.expert) * p.tokens + group.first + token] : group.row + token;
+    }
+};
+
+// A stage holds the two halves of the inputs, and then a tile of each strip.
+DEVICE u32 half_bytes(const Parameters& p) { return 128 * p.group_tokens; }
+
+DEVICE void copy_jobs(const Parameters& p, Ring ring) {
+    const u32 warp = threadIdx.x / 32 - multiplying_warps, lane = threadIdx.x % 32;
+    Job job;
+    for (u32 index = blockIdx.x; job.find(p, index); index += gridDim.x) {
+        const Bank& bank = job.bank(p);
+        const u32 count = job.group.count, tile_bytes = bank.weights.tile_bytes;
+        const u32 strips = min(bank.strips - job.first_strip, u32(block_strips));
+        const u32 first_strip = job.group.expert * bank.strips + job.first_strip;
+        // The warps take turns at pairs of tokens, and each lane looks one up.
+        const u32 own_row = job.input_row(p, min(lane / 2 * 8 + 2 * warp + lane % 2, count - 1));
+#pragma unroll 1
+        for (u32 tile = 0; tile < bank.weights.strip_tiles; ++tile, ring.advance(p.stages)) {
+            ring.await_empty();
+            const u32 stage = ring.stage(p.buffer_bytes), tiles = stage + 2 * half_bytes(p);
+#ifdef EXPERTS_WGMMA
+            if (const u32 strip = lane * copying_warps + warp; strip < strips) {
+                ring.copy(tiles + strip * tile_bytes, bank.weights.tile(first_strip + strip, tile), tile_bytes);
+            }
+#else
+            for (u32 strip = warp; strip < strips; strip += copying_warps) {
+                const u8* from = bank.weights.tile(first_strip + strip, tile);
+                for (u32 at = 16 * lane; at < tile_bytes; at += 512) {
+                    copy_async16(tiles + strip * tile_bytes + at, from + at);
+                }
+            }
+#endif
+            const u32 column = tile * tile_cols + lane % 16 * 8;
+            const bool present = column < bank.input_stride;
+            const u16* from = bank.inputs + (present ? column : 0);
+            const u32 to = stage + input_place(2 * warp + lane / 16, lane % 16, half_bytes(p));
+#pragma unroll 2
+            for (u32 first = 0; first < count; first += 8) {
+                const u32 row = __shfl_sync(all_lanes, own_row, first / 4 + lane / 16);
+                copy_async16(to + 128 * first, from + u64(row) * bank.input_stride, present);
+            }
+            ring.filled();
+        }
+    }
+    copy_async_commit();
+    copy_async_wait<0>();
+}
+
+// From two tokens of a row in each lane to two rows of a token.
+DEVICE u32 transposed(float first, float second) {
+    u32 pair = pack_bf16(first, second);
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
+// `strip` counts within the expert.
+DEVICE void store(const Bank& bank, const Group& group, u32 strip, const StripSums& sums) {
+    const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, finish = bank.finish;
+    const u32 first = strip * (finish == gated ? tile_rows / 2 : tile_rows);
+    const u32 packed_row = (group.expert * bank.strips + strip) * tile_rows + g;
+    const bool has_upper = first + g < bank.width, has_lower = finish == gated || first + g + 8 < bank.width;
+    const float upper = has_upper ? bank.weights.row_scale(packed_row) : 0.0f;
+    const float lower = has_lower ? bank.weights.row_scale(packed_row + 8) : 0.0f;
+    const auto each_eight = [&](auto body) {
+#pragma unroll
+        for (int n = 0; n < most_tokens / 8; ++n) {
+            if (8 * n >= group.count) break;
+            const float4 c = {sums[n][0] * upper, sums[n][1] * upper, sums[n][2] * lower, sums[n][3] * lower};
+            body(c, 8 * n, reinterpret_cast<u32*>(bank.output(group.row + 8 * n + g) + first), 8 * n + g < group.count);
+        }
+    };
+    if (finish == gated) {
+        each_eight([&](float4 c, u32, u32* to, bool exists) {
+            const u32 pair = transposed(silu(c.x) * c.z, silu(c.y) * c.w);
+            if (exists) to[t] = pair;
+        });
+    } else if (finish == result) {
+        each_eight([&](float4 c, u32, u32* to, bool exists) {
+            const uint2 pairs = {transposed(c.x, c.y), transposed(c.z, c.w)};
+            if (exists) reinterpret_cast<uint2*>(to)[t] = pairs;
+        });
+    } else if (finish == logit) {
+        each_eight([&](float4 c, u32 token, u32*, bool) {
+            const auto put = [&](u32 token, float above, float below) {
+                float* to = bank.logits(group.row + token) + first + g;
+                if (token < group.count && has_upper) to[0] = above;
+                if (token < group.count && has_lower) to[8] = below;
+            };
+            put(token + 2 * t, c.x, c.z);
+            put(token + 2 * t + 1, c.y, c.w);
+        });
+    } else {
+        each_eight([&](float4 c, u32, u32* to, bool exists) {
+            if (finish == gate) c = {silu(c.x), silu(c.y), silu(c.z), silu(c.w)};
+            const u32 left = transposed(c.x, c.y), right = transposed(c.z, c.w);
+            if (!exists) return;
+            to[t] = finish == up ? multiply_bf16(to[t], left) : left;
+            to[t + 4] = finish == up ? multiply_bf16(to[t + 4], right) : right;
+        });
+    }
+}
+
+DEVICE void multiply_jobs(const Parameters& p, Ring ring) {
+    // The shuffles tell the compiler that these are the same in every lane.
+    const u32 warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
+    Job job;
+    for (u32 index = blockIdx.x; job.find(p, index); index += gridDim.x) {
+        const Bank& bank = job.bank(p);
+        const u32 count = __shfl_sync(all_lanes, job.group.count, 0);
+        Sums sums = {};
+#pragma unroll 1
+        for (u32 left = bank.weights.strip_tiles; left > 0; --left, ring.advance(p.stages)) {
+            ring.await_full();
+            const u32 stage = ring.stage(p.buffer_bytes);
+            // Strips and tokens past the job's last hold stale bytes, whose products are not stored.
+            Decoded decoded;
+            with_layout(bank.weights.layout, [&]<class Tile>() {
+#pragma unroll
+                for (int i = 0; i < warp_strips; ++i) {
+                    Tile tile;
+                    tile.load(InShared{stage + 2 * half_bytes(p) + (warp * warp_strips + i) * Tile::bytes}, lane);
+#pragma unroll
+                    for (int step = 0; step < tile_steps; ++step) tile.decode(step, decoded[i][step]);
+                }
+            });
+#ifdef EXPERTS_WGMMA
+            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+            multiply_tokens(count, sums, decoded, stage, half_bytes(p));
+            __syncwarp();
+            if (lane == 0) ring.used();
+        }
+#pragma unroll
+        for (int i = 0; i < warp_strips; ++i) {
+            const u32 strip = job.first_strip + warp * warp_strips + i;
+            if (strip < bank.strips) store(bank, job.group, strip, sums[i]);
+        }
+    }
+}
+
+}  // namespace experts
+
+EXPERTS_KERNEL(grouped, experts::threads, 1) {
+    using namespace experts;
+    extern __shared__ __align__(1024) u8 memory[];
+    const Ring ring{shared_address(memory)};
+    if (threadIdx.x == 0) ring.prepare(32 * copying_warps, multiplying_warps);
+    __syncthreads();
+    await_inputs();
+    release_dependents();
+    if (threadIdx.x / 32 >= multiplying_warps) {
+#ifdef EXPERTS_WGMMA
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+#endif
+        copy_jobs(p, ring);
+    } else {
+#ifdef EXPERTS_WGMMA
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+#endif
+        multiply_jobs(p, ring);
+    }
+}

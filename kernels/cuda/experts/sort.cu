@@ -1,0 +1,140 @@
+// What surrounds the grouped products: the norm, sorting tokens by expert, and adding up the results.
+#include "experts/choose.cuh"
+
+namespace experts {
+
+constexpr int threads = 256, warps = threads / 32;
+
+// A warp per token.
+DEVICE void normalise(const Parameters& p) {
+    release_dependents();
+    await_inputs();
+    const u32 token = blockIdx.x * warps + threadIdx.x / 32, lane = threadIdx.x % 32;
+    if (token >= p.tokens) return;
+    const float* row = p.residual.row(token);
+    float squares = 0.0f;
+#pragma unroll 8
+    for (u32 column = 4 * lane; column < p.hidden; column += 128) {
+        squares += sum_of_squares(load_columns(row, column, p.hidden));
+    }
+    const float scale = rsqrtf(__fdividef(warp_sum(squares), p.hidden) + p.epsilon);
+    auto* to = reinterpret_cast<uint2*>(p.normalised + u64(token) * p.padded_hidden());
+#pragma unroll 4
+    for (u32 column = 4 * lane; column < p.padded_hidden(); column += 128) {
+        to[column / 4] = weighted(load_columns(row, column, p.hidden), load_columns(p.norm, column, p.hidden), scale);
+    }
+}
+
+// The sum of `value` over the block's earlier threads. `total` grows by the sum over all of them.
+DEVICE u64 sum_before(u64 value, u64& total) {
+    __shared__ u64 totals[warps];
+    u64 sum = value;
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const u64 earlier = __shfl_up_sync(all_lanes, sum, distance);
+        if (threadIdx.x % 32 >= distance) sum += earlier;
+    }
+    __syncthreads();
+    if (threadIdx.x % 32 == 31) totals[threadIdx.x / 32] = sum;
+    __syncthreads();
+    sum += total - value;
+    for (u32 warp = 0; warp < warps; ++warp) {
+        if (warp < threadIdx.x / 32) sum += totals[warp];
+        total += totals[warp];
+    }
+    return sum;
+}
+
+// Cuts each expert's tokens into groups of nearly equal size, and clears the counters.
+DEVICE void form_groups(const Parameters& p) {
+    u64 total = 0;  // groups in the high word, and rows in the low
+    for (u32 first = 0; first < p.experts; first += threads) {
+        const u32 expert = first + threadIdx.x;
+        const u32 count = expert < p.experts ? atomicExch(p.counters + expert, 0) : 0;
+        const u32 groups = (count + p.group_tokens - 1) / p.group_tokens;
+        const u64 before = sum_before(u64(groups) << 32 | count, total);
+        if (count == 0) continue;
+        p.first_rows[expert] = u32(before);
+        // Products take 16 tokens at a time, so only the last group is ragged.
+        const u32 sixteens = (count + 15) / 16;
+        for (u32 group = 0; group < groups; ++group) {
+            const u32 start = sixteens * group / groups * 16;
+            const u32 end = min(sixteens * (group + 1) / groups * 16, count);
+            p.groups[(before >> 32) + group] = {expert, start, end - start, u32(before) + start};
+        }
+    }
+    if (threadIdx.x == 0) p.first_rows[p.experts] = total >> 32, p.counters[p.experts] = 0;
+}
+
+// A warp per token; the last block to finish forms the groups. The order of an expert's list varies
+// from run to run, but no token's result depends on it.
+DEVICE void sort(const Parameters& p) {
+    release_dependents();
+    await_inputs();
+    const u32 token = blockIdx.x * warps + threadIdx.x / 32, lane = threadIdx.x % 32;
+    if (token < p.tokens) {
+        const Ranked ranked = rank(p, token, p.chosen);
+        const float share = ranked.share(p.chosen);
+        if (lane < p.chosen) {
+            const u32 place = atomicAdd(p.counters + ranked.expert, 1);
+            p.lists[u64(ranked.expert) * p.tokens + place] = token;
+            p.choices[token * p.chosen + lane] = {ranked.expert, place, share};
+        }
+    }
+    __syncthreads();
+    bool last = false;
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicAdd(p.counters + p.experts, 1) == gridDim.x - 1;
+        __threadfence();
+    }
+    if (__syncthreads_or(last)) form_groups(p);
+}
+
+// A block per token, with eight columns to a thread.
+DEVICE void combine(const Parameters& p) {
+    __shared__ const u16* results[most_used];
+    __shared__ float shares[most_used];
+    release_dependents();
+    await_inputs();
+    const u32 token = blockIdx.x, count = p.chosen + (p.shared.strips > 0);
+    if (threadIdx.x < p.chosen) {
+        const Choice choice = p.choices[token * p.chosen + threadIdx.x];
+        results[threadIdx.x] = p.routed.output(p.first_rows[choice.expert] + choice.rank);
+        shares[threadIdx.x] = choice.share;
+    } else if (threadIdx.x < count) {
+        results[threadIdx.x] = p.shared.output(token);
+        shares[threadIdx.x] = p.shared_share(token);
+    }
+    __syncthreads();
+
+    for (u32 piece = threadIdx.x; 8 * piece < p.padded_hidden(); piece += threads) {
+        float2 sums[4] = {};
+#pragma unroll 3
+        for (u32 place = 0; place < count; ++place) {
+            const uint4 packed = __ldcs(reinterpret_cast<const uint4*>(results[place]) + piece);
+            const u32 pairs[4] = {packed.x, packed.z, packed.y, packed.w};
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const float2 pair = unpack_pair(pairs[i]);
+                sums[i] = {fmaf(shares[place], pair.x, sums[i].x), fmaf(shares[place], pair.y, sums[i].y)};
+            }
+        }
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const u32 column = piece / 2 * 16 + 8 * half + piece % 2 * 4;
+            if (column >= p.hidden) continue;
+            float4& x = *reinterpret_cast<float4*>(p.residual.row(token) + column);
+            const float2 a = sums[2 * half], b = sums[2 * half + 1];
+            x = {x.x + a.x, x.y + a.y, x.z + b.x, x.w + b.y};
+        }
+    }
+}
+
+}  // namespace experts
+
+EXPERTS_KERNEL(normalise, experts::threads) { experts::normalise(p); }
+
+EXPERTS_KERNEL(sort, experts::threads) { experts::sort(p); }
+
+EXPERTS_KERNEL(combine, experts::threads) { experts::combine(p); }

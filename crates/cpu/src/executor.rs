@@ -1,0 +1,150 @@
+//! A loaded program: its memory, and the loop over its ops.
+
+use ninfer_program::{
+    Buffer, BufferShape, Capacity, Error, Executor, Op, Program, Selection, Span, StepRules,
+};
+
+use crate::matmul::Store;
+use crate::memory::{Region, Scratch};
+use crate::ops::{self, Buffers, Context, Rotations, Step};
+use crate::pool::{Pool, SCRATCH_BYTES};
+use crate::simd::Simd;
+use crate::table::stride;
+
+/// Covers each region's rounding up to whole pages, and the small lists that a step makes.
+const SLACK_BYTES: u64 = 4 << 20;
+
+fn buffer_bytes(shape: &BufferShape, capacity: &Capacity) -> u64 {
+    (capacity.rows(shape.rows) as u64).saturating_mul(4 * stride(shape.width) as u64)
+}
+
+fn workspace_bytes(program: &Program, capacity: &Capacity) -> u64 {
+    let each = program.ops().iter().map(|op| ops::workspace_bytes(op, program, capacity));
+    each.max().unwrap_or(0) as u64
+}
+
+pub(crate) fn footprint(program: &Program, capacity: &Capacity, threads: usize) -> u64 {
+    let fixed = [
+        Store::bytes(program),
+        workspace_bytes(program, capacity),
+        (threads * SCRATCH_BYTES) as u64,
+        SLACK_BYTES,
+    ];
+    let buffers = program.buffers().iter().map(|shape| buffer_bytes(shape, capacity));
+    let caches = program.ops().iter().map(|op| ops::cache_bytes(op, capacity));
+    fixed.into_iter().chain(buffers).chain(caches).fold(0, u64::saturating_add)
+}
+
+pub(crate) fn load<S: Simd>(
+    s: S,
+    threads: usize,
+    program: &Program,
+    capacity: &Capacity,
+    progress: &(dyn Fn(u64) + Sync),
+) -> Result<Box<dyn Executor>, Error> {
+    let buffers = program.buffers().iter().map(|shape| Region::new(buffer_bytes(shape, capacity)));
+    let caches = program.ops().iter().map(|op| match ops::cache_bytes(op, capacity) {
+        0 => Ok(None),
+        bytes => Region::new(bytes).map(Some),
+    });
+    let mut pool = Pool::new(threads)?;
+    Ok(Box::new(Loaded {
+        s,
+        program: program.clone(),
+        capacity: *capacity,
+        rules: StepRules::new(program, capacity),
+        buffers: buffers.collect::<Result<_, _>>()?,
+        caches: caches.collect::<Result<_, _>>()?,
+        workspace: Region::new(workspace_bytes(program, capacity))?,
+        counting: (0..capacity.tokens.max(capacity.picks) as u32).collect(),
+        rotations: Rotations::default(),
+        store: Store::load::<S>(program, &mut pool, progress)?,
+        pool,
+    }))
+}
+
+struct Loaded<S> {
+    s: S,
+    program: Program,
+    capacity: Capacity,
+    rules: StepRules,
+    store: Store,
+    buffers: Vec<Region>,
+    /// Each op's KV pages or state slots.
+    caches: Vec<Option<Region>>,
+    /// What an op needs only while it runs.
+    workspace: Region,
+    /// 0, 1, 2 and so on, for products that take all rows.
+    counting: Vec<u32>,
+    rotations: Rotations,
+    pool: Pool,
+}
+
+fn written(op: &Op) -> Buffer {
+    match op {
+        Op::Embed(op) => op.output,
+        Op::Linear(op) => op.output,
+        Op::Attention(op) => op.output,
+        Op::DeltaNet(op) => op.output,
+        Op::Experts(op) => op.residual,
+        Op::Gather(op) => op.output,
+        Op::Select(op) => op.logits,
+    }
+}
+
+impl<S: Simd> Executor for Loaded<S> {
+    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+        self.rules.check(spans)?;
+        let step = Step::new(spans);
+        self.rotations.forget();
+        let (mut weights, mut selections) = (Vec::new(), Vec::new());
+        for (index, op) in self.program.ops().iter().enumerate() {
+            let shape = self.program.shape(written(op));
+            let rows = step.rows(shape.rows);
+            if rows == 0 {
+                continue;
+            }
+            weights.clear();
+            weights.extend(self.store.of_op(index));
+            let (inputs, output) =
+                Buffers::split(&self.program, &step, &mut self.buffers, written(op));
+            let context = Context {
+                s: self.s,
+                pool: &mut self.pool,
+                step: &step,
+                inputs,
+                output,
+                width: shape.width,
+                rows: &self.counting[..rows],
+                weights: &weights,
+                cache: self.caches[index].as_deref_mut().unwrap_or_default(),
+                workspace: Scratch(&mut self.workspace),
+            };
+            match op {
+                Op::Embed(_) => ops::embed(context),
+                Op::Linear(op) => ops::linear(op, context),
+                Op::Attention(op) => {
+                    ops::attention(op, self.capacity.kv, &mut self.rotations, context);
+                }
+                Op::DeltaNet(op) => ops::delta_net(op, context),
+                Op::Experts(op) => ops::experts(op, context),
+                Op::Gather(op) => ops::gather(op, context),
+                Op::Select(op) => selections = ops::select(op, context),
+            }
+        }
+        Ok(selections)
+    }
+
+    fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
+        self.rules.check_slot(from)?;
+        self.rules.check_slot(to)?;
+        for (op, cache) in self.program.ops().iter().zip(&mut self.caches) {
+            if let (Op::DeltaNet(_), Some(slots)) = (op, cache) {
+                let bytes = slots.len() / self.capacity.slots;
+                let start = from as usize * bytes;
+                slots.copy_within(start..start + bytes, to as usize * bytes);
+            }
+        }
+        Ok(())
+    }
+}

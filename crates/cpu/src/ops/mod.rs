@@ -1,0 +1,128 @@
+//! The ops, each cut into tasks for the pool.
+
+mod attention;
+mod delta_net;
+mod experts;
+mod linear;
+mod rows;
+mod select;
+
+pub(crate) use attention::{Rotations, attention};
+pub(crate) use delta_net::delta_net;
+pub(crate) use experts::experts;
+pub(crate) use linear::linear;
+use ninfer_program::{Buffer, Capacity, Columns, Op, Program, Rows, Span};
+pub(crate) use rows::{embed, gather};
+pub(crate) use select::select;
+
+use crate::matmul::{Input, Weights};
+use crate::memory::{Region, Scratch};
+use crate::pool::Pool;
+use crate::table::Table;
+
+/// The most that `op` takes from [`Context::workspace`].
+pub(crate) fn workspace_bytes(op: &Op, program: &Program, capacity: &Capacity) -> usize {
+    match op {
+        Op::Linear(linear) => {
+            Input::bytes(&op.matrices(), capacity.rows(program.shape(linear.input).rows))
+        }
+        Op::Attention(op) => attention::workspace_bytes(op, capacity),
+        Op::DeltaNet(op) => delta_net::workspace_bytes(op, capacity.tokens),
+        Op::Experts(op) => experts::workspace_bytes(op, capacity.tokens),
+        Op::Embed(_) | Op::Gather(_) | Op::Select(_) => 0,
+    }
+}
+
+/// The size of [`Context::cache`].
+pub(crate) fn cache_bytes(op: &Op, capacity: &Capacity) -> u64 {
+    let (count, bytes) = match op {
+        Op::Attention(op) => (capacity.pages, attention::page_bytes(op, capacity.kv)),
+        Op::DeltaNet(op) => (capacity.slots, delta_net::slot_bytes(op)),
+        _ => (0, 0),
+    };
+    (count as u64).saturating_mul(bytes as u64)
+}
+
+/// Everything that one op works with.
+pub(crate) struct Context<'a, S> {
+    pub(crate) s: S,
+    pub(crate) pool: &'a mut Pool,
+    pub(crate) step: &'a Step<'a>,
+    pub(crate) inputs: Buffers<'a>,
+    /// The buffer that the op writes.
+    pub(crate) output: &'a mut [f32],
+    /// That buffer's width.
+    pub(crate) width: usize,
+    /// The number of each of its rows.
+    pub(crate) rows: &'a [u32],
+    /// In the order of [`Op::matrices`].
+    pub(crate) weights: &'a [Weights<'a>],
+    /// The op's KV pages or state slots.
+    pub(crate) cache: &'a mut [u8],
+    pub(crate) workspace: Scratch<'a>,
+}
+
+/// A step's spans, each after the row of its first token.
+pub(crate) struct Step<'a> {
+    spans: Vec<(usize, &'a Span<'a>)>,
+    tokens: usize,
+    picks: usize,
+}
+
+impl<'a> Step<'a> {
+    pub(crate) fn new(spans: &'a [Span<'a>]) -> Self {
+        let mut step = Self { spans: Vec::with_capacity(spans.len()), tokens: 0, picks: 0 };
+        for span in spans {
+            step.spans.push((step.tokens, span));
+            step.tokens += span.tokens.len();
+            step.picks += span.picks.len();
+        }
+        step
+    }
+
+    pub(crate) fn rows(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::Tokens => self.tokens,
+            Rows::Picks => self.picks,
+        }
+    }
+
+    /// The span that holds a token's row, and the token's index in it.
+    fn locate(&self, row: usize) -> (&'a Span<'a>, usize) {
+        let (first, span) = self.spans[self.spans.partition_point(|&(first, _)| first <= row) - 1];
+        (span, row - first)
+    }
+}
+
+/// Every buffer but the one being written.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffers<'a> {
+    program: &'a Program,
+    step: &'a Step<'a>,
+    before: &'a [Region],
+    after: &'a [Region],
+}
+
+impl<'a> Buffers<'a> {
+    pub(crate) fn split(
+        program: &'a Program,
+        step: &'a Step<'a>,
+        all: &'a mut [Region],
+        written: Buffer,
+    ) -> (Self, &'a mut [f32]) {
+        let (before, rest) = all.split_at_mut(written.index());
+        let (output, after) = rest.split_at_mut(1);
+        (Self { program, step, before, after }, bytemuck::cast_slice_mut(&mut output[0]))
+    }
+
+    fn table(&self, buffer: Buffer) -> Table<'a> {
+        let (index, shape) = (buffer.index(), self.program.shape(buffer));
+        let region = self.before.get(index);
+        let region = region.unwrap_or_else(|| &self.after[index - self.before.len() - 1]);
+        Table::new(bytemuck::cast_slice(region), self.step.rows(shape.rows), shape.width)
+    }
+
+    fn columns(&self, part: Columns) -> Table<'a> {
+        self.table(part.buffer).skip_columns(part.start)
+    }
+}

@@ -1,0 +1,76 @@
+//! Answers picks from logits.
+
+use ninfer_program::{Candidate, Pick, Select, Selection};
+
+use super::Context;
+use crate::memory::Shared;
+use crate::simd::{LANES, Math, Simd, kernel};
+use crate::table::Output;
+
+pub(crate) fn select<S: Simd>(op: &Select, context: Context<'_, S>) -> Vec<Selection> {
+    let Context { s, pool, step, output, width, .. } = context;
+    let picks: Vec<&Pick<'_>> = step.spans.iter().flat_map(|(_, span)| span.picks).collect();
+    let mut selections = vec![Selection::default(); picks.len()];
+    let (logits, answers) = (Output::new(output, width), Shared::new(&mut selections));
+    pool.run(picks.len(), &|row, _| {
+        // SAFETY: each pick, with its row and its answer, belongs to one task.
+        let (logits, answer) = unsafe { (logits.part(row, 0..op.vocab), answers.nth(row, 1)) };
+        let pick = picks[row];
+        for &(token, amount) in pick.adjustments {
+            logits[token as usize] += amount;
+        }
+        let mut candidates = vec![Candidate { token: 0, logit: 0.0 }; pick.top.min(op.vocab)];
+        rank(s, logits, &mut candidates);
+        answer[0] = Selection {
+            candidates,
+            target_log_prob: pick.target.map(|token| log_prob(s, logits, token as usize)),
+            logits: if pick.all_logits { logits.to_vec() } else { Vec::new() },
+        };
+    });
+    selections
+}
+
+/// Fills `best`, which is no longer than `logits`, with the largest in order.
+pub(super) fn rank<S: Simd>(s: S, logits: &[f32], best: &mut [Candidate]) {
+    let Some(last) = best.len().checked_sub(1) else { return };
+    for (token, (best, &logit)) in (0..).zip(best.iter_mut().zip(logits)) {
+        *best = Candidate { token, logit };
+    }
+    best.sort_unstable_by(Candidate::by_rank);
+    kernel!(s, {
+        for at in (best.len()..logits.len()).step_by(LANES) {
+            // A later token never wins a tie, and soon few vectors hold anything better.
+            if s.largest(s.read(logits, at)) <= best[last].logit {
+                continue;
+            }
+            for (token, &logit) in (at as u32..).zip(logits[at..].iter().take(LANES)) {
+                if logit > best[last].logit {
+                    let place = best.partition_point(|other| other.logit >= logit).min(last);
+                    best.copy_within(place..last, place + 1);
+                    best[place] = Candidate { token, logit };
+                }
+            }
+        }
+    });
+}
+
+fn log_prob<S: Simd>(s: S, logits: &[f32], token: usize) -> f32 {
+    kernel!(s, {
+        let (vectors, rest) = logits.as_chunks::<LANES>();
+        let mut most = s.splat(rest.iter().copied().fold(f32::NEG_INFINITY, f32::max));
+        for vector in vectors {
+            most = s.max(most, s.load(vector));
+        }
+        let most = s.largest(most);
+        let mut total: f64 = rest.iter().map(|logit| f64::from(logit - most).exp()).sum();
+        // Short runs keep small terms from vanishing beside a large sum.
+        for run in vectors.chunks(64) {
+            let mut sum = s.zero();
+            for vector in run {
+                sum = s.add(sum, s.exp(s.sub(s.load(vector), s.splat(most))));
+            }
+            total += f64::from(s.total(sum));
+        }
+        (f64::from(logits[token] - most) - total.ln()) as f32
+    })
+}

@@ -1,0 +1,251 @@
+//! Threads that stay awake through a step and sleep between steps.
+//!
+//! A job is a number of tasks. Each thread has a run of them that it takes in order, so that it
+//! streams through memory, and then helps with the others' runs. The job ends when its tasks are
+//! done, not when every thread has turned up, so a thread that has lost its core delays nobody
+//! unless it is in the middle of a task.
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use ninfer_program::Error;
+
+use crate::memory::{Region, Scratch};
+
+/// Each thread's working memory. No task needs more, whatever the model.
+pub(crate) const SCRATCH_BYTES: usize = 512 << 10;
+/// How long a worker looks for another job before it sleeps: enough to span the sampling of a token.
+const PATIENCE: Duration = Duration::from_millis(2);
+/// Polls before a waiting thread starts to offer its core to others.
+const SPINS: u32 = 512;
+/// The low bits of a job or a claim count tasks. The rest number the job, and last for centuries.
+const COUNT_BITS: u32 = 16;
+const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
+
+type Task<'a> = &'a (dyn Fn(usize, Scratch<'_>) + Sync);
+
+/// Keeps a value out of its neighbours' cache lines, which are fetched in pairs.
+#[derive(Default)]
+#[repr(align(128))]
+struct Alone<T>(T);
+
+#[derive(Default)]
+struct Notice {
+    /// The newest job's number and size.
+    job: AtomicU64,
+    /// Its [`Task`], on the leader's stack.
+    task: AtomicPtr<()>,
+    closing: AtomicBool,
+}
+
+#[derive(Default)]
+struct Board {
+    notice: Alone<Notice>,
+    /// For each thread's run, the last job that it was taken from and how many tasks were taken.
+    claims: Vec<Alone<AtomicU64>>,
+    /// Tasks finished by workers, in all jobs so far.
+    finished: Alone<AtomicUsize>,
+    sleepers: Alone<AtomicUsize>,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// The calling thread, which leads, and its workers.
+pub(crate) struct Pool {
+    board: Arc<Board>,
+    workers: Vec<JoinHandle<()>>,
+    scratch: Region,
+    jobs: u64,
+    /// What `finished` reads when no task is under way.
+    handed_out: usize,
+}
+
+impl Pool {
+    pub(crate) fn new(threads: usize) -> Result<Self, Error> {
+        let claims = (0..threads).map(|_| Alone::default()).collect();
+        let board = Arc::new(Board { claims, ..Board::default() });
+        let scratch = Region::new(SCRATCH_BYTES as u64)?;
+        let mut pool = Self { board, workers: Vec::new(), scratch, jobs: 0, handed_out: 0 };
+        for me in 1..threads {
+            let (board, mut scratch) = (pool.board.clone(), Region::new(SCRATCH_BYTES as u64)?);
+            let worker = thread::Builder::new()
+                .name(format!("ninfer-cpu-{me}"))
+                .spawn(move || board.serve(me, &mut scratch));
+            pool.workers.push(worker.map_err(|error| {
+                Error::Device(format!("cannot start {threads} threads: {error}").into())
+            })?);
+        }
+        Ok(pool)
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.board.claims.len()
+    }
+
+    /// Calls `task` once with each number below `count`, and returns when all calls have.
+    pub(crate) fn run(&mut self, count: usize, task: Task<'_>) {
+        if count <= 1 || self.workers.is_empty() {
+            return (0..count).for_each(|index| task(index, Scratch(&mut self.scratch)));
+        }
+        if count > COUNT_MASK as usize {
+            let half = count / 2;
+            self.run(half, task);
+            return self.run(count - half, &|index, scratch| task(half + index, scratch));
+        }
+
+        let board = &*self.board;
+        self.jobs += 1;
+        let job = self.jobs << COUNT_BITS | count as u64;
+        board.notice.0.task.store((&raw const task).cast_mut().cast(), Relaxed);
+        board.notice.0.job.store(job, SeqCst);
+        if board.sleepers.0.load(SeqCst) > 0 {
+            self.workers.iter().for_each(|worker| worker.thread().unpark());
+        }
+
+        self.handed_out = self.handed_out.wrapping_add(count);
+        for owner in 0..board.claims.len() {
+            let done = board.drain(job, owner, &mut self.scratch);
+            self.handed_out = self.handed_out.wrapping_sub(done);
+            if board.finished.0.load(Relaxed) == self.handed_out {
+                break;
+            }
+        }
+        let mut polls = 0;
+        while board.finished.0.load(Acquire) != self.handed_out {
+            relax(&mut polls);
+        }
+        let panicked = board.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(payload) = panicked {
+            panic::resume_unwind(payload);
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.board.notice.0.closing.store(true, SeqCst);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            // Workers catch their tasks' panics, so there is nothing to report.
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Board {
+    fn serve(&self, me: usize, scratch: &mut [u8]) {
+        let mut seen = 0;
+        while let Some(job) = self.next_job(seen) {
+            seen = job;
+            for owner in (me..self.claims.len()).chain(0..me) {
+                let done = self.drain(job, owner, scratch);
+                if done > 0 {
+                    self.finished.0.fetch_add(done, Release);
+                }
+                if self.notice.0.job.load(Relaxed) != job {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Waits for a job after `seen`, or for the pool to close.
+    fn next_job(&self, seen: u64) -> Option<u64> {
+        let notice = &self.notice.0;
+        let (mut polls, mut since) = (0, None);
+        while !notice.closing.load(Relaxed) {
+            let job = notice.job.load(Acquire);
+            if job != seen {
+                return Some(job);
+            }
+            relax(&mut polls);
+            if polls == SPINS && since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                // Either the leader sees this count, or this thread sees the leader's job.
+                self.sleepers.0.fetch_add(1, SeqCst);
+                if notice.job.load(SeqCst) == seen {
+                    thread::park();
+                }
+                self.sleepers.0.fetch_sub(1, SeqCst);
+            }
+        }
+        None
+    }
+
+    /// Does what is left of `owner`'s run, and returns how many tasks that was.
+    fn drain(&self, job: u64, owner: usize, scratch: &mut [u8]) -> usize {
+        let (untouched, count) = (job & !COUNT_MASK, (job & COUNT_MASK) as usize);
+        let [start, end] = [owner, owner + 1].map(|n| (n * count).div_ceil(self.claims.len()));
+        let exhausted = untouched + (end - start) as u64;
+        // A claim from an earlier job counts as untouched, and one from a later job as exhausted.
+        let take = |claim: u64| Some(claim.max(untouched) + 1).filter(|&next| next <= exhausted);
+        let mut done = 0;
+        while let Ok(claim) = self.claims[owner].0.fetch_update(AcqRel, Acquire, take) {
+            // SAFETY: this thread holds an unfinished task of the job, so the leader is still in
+            // `run`, where the task lives, and has posted no other.
+            let task = unsafe { *self.notice.0.task.load(Relaxed).cast::<Task<'_>>() };
+            let index = start + (claim.max(untouched) - untouched) as usize;
+            let call = AssertUnwindSafe(|| task(index, Scratch(scratch)));
+            if let Err(payload) = panic::catch_unwind(call) {
+                *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+            }
+            done += 1;
+        }
+        done
+    }
+}
+
+fn relax(polls: &mut u32) {
+    if *polls < SPINS {
+        *polls += 1;
+        std::hint::spin_loop();
+    } else {
+        thread::yield_now();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_once_whatever_the_counts() {
+        for threads in [1, 2, 7] {
+            let mut pool = Pool::new(threads).unwrap();
+            for count in (0..2000).map(|job| job % 23).chain([70_000]) {
+                let runs: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+                pool.run(count, &|index, _| _ = runs[index].fetch_add(1, Relaxed));
+                assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1), "{count} on {threads}");
+            }
+        }
+    }
+
+    #[test]
+    fn idle_workers_sleep_and_wake_for_the_next_job() {
+        let mut pool = Pool::new(3).unwrap();
+        while pool.board.sleepers.0.load(SeqCst) < 2 {
+            thread::sleep(PATIENCE);
+        }
+        // No task ends until three threads hold one each.
+        let together = std::sync::Barrier::new(3);
+        let leaders = AtomicUsize::new(0);
+        pool.run(3, &|_, _| _ = leaders.fetch_add(together.wait().is_leader().into(), Relaxed));
+        assert_eq!(leaders.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_after_the_other_tasks_end() {
+        let mut pool = Pool::new(3).unwrap();
+        let ended = AtomicUsize::new(0);
+        let task: Task<'_> = &|index, _| {
+            assert_ne!(index, 8);
+            ended.fetch_add(1, Relaxed);
+        };
+        assert!(panic::catch_unwind(AssertUnwindSafe(|| pool.run(9, task))).is_err());
+        pool.run(4, task);
+        assert_eq!(ended.into_inner(), 12);
+    }
+}

@@ -1,0 +1,65 @@
+//! Row-major single-precision activations.
+
+use std::ops::Range;
+
+use crate::memory::Shared;
+use crate::simd::LANES;
+
+/// Values from one row to the next. Rows start on a cache line, and an odd number of lines apart so
+/// that a column does not crowd into a few cache sets.
+pub(crate) fn stride(width: usize) -> usize {
+    (width.div_ceil(LANES) | 1) * LANES
+}
+
+/// Rows to read.
+#[derive(Clone, Copy)]
+pub(crate) struct Table<'a> {
+    values: &'a [f32],
+    stride: usize,
+    pub(crate) rows: usize,
+    pub(crate) width: usize,
+}
+
+impl<'a> Table<'a> {
+    pub(crate) fn new(values: &'a [f32], rows: usize, width: usize) -> Self {
+        Self { values, stride: stride(width), rows, width }
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, row: usize) -> &'a [f32] {
+        &self.values[row * self.stride..][..self.width]
+    }
+
+    /// The table without its first `start` columns.
+    pub(crate) fn skip_columns(self, start: usize) -> Self {
+        Self { values: &self.values[start..], width: self.width - start, ..self }
+    }
+}
+
+/// Rows of which each task writes its own rectangle.
+pub(crate) struct Output<'a> {
+    values: Shared<'a, f32>,
+    stride: usize,
+}
+
+impl<'a> Output<'a> {
+    pub(crate) fn new(values: &'a mut [f32], width: usize) -> Self {
+        Self { values: Shared::new(values), stride: stride(width) }
+    }
+
+    /// # Safety
+    /// No other part that overlaps this one may be alive.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the caller vouches that the part is unique")]
+    pub(crate) unsafe fn part(&self, row: usize, columns: Range<usize>) -> &mut [f32] {
+        let start = row * self.stride;
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.values.part(start + columns.start..start + columns.end) }
+    }
+}
+
+/// Piece `index` of `0..total`, cut into pieces of `size`.
+#[inline(always)]
+pub(crate) fn piece(index: usize, size: usize, total: usize) -> Range<usize> {
+    index * size..total.min((index + 1) * size)
+}

@@ -1,0 +1,83 @@
+//! The command line: one request, or a subcommand.
+
+use anyhow::Result;
+use clap::{Args, FromArgMatches, Subcommand};
+
+use crate::backends;
+use crate::commands::{answer, bench, chat, convert, doctor, inspect, perplexity, pull, serve};
+use crate::logging::{Level, LogOptions};
+
+const EXAMPLES: &str = "\
+Examples:
+  ninfer hf:HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"Why is the sky blue?\"
+  ninfer chat model.gguf
+  ninfer convert checkpoint/ --quantize q4 -o model.ninfer";
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    #[command(skip)]
+    Answer(answer::Answer),
+    /// Hold a conversation in the terminal
+    Chat(chat::Chat),
+    /// Serve the OpenAI and Anthropic APIs (also: ninfer-serve)
+    Serve(serve::Serve),
+    /// Score a text or a corpus (also: ninfer-perplexity)
+    Perplexity(perplexity::Perplexity),
+    /// Time prefill and decode
+    Bench(bench::Bench),
+    /// Write a model as a .ninfer file, quantised if asked
+    Convert(convert::Convert),
+    /// Download a model into the Hugging Face cache, and print its path
+    Pull(pull::Pull),
+    /// Describe a model file and the memory that it needs
+    Inspect(inspect::Inspect),
+    /// Describe this build, the processor and the cards, and test the kernels
+    Doctor(doctor::Doctor),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> Result<()> {
+        match self {
+            Self::Answer(command) => command.run(),
+            Self::Chat(command) => command.run(),
+            Self::Serve(command) => command.run(),
+            Self::Perplexity(command) => command.run(),
+            Self::Bench(command) => command.run(),
+            Self::Convert(command) => command.run(),
+            Self::Pull(command) => command.run(),
+            Self::Inspect(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+        }
+    }
+}
+
+pub(crate) fn parse() -> Result<(Command, Level), clap::Error> {
+    let matches = definition().try_get_matches()?;
+    let command = match matches.subcommand() {
+        Some(_) => Command::from_arg_matches(&matches)?,
+        None => Command::Answer(answer::Answer::from_arg_matches(&matches)?),
+    };
+    Ok((command, LogOptions::from_arg_matches(&matches)?.log_level))
+}
+
+fn definition() -> clap::Command {
+    let command = answer::Answer::augment_args(clap::Command::new("ninfer"));
+    Command::augment_subcommands(LogOptions::augment_args(command))
+        .about("Runs language models on NVIDIA cards, processors and OpenCL devices")
+        .long_about(None)
+        .version(format!("{} ({})", env!("CARGO_PKG_VERSION"), backends::package()))
+        .propagate_version(true)
+        .after_help(EXAMPLES)
+        .arg_required_else_help(true)
+        .args_override_self(true)
+        .args_conflicts_with_subcommands(true)
+        .subcommand_negates_reqs(true)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definition_is_consistent() {
+        super::definition().debug_assert();
+    }
+}

@@ -1,0 +1,113 @@
+//! `ninfer inspect`: what a file holds and the memory that it needs, from its headers alone.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Args;
+use indicatif::HumanBytes;
+use ninfer_models::{Inspection, Model};
+use ninfer_program::{Capacity, PAGE_TOKENS};
+use serde::Serialize;
+
+use crate::load;
+use crate::options::parse::within;
+use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions};
+
+/// Back ends choose their own step; this one lies among them.
+const TYPICAL_STEP_TOKENS: usize = 1024;
+
+#[derive(Args)]
+pub(crate) struct Inspect {
+    #[command(flatten)]
+    model: ModelOptions,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// The context to give the memory for [default: the model's largest]
+    #[arg(long, alias = "context", value_name = "N", value_parser = within(2..=MOST_TOKENS))]
+    max_context: Option<usize>,
+    #[command(flatten)]
+    cache: CacheOptions,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    file: Inspection,
+    memory: Option<Memory>,
+}
+
+/// What one sequence needs.
+#[derive(Serialize)]
+struct Memory {
+    context: usize,
+    kv_dtype: &'static str,
+    weight_bytes: u64,
+    kv_bytes_per_token: u64,
+    kv_bytes: u64,
+    state_bytes: u64,
+    buffer_bytes: u64,
+    total_bytes: u64,
+}
+
+impl Inspect {
+    pub(crate) fn run(self) -> Result<()> {
+        let path = load::locate(&self.model.model)?;
+        let file = ninfer_models::inspect(&path)?;
+        let memory = file.has_model().then(|| self.memory(&path)).transpose()?;
+        let text = match self.json {
+            true => serde_json::to_string_pretty(&Report { file, memory })?,
+            false => {
+                let memory = memory.map(|memory| memory.to_string()).unwrap_or_default();
+                format!("{}{memory}", file.to_string().trim_end())
+            }
+        };
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+
+    fn memory(&self, path: &Path) -> Result<Memory> {
+        let model = Model::open(path)?;
+        let program = model.program(self.model.quantize, self.max_context)?;
+        let context = self.max_context.unwrap_or(model.max_positions().min(MOST_TOKENS));
+        let capacity = Capacity {
+            tokens: self.cache.prefill_chunk.unwrap_or(TYPICAL_STEP_TOKENS).min(context),
+            spans: 1,
+            picks: 1,
+            context,
+            pages: context.div_ceil(PAGE_TOKENS),
+            slots: 1,
+            kv: self.cache.kv_dtype,
+        };
+        let (weight_bytes, state_bytes) = (program.weight_bytes(), program.slot_bytes());
+        let (cache, buffer_bytes) =
+            (program.cache_bytes(&capacity), program.buffer_bytes(&capacity));
+        Ok(Memory {
+            context,
+            kv_dtype: capacity.kv.name(),
+            weight_bytes,
+            kv_bytes_per_token: program.kv_token_bytes(capacity.kv),
+            kv_bytes: cache - state_bytes,
+            state_bytes,
+            buffer_bytes,
+            total_bytes: weight_bytes + cache + buffer_bytes,
+        })
+    }
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "\n\nmemory for one sequence of {} tokens", self.context)?;
+        let parts = [
+            ("weights", self.weight_bytes),
+            (&format!("KV cache ({})", self.kv_dtype), self.kv_bytes),
+            ("recurrent state", self.state_bytes),
+            ("activations", self.buffer_bytes),
+            ("total", self.total_bytes),
+        ];
+        parts.into_iter().filter(|&(_, bytes)| bytes > 0).try_for_each(|(part, bytes)| {
+            write!(formatter, "\n  {part:<17}{:>12}", HumanBytes(bytes).to_string())
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! How long a sequence may be, and how its cache is kept.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use ninfer_engine::{Context, Demand};
+use ninfer_program::KvDtype;
+
+use super::parse::{named, within};
+
+/// The longest context that a flag may ask for. Single precision holds every position up to here.
+pub(crate) const MOST_TOKENS: usize = 1 << 24;
+const CHUNK_UNIT: usize = 128;
+
+#[derive(Args)]
+#[command(next_help_heading = "Context")]
+pub(crate) struct CacheOptions {
+    /// How keys and values are stored
+    #[arg(long, value_name = "TYPE", default_value = "bf16", ignore_case = true)]
+    #[arg(value_parser = named(KvDtype::ALL, KvDtype::name))]
+    pub(crate) kv_dtype: KvDtype,
+    /// Prompt tokens in one step, a multiple of 128 [default: the back end's choice]
+    #[arg(long, value_name = "N", value_parser = chunk)]
+    pub(crate) prefill_chunk: Option<usize>,
+}
+
+impl CacheOptions {
+    pub(crate) fn demand(&self, context: Context) -> Demand {
+        let mut demand = Demand::new(context);
+        (demand.kv, demand.step_tokens) = (self.kv_dtype, self.prefill_chunk);
+        demand
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Context")]
+pub(crate) struct ContextOptions {
+    /// The most tokens in one sequence, prompt and output [default: the largest that fits]
+    #[arg(long, value_name = "N", value_parser = within(2..=MOST_TOKENS))]
+    pub(crate) max_context: Option<usize>,
+    /// Tokens in the KV pool, at least --max-context
+    #[arg(long, value_name = "N|auto", default_value = "auto", value_parser = pool)]
+    pub(crate) kv_capacity: Pool,
+    #[command(flatten)]
+    pub(crate) cache: CacheOptions,
+}
+
+/// A number of tokens, unless it is left to the free memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Pool(pub(crate) Option<usize>);
+
+impl ContextOptions {
+    /// One sequence that starts from `prompt` tokens, on a model trained for `trained`.
+    pub(crate) fn demand(&self, prompt: usize, trained: usize) -> Result<Demand> {
+        let pool = self.kv_capacity.0.unwrap_or(usize::MAX);
+        let most = self.max_context.unwrap_or(trained.min(pool).min(MOST_TOKENS));
+        ensure!(most <= pool, "--kv-capacity {pool} is less than --max-context {most}");
+        let (limit, remedy) = match self.max_context {
+            Some(_) => ("--max-context", "shorten it, or raise that"),
+            None if most == pool => ("--kv-capacity", "shorten it, or raise that"),
+            None => ("the model's context", "shorten it"),
+        };
+        ensure!(
+            prompt < most,
+            "the prompt has {prompt} tokens, and {limit} is {most} with the answer; {remedy}"
+        );
+        Ok(self.cache.demand(match self.max_context {
+            Some(context) => Context::Exactly(context),
+            None => Context::Largest { least: prompt + 1, most },
+        }))
+    }
+}
+
+fn chunk(text: &str) -> Result<usize, String> {
+    let fits =
+        |tokens: &usize| (1..=MOST_TOKENS).contains(tokens) && tokens.is_multiple_of(CHUNK_UNIT);
+    text.parse().ok().filter(fits).ok_or(format!("give a positive multiple of {CHUNK_UNIT}"))
+}
+
+fn pool(text: &str) -> Result<Pool, &'static str> {
+    match text.parse() {
+        Ok(tokens @ 2..) => Ok(Pool(Some(tokens))),
+        _ if text == "auto" => Ok(Pool(None)),
+        _ => Err("give a number of tokens, or auto"),
+    }
+}

@@ -1,0 +1,36 @@
+//! Tokens and bytes per second.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use crate::load::Loaded;
+
+/// Work that was timed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Timed {
+    pub(crate) tokens: usize,
+    pub(crate) time: Duration,
+}
+
+impl Timed {
+    /// Tokens per second, unless there were none.
+    pub(crate) fn rate(self) -> Option<f64> {
+        (self.tokens > 0).then(|| self.tokens as f64 / self.time.as_secs_f64())
+    }
+}
+
+impl AddAssign for Timed {
+    fn add_assign(&mut self, other: Self) {
+        self.tokens += other.tokens;
+        self.time += other.time;
+    }
+}
+
+/// The memory traffic that decoding at `rate` cannot do without, in GB/s: each step reads the
+/// weights once, and each sequence reads `depth` cached positions and rewrites its state.
+pub(crate) fn decode_gb_s(loaded: &Loaded, rate: f64, sequences: usize, depth: usize) -> f64 {
+    let program = &loaded.program;
+    let cache = depth as u64 * program.kv_token_bytes(loaded.engine.capacity().kv);
+    let weights = program.decode_weight_bytes(sequences) as f64 / sequences as f64;
+    rate * (weights + (cache + 2 * program.slot_bytes()) as f64) / 1e9
+}

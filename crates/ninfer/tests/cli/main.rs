@@ -1,0 +1,106 @@
+//! The `ninfer` program as users run it, on the tiny synthetic models.
+
+mod answer;
+mod chat;
+mod files;
+mod perplexity;
+mod refusals;
+mod reports;
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A hybrid model whose tokenizer has one token per byte.
+const TINY: &str = "synthetic:tiny";
+
+/// An empty working folder, which also holds the download cache.
+struct Home(TempDir);
+
+#[derive(Debug)]
+struct Outcome {
+    status: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Home {
+    fn new() -> Self {
+        Self(TempDir::with_prefix("two wörds").unwrap())
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.0.path().join(name)).unwrap()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.0.path().join(name).exists()
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ninfer"));
+        command.args(arguments).current_dir(self.0.path());
+        command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.0.path().join("hub"));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    fn feed(&self, arguments: &[&str], input: &str) -> Outcome {
+        let mut child = self.command(arguments).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        Outcome {
+            status: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    /// Runs a command line whose words are parted by spaces, with `TINY` for the model.
+    fn run(&self, line: &str) -> Outcome {
+        self.feed(&words(line), "")
+    }
+
+    /// The same on the processor, whichever package this is, expecting success.
+    #[track_caller]
+    fn compute(&self, line: &str) -> Outcome {
+        self.run(&format!("{line} --backend cpu --threads 1")).succeeded()
+    }
+}
+
+fn words(line: &str) -> Vec<&str> {
+    line.split(' ').map(|word| if word == "TINY" { TINY } else { word }).collect()
+}
+
+impl Outcome {
+    #[track_caller]
+    fn succeeded(self) -> Self {
+        assert_eq!(self.status, Some(0), "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    fn refused(self, cause: &str) {
+        assert_eq!((self.status, &*self.stdout), (Some(1), ""), "{self:#?}");
+        assert!(self.stderr.contains(cause), "no {cause:?} in {self:#?}");
+    }
+
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    /// The ids of each reply, from `--print-token-ids`.
+    fn replies(&self) -> Vec<Vec<u32>> {
+        let lists = self.stderr.lines().filter_map(|line| line.strip_prefix("token ids: "));
+        lists.map(|ids| ids.split(' ').map(|id| id.parse().unwrap()).collect()).collect()
+    }
+}

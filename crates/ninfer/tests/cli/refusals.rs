@@ -1,0 +1,59 @@
+//! Each failure has status 1, an empty stdout, and its cause on stderr.
+
+use crate::Home;
+
+#[test]
+fn bad_requests_name_their_cause() {
+    let home = Home::new();
+    home.write("robot.json", r#"[{"role": "robot", "content": "hi"}]"#);
+    home.write("broken.jinja", "{% if %}");
+    for (line, cause) in [
+        ("TINY", "--prompt"),
+        ("TINY --prompt a --messages b", "cannot be used with"),
+        ("TINY --prompt a --colour", "--colour"),
+        ("TINY --prompt a --temperature 2.5", "from 0 to 2"),
+        ("TINY --prompt a --top-p NaN", "from 0 to 1"),
+        ("TINY --prompt a --max-new 0", "from 1 to"),
+        ("TINY --prompt a --prefill-chunk 100", "multiple of 128"),
+        ("TINY --prompt a --quantize q3", "q4, q5"),
+        ("TINY --prompt a --max-context 512 --kv-capacity 256", "less than --max-context"),
+        ("TINY --prompt abcdefghijklmnopq --max-context 16", "--max-context is 16"),
+        ("TINY --prompt a --spec dflash --draft-tokens 3", "--spec dflash is not supported"),
+        ("TINY --prompt a --vision", "--vision is not supported"),
+        ("TINY --prompt a --no-thinking --reasoning-effort high", "contradicts"),
+        ("TINY --prompt a --no-thinking --thinking-budget 5", "--thinking-budget needs"),
+        ("TINY --prompt a --stop-token-id 999999", "999999"),
+        ("TINY --prompt a --device 1", "--device"),
+        ("TINY --prompt a --chat-template broken.jinja", "broken.jinja"),
+        ("TINY --messages robot.json", "robot.json: messages[0].role"),
+        ("TINY --messages absent.json", "cannot read absent.json"),
+        ("absent.gguf --prompt a", "absent.gguf"),
+        ("robot.json --prompt a", "robot.json"),
+        ("synthetic:huge --prompt a", "qwen3.6-27b"),
+        ("bench TINY --prefill 0 --decode 0", "nothing to time"),
+        ("bench synthetic:qwen3.6-27b --batch 1024 --depth 200000", "not enough memory"),
+    ] {
+        home.run(&format!("{line} --backend cpu")).refused(cause);
+    }
+}
+
+#[test]
+fn cuda_never_falls_back_to_the_processor() {
+    let home = Home::new();
+    let run = |arguments: &[&str]| {
+        let mut command = home.command(arguments);
+        let output = command.env("NINFER_CUDA_DRIVER", "./absent.so").output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    let has_kernels = cfg!(feature = "cuda");
+    let backend = if has_kernels { "auto" } else { "cuda" };
+    let (status, message) = run(&[crate::TINY, "--prompt", "a", "--backend", backend]);
+    assert_eq!(status, Some(1));
+    assert!(
+        message.contains(if has_kernels { "absent.so" } else { "no CUDA kernels" }),
+        "{message}"
+    );
+    for arguments in [&["--help"][..], &["--version"], &["inspect", crate::TINY]] {
+        assert_eq!(run(arguments), (Some(0), String::new()));
+    }
+}

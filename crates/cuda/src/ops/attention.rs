@@ -15,8 +15,10 @@ const DECODE_HEADS: usize = 8;
 const DECODE_RESIDENTS: usize = 2;
 /// The pairs of token and query head that one prefill block serves.
 const PREFILL_ROWS: u32 = 128;
-/// Prefill does not cut a sequence into splits of fewer pages than this.
-const SPLIT_PAGES: u32 = 4;
+/// A prefill block's start and end take about as long as this many pages.
+const BLOCK_OVERHEAD_PAGES: u32 = 4;
+/// Prefill's splits fill the card at most this many times.
+const SPLIT_WAVES: u32 = 3;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -44,6 +46,8 @@ struct Parameters {
     heads: u32,
     kv_heads: u32,
     head_dim: u32,
+    /// The head size that the kernels and the cache use.
+    width: u32,
     pairs: u32,
     spatial_pairs: [u32; 2],
     key_format: u32,
@@ -51,18 +55,17 @@ struct Parameters {
     amplitude: f32,
     query_epsilon: f32,
     key_epsilon: f32,
+    /// Zero in decode.
     splits: u32,
+    merge_slices: u32,
 }
 
 struct DeviceAttention {
     decode: Kernel,
-    merge_parts: Kernel,
+    merge: Kernel,
     append: Kernel,
     prefill: Kernel,
-    merge_splits: Kernel,
     parameters: Parameters,
-    /// The head size that the kernels and the cache use.
-    width: u32,
     decode_blocks: u32,
     /// How many heads' partial results prefill has room for.
     partial_rows: u32,
@@ -103,7 +106,7 @@ pub(crate) fn attention(
     let position_bytes = kv.keys().head_bytes(width) + kv.values().head_bytes(width);
     let page_bytes = op.kv_heads * PAGE_TOKENS * position_bytes;
 
-    let prefill_rows = (2 * card.multiprocessors * PREFILL_ROWS) as usize;
+    let prefill_rows = (SPLIT_WAVES * card.multiprocessors * PREFILL_ROWS) as usize;
     let decode_rows = part_count(parts_wanted, capacity.spans).saturating_mul(op.heads);
     let partial_rows = prefill_rows.max(decode_rows);
     let [queries, partial_values, partial_sums] = loader.scratch_parts([
@@ -134,6 +137,7 @@ pub(crate) fn attention(
         heads: op.heads as u32,
         kv_heads: op.kv_heads as u32,
         head_dim: op.head_dim as u32,
+        width: width as u32,
         pairs: pairs as u32,
         spatial_pairs: op.rope.spatial_pairs.map(|count| count.min(pairs) as u32),
         key_format: format_number(kv.keys()),
@@ -144,16 +148,13 @@ pub(crate) fn attention(
         ..Parameters::default()
     };
     let storage = if kv.keys() == KvFormat::Bf16 { "bf16" } else { "packed" };
+    let prefill = if card.sm == 90 { "attention-prefill-sm90" } else { "attention-prefill" };
     Ok(Box::new(DeviceAttention {
         decode: loader.kernel("attention-decode", &format!("attention_decode_{kv}_{width}"))?,
-        merge_parts: loader.kernel("attention-merge", &format!("attention_merge_parts_{width}"))?,
-        append: loader.kernel("attention-prefill", &format!("attention_append_{width}"))?,
-        prefill: loader
-            .kernel("attention-prefill", &format!("attention_prefill_{storage}_{width}"))?,
-        merge_splits: loader
-            .kernel("attention-merge", &format!("attention_merge_splits_{width}"))?,
+        merge: loader.kernel("attention-merge", "attention_merge")?,
+        append: loader.kernel("attention-append", &format!("attention_append_{width}"))?,
+        prefill: loader.kernel(prefill, &format!("attention_prefill_{storage}_{width}"))?,
         parameters,
-        width: width as u32,
         decode_blocks: decode_blocks(op) as u32,
         partial_rows: prefill_rows as u32,
         card,
@@ -166,44 +167,66 @@ impl DeviceAttention {
         let parameters = Parameters { spans: singles.ptr, pieces: parts.ptr, ..parameters };
         let launch = Launch::new([self.decode_blocks, parts.count, 1], 128);
         step.launch(self.decode, launch, &parameters)?;
-        let launch = Launch::new([singles.count, parameters.heads, self.width / 64], 256);
-        step.launch(self.merge_parts, launch, &parameters)
+        self.launch_merge(step, singles.count, parts.count / singles.count, parameters)
     }
 
     fn launch_runs(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
-        let Parameters { heads, kv_heads, .. } = parameters;
+        let Parameters { heads, kv_heads, width, .. } = parameters;
         let tables = step.tables;
         let tiles = |run: &SpanRecord| (run.length * (heads / kv_heads)).div_ceil(PREFILL_ROWS);
         let blocks = kv_heads * tables.run_records.iter().map(tiles).sum::<u32>();
-        // A few tokens deep in a sequence fill the card only if blocks share out its pages.
         let depth = tables.run_records.iter().map(|run| run.start).max().unwrap_or(0);
-        let splits = (self.card.multiprocessors / blocks)
-            .min(depth / PAGE_TOKENS as u32 / SPLIT_PAGES)
-            .min(self.partial_rows / (tables.token_ids.count * heads))
-            .max(1);
+        let room = self.partial_rows / (tables.token_ids.count * heads);
+        let splits = splits(blocks, depth / PAGE_TOKENS as u32, room, self.card.multiprocessors);
         let (spans, pieces) = (tables.runs.ptr, tables.chunks.ptr);
         let parameters = Parameters { spans, pieces, splits, ..parameters };
 
-        // Each of a block's 8 warps takes one head of one token.
-        let eighths = tables.chunks.count * (CHUNK_TOKENS as u32 / 8);
-        let launch = Launch::new([eighths, heads + 2 * kv_heads, 1], 256);
-        step.launch(self.append, launch, &parameters)?;
-        let launch = Launch::new([blocks, splits, 1], 256).shared(self.prefill_shared_bytes());
-        step.launch(self.prefill, launch, &parameters)?;
+        // As append.cu has it, a thread takes 8 values of 4 heads.
+        let tokens = tables.chunks.count * CHUNK_TOKENS as u32;
+        let grid = [tokens * (width / 8) / 128, heads.div_ceil(4) + 2 * kv_heads.div_ceil(4), 1];
+        step.launch(self.append, Launch::new(grid, 128), &parameters)?;
+        step.launch(self.prefill, self.prefill_launch([blocks, splits, 1]), &parameters)?;
         if splits > 1 {
-            step.launch(self.merge_splits, Launch::new([eighths, heads, 1], 256), &parameters)?;
+            self.launch_merge(step, tokens, splits, parameters)?;
         }
         Ok(())
     }
 
-    /// The queries and the ring of keys and values, as prefill.cu's `Shape` sizes them.
-    fn prefill_shared_bytes(&self) -> u32 {
-        let ring_rows = match (self.card.sm, self.width) {
-            (90, _) | (_, ..256) => 4 * 64,
-            _ => 2 * 32,
-        };
-        2 * self.width * (PREFILL_ROWS + ring_rows) + 1024
+    /// `pieces` is how many partial results a row may be expected to have.
+    fn launch_merge(
+        &self,
+        step: &Step,
+        rows: u32,
+        pieces: u32,
+        parameters: Parameters,
+    ) -> Result<(), CudaError> {
+        let merge_slices = (pieces / 8).next_power_of_two().min(16);
+        let threads = parameters.heads * (parameters.width / 4) * merge_slices;
+        let launch = Launch::new([rows, threads.div_ceil(256), 1], 256);
+        step.launch(self.merge, launch, &Parameters { merge_slices, ..parameters })
     }
+
+    /// Shared memory holds the queries, the tiles of keys and values, and on sm_90 some barriers.
+    fn prefill_launch(&self, grid: [u32; 3]) -> Launch {
+        let width = self.parameters.width;
+        let (threads, tile_rows) = match (self.card.sm, width) {
+            (90, _) => (384, 5 * 64 + 1),
+            (_, 256) => (256, 2 * 32),
+            _ => (256, 2 * 64),
+        };
+        Launch::new(grid, threads).shared(2 * width * (PREFILL_ROWS + tile_rows))
+    }
+}
+
+/// Into how many splits, at most `room`, to cut the `pages` that each of `blocks` attends to. A few
+/// tokens deep in a sequence fill the card only if blocks share out its pages.
+fn splits(blocks: u32, pages: u32, room: u32, multiprocessors: u32) -> u32 {
+    let time = |splits: u32| {
+        let merge = if splits > 1 { BLOCK_OVERHEAD_PAGES } else { 0 };
+        (blocks * splits).div_ceil(multiprocessors)
+            * (pages.div_ceil(splits) + BLOCK_OVERHEAD_PAGES + merge)
+    };
+    (1..=room.min(multiprocessors)).min_by_key(|&splits| time(splits)).unwrap_or(1)
 }
 
 impl DeviceOp for DeviceAttention {

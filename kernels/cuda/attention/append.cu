@@ -1,0 +1,57 @@
+// Before prefill: rotates the queries into BF16, and appends the keys and values to their pages.
+#include "attention/rotor.cuh"
+
+constexpr u32 threads = 128;
+// Queries outnumber keys, so each block takes only this many heads.
+constexpr u32 block_heads = 4;
+
+// Grid: groups of a chunk's tokens; then groups of query heads, of key heads and of value heads.
+template <u32 Width>
+DEVICE void append(const Parameters& p) {
+    constexpr u32 lanes = Width / 8;
+    release_dependents();
+    const u32 slot = (blockIdx.x * threads + threadIdx.x) / lanes;
+    const SpanRecord span = p.spans[static_cast<const u32*>(p.pieces)[slot / chunk_tokens]];
+    const u32 asked = slot - span.first_piece * chunk_tokens;
+    const bool wanted = asked < span.length;
+    const u32 token = min(asked, span.length - 1);
+    const u32 row = span.row + token, position = span.start + token;
+
+    const u32 query_groups = (p.heads + block_heads - 1) / block_heads;
+    const u32 kv_groups = (p.kv_heads + block_heads - 1) / block_heads;
+    const Role role = blockIdx.y < query_groups               ? Role::query
+                      : blockIdx.y < query_groups + kv_groups ? Role::key
+                                                              : Role::value;
+    const bool is_query = role == Role::query;
+    const u32 first = block_heads * (is_query ? blockIdx.y : (blockIdx.y - query_groups) % kv_groups);
+    const u32 heads = is_query ? p.heads : p.kv_heads;
+    const float* input = is_query ? p.query.row(row) : role == Role::key ? p.key.row(row) : p.value.row(row);
+    const u32 page = p.pages[span.pages + position / page_tokens];
+    const u32 key_bytes = tile_bytes(p.key_format, Width);
+    const u32 pair_bytes = key_bytes + tile_bytes(p.value_format, Width);
+    // The heads' bytes travel while the rotor is made.
+    await_inputs();
+    for (u32 at = threadIdx.x % lanes * 32; at < min(block_heads, heads - first) * p.head_dim; at += lanes * 32) {
+        prefetch_l2(input + first * p.head_dim + at);
+    }
+    const Rotor<Width> rotor(p, role, row);
+
+#pragma unroll 1
+    for (u32 head = first; head < min(first + block_heads, heads); ++head) {
+        float turned[8];
+        rotor.apply(p, rotor.load(input + head * p.head_dim, p.head_dim), turned);
+        if (!is_query) {
+            u8* tile = p.key_tile(page, head, pair_bytes) + (role == Role::key ? 0 : key_bytes);
+            const Format format = role == Role::key ? p.key_format : p.value_format;
+            store_row<Width>(format, tile, position % page_tokens, turned, wanted);
+        } else if (wanted) {
+            p.queries[(u64{row} * p.heads + head) * lanes + threadIdx.x % lanes] = pack_chunk(turned);
+        }
+    }
+}
+
+#define APPEND(Width)                                                                                   \
+    extern "C" __global__ void __launch_bounds__(threads) attention_append_##Width(const Parameters p) { \
+        append<Width>(p);                                                                               \
+    }
+FOR_EACH_WIDTH(APPEND)

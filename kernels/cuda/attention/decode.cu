@@ -1,0 +1,243 @@
+// Attention for spans of one token. A block takes one part of a sequence's pages for up to 8 query
+// heads that share a KV head, and leaves a partial result for merge.cu.
+//
+// Each warp takes 16 positions of every page. Keys and values go from memory straight into the
+// tensor cores' operands: a dot product does not care in which order it meets a head's values.
+#include "attention/rotor.cuh"
+
+constexpr u32 warps = 4;
+constexpr u32 threads = 32 * warps;
+constexpr u32 block_heads = 8;
+
+template <u32 Width>
+struct Shared {
+    // Rows are padded against bank conflicts.
+    union {
+        uint4 queries[block_heads][Width / 8 + 4];
+        float4 values[warps][block_heads][Width / 4 + 1];
+    };
+    float largest[warps][block_heads];
+    float sums[warps][block_heads];
+};
+
+template <Format Keys, Format Values, u32 Width>
+struct Decoder {
+    static constexpr u32 key_bytes = tile_bytes(Keys, Width);
+    static constexpr u32 pair_bytes = key_bytes + tile_bytes(Values, Width);
+
+    const Parameters& p;
+    Shared<Width>& shared;
+    const PartRecord part;
+    const u32 kv_head, first_head, heads;
+    const u32 warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+
+    uint4 keys[Width / 32][2];
+    uint4 values[Width / 64][4];
+    // Of head `g`; the sum covers only this lane's positions.
+    float largest, sum;
+    // [j][i] holds values 64j + 8g + 2i and the next, of heads 2t and 2t + 1.
+    float output[Width / 64][4][4];
+
+    DEVICE u8* tile(u32 index) const { return p.key_tile(p.pages[part.pages + index], kv_head, pair_bytes); }
+
+    DEVICE void prefetch(const u8* tile) const {
+        for (u32 at = 128 * threadIdx.x; at < pair_bytes; at += 128 * threads) prefetch_l2(tile + at);
+    }
+
+    // Rotates the queries into shared memory, and appends the new token if it is this part's.
+    DEVICE void prepare() {
+        constexpr u32 lanes = Width / 8, at_once = threads / lanes;
+        constexpr u32 rounds = (block_heads + at_once - 1) / at_once;
+        const bool appends = part.appends && warp < 2;
+        const Rotor<Width> query_rotor(p, Role::query, part.row);
+        const Rotor<Width> kv_rotor(p, warp == 0 ? Role::key : Role::value, part.row);
+        u8* last = tile((part.positions - 1) / page_tokens);
+        await_inputs();
+
+        RawChunk queries[rounds];
+#pragma unroll
+        for (u32 round = 0; round < rounds; ++round) {
+            const u32 head = round * at_once + threadIdx.x / lanes;
+            const float* query = p.query.row(part.row) + (first_head + head) * p.head_dim;
+            queries[round] = query_rotor.load(query, head < heads ? p.head_dim : 0);
+        }
+        float turned[8];
+        if (appends) {
+            const float* row = warp == 0 ? p.key.row(part.row) : p.value.row(part.row);
+            kv_rotor.apply(p, kv_rotor.load(row + kv_head * p.head_dim, p.head_dim), turned);
+            // Blocks that share the KV head all store the same bytes, so none waits for another.
+            store_row<Width>(warp == 0 ? Keys : Values, last + warp * key_bytes,
+                             (part.positions - 1) % page_tokens, turned, threadIdx.x % 32 < lanes);
+        }
+#pragma unroll
+        for (u32 round = 0; round < rounds; ++round) {
+            const u32 head = round * at_once + threadIdx.x / lanes;
+            query_rotor.apply(p, queries[round], turned);
+            if (head < block_heads) shared.queries[head][threadIdx.x % lanes] = pack_chunk(turned);
+        }
+        __syncthreads();
+    }
+
+    DEVICE void load_keys(const u8* tile) {
+#pragma unroll
+        for (u32 i = 0; i < Width / 16; ++i) {
+            keys[i / 2][i % 2] = load_chunk<Width>(Keys, tile, 16 * warp + i % 2 * 8 + g, i / 2 * 4 + t);
+        }
+    }
+
+    DEVICE void load_values(const u8* tile) {
+#pragma unroll
+        for (u32 i = 0; i < Width / 16; ++i) {
+            const u32 row = 16 * warp + i / 2 % 2 * 8 + 2 * t + i % 2;
+            values[i / 4][i % 4] = load_chunk<Width>(Values, tile + key_bytes, row, i / 4 * 8 + g);
+        }
+    }
+
+    // Head `g`'s scores at the warp's positions 2t, 2t + 1, 2t + 8 and 2t + 9.
+    DEVICE float4 score() const {
+        float sums[2][2][4] = {};
+#pragma unroll
+        for (u32 j = 0; j < Width / 32; ++j) {
+            const uint4 query = shared.queries[g][4 * j + t];
+#pragma unroll
+            for (u32 half = 0; half < 2; ++half) {
+                const uint4 key = expand(Keys, keys[j][half]);
+                // Rows 8 to 15 take the chunk's other half, so one operand serves both products.
+                const u32 both[4] = {query.x, query.z, query.y, query.w};
+                mma_bf16(sums[half][0], both, key.x, key.y);
+                mma_bf16(sums[half][1], both, key.z, key.w);
+            }
+        }
+        const auto total = [&](u32 half, u32 at) { return sums[half][0][at] + sums[half][1][2 + at]; };
+        return {total(0, 0), total(0, 1), total(1, 0), total(1, 1)};
+    }
+
+    // Multiplies each head's output by the factor that its own lanes give.
+    DEVICE void rescale(float factor) {
+        const float factors[2] = {__shfl_sync(all_lanes, factor, 8 * t), __shfl_sync(all_lanes, factor, 8 * t + 4)};
+#pragma unroll
+        for (u32 i = 0; i < Width / 4; ++i) output[i / 16][i / 4 % 4][i % 4] *= factors[i % 2];
+    }
+
+    // Turns scores into BF16 weights. The first `live` of the warp's positions count.
+    DEVICE uint2 weigh(float4 scores, int live) {
+        float weights[4] = {scores.x, scores.y, scores.z, scores.w};
+        float most = largest;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            if (i / 2 * 8 + 2 * int(t) + i % 2 >= live) weights[i] = -INFINITY;
+            most = fmaxf(most, weights[i]);
+        }
+        most = warp_max<4>(most);
+        if (__any_sync(all_lanes, most > largest)) {
+            const float factor = power_of_two(largest - most);
+            rescale(factor);
+            sum *= factor;
+            largest = most;
+        }
+#pragma unroll
+        for (float& weight : weights) sum += weight = power_of_two(weight - most);
+        return {pack_bf16(weights[0], weights[1]), pack_bf16(weights[2], weights[3])};
+    }
+
+    DEVICE void accumulate(uint2 weights) {
+#pragma unroll
+        for (u32 j = 0; j < Width / 64; ++j) {
+            uint4 rows[4];
+#pragma unroll
+            for (u32 i = 0; i < 4; ++i) rows[i] = expand(Values, values[j][i]);
+            const auto add = [&](float(&to)[4], u32 a, u32 b, u32 c, u32 d) {
+                const u32 transposed[4] = {__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632),
+                                           __byte_perm(c, d, 0x5410), __byte_perm(c, d, 0x7632)};
+                mma_bf16(to, transposed, weights.x, weights.y);
+            };
+            add(output[j][0], rows[0].x, rows[1].x, rows[2].x, rows[3].x);
+            add(output[j][1], rows[0].y, rows[1].y, rows[2].y, rows[3].y);
+            add(output[j][2], rows[0].z, rows[1].z, rows[2].z, rows[3].z);
+            add(output[j][3], rows[0].w, rows[1].w, rows[2].w, rows[3].w);
+        }
+    }
+
+    // Adds up the warps' results.
+    DEVICE void finish() {
+        shared.largest[warp][g] = largest;
+        __syncthreads();
+        float most = largest;
+#pragma unroll
+        for (u32 other = 0; other < warps; ++other) most = fmaxf(most, shared.largest[other][g]);
+        const float factor = power_of_two(largest - most);
+        rescale(factor);
+        shared.sums[warp][g] = warp_sum<4>(sum) * factor;
+#pragma unroll
+        for (u32 i = 0; i < Width / 16; ++i) {
+            const u32 j = i / 4, half = i / 2 % 2, head = i % 2;
+            const float(&a)[4] = output[j][2 * half], (&b)[4] = output[j][2 * half + 1];
+            shared.values[warp][2 * t + head][16 * j + 2 * g + half] = {a[head], a[2 + head], b[head], b[2 + head]};
+        }
+        __syncthreads();
+
+        const u64 first = u64{blockIdx.y} * p.heads + first_head;
+        for (u32 at = threadIdx.x; at < heads * (Width / 4); at += threads) {
+            float4 total = {};
+#pragma unroll
+            for (u32 other = 0; other < warps; ++other) {
+                const float4 own = shared.values[other][at / (Width / 4)][at % (Width / 4)];
+                total = {total.x + own.x, total.y + own.y, total.z + own.z, total.w + own.w};
+            }
+            reinterpret_cast<float4*>(p.partial_values + first * Width)[at] = total;
+        }
+        const float total = warp_sum<4>(shared.sums[t][g]);
+        if (warp == 0 && t == 0 && g < heads) p.partial_sums[first + g] = {most, total};
+    }
+
+    DEVICE void run() {
+        const u32 last = (part.positions - 1) / page_tokens;
+        const u8* first = tile(0);
+        const u8* next = tile(min(1u, last));
+        prefetch(first);
+        prepare();
+        load_keys(first);
+        load_values(first);
+        largest = no_score;
+#pragma unroll 1
+        for (u32 index = 0; index <= last; ++index) {
+            const u8* after = tile(min(index + 2, last));
+            // Packed pages are too small for one page's loads to keep the memory busy.
+            if (Keys != Format::bf16 && index + 2 <= last) prefetch(after);
+            // Or the compiler keeps the queries in registers, and spills.
+            asm volatile("" ::: "memory");
+            const float4 scores = score();
+            if (index < last) load_keys(next);
+            accumulate(weigh(scores, int(part.positions - index * page_tokens - 16 * warp)));
+            if (index < last) load_values(next);
+            next = after;
+        }
+        finish();
+    }
+};
+
+// Grid: groups of query heads, then parts.
+template <Format Keys, Format Values, u32 Width>
+DEVICE void decode(const Parameters& p) {
+    __shared__ Shared<Width> shared;
+    release_dependents();
+    const PartRecord part = static_cast<const PartRecord*>(p.pieces)[blockIdx.y];
+    if (part.positions == 0) return;
+    const u32 group = p.heads / p.kv_heads, kv_head = blockIdx.x % p.kv_heads;
+    const u32 skipped = blockIdx.x / p.kv_heads * block_heads;
+    const u32 heads = min(block_heads, group - skipped);
+    Decoder<Keys, Values, Width>{p, shared, part, kv_head, kv_head * group + skipped, heads}.run();
+}
+
+#define DECODE(name, Keys, Values, Width)                     \
+    extern "C" __global__ void __launch_bounds__(threads, 2)  \
+        attention_decode_##name##_##Width(const Parameters p) { \
+        decode<Format::Keys, Format::Values, Width>(p);       \
+    }
+#define DECODERS(Width)                  \
+    DECODE(bf16, bf16, bf16, Width)      \
+    DECODE(int8, int8, int8, Width)      \
+    DECODE(fp8, fp8, fp8, Width)         \
+    DECODE(nvfp4, nvfp4, nvfp4, Width)   \
+    DECODE(k8v4, fp8, nvfp4, Width)
+FOR_EACH_WIDTH(DECODERS)

@@ -1,0 +1,204 @@
+// What the two prefill kernels share: a block's share of the work, and a warp's running softmax.
+//
+// A block's 128 rows are pairs of a token and a query head, all of one KV head, so that any number
+// of heads and even a few tokens fill it. Each of 8 warps has 16 rows.
+#pragma once
+
+#include "attention/parameters.cuh"
+
+constexpr u32 block_rows = 128;
+
+// Grid: tiles of rows times KV heads, then splits.
+struct Work {
+    SpanRecord span;
+    u32 group, kv_head;
+    // Among the span's pairs.
+    u32 first_row;
+    // The positions to attend to. `begin` starts a page.
+    u32 begin, end;
+
+    DEVICE explicit Work(const Parameters& p) : group(p.heads / p.kv_heads), kv_head(blockIdx.x % p.kv_heads) {
+        u32 tile = blockIdx.x / p.kv_heads, tiles = 0;
+        for (const SpanRecord* next = p.spans; tile >= tiles; ++next) {
+            tile -= tiles;
+            span = *next;
+            tiles = (rows() + block_rows - 1) / block_rows;
+        }
+        // The last rows see the most positions, so they start first.
+        first_row = (tiles - 1 - tile) * block_rows;
+        const u32 seen = position(min(first_row + block_rows, rows()) - 1) + 1;
+        const u32 pages = (seen + page_tokens - 1) / page_tokens;
+        begin = pages * blockIdx.y / gridDim.y * page_tokens;
+        end = min(seen, pages * (blockIdx.y + 1) / gridDim.y * page_tokens);
+    }
+
+    DEVICE u32 rows() const { return span.length * group; }
+    DEVICE u32 position(u32 row) const { return span.start + row / group; }
+    DEVICE u32 token_row(u32 row) const { return span.row + row / group; }
+    DEVICE u32 head(u32 row) const { return kv_head * group + row % group; }
+
+    DEVICE const u8* key_tile(const Parameters& p, u32 position, u32 tile_pair_bytes) const {
+        return p.key_tile(p.pages[span.pages + position / page_tokens], kv_head, tile_pair_bytes);
+    }
+
+    // Starts to copy one warp's queries into the block's swizzled tile.
+    template <u32 Width>
+    DEVICE void fetch_queries(const Parameters& p, u32 tile, u32 warp) const {
+#pragma unroll
+        for (u32 quarter = 0; quarter < 4; ++quarter) {
+            const u32 local = 16 * warp + 4 * quarter + threadIdx.x % 32 / 8;
+            const u32 row = min(first_row + local, rows() - 1);
+            const uint4* from = p.queries + (u64{token_row(row)} * p.heads + head(row)) * (Width / 8);
+#pragma unroll
+            for (u32 slab = 0; slab < Width / 64; ++slab) {
+                const u32 chunk = 8 * slab + threadIdx.x % 8;
+                copy_async16(tile + swizzled<block_rows>(local, chunk), from + chunk);
+            }
+        }
+        copy_async_commit();
+    }
+};
+
+// A lane's share of rows `g` and `g + 8` of its warp, laid out as `mma_bf16` has its sums.
+template <u32 Width>
+struct Softmax {
+    float output[Width / 8][4] = {};
+    float largest[2] = {no_score, no_score};
+    float sums[2] = {};
+    // The last position that each row sees.
+    int horizons[2];
+
+    static DEVICE u32 row(const Work& work, u32 warp, u32 half) {
+        return work.first_row + 16 * warp + 8 * half + threadIdx.x % 32 / 4;
+    }
+
+    DEVICE Softmax(const Work& work, u32 warp)
+        : horizons{int(work.position(row(work, warp, 0))), int(work.position(row(work, warp, 1)))} {}
+
+    // Turns the scores of the positions from `first` on into BF16 weights, ready to multiply values.
+    template <u32 Tiles>
+    DEVICE void weigh(float (&scores)[Tiles][4], int first, u32 (&weights)[Tiles / 2][4]) {
+        if (__any_sync(all_lanes, first + 8 * int(Tiles) - 1 > horizons[0])) {
+            const int own = first + 2 * (threadIdx.x % 4);
+#pragma unroll
+            for (int i = 0; i < 4 * Tiles; ++i) {
+                if (i / 4 * 8 + i % 2 > horizons[i / 2 % 2] - own) scores[i / 4][i % 4] = -INFINITY;
+            }
+        }
+        float most[2] = {largest[0], largest[1]};
+#pragma unroll
+        for (u32 i = 0; i < 4 * Tiles; ++i) most[i / 2 % 2] = fmaxf(most[i / 2 % 2], scores[i / 4][i % 4]);
+        // Weights up to 2^8 lose nothing, so the costly rescaling can wait until one would pass that.
+        if (__any_sync(all_lanes, most[0] > largest[0] + 8.0f || most[1] > largest[1] + 8.0f)) {
+            float factors[2];
+#pragma unroll
+            for (u32 half = 0; half < 2; ++half) {
+                most[half] = warp_max<4>(most[half]);
+                factors[half] = power_of_two(largest[half] - most[half]);
+                largest[half] = most[half];
+                sums[half] *= factors[half];
+            }
+#pragma unroll
+            for (u32 i = 0; i < Width / 2; ++i) output[i / 4][i % 4] *= factors[i / 2 % 2];
+        }
+#pragma unroll
+        for (u32 i = 0; i < 2 * Tiles; ++i) {
+            const float low = power_of_two(scores[i / 2][i % 2 * 2] - largest[i % 2]);
+            const float high = power_of_two(scores[i / 2][i % 2 * 2 + 1] - largest[i % 2]);
+            sums[i % 2] += low + high;
+            weights[i / 4][i % 4] = pack_bf16(low, high);
+        }
+    }
+
+    // Writes the gated result, or a partial one if the pages are split among blocks.
+    DEVICE void finish(const Parameters& p, const Work& work, u32 warp) {
+        const u32 column = 2 * (threadIdx.x % 4);
+#pragma unroll
+        for (u32 half = 0; half < 2; ++half) {
+            const u32 own = row(work, warp, half), token = work.token_row(own), head = work.head(own);
+            const float sum = warp_sum<4>(sums[half]);
+            if (own >= work.rows()) continue;
+            if (gridDim.y == 1) {
+                const u32 first = head * p.head_dim + column;
+                const float* gate = p.gate.first ? p.gate.row(token) + first : nullptr;
+                write(half, __fdividef(1.0f, sum), gate, p.output.row(token) + first, int(p.head_dim - column));
+                continue;
+            }
+            const u64 partial = (u64{token} * gridDim.y + blockIdx.y) * p.heads + head;
+            float2* to = reinterpret_cast<float2*>(p.partial_values + partial * Width + column);
+#pragma unroll
+            for (u32 i = 0; i < Width / 8; ++i) to[4 * i] = {output[i][2 * half], output[i][2 * half + 1]};
+            p.partial_sums[partial] = {largest[half], sum};
+        }
+    }
+
+    // `gate` and `to` start at the lane's first column, from which the head has `size` more.
+    DEVICE void write(u32 half, float factor, const float* gate, float* to, int size) const {
+        // Gates are loaded in batches, since no load may pass a store.
+        constexpr int batch = Width > 64 ? 32 : 16;
+#pragma unroll
+        for (int first = 0; first < Width / 4; first += batch) {
+            float gates[batch];
+#pragma unroll
+            for (int i = first; i < first + batch; ++i) {
+                const int at = i / 2 * 8 + i % 2;
+                gates[i - first] = gate && at < size ? gate[at] : INFINITY;
+            }
+#pragma unroll
+            for (int i = first; i < first + batch; i += 2) {
+                const float2 pair = {output[i / 2][2 * half] * factor * sigmoid(gates[i - first]),
+                                     output[i / 2][2 * half + 1] * factor * sigmoid(gates[i - first + 1])};
+                if (4 * i + 1 < size && reinterpret_cast<u64>(to) % 8 == 0) {
+                    *reinterpret_cast<float2*>(to + 4 * i) = pair;
+                } else {
+                    if (4 * i < size) to[4 * i] = pair.x;
+                    if (4 * i + 1 < size) to[4 * i + 1] = pair.y;
+                }
+            }
+        }
+    }
+};
+
+// Brings `Rows` rows of a packed tile to shared memory as BF16, through the registers of `Threads`
+// threads, so that the loads can travel while something else is done.
+template <u32 Width, u32 Rows, u32 Threads>
+struct Unpacker {
+    static constexpr u32 row_chunks = Width / 8, count = Rows * row_chunks / Threads;
+    uint4 chunks[count];
+
+    static DEVICE u32 row(u32 index) { return index * (Threads / row_chunks) + threadIdx.x % Threads / row_chunks; }
+
+    // Branches once on the format, instead of for each chunk.
+    template <typename Body>
+    static DEVICE void with_known(Format format, Body body) {
+        format == Format::int8 ? body(Format::int8) : format == Format::fp8 ? body(Format::fp8) : body(Format::nvfp4);
+    }
+
+    DEVICE void load(Format format, const u8* tile, u32 first_row) {
+        with_known(format, [&](Format known) {
+#pragma unroll
+            for (u32 i = 0; i < count; ++i) {
+                chunks[i] = load_chunk<Width>(known, tile, first_row + row(i), threadIdx.x % row_chunks);
+            }
+        });
+    }
+
+    // `to` is row 0 or a multiple of 8 in a swizzled tile of `TileRows` rows.
+    template <u32 TileRows>
+    DEVICE void store(Format format, u8* to) const {
+        with_known(format, [&](Format known) {
+#pragma unroll
+            for (u32 i = 0; i < count; ++i) {
+                u8* chunk = to + swizzled<TileRows>(row(i), threadIdx.x % row_chunks);
+                *reinterpret_cast<uint4*>(chunk) = expand(known, chunks[i]);
+            }
+        });
+    }
+};
+
+#define PREFILL(storage, packed, Width)                            \
+    extern "C" __global__ void __launch_bounds__(threads, 1)       \
+        attention_prefill_##storage##_##Width(const Parameters p) { \
+        prefill<packed, Width>(p);                                 \
+    }
+#define PREFILLS(Width) PREFILL(bf16, false, Width) PREFILL(packed, true, Width)

@@ -1,0 +1,57 @@
+// What crates/cuda/src/ops/attention.rs hands to every attention kernel.
+//
+// Kernels pad a head with zeros to `Width`: 64, 128 or 256 values. Scores are in powers of two,
+// because queries are scaled by log2(e) / sqrt(head_dim) when they are rotated.
+#pragma once
+
+#include "attention/cache.cuh"
+
+struct Parameters {
+    View query;
+    View key;
+    View value;
+    // `first` is null without a gate, and so is a norm's weight without that norm.
+    View gate;
+    View output;
+    const float* query_norm;
+    const float* key_norm;
+    const float* frequencies;
+    u8* cache;
+    uint4* queries;
+    float* partial_values;
+    float2* partial_sums;
+    const uint3* coordinates;
+    const SpanRecord* spans;
+    const void* pieces;
+    const u32* pages;
+    u32 heads;
+    u32 kv_heads;
+    u32 head_dim;
+    u32 width;
+    u32 pairs;
+    u32 spatial_pairs[2];
+    Format key_format;
+    Format value_format;
+    float amplitude;
+    float query_epsilon;
+    float key_epsilon;
+    u32 splits;
+    u32 merge_slices;
+
+    // A page holds, for each KV head, a tile of keys and then a tile of values.
+    DEVICE u8* key_tile(u32 page, u32 kv_head, u32 tile_pair_bytes) const {
+        return cache + (u64{page} * kv_heads + kv_head) * tile_pair_bytes;
+    }
+};
+
+// The largest score before any is seen. It is finite, so that a row that is wholly masked gets
+// weights of zero instead of NaN.
+constexpr float no_score = -1.0e30f;
+
+DEVICE float power_of_two(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
+#define FOR_EACH_WIDTH(define) define(64) define(128) define(256)

@@ -18,6 +18,8 @@ mod probe;
 mod profile;
 mod step;
 mod tables;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 pub use backend::Cuda;
 pub use error::CudaError;

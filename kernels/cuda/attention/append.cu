@@ -39,7 +39,7 @@ DEVICE void append(const Parameters& p) {
 #pragma unroll 1
     for (u32 head = first; head < min(first + block_heads, heads); ++head) {
         float turned[8];
-        rotor.apply(p, rotor.load(input + head * p.head_dim, p.head_dim), turned);
+        rotor.apply(p, rotor.load(p, input + head * p.head_dim), turned);
         if (!is_query) {
             u8* tile = p.key_tile(page, head, pair_bytes) + (role == Role::key ? 0 : key_bytes);
             const Format format = role == Role::key ? p.key_format : p.value_format;

@@ -38,17 +38,21 @@ DEVICE u32 code_offset(Format format, u32 row, u32 chunk) {
     return row * code_bytes(format, Width) + chunk * code_bytes(format, 8);
 }
 
+// From the end of the codes.
 template <u32 Width>
 DEVICE u32 scale_offset(Format format, u32 row, u32 chunk) {
     const u32 within = format == Format::int8 ? chunk / 8 * 2 : format == Format::fp8 ? 0 : chunk / 2;
-    return page_tokens * code_bytes(format, Width) + row * scale_bytes(format, Width) + within;
+    return row * scale_bytes(format, Width) + within;
 }
 
 // A chunk as it is stored. Packed formats have their codes in `x` and `y`, and their scale in `z`.
+// It lies `rows` and `chunks` past `row` and `chunk`. Those two are constants, and multiples of 8
+// but for a packed tile's rows, so that many loads share one address register.
 template <u32 Width>
-DEVICE uint4 load_chunk(Format format, const u8* tile, u32 row, u32 chunk) {
-    const u8* codes = tile + code_offset<Width>(format, row, chunk);
-    const u8* scale = tile + scale_offset<Width>(format, row, chunk);
+DEVICE uint4 load_chunk(Format format, const u8* tile, u32 row, u32 chunk, u32 rows, u32 chunks) {
+    const u8* codes = tile + code_offset<Width>(format, row, chunk) + code_offset<Width>(format, rows, chunks);
+    const u8* scale = tile + page_tokens * code_bytes(format, Width) + scale_offset<Width>(format, row, chunk) +
+                      scale_offset<Width>(format, rows, chunks);
     if (format == Format::bf16) return *reinterpret_cast<const uint4*>(codes);
     if (format == Format::nvfp4) return {*reinterpret_cast<const u32*>(codes), 0, *scale, 0};
     const uint2 bytes = *reinterpret_cast<const uint2*>(codes);
@@ -114,7 +118,7 @@ template <u32 Width>
 DEVICE void store_row(Format format, u8* tile, u32 row, float (&x)[8], bool wanted) {
     const u32 chunk = threadIdx.x % (Width / 8);
     u8* codes = tile + code_offset<Width>(format, row, chunk);
-    u8* scales = tile + scale_offset<Width>(format, row, chunk);
+    u8* scales = tile + page_tokens * code_bytes(format, Width) + scale_offset<Width>(format, row, chunk);
     float largest = 0.0f;
 #pragma unroll
     for (float& value : x) {

@@ -41,7 +41,10 @@ struct Decoder {
     DEVICE u8* tile(u32 index) const { return p.key_tile(p.pages[part.pages + index], kv_head, pair_bytes); }
 
     DEVICE void prefetch(const u8* tile) const {
-        for (u32 at = 128 * threadIdx.x; at < pair_bytes; at += 128 * threads) prefetch_l2(tile + at);
+#pragma unroll
+        for (u32 at = 0; at < pair_bytes; at += 128 * threads) {
+            if (at + 128 * threadIdx.x < pair_bytes) prefetch_l2(tile + 128 * threadIdx.x + at);
+        }
     }
 
     // Rotates the queries into shared memory, and appends the new token if it is this part's.
@@ -57,14 +60,13 @@ struct Decoder {
         RawChunk queries[rounds];
 #pragma unroll
         for (u32 round = 0; round < rounds; ++round) {
-            const u32 head = round * at_once + threadIdx.x / lanes;
-            const float* query = p.query.row(part.row) + (first_head + head) * p.head_dim;
-            queries[round] = query_rotor.load(query, head < heads ? p.head_dim : 0);
+            const u32 head = first_head + min(round * at_once + threadIdx.x / lanes, heads - 1);
+            queries[round] = query_rotor.load(p, p.query.row(part.row) + head * p.head_dim);
         }
         float turned[8];
         if (appends) {
             const float* row = warp == 0 ? p.key.row(part.row) : p.value.row(part.row);
-            kv_rotor.apply(p, kv_rotor.load(row + kv_head * p.head_dim, p.head_dim), turned);
+            kv_rotor.apply(p, kv_rotor.load(p, row + kv_head * p.head_dim), turned);
             // Blocks that share the KV head all store the same bytes, so none waits for another.
             store_row<Width>(warp == 0 ? Keys : Values, last + warp * key_bytes,
                              (part.positions - 1) % page_tokens, turned, threadIdx.x % 32 < lanes);
@@ -81,15 +83,15 @@ struct Decoder {
     DEVICE void load_keys(const u8* tile) {
 #pragma unroll
         for (u32 i = 0; i < Width / 16; ++i) {
-            keys[i / 2][i % 2] = load_chunk<Width>(Keys, tile, 16 * warp + i % 2 * 8 + g, i / 2 * 4 + t);
+            keys[i / 2][i % 2] = load_chunk<Width>(Keys, tile, 16 * warp + g, i / 2 % 2 * 4 + t, i % 2 * 8, i / 4 * 8);
         }
     }
 
     DEVICE void load_values(const u8* tile) {
 #pragma unroll
         for (u32 i = 0; i < Width / 16; ++i) {
-            const u32 row = 16 * warp + i / 2 % 2 * 8 + 2 * t + i % 2;
-            values[i / 4][i % 4] = load_chunk<Width>(Values, tile + key_bytes, row, i / 4 * 8 + g);
+            const u32 row = 16 * warp + 2 * t + i % 2;
+            values[i / 4][i % 4] = load_chunk<Width>(Values, tile + key_bytes, row, g, i / 2 % 2 * 8, i / 4 * 8);
         }
     }
 
@@ -177,6 +179,7 @@ struct Decoder {
         __syncthreads();
 
         const u64 first = u64{blockIdx.y} * p.heads + first_head;
+#pragma unroll 1
         for (u32 at = threadIdx.x; at < heads * (Width / 4); at += threads) {
             float4 total = {};
 #pragma unroll

@@ -166,7 +166,9 @@ struct Unpacker {
     static constexpr u32 row_chunks = Width / 8, count = Rows * row_chunks / Threads;
     uint4 chunks[count];
 
-    static DEVICE u32 row(u32 index) { return index * (Threads / row_chunks) + threadIdx.x % Threads / row_chunks; }
+    // The rows that the threads cover at once, and this thread's among them.
+    static constexpr u32 stride = Threads / row_chunks;
+    static DEVICE u32 row() { return threadIdx.x % Threads / row_chunks; }
 
     // Branches once on the format, instead of for each chunk.
     template <typename Body>
@@ -178,18 +180,18 @@ struct Unpacker {
         with_known(format, [&](Format known) {
 #pragma unroll
             for (u32 i = 0; i < count; ++i) {
-                chunks[i] = load_chunk<Width>(known, tile, first_row + row(i), threadIdx.x % row_chunks);
+                chunks[i] = load_chunk<Width>(known, tile, first_row + row(), threadIdx.x % row_chunks, i * stride, 0);
             }
         });
     }
 
-    // `to` is row 0 or a multiple of 8 in a swizzled tile of `TileRows` rows.
+    // `to` is a swizzled tile of `TileRows` rows.
     template <u32 TileRows>
     DEVICE void store(Format format, u8* to) const {
         with_known(format, [&](Format known) {
 #pragma unroll
             for (u32 i = 0; i < count; ++i) {
-                u8* chunk = to + swizzled<TileRows>(row(i), threadIdx.x % row_chunks);
+                u8* chunk = to + swizzled<TileRows>(row() + i * stride % 8, threadIdx.x % row_chunks) + i * stride / 8 * 1024;
                 *reinterpret_cast<uint4*>(chunk) = expand(known, chunks[i]);
             }
         });

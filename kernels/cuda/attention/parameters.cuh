@@ -6,16 +6,23 @@
 
 #include "attention/cache.cuh"
 
+// One value of a head becomes `own * value * cos + other * values[partner] * sin`.
+struct alignas(16) Turn {
+    float own;
+    float other;
+    float frequency;
+    u16 partner;
+    u16 axis;
+};
+
 struct Parameters {
     View query;
     View key;
     View value;
-    // `first` is null without a gate, and so is a norm's weight without that norm.
+    // `first` is null without a gate.
     View gate;
     View output;
-    const float* query_norm;
-    const float* key_norm;
-    const float* frequencies;
+    const Turn* turns;
     u8* cache;
     uint4* queries;
     float* partial_values;
@@ -28,11 +35,9 @@ struct Parameters {
     u32 kv_heads;
     u32 head_dim;
     u32 width;
-    u32 pairs;
-    u32 spatial_pairs[2];
     Format key_format;
     Format value_format;
-    float amplitude;
+    // Negative without a norm.
     float query_epsilon;
     float key_epsilon;
     u32 splits;

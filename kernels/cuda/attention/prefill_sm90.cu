@@ -152,10 +152,10 @@ DEVICE void prefill(const Parameters& p) {
     // The shuffle tells the compiler that a warp agrees on it.
     const u32 group = __shfl_sync(all_lanes, threadIdx.x / 128, 0);
     if (group == 2) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Packed ? 88 : 40));
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Packed ? 72 : 40));
         produce<Packed>(p, work, shared);
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Packed ? 208 : 232));
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Packed ? 216 : 232));
         consume(p, work, shared, group);
     }
 }

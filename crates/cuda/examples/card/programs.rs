@@ -1,6 +1,9 @@
 //! The programs that can be timed.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
+use ninfer_models::Model;
 use ninfer_program::{Attention, Builder, KvDtype, Op, Program, RmsNorm, Rope, Rows};
 use ninfer_weights::{Format, Matrix};
 
@@ -15,9 +18,19 @@ pub(crate) fn named(model: &str) -> Result<(Program, KvDtype)> {
         Some(("attention", shape)) => attention(shape)?,
         Some(("delta", heads)) => crate::hybrid::delta_net(heads.parse()?)?,
         Some(("experts", format)) => crate::hybrid::experts(format)?,
-        _ => bail!("{model} is unknown"),
+        _ => whole(model)?,
     };
     Ok((program, kv))
+}
+
+/// A synthetic model or a file, and then maybe a comma and a format.
+fn whole(model: &str) -> Result<Program> {
+    let named = |name| Format::ALL.into_iter().find(|format| format.to_string() == name);
+    let (path, format) = match model.split_once(',') {
+        Some((path, name)) => (path, Some(named(name).context("unknown format")?)),
+        None => (model, None),
+    };
+    Ok(Model::open(Path::new(path))?.program(format, None)?)
 }
 
 /// Gated attention layers and nothing between them.

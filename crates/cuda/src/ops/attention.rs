@@ -1,7 +1,8 @@
 //! Launches kernels/cuda/attention.
 
-use ninfer_program::{Attention, KvFormat, Op, PAGE_TOKENS, Program, RmsNorm};
+use ninfer_program::{Attention, KvFormat, Op, PAGE_TOKENS, Program};
 
+use super::rotor;
 use crate::CudaError;
 use crate::driver::{Kernel, Ptr};
 use crate::launch::{Card, Launch};
@@ -28,9 +29,7 @@ struct Parameters {
     value: View,
     gate: View,
     output: View,
-    query_norm: Ptr,
-    key_norm: Ptr,
-    frequencies: Ptr,
+    turns: Ptr,
     cache: Ptr,
     /// Prefill's rotated queries, in BF16.
     queries: Ptr,
@@ -48,11 +47,8 @@ struct Parameters {
     head_dim: u32,
     /// The head size that the kernels and the cache use.
     width: u32,
-    pairs: u32,
-    spatial_pairs: [u32; 2],
     key_format: u32,
     value_format: u32,
-    amplitude: f32,
     query_epsilon: f32,
     key_epsilon: f32,
     /// Zero in decode.
@@ -114,22 +110,13 @@ pub(crate) fn attention(
         partial_rows.saturating_mul(4 * width),
         partial_rows.saturating_mul(8),
     ]);
-    let mut norm = |norm: &Option<RmsNorm>| match norm {
-        Some(norm) => loader.constant(&norm.weight).map(|weight| (weight, norm.epsilon)),
-        None => Ok((Ptr::NULL, 0.0)),
-    };
-    let (query_norm, query_epsilon) = norm(&op.query_norm)?;
-    let (key_norm, key_epsilon) = norm(&op.key_norm)?;
-    let pairs = op.rope.frequencies.len();
     let parameters = Parameters {
         query: loader.view(op.query),
         key: loader.view(op.key),
         value: loader.view(op.value),
         gate: op.gate.map(|gate| loader.view(gate)).unwrap_or_default(),
         output: loader.view(op.output.columns(0)),
-        query_norm,
-        key_norm,
-        frequencies: loader.constant(&op.rope.frequencies)?,
+        turns: loader.constant(&rotor::turns(op, width))?,
         cache: loader.alloc(capacity.pages.saturating_mul(page_bytes)),
         queries,
         partial_values,
@@ -138,13 +125,10 @@ pub(crate) fn attention(
         kv_heads: op.kv_heads as u32,
         head_dim: op.head_dim as u32,
         width: width as u32,
-        pairs: pairs as u32,
-        spatial_pairs: op.rope.spatial_pairs.map(|count| count.min(pairs) as u32),
         key_format: format_number(kv.keys()),
         value_format: format_number(kv.values()),
-        amplitude: op.rope.amplitude,
-        query_epsilon,
-        key_epsilon,
+        query_epsilon: rotor::epsilon(op.query_norm.as_ref()),
+        key_epsilon: rotor::epsilon(op.key_norm.as_ref()),
         ..Parameters::default()
     };
     let storage = if kv.keys() == KvFormat::Bf16 { "bf16" } else { "packed" };

@@ -3,6 +3,7 @@
 mod attention;
 mod delta_net;
 mod gather;
+mod rotor;
 mod select;
 
 pub(crate) use attention::{attention, parts_wanted};

@@ -1,0 +1,5 @@
+//! The runtime against a mock driver, so that no card is needed.
+
+mod mock;
+mod running;
+mod starting;

@@ -1,0 +1,114 @@
+//! A stand-in for the NVIDIA driver's library, which src/tests builds and loads. It runs no kernel:
+//! it counts calls, fails those that it is told to, and keeps account of the card's memory.
+#![allow(non_snake_case)]
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char};
+use std::sync::Mutex;
+
+const OUT_OF_MEMORY: u32 = 2;
+
+/// Settings and counts, by name. `fail NAME` is the code that the function returns.
+static NUMBERS: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+
+fn get(name: &str) -> u64 {
+    NUMBERS.lock().unwrap().get(name).copied().unwrap_or(0)
+}
+
+fn set(name: &str, value: u64) {
+    NUMBERS.lock().unwrap().insert(name.into(), value);
+}
+
+fn text<'a>(name: *const c_char) -> &'a str {
+    // SAFETY: callers pass strings that outlive their calls.
+    unsafe { CStr::from_ptr(name) }.to_str().unwrap()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn mock_get(name: *const c_char) -> u64 {
+    get(text(name))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn mock_set(name: *const c_char, value: u64) {
+    set(text(name), value);
+}
+
+/// Trailing arguments that a function ignores are left out, which the C convention allows.
+macro_rules! driver {
+    ($(fn $name:ident($($argument:tt: $type:ty),*) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($argument: $type),*) -> u32 {
+            *NUMBERS.lock().unwrap().entry(stringify!($name).into()).or_default() += 1;
+            let code = get(concat!("fail ", stringify!($name))) as u32;
+            if code == 0 $body
+            code
+        }
+    )*};
+}
+
+driver! {
+    fn cuInit() {}
+    fn cuDriverGetVersion(version: &mut i32) { *version = get("version") as i32 }
+    fn cuGetErrorString(code: u32, reason: &mut &u8) {
+        *reason = match code {
+            100 => &b"no CUDA-capable device is detected\0"[0],
+            700 => &b"an illegal memory access was encountered\0"[0],
+            803 => &b"system has unsupported display driver / cuda driver combination\0"[0],
+            _ => &b"unknown error\0"[0],
+        }
+    }
+    fn cuDeviceGetCount(count: &mut i32) { *count = get("cards") as i32 }
+    fn cuDeviceGet(device: &mut i32, ordinal: i32) { *device = ordinal }
+    fn cuDeviceGetName(name: &mut [u8; 10]) { *name = *b"Mock Card\0" }
+    fn cuDeviceGetAttribute(value: &mut i32, attribute: u32) {
+        *value = match attribute {
+            16 => 82,
+            75 => get("capability") as i32 / 10,
+            76 => get("capability") as i32 % 10,
+            _ => 0,
+        }
+    }
+    fn cuDeviceTotalMem_v2(bytes: &mut u64) { *bytes = 24 << 30 }
+    fn cuDevicePrimaryCtxRetain(context: &mut usize) { *context = 1 }
+    fn cuDevicePrimaryCtxRelease_v2() {}
+    fn cuCtxSetCurrent() {}
+    fn cuModuleLoadData(module: &mut usize) { *module = 1 }
+    fn cuModuleUnload() {}
+    fn cuModuleGetFunction(function: &mut *const c_char, _: usize, name: *const c_char) {
+        *function = CString::new(text(name)).unwrap().into_raw()
+    }
+    fn cuFuncGetAttribute(value: &mut i32) { *value = 0 }
+    fn cuFuncSetAttribute() {}
+    fn cuFuncGetParamInfo(function: *const c_char, _: usize, _: usize, size: &mut u64) {
+        *size = get(text(function))
+    }
+    fn cuMemGetInfo_v2(free: &mut u64) { *free = get("free") - get("allocated") }
+    fn cuMemAlloc_v2(pointer: &mut u64, bytes: u64) {
+        if bytes > get("free") {
+            return OUT_OF_MEMORY;
+        }
+        set("allocated", bytes);
+        *pointer = 1 << 40;
+    }
+    fn cuMemFree_v2() { set("allocated", 0) }
+    fn cuMemHostAlloc(pointer: &mut *mut u32, bytes: usize) {
+        *pointer = vec![0; bytes / 4].leak().as_mut_ptr()
+    }
+    fn cuMemFreeHost() {}
+    fn cuMemsetD8Async() {}
+    fn cuMemcpyHtoDAsync_v2() {}
+    fn cuMemcpyDtoHAsync_v2() {}
+    fn cuMemcpyDtoDAsync_v2() {}
+    fn cuStreamCreate(stream: &mut usize) { *stream = 1 }
+    fn cuStreamDestroy_v2() {}
+    fn cuStreamSynchronize() {}
+    fn cuStreamBeginCapture_v2() {}
+    fn cuStreamEndCapture(_: usize, graph: &mut usize) { *graph = 1 }
+    fn cuGraphInstantiateWithFlags(executable: &mut usize) { *executable = 1 }
+    fn cuGraphUpload() {}
+    fn cuGraphLaunch() {}
+    fn cuGraphDestroy() {}
+    fn cuGraphExecDestroy() {}
+    fn cuLaunchKernelEx() {}
+}

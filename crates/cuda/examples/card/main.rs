@@ -4,6 +4,7 @@
 mod bench;
 mod check;
 mod hybrid;
+mod linear;
 mod programs;
 
 use std::path::Path;
@@ -18,7 +19,7 @@ usage: card check SM FOLDER [PART]...       run the conformance cases whose name
 
 FOLDER holds NAME.cubin or NAME.ptx for the units of kernels/manifest.toml.
 MODEL  synthetic:NAME[,QUANTIZE][,kv=DTYPE] or attention:HEADSxKV_HEADSxSIZE[,kv=DTYPE]
-       or delta:VALUE_HEADS or experts:FORMAT
+       or delta:VALUE_HEADS or experts:FORMAT or linear:ROWSxCOLS,FORMAT,FINISH
 WORK   pTOKENS (prefill) or dSEQUENCES (decode), then @DEPTH if not 0, then + for a profile";
 
 fn main() -> Result<()> {

@@ -18,6 +18,7 @@ pub(crate) fn named(model: &str) -> Result<(Program, KvDtype)> {
         Some(("attention", shape)) => attention(shape)?,
         Some(("delta", heads)) => crate::hybrid::delta_net(heads.parse()?)?,
         Some(("experts", format)) => crate::hybrid::experts(format)?,
+        Some(("linear", shape)) => crate::linear::program(shape)?,
         _ => whole(model)?,
     };
     Ok((program, kv))

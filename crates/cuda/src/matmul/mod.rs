@@ -2,11 +2,12 @@
 
 mod embed;
 mod layout;
+mod linear;
+mod products;
 mod repack;
+mod tiling;
 mod upload;
 mod weights;
-
-use ninfer_program::Linear;
 
 pub(crate) use layout::{Packed, TILE_COLS, TILE_ROWS};
 pub(crate) use weights::Weights;
@@ -16,9 +17,3 @@ use crate::loader::Loader;
 use crate::step::DeviceOp;
 
 type Loaded = Result<Box<dyn DeviceOp>, CudaError>;
-
-impl Weights {
-    pub(crate) fn linear(&mut self, _: &mut Loader, _: &Linear) -> Loaded {
-        Err(CudaError::Kernels("there is no projection kernel".into()))
-    }
-}

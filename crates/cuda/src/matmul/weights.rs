@@ -8,6 +8,7 @@ use ninfer_weights::{Matrix, MatrixId, Row, RowSource};
 use super::layout::{Packed, TILE_ROWS};
 use super::upload::upload;
 use crate::CudaError;
+use crate::driver::Ptr;
 use crate::loader::Loader;
 
 /// The rows of gate, and then of up, in one strip of a gated pair.
@@ -24,6 +25,8 @@ enum Key {
 pub(crate) struct Weights {
     packed: HashMap<Key, Packed>,
     reported: HashSet<MatrixId>,
+    /// The counters that every Linear shares.
+    pub(super) arrivals: Option<Ptr>,
 }
 
 impl Weights {

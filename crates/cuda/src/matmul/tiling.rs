@@ -1,0 +1,177 @@
+//! Which kernel takes a number of tokens, and how a card's blocks share the work.
+
+use super::layout::{Packed, TILE_COLS, TILE_ROWS};
+use crate::launch::Card;
+
+/// A kernel that works on patches of rows by tokens.
+#[derive(Debug)]
+pub(super) struct PatchShape {
+    /// Its translation unit and entry point.
+    pub(super) name: &'static str,
+    pub(super) tokens: u32,
+    pub(super) strips: u32,
+    pub(super) threads: u32,
+    /// Blocks on each multiprocessor.
+    pub(super) resident: u32,
+    /// The shortest part of a patch that is worth adding to the others, in tiles.
+    least_tiles: u32,
+}
+
+const fn shape(
+    name: &'static str,
+    [tokens, strips, threads, resident, least_tiles]: [u32; 5],
+) -> PatchShape {
+    PatchShape { name, tokens, strips, threads, resident, least_tiles }
+}
+
+/// A step takes the first that holds its tokens, or the last.
+const WGMMA_SHAPES: [PatchShape; 4] = [
+    shape("linear_wgmma_16", [16, 8, 320, 2, 4]),
+    shape("linear_wgmma_32", [32, 8, 320, 2, 4]),
+    shape("linear_wgmma_64", [64, 8, 320, 2, 4]),
+    shape("linear_wgmma_128", [128, 16, 384, 1, 8]),
+];
+const MMA_SHAPES: [PatchShape; 3] = [
+    shape("linear_mma_16", [16, 8, 256, 1, 4]),
+    shape("linear_mma_32", [32, 8, 256, 1, 4]),
+    shape("linear_mma_64", [64, 8, 256, 1, 4]),
+];
+
+pub(super) const FEW_WARPS: u32 = 16;
+/// One mma's columns.
+const FEW_TOKENS: u32 = 8;
+
+/// A segment's share of a grid: the end of `Segment` in products.cuh.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(C)]
+pub(super) struct Share {
+    pub(super) first_block: u32,
+    pub(super) blocks: u32,
+    whole_patches: u32,
+    block_tiles: u32,
+}
+
+pub(super) fn patch_shapes(card: &Card) -> &'static [PatchShape] {
+    if card.sm == 90 { &WGMMA_SHAPES } else { &MMA_SHAPES }
+}
+
+/// The shared memory of each of `resident` blocks. The driver keeps a kilobyte of each.
+pub(super) fn shared_bytes(card: &Card, resident: u32) -> u32 {
+    (card.shared_bytes + 1024) / resident - 1024
+}
+
+/// Shares for few.cu and its shared memory, unless the tokens are too many for it.
+pub(super) fn few(card: &Card, matrices: &[Packed], tokens: u32) -> Option<(Vec<Share>, u32)> {
+    let costs = matrices.iter().map(|matrix| u64::from(matrix.strips * matrix.tile_bytes));
+    let blocks = apportion(card.multiprocessors, &costs.collect::<Vec<_>>());
+    let share = |(matrix, blocks): (&Packed, u32)| Share {
+        blocks: blocks.min(matrix.strips),
+        ..Share::default()
+    };
+    let shares = in_turn(matrices.iter().zip(blocks).map(share));
+    let strips = matrices.iter().zip(&shares).map(|(all, share)| all.strips.div_ceil(share.blocks));
+    let sums = (strips.max()? + FEW_WARPS) * TILE_ROWS as u32;
+    let input = 2 * TILE_COLS as u32 * matrices[0].strip_tiles + 16;
+    let bytes = tokens.saturating_mul(input + 4 * (FEW_WARPS + sums));
+    let resident = if card.sm == 90 { 2 } else { 1 };
+    (tokens <= FEW_TOKENS && bytes <= shared_bytes(card, resident)).then_some((shares, bytes))
+}
+
+impl PatchShape {
+    pub(super) fn blocks(&self, card: &Card) -> u32 {
+        self.resident * card.multiprocessors
+    }
+
+    /// Shares for a patch kernel, as schedule.cuh reads them.
+    pub(super) fn shares(&self, card: &Card, matrices: &[Packed], tokens: u32) -> Vec<Share> {
+        let patches =
+            |matrix: &Packed| matrix.strips.div_ceil(self.strips) * tokens.div_ceil(self.tokens);
+        // A tile takes about as long to multiply by one token as 32 of its bytes take to read.
+        let cost = |matrix: &Packed| {
+            u64::from(patches(matrix)) * u64::from(matrix.tile_bytes.max(32 * self.tokens))
+        };
+        let blocks = apportion(self.blocks(card), &matrices.iter().map(cost).collect::<Vec<_>>());
+        let share = |(matrix, blocks)| self.share(patches(matrix), matrix.strip_tiles, blocks);
+        in_turn(matrices.iter().zip(blocks).map(share))
+    }
+
+    fn share(&self, patches: u32, depth: u32, blocks: u32) -> Share {
+        let rounds = patches.div_ceil(blocks);
+        // Adding up parts costs about as much as the shortest part.
+        let split_tiles = (patches * depth).div_ceil(blocks) + self.least_tiles / 2;
+        if 50 * rounds * depth <= 51 * split_tiles || depth <= self.least_tiles {
+            let blocks = blocks.min(patches);
+            return Share { blocks, whole_patches: patches, ..Share::default() };
+        }
+        // With few rounds, the last whole one is cut too, so that a patch has few parts. With
+        // many, blocks that stay in step share more of what they read.
+        let whole_rounds = if rounds > 3 { rounds - 1 } else { rounds.saturating_sub(2) };
+        let whole_patches = whole_rounds * blocks;
+        let tiles = (patches - whole_patches) * depth;
+        let block_tiles = tiles.div_ceil(blocks).max(self.least_tiles);
+        let blocks = if whole_patches > 0 { blocks } else { tiles.div_ceil(block_tiles) };
+        Share { first_block: 0, blocks, whole_patches, block_tiles }
+    }
+}
+
+/// Divides blocks in proportion to costs. Rounding falls on the largest, which feels it least.
+fn apportion(blocks: u32, costs: &[u64]) -> Vec<u32> {
+    let total: u64 = costs.iter().sum();
+    let largest = (0..costs.len()).max_by_key(|&index| costs[index]).unwrap_or(0);
+    let mut counts: Vec<u32> =
+        costs.iter().map(|cost| (cost * u64::from(blocks)).div_ceil(total) as u32).collect();
+    let excess = counts.iter().sum::<u32>() - blocks;
+    counts[largest] = counts[largest].saturating_sub(excess).max(1);
+    counts
+}
+
+fn in_turn(shares: impl Iterator<Item = Share>) -> Vec<Share> {
+    let place = |next: &mut u32, share: Share| {
+        *next += share.blocks;
+        Some(Share { first_block: *next - share.blocks, ..share })
+    };
+    shares.scan(0, place).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matrix(strips: u32, strip_tiles: u32, tile_bytes: u32) -> Packed {
+        Packed { strips, strip_tiles, tile_bytes, ..Packed::default() }
+    }
+
+    #[test]
+    fn shares_cover_every_tile_and_stay_within_the_card() {
+        for (sm, multiprocessors) in [(86, 20), (89, 128), (90, 114), (90, 132), (120, 170)] {
+            let card = Card { sm, multiprocessors, shared_bytes: 99 << 10 };
+            for shape in patch_shapes(&card) {
+                for (strips, depth, tokens) in
+                    [(1, 1, 1), (320, 136, 9), (2176, 40, 33), (15_520, 40, 4096), (10, 136, 700)]
+                {
+                    let matrices = [matrix(strips, depth, 1088), matrix(6, depth, 4096)];
+                    let mut next = 0;
+                    for (matrix, share) in
+                        matrices.iter().zip(shape.shares(&card, &matrices, tokens))
+                    {
+                        let patches =
+                            matrix.strips.div_ceil(shape.strips) * tokens.div_ceil(shape.tokens);
+                        let split = (patches - share.whole_patches) * depth;
+                        assert!(share.blocks > 0 && share.blocks * share.block_tiles >= split);
+                        assert_eq!(share.first_block, next);
+                        next += share.blocks;
+                    }
+                    assert!(next <= shape.blocks(&card), "{shape:?} on {card:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn one_kernel_takes_a_decode_step_of_the_widest_layer() {
+        let card = Card { sm: 86, multiprocessors: 82, shared_bytes: 99 << 10 };
+        assert!(few(&card, &[matrix(320, 136, 1088)], 2).is_some());
+        assert!(few(&card, &[matrix(320, 136, 1088)], 3).is_none());
+        assert!(few(&card, &[matrix(320, 4, 1088)], 9).is_none());
+    }
+}

@@ -1,0 +1,82 @@
+// Linear by patches of 128 rows, with mma.sync and cp.async in 99 KB of shared memory.
+#pragma once
+
+#include "linear/panels.cuh"
+#include "linear/schedule.cuh"
+
+constexpr int mma_threads = 32 * patch_warps, mma_shared_bytes = 99 << 10;
+
+// Adds one tile's products with two panels in shared memory.
+template <int Tokens, class Tile>
+DEVICE void multiply_panels(const Tile& tile, u32 panels, float (&sums)[Tokens / 8][4]) {
+    const u32 lane = threadIdx.x % 32;
+#pragma unroll
+    for (int step = 0; step < tile_steps; step += 2) {
+        u32 a[2][4], b[4];
+        tile.decode(step, a[0]);
+        tile.decode(step + 1, a[1]);
+        const u32 row = panels + panel_offset(Tokens, lane % 8, 16 * step + lane / 8 * 8);
+#pragma unroll
+        for (int eight = 0; eight < Tokens / 8; ++eight) {
+            ldmatrix(b, row + 8 * 128 * eight);
+            mma_bf16(sums[eight], a[0], b[0], b[1]);
+            mma_bf16(sums[eight], a[1], b[2], b[3]);
+        }
+    }
+}
+
+template <int Bytes, int Threads>
+DEVICE void copy_async(u32 to, const u8* from, u32 thread) {
+#pragma unroll
+    for (int first = 0; first < Bytes; first += 16 * Threads) {
+        const u32 offset = first + 16 * thread;
+        if (first + 16 * Threads <= Bytes || offset < Bytes) copy_async16(to + offset, from + offset);
+    }
+}
+
+template <int Tokens>
+DEVICE void patches_by_mma(const PatchParameters& p) {
+    using Plan = Schedule<1, Tokens>;
+    extern __shared__ __align__(128) u8 memory[];
+    const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, ring = shared_address(memory);
+    Plan plan(p);
+    Piece piece;
+    bool more = plan.next(piece);
+    if (more && lane == 0) {
+        const u32 tiles = min(piece.end - piece.begin, 8);
+        prefetch_weights(plan.weights(piece, warp), tiles * plan.segment.matrix.tile_bytes);
+    }
+    release_dependents();
+    await_inputs();
+
+    for (; more; more = plan.next(piece)) {
+        typename Plan::Sums sums = {};
+        const u8 *weights = plan.weights(piece, warp), *inputs = plan.inputs(piece);
+        const int count = piece.end - piece.begin;
+        with_layout(plan.segment.matrix.layout, [&]<class Tile>() {
+            constexpr int stage_bytes = Plan::input_bytes + patch_warps * Tile::bytes;
+            constexpr int fitting = mma_shared_bytes / stage_bytes, stages = fitting < 6 ? fitting : 6;
+            const u32 own_tile = Plan::input_bytes + warp * Tile::bytes;
+            // The stage that is filled in one turn is the one that was read in the turn before.
+            u32 filling = 0;
+#pragma unroll 1
+            for (int index = 1 - stages; index < count; ++index) {
+                copy_async_wait<stages - 2>();
+                __syncthreads();
+                if (index + stages - 1 < count) {
+                    copy_async<Plan::input_bytes, mma_threads>(ring + filling, inputs, threadIdx.x);
+                    copy_async<Tile::bytes, 32>(ring + filling + own_tile, weights, lane);
+                    inputs += Plan::input_bytes;
+                    weights += Tile::bytes;
+                }
+                copy_async_commit();
+                filling = filling == (stages - 1) * stage_bytes ? 0 : filling + stage_bytes;
+                if (index < 0) continue;
+                Tile tile;
+                tile.load(InShared{ring + filling + own_tile}, lane);
+                multiply_panels<Tokens>(tile, ring + filling, sums[0]);
+            }
+        });
+        plan.finish(piece, warp, sums);
+    }
+}

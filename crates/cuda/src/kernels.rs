@@ -33,7 +33,7 @@ impl Kernels {
     pub(crate) fn run_on(&self, card: Version) -> bool {
         let is_ptx = |image: &[u8]| image.starts_with(b"//");
         // The driver compiles PTX for any later card, which is how one card tests older paths.
-        let portable = self.modules.first().is_some_and(|module| is_ptx(module.1));
+        let portable = self.modules.iter().any(|module| is_ptx(module.1));
         fits(self.sm, card) || portable && capability(self.sm).is_some_and(|own| own <= card)
     }
 }

@@ -35,10 +35,8 @@ DEVICE void produce(const Parameters& p, const Work& work, Shared<Width>& shared
     const u32 pair_bytes = key_bytes + tile_bytes(Packed ? p.value_format : Format::bf16, Width);
     if (!Packed && threadIdx.x % 128 != 0) return;
     Cursor cursor;
-    const u8* next = work.key_tile(p, work.begin, pair_bytes);
     for (u32 position = work.begin; position < work.end; position += page_tokens) {
-        const u8* tile = next;
-        next = work.key_tile(p, min(position + page_tokens, work.end - 1), pair_bytes);
+        const u8* tile = work.key_tile(p, position, pair_bytes);
 #pragma unroll 1
         for (u32 is_value = 0; is_value < 2; ++is_value, tile += key_bytes) {
             const auto [slot, parity] = cursor.advance();
@@ -146,17 +144,16 @@ DEVICE void prefill(const Parameters& p) {
         shared.emptied[threadIdx.x].init(8);
         publish_shared();
     }
-    const Work work(p);
     __syncthreads();
     await_inputs();
     // The shuffle tells the compiler that a warp agrees on it.
     const u32 group = __shfl_sync(all_lanes, threadIdx.x / 128, 0);
     if (group == 2) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Packed ? 72 : 40));
-        produce<Packed>(p, work, shared);
+        produce<Packed>(p, Work(p), shared);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Packed ? 216 : 232));
-        consume(p, work, shared, group);
+        consume(p, Work(p), shared, group);
     }
 }
 

@@ -1,0 +1,68 @@
+//! The time of each op on each back end, beside the bytes that it must read or, for many rows, the
+//! rows that it handles. Shapes are those of the 27B and 35B-A3B models.
+
+mod layers;
+mod stack;
+
+use std::time::Duration;
+
+use criterion::{Criterion, SamplingMode, Throughput};
+use ninfer_program::KvDtype;
+use ninfer_weights::Format;
+
+use crate::layers::Layer;
+use crate::stack::{Stack, Work};
+
+fn benchmarks() -> Vec<(String, Layer, Work)> {
+    let decode = |sequences| Work { sequences, tokens: 1, depth: 0, kv: KvDtype::Bf16 };
+    let prefill = Work { tokens: 512, ..decode(1) };
+    let works = [("1", decode(1)), ("8", decode(8)), ("32", decode(32)), ("prefill", prefill)];
+    let mut all = Vec::new();
+    for (rows, work) in works {
+        for format in Format::TARGETS.into_iter().chain([Format::Q4_0, Format::Q4K]) {
+            all.push((format!("linear/{format}/{rows}"), Layer::Linear(format), work));
+        }
+        all.push((format!("experts/q4/{rows}"), Layer::Experts(Format::Q4), work));
+        all.push((format!("delta-net/{rows}"), Layer::DeltaNet, work));
+    }
+    for kv in KvDtype::ALL {
+        for (rows, work) in [("1", decode(1)), ("prefill", prefill)] {
+            let work = Work { depth: 8192, kv, ..work };
+            all.push((format!("attention/{kv}/{rows}"), Layer::Attention, work));
+        }
+    }
+    all
+}
+
+fn main() {
+    let mut criterion = Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(200))
+        .measurement_time(Duration::from_secs(1))
+        .configure_from_args();
+    for subject in ninfer_tests::tuned() {
+        let backend = match subject.backend {
+            Ok(backend) => backend,
+            Err(reason) => {
+                eprintln!("{} is skipped: {reason}", subject.name);
+                continue;
+            }
+        };
+        let mut group = criterion.benchmark_group(&subject.name);
+        group.sampling_mode(SamplingMode::Flat);
+        for (name, layer, work) in benchmarks() {
+            group.throughput(match work.tokens {
+                1 => Throughput::BytesDecimal(stack::bytes_read(layer, work)),
+                tokens => Throughput::Elements(tokens as u64),
+            });
+            // Loaded only if the filter selects it.
+            let mut stack = None;
+            group.bench_function(name, |bencher| {
+                let stack = stack.get_or_insert_with(|| Stack::load(&*backend, layer, work));
+                bencher.iter_custom(|steps| stack.time_per_layer(steps));
+            });
+        }
+        group.finish();
+    }
+    criterion.final_summary();
+}

@@ -13,8 +13,10 @@ pub(super) const E4M3_FACTOR: f32 = 256.0;
 
 /// Stores `row` as row `index` of a strip that started out as zeros.
 pub(super) fn pack_row(layout: &Layout, biased: bool, row: &Row, index: usize, strip: &mut [u8]) {
-    let chunks = row.codes.chunks(layout.chunk_cols * layout.format.code().unpacked_bytes());
-    for (chunk, codes) in chunks.enumerate() {
+    // A row may have more padding than a strip, or less.
+    let width = layout.format.code().unpacked_bytes();
+    let codes = &row.codes[..row.codes.len().min(layout.cols * width)];
+    for (chunk, codes) in codes.chunks(layout.chunk_cols * width).enumerate() {
         let (scales, to) = layout.chunk_mut(strip, chunk);
         pack_scales(layout, row, chunk, Fields { bytes: scales, row: index });
         match layout.kind {

@@ -5,12 +5,13 @@ use crate::Home;
 #[test]
 fn a_converted_model_is_repeatable_and_answers_as_its_source_does() {
     let home = Home::new();
+    home.run("convert synthetic:tiny-moe -o wide.ninfer").succeeded();
     for name in ["a", "b", "b"] {
-        home.run(&format!("convert synthetic:tiny-moe --quantize Q4 -o {name}.ninfer")).succeeded();
+        home.run(&format!("convert wide.ninfer --quantize Q4 -o {name}.ninfer")).succeeded();
     }
     assert!(home.read("a.ninfer") == home.read("b.ninfer"));
     let flags = "--prompt hi --greedy --max-new 12 --print-token-ids";
-    let source = home.compute(&format!("synthetic:tiny-moe --quantize q4 {flags}"));
+    let source = home.compute(&format!("wide.ninfer --quantize q4 {flags}"));
     assert_eq!(home.compute(&format!("a.ninfer {flags}")).replies(), source.replies());
 }
 

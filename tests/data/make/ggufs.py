@@ -1,0 +1,31 @@
+"""Converts the checkpoints with llama.cpp's converter, into gguf/.
+
+The argument is llama.cpp's source folder.
+"""
+
+import importlib
+import runpy
+import sys
+from pathlib import Path
+
+DATA = Path(__file__).parent.parent
+# Without the drafting layer, the converter must be told that there is none.
+OPTIONS = {"qwen3.5-moe": ["--no-mtp"]}
+
+
+def main() -> None:
+    source = Path(sys.argv[1])
+    sys.path[:0] = [str(source), str(source / "gguf-py")]
+    # The converter knows pre-tokenizers by a hash of published vocabularies. Ours has Qwen2's.
+    base = importlib.import_module("conversion.base")
+    base.TextModel.get_vocab_base_pre = lambda _model, _tokenizer: "qwen2"
+    (DATA / "gguf").mkdir(exist_ok=True)
+    for folder in sorted((DATA / "checkpoints").iterdir()):
+        out = DATA / "gguf" / f"{folder.name}.gguf"
+        sys.argv[1:] = [str(folder), "--outtype", "bf16", "--outfile", str(out)]
+        sys.argv += OPTIONS.get(folder.name, [])
+        runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+//! How far two runs over the same tokens may differ.
+
+use libtest_mimic::Failed;
+
+/// The lead from which the top token must be the same.
+const CLEAR_LEAD: f32 = 0.25;
+
+/// What a model makes of one position.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Score {
+    /// Of the token that does follow.
+    pub(crate) log_prob: f32,
+    pub(crate) top: u32,
+    /// The top logit less the second.
+    pub(crate) lead: f32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    /// On the difference in mean negative log-likelihood.
+    nll: f32,
+    /// On the mean difference of a position's log-probability or lead, whichever is larger. Leads
+    /// still move where a confident model's probabilities do not.
+    mean: f32,
+    /// On the 99th percentile of that difference.
+    tail: f32,
+    /// Whether cutting the tokens into steps must change nothing at all.
+    exact: bool,
+}
+
+impl Bounds {
+    /// The reference rounds only the KV cache, to BF16.
+    pub(crate) const REFERENCE: Self = Self { nll: 0.003, mean: 0.025, tail: 0.12, exact: true };
+    /// The others may also hold every activation in 16 bits.
+    pub(crate) const TUNED: Self = Self { nll: 0.01, mean: 0.08, tail: 0.4, exact: false };
+
+    pub(crate) fn between_feeds(self) -> Self {
+        if self.exact { Self { nll: 0.0, mean: 0.0, tail: 0.0, ..self } } else { self }
+    }
+}
+
+pub(crate) fn compare(
+    what: &str,
+    found: &[Score],
+    expected: &[Score],
+    bounds: Bounds,
+) -> Result<(), Failed> {
+    assert_eq!(found.len(), expected.len(), "{what}: scored tokens");
+    let (pairs, count) = (found.iter().zip(expected), found.len() as f32);
+    let nll = pairs.clone().map(|(a, b)| b.log_prob - a.log_prob).sum::<f32>() / count;
+    let drift =
+        |(a, b): (&Score, &Score)| (a.log_prob - b.log_prob).abs().max((a.lead - b.lead).abs());
+    let mut drifts: Vec<f32> = pairs.clone().map(drift).collect();
+    drifts.sort_by(f32::total_cmp);
+    let (mean, tail) = (drifts.iter().sum::<f32>() / count, drifts[drifts.len() * 99 / 100]);
+    let clear = pairs.filter(|(_, expected)| expected.lead >= CLEAR_LEAD);
+    let other_tops = clear.filter(|(found, expected)| found.top != expected.top).count();
+    let report = format!(
+        "{what}: mean NLL {nll:+.5}, drift {mean:.4} (99th percentile {tail:.4}), {other_tops} of {count} top tokens differ"
+    );
+    // The figures are the test's output, for those who ask with --nocapture.
+    if std::env::args().any(|argument| argument == "--nocapture") {
+        eprintln!("{report}");
+    }
+    let agrees = nll.abs() <= bounds.nll && mean <= bounds.mean && tail <= bounds.tail;
+    if agrees && other_tops == 0 { Ok(()) } else { Err(report.into()) }
+}

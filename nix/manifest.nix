@@ -41,11 +41,15 @@ let
 
   manifest = fromTOML (builtins.readFile ../kernels/manifest.toml);
   units = manifest.cuda or [ ];
+  # The two kinds of entry may share names.
+  openclUnits = map (unit: unit // { name = "opencl/${unit.name}"; }) manifest.opencl or [ ];
 in
 {
   inherit problemsOf;
 
-  problems = problemsOf units (filter (file: file != "manifest.toml") (filesUnder ../kernels ""));
+  problems = problemsOf (units ++ openclUnits) (
+    filter (file: file != "manifest.toml") (filesUnder ../kernels "")
+  );
 
   # The units that are compiled for one SM, each with all its files and flags.
   unitsFor =

@@ -18,11 +18,12 @@ const BACKENDS: [Backend; 6] = [
         fits: Platform::has_cuda_driver,
         written: true,
     },
+    // It is in every build, so asking for it only checks that the target can have a driver.
     Backend {
         name: "opencl",
         needs: "a system other than iOS",
         fits: |platform| platform.os != Os::Ios,
-        written: false,
+        written: true,
     },
     Backend {
         name: "vulkan",

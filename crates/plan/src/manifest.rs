@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{Error, Sm};
 
-/// One translation unit, which becomes one cubin per SM.
+/// One translation unit, which becomes one cubin per SM, or an OpenCL program.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Unit {
@@ -35,6 +35,8 @@ pub struct Manifest {
     cuda_flags: Vec<String>,
     #[serde(default)]
     cuda: Vec<Unit>,
+    #[serde(default)]
+    opencl: Vec<Unit>,
 }
 
 impl Manifest {
@@ -42,7 +44,11 @@ impl Manifest {
     pub fn parse(text: &str) -> Result<Self, Error> {
         let mut manifest: Self =
             toml::from_str(text).map_err(|error| Error::Manifest(error.to_string()))?;
-        manifest.check_entries().map_err(Error::Manifest)?;
+        Self::check_entries(&manifest.cuda, "cuda/").map_err(Error::Manifest)?;
+        Self::check_entries(&manifest.opencl, "opencl/").map_err(Error::Manifest)?;
+        if manifest.opencl.iter().any(|unit| unit.sms.is_some() || !unit.flags.is_empty()) {
+            return Err(Error::Manifest("an OpenCL entry has no sms or flags".into()));
+        }
         for unit in &mut manifest.cuda {
             unit.flags.splice(..0, manifest.cuda_flags.iter().cloned());
         }
@@ -55,9 +61,14 @@ impl Manifest {
         self.cuda.iter().filter(wanted).collect()
     }
 
-    fn check_entries(&self) -> Result<(), String> {
+    /// The OpenCL units, in the manifest's order.
+    pub fn opencl_units(&self) -> &[Unit] {
+        &self.opencl
+    }
+
+    fn check_entries(units: &[Unit], folder: &str) -> Result<(), String> {
         let mut names = BTreeSet::new();
-        for unit in &self.cuda {
+        for unit in units {
             let name = &unit.name;
             if !is_plain(name) {
                 return Err(format!("the name `{name}` may hold only letters, digits, - and _"));
@@ -65,10 +76,10 @@ impl Manifest {
             if !names.insert(name) {
                 return Err(format!("two entries are named {name}; rename one"));
             }
-            if let Some(path) = unit.files().find(|path| !is_plain_path(path)) {
-                return Err(format!("`{path}` must name one file under cuda/, with no glob"));
+            if let Some(path) = unit.files().find(|path| !is_plain_path(path, folder)) {
+                return Err(format!("`{path}` must name one file under {folder}, with no glob"));
             }
-            let everywhere = self.cuda.iter().flat_map(Unit::files);
+            let everywhere = units.iter().flat_map(Unit::files);
             if everywhere.filter(|path| *path == unit.source).count() > 1 {
                 return Err(format!("the source {} is listed twice; keep one", unit.source));
             }
@@ -81,6 +92,6 @@ fn is_plain(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))
 }
 
-fn is_plain_path(path: &str) -> bool {
-    path.strip_prefix("cuda/").is_some_and(|rest| rest.split(['/', '.']).all(is_plain))
+fn is_plain_path(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| rest.split(['/', '.']).all(is_plain))
 }

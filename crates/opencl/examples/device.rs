@@ -1,0 +1,133 @@
+//! Checks and times the kernels on one device. It links nothing that a bare GPU host lacks.
+
+use std::env;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use ninfer_models::Model;
+use ninfer_opencl::{OpenCl, Options};
+use ninfer_program::{Backend, Capacity, KvDtype, PAGE_TOKENS, Pick, Span};
+use ninfer_weights::Format;
+use rayon::prelude::*;
+
+const USAGE: &str = "\
+usage: device check [PART]...             run the conformance cases whose names hold any PART
+       device check-as-gpu [PART]...      the same, with a GPU's kernels even on a processor
+       device bench MODEL FORMAT WORK...  quantise MODEL to FORMAT, and time each WORK
+
+WORK is pTOKENS (prefill) or dSEQUENCES (decode), then @DEPTH if not 0.";
+
+const DECODE_STEPS: usize = 24;
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let open = |as_gpu| -> Result<OpenCl> {
+        let device = OpenCl::open_with(None, Options { as_gpu, ..Options::default() })?;
+        println!("{}, driver {}", device.description(), device.device().driver);
+        Ok(device)
+    };
+    match arguments[..] {
+        ["check", ref parts @ ..] => check(&open(false)?, parts),
+        ["check-as-gpu", ref parts @ ..] => check(&open(true)?, parts),
+        ["bench", model, format, ref work @ ..] => bench(&open(false)?, model, format, work),
+        _ => bail!(USAGE),
+    }
+}
+
+fn check(device: &OpenCl, parts: &[&str]) -> Result<()> {
+    let mut cases = ninfer_conformance::cases();
+    cases.retain(|case| parts.is_empty() || parts.iter().any(|part| case.name().contains(part)));
+    let passes = |case: &&ninfer_conformance::Case| {
+        let (name, start, result) = (case.name(), Instant::now(), case.run(device));
+        match &result {
+            Ok(share) => println!("ok   {name}: {share:.2} of the bound, {:.1?}", start.elapsed()),
+            Err(failure) => println!("FAIL {name}: {:.2000}", failure.to_string()),
+        }
+        result.is_ok()
+    };
+    let passed = cases.par_iter().filter(passes).count();
+    println!("{passed} of {} cases passed", cases.len());
+    ensure!(passed == cases.len() && passed > 0, "some cases failed");
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct Work {
+    sequences: usize,
+    /// Of each sequence in each step.
+    tokens: usize,
+    depth: usize,
+}
+
+impl Work {
+    fn parse(name: &str) -> Option<Self> {
+        let (size, depth) = name.split_once('@').unwrap_or((name, "0"));
+        let (sequences, tokens) = match size.split_at_checked(1)? {
+            ("p", tokens) => (1, tokens.parse().ok()?),
+            ("d", sequences) => (sequences.parse().ok()?, 1),
+            _ => return None,
+        };
+        Some(Self { sequences, tokens, depth: depth.parse().ok()? })
+    }
+
+    /// Timed steps. One more comes before them.
+    fn steps(self) -> usize {
+        if self.tokens == 1 { DECODE_STEPS } else { 1 }
+    }
+
+    fn pages(self) -> usize {
+        (self.depth + (1 + self.steps()) * self.tokens).div_ceil(PAGE_TOKENS)
+    }
+}
+
+/// The cache below the depth is left as zeros, which take as long to read as anything else.
+fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<()> {
+    let parse = |name: &&str| Work::parse(name).with_context(|| format!("{name} is no work"));
+    let work: Vec<Work> = names.iter().map(parse).collect::<Result<_>>()?;
+    let format =
+        Format::ALL.into_iter().find(|it| it.name() == format).context("no such format")?;
+    let program = Model::open(Path::new(model))?.program(Some(format), None)?;
+    let most = |size: fn(&Work) -> usize| work.iter().map(size).max().unwrap_or(1);
+    let spans = most(|work| work.sequences);
+    let capacity = Capacity {
+        tokens: most(|work| work.sequences * work.tokens),
+        spans,
+        picks: spans,
+        context: most(|work| work.pages() * PAGE_TOKENS),
+        pages: most(|work| work.sequences * work.pages()),
+        slots: spans,
+        kv: KvDtype::Bf16,
+    };
+    let (bandwidth, start) = (device.read_bandwidth()?, Instant::now());
+    let mut executor = device.load(&program, &capacity, &|_| {})?;
+    println!("reads {:.0} GB/s; {model} loaded in {:.1?}", bandwidth / 1e9, start.elapsed());
+
+    let (pages, picks) =
+        (Vec::from_iter(0..capacity.pages as u32), [Pick { top: 20, ..Pick::default() }]);
+    for (name, work) in names.iter().zip(work) {
+        let mut step = |index: usize| {
+            let token = |row| ((index * capacity.tokens + row) * 7919 % program.vocab()) as u32;
+            let tokens: Vec<u32> = (0..work.sequences * work.tokens).map(token).collect();
+            let sequences = (0..).zip(tokens.chunks(work.tokens).zip(pages.chunks(work.pages())));
+            let spans = sequences.map(|(slot, (tokens, pages))| {
+                let start = work.depth + index * work.tokens;
+                Span { tokens, start, pages, slot, coordinates: None, picks: &picks }
+            });
+            executor.run(&spans.collect::<Vec<_>>()).map(drop)
+        };
+        step(0)?;
+        let start = Instant::now();
+        (1..=work.steps()).try_for_each(&mut step)?;
+        let seconds = start.elapsed().as_secs_f64() / work.steps() as f64;
+        let rate = (work.sequences * work.tokens) as f64 / seconds;
+        print!("{name}: {rate:.1} tokens/s, {:.3} ms", 1e3 * seconds);
+        if work.tokens == 1 {
+            let read = program.decode_weight_bytes(work.sequences) as f64 / seconds;
+            print!(", weights at {:.0} GB/s, {:.0}%", read / 1e9, 100.0 * read / bandwidth);
+        }
+        println!();
+    }
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! The back end.
+
+use std::sync::Arc;
+
+use ninfer_program::{Backend, Capacity, Error, Executor, Program};
+use sysinfo::System;
+
+use crate::device::Device;
+use crate::executor::Loaded;
+use crate::{DeviceInfo, OpenClError, Options, devices, ops, probe};
+
+/// OpenCL cannot say what the driver and the desktop hold of a card's memory, so this share is left.
+const RESERVED_SHARE: u64 = 16;
+
+/// One OpenCL device.
+#[derive(Clone)]
+pub struct OpenCl(Arc<Device>);
+
+impl OpenCl {
+    /// Opens a device by its place in [`devices`](crate::devices). `None` takes the best GPU, or
+    /// else the first device.
+    pub fn open(device: Option<usize>) -> Result<Self, OpenClError> {
+        Self::open_with(device, Options::default())
+    }
+
+    /// [`open`](Self::open), with other than the default options.
+    pub fn open_with(device: Option<usize>, options: Options) -> Result<Self, OpenClError> {
+        Ok(Self(Arc::new(Device::open(devices::choose(device)?, options)?)))
+    }
+
+    /// The device that was opened.
+    pub fn device(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Measures the bytes per second that a kernel can read.
+    pub fn read_bandwidth(&self) -> Result<f64, OpenClError> {
+        probe::read_bandwidth(&self.0)
+    }
+}
+
+impl Backend for OpenCl {
+    fn description(&self) -> String {
+        let Device { info, tuning, .. } = &*self.0;
+        let sub_groups = if tuning.sub_groups { ", sub-groups" } else { "" };
+        format!("opencl ({}{sub_groups}{})", info.name, if tuning.half { ", fp16" } else { "" })
+    }
+
+    fn free_memory(&self) -> Result<u64, Error> {
+        let Device { info, shares_memory, .. } = &*self.0;
+        let unused = info.memory.saturating_sub(self.0.allocated());
+        if !shares_memory {
+            return Ok(unused.saturating_sub(info.memory / RESERVED_SHARE));
+        }
+        let mut system = System::new();
+        system.refresh_memory();
+        // The limit of a container, less what cannot be reclaimed in it.
+        let contained = system.cgroup_limits().map(|it| it.total_memory.saturating_sub(it.rss));
+        Ok(unused.min(system.available_memory()).min(contained.unwrap_or(u64::MAX)))
+    }
+
+    fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
+        ops::plan(program, capacity, self.0.tuning).bytes()
+    }
+
+    /// Longer steps gain little, and a GPU that draws the desktop is reset if a kernel takes too long.
+    fn preferred_step_tokens(&self) -> usize {
+        if self.0.shares_memory { 128 } else { 512 }
+    }
+
+    fn load(
+        &self,
+        program: &Program,
+        capacity: &Capacity,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Box<dyn Executor>, Error> {
+        let plan = ops::plan(program, capacity, self.0.tuning);
+        Ok(Box::new(Loaded::new(&self.0, program, plan, progress)?))
+    }
+}

@@ -1,0 +1,197 @@
+// Paged causal attention. A group has one work-item for each position of a page, which is also one
+// for each quad of the largest head. With KEYS and VALUES defined, the compiler knows their formats.
+
+#define MOST_DIM 256
+// Queries that share each key and value that is read: the lanes of a float8.
+#define QUERIES 8
+// Stands for minus infinity, whose differences would be NaN.
+#define LOWEST -1e30f
+
+typedef struct {
+    uint heads;
+    // Query heads for each KV head.
+    uint sharing;
+    uint dim;
+    uint quads;
+    // The KV heads that these allocations hold.
+    uint first_kv_head;
+    uint kv_heads;
+    Cache keys, values;
+} Heads;
+
+typedef struct {
+    Columns query, key, value;
+    float query_epsilon, key_epsilon;
+    uint pairs;
+    uint height_pairs, width_pairs;
+    float amplitude;
+} Inputs;
+
+INLINE Heads specialised(Heads heads) {
+#ifdef KEYS
+    heads.keys.format = KEYS;
+    heads.values.format = VALUES;
+#endif
+    return heads;
+}
+
+INLINE uint axis_of(Inputs inputs, uint pair) {
+    const uint axis = pair % 3;
+    return pair / 3 < (axis == 1 ? inputs.height_pairs : inputs.width_pairs) ? axis : 0;
+}
+
+// Groups: tokens, by a KV head's key, value and queries, by KV heads. It normalises and rotates one
+// head, and puts it in the cache or, scaled, in `queries`. A norm is null where there is none.
+KERNEL append(global const uint *table, Heads shape, Inputs inputs, global const float *query,
+              global const float *key, global const float *value, global const float *query_norm,
+              global const float *key_norm, global const float *frequencies, global float4 *queries,
+              global uchar *keys, global uchar *values) {
+    local float head[MOST_DIM], shared[GROUP];
+    const Heads heads = specialised(shape);
+    const uint item = get_local_id(0), row = get_group_id(0), part = get_group_id(1);
+    const bool is_key = part == 0, is_value = part == 1;
+    const uint kv_head = heads.first_kv_head + get_group_id(2);
+    const uint index = part < 2 ? kv_head : kv_head * heads.sharing + part - 2;
+    global const float *source = is_key     ? key + offset_of(inputs.key, row)
+                                 : is_value ? value + offset_of(inputs.value, row)
+                                            : query + offset_of(inputs.query, row);
+    global const float *norm = is_key ? key_norm : is_value ? 0 : query_norm;
+
+    float squares = 0.0f;
+    for (uint i = item; i < 4 * heads.quads; i += GROUP) {
+        head[i] = i < heads.dim ? source[index * heads.dim + i] : 0.0f;
+        squares += head[i] * head[i];
+    }
+    const float epsilon = is_key ? inputs.key_epsilon : inputs.query_epsilon;
+    const float factor = rsqrt(group_sum(squares, shared) / heads.dim + epsilon);
+    for (uint i = item; norm && i < heads.dim; i += GROUP) head[i] *= factor * norm[i];
+    SYNC();
+    for (uint pair = item; !is_value && pair < inputs.pairs; pair += GROUP) {
+        const float angle = token_at(table, row)->coordinates[axis_of(inputs, pair)] * frequencies[pair];
+        const float sine = sin(angle), cosine = cos(angle), x = head[pair], y = head[pair + inputs.pairs];
+        head[pair] = (x * cosine - y * sine) * inputs.amplitude;
+        head[pair + inputs.pairs] = (y * cosine + x * sine) * inputs.amplitude;
+    }
+    SYNC();
+
+    if (item >= heads.quads) return;
+    if (part >= 2) {
+        const float4 quad = vload4(item, head) * rsqrt((float)heads.dim);
+        queries[(row * heads.heads + index) * heads.quads + item] = quad;
+        return;
+    }
+    const Span span = span_of(table, row);
+    const uint position = span.start + row - span.first_row, offset = position % PAGE;
+    const uint block = table[span.pages + position / PAGE] * heads.kv_heads + get_group_id(2);
+    const Cache cache = is_key ? heads.keys : heads.values;
+    const uint place = is_key ? item * PAGE + offset : offset * heads.quads + item;
+    global uchar *blocks = is_key ? keys : values;
+    store_quad(cache, blocks + block * cache.block_bytes, place, offset, item, head, heads.quads);
+}
+
+// Groups: tiles of QUERIES, by KV heads, by splits of the pages. A span's queries for one KV head are
+// counted token by token; each token brings enough tiles for its own, and the spare ones do nothing.
+// For each row, head and split, `sums` gets the weighted values, and `scales` the largest score and
+// the sum of the weights.
+KERNEL attend(global const uint *restrict table, Heads shape, global const float *restrict queries,
+              global const uchar *restrict keys, global const uchar *restrict values,
+              global float *restrict sums, global float2 *restrict scales) {
+    local float8 tile[MOST_DIM], weights[PAGE], peaks[8];
+    const Heads heads = specialised(shape);
+    const uint item = get_local_id(0), splits = get_num_groups(2), dims = 4 * heads.quads;
+    const uint tiles = (heads.sharing + QUERIES - 1) / QUERIES;
+    const Span span = span_of(table, get_group_id(0) / tiles);
+    const uint first = (get_group_id(0) - span.first_row * tiles) * QUERIES;
+    const uint end = min(first + QUERIES, span.tokens * heads.sharing);
+    if (first >= end) return;
+
+    const uint first_head = (heads.first_kv_head + get_group_id(1)) * heads.sharing;
+#define ROW_HEAD(query) \
+    ((span.first_row + (query) / heads.sharing) * heads.heads + first_head + (query) % heads.sharing)
+    for (uint query = 0; query < QUERIES; query++) {
+        global const float *source = queries + ROW_HEAD(min(first + query, end - 1)) * dims;
+        for (uint i = item; i < dims; i += GROUP) ((local float *)tile)[i * QUERIES + query] = source[i];
+    }
+    const uint8 own = span.start + min(first + (uint8)(0, 1, 2, 3, 4, 5, 6, 7), end - 1) / heads.sharing;
+    const uint length = own.s7 + 1;
+    // Small heads leave work-items over, so several teams share a page's values.
+    const uint teams = GROUP / heads.quads, team = item / heads.quads, quad = item % heads.quads;
+    float8 peak = LOWEST, weight = 0.0f, x = 0.0f, y = 0.0f, z = 0.0f, w = 0.0f;
+    SYNC();
+
+    for (uint page = get_group_id(2); page * PAGE < length; page += splits) {
+        const uint block = table[span.pages + page] * heads.kv_heads + get_group_id(1);
+        const uint filled = min(length - page * PAGE, (uint)PAGE);
+        global const uchar *page_keys = keys + block * heads.keys.block_bytes;
+        float8 score = 0.0f;
+#pragma unroll 8
+        for (uint i = 0; i < (item < filled ? heads.quads : 0); i++) {
+            const float4 key = load_quad(heads.keys, page_keys, i * PAGE + item, item, i);
+            score += tile[4 * i] * key.x;
+            score += tile[4 * i + 1] * key.y;
+            score += tile[4 * i + 2] * key.z;
+            score += tile[4 * i + 3] * key.w;
+        }
+        const int8 seen = page * PAGE + item <= own;
+        weights[item] = score = select((float8)(LOWEST), score, seen);
+        SYNC();
+        float part = LOWEST;
+        for (uint i = item; i < PAGE * QUERIES; i += GROUP) part = max(part, ((local float *)weights)[i]);
+        ((local float *)peaks)[item] = part;
+        SYNC();
+        const float8 before = peak;
+        for (uint i = 0; i < 8; i++) peak = max(peak, peaks[i]);
+        const float8 kept = exp(before - peak), share = select((float8)(0.0f), exp(score - peak), seen);
+        weights[item] = share;
+        weight = weight * kept + share;
+        x *= kept, y *= kept, z *= kept, w *= kept;
+        SYNC();
+        global const uchar *page_values = values + block * heads.values.block_bytes;
+#pragma unroll 8
+        for (uint i = team; i < (team < teams ? filled : 0); i += teams) {
+            const float4 value = load_quad(heads.values, page_values, i * heads.quads + quad, i, quad);
+            const float8 factor = weights[i];
+            x += factor * value.x, y += factor * value.y, z += factor * value.z, w += factor * value.w;
+        }
+        SYNC();
+    }
+
+    tile[4 * item] = x, tile[4 * item + 1] = y, tile[4 * item + 2] = z, tile[4 * item + 3] = w;
+    weights[item] = weight;
+    if (item == 0) peaks[0] = peak;
+    SYNC();
+    for (uint query = 0; first + query < end; query++) {
+        const uint result = ROW_HEAD(first + query) * splits + get_group_id(2);
+        for (uint i = item; i < dims; i += GROUP) {
+            float sum = 0.0f;
+            for (uint other = 0; other < teams; other++) {
+                sum += ((local float *)tile)[(other * dims + i) * QUERIES + query];
+            }
+            sums[result * dims + i] = sum;
+        }
+    }
+    if (first + item < end) {
+        float sum = 0.0f;
+        for (uint i = 0; i < PAGE; i++) sum += ((local float *)weights)[i * QUERIES + item];
+        const uint result = ROW_HEAD(first + item) * splits + get_group_id(2);
+        scales[result] = (float2)(((local float *)peaks)[item], sum);
+    }
+}
+
+// Work-items: a head's elements, by heads, by tokens. `gate` is null where there is none.
+KERNEL join_splits(global const float *restrict sums, global const float2 *restrict scales, uint splits,
+                   uint dim, global const float *restrict gate, Columns gate_columns,
+                   global float *restrict output, uint stride) {
+    const uint i = get_global_id(0), head = get_global_id(1), row = get_global_id(2);
+    if (i >= dim) return;
+    const uint first = (row * get_global_size(1) + head) * splits, dims = (dim + 3) & ~3u;
+    float peak = LOWEST, weight = 0.0f, sum = 0.0f;
+    for (uint split = first; split < first + splits; split++) peak = max(peak, scales[split].x);
+    for (uint split = first; split < first + splits; split++) {
+        const float kept = exp(scales[split].x - peak);
+        weight += kept * scales[split].y;
+        sum += kept * sums[split * dims + i];
+    }
+    if (gate) sum *= sigmoid(gate[offset_of(gate_columns, row) + head * dim + i]);
+    output[row * stride + head * dim + i] = sum / weight;
+}

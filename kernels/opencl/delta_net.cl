@@ -1,0 +1,118 @@
+// The gated delta net: a convolution, the recurrence with its state in registers, and a gated norm.
+
+#define MOST_TAPS 8
+#define LENGTH_EPSILON 1e-6f
+
+typedef struct {
+    uint key_heads, value_heads;
+    uint key_dim, value_dim;
+    // A value head reads key head `head / key_run % key_heads`.
+    uint key_run;
+    // Runs of 16 that a query or key is padded to; a power of two.
+    uint runs;
+    uint taps;
+    // The width of a convolved row: padded queries, padded keys, then values.
+    uint mixed_stride;
+    Columns qkv, z, a, b;
+} Net;
+
+// Work-items: channels by spans. `history` holds each slot's last `taps - 1` inputs, oldest first.
+KERNEL convolve(global const uint *restrict table, uint tokens, Net net, global const float *restrict qkv,
+                global const float *restrict taps, global float *restrict history,
+                global float *restrict mixed) {
+    const uint key_channels = 2 * net.key_heads * net.key_dim;
+    const uint channels = key_channels + net.value_heads * net.value_dim, channel = get_global_id(0);
+    if (channel >= channels) return;
+    const Span span = span_at(table, tokens, get_global_id(1));
+    const uint heads_before = min(channel, key_channels) / net.key_dim;
+    mixed += channel + heads_before * (16 * net.runs - net.key_dim);
+    history += span.slot * (net.taps - 1) * channels + channel;
+
+    // Both are indexed by age, so that every index is a constant.
+    float weight[MOST_TAPS], window[MOST_TAPS];
+#pragma unroll
+    for (uint age = 0; age < MOST_TAPS; age++) {
+        const uint place = (net.taps - 1 - age) * channels;
+        weight[age] = age < net.taps ? taps[place + channel] : 0.0f;
+        window[age] = age > 0 && age < net.taps && span.start > 0 ? history[place] : 0.0f;
+    }
+    for (uint row = span.first_row; row < span.first_row + span.tokens; row++) {
+        window[0] = qkv[offset_of(net.qkv, row) + channel];
+        float sum = window[0] * weight[0];
+#pragma unroll
+        for (uint age = MOST_TAPS - 1; age > 0; age--) {
+            sum += window[age] * weight[age];
+            window[age] = window[age - 1];
+        }
+        mixed[row * net.mixed_stride] = silu(sum);
+    }
+#pragma unroll
+    for (uint age = 1; age < MOST_TAPS; age++) {
+        if (age < net.taps) history[(net.taps - 1 - age) * channels] = window[age];
+    }
+}
+
+// Groups: runs of a head's values, by value heads, by spans. A work-item keeps 16 entries of one
+// value's row of the state. The output is found from the state before its update, so one exchange
+// of sums serves a token.
+KERNEL recur(global const uint *restrict table, uint tokens, Net net, global const float *restrict mixed,
+             global const float *restrict a, global const float *restrict b,
+             global const float *restrict decay, global const float *restrict dt_bias,
+             global float4 *restrict states, global float *restrict output, uint stride) {
+    // Tokens use the two halves in turn, which saves a barrier.
+    local float2 recalled[2][GROUP];
+    local float4 lengths[2][16];
+    const uint item = get_local_id(0), head = get_group_id(1), width = GROUP / net.runs;
+    const uint run = item / width, lane = item % width, col = get_group_id(0) * width + lane;
+    const Span span = span_at(table, tokens, get_group_id(2));
+    const uint query_run = head / net.key_run % net.key_heads * net.runs + run;
+    const uint key_run = query_run + net.key_heads * net.runs;
+    const uint value = 32 * net.key_heads * net.runs + head * net.value_dim + min(col, net.value_dim - 1);
+
+    states += ((span.slot * net.value_heads + head) * get_num_groups(0) + get_group_id(0)) * 4 * GROUP + item;
+    float16 state = 0.0f;
+    if (span.start > 0) state = (float16)(states[0], states[GROUP], states[2 * GROUP], states[3 * GROUP]);
+
+    for (uint row = span.first_row; row < span.first_row + span.tokens; row++) {
+        global const float *inputs = mixed + row * net.mixed_stride;
+        const float16 query = ((global const float16 *)inputs)[query_run];
+        const float16 key = ((global const float16 *)inputs)[key_run];
+        const float time = a[offset_of(net.a, row) + head] + dt_bias[head], target = inputs[value];
+        const float kept = exp(decay[head] * (max(time, 0.0f) + log1p(exp(-fabs(time)))));
+        const float rate = sigmoid(b[offset_of(net.b, row) + head]);
+        recalled[row % 2][item] = (float2)(sum16(state * key), sum16(state * query));
+        if (lane == 0) {
+            lengths[row % 2][run] = (float4)(sum16(key * key), sum16(query * query), sum16(key * query), 0.0f);
+        }
+        SYNC();
+        float2 recall = 0.0f;
+        float4 products = 0.0f;
+        for (uint other = 0; other < net.runs; other++) {
+            recall += recalled[row % 2][other * width + lane];
+            products += lengths[row % 2][other];
+        }
+        const float key_unit = rsqrt(products.x + LENGTH_EPSILON);
+        const float query_unit = rsqrt((products.y + LENGTH_EPSILON) * net.key_dim);
+        const float correction = rate * (target - kept * recall.x * key_unit) * key_unit;
+        state = state * kept + key * correction;
+        if (run == 0 && col < net.value_dim) {
+            output[row * stride + head * net.value_dim + col] =
+                (kept * recall.y + correction * products.z) * query_unit;
+        }
+    }
+    states[0] = state.lo.lo, states[GROUP] = state.lo.hi;
+    states[2 * GROUP] = state.hi.lo, states[3 * GROUP] = state.hi.hi;
+}
+
+// Groups: value heads by tokens. It works in place.
+KERNEL gated_norm(Net net, global const float *restrict z, global const float *restrict weight,
+                  float epsilon, global float *restrict output, uint stride) {
+    local float shared[GROUP];
+    const uint item = get_local_id(0), start = get_group_id(0) * net.value_dim, row = get_group_id(1);
+    output += row * stride + start;
+    z += offset_of(net.z, row) + start;
+    float squares = 0.0f;
+    for (uint i = item; i < net.value_dim; i += GROUP) squares += output[i] * output[i];
+    const float factor = rsqrt(group_sum(squares, shared) / net.value_dim + epsilon);
+    for (uint i = item; i < net.value_dim; i += GROUP) output[i] *= factor * weight[i] * silu(z[i]);
+}

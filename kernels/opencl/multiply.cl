@@ -1,0 +1,182 @@
+// Products of packed weights and rows of activations, for Linear and for Experts.
+//
+// A work-item decodes one row of each strip of a band into registers, and uses them for a tile of
+// TOKENS inputs. A group has LANES such pairs of rows, and cuts the columns into SLICES. With FORMAT
+// defined, every branch on the format is decided by the compiler.
+
+#define SLICES (GROUP / LANES)
+#define NO_ROW 0xffffffffu
+
+// FINISH_GATE is SwiGLU's second half: the output already holds the gate's products.
+enum { FINISH_STORE, FINISH_ADD, FINISH_SWIGLU, FINISH_GATE };
+
+typedef struct {
+    // The outputs and the bands of one expert, or of the whole matrix.
+    uint outputs;
+    uint bands;
+    uint finish;
+    // Consecutive output rows that have the same input row.
+    uint fan_out;
+    Columns output;
+} Product;
+
+#ifdef VECTOR_SUMS
+// A processor's vector unit lies along the columns, and adding across it is slow.
+typedef float16 Sum;
+INLINE Sum add_products(Sum sum, float16 a, float16 b) { return a * b + sum; }
+INLINE float total(Sum sum) { return sum16(sum); }
+#else
+typedef float Sum;
+INLINE Sum add_four(Sum sum, float4 a, float4 b) {
+    return a.w * b.w + (a.z * b.z + (a.y * b.y + (a.x * b.x + sum)));
+}
+INLINE Sum add_products(Sum sum, float16 a, float16 b) {
+    sum = add_four(add_four(sum, a.lo.lo, b.lo.lo), a.lo.hi, b.lo.hi);
+    return add_four(add_four(sum, a.hi.lo, b.hi.lo), a.hi.hi, b.hi.hi);
+}
+INLINE float total(Sum sum) { return sum; }
+#endif
+
+// Each way to multiply has the `Inputs` of one chunk, `Weights` that are made once for the whole
+// tile, and `accumulate`.
+#ifdef HALF
+
+typedef NarrowChunk Inputs;
+typedef struct {
+    half16 low, high;
+    float scale;
+} Weights;
+
+// Weights stay within the range of the levels, so 16 products cannot overflow.
+INLINE Weights prepare(Format format, Chunk chunk) {
+    const float2 peaks = max(fabs(chunk.low_affine), fabs(chunk.high_affine));
+    Weights weights;
+    weights.scale = max(peaks.x + peaks.y, FLT_MIN);
+    const float inverse = 1.0f / weights.scale;
+    weights.low = convert_half16(scaled(format, chunk.low, chunk.low_affine * inverse));
+    weights.high = convert_half16(scaled(format, chunk.high, chunk.high_affine * inverse));
+    return weights;
+}
+
+INLINE half2 add_pairs(half2 sum, half8 a, uint4 packed) {
+    const half8 b = as_half8(packed);
+    return a.s67 * b.s67 + (a.s45 * b.s45 + (a.s23 * b.s23 + (a.s01 * b.s01 + sum)));
+}
+
+INLINE Sum accumulate(Format format, Sum sum, Weights weights, global const Inputs *x) {
+    half2 pair = (half2)((half)0.0f);
+    pair = add_pairs(add_pairs(pair, weights.low.lo, x->values[0]), weights.low.hi, x->values[1]);
+    pair = add_pairs(add_pairs(pair, weights.high.lo, x->values[2]), weights.high.hi, x->values[3]);
+    return (float)(pair.x + pair.y) * (weights.scale * x->scale) + sum;
+}
+
+#else
+
+typedef struct {
+    float16 low, high;
+} Inputs;
+typedef Chunk Weights;
+
+// For one token, scaling a run's sum is cheaper than scaling its weights.
+INLINE bool scales_sums(Format format) { return TOKENS == 1 && !format.has_minima; }
+
+INLINE Weights prepare(Format format, Chunk chunk) {
+    if (!scales_sums(format)) {
+        chunk.low = scaled(format, chunk.low, chunk.low_affine);
+        chunk.high = scaled(format, chunk.high, chunk.high_affine);
+    }
+    return chunk;
+}
+
+INLINE Sum accumulate(Format format, Sum sum, Weights weights, global const Inputs *x) {
+    if (!scales_sums(format)) {
+        return add_products(add_products(sum, weights.low, x->low), weights.high, x->high);
+    }
+    sum += add_products((Sum)(0.0f), weights.low, x->low) * weights.low_affine.x;
+    return add_products((Sum)(0.0f), weights.high, x->high) * weights.high_affine.x + sum;
+}
+
+#endif
+
+// `route` is null, or the tile's expert followed by its rows. A tile's first row always exists.
+INLINE uint output_row(global const uint *route, uint rows, uint token) {
+    if (route) return route[1 + token];
+    const uint row = get_group_id(0) * TOKENS + token;
+    return row < rows ? row : NO_ROW;
+}
+
+INLINE void finish(Product product, uint band, uint lane, float2 sums, global const float *bias,
+                   global float *output) {
+    if (product.finish == FINISH_SWIGLU) {
+        const uint col = band * STRIP + lane;
+        if (col >= product.outputs) return;
+        if (bias) sums += (float2)(bias[col], bias[product.outputs + col]);
+        output[col] = silu(sums.x) * sums.y;
+        return;
+    }
+    for (uint strip = 0; strip < 2; strip++) {
+        const uint col = (2 * band + strip) * STRIP + lane;
+        if (col >= product.outputs) return;
+        float value = strip == 0 ? sums.x : sums.y;
+        if (bias) value += bias[col];
+        if (product.finish == FINISH_ADD) value += output[col];
+        if (product.finish == FINISH_GATE) value *= silu(output[col]);
+        output[col] = value;
+    }
+}
+
+// Groups: tiles by runs of bands, from `first_band` of the matrix or of the tile's expert.
+KERNEL multiply(global const uchar *restrict weights, Shard shard, Product product, uint first_band,
+                global const Inputs *restrict input, uint rows, global const uint *restrict routes,
+                global const float *restrict bias, global float *restrict output) {
+#ifdef FORMAT
+    const Format format = {FORMAT};
+#else
+    const Format format = shard.format;
+#endif
+    local float2 partial[SLICES][TOKENS][LANES];
+    const uint item = get_local_id(0) % LANES, lane = item % STRIP;
+    const uint slice = SLICES == 1 ? 0 : get_local_id(0) / LANES;
+    const uint band = first_band + get_group_id(1) * (LANES / STRIP) + item / STRIP;
+    global const uint *route = routes ? routes + get_group_id(0) * (1 + TOKENS) : 0;
+    const uint expert = route ? route[0] : 0;
+    const uint held = expert * product.bands + band - shard.first_band;
+    const bool active = expert != NO_ROW && band < product.bands && held < shard.bands;
+
+    if (active) {
+        global const uchar *strip = weights + 2 * held * shard.strip_bytes;
+        uint starts[TOKENS];
+        Sum first[TOKENS], second[TOKENS];
+#pragma unroll
+        for (uint token = 0; token < TOKENS; token++) {
+            const uint row = output_row(route, rows, token);
+            starts[token] = row == NO_ROW ? starts[0] : row / product.fan_out * shard.chunks;
+            first[token] = second[token] = 0.0f;
+        }
+        for (uint index = slice; index < shard.chunks; index += SLICES) {
+            const Weights a = prepare(format, load_chunk(format, shard, strip, lane, index));
+            const Weights b =
+                prepare(format, load_chunk(format, shard, strip + shard.strip_bytes, lane, index));
+#pragma unroll
+            for (uint token = 0; token < TOKENS; token++) {
+                global const Inputs *x = input + (starts[token] + index);
+                first[token] = accumulate(format, first[token], a, x);
+                second[token] = accumulate(format, second[token], b, x);
+            }
+        }
+#pragma unroll
+        for (uint token = 0; token < TOKENS; token++) {
+            partial[slice][token][item] = (float2)(total(first[token]), total(second[token]));
+        }
+    }
+#if SLICES > 1
+    SYNC();
+#endif
+    for (uint token = slice; active && token < TOKENS; token += SLICES) {
+        const uint row = output_row(route, rows, token);
+        if (row == NO_ROW) break;
+        float2 sums = 0.0f;
+        for (uint other = 0; other < SLICES; other++) sums += partial[other][token][item];
+        finish(product, band, lane, sums, bias, output + offset_of(product.output, row));
+    }
+}

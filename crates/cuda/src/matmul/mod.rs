@@ -13,7 +13,6 @@ pub(crate) use layout::{Packed, TILE_COLS, TILE_ROWS};
 pub(crate) use weights::Weights;
 
 use crate::CudaError;
-use crate::loader::Loader;
 use crate::step::DeviceOp;
 
 type Loaded = Result<Box<dyn DeviceOp>, CudaError>;

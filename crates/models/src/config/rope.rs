@@ -70,7 +70,7 @@ impl Rotation {
         let settings = Self::settings(fields)?;
         let places = [settings, fields.object("rope_parameters")?.unwrap_or(fields), fields];
         let home = |key| places.into_iter().find(|place| place.has(key)).unwrap_or(fields);
-        let theta = home("rope_theta").real_or("rope_theta", 1.001..=1e15, 1e4)?;
+        let theta = home("rope_theta").real_or("rope_theta", 1.001..=1e16, 1e4)?;
         let key = "partial_rotary_factor";
         let fraction = home(key).real_or(key, 0.0..=1.0, defaults.rotary_fraction)?;
         // The nudge undoes the rounding of a fraction such as 1/3 to single precision.

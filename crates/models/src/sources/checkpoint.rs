@@ -46,7 +46,7 @@ pub(super) fn read(checkpoint: &Checkpoint) -> Result<Contents, Error> {
         }
     }
     let shaped = Shaped::new(tensors, &config);
-    let weights = collect(&config, |slot| match slot.parameter.part {
+    let weights = collect(&shaped, |slot| match slot.parameter.part {
         Part::Embedding => shaped.whole(&embedding, slot),
         Part::Head => shaped.whole(head, slot),
         _ => find(&shaped, prefix, slot),

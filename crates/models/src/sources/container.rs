@@ -29,7 +29,7 @@ pub(super) fn read(container: &Container) -> Result<Contents, Error> {
     };
     let (family, config) = Family::read_config(Fields::new(path, &json))?;
     let shaped = Shaped::new(&container.tensors, &config);
-    let weights = collect(&config, |slot| match slot.parameter {
+    let weights = collect(&shaped, |slot| match slot.parameter {
         _ if container.version < 3 => legacy::find(&shaped, slot),
         routed if routed.part.is_routed() => {
             shaped.single_experts(|expert| routed.of_expert(expert), slot)

@@ -13,6 +13,7 @@ use ninfer_chat::Resources;
 use ninfer_weights::{Cause, Checkpoint, Container, Gguf, Matrix, ModelFile};
 
 pub(crate) use self::container::holds_model;
+use self::shaped::Shaped;
 use crate::config::Config;
 use crate::families::Family;
 use crate::parameter::{Slot, Weights};
@@ -29,6 +30,9 @@ const RESOURCES: [&str; 8] = [
     "generation_config.json",
     "config.json",
 ];
+
+/// Vectors are copied when a model is opened, and a container may bind one to every layer.
+const VECTOR_VALUES: usize = 1 << 24;
 
 /// Where a model's tokenizer and template are to be had.
 pub(crate) enum Origin {
@@ -95,18 +99,23 @@ impl Origin {
     }
 }
 
-/// Asks `find` for every weight that `config` calls for.
+/// Asks `find` for every weight that the config calls for.
 fn collect(
-    config: &Config,
+    shaped: &Shaped<'_>,
     find: impl Fn(Slot) -> Result<Matrix, Error>,
 ) -> Result<Weights, Error> {
-    let mut weights = Weights::new();
-    for slot in config.slots() {
+    let (mut weights, mut vector_values) = (Weights::new(), 0);
+    for slot in shaped.config.slots() {
         match find(slot) {
             Ok(matrix) => drop(weights.insert(slot.parameter, matrix)),
             Err(Error::File(ninfer_weights::Error { cause: Cause::MissingTensor(_), .. }))
                 if slot.parameter.is_optional() => {}
             Err(error) => return Err(error),
+        }
+        vector_values += if slot.parameter.is_packed() { 0 } else { slot.rows * slot.cols };
+        if vector_values > VECTOR_VALUES {
+            let reason = format!("its norms and biases pass the limit of {VECTOR_VALUES} values");
+            return Err(shaped.error(reason));
         }
     }
     Ok(weights)

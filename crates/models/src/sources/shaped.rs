@@ -26,7 +26,8 @@ impl<'a> Shaped<'a> {
         let tensor = self.tensors.get(name)?;
         let significant =
             |shape: &[usize]| shape.iter().copied().filter(|&n| n != 1).collect::<Vec<_>>();
-        if significant(tensor.shape()) != significant(shape) {
+        let (matrix, cols) = (tensor.matrix(), shape[shape.len() - 1]);
+        if significant(tensor.shape()) != significant(shape) || cols > matrix.cols() {
             let shape = significant(shape);
             return Err(self.error(format!(
                 "tensor {name:?} has the shape {:?}, and the config calls for {shape:?}; they do not belong together, so get the model again",
@@ -34,7 +35,6 @@ impl<'a> Shaped<'a> {
             )));
         }
         self.taken.borrow_mut().insert(name.to_owned());
-        let (matrix, cols) = (tensor.matrix(), shape[shape.len() - 1]);
         if matrix.cols() == cols {
             Ok(matrix)
         } else {

@@ -23,7 +23,7 @@ pub(super) fn read(gguf: &Gguf) -> Result<Contents, Error> {
         shape.head_order = HeadOrder::Tiled;
     }
     let shaped = Shaped::new(&gguf.tensors, &config);
-    let weights = collect(&config, |slot| tensors::find(&shaped, family, slot))?;
+    let weights = collect(&shaped, |slot| tensors::find(&shaped, family, slot))?;
     // An unknown tensor, such as a scale, would change the results.
     let layers = config.layers.len();
     if let Some(name) = shaped.left_over().find(|name| !tensors::is_unneeded(name, layers)) {

@@ -1,6 +1,8 @@
 //! GGUF's embedded tokenizer and template, as the Hugging Face files that they were made from.
 
-use std::collections::{BTreeSet, HashMap};
+mod scheme;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use ninfer_chat::Resources;
 use ninfer_weights::Gguf;
@@ -22,14 +24,6 @@ const UNUSED: i64 = 5;
 /// A file names one end token, while its checkpoint may have listed any of these as well.
 const TURN_ENDS: [&str; 5] =
     ["<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"];
-
-/// SentencePiece's own limit is 16 characters by default. This one bounds the search for merges.
-const MAX_PIECE_BYTES: usize = 256;
-
-const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const QWEN35: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const TEKKEN: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// The ids before the filler with which the converter pads the list to the embedding's rows.
 pub(in crate::sources) fn token_count(gguf: &Gguf) -> Option<usize> {
@@ -61,18 +55,6 @@ struct Vocabulary<'a> {
     tokens: Vec<&'a str>,
 }
 
-/// How text becomes the pieces that merges join.
-struct Scheme<'a> {
-    normalizer: Value,
-    pre_tokenizer: Value,
-    decoder: Value,
-    merges: Vec<(&'a str, &'a str)>,
-    byte_fallback: bool,
-    /// Whether a word that is a token skips the merges.
-    ignore_merges: bool,
-    adds_bos: bool,
-}
-
 /// `tokenizer.json`. The two long lists are not built as JSON values, which take far more room.
 #[derive(Serialize)]
 struct Saved<'a> {
@@ -85,11 +67,11 @@ struct Saved<'a> {
 struct SavedModel<'a> {
     #[serde(flatten)]
     settings: Value,
-    vocab: std::collections::BTreeMap<&'a str, usize>,
+    vocab: BTreeMap<&'a str, usize>,
     merges: Vec<(&'a str, &'a str)>,
 }
 
-impl<'a> Vocabulary<'a> {
+impl Vocabulary<'_> {
     fn tokenizer(&self) -> Result<Vec<u8>, String> {
         let scheme = match text(self.gguf, "tokenizer.ggml.model").unwrap_or_default() {
             "gpt2" => self.byte_level()?,
@@ -123,76 +105,6 @@ impl<'a> Vocabulary<'a> {
             merges: scheme.merges,
         };
         serde_json::to_vec(&Saved { stages, model }).map_err(|error| error.to_string())
-    }
-
-    fn byte_level(&self) -> Result<Scheme<'a>, String> {
-        let bytes = |use_regex: bool| json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex });
-        let split = |pattern: &str| json!([{ "type": "Split", "pattern": { "Regex": pattern }, "behavior": "Isolated", "invert": false }, bytes(false)]);
-        let (steps, composes, like_llama3) =
-            match text(self.gguf, "tokenizer.ggml.pre").unwrap_or("default") {
-                "llama3" | "llama-v3" | "llama-bpe" => (split(LLAMA3), false, true),
-                "tekken" | "pixtral" => (split(TEKKEN), false, true),
-                "smaug-bpe" | "dbrx" => (split(LLAMA3), false, false),
-                "qwen2" | "deepseek-r1-qwen" => (split(QWEN2), true, false),
-                "qwen35" => (split(QWEN35), true, false),
-                "smollm" | "starcoder" | "refact" => (
-                    json!([{ "type": "Digits", "individual_digits": true }, bytes(true)]),
-                    false,
-                    false,
-                ),
-                "gpt-2" => (json!([bytes(true)]), false, false),
-                other => return Err(unsupported("pre-tokenizer", other)),
-            };
-        let halves = |merge: &'a str| merge.split_once(' ').ok_or_else(|| damaged("merges"));
-        let merges = texts(list(self.gguf, "merges"), "merges")?.into_iter().map(halves);
-        Ok(Scheme {
-            normalizer: if composes { json!({ "type": "NFC" }) } else { Value::Null },
-            pre_tokenizer: json!({ "type": "Sequence", "pretokenizers": steps }),
-            decoder: bytes(true),
-            merges: merges.collect::<Result<_, _>>()?,
-            byte_fallback: false,
-            ignore_merges: like_llama3,
-            adds_bos: like_llama3,
-        })
-    }
-
-    fn sentence_piece(&self) -> Scheme<'a> {
-        let replace =
-            |from, to| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
-        let mut normalizers = vec![replace(" ", "▁")];
-        let mut decoders =
-            vec![replace("▁", " "), json!({ "type": "ByteFallback" }), json!({ "type": "Fuse" })];
-        if self.flag("add_space_prefix").unwrap_or(true) {
-            normalizers.push(json!({ "type": "Prepend", "prepend": "▁" }));
-            decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
-        }
-        Scheme {
-            normalizer: json!({ "type": "Sequence", "normalizers": normalizers }),
-            pre_tokenizer: Value::Null,
-            decoder: json!({ "type": "Sequence", "decoders": decoders }),
-            merges: self.merges_by_score(),
-            byte_fallback: true,
-            ignore_merges: false,
-            adds_bos: true,
-        }
-    }
-
-    /// SentencePiece joins whichever two neighbours make the piece with the best score, so every
-    /// way to cut a piece in two is a merge of that rank.
-    fn merges_by_score(&self) -> Vec<(&'a str, &'a str)> {
-        let scores = list(self.gguf, "scores");
-        let score = |id: usize| scores.get(id).and_then(Metadata::as_f64).unwrap_or(0.0);
-        let mut ids: Vec<_> =
-            (0..self.tokens.len()).filter(|&id| self.kind(id) == NORMAL).collect();
-        ids.sort_by(|&a, &b| score(b).total_cmp(&score(a)));
-        let known: HashMap<&str, usize> = ids.iter().map(|&id| (self.tokens[id], id)).collect();
-        let pieces =
-            ids.iter().map(|&id| self.tokens[id]).filter(|piece| piece.len() <= MAX_PIECE_BYTES);
-        let cuts = |piece: &'a str| piece.char_indices().skip(1).map(|(at, _)| piece.split_at(at));
-        pieces
-            .flat_map(cuts)
-            .filter(|(a, b)| known.contains_key(a) && known.contains_key(b))
-            .collect()
     }
 
     fn post_processor(&self, usually_adds_bos: bool) -> Value {

@@ -1,0 +1,111 @@
+//! How each kind of tokenizer cuts text into pieces, which GGUF records only by name.
+
+use std::collections::HashSet;
+
+use ninfer_weights::gguf::Value as Metadata;
+use serde_json::{Value, json};
+
+use super::{NORMAL, Vocabulary, damaged, list, text, texts, unsupported};
+
+/// SentencePiece's own limit is 16 characters by default. This one bounds the search for merges.
+const MAX_PIECE_BYTES: usize = 256;
+
+const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN35: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const TEKKEN: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
+/// How text becomes the pieces that merges join.
+pub(super) struct Scheme<'a> {
+    pub(super) normalizer: Value,
+    pub(super) pre_tokenizer: Value,
+    pub(super) decoder: Value,
+    pub(super) merges: Vec<(&'a str, &'a str)>,
+    pub(super) byte_fallback: bool,
+    /// Whether a word that is a token skips the merges.
+    pub(super) ignore_merges: bool,
+    pub(super) adds_bos: bool,
+}
+
+impl<'a> Vocabulary<'a> {
+    pub(super) fn byte_level(&self) -> Result<Scheme<'a>, String> {
+        let (steps, composes, like_llama3) =
+            match text(self.gguf, "tokenizer.ggml.pre").unwrap_or("default") {
+                "llama3" | "llama-v3" | "llama-bpe" => (split(LLAMA3), false, true),
+                "tekken" | "pixtral" => (split(TEKKEN), false, true),
+                "smaug-bpe" | "dbrx" => (split(LLAMA3), false, false),
+                "qwen2" | "deepseek-r1-qwen" => (split(QWEN2), true, false),
+                "qwen35" => (split(QWEN35), true, false),
+                "smollm" | "starcoder" | "refact" => (
+                    json!([{ "type": "Digits", "individual_digits": true }, bytes(true)]),
+                    false,
+                    false,
+                ),
+                "gpt-2" => (json!([bytes(true)]), false, false),
+                other => return Err(unsupported("pre-tokenizer", other)),
+            };
+        let halves = |merge: &'a str| merge.split_once(' ').ok_or_else(|| damaged("merges"));
+        let merges = texts(list(self.gguf, "merges"), "merges")?.into_iter().map(halves);
+        Ok(Scheme {
+            normalizer: if composes { json!({ "type": "NFC" }) } else { Value::Null },
+            pre_tokenizer: json!({ "type": "Sequence", "pretokenizers": steps }),
+            decoder: bytes(true),
+            merges: merges.collect::<Result<_, _>>()?,
+            byte_fallback: false,
+            ignore_merges: like_llama3,
+            adds_bos: like_llama3,
+        })
+    }
+
+    pub(super) fn sentence_piece(&self) -> Scheme<'a> {
+        let replace =
+            |from, to| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
+        let mut normalizers = vec![replace(" ", "▁")];
+        let mut decoders =
+            vec![replace("▁", " "), json!({ "type": "ByteFallback" }), json!({ "type": "Fuse" })];
+        if self.flag("add_space_prefix").unwrap_or(true) {
+            normalizers.push(json!({ "type": "Prepend", "prepend": "▁" }));
+            decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
+        }
+        Scheme {
+            normalizer: json!({ "type": "Sequence", "normalizers": normalizers }),
+            pre_tokenizer: Value::Null,
+            decoder: json!({ "type": "Sequence", "decoders": decoders }),
+            merges: self.merges_by_score(),
+            byte_fallback: true,
+            ignore_merges: false,
+            adds_bos: true,
+        }
+    }
+
+    /// SentencePiece joins whichever two neighbours make the piece with the best score, so every
+    /// way to cut a piece in two is a merge of that rank.
+    fn merges_by_score(&self) -> Vec<(&'a str, &'a str)> {
+        let scores = list(self.gguf, "scores");
+        let score = |id: usize| scores.get(id).and_then(Metadata::as_f64).unwrap_or(0.0);
+        let mut ids: Vec<_> =
+            (0..self.tokens.len()).filter(|&id| self.kind(id) == NORMAL).collect();
+        ids.sort_by(|&a, &b| score(b).total_cmp(&score(a)));
+        let known: HashSet<&str> = ids.iter().map(|&id| self.tokens[id]).collect();
+        let pieces =
+            ids.iter().map(|&id| self.tokens[id]).filter(|piece| piece.len() <= MAX_PIECE_BYTES);
+        let cuts = |piece: &'a str| piece.char_indices().skip(1).map(|(at, _)| piece.split_at(at));
+        pieces.flat_map(cuts).filter(|(a, b)| known.contains(a) && known.contains(b)).collect()
+    }
+}
+
+fn bytes(use_regex: bool) -> Value {
+    json!({
+        "type": "ByteLevel",
+        "add_prefix_space": false,
+        "trim_offsets": false,
+        "use_regex": use_regex,
+    })
+}
+
+fn split(pattern: &str) -> Value {
+    let pattern = json!({ "Regex": pattern });
+    let words =
+        json!({ "type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": false });
+    json!([words, bytes(false)])
+}

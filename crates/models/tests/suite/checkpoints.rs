@@ -1,0 +1,190 @@
+//! The ways in which one Hugging Face model gets saved.
+
+use std::fs;
+
+use ninfer_chat::{Conversation, PromptOptions, Template, Tokenizer};
+use ninfer_models::Model;
+use ninfer_weights::{Format, Matrix, Tensor, minifloat};
+use serde_json::json;
+
+use crate::checkpoint_file::CheckpointFile;
+use crate::{checkpoint, distance, logits, program, refusal};
+
+const EMBEDDING: &str = "model.embed_tokens.weight";
+
+#[test]
+fn experts_saved_one_by_one_equal_stacked_ones() {
+    let mut file = CheckpointFile::of("qwen3.5-moe");
+    for layer in 0..2 {
+        let experts = format!("model.layers.{layer}.mlp.experts");
+        let mut take = |name| file.tensors.remove(&format!("{experts}.{name}")).unwrap().matrix();
+        let (both, down) = (take("gate_up_proj"), take("down_proj"));
+        for expert in 0..6 {
+            let start = 64 * expert;
+            for (name, matrix) in [
+                ("gate", both.slice(start..start + 32)),
+                ("up", both.slice(start + 32..start + 64)),
+                ("down", down.slice(start..start + 64)),
+            ] {
+                file.tensors
+                    .insert(format!("{experts}.{expert}.{name}_proj.weight"), matrix.into());
+            }
+        }
+    }
+    assert_eq!(logits(file.save(), None), logits(checkpoint("qwen3.5-moe"), None));
+}
+
+#[test]
+fn the_text_part_alone_equals_the_multimodal_checkpoint() {
+    let mut file = CheckpointFile::of("qwen3.5");
+    file.config = file.config["text_config"].take();
+    let text = file.tensors.into_iter().filter(|(name, _)| !name.contains("visual"));
+    file.tensors =
+        text.map(|(name, tensor)| (name.replace("language_model.", ""), tensor)).collect();
+    assert_eq!(logits(file.save(), None), logits(checkpoint("qwen3.5"), None));
+}
+
+#[test]
+fn an_older_config_with_a_byte_order_mark_means_the_same() {
+    let mut file = CheckpointFile::of("llama");
+    let mut scaling = file.config["rope_parameters"].take();
+    file.config["rope_theta"] = scaling["rope_theta"].take();
+    scaling["type"] = scaling["rope_type"].take();
+    file.config["rope_scaling"] = scaling;
+    file.config["hidden_size"] = json!(64.0);
+    let folder = file.save();
+    fs::write(folder.path().join("config.json"), format!("\u{feff}{}", file.config)).unwrap();
+    assert_eq!(logits(folder, None), logits(checkpoint("llama"), None));
+}
+
+#[test]
+fn a_tied_head_is_stored_once_unless_it_was_trained_apart() {
+    let tied = program(checkpoint("llama"), None).matrices().len();
+    let mut file = CheckpointFile::of("llama");
+    file.tensors.insert("lm_head.weight".into(), file.tensors[EMBEDDING].clone());
+    assert_eq!(program(file.save(), Some(Format::Q4)).matrices().len(), tied);
+
+    let doubled = file.tensors[EMBEDDING].to_values().iter().map(|value| 2.0 * value).collect();
+    let copy =
+        file.tensors.insert("lm_head.weight".into(), Matrix::from_values(64, doubled).into());
+    let expected = logits(checkpoint("llama"), None);
+    assert_eq!(logits(file.save(), None), expected.iter().map(|x| 2.0 * x).collect::<Vec<_>>());
+
+    // safetensors may keep either name of a shared tensor.
+    file.tensors.remove(EMBEDDING);
+    file.tensors.insert("lm_head.weight".into(), copy.unwrap());
+    assert_eq!(logits(file.save(), None), expected);
+}
+
+#[test]
+fn a_fine_tune_keeps_its_own_template() {
+    let folder = CheckpointFile::of("qwen3").save();
+    fs::write(folder.path().join("chat_template.jinja"), "Q: {{ messages[0].content }}\nA:")
+        .unwrap();
+    let converted = folder.path().join("tuned.ninfer");
+    Model::open(folder.path()).unwrap().convert(&converted, None, &|_, _| ()).unwrap();
+    for path in [folder.path(), &converted] {
+        let resources = Model::open(path).unwrap().resources().unwrap();
+        let (template, tokenizer) =
+            (Template::of_model(&resources).unwrap(), Tokenizer::new(&resources).unwrap());
+        let prompt = template.render(
+            &tokenizer,
+            &Conversation::from_prompt("Why?"),
+            &PromptOptions::default(),
+        );
+        assert_eq!(prompt.unwrap().text, "Q: Why?\nA:");
+        // Only config.json names this one.
+        assert!(tokenizer.stop_ids().contains(&378));
+    }
+}
+
+#[test]
+fn ids_that_only_the_tokenizer_config_defines_are_tokens() {
+    let folder = CheckpointFile::of("qwen3").save();
+    assert_eq!(program(&folder, None).vocab(), 379);
+    let config = json!({ "added_tokens_decoder": { "379": { "content": "<think>" } } });
+    fs::write(folder.path().join("tokenizer_config.json"), config.to_string()).unwrap();
+    assert_eq!(program(&folder, None).vocab(), 380);
+}
+
+#[test]
+fn modelopt_and_compressed_tensors_give_the_same_model() {
+    let (down, up) = ("model.layers.0.mlp.down_proj.weight", "model.layers.1.mlp.up_proj.weight");
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut bytes = |count, below| (0..count).map(|_| rng.u8(..=below)).collect::<Vec<u8>>();
+    let (nibbles, scales, eighths) = (bytes(64 * 64, 255), bytes(64 * 8, 30), bytes(128 * 64, 60));
+    let scalar = |value: f32| ("F32", vec![], value.to_le_bytes().to_vec());
+
+    let mut plain = CheckpointFile::of("qwen3");
+    let level = |at: usize| minifloat::decode_e2m1(nibbles[at / 2] >> (at % 2 * 4) & 15);
+    let values = (0..64 * 128).map(|at| level(at) * minifloat::decode_e4m3(scales[at / 16]) * 0.25);
+    plain.tensors.insert(down.into(), Tensor::from_values(vec![64, 128], values.collect()));
+    let values = eighths.iter().map(|&code| minifloat::decode_e4m3(code) * 0.125);
+    plain.tensors.insert(up.into(), Tensor::from_values(vec![128, 64], values.collect()));
+    let expected = logits(plain.save(), None);
+
+    for (codes, global, value) in [("", "_scale_2", 0.25), ("_packed", "_global_scale", 4.0)] {
+        let mut file = CheckpointFile::of("qwen3");
+        file.tensors.retain(|name, _| name != down && name != up);
+        file.raw.extend([
+            (format!("{down}{codes}"), ("U8", vec![64, 64], nibbles.clone())),
+            (format!("{down}_scale"), ("F8_E4M3", vec![64, 8], scales.clone())),
+            (format!("{down}{global}"), scalar(value)),
+            (up.into(), ("F8_E4M3", vec![128, 64], eighths.clone())),
+            (format!("{up}_scale"), scalar(0.125)),
+        ]);
+        let folder = file.save();
+        let formats: Vec<_> =
+            program(&folder, None).matrices().iter().map(|it| it.format()).collect();
+        assert!(formats.contains(&Format::Nvfp4) && formats.contains(&Format::Fp8));
+        assert!(distance(&logits(&folder, None), &expected) < 1e-5);
+
+        let converted = folder.path().join("mixed.ninfer");
+        Model::open(folder.path()).unwrap().convert(&converted, None, &|_, _| ()).unwrap();
+        assert_eq!(logits(converted, None), logits(&folder, None));
+
+        file.raw.remove(&format!("{down}{global}"));
+        let folder = file.save();
+        assert!(refusal(folder.path(), folder.path()).contains("lacks its"));
+    }
+}
+
+#[test]
+fn a_snapshot_in_the_hub_cache_is_named_after_its_repository() {
+    let cache = tempfile::tempdir().unwrap();
+    let snapshots = cache.path().join("models--Owner--Tiny-1B/snapshots");
+    fs::create_dir_all(&snapshots).unwrap();
+    fs::rename(CheckpointFile::of("qwen3").save().keep(), snapshots.join("0123abc")).unwrap();
+    assert_eq!(Model::open(&snapshots.join("0123abc")).unwrap().name(), "Owner/Tiny-1B");
+    assert_eq!(Model::open(&checkpoint("qwen3.5").join(".")).unwrap().name(), "qwen3.5");
+}
+
+#[test]
+fn incomplete_folders_are_refused_by_cause() {
+    let mut messages = Vec::new();
+    for (name, text) in [
+        ("config.json", None),
+        ("config.json", Some("{\"model_type\": \"qwen3\",")),
+        ("config.json", Some("[]")),
+        ("tokenizer.json", Some("{\"model\": ")),
+        ("tokenizer.json", Some("version https://git-lfs.github.com/spec/v1\n")),
+    ] {
+        let folder = CheckpointFile::of("qwen3").save();
+        let path = folder.path().join(name);
+        text.map_or_else(|| fs::remove_file(&path), |text| fs::write(&path, text)).unwrap();
+        messages.push(refusal(folder.path(), folder.path()));
+    }
+    for (name, tensor) in [
+        ("lm_head.weight", None),
+        ("model.layers.1.self_attn.k_norm.weight", None),
+        ("model.norm.weight", Some(Tensor::from_values(vec![64], vec![f32::NAN; 64]))),
+        (EMBEDDING, Some(Tensor::from_values(vec![64, 384], vec![0.0; 64 * 384]))),
+    ] {
+        let mut file = CheckpointFile::of("qwen3");
+        file.tensors.remove(name);
+        file.tensors.extend(tensor.map(|tensor| (name.to_owned(), tensor)));
+        let folder = file.save();
+        messages.push(refusal(folder.path(), folder.path()));
+    }
+    insta::assert_snapshot!(messages.join("\n"));
+}

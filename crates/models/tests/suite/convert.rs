@@ -1,0 +1,136 @@
+//! Conversion to `.ninfer`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use ninfer_models::{Model, inspect};
+use ninfer_weights::container::{Component, Writer};
+use ninfer_weights::{Container, Format, ModelFile, Tensor};
+
+use crate::{FAMILIES, checkpoint, distance, gguf, logits, refusal};
+
+fn convert(source: &Path, out: PathBuf, quantize: Option<Format>) -> PathBuf {
+    Model::open(source).unwrap().convert(&out, quantize, &|_, _| ()).unwrap();
+    out
+}
+
+fn container(path: &Path) -> Container {
+    let ModelFile::Ninfer(container) = ninfer_weights::open(path).unwrap() else {
+        panic!("no container")
+    };
+    container
+}
+
+#[test]
+fn a_converted_file_is_the_model_quantised_at_load() {
+    let folder = tempfile::tempdir().unwrap();
+    let out = |name| folder.path().join(name);
+    for family in FAMILIES {
+        let source = checkpoint(family);
+        for quantize in Format::TARGETS.map(Some).into_iter().chain([None]) {
+            let first = convert(&source, out("first.ninfer"), quantize);
+            assert_eq!(logits(&first, None), logits(&source, quantize), "{family} {quantize:?}");
+            let again = convert(&source, out("again.ninfer"), quantize);
+            let copy = convert(&first, out("copy.ninfer"), None);
+            for other in [again, copy] {
+                let same = fs::read(&first).unwrap() == fs::read(&other).unwrap();
+                assert!(same, "{family} {quantize:?}: {other:?} differs");
+            }
+        }
+    }
+}
+
+#[test]
+fn wider_formats_stay_closer_to_the_model() {
+    for family in FAMILIES {
+        let exact = logits(checkpoint(family), None);
+        let formats = [Format::Bf16, Format::Q8, Format::Q6, Format::Q4];
+        let distances =
+            formats.map(|format| distance(&logits(checkpoint(family), Some(format)), &exact));
+        assert!(distances.is_sorted_by(|a, b| a < b), "{family}: {distances:?}");
+        assert!(distances[0] == 0.0 && distances[3] < 0.25, "{family}: {distances:?}");
+    }
+}
+
+/// That is, the order of heads and rows, the norms and the decay are all put back.
+#[test]
+fn a_gguf_converts_to_its_checkpoints_tensors() {
+    let folder = tempfile::tempdir().unwrap();
+    for family in FAMILIES {
+        let from_gguf = convert(&gguf(family), folder.path().join("gguf.ninfer"), None);
+        let direct = convert(&checkpoint(family), folder.path().join("direct.ninfer"), None);
+        assert!(distance(&logits(&from_gguf, None), &logits(&direct, None)) < 1e-4, "{family}");
+        let (found, expected) = (container(&from_gguf).tensors, container(&direct).tensors);
+        assert!(found.names().eq(expected.names()));
+        for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
+            assert!(distance(&found.to_values(), &expected.to_values()) < 1e-6, "{family} {name}");
+        }
+    }
+}
+
+#[test]
+fn a_container_has_version_3_names_and_members() {
+    let folder = tempfile::tempdir().unwrap();
+    for family in ["llama", "qwen3.5-moe"] {
+        let file =
+            container(&convert(&checkpoint(family), folder.path().join("model.ninfer"), None));
+        let text = &file.components["text"];
+        let mut lines = vec![format!("{:#}", text.config), format!("{:?}", text.resources.keys())];
+        for (name, tensor) in file.tensors.iter() {
+            let input = file
+                .uses
+                .iter()
+                .find(|it| it.parameter == name)
+                .map(|it| format!(" <- {}", it.input));
+            if !name.contains("/experts/") || name.contains("/experts/5/") {
+                lines.push(format!("{name} {tensor:?}{}", input.unwrap_or_default()));
+            }
+        }
+        insta::assert_snapshot!(format!("container_{family}"), lines.join("\n"));
+    }
+}
+
+#[test]
+fn progress_rises_to_its_total_and_the_source_is_never_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let (out, calls) = (folder.path().join("model.ninfer"), Mutex::new(Vec::new()));
+    let record = |done, total| calls.lock().unwrap().push((done, total));
+    Model::open(Path::new("synthetic:tiny-moe"))
+        .unwrap()
+        .convert(&out, Some(Format::Nvfp4), &record)
+        .unwrap();
+    let calls = calls.into_inner().unwrap();
+    assert!(calls.is_sorted() && calls.last().is_some_and(|(done, total)| done == total));
+
+    let (before, model) = (fs::read(&out).unwrap(), Model::open(&out).unwrap());
+    assert!(model.convert(&out, Some(Format::Q4), &|_, _| ()).is_err());
+    assert!(model.convert(&folder.path().join("k.ninfer"), Some(Format::Q4K), &|_, _| ()).is_err());
+    assert!(fs::read(&out).unwrap() == before);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_container_without_a_model_can_be_inspected_but_not_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut writer) = (folder.path().join("loose.ninfer"), Writer::new(None));
+    writer.component("text", Component { config: serde_json::json!({}), ..Component::default() });
+    writer.tensor("loose", Tensor::from_values(vec![2, 3], vec![1.0; 6]));
+    writer.write(&path, &[], &|_, _| ()).unwrap();
+    let inspection = inspect(&path).unwrap();
+    assert!(!inspection.has_model());
+    assert_eq!((inspection.tensor_bytes, inspection.formats["f32"].weights), (24, 6));
+    assert!(refusal(folder.path(), &path).contains("no model"));
+}
+
+#[test]
+fn newer_and_shortened_containers_get_different_messages() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = convert(&checkpoint("qwen3"), folder.path().join("model.ninfer"), Some(Format::Q4));
+    let mut bytes = fs::read(&path).unwrap();
+    fs::write(&path, &bytes[..bytes.len() - 1]).unwrap();
+    assert!(refusal(folder.path(), &path).contains("cut short"));
+    bytes[7] = 4;
+    fs::write(&path, bytes).unwrap();
+    assert!(refusal(folder.path(), &path).contains("version 4"));
+}

@@ -1,0 +1,90 @@
+//! A GGUF file that a test can change and save, with every tensor as F32.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ninfer_weights::gguf::Value;
+use ninfer_weights::{ModelFile, Tensor};
+
+#[derive(Clone)]
+pub(crate) struct GgufFile {
+    pub(crate) metadata: BTreeMap<String, Value>,
+    pub(crate) tensors: BTreeMap<String, Tensor>,
+}
+
+impl GgufFile {
+    pub(crate) fn of(family: &str) -> Self {
+        let ModelFile::Gguf(file) = ninfer_weights::open(crate::gguf(family)).unwrap() else {
+            panic!("{family} is not a GGUF file");
+        };
+        let tensors = file.tensors.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone()));
+        Self { tensors: tensors.collect(), metadata: file.metadata }
+    }
+
+    pub(crate) fn set(&mut self, key: &str, value: Value) {
+        self.metadata.insert(key.into(), value);
+    }
+
+    pub(crate) fn save(&self, folder: &Path) -> PathBuf {
+        let mut file = b"GGUF\x03\0\0\0".to_vec();
+        put_size(&mut file, self.tensors.len());
+        put_size(&mut file, self.metadata.len());
+        for (key, value) in &self.metadata {
+            put_text(&mut file, key);
+            file.extend(tag(value).to_le_bytes());
+            put_value(&mut file, value);
+        }
+        let mut payload = Vec::new();
+        for (name, tensor) in &self.tensors {
+            put_text(&mut file, name);
+            file.extend((tensor.shape().len() as u32).to_le_bytes());
+            tensor.shape().iter().rev().for_each(|&size| put_size(&mut file, size));
+            file.extend(0u32.to_le_bytes());
+            put_size(&mut file, payload.len());
+            payload.extend(tensor.to_values().into_iter().flat_map(f32::to_le_bytes));
+            payload.resize(payload.len().next_multiple_of(32), 0);
+        }
+        file.resize(file.len().next_multiple_of(32), 0);
+        let path = folder.join("model.gguf");
+        fs::write(&path, [file, payload].concat()).unwrap();
+        path
+    }
+}
+
+pub(crate) fn text(text: &str) -> Value {
+    Value::Text(text.into())
+}
+
+fn tag(value: &Value) -> u32 {
+    match value {
+        Value::Bool(_) => 7,
+        Value::Text(_) => 8,
+        Value::Array(_) => 9,
+        Value::Int(_) => 11,
+        Value::Float(_) => 12,
+    }
+}
+
+fn put_value(file: &mut Vec<u8>, value: &Value) {
+    match value {
+        Value::Bool(flag) => file.push(u8::from(*flag)),
+        Value::Int(number) => file.extend(number.to_le_bytes()),
+        Value::Float(number) => file.extend(number.to_le_bytes()),
+        Value::Text(text) => put_text(file, text),
+        Value::Array(values) => {
+            file.extend(values.first().map_or(11, tag).to_le_bytes());
+            put_size(file, values.len());
+            values.iter().for_each(|value| put_value(file, value));
+        }
+    }
+}
+
+fn put_text(file: &mut Vec<u8>, text: &str) {
+    put_size(file, text.len());
+    file.extend(text.as_bytes());
+}
+
+fn put_size(file: &mut Vec<u8>, size: usize) {
+    file.extend((size as u64).to_le_bytes());
+}

@@ -1,0 +1,75 @@
+//! Models as users keep them. Agreement with `transformers` is tested in the workspace's `goldens`.
+
+mod checkpoint_file;
+mod checkpoints;
+mod configs;
+mod convert;
+mod gguf;
+mod gguf_file;
+mod legacy;
+mod programs;
+mod synthetic;
+
+use std::path::{Path, PathBuf};
+
+use ninfer_models::Model;
+use ninfer_program::{Backend, Capacity, KvDtype, Pick, Program, Span};
+use ninfer_reference::Reference;
+use ninfer_weights::Format;
+
+const FAMILIES: [&str; 5] = ["llama", "qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"];
+
+fn data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data").join(name)
+}
+
+fn checkpoint(family: &str) -> PathBuf {
+    data(&format!("checkpoints/{family}"))
+}
+
+fn gguf(family: &str) -> PathBuf {
+    data(&format!("gguf/{family}.gguf"))
+}
+
+fn program(path: impl AsRef<Path>, quantize: Option<Format>) -> Program {
+    Model::open(path.as_ref()).unwrap().program(quantize, None).unwrap()
+}
+
+/// Every logit after each of at most 256 `tokens`.
+fn run(program: &Program, tokens: &[u32]) -> Vec<Vec<f32>> {
+    let capacity = Capacity {
+        tokens: 256,
+        spans: 1,
+        picks: 256,
+        context: 256,
+        pages: 4,
+        slots: 1,
+        kv: KvDtype::Bf16,
+    };
+    let mut executor = Reference::default().load(program, &capacity, &|_| ()).unwrap();
+    let picks = vec![Pick { all_logits: true, ..Pick::default() }; tokens.len()];
+    let span = Span { tokens, pages: &[0, 1, 2, 3], picks: &picks, ..Span::default() };
+    executor.run(&[span]).unwrap().into_iter().map(|selection| selection.logits).collect()
+}
+
+/// The logits for a fixed run of tokens.
+fn logits(path: impl AsRef<Path>, quantize: Option<Format>) -> Vec<f32> {
+    let tokens: Vec<u32> = (0..12).map(|index| 260 + 9 * index).collect();
+    run(&program(path, quantize), &tokens).concat()
+}
+
+/// The root mean square of the differences, as a share of `expected`'s own.
+fn distance(found: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(found.len(), expected.len());
+    let error: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    (error / expected.iter().map(|value| value * value).sum::<f32>()).sqrt()
+}
+
+/// Why the model cannot be used, with `DIR` for the temporary folder that the message must name.
+fn refusal(folder: &Path, path: &Path) -> String {
+    let used = Model::open(path).and_then(|model| model.program(None, None).and(model.resources()));
+    let message = used.map(drop).expect_err("the model is refused").to_string();
+    let folder = folder.to_str().unwrap();
+    assert!(message.starts_with(folder), "{message}");
+    message.replace(folder, "DIR")
+}

@@ -61,7 +61,7 @@ impl Model {
         self.origin.resources()
     }
 
-    /// The model as ops. Matrices are read, and quantised if asked, only when a back end loads them.
+    /// The model as ops. Matrices are read and quantised only when a back end loads them.
     /// `context` matters only to dynamic RoPE scaling, which is set for that many positions.
     pub fn program(
         &self,

@@ -43,7 +43,7 @@ fn bounds(subject: &Subject) -> Bounds {
     if subject.name == "reference" { Bounds::REFERENCE } else { Bounds::TUNED }
 }
 
-/// However the tokens are cut into steps, the results are those of `transformers` and of each other.
+/// However the tokens are cut into steps, the results agree with `transformers` and each other.
 fn every_feed_agrees(
     backend: &dyn Backend,
     path: &Path,

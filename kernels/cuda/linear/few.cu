@@ -165,7 +165,12 @@ extern "C" __global__ void __launch_bounds__(threads, __CUDA_ARCH__ >= 900 ? 2 :
             for (int from = 0; from < warps; ++from) squares += shared.squares[token * warps + from];
             factor = p.input.inverse_rms(squares);
         }
-        float* to = rows.output + token * p.products.output.stride;
-        rows.write(p.products.finish, to, true, upper * factor, lower * factor);
+        if (p.products.finish == Finish::handed_on) {
+            u8* to = p.products.next.at(token, 8 * (first_strip + strip)) + 2 * g;
+            rows.hand_on(to, upper * factor, lower * factor);
+        } else {
+            float* to = rows.output + token * p.products.output.stride;
+            rows.write(p.products.finish, to, true, upper * factor, lower * factor);
+        }
     }
 }

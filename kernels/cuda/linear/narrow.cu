@@ -7,9 +7,7 @@ constexpr int threads = 256;
 
 struct Parameters {
     Input input;
-    u8* panels;
-    u32 panel_tokens;
-    u32 padded_cols;
+    Panels panels;
 };
 
 // A block takes one token (x) and a share of its columns (y).
@@ -37,12 +35,10 @@ extern "C" __global__ void __launch_bounds__(threads) linear_narrow(const Parame
         factor = p.input.inverse_rms(warp_sum<threads / 32>(parts[threadIdx.x % (threads / 32)]));
     }
 
-    u8* panels = p.panels + u64(token / p.panel_tokens) * p.panel_tokens * 2 * p.padded_cols;
     const u32 first = 8 * (blockIdx.y * threads + threadIdx.x);
-    for (u32 col = first; col < p.padded_cols; col += 8 * threads * gridDim.y) {
+    for (u32 col = first; col < p.panels.cols; col += 8 * threads * gridDim.y) {
         Eight values = Eight::at(row, col, cols);
         if (p.input.norm) values = values * factor * Eight::at(p.input.norm, col, cols);
-        const u32 offset = panel_offset(p.panel_tokens, token % p.panel_tokens, col);
-        *reinterpret_cast<uint4*>(panels + offset) = values.to_bf16();
+        *reinterpret_cast<uint4*>(p.panels.at(token, col)) = values.to_bf16();
     }
 }

@@ -9,3 +9,17 @@
 DEVICE u32 panel_offset(u32 tokens, u32 token, u32 col) {
     return (col / 64 * tokens + token) * 128 + ((col / 8 ^ token) % 8) * 16;
 }
+
+// A step's panels.
+struct Panels {
+    u8* first;
+    // In each panel: a power of two.
+    u32 tokens;
+    // A multiple of 128.
+    u32 cols;
+
+    DEVICE u8* at(u32 token, u32 col) const {
+        const u32 within = token & (tokens - 1);
+        return first + u64(token - within) * 2 * cols + panel_offset(tokens, within, col);
+    }
+};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/tile.cuh"
+#include "linear/panels.cuh"
 
 constexpr int most_segments = 4;
 
@@ -10,6 +11,8 @@ enum class Finish : u32 {
     add,
     // Each strip is eight rows of gate over eight of up.
     swiglu,
+    // The same, written as the next Linear's panels.
+    handed_on,
 };
 
 // One matrix, and the blocks of the grid that work on it.
@@ -30,6 +33,7 @@ struct Products {
     // Unused ones begin past the last block.
     Segment segments[most_segments];
     View output;
+    Panels next;
     Finish finish;
     u32 tokens;
 
@@ -61,7 +65,7 @@ struct RowPair {
     bool present[2];
 
     DEVICE RowPair(const Products& products, const Segment& segment, u32 strip, u32 g) {
-        const bool paired = products.finish == Finish::swiglu;
+        const bool paired = products.finish >= Finish::swiglu;
         const u32 column = strip * (paired ? 8 : tile_rows) + g;
         output = products.output.first + segment.first_column + column;
 #pragma unroll
@@ -73,13 +77,20 @@ struct RowPair {
         }
     }
 
+    DEVICE float swiglu(float gate, float up) const {
+        return silu(fmaf(gate, scales[0], biases[0])) * fmaf(up, scales[1], biases[1]);
+    }
+
+    // `to` is this column's place in a panel.
+    DEVICE void hand_on(u8* to, float gate, float up) const {
+        *reinterpret_cast<u16*>(to) = pack_bf16(swiglu(gate, up), 0.0f);
+    }
+
     // `to` is `output` plus the token's row. Nothing is written unless the token is `wanted`.
     DEVICE void write(Finish finish, float* to, bool wanted, float upper, float lower) const {
         const float values[2] = {fmaf(upper, scales[0], biases[0]),
                                  fmaf(lower, scales[1], biases[1])};
-        if (finish == Finish::swiglu) {
-            return store_if(wanted && present[0], to, silu(values[0]) * values[1]);
-        }
+        if (finish == Finish::swiglu) return store_if(wanted && present[0], to, swiglu(upper, lower));
 #pragma unroll
         for (int half = 0; half < 2; ++half, to += 8) {
             const bool on = wanted && present[half];

@@ -87,6 +87,7 @@ struct Schedule {
             case Finish::store: return write<Finish::store>(piece, warp, sums);
             case Finish::add: return write<Finish::add>(piece, warp, sums);
             case Finish::swiglu: return write<Finish::swiglu>(piece, warp, sums);
+            case Finish::handed_on: return hand_on(piece, warp, sums);
         }
     }
 
@@ -139,6 +140,25 @@ private:
             }
         }
         return true;
+    }
+
+    // The next op's panels are as tall as these and have no padding columns, so nothing is ragged.
+    DEVICE void hand_on(const Piece& piece, u32 warp, const Sums& sums) const {
+        const u32 lane = threadIdx.x % 32, first_token = piece.first_token + lane % 4 * 2;
+#pragma unroll
+        for (int strip = 0; strip < WarpStrips; ++strip) {
+            const u32 index = piece.first_strip + warp * WarpStrips + strip;
+            const RowPair rows(p.products, segment, index, lane / 4);
+#pragma unroll
+            for (int odd = 0; odd < 2; ++odd) {
+                u8* to = p.products.next.at(first_token + odd, 8 * index) + lane / 4 * 2;
+#pragma unroll
+                for (int eight = 0; eight < Tokens / 8; ++eight) {
+                    const float(&c)[4] = sums[strip][eight];
+                    rows.hand_on(to + 8 * 128 * eight, c[odd], c[2 + odd]);
+                }
+            }
+        }
     }
 
     template <Finish How>

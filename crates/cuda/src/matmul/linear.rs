@@ -4,7 +4,7 @@
 use ninfer_program::{Linear, Rows};
 
 use super::layout::{TILE_COLS, TILE_ROWS};
-use super::products::{self, Pass, Products};
+use super::products::{self, Panels, Pass, Products};
 use super::tiling::{self, FEW_WARPS, PatchShape};
 use super::{Loaded, Weights};
 use crate::CudaError;
@@ -41,9 +41,7 @@ struct FewParameters {
 #[repr(C)]
 struct NarrowParameters {
     input: Input,
-    panels: Ptr,
-    panel_tokens: u32,
-    padded_cols: u32,
+    panels: Panels,
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +62,7 @@ struct SwiGluParameters {
     width: u32,
 }
 
-struct DeviceLinear {
+pub(super) struct DeviceLinear {
     card: Card,
     rows: Rows,
     input: Input,
@@ -81,6 +79,16 @@ struct DeviceLinear {
 
 impl Weights {
     pub(crate) fn linear(&mut self, loader: &mut Loader, op: &Linear) -> Loaded {
+        Ok(Box::new(self.linear_after(loader, op, 0)?))
+    }
+
+    /// Loads the op with its scratch memory after the first `taken` bytes.
+    pub(super) fn linear_after(
+        &mut self,
+        loader: &mut Loader,
+        op: &Linear,
+        taken: usize,
+    ) -> Result<DeviceLinear, CudaError> {
         let (card, buffer) = (*loader.card, loader.buffer(op.input));
         let (norm, epsilon) = match &op.norm {
             Some(norm) => (loader.constant(&norm.weight)?, norm.epsilon),
@@ -90,27 +98,23 @@ impl Weights {
             Input { rows: loader.view(op.input.columns(0)), norm, epsilon, cols: buffer.width };
 
         let (tokens, shapes) = (loader.capacity.rows(buffer.rows), tiling::patch_shapes(&card));
-        let (mut patches, mut panel_tokens, mut part_values) = (Vec::new(), 1, 0);
-        for shape in shapes {
+        let (mut patches, mut part_values) = (Vec::new(), 0);
+        for shape in &shapes[..=tiling::choose(&card, tokens)] {
             patches.push((shape, loader.kernel(shape.name, shape.name)?));
-            panel_tokens = shape.tokens as usize;
-            let patch = shape.strips as usize * TILE_ROWS * panel_tokens;
+            let patch = (shape.strips * shape.tokens) as usize * TILE_ROWS;
             part_values = part_values.max(2 * shape.blocks(&card) as usize * patch);
-            if panel_tokens >= tokens {
-                break;
-            }
         }
-        let panel_bytes = 2 * panel_tokens * (buffer.width as usize).next_multiple_of(TILE_COLS);
         let (output, apart) = (loader.view(op.output.columns(0)), products::gates_apart(op));
-        let [panels, parts, up] = loader.scratch_parts([
-            tokens.div_ceil(panel_tokens).saturating_mul(panel_bytes),
+        let [_, panels, parts, up] = loader.scratch_parts([
+            taken,
+            panel_bytes(loader, op),
             4 * part_values,
             if apart { tokens.saturating_mul(4 * output.stride as usize) } else { 0 },
         ]);
         let (up, width) = (View { first: up, ..output }, op.output_width() as u32);
         let swiglu = apart.then(|| loader.kernel("linear_swiglu", "linear_swiglu")).transpose()?;
         let blocks = shapes.iter().map(|shape| shape.blocks(&card) as usize).max().unwrap_or(0);
-        Ok(Box::new(DeviceLinear {
+        Ok(DeviceLinear {
             card,
             rows: buffer.rows,
             input,
@@ -122,60 +126,91 @@ impl Weights {
             panels,
             parts,
             arrivals: *self.arrivals.get_or_insert_with(|| loader.alloc(4 * PATCH_WARPS * blocks)),
-        }))
+        })
     }
+}
+
+/// The size of the op's input in bf16. Its scratch memory begins with it.
+pub(super) fn panel_bytes(loader: &Loader, op: &Linear) -> usize {
+    let buffer = loader.buffer(op.input);
+    let tokens = loader.capacity.rows(buffer.rows);
+    let height =
+        tiling::patch_shapes(loader.card)[tiling::choose(loader.card, tokens)].tokens as usize;
+    let cols = (buffer.width as usize).next_multiple_of(TILE_COLS);
+    tokens.div_ceil(height).saturating_mul(2 * height * cols)
 }
 
 impl DeviceOp for DeviceLinear {
     fn launch(&self, step: &Step) -> Result<(), CudaError> {
+        self.multiply(step, false, None)
+    }
+}
+
+impl DeviceLinear {
+    /// Where the op will read its input in bf16, if this step has too many tokens for few.cu.
+    pub(super) fn wanted_panels(&self, step: &Step) -> Option<Panels> {
         let tokens = step.rows(self.rows);
-        let holds = |(shape, _): &&(&PatchShape, _)| shape.tokens >= tokens;
-        let (shape, kernel) =
-            *self.patches.iter().find(holds).or(self.patches.last()).expect("there is a shape");
-        let mut narrowed = false;
+        let many = |pass: &Pass| tiling::few(&self.card, &pass.matrices, tokens).is_none();
+        self.passes.iter().any(many).then(|| Panels {
+            first: self.panels,
+            tokens: self.patch(tokens).0.tokens,
+            cols: self.input.cols.next_multiple_of(TILE_COLS as u32),
+        })
+    }
+
+    /// If `narrowed`, the wanted panels are already there. A SwiGLU's results go to any `next`.
+    pub(super) fn multiply(
+        &self,
+        step: &Step,
+        narrowed: bool,
+        next: Option<Panels>,
+    ) -> Result<(), CudaError> {
+        let (tokens, panels) = (step.rows(self.rows), self.wanted_panels(step));
+        if let Some(panels) = panels.filter(|_| !narrowed) {
+            self.narrow(step, panels, tokens)?;
+        }
         for pass in &self.passes {
-            if let Some((shares, shared)) = tiling::few(&self.card, &pass.matrices, tokens) {
-                let (products, grid) = pass.shared_out(&shares, tokens);
-                let parameters = FewParameters {
-                    products,
-                    input: self.input,
-                    lead_bytes: LEAD_BYTES,
-                    release_bytes: LEAD_BYTES,
-                };
-                let launch = Launch::new(grid, 32 * FEW_WARPS).shared(shared);
-                step.launch(self.few, launch, &parameters)?;
-                continue;
+            match tiling::few(&self.card, &pass.matrices, tokens).filter(|_| panels.is_none()) {
+                Some((shares, shared)) => {
+                    let (products, grid) = pass.shared_out(&shares, tokens, next);
+                    let parameters = FewParameters {
+                        products,
+                        input: self.input,
+                        lead_bytes: LEAD_BYTES,
+                        release_bytes: LEAD_BYTES,
+                    };
+                    let launch = Launch::new(grid, 32 * FEW_WARPS).shared(shared);
+                    step.launch(self.few, launch, &parameters)?;
+                }
+                None => self.by_patches(step, pass, next)?,
             }
-            if !std::mem::replace(&mut narrowed, true) {
-                self.narrow(step, shape, tokens)?;
-            }
-            let shares = shape.shares(&self.card, &pass.matrices, tokens);
-            let (products, grid) = pass.shared_out(&shares, tokens);
-            let Self { panels, parts, arrivals, .. } = *self;
-            let shared_bytes = tiling::shared_bytes(&self.card, shape.resident);
-            let parameters = PatchParameters { products, panels, parts, arrivals, shared_bytes };
-            step.launch(
-                kernel,
-                Launch::new(grid, shape.threads).shared(shared_bytes),
-                &parameters,
-            )?;
         }
         self.swiglu.map_or(Ok(()), |(kernel, parameters)| {
             let grid = [tokens, parameters.width.div_ceil(THREADS), 1];
             step.launch(kernel, Launch::new(grid, THREADS), &parameters)
         })
     }
-}
 
-impl DeviceLinear {
-    fn narrow(&self, step: &Step, shape: &PatchShape, tokens: u32) -> Result<(), CudaError> {
-        let padded_cols = self.input.cols.next_multiple_of(TILE_COLS as u32);
+    fn patch(&self, tokens: u32) -> (&'static PatchShape, Kernel) {
+        self.patches[tiling::choose(&self.card, tokens as usize)]
+    }
+
+    fn narrow(&self, step: &Step, panels: Panels, tokens: u32) -> Result<(), CudaError> {
         // Blocks that share a token each find its norm, so they share only on an idle card.
         let sharers =
-            (4 * self.card.multiprocessors / tokens).clamp(1, padded_cols.div_ceil(8 * THREADS));
-        let Self { input, panels, .. } = *self;
-        let parameters =
-            NarrowParameters { input, panels, panel_tokens: shape.tokens, padded_cols };
+            (4 * self.card.multiprocessors / tokens).clamp(1, panels.cols.div_ceil(8 * THREADS));
+        let parameters = NarrowParameters { input: self.input, panels };
         step.launch(self.narrow, Launch::new([tokens, sharers, 1], THREADS), &parameters)
+    }
+
+    fn by_patches(&self, step: &Step, pass: &Pass, next: Option<Panels>) -> Result<(), CudaError> {
+        let tokens = step.rows(self.rows);
+        let (shape, kernel) = self.patch(tokens);
+        let shares = shape.shares(&self.card, &pass.matrices, tokens);
+        let (products, grid) = pass.shared_out(&shares, tokens, next);
+        let Self { panels, parts, arrivals, .. } = *self;
+        let shared_bytes = tiling::shared_bytes(&self.card, shape.resident);
+        let parameters = PatchParameters { products, panels, parts, arrivals, shared_bytes };
+        step.launch(kernel, Launch::new(grid, shape.threads).shared(shared_bytes), &parameters)
     }
 }

@@ -3,6 +3,7 @@
 mod embed;
 mod layout;
 mod linear;
+mod mlp;
 mod products;
 mod repack;
 mod tiling;
@@ -10,6 +11,7 @@ mod upload;
 mod weights;
 
 pub(crate) use layout::{Packed, TILE_COLS, TILE_ROWS};
+pub(crate) use mlp::leading_mlp;
 pub(crate) use weights::Weights;
 
 use crate::CudaError;

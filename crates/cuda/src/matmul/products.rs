@@ -18,6 +18,16 @@ enum DeviceFinish {
     Store,
     Add,
     SwiGlu,
+    HandedOn,
+}
+
+/// `Panels` of panels.cuh: inputs in bf16.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Panels {
+    pub(super) first: Ptr,
+    pub(super) tokens: u32,
+    pub(super) cols: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -35,6 +45,7 @@ struct Segment {
 pub(super) struct Products {
     segments: [Segment; MOST_SEGMENTS],
     output: View,
+    next: Panels,
     finish: DeviceFinish,
     tokens: u32,
 }
@@ -53,13 +64,27 @@ impl Pass {
         all[..segments.len()].copy_from_slice(segments);
         Self {
             matrices: segments.iter().map(|segment| segment.matrix).collect(),
-            products: Products { segments: all, output, finish, tokens: 0 },
+            products: Products {
+                segments: all,
+                output,
+                next: Panels::default(),
+                finish,
+                tokens: 0,
+            },
         }
     }
 
-    /// The record for one launch, and its grid.
-    pub(super) fn shared_out(&self, shares: &[Share], tokens: u32) -> (Products, [u32; 3]) {
+    /// The record for one launch, and its grid. A SwiGLU may write `next` instead of its output.
+    pub(super) fn shared_out(
+        &self,
+        shares: &[Share],
+        tokens: u32,
+        next: Option<Panels>,
+    ) -> (Products, [u32; 3]) {
         let mut products = Products { tokens, ..self.products };
+        if let Some(next) = next {
+            (products.next, products.finish) = (next, DeviceFinish::HandedOn);
+        }
         for (segment, share) in products.segments.iter_mut().zip(shares) {
             segment.share = *share;
         }

@@ -24,7 +24,6 @@ const fn shape(
     PatchShape { name, tokens, strips, threads, resident, least_tiles }
 }
 
-/// A step takes the first that holds its tokens, or the last.
 const WGMMA_SHAPES: [PatchShape; 4] = [
     shape("linear_wgmma_16", [16, 8, 320, 2, 4]),
     shape("linear_wgmma_32", [32, 8, 320, 2, 4]),
@@ -53,6 +52,12 @@ pub(super) struct Share {
 
 pub(super) fn patch_shapes(card: &Card) -> &'static [PatchShape] {
     if card.sm == 90 { &WGMMA_SHAPES } else { &MMA_SHAPES }
+}
+
+/// The index of the first shape that holds `tokens`, or of the last.
+pub(super) fn choose(card: &Card, tokens: usize) -> usize {
+    let shapes = patch_shapes(card);
+    shapes.iter().position(|shape| shape.tokens as usize >= tokens).unwrap_or(shapes.len() - 1)
 }
 
 /// The shared memory of each of `resident` blocks. The driver keeps a kilobyte of each.

@@ -35,7 +35,16 @@ def output_of(command: list[object]) -> Any:
 
 
 def time_ninfer(model: Path, options: argparse.Namespace) -> Rates:
-    command = [options.ninfer, "bench", model, "--backend", "cpu", "--json"]
+    command = [
+        options.ninfer,
+        "bench",
+        model,
+        "--backend",
+        "cpu",
+        "--json",
+        "--repeat",
+        1,
+    ]
     command += ["--prefill", options.prefill, "--decode", options.decode]
     command += ["--depth", options.depth, "--threads", options.threads]
     if options.cpu_isa:

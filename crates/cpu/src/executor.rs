@@ -13,6 +13,8 @@ use crate::table::stride;
 
 /// Covers each region's rounding up to whole pages, and the small lists that a step makes.
 const SLACK_BYTES: u64 = 4 << 20;
+/// A layer's cache starts with small pages, so that a short conversation takes little memory.
+const SMALL_CACHE_BYTES: usize = 1 << 20;
 
 fn buffer_bytes(shape: &BufferShape, capacity: &Capacity) -> u64 {
     (capacity.rows(shape.rows) as u64).saturating_mul(4 * stride(shape.width) as u64)
@@ -45,7 +47,7 @@ pub(crate) fn load<S: Simd>(
     let buffers = program.buffers().iter().map(|shape| Region::new(buffer_bytes(shape, capacity)));
     let caches = program.ops().iter().map(|op| match ops::cache_bytes(op, capacity) {
         0 => Ok(None),
-        bytes => Region::new(bytes).map(Some),
+        bytes => Ok(Some(Region::new(bytes)?.huge_from(SMALL_CACHE_BYTES))),
     });
     let mut pool = Pool::new(threads)?;
     Ok(Box::new(Loaded {
@@ -124,7 +126,7 @@ impl<S: Simd> Executor for Loaded<S> {
                 Op::Embed(_) => ops::embed(context),
                 Op::Linear(op) => ops::linear(op, context),
                 Op::Attention(op) => {
-                    ops::attention(op, self.capacity.kv, &mut self.rotations, context);
+                    ops::attention(op, &self.capacity, &mut self.rotations, context);
                 }
                 Op::DeltaNet(op) => ops::delta_net(op, context),
                 Op::Experts(op) => ops::experts(op, context),

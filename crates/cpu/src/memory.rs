@@ -19,10 +19,14 @@ impl Region {
         map.map(Self).ok_or_else(|| Error::OutOfMemory { device: "the host".into(), bytes })
     }
 
-    /// Asks for huge pages, which stream faster. It is only advice, so a refusal is harmless.
-    pub(crate) fn streamed(self) -> Self {
+    /// Asks for huge pages from byte `start` on, since they stream faster. It is only advice, so a
+    /// refusal is harmless.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub(crate) fn huge_from(self, start: usize) -> Self {
         #[cfg(target_os = "linux")]
-        let _ = self.0.advise(memmap2::Advice::HugePage);
+        if start < self.len() {
+            let _ = self.0.advise_range(memmap2::Advice::HugePage, start, self.len() - start);
+        }
         self
     }
 }

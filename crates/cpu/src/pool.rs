@@ -23,6 +23,8 @@ pub(crate) const SCRATCH_BYTES: usize = 512 << 10;
 const PATIENCE: Duration = Duration::from_millis(2);
 /// Polls before a waiting thread starts to offer its core to others.
 const SPINS: u32 = 512;
+/// A claim takes one over this of what is left of a run.
+const CLAIM_FRACTION: u64 = 4;
 /// The low bits of a job or a claim count tasks. The rest number the job, and last for centuries.
 const COUNT_BITS: u32 = 16;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
@@ -181,18 +183,24 @@ impl Board {
         let [start, end] = [owner, owner + 1].map(|n| (n * count).div_ceil(self.claims.len()));
         let exhausted = untouched + (end - start) as u64;
         // A claim from an earlier job counts as untouched, and one from a later job as exhausted.
-        let take = |claim: u64| Some(claim.max(untouched) + 1).filter(|&next| next <= exhausted);
+        // Each claim stalls the thread, so they start large and shrink towards the end of the run.
+        let take = |claim: u64| {
+            let taken = claim.max(untouched);
+            (taken < exhausted).then(|| taken + (exhausted - taken).div_ceil(CLAIM_FRACTION))
+        };
         let mut done = 0;
         while let Ok(claim) = self.claims[owner].0.fetch_update(AcqRel, Acquire, take) {
             // SAFETY: this thread holds an unfinished task of the job, so the leader is still in
             // `run`, where the task lives, and has posted no other.
             let task = unsafe { *self.notice.0.task.load(Relaxed).cast::<Task<'_>>() };
-            let index = start + (claim.max(untouched) - untouched) as usize;
-            let call = AssertUnwindSafe(|| task(index, Scratch(scratch)));
-            if let Err(payload) = panic::catch_unwind(call) {
-                *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+            let first = start + (claim.max(untouched) - untouched) as usize;
+            for index in first..first + (end - first).div_ceil(CLAIM_FRACTION as usize) {
+                let call = AssertUnwindSafe(|| task(index, Scratch(scratch)));
+                if let Err(payload) = panic::catch_unwind(call) {
+                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+                }
+                done += 1;
             }
-            done += 1;
         }
         done
     }

@@ -2,7 +2,8 @@
 //!
 //! A *step* is four columns of 16 rows: one vector with a byte for each code. A block's eight steps
 //! are stored as a plane of low bits and perhaps one of high bits. A plane of `n` bits is `n`
-//! vectors, and its steps fill each byte from the bottom.
+//! vectors, and its steps fill each byte from the bottom. All of a block's vectors lie in the order
+//! that a tile first needs them, since processors fetch ahead best for rising addresses.
 
 use ninfer_weights::{Code, IQ4_LEVELS};
 
@@ -80,41 +81,73 @@ pub(super) trait Codes {
         codes
     }
 
-    /// One step of a block.
+    /// Where a step's vectors of low and of high bits come among those of 16 rows.
     #[inline(always)]
-    fn step<S: Simd>(s: S, block: &[Words], step: usize) -> S::I {
-        if Self::LOW == 8 {
-            return s.load_words(&block[step]);
+    fn slots(step: usize) -> [usize; 2] {
+        let (low, high) = (step * Self::LOW / 8, step * Self::HIGH / 8);
+        match Self::LOW.checked_div(Self::HIGH) {
+            Some(lows) => [low + high + 1, high * (lows + 1)],
+            None => [low, 0],
         }
-        let mut codes = field(s, block, Self::LOW, step, 0);
-        if Self::HIGH > 0 {
-            codes = s.or(codes, field(s, &block[Self::LOW..], Self::HIGH, step, Self::LOW));
-        }
-        Self::translate(s, codes)
     }
 
-    /// One row's word of each vector of a block.
+    /// The next step of a tile's part of a block. `planes` carries vectors from step to step.
+    #[inline(always)]
+    fn step<S: Simd>(s: S, part: &[Words], step: usize, planes: &mut [[S::I; 2]; 2]) -> [S::I; 2] {
+        let [low, high] = planes;
+        if Self::HIGH > 0 && (step * Self::HIGH).is_multiple_of(8) {
+            fetch(s, part, Self::slots(step)[1], high);
+        }
+        if (step * Self::LOW).is_multiple_of(8) {
+            fetch(s, part, Self::slots(step)[0], low);
+        }
+        let mut codes = *low;
+        if Self::LOW < 8 {
+            for v in 0..S::TILE_VECTORS {
+                codes[v] = field(s, low[v], Self::LOW, step, 0);
+                if Self::HIGH > 0 {
+                    codes[v] = s.or(codes[v], field(s, high[v], Self::HIGH, step, Self::LOW));
+                }
+                codes[v] = Self::translate(s, codes[v]);
+            }
+        }
+        codes
+    }
+
+    /// One row's word in each slot of a block.
     #[inline(always)]
     fn pack(steps: [u32; STEPS]) -> [u32; STEPS] {
         let mut words = [0; STEPS];
-        for (first, bits) in [(0, Self::LOW), (Self::LOW, Self::HIGH)] {
-            for (step, codes) in steps.into_iter().enumerate().filter(|_| bits > 0) {
-                let field = codes >> first & (BYTES * ((1 << bits) - 1));
-                words[first + step * bits / 8] |= field << (step * bits % 8);
+        for (step, codes) in steps.into_iter().enumerate() {
+            let planes = [(0, Self::LOW), (Self::LOW, Self::HIGH)];
+            for (slot, (first, bits)) in Self::slots(step).into_iter().zip(planes) {
+                words[slot] |= (codes >> first & (BYTES * ((1 << bits) - 1))) << (step * bits % 8);
             }
         }
         words
     }
 }
 
+/// The vector of a block that holds `slot` of `slots` for one `half` of a strip's rows, when tiles
+/// take `tile_vectors` halves at once.
+#[inline(always)]
+pub(super) fn place(tile_vectors: usize, slots: usize, half: usize, slot: usize) -> usize {
+    if tile_vectors == 2 { 2 * slot + half } else { half * slots + slot }
+}
+
+#[inline(always)]
+fn fetch<S: Simd>(s: S, part: &[Words], slot: usize, to: &mut [S::I; 2]) {
+    for v in 0..S::TILE_VECTORS {
+        to[v] = s.pin(s.load_words(&part[slot * S::TILE_VECTORS + v]));
+    }
+}
+
 /// A step's bits of one plane, moved to start at bit `to` of each byte.
 #[inline(always)]
-fn field<S: Simd>(s: S, plane: &[Words], bits: usize, step: usize, to: usize) -> S::I {
-    let (words, from) = (s.load_words(&plane[step * bits / 8]), step * bits % 8);
-    let moved = if from >= to {
-        s.shr(words, (from - to) as u32)
-    } else {
-        s.shl(words, (to - from) as u32)
+fn field<S: Simd>(s: S, plane: S::I, bits: usize, step: usize, to: usize) -> S::I {
+    let moved = match (step * bits % 8).checked_sub(to) {
+        Some(down) => s.shr(plane, down as u32),
+        None => s.shl(plane, (to - step * bits % 8) as u32),
     };
     s.and(moved, s.splat_word((BYTES * ((1 << bits) - 1)) << to))
 }
@@ -180,8 +213,12 @@ impl Codes for E2m1 {
 
 /// Repeats `$body` for each step, so that its shifts and branches are settled when it is compiled.
 macro_rules! for_steps {
-    (|$step:ident| $body:block) => {
-        for_steps!(@ $step, $body, 0 1 2 3 4 5 6 7)
+    ($simd:ty, |$step:ident| $body:block) => {
+        if const { <$simd>::UNROLLED } {
+            for_steps!(@ $step, $body, 0 1 2 3 4 5 6 7);
+        } else {
+            for $step in 0..std::hint::black_box(STEPS).min(STEPS) $body
+        }
     };
     (@ $step:ident, $body:block, $($index:literal)*) => {
         $({

@@ -5,9 +5,10 @@ use ninfer_weights::minifloat::decode_e4m3;
 
 use super::layout::{FLOAT_CHUNK, Kind};
 use super::pack::E4M3_FACTOR;
-use super::{AHEAD, Input, STRIP, Strip, Sums, for_tiles};
-use crate::memory::{Scratch, prefetch_past};
+use super::{Input, STRIP, Strip, Sums, for_tiles};
+use crate::memory::{LINE, Scratch, prefetch_past};
 use crate::simd::{LANES, Lanes, Math, Simd, Words, kernel};
+use crate::table::piece;
 
 /// Input rows: floats, or bf16 pairs for [`Columns::Bf16`] where [`Simd::has_pairs`].
 #[derive(Clone, Copy)]
@@ -60,7 +61,8 @@ impl<'a> Columns<'a> {
         Self::F32(staging)
     }
 
-    /// Adds the products with `lines` to `sums`, and fetches what lies `ahead` bytes further on.
+    /// Adds the products with `lines` to `sums`, and fetches what lies `ahead` bytes further on,
+    /// unless that is zero.
     pub(crate) fn accumulate<S: Simd>(
         self,
         s: S,
@@ -164,11 +166,14 @@ fn tile<S: Simd, P: Product, const T: usize>(
         for pass in 0..2 / vectors {
             let mut floats = [[s.zero(); 2]; T];
             for (index, pair) in pairs.iter().enumerate() {
-                prefetch_past(&pair[pass..pass + vectors], ahead);
+                if ahead != 0 {
+                    prefetch_past(&pair[pass..pass + vectors], ahead);
+                }
                 for part in 0..P::PARTS {
                     let mut weights = [s.zero(); 2];
                     for v in 0..vectors {
-                        weights[v] = P::weights(s, &pair[pass + v], part);
+                        weights[v] =
+                            s.with_bits(s.pin(s.bits(P::weights(s, &pair[pass + v], part))));
                     }
                     for t in 0..T {
                         // SAFETY: each row was cut to `PARTS` words for every pair.
@@ -199,9 +204,9 @@ pub(super) fn multiply<S: Simd>(
     mut scratch: Scratch<'_>,
 ) {
     let layout = strip.layout;
-    let ahead = if rows.len() > S::FLOAT_ROWS { layout.chunk_bytes() as isize } else { AHEAD };
-    for chunk in 0..layout.chunks() {
-        let (header, codes) = layout.chunk(strip.bytes, chunk);
+    let ahead = if rows.len() > S::FLOAT_ROWS { layout.chunk_bytes as isize } else { 0 };
+    for chunk in 0..layout.chunks {
+        let (header, codes) = split(strip, chunk);
         let lines = |paired| input.lines(chunk, paired, rows);
         match layout.kind {
             Kind::F32 => Columns::F32(cast_slice(codes)).accumulate(s, lines(false), sums, ahead),
@@ -211,8 +216,7 @@ pub(super) fn multiply<S: Simd>(
             }
             Kind::E4m3 if rows.len() == 1 => {
                 let mut unscaled = [[[0.0; LANES]; 2]];
-                prefetch_past(header, ahead);
-                tile::<S, E4m3, 1>(s, cast_slice(codes), lines(false), &mut unscaled, ahead);
+                tile::<S, E4m3, 1>(s, cast_slice(codes), lines(false), &mut unscaled, 0);
                 let products = unscaled[0].as_flattened().iter().zip(cast_slice::<_, f32>(header));
                 for (sum, (product, scale)) in sums[0].as_flattened_mut().iter_mut().zip(products) {
                     *sum += product * scale;
@@ -226,6 +230,13 @@ pub(super) fn multiply<S: Simd>(
             Kind::Integer(_) => unreachable!("not a floating-point strip"),
         }
     }
+}
+
+/// A chunk's scales and codes.
+#[inline]
+fn split(strip: Strip<'_>, chunk: usize) -> (&[u8], &[u8]) {
+    let bytes = &strip.bytes[piece(chunk, strip.layout.chunk_bytes, strip.bytes.len())];
+    bytes.split_at(strip.layout.outer_lines * LINE)
 }
 
 fn stage_e4m3<'a, S: Simd>(
@@ -251,7 +262,7 @@ fn stage_e4m3<'a, S: Simd>(
 
 pub(super) fn decode(strip: Strip<'_>, row: usize, out: &mut [f32]) {
     for (chunk, out) in out.chunks_mut(FLOAT_CHUNK).enumerate() {
-        let (header, codes) = strip.layout.chunk(strip.bytes, chunk);
+        let (header, codes) = split(strip, chunk);
         let (singles, halves) = (cast_slice::<_, f32>(codes), cast_slice::<_, u16>(codes));
         for (col, out) in out.iter_mut().enumerate() {
             let at = ((col / 2 * 2 + row / LANES) * 2 + col % 2) * LANES + row % LANES;

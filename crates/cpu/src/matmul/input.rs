@@ -12,7 +12,7 @@ use super::float::Lines;
 use super::layout::{BLOCK, FLOAT_CHUNK, INTEGER_CHUNK, Kind, Layout};
 use crate::memory::{Scratch, Shared};
 use crate::pool::Pool;
-use crate::simd::{LANES, Lanes, Math, Simd, kernel, to_bf16};
+use crate::simd::{LANES, Lanes, Math, ROUNDER, Simd, kernel, to_bf16};
 use crate::table::{Table, piece};
 
 /// Values in one task: fewer take less time than handing them to another thread.
@@ -25,7 +25,7 @@ pub(super) struct Block {
     pub(super) steps: [u32; STEPS],
     pub(super) scale: f32,
     /// -128 times the sum of the levels, which cancels the bias of 8-bit weights.
-    pub(super) unbias: i32,
+    pub(super) unbias: u32,
     /// The sum of the rounded values.
     pub(super) total: f32,
     /// The same for each half.
@@ -188,15 +188,16 @@ fn quantise<S: Simd>(s: S, x: [S::F; 2], block: &mut Block) {
     let peak = s.largest(s.max(s.abs(x[0]), s.abs(x[1]))).max(1e-30);
     let (scale, inverse) = (peak * (1.0 / 127.0), s.splat(127.0 / peak));
     let bytes: &mut [[u8; LANES]; 2] = bytemuck::cast_mut(&mut block.steps);
-    let mut sums = [0.0; 2];
-    for v in 0..2 {
-        let levels = s.round(s.mul(x[v], inverse));
-        s.narrow(&mut bytes[v], levels);
-        sums[v] = s.total(levels);
-    }
+    let levels = [s.round(s.mul(x[0], inverse)), s.round(s.mul(x[1], inverse))];
+    s.narrow(&mut bytes[0], levels[0]);
+    s.narrow(&mut bytes[1], levels[1]);
+    // Each half's sum is below 2048, so one exact float carries both through the lanes.
+    let both = s.total(s.fma(levels[1], s.splat(4096.0), levels[0]));
+    let second = (both * (1.0 / 4096.0) + ROUNDER) - ROUNDER;
+    let sums = [both - 4096.0 * second, second];
     let sum = sums[0] + sums[1];
     block.scale = scale;
-    block.unbias = (-128.0 * sum) as i32;
+    block.unbias = ROUNDER.to_bits().wrapping_sub((sum + ROUNDER).to_bits()) << 7;
     block.total = scale * sum;
     block.halves = [scale * sums[0], scale * sums[1]];
 }

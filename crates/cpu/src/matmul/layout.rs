@@ -1,9 +1,14 @@
 //! Where each format's codes and scales lie in a strip.
+//!
+//! A chunk starts with the scales that cover all of it. Floats follow as they are. Integer codes
+//! follow block by block, each after the scales that it is the first to need. Each field of scales
+//! is stored for all 32 rows before the next, and everything starts on a cache line.
 
 use ninfer_weights::{Code, Format, Scaling};
 
 use super::STRIP;
 use super::codes::Packing;
+use super::scales::zero_code;
 use crate::memory::LINE;
 
 /// Columns that share one scale of an 8-bit input.
@@ -26,15 +31,23 @@ pub(super) enum Kind {
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     pub(super) format: Format,
+    pub(super) scaling: Scaling,
     pub(super) kind: Kind,
+    /// The integer code that stands for zero.
+    pub(super) zero: u8,
     /// Columns, with padding.
     pub(super) cols: usize,
     /// Columns in a whole chunk.
     pub(super) chunk_cols: usize,
-    /// Bytes of scales and of codes in a whole chunk.
-    whole: [usize; 2],
-    /// The same for the last chunk.
-    last: [usize; 2],
+    pub(super) chunks: usize,
+    /// Bytes in a whole chunk.
+    pub(super) chunk_bytes: usize,
+    /// Lines of scales at the start of a chunk.
+    pub(super) outer_lines: usize,
+    /// Lines of scales before each `sharing_blocks` blocks.
+    pub(super) inner_lines: usize,
+    /// 1 or 2.
+    pub(super) sharing_blocks: usize,
 }
 
 impl Layout {
@@ -50,72 +63,52 @@ impl Layout {
             Kind::Integer(_) => (BLOCK, INTEGER_CHUNK),
             _ => (2, FLOAT_CHUNK),
         };
-        let cols = cols.next_multiple_of(step);
-        let sizes = |cols| {
-            let scales = (STRIP * scale_bytes(format, cols)).next_multiple_of(LINE);
-            [scales, STRIP * cols * format.code().bits() / 8]
+        let (outer_lines, inner_lines, sharing_blocks) = match format.scaling() {
+            Scaling::None => (0, 0, 1),
+            Scaling::PerRow | Scaling::Per128 => (2, 0, 1),
+            Scaling::E4m3Per16 => (2, 1, 1),
+            Scaling::Grouped { group, minima } => (0, 1 + usize::from(minima), group / BLOCK),
+            Scaling::Nested { minima: true, .. } => (2, 1, 1),
+            Scaling::Nested { group, minima: false } => (1, 1, 2 * group / BLOCK),
         };
-        let (whole, last) = (sizes(chunk_cols), sizes((cols - 1) % chunk_cols + 1));
-        Self { format, kind, cols, chunk_cols, whole, last }
+        let layout = Self {
+            format,
+            scaling: format.scaling(),
+            kind,
+            zero: zero_code(format.code()),
+            cols: cols.next_multiple_of(step),
+            chunk_cols,
+            chunks: cols.div_ceil(chunk_cols),
+            chunk_bytes: 0,
+            outer_lines,
+            inner_lines,
+            sharing_blocks,
+        };
+        Self { chunk_bytes: layout.bytes(chunk_cols), ..layout }
     }
 
-    #[inline(always)]
-    pub(super) fn chunks(&self) -> usize {
-        match self.kind {
-            Kind::Integer(_) => self.cols.div_ceil(INTEGER_CHUNK),
-            _ => self.cols.div_ceil(FLOAT_CHUNK),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn chunk_bytes(&self) -> usize {
-        self.whole[0] + self.whole[1]
+    /// Bytes in a chunk of `cols` columns.
+    fn bytes(&self, cols: usize) -> usize {
+        let scales =
+            self.outer_lines + self.inner_lines * cols.div_ceil(self.sharing_blocks * BLOCK);
+        scales * LINE + STRIP * cols * self.format.code().bits() / 8
     }
 
     pub(super) fn strip_bytes(&self) -> usize {
-        (self.chunks() - 1) * self.chunk_bytes() + self.last[0] + self.last[1]
+        let whole = self.chunks - 1;
+        whole * self.chunk_bytes + self.bytes(self.cols - whole * self.chunk_cols)
     }
 
+    /// The number of blocks in a chunk of integer codes.
     #[inline(always)]
-    fn sizes(&self, chunk: usize) -> [usize; 2] {
-        if (chunk + 1) * self.chunk_cols < self.cols { self.whole } else { self.last }
-    }
-
-    /// A chunk's scales and codes.
-    #[inline(always)]
-    pub(super) fn chunk<'a>(&self, strip: &'a [u8], chunk: usize) -> (&'a [u8], &'a [u8]) {
-        let [scales, codes] = self.sizes(chunk);
-        strip[chunk * self.chunk_bytes()..][..scales + codes].split_at(scales)
-    }
-
-    pub(super) fn chunk_mut<'a>(
-        &self,
-        strip: &'a mut [u8],
-        chunk: usize,
-    ) -> (&'a mut [u8], &'a mut [u8]) {
-        let [scales, codes] = self.sizes(chunk);
-        strip[chunk * self.chunk_bytes()..][..scales + codes].split_at_mut(scales)
+    pub(super) fn blocks(&self, chunk: usize) -> usize {
+        (self.cols - chunk * INTEGER_CHUNK).min(INTEGER_CHUNK) / BLOCK
     }
 }
 
 /// Whether a group's sub-scale and sub-minimum share a byte.
 pub(super) fn has_nibble_scales(format: Format) -> bool {
     format == Format::Q2K
-}
-
-/// Bytes of scales for one row of a chunk. Each field is stored for all 32 rows before the next:
-/// first those of the whole chunk, then group after group.
-fn scale_bytes(format: Format, cols: usize) -> usize {
-    let planes = |minima| 1 + usize::from(minima);
-    match format.scaling() {
-        Scaling::None => 0,
-        Scaling::PerRow | Scaling::Per128 => 4,
-        Scaling::E4m3Per16 => 4 + cols / 16,
-        Scaling::Grouped { group, minima } => 2 * planes(minima) * cols.div_ceil(group),
-        Scaling::Nested { group, minima } => {
-            2 * planes(minima) + planes(minima && !has_nibble_scales(format)) * cols / group
-        }
-    }
 }
 
 #[cfg(test)]

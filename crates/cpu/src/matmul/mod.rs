@@ -2,8 +2,9 @@
 //!
 //! A matrix is cut into *strips* of 32 rows, which lie across the lanes of two vectors. An input
 //! value is broadcast to all lanes, so no product ends in a horizontal sum, and one layout serves
-//! one input row and many. A strip is a run of *chunks* of columns, each with its scales in front,
-//! so a thread reads one stream from start to end.
+//! one input row and many. A strip is a run of *chunks* of columns, with the scales among the
+//! codes, so a thread reads one rising stream. The processor fetches that ahead faster than prefetch
+//! instructions can, so those are used only where arithmetic holds the stream up.
 
 mod codes;
 pub(crate) mod float;
@@ -25,8 +26,6 @@ use crate::simd::{LANES, Lanes, Simd};
 pub(crate) const STRIP: usize = 2 * LANES;
 /// The most input rows in one call of [`Strip::multiply`]: their sums stay in the nearest cache.
 pub(crate) const MOST_ROWS: usize = 144;
-/// How far ahead of a kernel its weights are fetched, in bytes.
-const AHEAD: isize = 3072;
 
 /// One input row's products with a strip.
 pub(crate) type Sums = [Lanes; 2];
@@ -34,7 +33,7 @@ pub(crate) type Sums = [Lanes; 2];
 /// 32 rows of a packed matrix.
 #[derive(Clone, Copy)]
 pub(crate) struct Strip<'a> {
-    layout: Layout,
+    layout: &'a Layout,
     bytes: &'a [u8],
 }
 

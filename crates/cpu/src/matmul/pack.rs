@@ -4,24 +4,39 @@ use bytemuck::{Pod, cast_slice_mut};
 use ninfer_weights::{Row, Scaling};
 
 use super::STRIP;
-use super::codes::{BYTES, Codes, with_codes};
+use super::codes::{BYTES, Codes, place, with_codes};
 use super::layout::{BLOCK, Kind, Layout, has_nibble_scales};
-use crate::simd::{LANES, Words};
+use crate::memory::LINE;
+use crate::simd::{LANES, Simd, Words};
 
-/// What undoes the factor that [`Simd::load_e4m3`](crate::simd::Simd::load_e4m3) leaves.
+/// What undoes the factor that [`Simd::load_e4m3`] leaves.
 pub(super) const E4M3_FACTOR: f32 = 256.0;
 
+/// What an instruction set asks of the layout.
+#[derive(Clone, Copy)]
+pub(super) struct Style {
+    biased_bytes: bool,
+    tile_vectors: usize,
+}
+
+impl Style {
+    pub(super) fn of<S: Simd>() -> Self {
+        Self { biased_bytes: S::BIASED_BYTES, tile_vectors: S::TILE_VECTORS }
+    }
+}
+
 /// Stores `row` as row `index` of a strip that started out as zeros.
-pub(super) fn pack_row(layout: &Layout, biased: bool, row: &Row, index: usize, strip: &mut [u8]) {
+pub(super) fn pack_row(layout: &Layout, style: Style, row: &Row, index: usize, strip: &mut [u8]) {
     // A row may have more padding than a strip, or less.
     let width = layout.format.code().unpacked_bytes();
     let codes = &row.codes[..row.codes.len().min(layout.cols * width)];
-    for (chunk, codes) in codes.chunks(layout.chunk_cols * width).enumerate() {
-        let (scales, to) = layout.chunk_mut(strip, chunk);
-        pack_scales(layout, row, chunk, Fields { bytes: scales, row: index });
+    let chunks = codes.chunks(layout.chunk_cols * width).zip(strip.chunks_mut(layout.chunk_bytes));
+    for (chunk, (codes, to)) in chunks.enumerate() {
+        let (outer, to) = to.split_at_mut(layout.outer_lines * LINE);
+        pack_outer(row, chunk, Fields { bytes: outer, row: index });
         match layout.kind {
             Kind::Integer(packing) => {
-                with_codes!(packing, C => pack_integers::<C>(codes, biased, index, to));
+                with_codes!(packing, C => pack_integers::<C>(layout, style, row, chunk, index, to));
             }
             Kind::F32 => pack_floats::<4>(codes, index, to),
             Kind::F16 => pack_floats::<2>(codes, index, to),
@@ -38,18 +53,37 @@ pub(super) fn pack_row(layout: &Layout, biased: bool, row: &Row, index: usize, s
     }
 }
 
-fn pack_integers<C: Codes>(codes: &[u8], biased: bool, row: usize, to: &mut [u8]) {
-    let flip = if C::LOW == 8 && !biased { 0x80 * BYTES } else { 0 };
-    let blocks = cast_slice_mut::<_, Words>(to).chunks_exact_mut(2 * C::VECTORS);
-    for (block, codes) in blocks.zip(codes.chunks(BLOCK)) {
-        let whole = codes.first_chunk().copied().unwrap_or_else(|| {
-            std::array::from_fn::<_, BLOCK, _>(|col| codes.get(col).copied().unwrap_or(0))
-        });
-        let vectors = &mut block[row / LANES * C::VECTORS..][..C::VECTORS];
-        for (vector, word) in vectors.iter_mut().zip(C::pack(bytemuck::cast(whole))) {
-            vector[row % LANES] = word ^ flip;
+fn pack_integers<C: Codes>(
+    layout: &Layout,
+    style: Style,
+    row: &Row,
+    chunk: usize,
+    index: usize,
+    mut to: &mut [u8],
+) {
+    let flip = if C::LOW == 8 && !style.biased_bytes { 0x80 * BYTES } else { 0 };
+    for block in 0..layout.blocks(chunk) {
+        let (scales, vectors);
+        let start = chunk * layout.chunk_cols + block * BLOCK;
+        if block & (layout.sharing_blocks - 1) == 0 {
+            (scales, to) = to.split_at_mut(layout.inner_lines * LINE);
+            pack_inner(layout, row, start / BLOCK, Fields { bytes: scales, row: index });
+        }
+        (vectors, to) = to.split_at_mut(2 * C::VECTORS * LINE);
+        let (vectors, codes) = (cast_slice_mut::<_, Words>(vectors), &row.codes[start..]);
+        let whole = codes.first_chunk().copied().unwrap_or_else(|| padded(codes));
+        for (slot, word) in C::pack(bytemuck::cast(whole))[..C::VECTORS].iter().enumerate() {
+            let vector = place(style.tile_vectors, C::VECTORS, index / LANES, slot);
+            vectors[vector][index % LANES] = word ^ flip;
         }
     }
+}
+
+#[cold]
+fn padded(codes: &[u8]) -> [u8; BLOCK] {
+    let mut whole = [0; BLOCK];
+    whole[..codes.len()].copy_from_slice(codes);
+    whole
 }
 
 fn pack_floats<const BYTES: usize>(codes: &[u8], row: usize, to: &mut [u8]) {
@@ -59,7 +93,7 @@ fn pack_floats<const BYTES: usize>(codes: &[u8], row: usize, to: &mut [u8]) {
     }
 }
 
-/// Writes one row's entry in each field of a chunk's scales.
+/// Writes one row's entry in each of some fields of scales.
 struct Fields<'a> {
     bytes: &'a mut [u8],
     row: usize,
@@ -73,41 +107,46 @@ impl Fields<'_> {
     }
 }
 
-fn pack_scales(layout: &Layout, row: &Row, chunk: usize, mut fields: Fields<'_>) {
-    let cols = crate::table::piece(chunk, layout.chunk_cols, layout.cols);
-    let groups = |group: usize| cols.start / group..cols.end.div_ceil(group);
-    match layout.format.scaling() {
-        Scaling::None => {}
+fn pack_outer(row: &Row, chunk: usize, mut fields: Fields<'_>) {
+    match row.format.scaling() {
+        Scaling::None | Scaling::Grouped { .. } => {}
         Scaling::PerRow => fields.put(row.wide_scales[0] * E4M3_FACTOR),
         Scaling::Per128 => fields.put(row.wide_scales[chunk] * E4M3_FACTOR),
-        Scaling::E4m3Per16 => {
-            // The kernels multiply by twice each level.
-            fields.put(row.wide_scales[0] * E4M3_FACTOR / 2.0);
-            groups(16).for_each(|group| fields.put(*row.sub_scales.get(group).unwrap_or(&0)));
-        }
-        Scaling::Grouped { group, minima } => {
-            for group in groups(group) {
-                fields.put(row.scales[group]);
-                if minima {
-                    fields.put(row.minima[group]);
-                }
-            }
-        }
-        Scaling::Nested { group, minima } => {
+        // The kernels multiply by twice each level.
+        Scaling::E4m3Per16 => fields.put(row.wide_scales[0] * E4M3_FACTOR / 2.0),
+        Scaling::Nested { minima, .. } => {
             fields.put(row.scales[chunk]);
             if minima {
                 fields.put(row.minima[chunk]);
             }
-            for group in groups(group) {
-                if has_nibble_scales(layout.format) {
-                    fields.put(row.sub_scales[group] | row.sub_minima[group] << 4);
-                } else {
-                    fields.put(row.sub_scales[group]);
-                    if minima {
-                        fields.put(row.sub_minima[group]);
-                    }
-                }
+        }
+    }
+}
+
+/// Writes the scales that come before the row's block number `block`.
+#[inline(always)]
+fn pack_inner(layout: &Layout, row: &Row, block: usize, mut fields: Fields<'_>) {
+    match layout.scaling {
+        Scaling::Grouped { minima, .. } => {
+            let group = block >> (layout.sharing_blocks - 1);
+            fields.put(row.scales[group]);
+            if minima {
+                fields.put(row.minima[group]);
             }
+        }
+        Scaling::Nested { .. } if has_nibble_scales(layout.format) => {
+            for group in 2 * block..2 * block + 2 {
+                fields.put(row.sub_scales[group] | row.sub_minima[group] << 4);
+            }
+        }
+        Scaling::Nested { minima: true, .. } => {
+            fields.put(row.sub_scales[block]);
+            fields.put(row.sub_minima[block]);
+        }
+        // Two groups fill the line, whether they make one block or two.
+        _ => {
+            let first = block * (3 - layout.sharing_blocks);
+            row.sub_scales[first..].iter().take(2).for_each(|&scale| fields.put(scale));
         }
     }
 }

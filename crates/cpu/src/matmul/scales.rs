@@ -1,12 +1,12 @@
-//! Turns a chunk's scales, however its format nests them, into two floats per group and row.
+//! Turns a block's scales, however its format nests them, into two floats per group and row.
 
-use bytemuck::{Pod, Zeroable};
-use ninfer_weights::{Code, Format, Scaling};
+use bytemuck::{Pod, Zeroable, cast_ref, cast_slice};
+use ninfer_weights::{Code, Scaling};
 
 use super::Sums;
-use super::codes::{Codes, E2M1_ZERO};
-use super::layout::{INTEGER_CHUNK, has_nibble_scales};
-use crate::simd::{LANES, Math, Simd};
+use super::codes::{Codes, E2M1_ZERO, STEPS};
+use super::layout::{Layout, has_nibble_scales};
+use crate::simd::{LANES, Math, Simd, Words};
 
 /// A weight is `code * scale + offset`. Levels that fill a byte have no offset.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -16,51 +16,91 @@ pub(super) struct Affine {
     pub(super) offset: Sums,
 }
 
-/// One entry for each [`Codes::GROUP`] of a chunk.
-pub(super) type Scales = [Affine; INTEGER_CHUNK / 16];
+/// One entry for each [`Codes::GROUP`] of a block.
+pub(super) type Scales = [Affine; 2];
 
-/// What a chunk's scales mean, worked out once for a strip.
-#[derive(Clone, Copy)]
-pub(super) struct Reader {
-    scaling: Scaling,
-    nibbles: bool,
-    /// The code that stands for zero.
-    pub(super) zero: u8,
+/// The code that stands for zero.
+pub(super) fn zero_code(code: Code) -> u8 {
+    match code {
+        Code::Int { zero, .. } => zero,
+        Code::E2m1 => E2M1_ZERO,
+        _ => 0,
+    }
 }
 
-impl Reader {
+/// Walks through a strip of integer codes, in the order of its bytes.
+pub(super) struct Reader<'a, S: Simd> {
+    scaling: Scaling,
+    nibbles: bool,
+    less_zero: f32,
+    outer_lines: usize,
+    inner_lines: usize,
+    /// 1 if pairs of blocks share their lines of scales, and otherwise 0.
+    sharing: usize,
+    /// The chunk's scales and minima.
+    outer: [[S::F; 2]; 2],
+    inner: &'a [Words],
+    pub(super) rest: &'a [Words],
+}
+
+impl<'a, S: Simd> Reader<'a, S> {
     #[inline(always)]
-    pub(super) fn new(format: Format) -> Self {
-        let zero = match format.code() {
-            Code::Int { zero, .. } => zero,
-            Code::E2m1 => E2M1_ZERO,
-            _ => 0,
-        };
-        Self { scaling: format.scaling(), nibbles: has_nibble_scales(format), zero }
+    pub(super) fn new(s: S, layout: &Layout, bytes: &'a [u8]) -> Self {
+        Self {
+            scaling: layout.scaling,
+            nibbles: has_nibble_scales(layout.format),
+            less_zero: -f32::from(layout.zero),
+            outer_lines: layout.outer_lines,
+            inner_lines: layout.inner_lines,
+            sharing: layout.sharing_blocks - 1,
+            outer: [[s.zero(); 2]; 2],
+            inner: &[],
+            rest: cast_slice(bytes),
+        }
     }
 
-    /// Fills the first `groups` entries of `scales`.
     #[inline(always)]
-    pub(super) fn read<S: Simd, C: Codes>(
-        self,
+    fn take(&mut self, lines: usize) -> &'a [Words] {
+        let taken;
+        (taken, self.rest) = self.rest.split_at(lines);
+        taken
+    }
+
+    #[inline(always)]
+    pub(super) fn start_chunk(&mut self, s: S) {
+        let outer = self.take(self.outer_lines);
+        for (field, line) in outer.iter().enumerate().take(2) {
+            if self.scaling == Scaling::E4m3Per16 {
+                self.outer[0][field] = s.load(cast_ref(line));
+            } else {
+                self.outer[field] = [half(s, line, 0), half(s, line, 1)];
+            }
+        }
+    }
+
+    /// Reads the scales of the chunk's next block, whose number is `block`, and returns its codes.
+    #[inline(always)]
+    pub(super) fn block<C: Codes>(
+        &mut self,
         s: S,
-        bytes: &[u8],
-        groups: usize,
+        block: usize,
         scales: &mut Scales,
-    ) {
-        let halves: &[[[u16; LANES]; 2]] = bytemuck::cast_slice(bytes);
-        let small: &[[[u8; LANES]; 2]] = bytemuck::cast_slice(bytes);
-        let less_zero = s.splat(-f32::from(self.zero));
+    ) -> &'a [Words] {
+        if block & self.sharing == 0 {
+            self.inner = self.take(self.inner_lines);
+        }
+        let (line, [outer, outer_minima]) = (&self.inner[0], self.outer);
         macro_rules! fill {
-            (|$group:ident, $v:ident| $scale:expr, $minimum:expr) => {
-                for ($group, affine) in scales[..groups].iter_mut().enumerate() {
+            (|$group:pat_param, $v:ident| $scale:expr, $minimum:expr) => {
+                for (index, affine) in scales[..STEPS / C::GROUP].iter_mut().enumerate() {
+                    let $group = index;
                     for $v in 0..2 {
                         let scale = $scale;
                         s.store(&mut affine.scale[$v], scale);
                         if C::RUN > 0 {
                             let offset = match $minimum {
                                 Some(minimum) => s.sub(s.zero(), minimum),
-                                None => s.mul(scale, less_zero),
+                                None => s.mul(scale, s.splat(self.less_zero)),
                             };
                             s.store(&mut affine.offset[$v], offset);
                         }
@@ -68,45 +108,44 @@ impl Reader {
                 }
             };
         }
+        let low = s.splat_word(15);
         match self.scaling {
-            Scaling::Grouped { group, minima: false } => {
-                let repeats = (group / (4 * C::GROUP)).ilog2();
-                fill!(|g, v| s.load_f16(&halves[g >> repeats][v]), None);
-            }
-            Scaling::Grouped { minima: true, .. } => {
-                fill!(
-                    |g, v| s.load_f16(&halves[2 * g][v]),
-                    Some(s.load_f16(&halves[2 * g + 1][v]))
-                );
+            Scaling::Grouped { minima: false, .. } => fill!(|_, v| half(s, line, v), None),
+            Scaling::Grouped { .. } => {
+                fill!(|_, v| half(s, line, v), Some(half(s, &self.inner[1], v)))
             }
             Scaling::Nested { minima: false, .. } => {
-                fill!(|g, v| nested(s, &halves[0][v], s.load_i8(&small[2 + g][v])), None);
+                let first = block & self.sharing;
+                fill!(|g, v| times(s, outer[v], s.load_i8(small(line, first + g, v))), None);
             }
-            Scaling::Nested { .. } if self.nibbles => {
-                let low = s.splat_word(15);
-                fill!(
-                    |g, v| nested(s, &halves[0][v], s.and(s.load_i8(&small[4 + g][v]), low)),
-                    Some(nested(
-                        s,
-                        &halves[1][v],
-                        s.and(s.shr(s.load_i8(&small[4 + g][v]), 4), low)
-                    ))
-                );
-            }
+            Scaling::Nested { .. } if self.nibbles => fill!(
+                |g, v| times(s, outer[v], s.and(s.load_i8(small(line, g, v)), low)),
+                Some(times(s, outer_minima[v], s.and(s.shr(s.load_i8(small(line, g, v)), 4), low)))
+            ),
             // Sub-minima have six bits, so their sign is clear.
             Scaling::Nested { .. } => fill!(
-                |g, v| nested(s, &halves[0][v], s.load_i8(&small[4 + 2 * g][v])),
-                Some(nested(s, &halves[1][v], s.load_i8(&small[5 + 2 * g][v])))
+                |_, v| times(s, outer[v], s.load_i8(small(line, 0, v))),
+                Some(times(s, outer_minima[v], s.load_i8(small(line, 1, v))))
             ),
-            _ => {
-                let outer: &Sums = bytemuck::from_bytes(&bytes[..size_of::<Sums>()]);
-                fill!(|g, v| s.mul(s.load(&outer[v]), s.load_e4m3(&small[4 + g][v])), None);
-            }
+            _ => fill!(|g, v| s.mul(outer[v], s.load_e4m3(small(line, g, v))), None),
         }
+        self.take(2 * C::VECTORS)
     }
 }
 
+/// One vector of a line of half-precision values.
 #[inline(always)]
-fn nested<S: Simd>(s: S, outer: &[u16; LANES], inner: S::I) -> S::F {
-    s.mul(s.load_f16(outer), s.convert(inner))
+fn half<S: Simd>(s: S, line: &Words, v: usize) -> S::F {
+    s.load_f16(&cast_ref::<_, [[u16; LANES]; 2]>(line)[v])
+}
+
+/// One vector of one of the two fields in a line of bytes.
+#[inline(always)]
+fn small(line: &Words, field: usize, v: usize) -> &[u8; LANES] {
+    &cast_ref::<_, [[[u8; LANES]; 2]; 2]>(line)[field % 2][v]
+}
+
+#[inline(always)]
+fn times<S: Simd>(s: S, outer: S::F, inner: S::I) -> S::F {
+    s.mul(outer, s.convert(inner))
 }

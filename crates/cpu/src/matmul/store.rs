@@ -1,12 +1,12 @@
 //! All of a program's matrices, packed into one region.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use ninfer_program::{Error, Op, Program};
+use ninfer_program::{Error, Finish, Mlp, Op, Program};
 use ninfer_weights::{Matrix, MatrixId};
 
 use super::layout::Layout;
-use super::pack::pack_row;
+use super::pack::{Style, pack_row};
 use super::{STRIP, Strip};
 use crate::memory::{Region, Shared};
 use crate::pool::Pool;
@@ -22,48 +22,73 @@ struct Place {
     layout: Layout,
     start: usize,
     strip_bytes: usize,
+    /// Bytes from one strip to the next.
+    pitch: usize,
     /// Rows of each expert, which starts a strip of its own. Other matrices are one expert.
     rows: usize,
     experts: usize,
 }
 
 impl Place {
-    fn new(matrix: &Matrix, experts: usize, start: usize) -> Self {
-        let layout = Layout::new(matrix.format(), matrix.cols());
-        let rows = matrix.rows() / experts;
-        Self { layout, start, strip_bytes: layout.strip_bytes(), rows, experts }
-    }
-
     fn strips(&self) -> usize {
         self.experts * self.rows.div_ceil(STRIP)
     }
 }
 
-/// Each distinct matrix with its place, the places of each op's matrices, and the size.
-fn arrange(program: &Program) -> (Vec<(&Matrix, Place)>, Vec<Vec<Place>>, u64) {
-    let (mut distinct, mut bytes) = (Vec::new(), 0u64);
-    let mut known: HashMap<(MatrixId, usize), Place> = HashMap::new();
-    let mut by_op = Vec::new();
-    for op in program.ops() {
-        let places = op.matrices().into_iter().map(|matrix| {
-            let experts = match op {
-                Op::Experts(op)
-                    if op.routed.matrices().iter().any(|&m| std::ptr::eq(m, matrix)) =>
-                {
-                    op.count()
-                }
-                _ => 1,
-            };
-            *known.entry((matrix.id(), experts)).or_insert_with(|| {
-                let place = Place::new(matrix, experts, bytes as usize);
-                bytes += place.strips() as u64 * place.strip_bytes as u64;
-                distinct.push((matrix, place));
-                place
+/// An op's matrices in order, each set with its number of experts. The strips of a set's matrices
+/// take turns in memory, so that a gate and its up projection are read as one stream.
+fn sets(op: &Op) -> Vec<(Vec<&Matrix>, usize)> {
+    match op {
+        Op::Linear(linear) if linear.finish == Finish::SwiGlu => vec![(op.matrices(), 1)],
+        Op::Experts(op) => {
+            let shared = op.shared.iter().map(|shared| (&shared.score, &shared.mlp, 1));
+            let all = [(&op.router, &op.routed, op.count())].into_iter().chain(shared);
+            all.flat_map(|(scorer, Mlp { gate, up, down }, experts)| {
+                [(vec![scorer], 1), (vec![gate, up], experts), (vec![down], experts)]
             })
-        });
-        by_op.push(places.collect());
+            .collect()
+        }
+        _ => op.matrices().into_iter().map(|matrix| (vec![matrix], 1)).collect(),
     }
-    (distinct, by_op, bytes)
+}
+
+/// Where everything goes.
+#[derive(Default)]
+struct Plan<'a> {
+    distinct: Vec<(&'a Matrix, Place)>,
+    by_op: Vec<Vec<Place>>,
+    bytes: u64,
+}
+
+impl<'a> Plan<'a> {
+    fn new(program: &'a Program) -> Self {
+        let (mut plan, mut known) = (Self::default(), HashMap::new());
+        for op in program.ops() {
+            let mut places = Vec::new();
+            for (set, experts) in sets(op) {
+                let ids: Vec<MatrixId> = set.iter().map(|matrix| matrix.id()).collect();
+                let set = known.entry((ids, experts)).or_insert_with(|| plan.add(&set, experts));
+                places.extend_from_slice(set);
+            }
+            plan.by_op.push(places);
+        }
+        plan
+    }
+
+    fn add(&mut self, set: &[&'a Matrix], experts: usize) -> Vec<Place> {
+        let layouts = set.iter().map(|matrix| Layout::new(matrix.format(), matrix.cols()));
+        let pitch = layouts.clone().map(|layout| layout.strip_bytes()).sum();
+        let (mut start, mut places) = (self.bytes, Vec::new());
+        for (&matrix, layout) in set.iter().zip(layouts) {
+            let (strip_bytes, rows) = (layout.strip_bytes(), matrix.rows() / experts);
+            let place = Place { layout, start: start as usize, strip_bytes, pitch, rows, experts };
+            start += strip_bytes as u64;
+            self.distinct.push((matrix, place));
+            places.push(place);
+        }
+        self.bytes += places[0].strips() as u64 * pitch as u64;
+        places
+    }
 }
 
 pub(crate) struct Store {
@@ -73,7 +98,7 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn bytes(program: &Program) -> u64 {
-        arrange(program).2
+        Plan::new(program).bytes
     }
 
     pub(crate) fn load<S: Simd>(
@@ -81,11 +106,14 @@ impl Store {
         pool: &mut Pool,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
-        let (distinct, by_op, bytes) = arrange(program);
-        let mut region = Region::new(bytes)?.streamed();
+        let Plan { distinct, by_op, bytes } = Plan::new(program);
+        let mut reported = HashSet::new();
+        let mut region = Region::new(bytes)?.huge_from(0);
         for (matrix, place) in distinct {
-            pack(matrix, place, S::BIASED_BYTES, pool, &mut region[place.start..]);
-            progress(matrix.bytes());
+            pack(matrix, place, Style::of::<S>(), pool, &mut region[place.start..]);
+            if reported.insert(matrix.id()) {
+                progress(matrix.bytes());
+            }
         }
         Ok(Self { region, by_op })
     }
@@ -93,15 +121,16 @@ impl Store {
     /// An op's matrices, in the order of [`Op::matrices`].
     pub(crate) fn of_op(&self, index: usize) -> impl Iterator<Item = Weights<'_>> {
         self.by_op[index].iter().map(|place| Weights {
-            layout: place.layout,
+            layout: &place.layout,
             bytes: &self.region[place.start..],
             strip_bytes: place.strip_bytes,
+            pitch: place.pitch,
             rows: place.rows,
         })
     }
 }
 
-fn pack(matrix: &Matrix, place: Place, biased: bool, pool: &mut Pool, to: &mut [u8]) {
+fn pack(matrix: &Matrix, place: Place, style: Style, pool: &mut Pool, to: &mut [u8]) {
     let (to, per_expert) = (Shared::new(to), place.rows.div_ceil(STRIP));
     let rows_of = |strip: usize| {
         let first = strip / per_expert * place.rows;
@@ -115,10 +144,11 @@ fn pack(matrix: &Matrix, place: Place, biased: bool, pool: &mut Pool, to: &mut [
         let mut row = matrix.blank_row();
         for strip in strips.clone() {
             // SAFETY: each strip belongs to one task.
-            let bytes = unsafe { to.nth(strip, place.strip_bytes) };
+            let bytes =
+                unsafe { to.part(strip * place.pitch..strip * place.pitch + place.strip_bytes) };
             for (index, source) in rows_of(strip).enumerate() {
                 matrix.read(source, &mut row);
-                pack_row(&place.layout, biased, &row, index, bytes);
+                pack_row(&place.layout, style, &row, index, bytes);
             }
         }
         matrix.release_rows(rows_of(strips.start).start..rows_of(strips.end - 1).end);
@@ -128,9 +158,10 @@ fn pack(matrix: &Matrix, place: Place, biased: bool, pool: &mut Pool, to: &mut [
 /// A packed matrix.
 #[derive(Clone, Copy)]
 pub(crate) struct Weights<'a> {
-    pub(super) layout: Layout,
+    pub(super) layout: &'a Layout,
     bytes: &'a [u8],
-    pub(crate) strip_bytes: usize,
+    strip_bytes: usize,
+    pitch: usize,
     /// Rows of the matrix, or of each of its experts.
     pub(crate) rows: usize,
 }
@@ -142,7 +173,7 @@ impl<'a> Weights<'a> {
 
     #[inline]
     pub(crate) fn strip(&self, expert: usize, strip: usize) -> Strip<'a> {
-        let start = (expert * self.strips() + strip) * self.strip_bytes;
+        let start = (expert * self.strips() + strip) * self.pitch;
         Strip { layout: self.layout, bytes: &self.bytes[start..][..self.strip_bytes] }
     }
 }

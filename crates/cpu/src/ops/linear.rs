@@ -11,9 +11,6 @@ use crate::pool::Pool;
 use crate::simd::{LANES, Math, Simd, kernel};
 use crate::table::{Output, piece};
 
-/// The least bytes of weights times input rows in a task, so that claiming it costs little.
-const TASK_WORK: usize = 24 << 10;
-
 pub(crate) fn linear<S: Simd>(op: &Linear, context: Context<'_, S>) {
     let Context { s, pool, inputs, output, width, rows, weights, mut workspace, .. } = context;
     let source = inputs.table(op.input);
@@ -47,15 +44,11 @@ impl Projection<'_> {
     pub(super) fn run<S: Simd>(&self, s: S, pool: &mut Pool, rows: &[u32]) {
         // Equal bands of whole tiles. A thread's run of tasks shares a band, and keeps it cached.
         let band = rows.len().div_ceil(rows.len().div_ceil(MOST_ROWS)).next_multiple_of(12);
-        let task_strips = TASK_WORK.div_ceil(self.weights[0].strip_bytes * rows.len());
         let strips = self.strips();
-        let band_tasks = strips.div_ceil(task_strips);
-        pool.run(rows.len().div_ceil(band) * band_tasks, &|task, mut scratch| {
-            let band = piece(task / band_tasks, band, rows.len());
-            for strip in piece(task % band_tasks, task_strips, strips) {
-                // SAFETY: each strip of each band belongs to one task.
-                unsafe { self.strip(s, 0, strip, &rows[band.clone()], band.start, scratch.rest()) };
-            }
+        pool.run(rows.len().div_ceil(band) * strips, &|task, scratch| {
+            let band = piece(task / strips, band, rows.len());
+            // SAFETY: each strip of each band belongs to one task.
+            unsafe { self.strip(s, 0, task % strips, &rows[band.clone()], band.start, scratch) };
         });
     }
 

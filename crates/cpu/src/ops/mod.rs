@@ -36,7 +36,7 @@ pub(crate) fn workspace_bytes(op: &Op, program: &Program, capacity: &Capacity) -
 /// The size of [`Context::cache`].
 pub(crate) fn cache_bytes(op: &Op, capacity: &Capacity) -> u64 {
     let (count, bytes) = match op {
-        Op::Attention(op) => (capacity.pages, attention::page_bytes(op, capacity.kv)),
+        Op::Attention(op) => (capacity.pages, attention::page_bytes(op, capacity)),
         Op::DeltaNet(op) => (capacity.slots, delta_net::slot_bytes(op)),
         _ => (0, 0),
     };

@@ -1,5 +1,6 @@
 //! AVX2: a vector is two registers.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::{LANES, Lanes, Simd};
@@ -35,6 +36,14 @@ pub(super) fn largest_of_eight(value: __m256) -> f32 {
 pub(super) fn e4m3_as_f16(codes: &[u8; LANES]) -> __m256i {
     let shifted = _mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(bytemuck::cast(*codes)));
     _mm256_andnot_si256(_mm256_set1_epi16(0x4000), shifted)
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pin(mut words: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) words, options(nostack, preserves_flags)) };
+    words
 }
 
 /// Applies an intrinsic to both halves of its vector arguments.
@@ -125,6 +134,7 @@ impl Simd for Avx2 {
             both!(_mm256_shuffle_epi8(table, bytes))
         }
 
+        fn pin(words: I) -> I { both!(pin(words)) }
         fn open_run(_sums: I) -> I { [_mm256_setzero_si256(); 2] }
         fn dot_codes(run: I, codes: I, inputs: I) -> I {
             let products = both!(_mm256_maddubs_epi16(codes, inputs));

@@ -46,6 +46,14 @@ unsafe fn dot_pairs(mut sums: __m512, a: __m512i, b: __m512i) -> __m512 {
     sums
 }
 
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pin(mut words: __m512i) -> __m512i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(zmm_reg) words, options(nostack, preserves_flags)) };
+    words
+}
+
 type F = __m512;
 type I = __m512i;
 
@@ -115,6 +123,7 @@ impl Simd for Avx512 {
         fn look_up(table: &[u8; 16], bytes: I) -> I {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), bytes)
         }
+        fn pin(words: I) -> I { pin(words) }
         fn dot_bytes(sums: I, weights: I, inputs: I) -> I { _mm512_dpbusd_epi32(sums, weights, inputs) }
     }
 }

@@ -5,7 +5,7 @@ use ninfer_program::RmsNorm;
 use super::{LANES, Simd, Words};
 
 /// Adding this leaves a small number rounded to the nearest integer, in the mantissa's low bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
 /// The nearest bf16, ties to even.
 #[inline(always)]

@@ -29,7 +29,7 @@ mod portable;
 pub(crate) use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Avx512;
-pub(crate) use math::{Math, to_bf16};
+pub(crate) use math::{Math, ROUNDER, to_bf16};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
 pub(crate) use portable::Portable;
@@ -65,6 +65,9 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const INTEGER_ROWS: usize;
     /// The input rows of a floating-point tile: 2, 4 or 6.
     const FLOAT_ROWS: usize;
+    /// Whether integer kernels are unrolled for each format. Without real vectors, that takes
+    /// minutes to compile and gains little.
+    const UNROLLED: bool = true;
     /// Whether [`dot_bytes`](Self::dot_bytes) takes weights as `level + 128`, rather than signed.
     const BIASED_BYTES: bool = false;
 
@@ -109,6 +112,14 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn shr(self, words: Self::I, count: u32) -> Self::I;
     /// Replaces each byte, which is below 16, with that entry of `table`.
     fn look_up(self, table: &[u8; 16], bytes: Self::I) -> Self::I;
+
+    /// Has `words` in registers at this point, and keeps later loads after it. Left alone, the
+    /// compiler reorders loads, which halves the rate at which Zen 4 fetches a stream ahead, and
+    /// regroups integer sums until they spill.
+    #[inline(always)]
+    fn pin(self, words: Self::I) -> Self::I {
+        words
+    }
 
     /// Adds to each word of `sums` the products of its four 8-bit weights and four signed inputs.
     fn dot_bytes(self, sums: Self::I, weights: Self::I, inputs: Self::I) -> Self::I;

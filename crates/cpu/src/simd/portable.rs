@@ -25,12 +25,6 @@ fn from_f16(bits: u16) -> f32 {
     f32::from_bits(moved) * f32::from_bits((127 + 112) << 23)
 }
 
-#[inline]
-fn byte_products(a: u32, b: u32) -> u32 {
-    let byte = |word: u32, index: u32| i16::from((word >> (8 * index)) as i8);
-    (0..4).map(|index| i32::from(byte(a, index) * byte(b, index))).sum::<i32>() as u32
-}
-
 impl Simd for Portable {
     type F = Lanes;
     type I = Words;
@@ -38,6 +32,7 @@ impl Simd for Portable {
     const TILE_VECTORS: usize = 1;
     const INTEGER_ROWS: usize = 2;
     const FLOAT_ROWS: usize = 2;
+    const UNROLLED: bool = false;
 
     #[inline(never)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -62,6 +57,18 @@ impl Simd for Portable {
     #[inline]
     fn narrow(self, to: &mut [u8; LANES], value: Lanes) {
         *to = value.map(|value| value as i8 as u8);
+    }
+
+    /// In 16-bit lanes, which every baseline can multiply.
+    #[inline]
+    fn dot_bytes(self, sums: Words, weights: Words, inputs: Words) -> Words {
+        let [a, b] = [weights, inputs].map(bytemuck::cast::<_, [i16; 2 * LANES]>);
+        let low = |pair: i16| pair << 8 >> 8;
+        let pairs: [i16; 2 * LANES] = from_fn(|i| {
+            low(a[i]).wrapping_mul(low(b[i])).wrapping_add((a[i] >> 8).wrapping_mul(b[i] >> 8))
+        });
+        let pairs: [i32; LANES] = bytemuck::cast(pairs);
+        from_fn(|i| sums[i].wrapping_add_signed((pairs[i] << 16 >> 16) + (pairs[i] >> 16)))
     }
 
     lanewise! {
@@ -90,7 +97,5 @@ impl Simd for Portable {
         shr(words: Words, count: u32) -> Words = |i| words[i] >> count;
         look_up(table: &[u8; 16], bytes: Words) -> Words =
             |i| u32::from_ne_bytes(bytes[i].to_ne_bytes().map(|byte| table[usize::from(byte & 15)]));
-        dot_bytes(sums: Words, weights: Words, inputs: Words) -> Words =
-            |i| sums[i].wrapping_add(byte_products(weights[i], inputs[i]));
     }
 }

@@ -2,13 +2,14 @@
 
 mod page;
 mod rope;
+mod shelf;
 mod softmax;
 
 use std::ops::Range;
 
-use ninfer_program::{Attention, Capacity, KvDtype, PAGE_TOKENS, Span, limits};
-use page::Side;
+use ninfer_program::{Attention, Capacity, PAGE_TOKENS, Span, limits};
 pub(crate) use rope::Rotations;
+use shelf::Shelf;
 use softmax::{MOST_QUERIES, Queries};
 
 use super::{Buffers, Context, Step};
@@ -24,8 +25,8 @@ const SHORT_SPAN: usize = 8;
 const SHARE_PAGES: usize = 4;
 const MOST_SHARES: usize = 32;
 
-pub(super) fn page_bytes(op: &Attention, kv: KvDtype) -> usize {
-    op.kv_heads * Side::both(op, kv).iter().map(|side| side.bytes).sum::<usize>()
+pub(super) fn page_bytes(op: &Attention, capacity: &Capacity) -> usize {
+    Shelf::new(op, capacity).page_bytes()
 }
 
 /// Floats in one query's result over a share: its weighted values, top score and total weight.
@@ -56,7 +57,7 @@ struct Group<'a> {
 /// What all tasks of one op read.
 struct Layer<'a> {
     op: &'a Attention,
-    sides: [Side; 2],
+    shelf: Shelf,
     rotations: &'a Rotations,
     queries: Table<'a>,
     gates: Option<Table<'a>>,
@@ -66,18 +67,18 @@ struct Layer<'a> {
 
 pub(crate) fn attention<S: Simd>(
     op: &Attention,
-    kv: KvDtype,
+    capacity: &Capacity,
     rotations: &mut Rotations,
     context: Context<'_, S>,
 ) {
     let Context { s, pool, step, inputs, output, width, cache, mut workspace, .. } = context;
-    let sides = Side::both(op, kv);
+    let shelf = Shelf::new(op, capacity);
     rotations.prepare(&op.rope, step, pool);
-    Appender { op, sides, rotations, inputs }.append(s, pool, step, cache);
+    Appender { op, shelf, rotations, inputs }.append(s, pool, step, cache);
 
     let layer = Layer {
         op,
-        sides,
+        shelf,
         rotations,
         queries: inputs.columns(op.query),
         gates: op.gate.map(|gate| inputs.columns(gate)),
@@ -193,7 +194,7 @@ impl Layer<'_> {
 
 struct Appender<'a> {
     op: &'a Attention,
-    sides: [Side; 2],
+    shelf: Shelf,
     rotations: &'a Rotations,
     inputs: Buffers<'a>,
 }
@@ -201,7 +202,7 @@ struct Appender<'a> {
 impl Appender<'_> {
     /// Writes the step's keys and values: a task for each head of each page.
     fn append<S: Simd>(&self, s: S, pool: &mut Pool, step: &Step<'_>, cache: &mut [u8]) {
-        let Self { op, sides: [keys, values], .. } = *self;
+        let (op, [keys, values]) = (self.op, self.shelf.sides);
         let (new_keys, new_values) = (self.inputs.columns(op.key), self.inputs.columns(op.value));
         let written = step.spans.iter().flat_map(|&(first, span)| {
             let pages = span.start / PAGE_TOKENS..span.end().div_ceil(PAGE_TOKENS);
@@ -210,9 +211,8 @@ impl Appender<'_> {
         let (written, cache) = (written.collect::<Vec<_>>(), Shared::new(cache));
         pool.run(op.kv_heads * written.len(), &|task, _| {
             let (head, (first, span, page)) = (task / written.len(), written[task % written.len()]);
-            let index = span.pages[page] as usize * op.kv_heads + head;
             // SAFETY: the step's rules let no page be written twice, so this head of it is ours.
-            let bytes = unsafe { cache.nth(index, keys.bytes + values.bytes) };
+            let bytes = unsafe { cache.part(self.shelf.place(span.pages[page], head)) };
             let (key_bytes, value_bytes) = bytes.split_at_mut(keys.bytes);
             let columns = head * op.head_dim..(head + 1) * op.head_dim;
             kernel!(s, {

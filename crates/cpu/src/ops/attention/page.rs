@@ -7,7 +7,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
-use ninfer_program::{Attention, KvDtype, KvFormat, PAGE_TOKENS};
+use ninfer_program::{KvFormat, PAGE_TOKENS};
 use ninfer_weights::minifloat::{E2M1_MAX, E4M3_MAX, decode_e4m3, encode_e2m1, encode_e4m3};
 
 use crate::matmul::STRIP;
@@ -32,12 +32,7 @@ pub(super) struct Side {
 }
 
 impl Side {
-    /// Keys, then values.
-    pub(super) fn both(op: &Attention, kv: KvDtype) -> [Self; 2] {
-        [Self::new(kv.keys(), true, op.head_dim), Self::new(kv.values(), false, op.head_dim)]
-    }
-
-    fn new(format: KvFormat, is_keys: bool, head_dim: usize) -> Self {
+    pub(super) fn new(format: KvFormat, is_keys: bool, head_dim: usize) -> Self {
         let (rows, cols) = if is_keys { (PAGE_TOKENS, head_dim) } else { (head_dim, PAGE_TOKENS) };
         let (strips, pairs) = (rows.div_ceil(STRIP), cols.div_ceil(2));
         let groups = head_dim.next_multiple_of(STRIP).div_ceil(format.group());
@@ -127,7 +122,9 @@ impl Side {
                         #[inline(always)]
                         |pair, v| {
                             let $from = &codes[pair][v];
-                            prefetch_past($from, next);
+                            if next != 0 {
+                                prefetch_past($from, next);
+                            }
                             let ([first, second], scale) = ($levels, scales.of(s, &table, pair, v));
                             [s.mul(first, scale[0]), s.mul(second, scale[1])]
                         },

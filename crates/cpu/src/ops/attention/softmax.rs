@@ -13,6 +13,7 @@ use crate::simd::{LANES, Lanes, Math, Simd, kernel, to_bf16};
 
 /// Queries in one task: enough to pay for decoding a page, and few enough to stay cached.
 pub(super) const MOST_QUERIES: usize = 48;
+const STREAMED_QUERIES: usize = 8;
 const PAGE_STRIPS: usize = PAGE_TOKENS / STRIP;
 
 const COUNTING: [u32; MOST_QUERIES] = {
@@ -78,7 +79,7 @@ impl<'a> Queries<'a> {
             weights: scratch.take(count),
             tops: scratch.take(count),
             totals: scratch.take(count),
-            values: scratch.take(layer.sides[1].strips * count),
+            values: scratch.take(layer.shelf.sides[1].strips * count),
             staging: scratch.take(limits::HEAD_DIM / 2 * Columns::PAIR_BYTES),
         };
         this.tops.fill(f32::MIN);
@@ -101,14 +102,17 @@ impl<'a> Queries<'a> {
 
     /// Takes in some of the span's pages.
     pub(super) fn attend<S: Simd>(&mut self, s: S, pages: Range<usize>) {
-        let ([keys, values], count) = (self.layer.sides, self.count);
+        let ([keys, values], count) = (self.layer.shelf.sides, self.count);
         let start_of = |page: usize| {
-            let page = self.group.span.pages[page] as usize;
-            (page * self.layer.op.kv_heads + self.group.kv_head) * (keys.bytes + values.bytes)
+            self.layer.shelf.place(self.group.span.pages[page], self.group.kv_head).start
         };
         for page in pages.clone() {
             let start = start_of(page);
             let next = start_of((page + 1).min(pages.end - 1)) as isize - start as isize;
+            // For a few queries, adjacent pages are a stream that the processor fetches by itself.
+            let streamed =
+                count <= STREAMED_QUERIES && next == (keys.bytes + values.bytes) as isize;
+            let next = if streamed { 0 } else { next };
             let (key_bytes, value_bytes) = self.layer.cache[start..].split_at(keys.bytes);
             let seen = PAGE_TOKENS.min(self.horizons[count - 1] - page * PAGE_TOKENS);
 

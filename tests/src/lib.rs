@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use ninfer_cpu::{Cpu, Isa};
 use ninfer_cuda::Cuda;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
@@ -43,7 +44,9 @@ pub fn reference() -> Subject {
 
 /// Every back end that is held to the reference.
 pub fn tuned() -> Vec<Subject> {
-    vec![Subject::new("cuda", cuda())]
+    let mut subjects = Isa::ALL.map(cpu).to_vec();
+    subjects.push(Subject::new("cuda", cuda()));
+    subjects
 }
 
 /// The reference, then every other back end.
@@ -54,6 +57,11 @@ pub fn subjects() -> Vec<Subject> {
 /// Runs the trials that the command line selects, and exits.
 pub fn run(trials: Vec<Trial>) -> ! {
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
+}
+
+fn cpu(isa: Isa) -> Subject {
+    let backend = Cpu::new(None, Some(isa)).map_err(|error| error.to_string());
+    Subject::new(format!("cpu-{}", isa.name()), backend)
 }
 
 fn cuda() -> Result<Cuda, String> {

@@ -31,6 +31,20 @@ pub enum Error {
         /// The largest context that would fit, if any would.
         largest: Option<usize>,
     },
+    /// The model fits, but not with the sequences, snapshots and pool that were asked for.
+    #[error(
+        "not enough memory on {device}: the model and its cache need {} MiB and {} MiB is free; \
+         lower --max-concurrency, --kv-capacity or --device-state-slots",
+        mebibytes(*needed), free >> 20
+    )]
+    PoolTooLarge {
+        /// The back end's description.
+        device: String,
+        /// Bytes needed.
+        needed: u64,
+        /// Bytes free.
+        free: u64,
+    },
     /// A prompt leaves no room in the context.
     #[error("the prompt has {tokens} tokens, which leaves no room in a context of {context}")]
     PromptTooLong {

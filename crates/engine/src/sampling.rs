@@ -1,5 +1,7 @@
 //! Chooses each generated token from the back end's ranking.
 
+use std::collections::HashSet;
+
 use ninfer_program::{Candidate, Pick, Selection, limits};
 
 use crate::Error;
@@ -40,34 +42,80 @@ impl Sampling {
     }
 }
 
+/// What the model itself thought of one generated token, before any penalty, bias or restriction.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LogProbs {
+    /// The log-probability of the token that was drawn.
+    pub drawn: f32,
+    /// The likeliest tokens with theirs, best first.
+    pub top: Vec<(u32, f32)>,
+}
+
 /// One generation's settings and the penalties that it has run up.
 #[derive(Debug)]
 pub(crate) struct Sampler {
     settings: Sampling,
-    /// In rising order of token.
-    penalties: Vec<(u32, f32)>,
+    /// Penalties and biases together, in rising order of token.
+    adjustments: Vec<(u32, f32)>,
+    /// Only kept when there are penalties.
+    generated: HashSet<u32>,
+    /// Tokens that may not be drawn, sorted.
+    banned: Vec<u32>,
+    /// A bit for each token that may be drawn.
+    pub(crate) allowed: Option<Vec<u32>>,
+    /// How many alternatives to report with each token's log-probability.
+    pub(crate) alternatives: Option<usize>,
+    pub(crate) log_probs: Option<LogProbs>,
 }
 
 impl Sampler {
     pub(crate) fn new(settings: Sampling) -> Self {
-        Self { settings, penalties: Vec::new() }
+        Self {
+            settings,
+            adjustments: Vec::new(),
+            generated: HashSet::new(),
+            banned: Vec::new(),
+            allowed: None,
+            alternatives: None,
+            log_probs: None,
+        }
     }
 
     /// What to ask the back end for.
     pub(crate) fn pick(&self) -> Pick<'_> {
-        let wanted = self.settings.candidates();
-        let all_logits = wanted > limits::TOP;
+        let wanted = self.settings.candidates().saturating_add(self.banned.len());
+        let all_logits =
+            wanted > limits::TOP || self.allowed.is_some() || self.alternatives.is_some();
         let top = if all_logits { 0 } else { wanted };
-        Pick { adjustments: &self.penalties, top, target: None, all_logits }
+        Pick { adjustments: &self.adjustments, top, target: None, all_logits }
     }
 
     /// Draws the token for `position` from the answer to [`pick`](Self::pick).
-    pub(crate) fn draw(&self, selection: Selection, position: usize) -> Result<u32, Error> {
+    pub(crate) fn draw(&mut self, selection: Selection, position: usize) -> Result<u32, Error> {
+        let Selection { mut candidates, mut logits, .. } = selection;
+        let permitted = |candidate: &Candidate| self.permits(candidate.token);
+        if logits.is_empty() {
+            candidates.retain(permitted);
+            candidates.truncate(self.settings.candidates());
+        } else {
+            candidates = rank(all(&logits).filter(permitted), self.settings.candidates());
+        }
+        let token = self.choose(&candidates, position)?;
+        if let Some(count) = self.alternatives {
+            self.adjustments.iter().for_each(|&(token, amount)| logits[token as usize] -= amount);
+            self.log_probs = Some(log_probs(&logits, token, count));
+        }
+        Ok(token)
+    }
+
+    fn permits(&self, token: u32) -> bool {
+        let word = |bits: &Vec<u32>| bits.get(token as usize / 32).copied().unwrap_or(0);
+        self.allowed.as_ref().is_none_or(|bits| word(bits) >> (token % 32) & 1 == 1)
+            && self.banned.binary_search(&token).is_err()
+    }
+
+    fn choose(&self, ranked: &[Candidate], position: usize) -> Result<u32, Error> {
         let Sampling { temperature, min_p, top_p, seed, .. } = self.settings;
-        let ranked = match selection.logits.is_empty() {
-            true => selection.candidates,
-            false => rank(&selection.logits, self.settings.candidates()),
-        };
         let best = ranked.first().filter(|best| best.logit.is_finite()).ok_or(Error::NotFinite)?;
         if temperature == 0.0 {
             return Ok(best.token);
@@ -96,24 +144,53 @@ impl Sampler {
         if presence_penalty == 0.0 && frequency_penalty == 0.0 {
             return;
         }
-        match self.penalties.binary_search_by_key(&token, |&(token, _)| token) {
-            Ok(index) => self.penalties[index].1 -= frequency_penalty,
-            Err(index) => {
-                self.penalties.insert(index, (token, -presence_penalty - frequency_penalty))
-            }
+        let presence = if self.generated.insert(token) { presence_penalty } else { 0.0 };
+        self.adjust(token, -presence - frequency_penalty);
+    }
+
+    pub(crate) fn adjust(&mut self, token: u32, amount: f32) {
+        match self.adjustments.binary_search_by_key(&token, |&(token, _)| token) {
+            Ok(index) => self.adjustments[index].1 += amount,
+            Err(index) => self.adjustments.insert(index, (token, amount)),
         }
+    }
+
+    pub(crate) fn ban(&mut self, tokens: &[u32]) {
+        self.banned = tokens.to_vec();
+        self.banned.sort_unstable();
     }
 }
 
-fn rank(logits: &[f32], count: usize) -> Vec<Candidate> {
-    let mut all: Vec<_> =
-        (0..).zip(logits).map(|(token, &logit)| Candidate { token, logit }).collect();
-    if count < all.len() {
-        all.select_nth_unstable_by(count, Candidate::by_rank);
-        all.truncate(count);
+fn all(logits: &[f32]) -> impl Iterator<Item = Candidate> {
+    (0..).zip(logits).map(|(token, &logit)| Candidate { token, logit })
+}
+
+/// The best `count`, in order. Few candidates beat the worst of those kept so far, so most cost one
+/// comparison.
+fn rank(candidates: impl Iterator<Item = Candidate>, count: usize) -> Vec<Candidate> {
+    let mut kept = Vec::new();
+    let mut floor = f32::NEG_INFINITY;
+    for candidate in candidates {
+        if candidate.logit < floor {
+            continue;
+        }
+        kept.push(candidate);
+        if kept.len() > count.saturating_mul(4).max(256) {
+            floor = kept.select_nth_unstable_by(count, Candidate::by_rank).1.logit;
+            kept.truncate(count);
+        }
     }
-    all.sort_unstable_by(Candidate::by_rank);
-    all
+    kept.sort_unstable_by(Candidate::by_rank);
+    kept.truncate(count);
+    kept
+}
+
+fn log_probs(logits: &[f32], drawn: u32, count: usize) -> LogProbs {
+    let largest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let sum: f64 = logits.iter().map(|logit| f64::from((logit - largest).exp())).sum();
+    let of = |logit: f32| logit - largest - sum.ln() as f32;
+    let top = rank(all(logits), count).into_iter().map(|best| (best.token, of(best.logit)));
+    LogProbs { drawn: of(logits[drawn as usize]), top: top.collect() }
 }
 
 /// A number in `[0, 1)`. SplitMix64 is spelled out so that a seed's output never depends on a
@@ -137,11 +214,11 @@ mod tests {
     /// How often each of four tokens is drawn, when their probabilities are 0.1, 0.4, 0.2 and 0.3.
     fn assert_shares(settings: Sampling, expected: [f64; 4]) {
         const DRAWS: usize = 40_000;
-        let sampler = Sampler::new(settings);
+        let mut sampler = Sampler::new(settings);
         let logits = [0.1f32, 0.4, 0.2, 0.3].map(f32::ln);
         let pick = sampler.pick();
         let selection = Selection {
-            candidates: rank(&logits, pick.top),
+            candidates: rank(all(&logits), pick.top),
             logits: if pick.all_logits { logits.to_vec() } else { Vec::new() },
             target_log_prob: None,
         };
@@ -186,6 +263,30 @@ mod tests {
     }
 
     #[test]
+    fn ranking_in_pieces_equals_a_full_sort() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let logits: Vec<f32> = (0..5000).map(|_| f32::from(rng.u8(..))).collect();
+        let mut sorted: Vec<_> = all(&logits).collect();
+        sorted.sort_by(Candidate::by_rank);
+        for count in [0, 1, 20, 700, 5000] {
+            assert_eq!(rank(all(&logits), count), sorted[..count]);
+        }
+    }
+
+    #[test]
+    fn log_probabilities_ignore_what_steered_the_draw() {
+        let mut sampler = Sampler::new(Sampling::GREEDY);
+        sampler.adjust(0, 1.0);
+        sampler.ban(&[3]);
+        (sampler.allowed, sampler.alternatives) = (Some(vec![0b1101]), Some(1));
+        let logits = vec![0.1f32.ln() + 1.0, 0.4f32.ln(), 0.2f32.ln(), 0.3f32.ln()];
+        assert_eq!(sampler.draw(Selection { logits, ..Selection::default() }, 0).unwrap(), 0);
+        let LogProbs { drawn, top } = sampler.log_probs.unwrap();
+        assert!((drawn.exp() - 0.1).abs() < 1e-6 && (top[0].1.exp() - 0.4).abs() < 1e-6);
+        assert_eq!((top.len(), top[0].0), (1, 1));
+    }
+
+    #[test]
     fn seeds_give_unrelated_draws() {
         let draws = |seed| (0..4).map(|position| uniform(seed, position)).collect::<Vec<_>>();
         assert!(draws(0).iter().all(|draw| !draws(1).contains(draw)));
@@ -193,7 +294,8 @@ mod tests {
 
     #[test]
     fn a_nan_is_an_error() {
-        let selection = Selection { candidates: rank(&[f32::NAN], 1), ..Selection::default() };
+        let candidates = rank(all(&[f32::NAN]), 1);
+        let selection = Selection { candidates, ..Selection::default() };
         assert!(matches!(Sampler::new(PLAIN).draw(selection, 0), Err(Error::NotFinite)));
     }
 }

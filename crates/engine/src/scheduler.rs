@@ -20,18 +20,31 @@ pub(crate) struct Grant {
     pub(crate) picks: usize,
 }
 
-/// Decoding sequences go first, so that a long prompt never stalls their tokens. Prompts share what
-/// is left, in the order given.
+/// Decoding sequences go first, so that a long prompt never stalls their tokens. Half of what is
+/// left goes to the shortest prompts, so that it does not stall those either, and the rest to
+/// prompts in the order given, so that none starves.
 pub(crate) fn schedule(work: &[Work], capacity: &Capacity) -> Vec<Grant> {
-    let mut order: Vec<usize> = (0..work.len()).collect();
-    order.sort_by_key(|&index| work[index].tokens > 1);
+    let (decoding, prompts): (Vec<_>, Vec<_>) = (0..work.len()).partition(|&i| work[i].tokens <= 1);
+    let mut shares = vec![0; work.len()];
+    let mut share_out = |order: &[usize], room: usize| {
+        order.iter().fold(0, |given, &index| {
+            let usable = work[index].tokens.min(work[index].unpicked + capacity.picks);
+            let more = (usable - shares[index]).min(room - given);
+            shares[index] += more;
+            given + more
+        })
+    };
+    let mut shortest = prompts.clone();
+    shortest.sort_by_key(|&index| work[index].tokens);
+    let mut room = capacity.tokens - share_out(&decoding, capacity.tokens);
+    room -= share_out(&shortest, room / 2);
+    share_out(&prompts, room);
 
-    let (mut free_tokens, mut free_picks) = (capacity.tokens, capacity.picks);
-    let grants = order.into_iter().filter_map(|index| {
-        let Work { tokens, unpicked } = work[index];
-        let tokens = tokens.min(free_tokens).min(unpicked + free_picks);
+    let mut free_picks = capacity.picks;
+    let grants = decoding.into_iter().chain(prompts).filter_map(|index| {
+        let unpicked = work[index].unpicked;
+        let tokens = shares[index].min(unpicked + free_picks);
         let picks = tokens.saturating_sub(unpicked);
-        free_tokens -= tokens;
         free_picks -= picks;
         (tokens > 0).then_some(Grant { index, tokens, picks })
     });
@@ -52,12 +65,17 @@ mod tests {
 
     #[test]
     fn decoding_goes_before_a_long_prompt() {
-        assert_eq!(grants(&[(99, 98), (0, 0), (1, 0), (5, 4)], 3), [(2, 1, 1), (0, 9, 0)]);
+        assert_eq!(grants(&[(99, 98), (0, 0), (1, 0)], 3), [(2, 1, 1), (0, 9, 0)]);
+    }
+
+    #[test]
+    fn the_oldest_and_the_shortest_prompts_each_get_half() {
+        assert_eq!(grants(&[(99, 98), (50, 49), (9, 8)], 3), [(0, 5, 0), (2, 5, 0)]);
     }
 
     #[test]
     fn short_prompts_share_a_step() {
-        assert_eq!(grants(&[(3, 2), (3, 2), (2, 1), (2, 1)], 3), [(0, 3, 1), (1, 3, 1), (2, 2, 1)]);
+        assert_eq!(grants(&[(3, 2), (3, 2), (2, 1)], 3), [(0, 3, 1), (1, 3, 1), (2, 2, 1)]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! One sequence: its tokens, how many of them the back end holds, and what it is doing.
 
-use ninfer_program::{Pick, Selection};
+use ninfer_program::{PAGE_TOKENS, Pick, Selection};
 
 use crate::sampling::Sampler;
 use crate::scheduler::Work;
@@ -52,71 +52,119 @@ enum Activity {
     },
 }
 
+/// A position at which a snapshot is due.
+#[derive(Clone, Copy, Debug)]
+struct Checkpoint {
+    at: usize,
+    shared: bool,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Sequence {
+    /// Whose cached pages it may reuse.
+    pub(crate) realm: u64,
     pub(crate) tokens: Vec<u32>,
+    /// How many of `tokens` the next prompt is expected to share.
+    pub(crate) asked: usize,
     /// How many of `tokens` are in the pages and the state slot.
     pub(crate) cached: usize,
     pub(crate) pages: Vec<u32>,
-    /// How many of `tokens` the snapshot slot has seen, if it holds anything.
-    snapshot: Option<usize>,
-    /// Where the next snapshot is due.
-    checkpoint: Option<usize>,
+    /// `None` before its first prompt, and while it is pre-empted.
+    pub(crate) slot: Option<u32>,
+    checkpoints: Vec<Checkpoint>,
     activity: Activity,
 }
 
-/// How far back a sequence's cache can be taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rewind {
-    /// To any position: the model has only KV pages.
-    Anywhere,
-    /// To the snapshot or the start.
-    ToSnapshot,
-    /// Only to the start.
-    ToStart,
-}
-
 impl Sequence {
-    /// Takes a non-empty prompt, keeping as much of the cache as it can. Returns whether the state
-    /// slot must now be restored from the snapshot.
-    pub(crate) fn start(&mut self, prompt: &Prompt<'_>, rewind: Rewind) -> bool {
-        let cached = self.tokens[..self.cached].iter().zip(&prompt.tokens[..prompt.first_pick()]);
-        let shared = cached.take_while(|(old, new)| old == new).count();
-        self.snapshot = self.snapshot.filter(|&snapshot| snapshot <= shared);
-        let goes_back = rewind != Rewind::Anywhere && shared < self.cached;
-        self.cached = if goes_back { self.snapshot.unwrap_or(0) } else { shared };
+    pub(crate) fn new(realm: u64) -> Self {
+        Self { realm, ..Self::default() }
+    }
 
-        let reachable = self.cached.max(1)..=prompt.tokens.len();
-        self.checkpoint =
-            prompt.checkpoint.filter(|at| rewind == Rewind::ToSnapshot && reachable.contains(at));
+    /// Takes a non-empty prompt. The sequence must hold no pages.
+    pub(crate) fn start(&mut self, prompt: &Prompt<'_>) {
         self.tokens = prompt.tokens.to_vec();
+        self.asked = prompt.checkpoint.unwrap_or(usize::MAX).min(prompt.tokens.len());
+        self.checkpoints.clear();
         self.activity = match prompt.task {
             Task::Generate(sampling) => Activity::Generating(Sampler::new(sampling)),
             Task::Score(_) => Activity::Scoring { first_pick: prompt.first_pick() },
         };
-        goes_back && self.snapshot.is_some()
     }
 
     pub(crate) fn stop(&mut self) {
         self.activity = Activity::Idle;
     }
 
-    /// Whether the state slot must now be copied to the snapshot.
-    pub(crate) fn take_due_snapshot(&mut self) -> bool {
-        let due = self.checkpoint.take_if(|at| *at == self.cached).is_some();
-        due && self.snapshot.replace(self.cached) != Some(self.cached)
+    /// Hands over its pages, its slot and the number of tokens in them.
+    pub(crate) fn vacate(&mut self) -> Option<(Vec<u32>, u32, usize)> {
+        let slot = self.slot.take()?;
+        if let Activity::Scoring { first_pick } = &mut self.activity {
+            *first_pick = self.cached.max(*first_pick);
+        }
+        Some((std::mem::take(&mut self.pages), slot, std::mem::take(&mut self.cached)))
+    }
+
+    /// Asks for a snapshot, unless the position is behind or outside the sequence.
+    pub(crate) fn add_checkpoint(&mut self, at: usize, shared: bool) {
+        if (self.cached.max(1)..=self.tokens.len()).contains(&at) {
+            self.checkpoints.push(Checkpoint { at, shared });
+        }
+    }
+
+    /// If a snapshot is due now, whether it is a shared one.
+    pub(crate) fn take_due_checkpoint(&mut self) -> Option<bool> {
+        let passed = self.checkpoints.extract_if(.., |checkpoint| checkpoint.at <= self.cached);
+        let due = passed.filter(|checkpoint| checkpoint.at == self.cached);
+        due.map(|checkpoint| checkpoint.shared).max()
+    }
+
+    /// The position of the next logits that it needs, and the end of what it has to run.
+    fn task(&self, context: usize) -> Option<(usize, usize)> {
+        let length = self.tokens.len();
+        match self.activity {
+            Activity::Generating(_) if length < context => Some((length - 1, length)),
+            // The last token is only a target.
+            Activity::Scoring { first_pick } if first_pick.max(self.cached) + 1 < length => {
+                Some((first_pick, length - 1))
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_busy(&self, context: usize) -> bool {
+        self.task(context).is_some()
+    }
+
+    /// Whether it has work, but was pre-empted.
+    pub(crate) fn is_paused(&self, context: usize) -> bool {
+        self.slot.is_none() && self.is_busy(context)
+    }
+
+    /// The tokens whose logits it does not need, which may therefore come from the cache.
+    pub(crate) fn reusable(&self) -> &[u32] {
+        match self.activity {
+            Activity::Scoring { first_pick } => &self.tokens[..first_pick],
+            _ => &self.tokens[..self.tokens.len() - 1],
+        }
+    }
+
+    /// The pages that it still needs in order to run the tokens that it has.
+    pub(crate) fn missing_pages(&self) -> usize {
+        self.tokens.len().div_ceil(PAGE_TOKENS).saturating_sub(self.pages.len())
     }
 
     pub(crate) fn work(&self, context: usize) -> Work {
-        let length = self.tokens.len();
-        let (first_pick, end) = match self.activity {
-            Activity::Generating(_) if length < context => (length - 1, length),
-            // The last token is only a target.
-            Activity::Scoring { first_pick } if first_pick + 1 < length => (first_pick, length - 1),
-            _ => (0, self.cached),
-        };
-        let end = self.checkpoint.map_or(end, |checkpoint| end.min(checkpoint));
+        let task = self.task(context).filter(|_| self.slot.is_some());
+        let (first_pick, end) = task.unwrap_or((0, self.cached));
+        let end = self.checkpoints.iter().fold(end, |end, checkpoint| end.min(checkpoint.at));
         Work { tokens: end - self.cached, unpicked: first_pick.saturating_sub(self.cached) }
+    }
+
+    pub(crate) fn sampler(&mut self) -> Option<&mut Sampler> {
+        match &mut self.activity {
+            Activity::Generating(sampler) => Some(sampler),
+            _ => None,
+        }
     }
 
     /// What to ask about the logits at `position`.
@@ -128,11 +176,9 @@ impl Sequence {
     }
 
     /// The next token, if this sequence is generating; `selection` answers its pick.
-    pub(crate) fn draw(&self, selection: Selection) -> Result<Option<u32>, Error> {
-        match &self.activity {
-            Activity::Generating(sampler) => sampler.draw(selection, self.tokens.len()).map(Some),
-            _ => Ok(None),
-        }
+    pub(crate) fn draw(&mut self, selection: Selection) -> Result<Option<u32>, Error> {
+        let position = self.tokens.len();
+        self.sampler().map(|sampler| sampler.draw(selection, position)).transpose()
     }
 
     /// Adds a token to the output.

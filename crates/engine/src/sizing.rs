@@ -11,6 +11,11 @@ const LEAST_STEP_TOKENS: usize = 128;
 /// Rows of logits in a scoring step. Each is as wide as the vocabulary.
 const SCORING_PICKS: usize = 256;
 
+/// Sequences that share a pool, if there is room and no number is given.
+const SHARED_SEQUENCES: usize = 64;
+/// Snapshots beside them, at least, if there is room and no number is given.
+const SHARED_SNAPSHOTS: usize = 4;
+
 /// The most tokens in one sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Context {
@@ -41,6 +46,19 @@ pub struct Demand {
     pub step_tokens: Option<usize>,
     /// How keys and values are stored.
     pub kv: KvDtype,
+}
+
+/// How many sequences share one pool of pages. What is `None` becomes as much as fits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sharing {
+    /// Sequences open at once.
+    pub sequences: Option<usize>,
+    /// State slots beyond one for each sequence.
+    pub snapshots: Option<usize>,
+    /// Tokens in the pool, which always holds one whole context.
+    pub pool_tokens: Option<usize>,
+    /// The most bytes to give a pool that is sized automatically.
+    pub most_pool_bytes: Option<u64>,
 }
 
 impl Demand {
@@ -79,6 +97,66 @@ impl Demand {
         Ok(self.capacity(largest(least, most, |context| bytes(context, step) <= budget), step))
     }
 
+    /// Like [`fit`](Self::fit), for sequences that share a pool. Sequences and their snapshots take
+    /// at most a quarter of what the weights leave; the context and then the pool take the rest.
+    pub fn fit_shared(
+        &self,
+        sharing: &Sharing,
+        backend: &dyn Backend,
+        program: &Program,
+    ) -> Result<Capacity, Error> {
+        let (least, most) = match self.context {
+            Context::Exactly(context) => (context, context),
+            Context::Largest { least, most } => {
+                let most = most.min(sharing.pool_tokens.unwrap_or(most));
+                (least.min(most), most)
+            }
+        };
+        let alone = Self { context: Context::Exactly(least), sequences: 1, ..*self };
+        let step = alone.fit(backend, program)?.tokens;
+        // A short context does not bound the step here, since several prompts can share one.
+        let step = if step == least { self.step_tokens.unwrap_or(step) } else { step };
+        let shaped = |context: usize, sequences: usize, snapshots: usize| Capacity {
+            tokens: step.max(sequences),
+            spans: sequences,
+            picks: sequences,
+            context,
+            pages: context.max(sharing.pool_tokens.unwrap_or(0)).div_ceil(PAGE_TOKENS),
+            slots: sequences + snapshots,
+            kv: self.kv,
+        };
+        let bytes = |capacity| backend.footprint(program, &capacity);
+
+        let (fewest, fewest_snapshots) =
+            (sharing.sequences.unwrap_or(1).max(1), sharing.snapshots.unwrap_or(0));
+        let (needed, free) =
+            (bytes(shaped(least, fewest, fewest_snapshots)), backend.free_memory()?);
+        if needed > free {
+            return Err(Error::PoolTooLarge { device: backend.description(), needed, free });
+        }
+        let budget = free - HEADROOM_BYTES.min((free - needed) / 2);
+        let allowance = needed + (budget - needed) / 4;
+        let wanted_snapshots =
+            |sequences| sharing.snapshots.unwrap_or(SHARED_SNAPSHOTS.max(sequences));
+        let sequences = largest(fewest, sharing.sequences.unwrap_or(SHARED_SEQUENCES), |count| {
+            bytes(shaped(least, count, wanted_snapshots(count))) <= allowance
+        });
+        // Without one snapshot a conversation is run afresh each turn, so the first may cost more.
+        let snapshots = largest(fewest_snapshots, wanted_snapshots(sequences), |count| {
+            bytes(shaped(least, sequences, count)) <= if count == 1 { budget } else { allowance }
+        });
+        let fits = |context| bytes(shaped(context, sequences, snapshots)) <= budget;
+        let capacity = shaped(largest(least, most, fits), sequences, snapshots);
+        if sharing.pool_tokens.is_some() {
+            return Ok(capacity);
+        }
+        let page_bytes = (program.kv_token_bytes(self.kv) * PAGE_TOKENS as u64).max(1);
+        let useful = capacity.pages * SHARED_SEQUENCES.max(sequences);
+        let most = useful.min((sharing.most_pool_bytes.unwrap_or(u64::MAX) / page_bytes) as usize);
+        let fits = |pages| bytes(Capacity { pages, ..capacity }) <= budget;
+        Ok(Capacity { pages: largest(capacity.pages, most, fits), ..capacity })
+    }
+
     fn capacity(&self, context: usize, step_tokens: usize) -> Capacity {
         let sequences = self.sequences.max(1);
         let tokens = step_tokens.min(context.saturating_mul(sequences)).max(sequences);
@@ -94,7 +172,7 @@ impl Demand {
     }
 }
 
-/// The largest context up to `most` that fits, given that `least` does.
+/// The largest number up to `most` that fits, given that `least` does.
 fn largest(mut least: usize, mut most: usize, fits: impl Fn(usize) -> bool) -> usize {
     if fits(most) {
         return most.max(least);

@@ -2,4 +2,5 @@
 
 mod hashing;
 mod reuse;
+mod sharing;
 mod sizing;

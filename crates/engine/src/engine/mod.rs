@@ -1,9 +1,15 @@
-//! Owns the executor and the page and slot numbers, and turns sequences into steps.
+//! Owns the executor, and turns sequences into steps.
+
+mod room;
+mod steering;
 
 use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Pick, Program, Selection, Span};
 
+pub use room::{Admission, Usage};
+
+use crate::cache::Cache;
 use crate::scheduler::{Grant, schedule};
-use crate::sequence::{Rewind, Sequence};
+use crate::sequence::Sequence;
 use crate::{Error, Prompt, Task};
 
 /// Names an open sequence. Using one after it is closed is a bug, and may panic.
@@ -24,10 +30,15 @@ pub struct Engine {
     executor: Box<dyn Executor>,
     capacity: Capacity,
     vocab: usize,
-    rewind: Rewind,
-    /// Oldest first. An id is the sequence's state slot; its snapshot is `capacity.spans` further.
+    /// The model is recurrent, and there are slots to spare.
+    takes_snapshots: bool,
+    /// Oldest first.
     sequences: Vec<(SequenceId, Sequence)>,
-    free_pages: Vec<u32>,
+    cache: Cache,
+    /// The realm of the sequence that was opened last.
+    realm: u64,
+    shares_prefixes: bool,
+    preemptions: u64,
 }
 
 impl Engine {
@@ -38,19 +49,29 @@ impl Engine {
         capacity: Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
-        let rewind = match program.slot_bytes() {
-            0 => Rewind::Anywhere,
-            _ if capacity.slots >= 2 * capacity.spans => Rewind::ToSnapshot,
-            _ => Rewind::ToStart,
-        };
+        let recurrent = program.slot_bytes() > 0;
         Ok(Self {
             executor: backend.load(program, &capacity, progress)?,
             capacity,
             vocab: program.vocab().min(program.embedded_tokens()),
-            rewind,
+            takes_snapshots: recurrent && capacity.slots > capacity.spans,
             sequences: Vec::new(),
-            free_pages: (0..capacity.pages as u32).rev().collect(),
+            cache: Cache::new(&capacity, recurrent),
+            realm: 0,
+            shares_prefixes: false,
+            preemptions: 0,
         })
+    }
+
+    /// From now on, new sequences reuse what each other have run, even after those are closed.
+    /// Otherwise each reuses only its own.
+    pub fn share_prefixes(&mut self) {
+        self.shares_prefixes = true;
+    }
+
+    /// The number of token ids that can be both fed in and drawn.
+    pub fn vocab(&self) -> usize {
+        self.vocab
     }
 
     /// What the engine was loaded with.
@@ -60,7 +81,7 @@ impl Engine {
 
     /// KV pages that no sequence holds.
     pub fn free_pages(&self) -> usize {
-        self.free_pages.len()
+        self.cache.free_pages()
     }
 
     /// Opens an empty sequence.
@@ -68,14 +89,17 @@ impl Engine {
         let mut ids = (0..self.capacity.spans as u32).map(SequenceId);
         let unused = ids.find(|id| self.sequences.iter().all(|(open, _)| open != id));
         let id = unused.ok_or(Error::Exhausted("sequence"))?;
-        self.sequences.push((id, Sequence::default()));
+        self.realm += u64::from(!self.shares_prefixes);
+        self.sequences.push((id, Sequence::new(self.realm)));
         Ok(id)
     }
 
     /// Gives back a sequence's pages and slot.
     pub fn close(&mut self, id: SequenceId) {
-        let (_, sequence) = self.sequences.remove(self.index(id));
-        self.free_pages.extend(sequence.pages.iter().rev());
+        let index = self.index(id);
+        // A snapshot costs a slot, which is too much for saving less than a page.
+        self.vacate(index, PAGE_TOKENS);
+        self.sequences.remove(index);
     }
 
     /// Gives a sequence a new prompt, and returns how many of its tokens were already cached. A
@@ -92,11 +116,24 @@ impl Engine {
         self.check_tokens(prompt.tokens)?;
 
         let index = self.index(id);
-        if self.sequences[index].1.start(prompt, self.rewind) {
-            self.executor.copy_state(self.snapshot_slot(id), id.0)?;
+        self.vacate(index, 0);
+        self.sequences[index].1.start(prompt);
+        self.resume(index)?;
+        if let Some(at) = prompt.checkpoint {
+            self.add_checkpoint(index, at, false)?;
         }
-        self.snapshot_if_due(index)?;
-        Ok(self.sequences[index].1.cached)
+        Ok(self.cached(id))
+    }
+
+    /// Says that other conversations are expected to share this many tokens of a sequence's prompt,
+    /// as they do a system prompt. A recurrent model then takes a snapshot there.
+    pub fn expect_sharing(&mut self, id: SequenceId, tokens: usize) -> Result<(), Error> {
+        self.add_checkpoint(self.index(id), tokens, true)
+    }
+
+    /// How many of a sequence's tokens have been run.
+    pub fn cached(&self, id: SequenceId) -> usize {
+        self.sequences[self.index(id)].1.cached
     }
 
     /// Adds tokens to a generating sequence's output as if it had chosen them.
@@ -115,25 +152,28 @@ impl Engine {
 
     /// Whether any sequence has work for [`step`](Self::step).
     pub fn is_busy(&self) -> bool {
-        self.sequences.iter().any(|(_, sequence)| sequence.work(self.capacity.context).tokens > 0)
+        self.sequences.iter().any(|(_, sequence)| sequence.is_busy(self.capacity.context))
     }
 
     /// Runs one batch: a token for each decoding sequence, and as much of the waiting prompts as
-    /// fits beside them. A step that only prefills has no events. After an error, close the
-    /// sequences that were running.
+    /// fits beside them. A step that only prefills has no events. When pages run out, the youngest
+    /// sequences give theirs up, and go on when there is room. After an error, close the sequences
+    /// that were running.
     pub fn step(&mut self) -> Result<Vec<Event>, Error> {
-        let context = self.capacity.context;
-        let work: Vec<_> = self.sequences.iter().map(|(_, seq)| seq.work(context)).collect();
-        let grants = schedule(&work, &self.capacity);
+        let grants = self.plan()?;
         if grants.is_empty() {
             return Ok(Vec::new());
         }
-        grants.iter().try_for_each(|grant| self.reserve_pages(grant))?;
         let mut selections = self.run(&grants)?.into_iter();
+        // Every slot has moved on, so this must be noted before anything can fail.
+        for grant in &grants {
+            let Sequence { tokens, asked, cached, pages, .. } = &mut self.sequences[grant.index].1;
+            self.cache.record(pages, *cached, &tokens[*cached..][..grant.tokens], *asked);
+            *cached += grant.tokens;
+        }
 
         let mut events = Vec::new();
         for grant in &grants {
-            self.sequences[grant.index].1.cached += grant.tokens;
             self.snapshot_if_due(grant.index)?;
             let (id, sequence) = &mut self.sequences[grant.index];
             for selection in selections.by_ref().take(grant.picks) {
@@ -141,6 +181,20 @@ impl Engine {
             }
         }
         Ok(events)
+    }
+
+    /// The spans of the next step, with their pages reserved.
+    fn plan(&mut self) -> Result<Vec<Grant>, Error> {
+        self.resume_paused()?;
+        loop {
+            let context = self.capacity.context;
+            let work: Vec<_> = self.sequences.iter().map(|(_, seq)| seq.work(context)).collect();
+            let grants = schedule(&work, &self.capacity);
+            if self.reserve_pages(&grants) {
+                return Ok(grants);
+            }
+            self.preempt()?;
+        }
     }
 
     fn run(&mut self, grants: &[Grant]) -> Result<Vec<Selection>, Error> {
@@ -152,13 +206,13 @@ impl Engine {
         let picks: Vec<Pick<'_>> = picks.collect();
         let mut picks = picks.as_slice();
         let spans = grants.iter().map(|grant| {
-            let (id, sequence) = &self.sequences[grant.index];
+            let sequence = &self.sequences[grant.index].1;
             let (start, end) = (sequence.cached, sequence.cached + grant.tokens);
             Span {
                 tokens: &sequence.tokens[start..end],
                 start,
                 pages: &sequence.pages[..end.div_ceil(PAGE_TOKENS)],
-                slot: id.0,
+                slot: sequence.slot.expect("only a sequence with a slot has work"),
                 coordinates: None,
                 picks: picks.split_off(..grant.picks).unwrap_or_default(),
             }
@@ -166,24 +220,24 @@ impl Engine {
         Ok(self.executor.run(&spans.collect::<Vec<_>>())?)
     }
 
-    fn reserve_pages(&mut self, grant: &Grant) -> Result<(), Error> {
-        let sequence = &mut self.sequences[grant.index].1;
-        while sequence.pages.len() * PAGE_TOKENS < sequence.cached + grant.tokens {
-            sequence.pages.push(self.free_pages.pop().ok_or(Error::Exhausted("KV page"))?);
+    fn add_checkpoint(&mut self, index: usize, at: usize, shared: bool) -> Result<(), Error> {
+        if self.takes_snapshots {
+            // Only whole pages can have several users.
+            let at = if shared { at - at % PAGE_TOKENS } else { at };
+            self.sequences[index].1.add_checkpoint(at, shared);
         }
-        Ok(())
+        self.snapshot_if_due(index)
     }
 
     fn snapshot_if_due(&mut self, index: usize) -> Result<(), Error> {
-        let id = self.sequences[index].0;
-        if self.sequences[index].1.take_due_snapshot() {
-            self.executor.copy_state(id.0, self.snapshot_slot(id))?;
+        let sequence = &mut self.sequences[index].1;
+        if let Some(slot) = sequence.slot
+            && let Some(shared) = sequence.take_due_checkpoint()
+            && let Some(copy) = self.cache.add_snapshot(&sequence.pages, sequence.cached, shared)
+        {
+            self.executor.copy_state(slot, copy)?;
         }
         Ok(())
-    }
-
-    fn snapshot_slot(&self, id: SequenceId) -> u32 {
-        id.0 + self.capacity.spans as u32
     }
 
     fn check_tokens(&self, tokens: &[u32]) -> Result<(), Error> {

@@ -41,6 +41,12 @@ pub enum Error {
         /// The rule.
         reason: String,
     },
+    /// A text is far past the context.
+    #[error("the prompt has about {0} tokens, which is far too many")]
+    TooLong(usize),
+    /// A grammar does not compile, or passes one of llguidance's limits.
+    #[error("the schema or pattern cannot be enforced: {0}")]
+    Grammar(String),
     /// An option is out of range, or contradicts another.
     #[error("{0}")]
     Options(String),

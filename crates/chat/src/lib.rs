@@ -1,24 +1,29 @@
 //! Text on its way into and out of a model. This crate does no I/O.
 //!
 //! A [`Template`] turns a [`Conversation`] into a [`Prompt`], with the model's [`Tokenizer`]. An
-//! [`OutputStream`] turns the generated ids back into reasoning and an answer.
+//! [`OutputStream`] turns the generated ids back into reasoning and an answer, in which a
+//! [`CallStream`] finds the tool calls. A [`Guide`] keeps an answer within a grammar.
 
 mod conversation;
 mod error;
+mod grammar;
 mod messages_file;
 mod output;
 mod prompt;
 mod resources;
 mod template;
 mod tokenizer;
+mod tools;
 
 pub use conversation::{Conversation, Message, Role, ToolCall};
 pub use error::Error;
-pub use output::{Delta, OutputOptions, OutputStream};
+pub use grammar::{Constraint, Format, Grammars, Guide};
+pub use output::{Delta, OutputOptions, OutputStream, Phase};
 pub use prompt::{Prompt, PromptOptions, ReasoningEffort};
 pub use resources::Resources;
-pub use template::Template;
+pub use template::{RequestOptions, Template};
 pub use tokenizer::{SamplingDefaults, Tokenizer};
+pub use tools::{CallStream, CallStyle, Segment, Tool};
 
 const THINK_OPEN: &str = "<think>";
 const THINK_CLOSE: &str = "</think>";

@@ -15,6 +15,10 @@ pub struct Prompt {
     /// How many of them precede the generation prompt. Templates rewrite what follows once the
     /// turn is history, so this is where to snapshot recurrent state. It may be all of them.
     pub history_tokens: usize,
+    /// How many of them precede the first user's words, and so are shared by conversations with the
+    /// same tools and system prompt. Only [`render_request`](crate::Template::render_request) counts
+    /// them.
+    pub preamble_tokens: usize,
     /// The model is expected to reason before it answers.
     pub thinking: bool,
     /// The prompt ends inside a `<think>` block, so the first output is reasoning.
@@ -61,7 +65,7 @@ pub enum ReasoningEffort {
 }
 
 impl ReasoningEffort {
-    const ALL: [Self; 7] =
+    pub(crate) const ALL: [Self; 7] =
         [Self::None, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
 
     fn name(self) -> &'static str {

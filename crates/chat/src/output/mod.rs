@@ -7,7 +7,8 @@ mod utf8;
 use std::mem::take;
 
 use crate::{Error, THINK_CLOSE, THINK_OPEN, Tokenizer};
-use sections::{Section, Sections};
+pub use sections::Phase;
+use sections::Sections;
 use utf8::Utf8Repair;
 
 /// What Qwen's authors publish for ending reasoning early.
@@ -40,6 +41,8 @@ pub struct Delta {
     pub content: String,
     /// A stop id or stop string has ended the output. Later tokens add nothing.
     pub stopped: bool,
+    /// The stop string that did, if one did.
+    pub stop_string: Option<String>,
 }
 
 /// One reply, as it is generated.
@@ -100,11 +103,16 @@ impl<'a> OutputStream<'a> {
         self.take_ready()
     }
 
+    /// Where the next token falls.
+    pub fn phase(&self) -> Phase {
+        self.sections.current
+    }
+
     /// The tokens that must come next, because reasoning has used up its budget; usually none.
     /// The caller feeds them to the model in place of sampled ones, and pushes them like any other.
     pub fn forced_tokens(&self) -> &[u32] {
         let due = self.budget_left == Some(0)
-            && (self.sections.current == Section::Reasoning || self.cut_off_done > 0)
+            && (self.sections.current == Phase::Reasoning || self.cut_off_done > 0)
             && !self.sections.ready.stopped;
         if due { &self.cut_off[self.cut_off_done..] } else { &[] }
     }
@@ -118,7 +126,7 @@ impl<'a> OutputStream<'a> {
     fn count(&mut self) {
         if !self.forced_tokens().is_empty() {
             self.cut_off_done += 1;
-        } else if self.sections.current == Section::Reasoning {
+        } else if self.sections.current == Phase::Reasoning {
             self.budget_left = self.budget_left.map(|left| left.saturating_sub(1));
         }
     }
@@ -136,11 +144,11 @@ impl<'a> OutputStream<'a> {
                 self.flush();
                 self.sections.ready.stopped = true;
             }
-            (Section::Start, Some((open, _))) if id == open => {
+            (Phase::Start, Some((open, _))) if id == open => {
                 self.sections.open();
                 self.sections.push(&self.utf8.flush());
             }
-            (Section::Reasoning, Some((_, close))) if id == close => {
+            (Phase::Reasoning, Some((_, close))) if id == close => {
                 self.sections.push(&self.utf8.flush());
                 self.sections.close();
             }
@@ -155,8 +163,9 @@ impl<'a> OutputStream<'a> {
     }
 
     fn take_ready(&mut self) -> Delta {
-        let Delta { reasoning, content, stopped } = &mut self.sections.ready;
-        Delta { reasoning: take(reasoning), content: take(content), stopped: *stopped }
+        let Delta { reasoning, content, stopped, stop_string } = &mut self.sections.ready;
+        let stop_string = stop_string.clone();
+        Delta { reasoning: take(reasoning), content: take(content), stopped: *stopped, stop_string }
     }
 }
 

@@ -15,19 +15,19 @@ impl Scanner {
     }
 
     /// Appends to `passed` what can no longer be part of a pattern. If `letter` completes one, that
-    /// pattern is dropped and the result is true.
-    pub(super) fn push(&mut self, letter: char, passed: &mut String) -> bool {
+    /// pattern is returned instead.
+    pub(super) fn push(&mut self, letter: char, passed: &mut String) -> Option<String> {
         self.held.push(letter);
         let complete = self.patterns.iter().filter(|pattern| self.held.ends_with(*pattern));
         if let Some(length) = complete.map(String::len).max() {
-            self.held.truncate(self.held.len() - length);
+            let pattern = self.held.split_off(self.held.len() - length);
             self.flush(passed);
-            return true;
+            return Some(pattern);
         }
         let begins = |at: &usize| self.patterns.iter().any(|p| p.starts_with(&self.held[*at..]));
         let kept = self.held.char_indices().map(|(at, _)| at).find(begins);
         passed.extend(self.held.drain(..kept.unwrap_or(self.held.len())));
-        false
+        None
     }
 
     pub(super) fn flush(&mut self, passed: &mut String) {

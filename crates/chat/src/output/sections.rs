@@ -6,23 +6,26 @@ use super::scanner::Scanner;
 use super::{Delta, OutputOptions};
 use crate::{THINK_CLOSE, THINK_OPEN};
 
+/// Where in a reply the next token falls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Section {
+pub enum Phase {
     /// Only white space so far, so a reasoning block may still open.
     Start,
+    /// Inside the reasoning block.
     Reasoning,
+    /// After it, or in a reply that has none.
     Answer,
 }
 
 #[derive(Debug)]
 pub(super) struct Sections {
-    pub(super) current: Section,
+    pub(super) current: Phase,
     /// What is ready to be handed out.
     pub(super) ready: Delta,
     raw: bool,
     /// The tokenizer has no tokens for the tags, so they are looked for in the text.
     spelled_tags: bool,
-    /// The text of `Section::Start`.
+    /// The text of `Phase::Start`.
     opening: String,
     close_tag: Scanner,
     reasoning_stops: Scanner,
@@ -34,7 +37,7 @@ pub(super) struct Sections {
 impl Sections {
     pub(super) fn new(in_reasoning: bool, spelled_tags: bool, options: OutputOptions) -> Self {
         Self {
-            current: if in_reasoning { Section::Reasoning } else { Section::Start },
+            current: if in_reasoning { Phase::Reasoning } else { Phase::Start },
             ready: Delta::default(),
             raw: options.raw,
             spelled_tags,
@@ -49,10 +52,10 @@ impl Sections {
     pub(super) fn push(&mut self, text: &str) {
         for letter in text.chars() {
             match self.current {
-                Section::Start => self.push_opening(letter),
-                Section::Reasoning if self.spelled_tags => {
+                Phase::Start => self.push_opening(letter),
+                Phase::Reasoning if self.spelled_tags => {
                     let mut passed = String::new();
-                    let closed = self.close_tag.push(letter, &mut passed);
+                    let closed = self.close_tag.push(letter, &mut passed).is_some();
                     self.write(&passed);
                     if closed {
                         self.close();
@@ -79,22 +82,22 @@ impl Sections {
     }
 
     fn begin_answer(&mut self) {
-        self.current = Section::Answer;
+        self.current = Phase::Answer;
         let opening = take(&mut self.opening);
         self.write(&opening);
     }
 
     pub(super) fn open(&mut self) {
         let space = take(&mut self.opening);
-        self.enter(Section::Reasoning, &(space + THINK_OPEN));
+        self.enter(Phase::Reasoning, &(space + THINK_OPEN));
     }
 
     pub(super) fn close(&mut self) {
         self.flush();
-        self.enter(Section::Answer, THINK_CLOSE);
+        self.enter(Phase::Answer, THINK_CLOSE);
     }
 
-    fn enter(&mut self, section: Section, tag: &str) {
+    fn enter(&mut self, section: Phase, tag: &str) {
         self.current = section;
         self.after_tag = true;
         if self.raw && !self.ready.stopped {
@@ -104,7 +107,7 @@ impl Sections {
 
     /// Hands out the text that was held back in case it began a tag or a stop string.
     pub(super) fn flush(&mut self) {
-        if self.current == Section::Start {
+        if self.current == Phase::Start {
             self.begin_answer();
         }
         let mut passed = String::new();
@@ -119,15 +122,16 @@ impl Sections {
             self.after_tag &= letter == '\n' && !self.raw;
             if !self.after_tag && !self.ready.stopped {
                 let (stops, output) = self.outlet();
-                self.ready.stopped = stops.push(letter, output);
+                self.ready.stop_string = stops.push(letter, output);
+                self.ready.stopped = self.ready.stop_string.is_some();
             }
         }
     }
 
     fn outlet(&mut self) -> (&mut Scanner, &mut String) {
         match (self.current, self.raw) {
-            (Section::Reasoning, false) => (&mut self.reasoning_stops, &mut self.ready.reasoning),
-            (Section::Reasoning, true) => (&mut self.reasoning_stops, &mut self.ready.content),
+            (Phase::Reasoning, false) => (&mut self.reasoning_stops, &mut self.ready.reasoning),
+            (Phase::Reasoning, true) => (&mut self.reasoning_stops, &mut self.ready.content),
             _ => (&mut self.answer_stops, &mut self.ready.content),
         }
     }

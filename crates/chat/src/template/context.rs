@@ -22,6 +22,15 @@ pub(super) fn build(
     context
 }
 
+/// Adds the variables that `context` does not have.
+pub(super) fn add_variables(context: &mut Value, tokenizer: &Tokenizer, more: &Map<String, Value>) {
+    for (name, value) in more {
+        if context.get(name).is_none() {
+            context[name] = shielded(tokenizer.shield(), value);
+        }
+    }
+}
+
 /// Gives each turn without `content` an empty one, and says whether there was any.
 pub(super) fn fill_content(context: &mut Value) -> bool {
     let mut filled = false;

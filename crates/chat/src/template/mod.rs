@@ -4,8 +4,10 @@ mod context;
 mod jinja;
 mod json;
 mod python;
+mod request;
+mod reshape;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::resources::{TOKENIZER_CONFIG, object};
 use crate::tokenizer::shield::unmarked;
@@ -13,6 +15,7 @@ use crate::{
     Conversation, Error, Prompt, PromptOptions, Resources, THINK_CLOSE, THINK_OPEN, Tokenizer,
 };
 use jinja::Jinja;
+pub use request::RequestOptions;
 
 /// A compiled chat template. It renders what transformers' `apply_chat_template` does.
 #[derive(Debug)]
@@ -55,6 +58,16 @@ impl Template {
         conversation: &Conversation,
         options: &PromptOptions,
     ) -> Result<Prompt, Error> {
+        self.draft(tokenizer, conversation, options, &Map::new())?.encode(tokenizer, 0)
+    }
+
+    fn draft(
+        &self,
+        tokenizer: &Tokenizer,
+        conversation: &Conversation,
+        options: &PromptOptions,
+        variables: &Map<String, Value>,
+    ) -> Result<Draft, Error> {
         let tool_use = self.tool_use.as_ref().filter(|_| !conversation.tools.is_empty());
         let jinja = tool_use.unwrap_or(&self.default);
         let (thinking, effort) = options.settled()?;
@@ -65,6 +78,7 @@ impl Template {
         if let Some(effort) = effort {
             context["reasoning_effort"] = effort.into();
         }
+        context::add_variables(&mut context, tokenizer, variables);
 
         context["add_generation_prompt"] = true.into();
         let mut text = match jinja.render(&context) {
@@ -76,7 +90,7 @@ impl Template {
         }?;
         context["add_generation_prompt"] = false.into();
         let history = jinja.render(&context).unwrap_or_default();
-        let history_bytes = text.bytes().zip(history.bytes()).take_while(|(a, b)| a == b).count();
+        let history_bytes = shared_bytes(&text, &history);
 
         // A tokenizer that has no token for the tag leaves it unmarked in users' text.
         let ends_in = |text: &str, tag: &str| {
@@ -93,21 +107,40 @@ impl Template {
         let left_to_model = thinking != Some(false)
             && jinja.mentions("enable_thinking")
             && !ends_in(&text, THINK_CLOSE);
+        Ok(Draft { text, history_bytes, thinking: in_reasoning || left_to_model, in_reasoning })
+    }
+}
 
+/// A template's output, with users' text still shielded.
+struct Draft {
+    text: String,
+    history_bytes: usize,
+    thinking: bool,
+    in_reasoning: bool,
+}
+
+impl Draft {
+    fn encode(self, tokenizer: &Tokenizer, preamble_bytes: usize) -> Result<Prompt, Error> {
+        let Self { mut text, history_bytes, thinking, in_reasoning } = self;
         let encoding = tokenizer.encode_shielded(&text)?;
         if encoding.is_empty() {
             return Err(Error::Template("it gives an empty prompt".into()));
         }
-        let ends = encoding.get_offsets().iter().map(|&(_, end)| end);
+        let within = |bytes| encoding.get_offsets().iter().take_while(|at| at.1 <= bytes).count();
         text.retain(unmarked());
         Ok(Prompt {
             text,
             tokens: encoding.get_ids().to_vec(),
-            history_tokens: ends.take_while(|&end| end <= history_bytes).count(),
-            thinking: in_reasoning || left_to_model,
+            history_tokens: within(history_bytes),
+            preamble_tokens: within(preamble_bytes),
+            thinking,
             in_reasoning,
         })
     }
+}
+
+fn shared_bytes(a: &str, b: &str) -> usize {
+    a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()
 }
 
 /// One of a list of `{name, template}`, or of a map from names to templates.

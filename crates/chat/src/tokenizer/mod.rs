@@ -14,6 +14,7 @@ use shield::Shield;
 use spelling::Spellings;
 
 use crate::resources::{TOKENIZER, without_bom};
+use crate::tools::{CALL_CLOSE, CALL_OPEN};
 use crate::{Error, Resources};
 
 /// A model's tokenizer, with the stop ids and sampling defaults that came beside it.
@@ -66,6 +67,34 @@ impl Tokenizer {
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
         let encoding = self.inner.encode_fast(text, true);
         Ok(encoding.map_err(|e| Error::Encode(e.to_string()))?.get_ids().to_vec())
+    }
+
+    /// Refuses a text that is far past `limit` tokens, at a cost that follows the limit and not the
+    /// text. A text that passes may still be somewhat too long.
+    pub fn check_length(&self, text: &str, limit: usize) -> Result<(), Error> {
+        const PIECE_BYTES: usize = 32 << 10;
+        /// More tokens than a cut in the middle of a word can add.
+        const CUT_TOKENS: usize = 64;
+        if text.len() <= limit.saturating_mul(8) {
+            return Ok(());
+        }
+        let (mut read, mut tokens, mut slack) = (0, 0, 0);
+        loop {
+            let end = text.ceil_char_boundary(read + PIECE_BYTES);
+            if end == text.len() {
+                return Ok(());
+            }
+            tokens += self.encode(&text[read..end])?.len();
+            (read, slack) = (end, slack + CUT_TOKENS);
+            if tokens > limit + slack {
+                return Err(Error::TooLong(tokens * text.len() / read));
+            }
+        }
+    }
+
+    /// The token that opens a tool call, if the vocabulary has one.
+    pub fn call_token(&self) -> Option<u32> {
+        self.added_id(CALL_OPEN)
     }
 
     /// What a token spells, which need not be whole UTF-8. Empty for an id that is no token.
@@ -126,10 +155,12 @@ impl Tokenizer {
         self.inner.get_added_vocabulary().get_vocab().get(spelling).copied()
     }
 
-    /// Whether decoding leaves the token out.
+    /// Whether decoding leaves the token out. The tags of a call stay, to be parsed.
     pub(crate) fn is_special(&self, id: u32) -> bool {
         let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
-        added.get(&id).is_some_and(|token| token.special)
+        added.get(&id).is_some_and(|token| {
+            token.special && ![CALL_OPEN, CALL_CLOSE].contains(&&*token.content)
+        })
     }
 
     /// SentencePiece puts a space before a text's first word, which is no part of the text.

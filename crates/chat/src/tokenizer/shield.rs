@@ -39,7 +39,7 @@ impl Shield {
         Ok(Self { ids, spellings, longest, finder })
     }
 
-    pub(super) fn is_control(&self, id: u32) -> bool {
+    pub(crate) fn is_control(&self, id: u32) -> bool {
         self.ids.contains(&id)
     }
 

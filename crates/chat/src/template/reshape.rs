@@ -1,0 +1,99 @@
+//! Rewrites a conversation for a template that cannot take it as it is.
+
+use std::mem::take;
+
+use serde_json::{Value, json};
+
+use super::request::instructs;
+use crate::tools::{CALL_CLOSE, CALL_OPEN};
+use crate::{Conversation, Message, Role};
+
+/// From the mildest on. Each changes a turn only because of earlier ones, so that a conversation's
+/// cached prefix stays the same as it grows.
+pub(super) const REMEDIES: [fn(&mut Vec<Message>); 3] =
+    [one_system_turn, alternate, no_system_turn];
+
+/// Joins the leading system turns. A later one becomes the user's, or joins the tool result that it
+/// follows: to Qwen's templates a user's turn begins a new task, and drops the reasoning so far.
+fn one_system_turn(turns: &mut Vec<Message>) {
+    for mut turn in take(turns) {
+        match turns.last_mut() {
+            _ if !instructs(&turn) => {}
+            Some(last) if matches!(last.role, Role::System | Role::Tool) => {
+                join(last, turn);
+                continue;
+            }
+            Some(_) => turn.role = Role::User,
+            None => turn.role = Role::System,
+        }
+        turns.push(turn);
+    }
+}
+
+/// Joins neighbours of one role, and has the user speak first.
+fn alternate(turns: &mut Vec<Message>) {
+    for turn in take(turns) {
+        match turns.last_mut() {
+            Some(last) if last.role == turn.role && turn.role != Role::Tool => join(last, turn),
+            _ => turns.push(turn),
+        }
+    }
+    let first = turns.iter().take_while(|turn| instructs(turn)).count();
+    if turns.get(first).is_none_or(|turn| turn.role != Role::User) {
+        turns.insert(first, Message::new(Role::User, ""));
+    }
+}
+
+fn no_system_turn(turns: &mut Vec<Message>) {
+    turns.iter_mut().filter(|turn| instructs(turn)).for_each(|turn| turn.role = Role::User);
+    alternate(turns);
+}
+
+fn join(first: &mut Message, second: Message) {
+    append(first, second.content.as_deref().unwrap_or_default());
+    first.tool_calls.extend(second.tool_calls);
+}
+
+fn append(turn: &mut Message, more: &str) {
+    let content = turn.content.get_or_insert_default();
+    if !content.is_empty() && !more.is_empty() {
+        *content += "\n\n";
+    }
+    *content += more;
+}
+
+/// Describes the tools in the system turn, and turns calls and results into plain text.
+pub(super) fn tools_as_text(conversation: &mut Conversation) {
+    let turns = &mut conversation.messages;
+    let mut after_result = false;
+    for mut turn in take(turns) {
+        for call in take(&mut turn.tool_calls) {
+            let (name, arguments) = (json!(call.name), Value::Object(call.arguments));
+            let object = format!("{{\"name\": {name}, \"arguments\": {arguments}}}");
+            append(&mut turn, &format!("{CALL_OPEN}\n{object}\n{CALL_CLOSE}"));
+        }
+        let is_result = turn.role == Role::Tool;
+        if is_result {
+            let result = turn.content.unwrap_or_default();
+            turn = Message::new(Role::User, format!("<tool_response>\n{result}\n</tool_response>"));
+        }
+        match turns.last_mut() {
+            Some(last) if is_result && after_result => join(last, turn),
+            _ => turns.push(turn),
+        }
+        after_result = is_result;
+    }
+
+    if conversation.tools.is_empty() {
+        return;
+    }
+    let listed: String = conversation.tools.drain(..).map(|tool| format!("{tool}\n")).collect();
+    if !turns.first().is_some_and(instructs) {
+        turns.insert(0, Message::new(Role::System, ""));
+    }
+    let description = format!(
+        "These tools are available:\n{listed}\nTo use one, write its call in this form and end your \
+         turn:\n{CALL_OPEN}\n{{\"name\": NAME, \"arguments\": OBJECT}}\n{CALL_CLOSE}"
+    );
+    append(&mut turns[0], &description);
+}

@@ -1,0 +1,146 @@
+//! A `message`, or its events.
+
+use serde_json::{Value, json};
+
+use crate::dialects::{Events, Presenter, random_id};
+use crate::error::{ApiError, Vendor};
+use crate::generation::{Block, End, Tally, Transcript, Update};
+
+pub(super) struct Messages {
+    id: String,
+    model: String,
+    started: bool,
+    /// The blocks that have been started. The last is still open.
+    blocks: usize,
+}
+
+impl Messages {
+    pub(super) fn new(model: &str) -> Self {
+        Self { id: random_id("msg_"), model: model.into(), started: false, blocks: 0 }
+    }
+
+    /// Clients drop a thinking block that has no signature. It is never checked.
+    fn signature(&self) -> &str {
+        &self.id
+    }
+
+    fn block(&self, block: &Block) -> Value {
+        match block {
+            Block::Reasoning(text) => {
+                json!({ "type": "thinking", "thinking": text, "signature": self.signature() })
+            }
+            Block::Text(text) => json!({ "type": "text", "text": text }),
+            Block::Call(call) => {
+                let id = format!("toolu_{}", call.id);
+                json!({ "type": "tool_use", "id": id, "name": call.name, "input": call.arguments })
+            }
+        }
+    }
+
+    fn message(&self, reply: &Transcript) -> Value {
+        let content: Value = reply.blocks.iter().map(|block| self.block(block)).collect();
+        let (reason, sequence) = stop(reply);
+        json!({
+            "id": self.id, "type": "message", "role": "assistant", "model": self.model,
+            "content": content, "stop_reason": reason, "stop_sequence": sequence,
+            "usage": usage(reply.tally),
+        })
+    }
+
+    fn delta(&self, delta: Value, events: &mut Events) {
+        let index = self.blocks - 1;
+        events.named(&json!({ "type": "content_block_delta", "index": index, "delta": delta }));
+    }
+
+    fn start_block(&mut self, block: &Block, events: &mut Events) {
+        let mut empty = self.block(block);
+        match block {
+            Block::Reasoning(_) => (empty["thinking"], empty["signature"]) = (json!(""), json!("")),
+            Block::Text(_) => empty["text"] = json!(""),
+            Block::Call(_) => empty["input"] = json!({}),
+        }
+        let index = self.blocks;
+        events.named(
+            &json!({ "type": "content_block_start", "index": index, "content_block": empty }),
+        );
+        self.blocks += 1;
+    }
+
+    fn stop_block(&self, reply: &Transcript, events: &mut Events) {
+        let Some(index) = self.blocks.checked_sub(1) else { return };
+        if let Block::Reasoning(_) = reply.blocks[index] {
+            self.delta(json!({ "type": "signature_delta", "signature": self.signature() }), events);
+        }
+        events.named(&json!({ "type": "content_block_stop", "index": index }));
+    }
+}
+
+fn stop(reply: &Transcript) -> (Option<&str>, Option<&str>) {
+    match &reply.end {
+        None => (None, None),
+        Some(End::Turn) => (Some("end_turn"), None),
+        Some(End::Calls) => (Some("tool_use"), None),
+        Some(End::StopString(text)) => (Some("stop_sequence"), Some(text)),
+        Some(End::MaxTokens) => (Some("max_tokens"), None),
+        Some(End::Context) => (Some("model_context_window_exceeded"), None),
+    }
+}
+
+fn usage(tally: Tally) -> Value {
+    json!({
+        "input_tokens": tally.prompt - tally.cached,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": tally.cached,
+        "output_tokens": tally.generated,
+        "output_tokens_details": { "thinking_tokens": tally.reasoning },
+    })
+}
+
+impl Presenter for Messages {
+    fn whole(&mut self, replies: &[Transcript]) -> Value {
+        self.message(&replies[0])
+    }
+
+    fn update(&mut self, _: usize, update: &Update, reply: &Transcript, events: &mut Events) {
+        match update {
+            Update::Started => {
+                self.started = true;
+                events.named(&json!({ "type": "message_start", "message": self.message(reply) }));
+            }
+            Update::Block(block) => {
+                if reply.blocks.len() > self.blocks {
+                    self.stop_block(reply, events);
+                    self.start_block(block, events);
+                }
+                let delta = match block {
+                    Block::Reasoning(text) => json!({ "type": "thinking_delta", "thinking": text }),
+                    Block::Text(text) => json!({ "type": "text_delta", "text": text }),
+                    Block::Call(call) => {
+                        json!({ "type": "input_json_delta", "partial_json": call.arguments.to_string() })
+                    }
+                };
+                self.delta(delta, events);
+            }
+            Update::Ended(_) => self.stop_block(reply, events),
+            Update::Prefilled(_) | Update::LogProb(_) => {}
+        }
+    }
+
+    fn keep_alive(&mut self, events: &mut Events) {
+        events.keep_alive();
+        if self.started {
+            events.named(&json!({ "type": "ping" }));
+        }
+    }
+
+    fn close(&mut self, replies: &[Transcript], events: &mut Events) {
+        let ((reason, sequence), usage) = (stop(&replies[0]), usage(replies[0].tally));
+        let delta = json!({ "stop_reason": reason, "stop_sequence": sequence });
+        events.named(&json!({ "type": "message_delta", "delta": delta, "usage": usage }));
+        events.named(&json!({ "type": "message_stop" }));
+    }
+
+    fn fail(&mut self, error: &ApiError, events: &mut Events) {
+        events.named(&error.body(Vendor::Anthropic));
+    }
+}

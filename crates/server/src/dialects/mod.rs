@@ -1,0 +1,101 @@
+//! Each API's JSON, turned into a [`Request`], and its replies turned back.
+
+pub(crate) mod anthropic;
+pub(crate) mod chat;
+mod common;
+pub(crate) mod completions;
+mod field;
+mod openai;
+pub(crate) mod responses;
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::Value;
+
+use crate::error::{ApiError, Result};
+use crate::generation::{Transcript, Update};
+use crate::request::Request;
+
+/// Reads a body.
+pub(crate) type Dialect = fn(&Value, &Context<'_>) -> Result<(Request, Box<dyn Presenter>)>;
+
+/// What a dialect may know of the server.
+pub(crate) struct Context<'a> {
+    pub(crate) model: &'a str,
+    pub(crate) store: &'a Arc<responses::Store>,
+}
+
+/// Writes the replies to one request, either whole or as a stream.
+pub(crate) trait Presenter: Send {
+    fn whole(&mut self, replies: &[Transcript]) -> Value;
+
+    /// Begins the stream, perhaps while the request still waits.
+    fn open(&mut self, _: &mut Events) {}
+
+    /// `reply` already holds the update.
+    fn update(&mut self, choice: usize, update: &Update, reply: &Transcript, events: &mut Events);
+
+    fn keep_alive(&mut self, events: &mut Events) {
+        events.keep_alive();
+    }
+
+    /// Ends the stream, once every reply has ended.
+    fn close(&mut self, replies: &[Transcript], events: &mut Events);
+
+    /// Ends the stream early.
+    fn fail(&mut self, error: &ApiError, events: &mut Events);
+}
+
+/// Server-sent events that wait to be sent. JSON escapes every line break, so no text can forge one.
+#[derive(Default)]
+pub(crate) struct Events(String);
+
+impl Events {
+    fn data(&mut self, data: &Value) {
+        let _ = write!(self.0, "data: {data}\n\n");
+    }
+
+    /// An event that is named after its `type`.
+    fn named(&mut self, data: &Value) {
+        let _ = writeln!(self.0, "event: {}", data["type"].as_str().unwrap_or_default());
+        self.data(data);
+    }
+
+    fn done(&mut self) {
+        self.0 += "data: [DONE]\n\n";
+    }
+
+    fn keep_alive(&mut self) {
+        self.0 += ": keep-alive\n\n";
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn take(&mut self) -> Option<String> {
+        (!self.is_empty()).then(|| std::mem::take(&mut self.0))
+    }
+}
+
+/// The id of a stored response is all that guards it from other clients, so ids come from the
+/// standard library's keyed hash and cannot be foretold from earlier ones.
+pub(crate) fn random_id(prefix: &str) -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{prefix}{:016x}", RandomState::new().hash_one(prefix))
+}
+
+/// Seconds since 1970.
+pub(crate) fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+pub(crate) fn check_model(asked: &str, served: &str) -> Result<()> {
+    if asked == served {
+        return Ok(());
+    }
+    let message = format!("the model {asked:?} is not here; ask for {served:?}, or see --model-id");
+    Err(ApiError::NotFound { code: "model_not_found", message })
+}

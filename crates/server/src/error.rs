@@ -1,0 +1,119 @@
+//! Every way in which a request can fail, and each vendor's way of saying so.
+
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+
+/// Whose conventions a route follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Vendor {
+    OpenAi,
+    Anthropic,
+}
+
+/// Clients read these messages. They may quote a request, so they are never logged.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum ApiError {
+    #[error("{param}: {reason}")]
+    Field { param: String, reason: String },
+    #[error("{message}")]
+    Invalid { code: &'static str, message: String },
+    /// Agents compact their history when they see their vendor's wording, so this is OpenAI's.
+    #[error(
+        "This model's maximum context length is {context} tokens. However, your messages resulted \
+         in {tokens} tokens. Please reduce the length of the messages."
+    )]
+    PromptTooLong { tokens: usize, context: usize },
+    #[error("the API key is wrong or missing; send it as Authorization: Bearer KEY, or x-api-key")]
+    WrongKey,
+    #[error("{message}")]
+    NotFound { code: &'static str, message: String },
+    #[error("this route does not take that method")]
+    WrongMethod,
+    #[error("the request's body stopped arriving")]
+    SlowBody,
+    #[error("the request is larger than {0} bytes; see --max-request-mib")]
+    TooLarge(usize),
+    #[error("the server is overloaded; try again shortly")]
+    Overloaded,
+    #[error("the request waited too long for its turn; try again")]
+    QueueTimeout,
+    #[error("the engine has failed or is shutting down")]
+    Unavailable,
+    #[error("{0}")]
+    Internal(String),
+}
+
+pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+impl ApiError {
+    pub(crate) fn field(param: impl Into<String>, reason: impl ToString) -> Self {
+        Self::Field { param: param.into(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn invalid(code: &'static str, message: impl ToString) -> Self {
+        Self::Invalid { code, message: message.to_string() }
+    }
+
+    pub(crate) fn code(&self) -> &'static str {
+        match self {
+            Self::Field { .. } => "invalid_value",
+            Self::Invalid { code, .. } | Self::NotFound { code, .. } => code,
+            Self::PromptTooLong { .. } => "context_length_exceeded",
+            Self::WrongKey => "invalid_api_key",
+            Self::WrongMethod => "method_not_allowed",
+            Self::SlowBody => "request_timeout",
+            Self::TooLarge(_) => "request_too_large",
+            Self::Overloaded => "server_overloaded",
+            Self::QueueTimeout => "request_queue_timeout",
+            Self::Unavailable => "service_unavailable",
+            Self::Internal(_) => "server_error",
+        }
+    }
+
+    /// The status and the type.
+    fn class(&self, vendor: Vendor) -> (u16, &'static str) {
+        const INVALID: &str = "invalid_request_error";
+        let (openai, anthropic) = match self {
+            Self::Field { .. } | Self::Invalid { .. } | Self::PromptTooLong { .. } => {
+                ((400, INVALID), (400, INVALID))
+            }
+            Self::WrongKey => ((401, INVALID), (401, "authentication_error")),
+            Self::NotFound { .. } => ((404, INVALID), (404, "not_found_error")),
+            Self::WrongMethod => ((405, INVALID), (405, INVALID)),
+            Self::SlowBody => ((408, INVALID), (408, "timeout_error")),
+            Self::TooLarge(_) => ((413, INVALID), (413, "request_too_large")),
+            Self::Overloaded => ((429, "rate_limit_error"), (529, "overloaded_error")),
+            Self::QueueTimeout => ((503, "server_error"), (504, "timeout_error")),
+            Self::Unavailable => ((503, "server_error"), (503, "api_error")),
+            Self::Internal(_) => ((500, "internal_error"), (500, "api_error")),
+        };
+        if vendor == Vendor::OpenAi { openai } else { anthropic }
+    }
+
+    pub(crate) fn status(&self, vendor: Vendor) -> StatusCode {
+        StatusCode::from_u16(self.class(vendor).0).expect("each has three digits")
+    }
+
+    pub(crate) fn body(&self, vendor: Vendor) -> Value {
+        let kind = self.class(vendor).1;
+        let message = match (self, vendor) {
+            (Self::PromptTooLong { tokens, context }, Vendor::Anthropic) => {
+                // A prompt that just fills the context leaves no room for an answer.
+                let most = context.min(&(tokens - 1)).to_owned();
+                format!("prompt is too long: {tokens} tokens > {most} maximum")
+            }
+            _ => self.to_string(),
+        };
+        if vendor == Vendor::Anthropic {
+            return json!({ "type": "error", "error": { "type": kind, "message": message } });
+        }
+        let param = if let Self::Field { param, .. } = self { Some(param) } else { None };
+        json!({ "error": { "message": message, "type": kind, "param": param, "code": self.code() } })
+    }
+}
+
+impl From<ninfer_engine::Error> for ApiError {
+    fn from(error: ninfer_engine::Error) -> Self {
+        Self::Internal(error.to_string())
+    }
+}

@@ -1,0 +1,132 @@
+//! The engine's thread: what it is given, and what it gives back.
+
+mod reply;
+mod transcript;
+mod worker;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use ninfer_chat::{Guide, OutputOptions, Prompt, Tool};
+use ninfer_engine::Sampling;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+pub(crate) use transcript::{Block, Call, End, LogProb, Tally, TokenOdds, Transcript, Update};
+pub(crate) use worker::spawn;
+
+use crate::error::{ApiError, Result};
+
+/// A prompt as the engine needs it. [`Prompt`] explains the members.
+#[derive(Debug, Default)]
+pub(crate) struct Tokens {
+    pub(crate) ids: Vec<u32>,
+    pub(crate) history: usize,
+    pub(crate) preamble: usize,
+    pub(crate) thinking: bool,
+    pub(crate) in_reasoning: bool,
+}
+
+impl From<Prompt> for Tokens {
+    fn from(prompt: Prompt) -> Self {
+        Self {
+            history: prompt.history_tokens.min(prompt.tokens.len() - 1),
+            preamble: prompt.preamble_tokens,
+            ids: prompt.tokens,
+            thinking: prompt.thinking,
+            in_reasoning: prompt.in_reasoning,
+        }
+    }
+}
+
+/// All that decides one reply.
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub(crate) prompt: Arc<Tokens>,
+    pub(crate) sampling: Sampling,
+    pub(crate) bias: Arc<[(u32, f32)]>,
+    pub(crate) banned: Vec<u32>,
+    pub(crate) log_probs: Option<usize>,
+    pub(crate) guide: Option<Guide>,
+    /// An empty answer would break the guide's promise, so the turn may not end during reasoning.
+    pub(crate) must_answer: bool,
+    pub(crate) output: OutputOptions,
+    pub(crate) max_tokens: usize,
+    /// The tools that may be called.
+    pub(crate) tools: Vec<Tool>,
+    pub(crate) single_call: bool,
+}
+
+/// A request's place in the server, which it holds until its last reply ends.
+pub(crate) struct Ticket {
+    pub(crate) request_id: String,
+    pub(crate) arrived: Instant,
+    pub(crate) _place: OwnedSemaphorePermit,
+}
+
+/// An update to one of a request's replies.
+pub(crate) struct Report {
+    pub(crate) choice: usize,
+    pub(crate) tally: Tally,
+    pub(crate) update: Update,
+}
+
+/// Dropping it cancels the replies. It is unbounded, so that a slow client never holds up a step;
+/// the output limit bounds it.
+pub(crate) type Reports = UnboundedReceiver<Result<Report>>;
+
+/// What the replies of one request share.
+struct Client {
+    ticket: Ticket,
+    reports: UnboundedSender<Result<Report>>,
+    /// Once one reply has started, the others no longer time out.
+    served: AtomicBool,
+}
+
+impl Client {
+    fn send(&self, report: Result<Report>) {
+        // A client that has left is noticed before the next step.
+        let _ = self.reports.send(report);
+    }
+}
+
+struct Job {
+    plan: Plan,
+    choice: usize,
+    client: Arc<Client>,
+}
+
+#[derive(Default)]
+struct Flags {
+    /// The thread has ended.
+    down: AtomicBool,
+    /// The thread must fail its requests, and end.
+    abort: AtomicBool,
+}
+
+/// The way to the engine's thread, which ends when this is dropped.
+pub(crate) struct Generator {
+    jobs: mpsc::Sender<Job>,
+    flags: Arc<Flags>,
+}
+
+impl Generator {
+    pub(crate) fn submit(&self, plans: Vec<Plan>, ticket: Ticket) -> Result<Reports> {
+        let (sender, reports) = unbounded_channel();
+        let client = Arc::new(Client { ticket, reports: sender, served: false.into() });
+        for (choice, plan) in plans.into_iter().enumerate() {
+            let job = Job { plan, choice, client: client.clone() };
+            self.jobs.send(job).map_err(|_| ApiError::Unavailable)?;
+        }
+        Ok(reports)
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        !self.flags.down.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn abort(&self) {
+        self.flags.abort.store(true, Ordering::Relaxed);
+    }
+}

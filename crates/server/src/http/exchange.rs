@@ -1,0 +1,142 @@
+//! One generating request, from its body to its last byte.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::Request as HttpRequest;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
+use axum::response::{IntoResponse, Response};
+use serde_json::Value;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{self, timeout, timeout_at};
+
+use super::gate::{RequestId, json};
+use super::{App, body};
+use crate::dialects::{Context, Dialect, Events, Presenter};
+use crate::error::{ApiError, Result};
+use crate::generation::{Report, Reports, Ticket, Transcript};
+use crate::request::Request;
+
+/// Reads a request, and does `work` on it away from the thread that carries others' tokens.
+async fn prepare<T: Send + 'static>(
+    app: &Arc<App>,
+    body: Body,
+    dialect: Dialect,
+    work: fn(&App, Request) -> Result<T>,
+) -> Result<(T, Box<dyn Presenter>, OwnedSemaphorePermit)> {
+    let body = body::read(app, body).await?;
+    let place = app.places.clone().try_acquire_owned().or(Err(ApiError::Overloaded))?;
+    let app = app.clone();
+    let prepared = tokio::task::spawn_blocking(move || {
+        let context = Context { model: &app.preparer.model.id, store: &app.store };
+        let (request, presenter) = dialect(&body.parse()?, &context)?;
+        Ok((work(&app, request)?, presenter, place))
+    });
+    prepared.await.map_err(|_| ApiError::Internal("the request could not be prepared".into()))?
+}
+
+pub(super) async fn count(app: Arc<App>, body: Body, dialect: Dialect) -> Result<usize> {
+    Ok(prepare(&app, body, dialect, |app, request| app.preparer.count(request)).await?.0)
+}
+
+pub(super) async fn generate(
+    app: Arc<App>,
+    http: HttpRequest,
+    dialect: Dialect,
+) -> Result<Response> {
+    let (mut head, body) = http.into_parts();
+    let RequestId(request_id) = head.extensions.remove().expect("the gate gives each an id");
+    let arrived = Instant::now();
+    let work = |app: &App, request: Request| Ok((request.stream, app.preparer.plans(request)?));
+    let ((stream, plans), presenter, _place) = prepare(&app, body, dialect, work).await?;
+
+    let replies = plans.iter().map(|_| Transcript::default()).collect();
+    let reports = app.generator.submit(plans, Ticket { request_id, arrived, _place })?;
+    let exchange = Exchange { reports, presenter, replies, failed: false };
+    match stream {
+        true => exchange.stream(app.settings().keep_alive).await,
+        false => exchange.whole().await.map(|reply| json(&reply)),
+    }
+}
+
+struct Exchange {
+    reports: Reports,
+    presenter: Box<dyn Presenter>,
+    replies: Vec<Transcript>,
+    failed: bool,
+}
+
+impl Exchange {
+    async fn receive(&mut self) -> Result<Report> {
+        let report = self.reports.recv().await.unwrap_or(Err(ApiError::Unavailable))?;
+        self.replies[report.choice].absorb(&report.update, report.tally);
+        Ok(report)
+    }
+
+    fn is_complete(&self) -> bool {
+        self.replies.iter().all(|reply| reply.end.is_some())
+    }
+
+    async fn whole(mut self) -> Result<Value> {
+        while !self.is_complete() {
+            self.receive().await?;
+        }
+        Ok(self.presenter.whole(&self.replies))
+    }
+
+    /// The status is held back while the request waits, so that a failure can still have its own,
+    /// but no longer than a stream may be silent.
+    async fn stream(mut self, keep_alive: Duration) -> Result<Response> {
+        let mut events = Events::default();
+        let first = timeout(keep_alive, self.receive()).await.ok().transpose()?;
+        self.presenter.open(&mut events);
+        match first {
+            Some(report) => self.present(Ok(report), &mut events),
+            None => self.presenter.keep_alive(&mut events),
+        }
+        let chunks = futures_util::stream::unfold(
+            (self, events),
+            move |(mut this, mut events)| async move {
+                this.fill(&mut events, keep_alive).await;
+                let chunk = events.take()?;
+                Some((Ok::<_, Infallible>(chunk), (this, events)))
+            },
+        );
+        let headers = [
+            (CONTENT_TYPE, "text/event-stream"),
+            (CACHE_CONTROL, "no-cache"),
+            // Or nginx would hold the events back.
+            (HeaderName::from_static("x-accel-buffering"), "no"),
+        ];
+        Ok((headers, Body::from_stream(chunks)).into_response())
+    }
+
+    /// Waits until there is something to send, unless the stream is over.
+    async fn fill(&mut self, events: &mut Events, keep_alive: Duration) {
+        let deadline = time::Instant::now() + keep_alive;
+        while events.is_empty() && !self.failed && !self.is_complete() {
+            match timeout_at(deadline, self.receive()).await {
+                Ok(report) => self.present(report, events),
+                Err(_) => self.presenter.keep_alive(events),
+            }
+        }
+    }
+
+    fn present(&mut self, report: Result<Report>, events: &mut Events) {
+        match report {
+            Ok(Report { choice, update, .. }) => {
+                self.presenter.update(choice, &update, &self.replies[choice], events);
+                if self.is_complete() {
+                    self.presenter.close(&self.replies, events);
+                }
+            }
+            Err(error) => {
+                self.presenter.fail(&error, events);
+                self.reports.close();
+                self.failed = true;
+            }
+        }
+    }
+}

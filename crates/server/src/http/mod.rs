@@ -1,0 +1,178 @@
+//! The listener, its connections, and how they end.
+
+mod body;
+mod exchange;
+mod gate;
+mod routes;
+
+use std::io;
+use std::net::TcpListener;
+use std::pin::pin;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use ninfer_engine::Engine;
+use tokio::runtime::{self, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::dialects::responses::Store;
+use crate::generation::{self, Generator};
+use crate::metrics::Metrics;
+use crate::prepare::Preparer;
+use crate::{Model, Settings};
+
+/// Threads that parse, render and tokenise. They bound the memory that this takes, too.
+const PREPARING_THREADS: usize = 4;
+/// Bodies of the largest size that may be in memory at once.
+const LARGEST_BODIES: usize = 16;
+/// How long clients have to read the error that ends a drain.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+/// Accepting fails mostly for want of descriptors, which takes a while to pass.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// What every route can reach.
+struct App {
+    preparer: Arc<Preparer>,
+    generator: Generator,
+    metrics: Arc<Metrics>,
+    store: Arc<Store>,
+    /// One for each request that may run or wait.
+    places: Arc<Semaphore>,
+    /// One for each byte of body that may be in memory.
+    body_bytes: Arc<Semaphore>,
+    created: u64,
+}
+
+impl App {
+    fn settings(&self) -> &Settings {
+        &self.preparer.settings
+    }
+}
+
+/// A model that is ready to be served.
+pub struct Server {
+    app: Arc<App>,
+    engine_thread: JoinHandle<()>,
+    runtime: Runtime,
+    stops: Arc<Semaphore>,
+}
+
+/// Stops a [`Server`] from another thread.
+#[derive(Clone)]
+pub struct Stopper(Arc<Semaphore>);
+
+impl Stopper {
+    /// The first call refuses new connections and lets requests finish; the second fails them.
+    pub fn stop(&self) {
+        self.0.add_permits(1);
+    }
+}
+
+impl Server {
+    /// Starts the engine's thread.
+    pub fn new(engine: Engine, model: Model, settings: Settings) -> io::Result<Self> {
+        let (capacity, metrics) = (*engine.capacity(), Arc::new(Metrics::new(&engine)));
+        let places = Semaphore::new(capacity.spans + settings.max_pending).into();
+        let body_bytes = Semaphore::new(LARGEST_BODIES * settings.max_request_bytes).into();
+        let store = Store::new(settings.store_records, settings.store_bytes).into();
+        let preparer = Arc::new(Preparer::new(model, settings, capacity.context, engine.vocab()));
+        let (generator, engine_thread) =
+            generation::spawn(engine, preparer.clone(), metrics.clone())?;
+        let created = crate::dialects::now();
+        let mut runtime = runtime::Builder::new_current_thread();
+        // Templates and schemas are walked recursively.
+        runtime.enable_all().max_blocking_threads(PREPARING_THREADS).thread_stack_size(16 << 20);
+        Ok(Self {
+            app: App { preparer, generator, metrics, store, places, body_bytes, created }.into(),
+            engine_thread,
+            runtime: runtime.build()?,
+            stops: Semaphore::new(0).into(),
+        })
+    }
+
+    /// A way to stop this server.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.stops.clone())
+    }
+
+    /// Makes each SIGTERM and SIGINT a call of [`Stopper::stop`].
+    pub fn stop_on_signals(&self) -> io::Result<()> {
+        let _context = self.runtime.enter();
+        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+            let (mut signals, stopper) = (signal(kind)?, self.stopper());
+            tokio::spawn(async move {
+                while signals.recv().await.is_some() {
+                    stopper.stop();
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Serves until it is stopped.
+    pub fn run(self, listener: TcpListener) -> io::Result<()> {
+        let Self { app, engine_thread, runtime, stops } = self;
+        listener.set_nonblocking(true)?;
+        if let Some(period) = app.settings().stats_interval {
+            let metrics = app.metrics.clone();
+            runtime.spawn(async move { metrics.log_throughput(period).await });
+        }
+        runtime.block_on(async {
+            let connections = accept(listener.try_into()?, &app, &stops).await;
+            drain(connections, &app, &stops).await;
+            io::Result::Ok(())
+        })?;
+        drop((runtime, app));
+        engine_thread.join().map_err(|_| io::Error::other("the engine's thread panicked"))
+    }
+}
+
+async fn stopped(stops: &Semaphore) {
+    stops.acquire().await.expect("it is never closed").forget();
+}
+
+async fn accept(
+    listener: tokio::net::TcpListener,
+    app: &Arc<App>,
+    stops: &Semaphore,
+) -> GracefulShutdown {
+    let service = TowerToHyperService::new(routes::router(app.clone()));
+    let (connections, mut http) = (GracefulShutdown::new(), http1::Builder::new());
+    http.timer(TokioTimer::new()).header_read_timeout(app.settings().client_timeout);
+    let mut stop = pin!(stopped(stops));
+    while let Either::Right((accepted, _)) = select(&mut stop, pin!(listener.accept())).await {
+        match accepted {
+            Ok((socket, _)) => {
+                // Otherwise a token would wait for the one before it to be acknowledged.
+                let _ = socket.set_nodelay(true);
+                let connection = http.serve_connection(TokioIo::new(socket), service.clone());
+                tokio::spawn(connections.watch(connection));
+            }
+            Err(error) => {
+                warn!("a connection could not be accepted: {error}");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+    connections
+}
+
+async fn drain(connections: GracefulShutdown, app: &App, stops: &Semaphore) {
+    let patience = app.settings().drain_timeout;
+    info!("stopping; requests have {} s to finish, or until a second signal", patience.as_secs());
+    let mut closed = pin!(connections.shutdown());
+    let given_up = pin!(timeout(patience, stopped(stops)));
+    if let Either::Right(_) = select(&mut closed, given_up).await {
+        app.generator.abort();
+        let _ = timeout(LAST_WORDS, closed).await;
+    }
+}

@@ -1,0 +1,17 @@
+//! The OpenAI and Anthropic HTTP APIs.
+//!
+//! Each dialect turns its JSON into one request type. That is rendered to tokens off the network
+//! thread, and queued for the one thread that runs the engine. Its updates come back through the
+//! same dialect, as events or as a whole reply.
+
+mod dialects;
+mod error;
+mod generation;
+mod http;
+mod metrics;
+mod prepare;
+mod request;
+mod settings;
+
+pub use http::{Server, Stopper};
+pub use settings::{Model, Settings};

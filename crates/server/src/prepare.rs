@@ -1,0 +1,233 @@
+//! Checks a request against the model, and turns it into work for the engine's thread.
+
+use std::collections::HashSet;
+use std::mem::take;
+use std::sync::{Arc, OnceLock};
+
+use ninfer_chat::{
+    CallStyle, Constraint, Conversation, Error, Format, Grammars, Guide, Message, OutputOptions,
+    Prompt, PromptOptions, ReasoningEffort, RequestOptions, Template, Tool,
+};
+use ninfer_engine::Sampling;
+use serde_json::{Value, json};
+
+use crate::error::{ApiError, Result};
+use crate::generation::{Plan, Tokens};
+use crate::request::{Input, RawPrompt, Request, Tools};
+use crate::{Model, Settings};
+
+/// The most replies to one request.
+pub(crate) const MOST_CHOICES: usize = 128;
+/// The most bytes of schemas and patterns in one grammar.
+const MOST_GRAMMAR_BYTES: usize = 256 << 10;
+const MOST_SCHEMA_DEPTH: usize = 64;
+/// Counting is for prompts that may not fit, but not for any size.
+const MOST_COUNTED_TOKENS: usize = 1 << 21;
+
+pub(crate) struct Preparer {
+    pub(crate) model: Model,
+    pub(crate) settings: Settings,
+    pub(crate) context: usize,
+    vocab: usize,
+    /// Made on first use, since most clients never need it.
+    grammars: OnceLock<Result<Grammars, String>>,
+}
+
+impl Preparer {
+    pub(crate) fn new(model: Model, settings: Settings, context: usize, vocab: usize) -> Self {
+        Self { model, settings, context, vocab, grammars: OnceLock::new() }
+    }
+
+    /// One plan for each reply.
+    pub(crate) fn plans(&self, mut request: Request) -> Result<Vec<Plan>> {
+        let callable = callable(&request.tools)?;
+        let (prompts, raw) = match take(&mut request.input) {
+            Input::Chat { messages, continued } => {
+                let prompt = self.render(messages, continued, &request, self.context)?;
+                (vec![Tokens::from(prompt)], false)
+            }
+            Input::Raw(prompts) => {
+                (prompts.into_iter().map(|raw| self.encode(raw)).collect::<Result<_>>()?, true)
+            }
+        };
+        if let Some(long) = prompts.iter().find(|prompt| prompt.ids.len() >= self.context) {
+            return Err(ApiError::PromptTooLong { tokens: long.ids.len(), context: self.context });
+        }
+        self.check_ids("logit_bias", request.draws.bias.iter().map(|&(token, _)| token))?;
+
+        let thinking = prompts.iter().any(|prompt| prompt.thinking);
+        let sampling = self.sampling(&request, thinking);
+        let forbids_calls = callable.is_empty() && !request.tools.offered.is_empty();
+        let mut banned =
+            Vec::from_iter(self.model.tokenizer.call_token().filter(|_| forbids_calls));
+        if request.ignore_eos && request.format == Format::Text && callable.is_empty() {
+            banned.extend(self.model.tokenizer.stop_ids());
+        }
+        let plan = Plan {
+            prompt: Arc::default(),
+            sampling,
+            guide: self.guide(&request, &callable, thinking)?,
+            must_answer: request.tools.required || request.format != Format::Text,
+            tools: callable,
+            single_call: request.tools.single,
+            max_tokens: request.max_tokens.unwrap_or(self.settings.default_max_tokens),
+            output: OutputOptions {
+                reasoning_stop: if raw { request.stop.clone() } else { Vec::new() },
+                stop: request.stop,
+                raw,
+                thinking_budget: (request
+                    .thinking
+                    .budget
+                    .or(self.settings.default_thinking_budget))
+                .filter(|_| thinking),
+                ..OutputOptions::default()
+            },
+            bias: request.draws.bias.into(),
+            banned,
+            log_probs: request.log_probs,
+        };
+        let choices = prompts.into_iter().map(Arc::new).flat_map(|prompt| {
+            (0..=request.extra_choices as u64).map(move |choice| (prompt.clone(), choice))
+        });
+        let plans = choices.map(|(prompt, choice)| {
+            let seed = sampling.seed.wrapping_add(choice.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+            Plan { prompt, sampling: Sampling { seed, ..sampling }, ..plan.clone() }
+        });
+        Ok(plans.collect())
+    }
+
+    /// The number of tokens in a chat request's prompt.
+    pub(crate) fn count(&self, mut request: Request) -> Result<usize> {
+        let Input::Chat { messages, continued } = take(&mut request.input) else { return Ok(0) };
+        let limit = MOST_COUNTED_TOKENS.max(self.context);
+        Ok(self.render(messages, continued, &request, limit)?.tokens.len())
+    }
+
+    fn render(
+        &self,
+        messages: Vec<Message>,
+        continued: bool,
+        request: &Request,
+        limit: usize,
+    ) -> Result<Prompt> {
+        let thinking = &request.thinking;
+        // Clients often send a standing effort beside the switch, so the switch wins.
+        let effort = thinking.effort.filter(|&effort| match thinking.enabled {
+            Some(enabled) => enabled && effort != ReasoningEffort::None,
+            None => true,
+        });
+        let default = match effort {
+            Some(effort) => Some(effort != ReasoningEffort::None),
+            None => self.settings.no_thinking.then_some(false),
+        };
+        let options =
+            PromptOptions { thinking: thinking.enabled.or(default), reasoning_effort: effort };
+        let mut variables = thinking.variables.clone();
+        if self.settings.preserve_thinking {
+            variables.entry("preserve_thinking").or_insert(true.into());
+        }
+        let extras =
+            RequestOptions { variables, continue_last_turn: continued, token_limit: Some(limit) };
+        let tools = request.tools.offered.iter().map(Tool::definition).collect();
+        let template = self.model.template.as_ref().ok_or(self.refusal(Error::NoTemplate))?;
+        template
+            .render_request(
+                &self.model.tokenizer,
+                Conversation { messages, tools },
+                &options,
+                &extras,
+            )
+            .map_err(|error| self.refusal(error))
+    }
+
+    fn encode(&self, prompt: RawPrompt) -> Result<Tokens> {
+        let tokenizer = &self.model.tokenizer;
+        let ids = match prompt {
+            RawPrompt::Tokens(ids) => ids,
+            RawPrompt::Text(text) => (tokenizer.check_length(&text, self.context))
+                .and_then(|()| tokenizer.encode(&text))
+                .map_err(|error| self.refusal(error))?,
+        };
+        if ids.is_empty() {
+            return Err(ApiError::field("prompt", "must have at least one token"));
+        }
+        self.check_ids("prompt", ids.iter().copied())?;
+        Ok(Tokens { history: ids.len() - 1, ids, ..Tokens::default() })
+    }
+
+    fn check_ids(&self, param: &str, mut ids: impl Iterator<Item = u32>) -> Result<()> {
+        let vocab = self.vocab;
+        let Some(id) = ids.find(|&id| id as usize >= vocab) else { return Ok(()) };
+        Err(ApiError::field(param, format!("token {id} does not exist; ids are below {vocab}")))
+    }
+
+    fn sampling(&self, request: &Request, thinking: bool) -> Sampling {
+        let base = if thinking { self.model.thinking } else { self.model.direct };
+        let seed = self.settings.seed.unwrap_or_else(|| fastrand::u64(..));
+        let sampling = request.draws.over(Sampling { seed, ..base });
+        if self.settings.greedy { Sampling { temperature: 0.0, ..sampling } } else { sampling }
+    }
+
+    fn guide(&self, request: &Request, tools: &[Tool], thinking: bool) -> Result<Option<Guide>> {
+        let format = (!request.tools.required).then_some(&request.format);
+        if format == Some(&Format::Text) && tools.iter().all(|tool| !tool.strict) {
+            return Ok(None);
+        }
+        let own = match &request.format {
+            Format::Text => Value::Null,
+            Format::Json(schema) => schema.clone(),
+            Format::Regex(pattern) => json!(pattern),
+            Format::Choice(texts) => json!(texts),
+        };
+        check_size(tools.iter().map(|tool| &tool.parameters).chain([&own]))?;
+        let grammars = self
+            .grammars
+            .get_or_init(|| Grammars::new(&self.model.tokenizer).map_err(|e| e.to_string()));
+        let grammars = grammars.as_ref().map_err(|e| ApiError::invalid("invalid_schema", e))?;
+        let style = self.model.template.as_ref().map_or(CallStyle::Json, Template::call_style);
+        let guide = grammars.guide(Constraint { format, tools, style }, thinking);
+        guide.map(Some).map_err(|error| self.refusal(error))
+    }
+
+    fn refusal(&self, error: Error) -> ApiError {
+        match error {
+            Error::TooLong(tokens) => ApiError::PromptTooLong { tokens, context: self.context },
+            Error::Grammar(_) => ApiError::invalid("invalid_schema", error),
+            _ => ApiError::invalid("invalid_prompt", error),
+        }
+    }
+}
+
+fn callable(tools: &Tools) -> Result<Vec<Tool>> {
+    let mut offered = HashSet::new();
+    if let Some(twice) = tools.offered.iter().find(|tool| !offered.insert(&tool.name)) {
+        return Err(ApiError::field("tools", format!("two tools are named {:?}", twice.name)));
+    }
+    let allowed: HashSet<_> = tools.allowed.as_ref().map_or(offered.clone(), HashSet::from_iter);
+    if let Some(name) = allowed.difference(&offered).next() {
+        return Err(ApiError::field("tool_choice", format!("no tool is named {name:?}")));
+    }
+    if tools.required && allowed.is_empty() {
+        return Err(ApiError::field("tool_choice", "requires a call, but no function is offered"));
+    }
+    Ok(tools.offered.iter().filter(|tool| allowed.contains(&tool.name)).cloned().collect())
+}
+
+fn check_size<'a>(schemas: impl Iterator<Item = &'a Value>) -> Result<()> {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    let (bytes, deepest) = schemas.fold((0, 0), |(bytes, deepest), schema| {
+        (bytes + schema.to_string().len(), depth(schema).max(deepest))
+    });
+    let fault = match () {
+        _ if bytes > MOST_GRAMMAR_BYTES => format!("{bytes} bytes, past {MOST_GRAMMAR_BYTES}"),
+        _ if deepest > MOST_SCHEMA_DEPTH => format!("{deepest} levels, past {MOST_SCHEMA_DEPTH}"),
+        _ => return Ok(()),
+    };
+    Err(ApiError::invalid("schema_too_large", format!("the schemas to enforce have {fault}")))
+}

@@ -78,6 +78,9 @@ pub(super) fn cases() -> Vec<Case> {
         cases.push(Case::new(format!("linear/{name}"), move || shape.trial()));
     }
     cases.extend([Bf16, Q4, Q8].map(|f| Case::new(format!("linear/{f}/huge"), move || huge(f))));
+    for (format, inner) in [(Q4, 8320), (Bf16, 384), (Fp8, 200)] {
+        cases.push(Case::new(format!("linear/{format}/mlp"), move || mlp(format, inner)));
+    }
     cases
 }
 
@@ -112,6 +115,19 @@ impl Shape {
         let script = Script::rows(self.lengths, &[1, 6]);
         Ok(Trial::new(expose(builder, output, width)?, script, factors * product_noise(&formats)))
     }
+}
+
+/// A SwiGLU and its down projection, between which a back end may keep the values as it likes.
+fn mlp(format: Format, inner: usize) -> Result<Trial, Error> {
+    const WIDTH: usize = 72;
+    let (mut data, mut builder) = (Data::new(), Builder::default());
+    let input = builder.embed(data.inputs(WIDTH, 0.4));
+    let halves = vec![data.matrix(format, inner, WIDTH), data.matrix(format, inner, WIDTH)];
+    let gated = builder.project(input, Some(data.norm(WIDTH, 0.01)), halves, Finish::SwiGlu);
+    let output =
+        builder.project(gated, None, vec![data.matrix(format, WIDTH, inner)], Finish::Store);
+    let script = Script::rows(&[1, 8, 17, 33, 131], &[1, 6]);
+    Ok(Trial::new(expose(builder, output, WIDTH)?, script, 3.0 * product_noise(&[format])))
 }
 
 /// One table as embedding and as output head, with the head running on picked rows only.

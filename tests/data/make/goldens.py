@@ -20,11 +20,18 @@ TRAINED = {"original_max_position_embeddings": 1024}
 SCALINGS: list[dict[str, Any]] = [
     {"rope_type": "linear", "factor": 2.5},
     {"rope_type": "dynamic", "factor": 4.0},
-    {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    {
+        "rope_type": "llama3",
+        "factor": 8.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+    }
     | TRAINED,
     {"rope_type": "yarn", "factor": 4.0} | TRAINED,
-    {"rope_type": "yarn", "factor": 4.0, "truncate": False, "beta_fast": 16.0} | TRAINED,
-    {"rope_type": "yarn", "factor": 4.0, "mscale": 1.0, "mscale_all_dim": 0.7} | TRAINED,
+    {"rope_type": "yarn", "factor": 4.0, "truncate": False, "beta_fast": 16.0}
+    | TRAINED,
+    {"rope_type": "yarn", "factor": 4.0, "mscale": 1.0, "mscale_all_dim": 0.7}
+    | TRAINED,
     {"rope_type": "yarn", "factor": 4.0, "attention_factor": 1.5} | TRAINED,
 ]
 
@@ -48,20 +55,28 @@ def score(model: Any, tokens: list[int], given: int, count: int) -> dict[str, An
 
 def record(source: str, texts: list[str], questions: list[str]) -> dict[str, Any]:
     tokenizer: Any = AutoTokenizer.from_pretrained(source)
-    model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
+    model: Any = AutoModelForCausalLM.from_pretrained(
+        source, dtype=torch.float32
+    ).eval()
     golden: dict[str, Any] = {"documents": [], "answers": []}
     for text in texts:
         tokens = tokenizer(text).input_ids
-        golden["documents"].append({"text": text} | score(model, tokens, 1, len(tokenizer)))
+        golden["documents"].append(
+            {"text": text} | score(model, tokens, 1, len(tokenizer))
+        )
     for question in questions:
         messages = [{"role": "user", "content": question}]
         prompt = tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_tensors="pt"
         )
-        tokens = model.generate(**prompt, max_new_tokens=24, do_sample=False)[0].tolist()
+        tokens = model.generate(**prompt, max_new_tokens=24, do_sample=False)[
+            0
+        ].tolist()
         given = prompt.input_ids.shape[1]
         print(question, tokenizer.decode(tokens[given:]))
-        golden["answers"].append({"text": question} | score(model, tokens, given, len(tokenizer)))
+        golden["answers"].append(
+            {"text": question} | score(model, tokens, given, len(tokenizer))
+        )
     return golden
 
 
@@ -69,7 +84,9 @@ def rotation(scaling: dict[str, Any]) -> dict[str, Any]:
     settings = scaling | {"rope_theta": 50000.0}
     members: dict[str, Any] = {"head_dim": 64, "max_position_embeddings": 4096}
     config = LlamaConfig(rope_parameters=dict(settings), **members)
-    frequencies, amplitude = ROPE_INIT_FUNCTIONS[scaling["rope_type"]](config, seq_len=6000)
+    frequencies, amplitude = ROPE_INIT_FUNCTIONS[scaling["rope_type"]](
+        config, seq_len=6000
+    )
     return {
         "config": members | {"rope_parameters": settings},
         "context": 6000,
@@ -79,7 +96,9 @@ def rotation(scaling: dict[str, Any]) -> dict[str, Any]:
 
 
 def save(name: str, golden: object) -> None:
-    (DATA / "goldens" / f"{name}.json").write_text(json.dumps(golden, separators=(",", ":")) + "\n")
+    (DATA / "goldens" / f"{name}.json").write_text(
+        json.dumps(golden, separators=(",", ":")) + "\n"
+    )
 
 
 def main() -> None:

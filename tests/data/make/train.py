@@ -14,7 +14,15 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from stories import stories
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import (
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    trainers,
+)
 
 CHECKPOINTS = Path(__file__).parent.parent / "checkpoints"
 STEPS, BATCH, LENGTH = 400, 4, 128
@@ -38,23 +46,35 @@ COMMON: dict[str, Any] = {
     "initializer_range": 0.08,
 }
 DENSE: dict[str, Any] = {"intermediate_size": 128}
-EXPERTS: dict[str, Any] = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+EXPERTS: dict[str, Any] = {
+    "num_experts": 6,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 32,
+}
 
 
 def llama() -> Any:
     rope = {"rope_type": "llama3", "rope_theta": 5000.0, "factor": 8.0}
     rope |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
     rope |= {"original_max_position_embeddings": 64}
-    shape = {"num_attention_heads": 4, "num_key_value_heads": 2, "rope_parameters": rope}
+    shape = {
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "rope_parameters": rope,
+    }
     flags = {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**COMMON | DENSE | shape | flags))
+    return transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**COMMON | DENSE | shape | flags)
+    )
 
 
 def qwen3() -> Any:
     rope = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}
     rope |= {"original_max_position_embeddings": 128}
     shape = {"head_dim": 128, "rope_parameters": rope}
-    return transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**COMMON | DENSE | shape))
+    return transformers.Qwen3ForCausalLM(
+        transformers.Qwen3Config(**COMMON | DENSE | shape)
+    )
 
 
 def qwen3_moe() -> Any:
@@ -63,7 +83,9 @@ def qwen3_moe() -> Any:
     return transformers.Qwen3MoeForCausalLM(config)
 
 
-def hybrid(kinds: list[str], heads: tuple[int, int], widths: tuple[int, int]) -> dict[str, Any]:
+def hybrid(
+    kinds: list[str], heads: tuple[int, int], widths: tuple[int, int]
+) -> dict[str, Any]:
     rope = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.25}
     return {
         "num_hidden_layers": len(kinds),
@@ -72,7 +94,8 @@ def hybrid(kinds: list[str], heads: tuple[int, int], widths: tuple[int, int]) ->
         "linear_num_value_heads": heads[1],
         "linear_key_head_dim": widths[0],
         "linear_value_head_dim": widths[1],
-        "rope_parameters": rope | {"mrope_section": [3, 3, 2], "mrope_interleaved": True},
+        "rope_parameters": rope
+        | {"mrope_section": [3, 3, 2], "mrope_interleaved": True},
     }
 
 
@@ -85,7 +108,9 @@ def qwen35() -> Any:
 
 
 def qwen35_moe() -> Any:
-    shape = hybrid(["linear", "full"], (1, 2), (128, 128)) | {"shared_expert_intermediate_size": 64}
+    shape = hybrid(["linear", "full"], (1, 2), (128, 128)) | {
+        "shared_expert_intermediate_size": 64
+    }
     config = transformers.Qwen3_5MoeTextConfig(**COMMON | EXPERTS | shape)
     return transformers.Qwen3_5MoeForCausalLM(config)
 
@@ -101,7 +126,9 @@ def make_tokenizer() -> Any:
     )
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=376, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=376, initial_alphabet=alphabet, show_progress=False
+    )
     tokenizer.train_from_iterator([TEXT], trainer)
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
     return transformers.PreTrainedTokenizerFast(
@@ -164,7 +191,9 @@ def main() -> None:
         model.to(torch.bfloat16).save_pretrained(folder, **saving)
         tokenizer.save_pretrained(folder)
         saved = folder / "tokenizer.json"
-        saved.write_text(json.dumps(json.loads(saved.read_text()), ensure_ascii=False) + "\n")
+        saved.write_text(
+            json.dumps(json.loads(saved.read_text()), ensure_ascii=False) + "\n"
+        )
         if name == "qwen3.5":
             add_drafting_layer(folder)
 

@@ -24,8 +24,27 @@ pub(crate) fn format(
         (Part::Embedding, Q4 | Q5) if !config.tied => Q5,
         (Part::Embedding | Part::Head, Q4 | Q5) => Q6,
         (Part::Embedding | Part::Head, Nvfp4) => Q8,
-        (Part::Value, Q4) => Q5,
+        (_, Q4) if is_sensitive(config, parameter) => Q5,
+        (_, Q5) if is_sensitive(config, parameter) => Q6,
         _ => target,
     };
     if holds(format, cols) { format } else { Q8 }
+}
+
+/// Whether a bit more for each weight does several times as much good here as in most matrices.
+/// These are at most about a quarter of a model, which keeps `q4` within GGUF's 4.5 bits a weight.
+fn is_sensitive(config: &Config, parameter: Parameter) -> bool {
+    use Part::*;
+    // The outermost layers raise and remove a few huge activations.
+    let layers = config.layers.len();
+    let edge = (layers / 12).min(2);
+    let is_first = parameter.layer.is_some_and(|layer| layer < edge / 2);
+    let is_last = parameter.layer.is_some_and(|layer| layer + edge >= layers);
+    match parameter.part {
+        // They read one input, so in one format they stay one matrix.
+        Query | Key | Value | AttentionGate => true,
+        Down | ExpertDown | SharedDown => is_first || is_last,
+        Gate | Up | ExpertGate | ExpertUp | SharedGate | SharedUp => is_last,
+        _ => false,
+    }
 }

@@ -4,7 +4,7 @@ use std::array;
 
 use half::bf16;
 
-use super::{clamp, largest};
+use super::{clamp, importance, largest};
 use crate::Row;
 use crate::minifloat::{E2M1_MAX, E4M3_MAX, decode_e4m3, encode_e2m1, encode_e4m3};
 
@@ -64,8 +64,8 @@ pub(super) fn encode_nvfp4(values: &[f32], row: &mut Row) {
     }
 }
 
-/// The E4M3 scale with the least squared error, among those that put the group's largest magnitude
-/// between about 4 and 7.
+/// The E4M3 scale with the least weighted squared error, among those that put the group's largest
+/// magnitude between about 4 and 7.
 #[inline(always)]
 fn search_nvfp4(values: &[f32; 16], most: f32) -> u8 {
     let first = encode_e4m3(most / E2M1_MAX).saturating_sub(2).clamp(1, E4M3_NAN - TRIALS as u8);
@@ -73,10 +73,11 @@ fn search_nvfp4(values: &[f32; 16], most: f32) -> u8 {
     let inverses = scales.map(f32::recip);
     let mut errors = [0f32; TRIALS];
     for value in values {
+        let weight = importance(*value, most);
         for trial in 0..TRIALS {
             let level = round_to_e2m1(value.abs() * inverses[trial]);
             let error = level * scales[trial] - value.abs();
-            errors[trial] += error * error;
+            errors[trial] += weight * error * error;
         }
     }
     let best =

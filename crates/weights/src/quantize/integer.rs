@@ -4,7 +4,7 @@ use std::array;
 
 use half::f16;
 
-use super::{clamp, largest};
+use super::{clamp, importance, largest};
 use crate::Row;
 
 /// Adding this leaves a small number's nearest integer, ties to even, in the sum's low bits.
@@ -31,7 +31,7 @@ pub(super) fn encode_narrow(values: &[f32], row: &mut Row) {
     }
 }
 
-/// The scale with the least squared error. Each trial rounds the group with a slightly different
+/// The scale with the least weighted squared error. Each trial rounds the group with a slightly different
 /// step, some of which clip its extremes, and then fits the scale to those codes.
 #[inline(always)]
 fn search(values: &[f32; 64], [low, high]: [f32; 2]) -> f32 {
@@ -47,10 +47,11 @@ fn search(values: &[f32; 64], [low, high]: [f32; 2]) -> f32 {
     let inverse = snug.recip();
     for value in values {
         let value = value * inverse;
+        let weight = importance(value, low);
         for trial in 0..TRIALS {
             let code = clamp(value * stretches[trial], low, high) + ROUNDER - ROUNDER;
-            products[trial] += value * code;
-            squares[trial] += code * code;
+            products[trial] += weight * code * value;
+            squares[trial] += weight * code * code;
         }
     }
     let (mut best_gain, mut best_fit) = (0.0, 1.0);

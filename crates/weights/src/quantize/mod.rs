@@ -96,6 +96,13 @@ fn largest(values: &[f32]) -> f32 {
     f32::from_bits(values.iter().fold(0, |most, value| value.abs().to_bits().max(most)))
 }
 
+/// How much a search minds the error of `value`, in a group whose extreme is about `most`. Plain
+/// least squares clips a group's outliers, and in trained models those matter most.
+#[inline(always)]
+fn importance(value: f32, most: f32) -> f32 {
+    value * value + 0.15 * most * most
+}
+
 /// Clamps in the form that compiles to one vector instruction for each bound.
 #[inline(always)]
 fn clamp(value: f32, low: f32, high: f32) -> f32 {

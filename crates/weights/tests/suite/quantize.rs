@@ -41,8 +41,15 @@ fn least_error(value: f32, levels: &[f64], scale: f64) -> f64 {
     levels.iter().map(|level| (level * scale - f64::from(value)).abs()).fold(f64::MAX, f64::min)
 }
 
-fn squared_error(values: &[f32], levels: &[f64], scale: f64) -> f64 {
-    values.iter().map(|&value| least_error(value, levels, scale).powi(2)).sum()
+fn largest(values: &[f32]) -> f64 {
+    values.iter().fold(0.0, |most, &value| f64::from(value.abs()).max(most))
+}
+
+/// What the search is to minimise: squared error, in which a group's larger values count more.
+fn weighted_error(values: &[f32], levels: &[f64], scale: f64) -> f64 {
+    let most = largest(values);
+    let weight = |value| (f64::from(value) / most).powi(2) + 0.15;
+    values.iter().map(|&value| weight(value) * least_error(value, levels, scale).powi(2)).sum()
 }
 
 /// Bell-shaped values with a few outliers, as trained weights are.
@@ -103,9 +110,8 @@ fn searched_scales_beat_the_plain_ones_and_come_near_the_best() {
         let top = levels.iter().copied().fold(0.0, f64::max);
         let [mut ours, mut plain, mut best] = [0.0; 3];
         each_group(&weights(8, 512, 0.02), format, |values, _, _, scale| {
-            let error = |scale| squared_error(values, &levels, scale);
-            let snug =
-                values.iter().fold(0.0, |most, &value| f64::from(value.abs()).max(most)) / top;
+            let error = |scale| weighted_error(values, &levels, scale);
+            let snug = largest(values) / top;
             // Any real scale for the integers, but only E4M3 steps from ours for NVFP4.
             let binade = 2f64.powf(scale.log2().floor());
             let trials: Vec<f64> = match format {
@@ -124,8 +130,7 @@ fn searched_scales_beat_the_plain_ones_and_come_near_the_best() {
 fn eight_bit_scales_fit_the_largest_value() {
     for (format, top, precision) in [(Format::Q8, 127.0, 2048.0), (Format::Fp8, 448.0, 256.0)] {
         each_group(&weights(8, 96, 0.1), format, |values, _, _, scale| {
-            let most = values.iter().fold(0.0, |most, &value| f64::from(value.abs()).max(most));
-            assert!((scale * top / most - 1.0).abs() <= 1.0 / precision, "{format}");
+            assert!((scale * top / largest(values) - 1.0).abs() <= 1.0 / precision, "{format}");
         });
     }
 }

@@ -41,7 +41,7 @@ pub(crate) struct Lowered {
 impl Lowered {
     pub(crate) fn new(program: &Program, loader: &mut Loader) -> Result<Self, CudaError> {
         let capacity = loader.capacity;
-        let parts_wanted = ops::parts_wanted(program, loader.card);
+        let parts_wanted = ops::parts_wanted(program, capacity.kv, loader.card);
         let start = loader.alloc(Layout::most_words(&capacity, parts_wanted).saturating_mul(4));
         let mut slots = Slots::new(program, loader);
         let mut weights = Weights::default();

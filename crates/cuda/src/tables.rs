@@ -236,3 +236,68 @@ impl Writer<'_> {
         table
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ninfer_program::{KvDtype, Pick};
+
+    use super::*;
+
+    const CAPACITY: Capacity = Capacity {
+        tokens: 32,
+        spans: 32,
+        picks: 32,
+        context: 131_072,
+        pages: 1 << 16,
+        slots: 32,
+        kv: KvDtype::Bf16,
+    };
+
+    fn decode(parts_wanted: usize, starts: &[usize]) -> (Tables, Vec<PartRecord>) {
+        let (pages, picks) = (vec![0; CAPACITY.pages_per_span()], [Pick::default()]);
+        let span =
+            |&start| Span { tokens: &[0], start, pages: &pages, picks: &picks, ..Span::default() };
+        let mut words = vec![0; Layout::most_words(&CAPACITY, parts_wanted)];
+        let spans: Vec<_> = starts.iter().map(span).collect();
+        let tables = Layout { start: Ptr::NULL, parts_wanted }.write(&spans, &mut words);
+        let parts = bytemuck::cast_slice(
+            &words[tables.parts.ptr.0 as usize / 4..][..4 * tables.parts.count as usize],
+        );
+        let parts = parts.to_vec();
+        (tables, parts)
+    }
+
+    #[test]
+    fn parts_cover_each_position_once_and_tables_lie_where_the_graph_has_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let (wanted, sequences) = (random.usize(..300), random.usize(1..=32));
+            let starts: Vec<_> =
+                (0..sequences).map(|_| random.usize(..131_072) >> random.u8(..17)).collect();
+            let (tables, parts) = decode(wanted, &starts);
+            for (row, start) in (0..).zip(&starts) {
+                let own: Vec<_> =
+                    parts.iter().filter(|part| part.row == row && part.positions > 0).collect();
+                assert_eq!(
+                    own.iter().map(|part| part.positions as usize).sum::<usize>(),
+                    start + 1
+                );
+                assert_eq!(own.iter().position(|part| part.appends == 1), Some(own.len() - 1));
+                assert!(
+                    own.windows(2)
+                        .all(|two| (two[1].pages - two[0].pages) * 64 == two[0].positions)
+                );
+            }
+            let (recorded, _) = decode(wanted, &vec![0; sequences]);
+            let places =
+                |t: Tables| (t.token_ids, t.coordinates, t.picks, t.singles, t.parts, t.pages.ptr);
+            assert_eq!(places(tables), places(recorded));
+        }
+    }
+
+    #[test]
+    fn a_deep_sequence_among_shallow_ones_gets_the_spare_parts() {
+        let (_, parts) = decode(66, &[5, 32_767, 100]);
+        assert_eq!(parts.iter().filter(|part| part.row == 1).count(), 64);
+    }
+}

@@ -23,15 +23,19 @@ DEVICE void append(const Parameters& p) {
                       : blockIdx.y < query_groups + kv_groups ? Role::key
                                                               : Role::value;
     const bool is_query = role == Role::query;
-    const u32 first = block_heads * (is_query ? blockIdx.y : (blockIdx.y - query_groups) % kv_groups);
+    const u32 first =
+        block_heads * (is_query ? blockIdx.y : (blockIdx.y - query_groups) % kv_groups);
     const u32 heads = is_query ? p.heads : p.kv_heads;
-    const float* input = is_query ? p.query.row(row) : role == Role::key ? p.key.row(row) : p.value.row(row);
+    const float* input = is_query            ? p.query.row(row)
+                         : role == Role::key ? p.key.row(row)
+                                             : p.value.row(row);
     const u32 page = p.pages[span.pages + position / page_tokens];
     const u32 key_bytes = tile_bytes(p.key_format, Width);
     const u32 pair_bytes = key_bytes + tile_bytes(p.value_format, Width);
     // The heads' bytes travel while the rotor is made.
     await_inputs();
-    for (u32 at = threadIdx.x % lanes * 32; at < min(block_heads, heads - first) * p.head_dim; at += lanes * 32) {
+    for (u32 at = threadIdx.x % lanes * 32; at < min(block_heads, heads - first) * p.head_dim;
+         at += lanes * 32) {
         prefetch_l2(input + first * p.head_dim + at);
     }
     const Rotor<Width> rotor(p, role, row);
@@ -45,13 +49,15 @@ DEVICE void append(const Parameters& p) {
             const Format format = role == Role::key ? p.key_format : p.value_format;
             store_row<Width>(format, tile, position % page_tokens, turned, wanted);
         } else if (wanted) {
-            p.queries[(u64{row} * p.heads + head) * lanes + threadIdx.x % lanes] = pack_chunk(turned);
+            p.queries[(u64{row} * p.heads + head) * lanes + threadIdx.x % lanes] =
+                pack_chunk(turned);
         }
     }
 }
 
-#define APPEND(Width)                                                                                   \
-    extern "C" __global__ void __launch_bounds__(threads) attention_append_##Width(const Parameters p) { \
-        append<Width>(p);                                                                               \
+#define APPEND(Width)                                     \
+    extern "C" __global__ void __launch_bounds__(threads) \
+        attention_append_##Width(const Parameters p) {    \
+        append<Width>(p);                                 \
     }
 FOR_EACH_WIDTH(APPEND)

@@ -41,7 +41,9 @@ DEVICE u32 code_offset(Format format, u32 row, u32 chunk) {
 // From the end of the codes.
 template <u32 Width>
 DEVICE u32 scale_offset(Format format, u32 row, u32 chunk) {
-    const u32 within = format == Format::int8 ? chunk / 8 * 2 : format == Format::fp8 ? 0 : chunk / 2;
+    const u32 within = format == Format::int8  ? chunk / 8 * 2
+                       : format == Format::fp8 ? 0
+                                               : chunk / 2;
     return row * scale_bytes(format, Width) + within;
 }
 
@@ -50,8 +52,10 @@ DEVICE u32 scale_offset(Format format, u32 row, u32 chunk) {
 // but for a packed tile's rows, so that many loads share one address register.
 template <u32 Width>
 DEVICE uint4 load_chunk(Format format, const u8* tile, u32 row, u32 chunk, u32 rows, u32 chunks) {
-    const u8* codes = tile + code_offset<Width>(format, row, chunk) + code_offset<Width>(format, rows, chunks);
-    const u8* scale = tile + page_tokens * code_bytes(format, Width) + scale_offset<Width>(format, row, chunk) +
+    const u8* codes =
+        tile + code_offset<Width>(format, row, chunk) + code_offset<Width>(format, rows, chunks);
+    const u8* scale = tile + page_tokens * code_bytes(format, Width) +
+                      scale_offset<Width>(format, row, chunk) +
                       scale_offset<Width>(format, rows, chunks);
     if (format == Format::bf16) return *reinterpret_cast<const uint4*>(codes);
     if (format == Format::nvfp4) return {*reinterpret_cast<const u32*>(codes), 0, *scale, 0};
@@ -61,7 +65,9 @@ DEVICE uint4 load_chunk(Format format, const u8* tile, u32 row, u32 chunk, u32 r
 
 DEVICE u32 multiply_bf16(u32 pair, u32 factors) {
     u32 product;
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(pair), "r"(factors), "r"(0x80008000u));
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+        : "=r"(product)
+        : "r"(pair), "r"(factors), "r"(0x80008000u));
     return product;
 }
 
@@ -79,15 +85,24 @@ DEVICE u32 expand_pair(Format format, uint4 chunk, u32 pair) {
     if (format == Format::int8) {
         // A code is the level plus 128. As the second byte of 32768.0f it adds its own value.
         const auto value = [&](u32 byte) {
-            const float biased = __uint_as_float(__byte_perm(codes, 0x47000000u, 0x7404 | byte << 4));
+            const float biased =
+                __uint_as_float(__byte_perm(codes, 0x47000000u, 0x7404 | byte << 4));
             return fmaf(biased, scale, -32896.0f * scale);
         };
         return pack_bf16(value(pair % 2 * 2), value(pair % 2 * 2 + 1));
     }
+#if __CUDA_ARCH__ >= 890
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(codes >> pair % 2 * 16)));
+    const float factor = scale;
+#else
     // Moved into an F16's fields, E4M3 is too small by 256.
     const u32 high = __byte_perm(codes, 0, pair % 2 ? 0x3424 : 0x1404);
-    const float2 small = unpack_f16((high & 0x80008000u) | (high >> 1 & 0x3f803f80u));
-    return pack_bf16(small.x * (256.0f * scale), small.y * (256.0f * scale));
+    const u32 halves = (high & 0x80008000u) | (high >> 1 & 0x3f803f80u);
+    const float factor = 256.0f * scale;
+#endif
+    const float2 levels = unpack_f16(halves);
+    return pack_bf16(levels.x * factor, levels.y * factor);
 }
 
 // A stored chunk in BF16.
@@ -98,7 +113,8 @@ DEVICE uint4 expand(Format format, uint4 chunk) {
 }
 
 DEVICE uint4 pack_chunk(const float (&x)[8]) {
-    return {pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3]), pack_bf16(x[4], x[5]), pack_bf16(x[6], x[7])};
+    return {pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3]), pack_bf16(x[4], x[5]),
+            pack_bf16(x[6], x[7])};
 }
 
 // The nearest code of a small float with `Mantissa` bits, whose least step is 1 / `Steps`.
@@ -109,7 +125,9 @@ DEVICE u32 encode_magnitude(float value) {
     return (shift << Mantissa) + __float2uint_rn(steps * __uint_as_float((127 - shift) << 23));
 }
 
-DEVICE u32 encode_e4m3(float value) { return (value < 0) << 7 | encode_magnitude<3, 512, 448>(value); }
+DEVICE u32 encode_e4m3(float value) {
+    return (value < 0) << 7 | encode_magnitude<3, 512, 448>(value);
+}
 
 DEVICE u32 encode_e2m1(float value) { return (value < 0) << 3 | encode_magnitude<1, 2, 6>(value); }
 
@@ -118,7 +136,8 @@ template <u32 Width>
 DEVICE void store_row(Format format, u8* tile, u32 row, float (&x)[8], bool wanted) {
     const u32 chunk = threadIdx.x % (Width / 8);
     u8* codes = tile + code_offset<Width>(format, row, chunk);
-    u8* scales = tile + page_tokens * code_bytes(format, Width) + scale_offset<Width>(format, row, chunk);
+    u8* scales =
+        tile + page_tokens * code_bytes(format, Width) + scale_offset<Width>(format, row, chunk);
     float largest = 0.0f;
 #pragma unroll
     for (float& value : x) {

@@ -38,13 +38,20 @@ struct Decoder {
     // [j][i] holds values 64j + 8g + 2i and the next, of heads 2t and 2t + 1.
     float output[Width / 64][4][4];
 
-    DEVICE u8* tile(u32 index) const { return p.key_tile(p.pages[part.pages + index], kv_head, pair_bytes); }
+    DEVICE u8* tile(u32 index) const {
+        return p.key_tile(p.pages[part.pages + index], kv_head, pair_bytes);
+    }
 
     DEVICE void prefetch(const u8* tile) const {
+#if __CUDA_ARCH__ == 900
+        if (threadIdx.x == 0)
+            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tile), "n"(pair_bytes));
+#else
 #pragma unroll
         for (u32 at = 0; at < pair_bytes; at += 128 * threads) {
             if (at + 128 * threadIdx.x < pair_bytes) prefetch_l2(tile + 128 * threadIdx.x + at);
         }
+#endif
     }
 
     // Rotates the queries into shared memory, and appends the new token if it is this part's.
@@ -83,7 +90,8 @@ struct Decoder {
     DEVICE void load_keys(const u8* tile) {
 #pragma unroll
         for (u32 i = 0; i < Width / 16; ++i) {
-            keys[i / 2][i % 2] = load_chunk<Width>(Keys, tile, 16 * warp + g, i / 2 % 2 * 4 + t, i % 2 * 8, i / 4 * 8);
+            keys[i / 2][i % 2] = load_chunk<Width>(Keys, tile, 16 * warp + g, i / 2 % 2 * 4 + t,
+                                                   i % 2 * 8, i / 4 * 8);
         }
     }
 
@@ -91,7 +99,8 @@ struct Decoder {
 #pragma unroll
         for (u32 i = 0; i < Width / 16; ++i) {
             const u32 row = 16 * warp + 2 * t + i % 2;
-            values[i / 4][i % 4] = load_chunk<Width>(Values, tile + key_bytes, row, g, i / 2 % 2 * 8, i / 4 * 8);
+            values[i / 4][i % 4] =
+                load_chunk<Width>(Values, tile + key_bytes, row, g, i / 2 % 2 * 8, i / 4 * 8);
         }
     }
 
@@ -110,13 +119,16 @@ struct Decoder {
                 mma_bf16(sums[half][1], both, key.z, key.w);
             }
         }
-        const auto total = [&](u32 half, u32 at) { return sums[half][0][at] + sums[half][1][2 + at]; };
+        const auto total = [&](u32 half, u32 at) {
+            return sums[half][0][at] + sums[half][1][2 + at];
+        };
         return {total(0, 0), total(0, 1), total(1, 0), total(1, 1)};
     }
 
     // Multiplies each head's output by the factor that its own lanes give.
     DEVICE void rescale(float factor) {
-        const float factors[2] = {__shfl_sync(all_lanes, factor, 8 * t), __shfl_sync(all_lanes, factor, 8 * t + 4)};
+        const float factors[2] = {__shfl_sync(all_lanes, factor, 8 * t),
+                                  __shfl_sync(all_lanes, factor, 8 * t + 4)};
 #pragma unroll
         for (u32 i = 0; i < Width / 4; ++i) output[i / 16][i / 4 % 4][i % 4] *= factors[i % 2];
     }
@@ -148,7 +160,7 @@ struct Decoder {
             uint4 rows[4];
 #pragma unroll
             for (u32 i = 0; i < 4; ++i) rows[i] = expand(Values, values[j][i]);
-            const auto add = [&](float(&to)[4], u32 a, u32 b, u32 c, u32 d) {
+            const auto add = [&](float (&to)[4], u32 a, u32 b, u32 c, u32 d) {
                 const u32 transposed[4] = {__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632),
                                            __byte_perm(c, d, 0x5410), __byte_perm(c, d, 0x7632)};
                 mma_bf16(to, transposed, weights.x, weights.y);
@@ -173,8 +185,9 @@ struct Decoder {
 #pragma unroll
         for (u32 i = 0; i < Width / 16; ++i) {
             const u32 j = i / 4, half = i / 2 % 2, head = i % 2;
-            const float(&a)[4] = output[j][2 * half], (&b)[4] = output[j][2 * half + 1];
-            shared.values[warp][2 * t + head][16 * j + 2 * g + half] = {a[head], a[2 + head], b[head], b[2 + head]};
+            const float (&a)[4] = output[j][2 * half], (&b)[4] = output[j][2 * half + 1];
+            shared.values[warp][2 * t + head][16 * j + 2 * g + half] = {a[head], a[2 + head],
+                                                                        b[head], b[2 + head]};
         }
         __syncthreads();
 
@@ -232,15 +245,15 @@ DEVICE void decode(const Parameters& p) {
     Decoder<Keys, Values, Width>{p, shared, part, kv_head, kv_head * group + skipped, heads}.run();
 }
 
-#define DECODE(name, Keys, Values, Width)                     \
-    extern "C" __global__ void __launch_bounds__(threads, 2)  \
+#define DECODE(name, Keys, Values, Width)                       \
+    extern "C" __global__ void __launch_bounds__(threads, 2)    \
         attention_decode_##name##_##Width(const Parameters p) { \
-        decode<Format::Keys, Format::Values, Width>(p);       \
+        decode<Format::Keys, Format::Values, Width>(p);         \
     }
-#define DECODERS(Width)                  \
-    DECODE(bf16, bf16, bf16, Width)      \
-    DECODE(int8, int8, int8, Width)      \
-    DECODE(fp8, fp8, fp8, Width)         \
-    DECODE(nvfp4, nvfp4, nvfp4, Width)   \
+#define DECODERS(Width)                \
+    DECODE(bf16, bf16, bf16, Width)    \
+    DECODE(int8, int8, int8, Width)    \
+    DECODE(fp8, fp8, fp8, Width)       \
+    DECODE(nvfp4, nvfp4, nvfp4, Width) \
     DECODE(k8v4, fp8, nvfp4, Width)
 FOR_EACH_WIDTH(DECODERS)

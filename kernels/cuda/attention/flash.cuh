@@ -17,7 +17,8 @@ struct Work {
     // The positions to attend to. `begin` starts a page.
     u32 begin, end;
 
-    DEVICE explicit Work(const Parameters& p) : group(p.heads / p.kv_heads), kv_head(blockIdx.x % p.kv_heads) {
+    DEVICE explicit Work(const Parameters& p)
+        : group(p.heads / p.kv_heads), kv_head(blockIdx.x % p.kv_heads) {
         u32 tile = blockIdx.x / p.kv_heads, tiles = 0;
         for (const SpanRecord* next = p.spans; tile >= tiles; ++next) {
             tile -= tiles;
@@ -37,8 +38,12 @@ struct Work {
     DEVICE u32 token_row(u32 row) const { return span.row + row / group; }
     DEVICE u32 head(u32 row) const { return kv_head * group + row % group; }
 
+    DEVICE u32 page(const Parameters& p, u32 position) const {
+        return p.pages[span.pages + position / page_tokens];
+    }
+
     DEVICE const u8* key_tile(const Parameters& p, u32 position, u32 tile_pair_bytes) const {
-        return p.key_tile(p.pages[span.pages + position / page_tokens], kv_head, tile_pair_bytes);
+        return p.key_tile(page(p, position), kv_head, tile_pair_bytes);
     }
 
     // Starts to copy one warp's queries into the block's swizzled tile.
@@ -48,7 +53,8 @@ struct Work {
         for (u32 quarter = 0; quarter < 4; ++quarter) {
             const u32 local = 16 * warp + 4 * quarter + threadIdx.x % 32 / 8;
             const u32 row = min(first_row + local, rows() - 1);
-            const uint4* from = p.queries + (u64{token_row(row)} * p.heads + head(row)) * (Width / 8);
+            const uint4* from =
+                p.queries + (u64{token_row(row)} * p.heads + head(row)) * (Width / 8);
 #pragma unroll
             for (u32 slab = 0; slab < Width / 64; ++slab) {
                 const u32 chunk = 8 * slab + threadIdx.x % 8;
@@ -73,9 +79,11 @@ struct Softmax {
     }
 
     DEVICE Softmax(const Work& work, u32 warp)
-        : horizons{int(work.position(row(work, warp, 0))), int(work.position(row(work, warp, 1)))} {}
+        : horizons{int(work.position(row(work, warp, 0))), int(work.position(row(work, warp, 1)))} {
+    }
 
-    // Turns the scores of the positions from `first` on into BF16 weights, ready to multiply values.
+    // Turns the scores of the positions from `first` on into BF16 weights, ready to multiply
+    // values.
     template <u32 Tiles>
     DEVICE void weigh(float (&scores)[Tiles][4], int first, u32 (&weights)[Tiles / 2][4]) {
         if (__any_sync(all_lanes, first + 8 * int(Tiles) - 1 > horizons[0])) {
@@ -87,8 +95,10 @@ struct Softmax {
         }
         float most[2] = {largest[0], largest[1]};
 #pragma unroll
-        for (u32 i = 0; i < 4 * Tiles; ++i) most[i / 2 % 2] = fmaxf(most[i / 2 % 2], scores[i / 4][i % 4]);
-        // Weights up to 2^8 lose nothing, so the costly rescaling can wait until one would pass that.
+        for (u32 i = 0; i < 4 * Tiles; ++i)
+            most[i / 2 % 2] = fmaxf(most[i / 2 % 2], scores[i / 4][i % 4]);
+        // Weights up to 2^8 lose nothing, so the costly rescaling can wait until one would pass
+        // that.
         if (__any_sync(all_lanes, most[0] > largest[0] + 8.0f || most[1] > largest[1] + 8.0f)) {
             float factors[2];
 #pragma unroll
@@ -115,19 +125,22 @@ struct Softmax {
         const u32 column = 2 * (threadIdx.x % 4);
 #pragma unroll
         for (u32 half = 0; half < 2; ++half) {
-            const u32 own = row(work, warp, half), token = work.token_row(own), head = work.head(own);
+            const u32 own = row(work, warp, half), token = work.token_row(own),
+                      head = work.head(own);
             const float sum = warp_sum<4>(sums[half]);
             if (own >= work.rows()) continue;
             if (gridDim.y == 1) {
                 const u32 first = head * p.head_dim + column;
                 const float* gate = p.gate.first ? p.gate.row(token) + first : nullptr;
-                write(half, __fdividef(1.0f, sum), gate, p.output.row(token) + first, int(p.head_dim - column));
+                write(half, __fdividef(1.0f, sum), gate, p.output.row(token) + first,
+                      int(p.head_dim - column));
                 continue;
             }
             const u64 partial = (u64{token} * gridDim.y + blockIdx.y) * p.heads + head;
             float2* to = reinterpret_cast<float2*>(p.partial_values + partial * Width + column);
 #pragma unroll
-            for (u32 i = 0; i < Width / 8; ++i) to[4 * i] = {output[i][2 * half], output[i][2 * half + 1]};
+            for (u32 i = 0; i < Width / 8; ++i)
+                to[4 * i] = {output[i][2 * half], output[i][2 * half + 1]};
             p.partial_sums[partial] = {largest[half], sum};
         }
     }
@@ -146,8 +159,9 @@ struct Softmax {
             }
 #pragma unroll
             for (int i = first; i < first + batch; i += 2) {
-                const float2 pair = {output[i / 2][2 * half] * factor * sigmoid(gates[i - first]),
-                                     output[i / 2][2 * half + 1] * factor * sigmoid(gates[i - first + 1])};
+                const float2 pair = {
+                    output[i / 2][2 * half] * factor * sigmoid(gates[i - first]),
+                    output[i / 2][2 * half + 1] * factor * sigmoid(gates[i - first + 1])};
                 if (4 * i + 1 < size && reinterpret_cast<u64>(to) % 8 == 0) {
                     *reinterpret_cast<float2*>(to + 4 * i) = pair;
                 } else {
@@ -163,44 +177,42 @@ struct Softmax {
 // threads, so that the loads can travel while something else is done.
 template <u32 Width, u32 Rows, u32 Threads>
 struct Unpacker {
-    static constexpr u32 row_chunks = Width / 8, count = Rows * row_chunks / Threads;
+    static constexpr u32 row_chunks = Width / 8, stride = Threads / row_chunks,
+                         count = Rows / stride;
     uint4 chunks[count];
 
-    // The rows that the threads cover at once, and this thread's among them.
-    static constexpr u32 stride = Threads / row_chunks;
+    // A thread has the same chunk of every `stride`th row, from this one on.
     static DEVICE u32 row() { return threadIdx.x % Threads / row_chunks; }
 
     // Branches once on the format, instead of for each chunk.
     template <typename Body>
     static DEVICE void with_known(Format format, Body body) {
-        format == Format::int8 ? body(Format::int8) : format == Format::fp8 ? body(Format::fp8) : body(Format::nvfp4);
+        format == Format::int8  ? body(Format::int8)
+        : format == Format::fp8 ? body(Format::fp8)
+                                : body(Format::nvfp4);
     }
 
     DEVICE void load(Format format, const u8* tile, u32 first_row) {
         with_known(format, [&](Format known) {
 #pragma unroll
             for (u32 i = 0; i < count; ++i) {
-                chunks[i] = load_chunk<Width>(known, tile, first_row + row(), threadIdx.x % row_chunks, i * stride, 0);
+                chunks[i] = load_chunk<Width>(known, tile, first_row + row(),
+                                              threadIdx.x % row_chunks, i * stride, 0);
             }
         });
     }
 
-    // `to` is a swizzled tile of `TileRows` rows.
+    // `to` is a row, a multiple of 8, of a swizzled tile of `TileRows` rows.
     template <u32 TileRows>
     DEVICE void store(Format format, u8* to) const {
         with_known(format, [&](Format known) {
 #pragma unroll
             for (u32 i = 0; i < count; ++i) {
-                u8* chunk = to + swizzled<TileRows>(row() + i * stride % 8, threadIdx.x % row_chunks) + i * stride / 8 * 1024;
+                u8* chunk = to +
+                            swizzled<TileRows>(row() + i * stride % 8, threadIdx.x % row_chunks) +
+                            i * stride / 8 * 1024;
                 *reinterpret_cast<uint4*>(chunk) = expand(known, chunks[i]);
             }
         });
     }
 };
-
-#define PREFILL(storage, packed, Width)                            \
-    extern "C" __global__ void __launch_bounds__(threads, 1)       \
-        attention_prefill_##storage##_##Width(const Parameters p) { \
-        prefill<packed, Width>(p);                                 \
-    }
-#define PREFILLS(Width) PREFILL(bf16, false, Width) PREFILL(packed, true, Width)

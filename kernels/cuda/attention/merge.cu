@@ -3,7 +3,7 @@
 
 constexpr u32 threads = 256;
 // Partial results that a thread loads before it uses the first.
-constexpr u32 batch = 4;
+constexpr u32 batch = 5;
 
 struct Partial {
     float4 values = {};
@@ -27,7 +27,8 @@ extern "C" __global__ void __launch_bounds__(threads) attention_merge(const Para
         const SpanRecord span = p.spans[blockIdx.x];
         row = span.row, first = span.first_piece, count = span.pieces;
     } else {
-        const SpanRecord span = p.spans[static_cast<const u32*>(p.pieces)[blockIdx.x / chunk_tokens]];
+        const SpanRecord span =
+            p.spans[static_cast<const u32*>(p.pieces)[blockIdx.x / chunk_tokens]];
         const u32 token = blockIdx.x - span.first_piece * chunk_tokens;
         if (token >= span.length) return;
         row = span.row + token, first = row * p.splits, count = p.splits;
@@ -35,13 +36,16 @@ extern "C" __global__ void __launch_bounds__(threads) attention_merge(const Para
     const u32 slice = threadIdx.x % p.merge_slices;
     const u32 at = 4 * ((blockIdx.y * threads + threadIdx.x) / p.merge_slices);
     const u32 head = at / p.width, index = at % p.width, column = head * p.head_dim + index;
-    const auto writes = [&](u32 i) { return slice == 0 && head < p.heads && index + i < p.head_dim; };
+    const auto writes = [&](u32 i) {
+        return slice == 0 && head < p.heads && index + i < p.head_dim;
+    };
     if (head >= p.heads) count = 0;
     await_inputs();
 
     float gates[4];
 #pragma unroll
-    for (u32 i = 0; i < 4; ++i) gates[i] = p.gate.first && writes(i) ? p.gate.row(row)[column + i] : INFINITY;
+    for (u32 i = 0; i < 4; ++i)
+        gates[i] = p.gate.first && writes(i) ? p.gate.row(row)[column + i] : INFINITY;
     Partial total;
     for (u32 next = slice; next < count; next += batch * p.merge_slices) {
         Partial partials[batch];
@@ -50,7 +54,8 @@ extern "C" __global__ void __launch_bounds__(threads) attention_merge(const Para
             const u32 piece = next + i * p.merge_slices;
             const u64 source = u64{first + piece} * p.heads + head;
             if (piece < count) {
-                partials[i].values = *reinterpret_cast<const float4*>(p.partial_values + source * p.width + index);
+                partials[i].values =
+                    *reinterpret_cast<const float4*>(p.partial_values + source * p.width + index);
                 partials[i].weights = p.partial_sums[source];
             }
         }
@@ -60,12 +65,15 @@ extern "C" __global__ void __launch_bounds__(threads) attention_merge(const Para
     for (u32 distance = 1; distance < p.merge_slices; distance *= 2) {
         const auto other = [&](float value) { return __shfl_xor_sync(all_lanes, value, distance); };
         const auto [x, y, z, w] = total.values;
-        total.add({{other(x), other(y), other(z), other(w)}, {other(total.weights.x), other(total.weights.y)}});
+        total.add({{other(x), other(y), other(z), other(w)},
+                   {other(total.weights.x), other(total.weights.y)}});
     }
 
     const float values[4] = {total.values.x, total.values.y, total.values.z, total.values.w};
 #pragma unroll
     for (u32 i = 0; i < 4; ++i) {
-        if (writes(i)) p.output.row(row)[column + i] = __fdividef(values[i], total.weights.y) * sigmoid(gates[i]);
+        if (writes(i))
+            p.output.row(row)[column + i] =
+                __fdividef(values[i], total.weights.y) * sigmoid(gates[i]);
     }
 }

@@ -30,7 +30,9 @@ struct Rotor {
     static DEVICE u32 first() { return threadIdx.x % (Width / 8) * 8; }
 
     DEVICE Rotor(const Parameters& p, Role role, u32 row)
-        : epsilon(role == Role::query ? p.query_epsilon : role == Role::key ? p.key_epsilon : -1.0f) {
+        : epsilon(role == Role::query ? p.query_epsilon
+                  : role == Role::key ? p.key_epsilon
+                                      : -1.0f) {
         const uint4* turns = reinterpret_cast<const uint4*>(p.turns + u32(role) * Width + first());
         const uint3 place = p.coordinates[row];
         const float time = place.x, height = place.y, width = place.z;
@@ -69,7 +71,8 @@ struct Rotor {
 #pragma unroll
         for (float value : raw.own) squares = fmaf(value, value, squares);
         squares = warp_sum<Width / 8>(squares);
-        const float factor = epsilon >= 0.0f ? rsqrtf(__fdividef(squares, p.head_dim) + epsilon) : 1.0f;
+        const float factor =
+            epsilon >= 0.0f ? rsqrtf(__fdividef(squares, p.head_dim) + epsilon) : 1.0f;
 #pragma unroll
         for (u32 i = 0; i < 8; ++i) {
             turned[i] = factor * fmaf(raw.own[i], own[i], raw.partners[i] * other[i]);

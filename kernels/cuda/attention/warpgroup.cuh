@@ -25,8 +25,8 @@ DEVICE void pin(float (&sums)[Tiles][4]) {
 
 #define TILE(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define SUMS TILE(0), TILE(1), TILE(2), TILE(3), TILE(4), TILE(5), TILE(6), TILE(7)
-#define PRODUCT                                                                        \
-    "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "                            \
+#define PRODUCT                                                                         \
+    "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "                             \
     "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, " \
     "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
 

@@ -8,7 +8,9 @@ constexpr u32 most_top = 64;
 constexpr u32 most_slices = 64;
 // A thread also carries one of the best keys from the tiles before.
 constexpr u32 thread_keys = thread_logits + 1;
-static_assert(most_slices * most_top <= tile);
+// Neighbouring threads that count together.
+constexpr u32 group = 4;
+static_assert(group * most_top == threads && most_slices * most_top <= tile);
 
 struct Parameters {
     View logits;
@@ -28,8 +30,8 @@ struct AdjustParameters {
 };
 
 struct Shared {
-    u64 thread_best[threads];
-    u64 survivors[most_top * thread_keys];
+    u64 group_best[most_top];
+    u64 survivors[threads * thread_keys];
     u64 ranked[most_top];
     u64 bar;
     u32 survivor_count;
@@ -48,11 +50,13 @@ DEVICE u32 logit_bits(u64 key) {
     return high >> 31 ? high & 0x7fffffffu : ~high;
 }
 
+// Counts among `count` keys, of which each of a group's lanes looks at a quarter.
 DEVICE u32 count_above(const u64* keys, u32 count, u64 key) {
     u32 above = 0;
-#pragma unroll 8
-    for (u32 i = 0; i < count; ++i) above += keys[i] > key;
-    return above;
+#pragma unroll 4
+    for (u32 i = threadIdx.x % group; i < count; i += group) above += keys[i] > key;
+    above += __shfl_xor_sync(all_lanes, above, 1);
+    return above + __shfl_xor_sync(all_lanes, above, 2);
 }
 
 // Leaves the block's best `top` keys in `shared.ranked`.
@@ -60,28 +64,27 @@ DEVICE void rank(Shared& shared, const u64 (&keys)[thread_keys], u32 top) {
     u64 best = 0;
 #pragma unroll
     for (u64 key : keys) best = max(best, key);
+    best = max(best, __shfl_xor_sync(all_lanes, best, 1));
+    best = max(best, __shfl_xor_sync(all_lanes, best, 2));
     __syncthreads();
     if (threadIdx.x < most_top) shared.ranked[threadIdx.x] = 0;
     if (threadIdx.x == 0) shared.bar = 1, shared.survivor_count = 0;
-    shared.thread_best[threadIdx.x] = best;
+    shared.group_best[threadIdx.x / group] = best;
     __syncthreads();
-    if (top == 1) {
-        const u32 high = __reduce_max_sync(all_lanes, u32(best >> 32));
-        if (best >> 32 == high) atomicMax(shared.ranked, best);
-        __syncthreads();
-        return;
-    }
-    // `top` threads have a key that reaches this bar, so no key below it can be among the best.
-    if (best != 0 && count_above(shared.thread_best, threads, best) == top - 1) shared.bar = best;
+    // `top` groups have a key that reaches this bar, so no key below it can be among the best.
+    if (count_above(shared.group_best, most_top, best) == top - 1 && best != 0) shared.bar = best;
     __syncthreads();
+    const u64 bar = shared.bar;
 #pragma unroll
     for (u64 key : keys) {
-        if (key >= shared.bar) shared.survivors[atomicAdd(&shared.survivor_count, 1)] = key;
+        if (key >= bar) shared.survivors[atomicAdd(&shared.survivor_count, 1)] = key;
     }
     __syncthreads();
-    for (u32 i = threadIdx.x; i < shared.survivor_count; i += threads) {
-        const u32 place = count_above(shared.survivors, shared.survivor_count, shared.survivors[i]);
-        if (place < top) shared.ranked[place] = shared.survivors[i];
+    const u32 count = shared.survivor_count;
+    for (u32 first = 0; first < count; first += threads / group) {
+        const u64 key = shared.survivors[min(first + threadIdx.x / group, count - 1)];
+        const u32 place = count_above(shared.survivors, count, key);
+        if (place < top) shared.ranked[place] = key;
     }
     __syncthreads();
 }
@@ -145,8 +148,10 @@ DEVICE void merge_slices(const Parameters& p, Shared& shared, const PickRecord& 
         u64 keys[thread_keys] = {};
 #pragma unroll
         for (u32 i = 0; i < thread_logits; ++i) {
-            const u32 at = i * threads + threadIdx.x;
-            if (at < gridDim.y * pick.top) keys[i] = __ldcg(p.leaders + u64{blockIdx.x} * tile + at);
+            // The slices' best come first, and go to different groups.
+            const u32 at = i * threads + threadIdx.x % group * most_top + threadIdx.x / group;
+            if (at < gridDim.y * pick.top)
+                keys[i] = __ldcg(p.leaders + u64{blockIdx.x} * tile + at);
         }
         rank(shared, keys, pick.top);
         if (threadIdx.x < pick.top) {
@@ -156,7 +161,8 @@ DEVICE void merge_slices(const Parameters& p, Shared& shared, const PickRecord& 
     }
     if (pick.target != no_target) {
         float2 total = {lowest, 0.0f};
-        if (threadIdx.x < gridDim.y) total = __ldcg(p.sums + blockIdx.x * most_slices + threadIdx.x);
+        if (threadIdx.x < gridDim.y)
+            total = __ldcg(p.sums + blockIdx.x * most_slices + threadIdx.x);
         total = block_total(shared, total);
         if (threadIdx.x == 0) {
             const float logit = p.logits.row(blockIdx.x)[pick.target];

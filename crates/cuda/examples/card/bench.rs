@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::{Context as _, Result};
 use ninfer_cuda::Cuda;
 use ninfer_engine::{Context, Demand, Engine, Prompt, Sampling, SequenceId, Task};
+use ninfer_program::{Backend, PAGE_TOKENS};
 
 use crate::programs;
 
@@ -51,10 +52,17 @@ pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
     capacity.spans = most(&|work| work.sequences);
     (capacity.picks, capacity.slots) = (capacity.spans, capacity.spans);
     capacity.tokens = capacity.tokens.max(capacity.spans);
-    capacity.pages =
-        most(&|work| work.sequences * work.context().div_ceil(ninfer_program::PAGE_TOKENS));
+    capacity.pages = most(&|work| work.sequences * work.context().div_ceil(PAGE_TOKENS));
+    let free = cuda.free_memory()?;
     let mut engine = Engine::load(cuda, &program, capacity, &|_| {})?;
-    println!("{model}: loaded in {:.1?}", start.elapsed());
+    let loaded = cuda.free_memory()?;
+    let (taken, estimate) = (free.saturating_sub(loaded), cuda.footprint(&program, &capacity));
+    println!(
+        "{model}: {} MiB of {} estimated, in {:.1?}",
+        taken >> 20,
+        estimate >> 20,
+        start.elapsed()
+    );
 
     for work in &work {
         let ids = (0..work.sequences).map(|_| engine.open()).collect::<Result<Vec<_>, _>>()?;
@@ -65,6 +73,7 @@ pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
         print!("{}", cuda.profiler().finish());
         run.ids.into_iter().for_each(|id| engine.close(id));
     }
+    println!("{model}: steps took {} bytes more", loaded.saturating_sub(cuda.free_memory()?));
     Ok(())
 }
 

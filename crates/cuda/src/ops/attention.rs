@@ -1,6 +1,6 @@
 //! Launches kernels/cuda/attention.
 
-use ninfer_program::{Attention, KvFormat, Op, PAGE_TOKENS, Program};
+use ninfer_program::{Attention, KvDtype, KvFormat, Op, PAGE_TOKENS, Program};
 
 use super::rotor;
 use crate::CudaError;
@@ -12,8 +12,6 @@ use crate::tables::{CHUNK_TOKENS, SpanRecord, part_count};
 
 /// The query heads that one decode block serves.
 const DECODE_HEADS: usize = 8;
-/// Decode blocks that fit on a multiprocessor.
-const DECODE_RESIDENTS: usize = 2;
 /// The pairs of token and query head that one prefill block serves.
 const PREFILL_ROWS: u32 = 128;
 /// A prefill block's start and end take about as long as this many pages.
@@ -74,12 +72,15 @@ fn decode_blocks(op: &Attention) -> usize {
 }
 
 /// The number of parts that fills the card with decode blocks once.
-pub(crate) fn parts_wanted(program: &Program, card: &Card) -> usize {
+pub(crate) fn parts_wanted(program: &Program, kv: KvDtype, card: &Card) -> usize {
+    // One block on each multiprocessor keeps the memory busy, and leaves room for the kernels before
+    // and after. Packed pages take more work for each byte.
+    let residents = if kv == KvDtype::Bf16 { 1 } else { 2 };
     let blocks = program.ops().iter().filter_map(|op| match op {
         Op::Attention(op) => Some(decode_blocks(op)),
         _ => None,
     });
-    blocks.max().map_or(0, |blocks| DECODE_RESIDENTS * card.multiprocessors as usize / blocks)
+    blocks.max().map_or(0, |blocks| residents * card.multiprocessors as usize / blocks)
 }
 
 /// `Format` of cache.cuh.
@@ -132,12 +133,12 @@ pub(crate) fn attention(
         ..Parameters::default()
     };
     let storage = if kv.keys() == KvFormat::Bf16 { "bf16" } else { "packed" };
-    let prefill = if card.sm == 90 { "attention-prefill-sm90" } else { "attention-prefill" };
     Ok(Box::new(DeviceAttention {
         decode: loader.kernel("attention-decode", &format!("attention_decode_{kv}_{width}"))?,
         merge: loader.kernel("attention-merge", "attention_merge")?,
         append: loader.kernel("attention-append", &format!("attention_append_{width}"))?,
-        prefill: loader.kernel(prefill, &format!("attention_prefill_{storage}_{width}"))?,
+        prefill: loader
+            .kernel("attention-prefill", &format!("attention_prefill_{storage}_{width}"))?,
         parameters,
         decode_blocks: decode_blocks(op) as u32,
         partial_rows: prefill_rows as u32,
@@ -184,17 +185,17 @@ impl DeviceAttention {
         pieces: u32,
         parameters: Parameters,
     ) -> Result<(), CudaError> {
-        let merge_slices = (pieces / 8).next_power_of_two().min(16);
+        let merge_slices = pieces.div_ceil(5).next_power_of_two().min(16);
         let threads = parameters.heads * (parameters.width / 4) * merge_slices;
         let launch = Launch::new([rows, threads.div_ceil(256), 1], 256);
         step.launch(self.merge, launch, &Parameters { merge_slices, ..parameters })
     }
 
-    /// Shared memory holds the queries, the tiles of keys and values, and on sm_90 some barriers.
+    /// Shared memory holds the queries, the tiles of keys and values, and on sm_90 some barriers and scales.
     fn prefill_launch(&self, grid: [u32; 3]) -> Launch {
         let width = self.parameters.width;
         let (threads, tile_rows) = match (self.card.sm, width) {
-            (90, _) => (384, 5 * 64 + 1),
+            (90, _) => (384, 5 * 64 + 4),
             (_, 256) => (256, 2 * 32),
             _ => (256, 2 * 64),
         };
@@ -225,5 +226,19 @@ impl DeviceOp for DeviceAttention {
             self.launch_runs(step, parameters)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::splits;
+
+    #[test]
+    fn pages_are_split_only_where_that_fills_the_card() {
+        assert_eq!(splits(4, 0, 500, 132), 1);
+        assert_eq!(splits(4, 256, 500, 132), 32);
+        assert_eq!(splits(96, 512, 4, 132), 4);
+        assert_eq!(splits(96, 8, 4, 132), 1);
+        assert_eq!(splits(768, 2048, 0, 132), 1);
     }
 }

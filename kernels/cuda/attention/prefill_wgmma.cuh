@@ -1,63 +1,96 @@
 // Flash attention with wgmma. One warpgroup fills a ring with tiles of keys and values. The other
 // two have 64 rows each and take turns on the tensor cores, so that one's softmax hides behind the
 // other's products.
+#pragma once
+
 #include "attention/barrier.cuh"
 #include "attention/flash.cuh"
 #include "attention/warpgroup.cuh"
 
 constexpr u32 threads = 384;
-constexpr u32 slots = 5;
-// Named barriers, each the first of two.
-constexpr u32 queries_ready = 1, turn = 3;
+// Named barriers. The last two have one for each consumer.
+constexpr u32 unpacked = 1, queries_ready = 2, turn = 4;
 
-template <u32 Width>
+template <bool Packed, u32 Width>
 struct Shared {
+    static constexpr u32 slots = Packed ? 4 : 5;
+
     u8 queries[2 * block_rows * Width];
     // Keys and values alternate.
     u8 ring[slots][2 * page_tokens * Width];
-    Barrier filled[slots], emptied[slots];
+    // The next keys and values as they are stored.
+    u8 packed[2][Packed ? tile_bytes(Format::int8, Width) : 16];
+    Barrier filled[slots], emptied[slots], arrived[2];
 };
 
+template <u32 Slots>
 struct Cursor {
     u32 slot = 0, parity = 0;
 
     // Returns the place that it leaves.
     DEVICE Cursor advance() {
         const Cursor old = *this;
-        if (++slot == slots) slot = 0, parity ^= 1;
+        if (++slot == Slots) slot = 0, parity ^= 1;
         return old;
     }
 };
 
-template <bool Packed, u32 Width>
-DEVICE void produce(const Parameters& p, const Work& work, Shared<Width>& shared) {
-    const u32 key_bytes = tile_bytes(Packed ? p.key_format : Format::bf16, Width);
-    const u32 pair_bytes = key_bytes + tile_bytes(Packed ? p.value_format : Format::bf16, Width);
-    if (!Packed && threadIdx.x % 128 != 0) return;
-    Cursor cursor;
+template <u32 Width>
+DEVICE void produce(const Parameters& p, const Work& work, Shared<false, Width>& shared) {
+    constexpr u32 bytes = tile_bytes(Format::bf16, Width);
+    if (threadIdx.x % 128 != 0) return;
+    Cursor<Shared<false, Width>::slots> cursor;
     for (u32 position = work.begin; position < work.end; position += page_tokens) {
-        const u8* tile = work.key_tile(p, position, pair_bytes);
-#pragma unroll 1
-        for (u32 is_value = 0; is_value < 2; ++is_value, tile += key_bytes) {
+        const u8* tile = work.key_tile(p, position, 2 * bytes);
+        for (u32 is_value = 0; is_value < 2; ++is_value) {
             const auto [slot, parity] = cursor.advance();
-            if constexpr (Packed) {
-                const Format format = is_value ? p.value_format : p.key_format;
-                Unpacker<Width, page_tokens, 128> unpacker;
-                unpacker.load(format, tile, 0);
-                shared.emptied[slot].wait(parity ^ 1);
-                unpacker.template store<page_tokens>(format, shared.ring[slot]);
-                publish_shared();
-                shared.filled[slot].arrive();
-            } else {
-                shared.emptied[slot].wait(parity ^ 1);
-                shared.filled[slot].arrive_with_copy(shared_address(shared.ring[slot]), tile, key_bytes);
-            }
+            shared.emptied[slot].wait(parity ^ 1);
+            shared.filled[slot].arrive_with_copy(shared_address(shared.ring[slot]),
+                                                 tile + is_value * bytes, bytes);
         }
     }
 }
 
 template <u32 Width>
-DEVICE void consume(const Parameters& p, const Work& work, Shared<Width>& shared, u32 group) {
+DEVICE void produce(const Parameters& p, const Work& work, Shared<true, Width>& shared) {
+    constexpr u32 rows = 8192 / Width < page_tokens ? 8192 / Width : page_tokens;
+    const u32 key_bytes = tile_bytes(p.key_format, Width),
+              value_bytes = tile_bytes(p.value_format, Width);
+    const auto fetch = [&](u32 position, u32 page, u32 is_value) {
+        if (threadIdx.x % 128 != 0 || position >= work.end) return;
+        const u8* tile =
+            p.key_tile(page, work.kv_head, key_bytes + value_bytes) + is_value * key_bytes;
+        shared.arrived[is_value].arrive_with_copy(shared_address(shared.packed[is_value]), tile,
+                                                  is_value ? value_bytes : key_bytes);
+    };
+    for (u32 is_value = 0; is_value < 2; ++is_value)
+        fetch(work.begin, work.page(p, work.begin), is_value);
+    Cursor<Shared<true, Width>::slots> cursor;
+    for (u32 position = work.begin; position < work.end; position += page_tokens) {
+        const u32 next_page = work.page(p, min(position + page_tokens, work.end - 1));
+#pragma unroll 1
+        for (u32 is_value = 0; is_value < 2; ++is_value) {
+            const Format format = is_value ? p.value_format : p.key_format;
+            const auto [slot, parity] = cursor.advance();
+            shared.arrived[is_value].wait((position - work.begin) / page_tokens % 2);
+            shared.emptied[slot].wait(parity ^ 1);
+#pragma unroll 1
+            for (u32 row = 0; row < page_tokens; row += rows) {
+                Unpacker<Width, rows, 128> unpacker;
+                unpacker.load(format, shared.packed[is_value], row);
+                unpacker.template store<page_tokens>(format, shared.ring[slot] + 128 * row);
+            }
+            publish_shared();
+            shared.filled[slot].arrive();
+            named_sync<128>(unpacked);
+            fetch(position + page_tokens, next_page, is_value);
+        }
+    }
+}
+
+template <bool Packed, u32 Width>
+DEVICE void consume(const Parameters& p, const Work& work, Shared<Packed, Width>& shared,
+                    u32 group) {
     const u32 warp = threadIdx.x / 32;
     work.fetch_queries<Width>(p, shared_address(shared.queries), warp);
     Softmax<Width> softmax(work, warp);
@@ -67,7 +100,7 @@ DEVICE void consume(const Parameters& p, const Work& work, Shared<Width>& shared
 
     float scores[8][4] = {};
     u32 weights[4][4];
-    Cursor cursor;
+    Cursor<Shared<Packed, Width>::slots> cursor;
     const auto take = [&] {
         const auto [slot, parity] = cursor.advance();
         shared.filled[slot].wait(parity);
@@ -92,7 +125,8 @@ DEVICE void consume(const Parameters& p, const Work& work, Shared<Width>& shared
 #pragma unroll
         for (u32 i = 0; i < Width / 16; ++i) {
             const u32 k = i / (Width / 64), slab = i % (Width / 64);
-            multiply_columns(softmax.output + 8 * slab, weights[k], values + slab * 8 * page_tokens + k * 128);
+            multiply_columns(softmax.output + 8 * slab, weights[k],
+                             values + slab * 8 * page_tokens + k * 128);
         }
         products_commit();
     };
@@ -112,7 +146,8 @@ DEVICE void consume(const Parameters& p, const Work& work, Shared<Width>& shared
         weigh(first, work.begin);
         if (group == 1) named_arrive<256>(turn);
 #pragma unroll 1
-        for (u32 position = work.begin + page_tokens; position < work.end; position += page_tokens) {
+        for (u32 position = work.begin + page_tokens; position < work.end;
+             position += page_tokens) {
             const u32 values = take(), keys = take();
             named_sync<256>(turn + group);
             products_begin();
@@ -137,11 +172,12 @@ template <bool Packed, u32 Width>
 DEVICE void prefill(const Parameters& p) {
     // The swizzle follows the address, so tiles start at multiples of 1024.
     extern __shared__ __align__(1024) u8 bytes[];
-    Shared<Width>& shared = *reinterpret_cast<Shared<Width>*>(bytes);
+    auto& shared = *reinterpret_cast<Shared<Packed, Width>*>(bytes);
     release_dependents();
-    if (threadIdx.x < slots) {
+    if (threadIdx.x < shared.slots) {
         shared.filled[threadIdx.x].init(Packed ? 128 : 1);
         shared.emptied[threadIdx.x].init(8);
+        if (threadIdx.x < 2) shared.arrived[threadIdx.x].init(1);
         publish_shared();
     }
     __syncthreads();
@@ -149,12 +185,10 @@ DEVICE void prefill(const Parameters& p) {
     // The shuffle tells the compiler that a warp agrees on it.
     const u32 group = __shfl_sync(all_lanes, threadIdx.x / 128, 0);
     if (group == 2) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Packed ? 72 : 40));
-        produce<Packed>(p, Work(p), shared);
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
+        produce(p, Work(p), shared);
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Packed ? 216 : 232));
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 224;");
         consume(p, Work(p), shared, group);
     }
 }
-
-FOR_EACH_WIDTH(PREFILLS)

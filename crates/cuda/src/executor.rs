@@ -8,7 +8,7 @@ use crate::CudaError;
 use crate::driver::{DeviceMemory, Graph, HostMemory, Kernel, Stream};
 use crate::experts::experts;
 use crate::loader::Loader;
-use crate::matmul::Weights;
+use crate::matmul::{Weights, leading_mlp};
 use crate::ops::{self, Selector, Slots};
 use crate::profile::{Profile, Profiler};
 use crate::step::{DeviceOp, Step};
@@ -46,7 +46,13 @@ impl Lowered {
         let mut slots = Slots::new(program, loader);
         let mut weights = Weights::default();
         let (mut lowered, mut selector) = (Vec::new(), None);
-        for op in program.ops() {
+        let mut ops = program.ops().iter();
+        while let (mlp, Some(op)) = (leading_mlp(ops.as_slice()), ops.next()) {
+            if let Some(pair) = mlp {
+                lowered.push((program.shape(pair[0].output).rows, weights.mlp(loader, pair)?));
+                ops.next();
+                continue;
+            }
             lowered.push(match op {
                 Op::Embed(op) => (Rows::Tokens, weights.embed(loader, op)?),
                 Op::Linear(op) => (program.shape(op.output).rows, weights.linear(loader, op)?),

@@ -16,21 +16,15 @@ pub(crate) struct Launch {
     pub(crate) grid: [u32; 3],
     pub(crate) threads: u32,
     pub(crate) shared: u32,
-    pub(crate) cluster: u32,
 }
 
 impl Launch {
     pub(crate) fn new(grid: [u32; 3], threads: u32) -> Self {
-        Self { grid, threads, shared: 0, cluster: 1 }
+        Self { grid, threads, shared: 0 }
     }
 
     /// Gives each block dynamic shared memory.
     pub(crate) fn shared(self, bytes: u32) -> Self {
         Self { shared: bytes, ..self }
-    }
-
-    /// Groups blocks along x into clusters, which needs sm_90 or later.
-    pub(crate) fn cluster(self, blocks: u32) -> Self {
-        Self { cluster: blocks, ..self }
     }
 }

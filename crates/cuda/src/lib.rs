@@ -2,7 +2,6 @@
 //!
 //! It builds without a toolkit: [`Cuda::open`] is handed compiled [`Kernels`], and finds the NVIDIA
 //! driver when it is called. [`probe`] reports on the driver and its cards without any kernels.
-#![allow(dead_code)]
 
 mod backend;
 mod driver;

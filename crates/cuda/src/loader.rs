@@ -8,7 +8,7 @@ use ninfer_program::{Buffer, Capacity, Columns, Program, Rows};
 
 use crate::CudaError;
 use crate::driver::{Context, Kernel, Ptr, Stream};
-use crate::launch::{Card, Launch};
+use crate::launch::Card;
 
 const ALIGNMENT: usize = 256;
 
@@ -136,18 +136,6 @@ impl<'a> Loader<'a> {
     pub(crate) fn kernel(&self, module: &str, name: &str) -> Result<Kernel, CudaError> {
         let find = |context: &Context| context.kernel(module, name, self.card.shared_bytes);
         self.context().map_or(Ok(Kernel::NONE), find)
-    }
-
-    /// Runs a kernel now, and waits.
-    pub(crate) fn run<P: Copy>(
-        &self,
-        kernel: Kernel,
-        launch: Launch,
-        parameters: &P,
-    ) -> Result<(), CudaError> {
-        let Some(Target { stream, .. }) = &self.target else { return Ok(()) };
-        stream.launch(kernel, launch, false, parameters)?;
-        stream.wait()
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {

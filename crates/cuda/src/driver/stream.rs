@@ -85,24 +85,10 @@ impl Stream {
             let given = size_of::<P>();
             return Err(CudaError::Kernels(format!("{name} takes {bytes} bytes, not {given}")));
         }
-        let attribute = |id, words: [u32; 3]| {
-            let mut value = CUlaunchAttributeValue { pad: [0; 64] };
-            // Both attributes are integers at the start of the union.
-            (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = words.into();
-            CUlaunchAttribute { id, pad: [0; 4], value }
-        };
-        let mut attributes = [
-            attribute(
-                CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                [1, 0, 0],
-            ),
-            attribute(
-                CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                [launch.cluster, 1, 1],
-            ),
-        ];
-        let attributes =
-            &mut attributes[usize::from(!overlap)..1 + usize::from(launch.cluster > 1)];
+        let mut value = CUlaunchAttributeValue { pad: [0; 64] };
+        value.programmaticStreamSerializationAllowed = 1;
+        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        let mut attribute = CUlaunchAttribute { id, pad: [0; 4], value };
         let config = CUlaunchConfig {
             gridDimX: launch.grid[0],
             gridDimY: launch.grid[1],
@@ -112,8 +98,8 @@ impl Stream {
             blockDimZ: 1,
             sharedMemBytes: launch.shared,
             hStream: self.handle,
-            attrs: attributes.as_mut_ptr(),
-            numAttrs: attributes.len() as u32,
+            attrs: &mut attribute,
+            numAttrs: overlap.into(),
         };
         let mut parameter = ptr::from_ref(parameters).cast_mut().cast();
         let api = self.context.enter()?;

@@ -55,6 +55,12 @@ impl BackendOptions {
         })
     }
 
+    /// Whether the model will live in the machine's own memory, and not in a card's.
+    pub(crate) fn uses_host_memory(&self) -> bool {
+        matches!(self.backend, Kind::Cpu | Kind::Reference)
+            || self.backend == Kind::Auto && ninfer::embedded().is_none()
+    }
+
     pub(crate) fn device(&self) -> usize {
         self.device.unwrap_or(0)
     }

@@ -5,7 +5,7 @@ use clap::{Args, FromArgMatches, Subcommand};
 
 use crate::backends;
 use crate::commands::{answer, bench, chat, convert, doctor, inspect, perplexity, pull, serve};
-use crate::logging::{Level, LogOptions};
+use crate::logging::{Journal, LogOptions};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +36,13 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    pub(crate) fn journal(&self) -> Journal<'_> {
+        match self {
+            Self::Serve(serve) => Journal { timed: true, file: serve.request_log_jsonl.as_deref() },
+            _ => Journal::default(),
+        }
+    }
+
     pub(crate) fn run(self) -> Result<()> {
         match self {
             Self::Answer(command) => command.run(),
@@ -51,13 +58,13 @@ impl Command {
     }
 }
 
-pub(crate) fn parse() -> Result<(Command, Level), clap::Error> {
+pub(crate) fn parse() -> Result<(Command, LogOptions), clap::Error> {
     let matches = definition().try_get_matches()?;
     let command = match matches.subcommand() {
         Some(_) => Command::from_arg_matches(&matches)?,
         None => Command::Answer(answer::Answer::from_arg_matches(&matches)?),
     };
-    Ok((command, LogOptions::from_arg_matches(&matches)?.log_level))
+    Ok((command, LogOptions::from_arg_matches(&matches)?))
 }
 
 fn definition() -> clap::Command {

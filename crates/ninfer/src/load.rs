@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use ninfer_engine::{Context, Demand, Engine};
+use ninfer_engine::{Context, Demand, Engine, Sharing};
 use ninfer_fetch::{Hub, ModelId, Progress, Stage};
 use ninfer_models::Model;
-use ninfer_program::{Backend, Program};
+use ninfer_program::{Backend, Capacity, Program};
 use ninfer_weights::Format;
 use tracing::{info, warn};
 
@@ -59,13 +59,34 @@ pub(crate) fn engine(
     quantize: Option<Format>,
     demand: &Demand,
 ) -> Result<Loaded> {
+    load(backend, model, quantize, demand, |program| demand.fit(backend, program))
+}
+
+/// The same, for sequences that share a pool of pages.
+pub(crate) fn shared_engine(
+    backend: &dyn Backend,
+    model: &Model,
+    quantize: Option<Format>,
+    demand: &Demand,
+    sharing: &Sharing,
+) -> Result<Loaded> {
+    load(backend, model, quantize, demand, |program| demand.fit_shared(sharing, backend, program))
+}
+
+fn load(
+    backend: &dyn Backend,
+    model: &Model,
+    quantize: Option<Format>,
+    demand: &Demand,
+    fit: impl FnOnce(&Program) -> Result<Capacity, ninfer_engine::Error>,
+) -> Result<Loaded> {
     let (started, trained) = (Instant::now(), model.max_positions());
     let asked = match demand.context {
         Context::Exactly(context) => Some(context),
         Context::Largest { .. } => None,
     };
     let program = model.program(quantize, asked)?;
-    let capacity = demand.fit(backend, &program)?;
+    let capacity = fit(&program)?;
     let (context, weights) = (capacity.context, program.weight_bytes());
 
     let (name, architecture) = (model.name().escape_debug(), model.architecture());

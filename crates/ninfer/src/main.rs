@@ -15,7 +15,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let (command, level) = match cli::parse() {
+    let (command, log) = match cli::parse() {
         Ok(parsed) => parsed,
         Err(usage) => {
             let _ = usage.print();
@@ -23,8 +23,8 @@ fn main() -> ExitCode {
             return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    logging::start(level);
-    let Err(error) = command.run() else { return ExitCode::SUCCESS };
+    let started = logging::start(&log, command.journal());
+    let Err(error) = started.and_then(|()| command.run()) else { return ExitCode::SUCCESS };
     // A reader that has had enough, as `head` does, needs no message.
     if error.downcast_ref::<io::Error>().is_none_or(|it| it.kind() != io::ErrorKind::BrokenPipe) {
         let _ = writeln!(io::stderr(), "error: {}", logging::explain(&error));

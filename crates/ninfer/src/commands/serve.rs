@@ -1,18 +1,271 @@
-//! `ninfer serve`, which is refused by name.
+//! `ninfer serve`: the HTTP server.
 
-use std::ffi::OsString;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use ninfer_chat::Tokenizer;
+use ninfer_engine::{Engine, Sharing};
+use ninfer_models::Model;
+use ninfer_server::{Server, Settings};
+use tracing::{info, warn};
+
+use crate::backends::BackendOptions;
+use crate::options::parse::within;
+use crate::options::{
+    ContextOptions, MOST_TOKENS, ModelOptions, SamplingOptions, Unavailable, template,
+};
+use crate::{files, load};
+
+const MOST_SEQUENCES: usize = 1024;
+/// A server that cannot hold this many tokens is of no use, unless it is asked for.
+const LEAST_CONTEXT: usize = 2048;
+/// The cache fills all that it is given, and other programs need the machine's memory too.
+const HOST_POOL_BYTES: u64 = 2 << 30;
 
 #[derive(Args)]
 pub(crate) struct Serve {
-    #[arg(hide = true, allow_hyphen_values = true)]
-    arguments: Vec<OsString>,
+    #[command(flatten)]
+    model: ModelOptions,
+    #[command(flatten)]
+    network: Network,
+    #[command(flatten)]
+    requests: Requests,
+    #[command(flatten)]
+    context: ContextOptions,
+    /// Do not keep prompts for later requests
+    #[arg(long, help_heading = "Context", conflicts_with = "device_state_slots")]
+    no_prefix_reuse: bool,
+    /// Snapshots of a hybrid model's state, beside the running requests' [default: what fits]
+    #[arg(long, help_heading = "Context", value_name = "N", value_parser = within(0..=4096usize))]
+    device_state_slots: Option<usize>,
+    #[command(flatten)]
+    sampling: SamplingOptions,
+    #[command(flatten)]
+    backend: BackendOptions,
+    /// How often to log the throughput; 0 for never
+    #[arg(long, help_heading = "Messages", value_name = "N", default_value_t = 5000)]
+    log_stats_interval_ms: u32,
+    /// Also append the log to this file, as JSON lines
+    #[arg(long, help_heading = "Messages", value_name = "FILE")]
+    pub(crate) request_log_jsonl: Option<PathBuf>,
+    #[command(flatten)]
+    unavailable: Unavailable,
+    #[command(flatten)]
+    inherited: Inherited,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Network")]
+struct Network {
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// The port to listen on; 0 takes any that is free
+    #[arg(long, value_name = "N", default_value_t = 8080)]
+    port: u16,
+    /// The key that clients must present; other users can see it in a flag
+    #[arg(long, value_name = "KEY", env = "NINFER_API_KEY", hide_env_values = true)]
+    api_key: Option<String>,
+    /// A file that holds the key; it takes precedence
+    #[arg(long, value_name = "FILE")]
+    api_key_file: Option<PathBuf>,
+    /// Let web pages from any origin call the API
+    #[arg(long)]
+    cors: bool,
+    /// The name that clients ask for [default: the model's own]
+    #[arg(long, value_name = "ID")]
+    model_id: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Requests")]
+struct Requests {
+    /// Replies generated at once [default: what fits, up to 64]
+    #[arg(long, value_name = "N", value_parser = within(1..=MOST_SEQUENCES))]
+    max_concurrency: Option<usize>,
+    /// Requests that may wait beside them
+    #[arg(long, value_name = "N", default_value_t = Settings::default().max_pending)]
+    #[arg(value_parser = within(1..=1usize << 16))]
+    max_pending_requests: usize,
+    /// How long a request may wait
+    #[arg(long, value_name = "N", value_parser = within(1..=u64::from(u32::MAX)))]
+    #[arg(default_value_t = Settings::default().pending_timeout.as_millis() as u64)]
+    pending_timeout_ms: u64,
+    /// How long requests may go on after SIGTERM
+    #[arg(long, value_name = "N", value_parser = within(0..=u64::from(u32::MAX)))]
+    #[arg(default_value_t = Settings::default().drain_timeout.as_millis() as u64)]
+    drain_timeout_ms: u64,
+    /// The largest body
+    #[arg(long, value_name = "N", value_parser = within(1..=1024usize))]
+    #[arg(default_value_t = Settings::default().max_request_bytes >> 20)]
+    max_request_mib: usize,
+    /// The output limit of a request that sets none
+    #[arg(long, value_name = "N", value_parser = within(1..=MOST_TOKENS))]
+    #[arg(default_value_t = Settings::default().default_max_tokens)]
+    default_max_tokens: usize,
+    /// The reasoning limit of a request that sets none
+    #[arg(long, value_name = "N", value_parser = within(1..=MOST_TOKENS))]
+    default_thinking_budget: Option<usize>,
+    /// Answer without reasoning, unless a request asks for it
+    #[arg(long)]
+    no_thinking: bool,
+    /// Ask the template to keep earlier turns' reasoning
+    #[arg(long)]
+    preserve_thinking: bool,
+    /// A Jinja template to use in place of the model's
+    #[arg(long, value_name = "FILE")]
+    chat_template: Option<PathBuf>,
+    /// The most stored Responses
+    #[arg(long, value_name = "N", value_parser = within(0..=1usize << 16))]
+    #[arg(default_value_t = Settings::default().store_records)]
+    response_store_max_records: usize,
+    /// The most memory for them
+    #[arg(long, value_name = "N", value_parser = within(0..=1usize << 20))]
+    #[arg(default_value_t = Settings::default().store_bytes >> 20)]
+    response_store_max_mib: usize,
+}
+
+/// Flags of the original server that have no part to play here.
+#[derive(Args)]
+struct Inherited {
+    #[arg(long, hide = true)]
+    host_kv_mib: Option<u64>,
+    #[arg(long, hide = true)]
+    host_state_slots: Option<u64>,
+    #[arg(long, hide = true, aliases = ["media-live-mib", "media-preprocess-threads"])]
+    media_cache_mib: Option<u64>,
+    #[arg(long, hide = true, aliases = ["max-shared-prefixes", "max-long-anchors-per-continuation"])]
+    #[arg(alias = "context-cost-presets")]
+    max_private_continuations: Option<String>,
+}
+
+impl Inherited {
+    fn check(&self) -> Result<()> {
+        let spills =
+            [("--host-kv-mib", self.host_kv_mib), ("--host-state-slots", self.host_state_slots)];
+        if let Some((flag, _)) = spills.iter().find(|(_, amount)| amount.is_some_and(|it| it > 0)) {
+            bail!(
+                "{flag} is not supported: this version has no spill to host memory; drop the flag"
+            );
+        }
+        if self.media_cache_mib.is_some() {
+            warn!("the --media flags have no effect, since images and video are not supported");
+        }
+        if self.max_private_continuations.is_some() {
+            warn!("the cache planner's flags have no effect; the cache sizes itself");
+        }
+        Ok(())
+    }
 }
 
 impl Serve {
     pub(crate) fn run(self) -> Result<()> {
-        bail!("ninfer-serve is not supported: this version has no server; try `ninfer chat`")
+        self.unavailable.refuse()?;
+        self.inherited.check()?;
+        let settings = self.settings()?;
+        // Before the model is loaded, so that a port in use is found at once.
+        let Network { host, port, .. } = &self.network;
+        let listener = TcpListener::bind((host.as_str(), *port)).with_context(|| {
+            format!("cannot listen on {host:?}, port {port}; see --host and --port")
+        })?;
+        let address = listener.local_addr()?;
+        if settings.api_key.is_none() && !address.ip().is_loopback() {
+            warn!("anyone who can reach {address} may use this server; see --api-key-file");
+        }
+
+        let model = self.model.open()?;
+        let served = self.served(&model)?;
+        let id = served.id.clone();
+        let server = Server::new(self.engine(&model)?, served, settings)?;
+        server.stop_on_signals()?;
+        info!("serving {id:?} at http://{address}");
+        Ok(server.run(listener)?)
+    }
+
+    fn served(&self, model: &Model) -> Result<ninfer_server::Model> {
+        let resources = model.resources()?;
+        let tokenizer = Tokenizer::new(&resources)?;
+        let template = match template(self.requests.chat_template.as_deref(), &resources) {
+            Err(error) if matches!(error.downcast_ref(), Some(ninfer_chat::Error::NoTemplate)) => {
+                warn!("the model has no chat template, so only /v1/completions will answer");
+                None
+            }
+            template => Some(template?),
+        };
+        let sampling = |thinks| self.sampling.settle(model, tokenizer.sampling_defaults(), thinks);
+        Ok(ninfer_server::Model {
+            id: self.network.model_id.clone().unwrap_or_else(|| model.name().into()),
+            thinking: sampling(true),
+            direct: sampling(false),
+            tokenizer,
+            template,
+        })
+    }
+
+    fn engine(&self, model: &Model) -> Result<Engine> {
+        let (context, pool) = (&self.context, self.context.kv_capacity.0);
+        let limits = [context.max_context, pool, Some(model.max_positions())];
+        let least = limits.into_iter().flatten().fold(LEAST_CONTEXT, usize::min);
+        let demand = context.demand(least - 1, model.max_positions())?;
+        let sharing = Sharing {
+            sequences: self.requests.max_concurrency,
+            snapshots: if self.no_prefix_reuse { Some(0) } else { self.device_state_slots },
+            pool_tokens: pool,
+            most_pool_bytes: self.backend.uses_host_memory().then_some(HOST_POOL_BYTES),
+        };
+        let backend = self.backend.open()?;
+        let loaded = load::shared_engine(&*backend, model, self.model.quantize, &demand, &sharing)?;
+        let mut engine = loaded.engine;
+        let capacity = engine.capacity();
+        let (replies, tokens) = (capacity.spans, capacity.pages * ninfer_program::PAGE_TOKENS);
+        let snapshots = match loaded.program.slot_bytes() {
+            0 => String::new(),
+            _ => format!(" and {} spare snapshots", capacity.slots - replies),
+        };
+        info!("up to {replies} replies at once share {tokens} tokens of cache{snapshots}");
+        if !self.no_prefix_reuse {
+            engine.share_prefixes();
+        }
+        Ok(engine)
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let (requests, mut settings) = (&self.requests, Settings::default());
+        settings.api_key = self.network.key()?;
+        settings.cors = self.network.cors;
+        settings.max_pending = requests.max_pending_requests;
+        settings.pending_timeout = Duration::from_millis(requests.pending_timeout_ms);
+        settings.drain_timeout = Duration::from_millis(requests.drain_timeout_ms);
+        settings.max_request_bytes = requests.max_request_mib << 20;
+        settings.default_max_tokens = requests.default_max_tokens;
+        settings.default_thinking_budget = requests.default_thinking_budget;
+        settings.no_thinking = requests.no_thinking;
+        settings.preserve_thinking = requests.preserve_thinking;
+        settings.store_records = requests.response_store_max_records;
+        settings.store_bytes = requests.response_store_max_mib << 20;
+        settings.greedy = self.sampling.greedy;
+        settings.seed = self.sampling.seed;
+        settings.stats_interval = Some(Duration::from_millis(self.log_stats_interval_ms.into()))
+            .filter(|interval| !interval.is_zero());
+        Ok(settings)
+    }
+}
+
+impl Network {
+    fn key(&self) -> Result<Option<String>> {
+        let key = match &self.api_key_file {
+            Some(path) => Some(String::from_utf8_lossy(&files::read(path, 1)?).into_owned()),
+            None => self.api_key.clone(),
+        };
+        let Some(key) = key else { return Ok(None) };
+        let key = key.trim_start_matches('\u{feff}').trim();
+        ensure!(
+            !key.is_empty() && key.bytes().all(|byte| matches!(byte, b' '..=b'~')),
+            "the API key must be one line of printable ASCII, and not empty"
+        );
+        Ok(Some(key.into()))
     }
 }

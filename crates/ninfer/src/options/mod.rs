@@ -9,6 +9,6 @@ mod unavailable;
 
 pub(crate) use context::{CacheOptions, ContextOptions, MOST_TOKENS};
 pub(crate) use model::ModelOptions;
-pub(crate) use reply::ReplyOptions;
+pub(crate) use reply::{ReplyOptions, template};
 pub(crate) use sampling::SamplingOptions;
 pub(crate) use unavailable::Unavailable;

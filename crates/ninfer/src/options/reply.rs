@@ -1,6 +1,6 @@
 //! What the model is asked, when its reply ends, and how that is shown.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -50,11 +50,16 @@ pub(crate) struct ReplyOptions {
     pub(crate) print_token_ids: bool,
 }
 
+/// The template in `file`, or else the model's own.
+pub(crate) fn template(file: Option<&Path>, resources: &Resources) -> Result<Template> {
+    let Some(path) = file else { return Ok(Template::of_model(resources)?) };
+    let source = files::read(path, TEMPLATE_MIB)?;
+    Template::from_source(&source).with_context(|| path.display().to_string())
+}
+
 impl ReplyOptions {
     pub(crate) fn template(&self, resources: &Resources) -> Result<Template> {
-        let Some(path) = &self.chat_template else { return Ok(Template::of_model(resources)?) };
-        let source = files::read(path, TEMPLATE_MIB)?;
-        Template::from_source(&source).with_context(|| path.display().to_string())
+        template(self.chat_template.as_deref(), resources)
     }
 
     /// The prompt for the model's next turn, and the stream that will read its reply.

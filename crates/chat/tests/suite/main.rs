@@ -1,10 +1,12 @@
 //! The public API, on the small models in `data/`.
 
+mod calls;
 #[path = "../common/mod.rs"]
 mod common;
 mod messages;
 mod output;
 mod prompts;
+mod requests;
 mod tokenizer;
 
 use ninfer_chat::Tokenizer;

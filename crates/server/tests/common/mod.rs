@@ -1,0 +1,159 @@
+//! A server on a loopback port, with the tiny hybrid model's tokenizer.
+
+pub(crate) mod client;
+pub(crate) mod parrot;
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use ninfer_chat::{Template, Tokenizer};
+use ninfer_engine::{Engine, Sampling};
+use ninfer_program::{Backend, Capacity};
+use ninfer_reference::Reference;
+use ninfer_server::{Model, Server, Settings, Stopper};
+use serde_json::{Value, json};
+
+use client::{Pending, Response};
+use parrot::{Controls, Parrot};
+
+pub(crate) const CHAT: &str = "/v1/chat/completions";
+pub(crate) const MESSAGES: &str = "/v1/messages";
+pub(crate) const RESPONSES: &str = "/v1/responses";
+
+pub(crate) struct Setup {
+    pub(crate) settings: Settings,
+    pub(crate) capacity: Capacity,
+    /// Otherwise the model's own, whose calls are in the JSON style.
+    pub(crate) template: Option<&'static str>,
+    /// Runs the model's random weights in place of the parrot.
+    pub(crate) real: bool,
+}
+
+pub(crate) struct Served {
+    pub(crate) address: SocketAddr,
+    pub(crate) controls: Arc<Controls>,
+    pub(crate) stopper: Stopper,
+    thread: Option<JoinHandle<()>>,
+}
+
+pub(crate) fn serve() -> Served {
+    serve_with(|_| {})
+}
+
+pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
+    let (kv, context) = (Default::default(), 4096);
+    let capacity = Capacity { tokens: 256, spans: 4, picks: 4, context, pages: 256, slots: 12, kv };
+    let template = Some(include_str!("strict.jinja"));
+    let mut setup = Setup { settings: Settings::default(), capacity, template, real: false };
+    change(&mut setup);
+
+    let tiny = ninfer_models::Model::open(Path::new("synthetic:tiny")).unwrap();
+    let (resources, program) = (tiny.resources().unwrap(), tiny.program(None, None).unwrap());
+    assert!(program.slot_bytes() > 0, "the model must be a hybrid");
+    let tokenizer = Tokenizer::new(&resources).unwrap();
+    let template = match setup.template {
+        Some(source) => Template::from_source(source.as_bytes()),
+        None => Template::of_model(&resources),
+    };
+    let parrot = Parrot::new(&tokenizer);
+    let backend: &dyn Backend = if setup.real { &Reference::default() } else { &parrot };
+    let mut engine = Engine::load(backend, &program, setup.capacity, &|_| {}).unwrap();
+    engine.share_prefixes();
+
+    let (thinking, direct, template) =
+        (Sampling::GREEDY, Sampling::GREEDY, Some(template.unwrap()));
+    let model = Model { id: "org/tiny".into(), tokenizer, template, thinking, direct };
+    let server = Server::new(engine, model, setup.settings).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    Served {
+        address: listener.local_addr().unwrap(),
+        controls: parrot.controls,
+        stopper: server.stopper(),
+        thread: Some(thread::spawn(|| server.run(listener).unwrap())),
+    }
+}
+
+/// `base` with the members of `more`.
+pub(crate) fn with(mut base: Value, more: Value) -> Value {
+    more.as_object().unwrap().iter().for_each(|(key, value)| base[key] = value.clone());
+    base
+}
+
+/// A request in any of the three chat dialects, whose answer is `text`.
+pub(crate) fn says(text: &str) -> Value {
+    let turns = json!([{ "role": "user", "content": text }]);
+    json!({ "model": "org/tiny", "messages": turns, "input": turns, "enable_thinking": false })
+}
+
+#[track_caller]
+pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never came to hold");
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+impl Served {
+    pub(crate) fn send(&self, path: &str, body: &Value) -> Pending {
+        Pending::send(self.address, &format!("POST {path}"), "", &body.to_string())
+    }
+
+    pub(crate) fn post(&self, path: &str, body: &Value) -> Response {
+        self.send(path, body).finish()
+    }
+
+    pub(crate) fn stream(&self, path: &str, body: &Value) -> Pending {
+        self.send(path, &with(body.clone(), json!({ "stream": true })))
+    }
+
+    /// `line` is a method and a path.
+    pub(crate) fn ask(&self, line: &str) -> Response {
+        Pending::send(self.address, line, "", "").finish()
+    }
+
+    /// Zero for a counter that has not been used yet.
+    pub(crate) fn metric(&self, name: &str) -> u64 {
+        let (text, prefix) = (self.ask("GET /metrics").body, format!("ninfer_{name} "));
+        let value = text.lines().find_map(|line| line.strip_prefix(&prefix));
+        assert!(value.is_some() || name.contains('{'), "there is no {name} in {text}");
+        value.map_or(0, |value| value.parse().unwrap())
+    }
+
+    pub(crate) fn prompt(&self) -> String {
+        self.controls.prompt.lock().unwrap().clone()
+    }
+
+    /// Makes a step wait, after `free` more have run.
+    pub(crate) fn hold_after(&self, free: usize) {
+        self.controls.held_from.store(self.controls.steps.load(SeqCst) + free + 1, SeqCst);
+    }
+
+    pub(crate) fn await_hold(&self) {
+        eventually(|| self.controls.steps.load(SeqCst) >= self.controls.held_from.load(SeqCst));
+    }
+
+    pub(crate) fn release(&self) {
+        self.controls.held_from.store(0, SeqCst);
+    }
+
+    /// Waits for the server to end.
+    pub(crate) fn join(&mut self) {
+        self.thread.take().into_iter().for_each(|thread| thread.join().unwrap());
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        self.release();
+        self.stopper.stop();
+        self.stopper.stop();
+        if !thread::panicking() {
+            self.join();
+        }
+    }
+}

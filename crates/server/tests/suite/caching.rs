@@ -1,0 +1,64 @@
+//! Prefix reuse on a hybrid model, with no hints from the client.
+
+use serde_json::{Value, json};
+
+use crate::common::{CHAT, Served, says, serve, serve_with, with};
+
+fn request(system: &str, user: &str) -> Value {
+    let turns = [("system", system), ("user", user)];
+    let messages = turns.map(|(role, content)| json!({ "role": role, "content": content }));
+    with(says(""), json!({ "messages": messages }))
+}
+
+/// The prompt's cached tokens, and all of them.
+fn cached(server: &Served, request: &Value) -> [u64; 2] {
+    let usage = server.post(CHAT, request).json(200)["usage"].take();
+    [&usage["prompt_tokens_details"]["cached_tokens"], &usage["prompt_tokens"]]
+        .map(|n| n.as_u64().unwrap())
+}
+
+#[test]
+fn a_second_conversation_reuses_the_system_prompt() {
+    let (server, system) = (serve(), "s".repeat(2000));
+    assert_eq!(cached(&server, &request(&system, "One"))[0], 0);
+    assert_eq!(cached(&server, &request(&system, &"Two".repeat(40)))[0], 1984);
+    assert_eq!(cached(&server, &request(&system, "Three"))[0], 1984);
+}
+
+#[test]
+fn forty_system_prompts_all_stay_cached() {
+    let server = serve_with(|setup| (setup.capacity.pages, setup.capacity.slots) = (400, 84));
+    let requests = (0..40).map(|index| request(&format!("{index:02} ").repeat(170), "Hi"));
+    let round = || {
+        requests
+            .clone()
+            .map(|it| cached(&server, &it))
+            .fold([0, 0], |a, b| [a[0] + b[0], a[1] + b[1]])
+    };
+    assert_eq!(round()[0], 0);
+    let [reused, all] = round();
+    assert!(reused * 100 >= all * 95, "{reused} of {all}");
+}
+
+#[test]
+fn choices_run_their_prompt_once() {
+    let server = serve();
+    let [_, all] = cached(&server, &with(request(&"s".repeat(2000), "Hi"), json!({ "n": 4 })));
+    assert!(server.metric("prefilled_tokens_total") < all + 3 * 64);
+}
+
+#[test]
+fn warm_cold_alone_and_batched_give_the_same_tokens() {
+    let asks = json!({ "max_tokens": 8, "ignore_eos": true });
+    let requests =
+        ["One", "Two", "One"].map(|user| with(request(&"s".repeat(70), user), asks.clone()));
+    let [alone, together] = [(); 2].map(|()| serve_with(|setup| setup.real = true));
+    let pending = requests.each_ref().map(|request| together.send(CHAT, request));
+    for (request, pending) in requests.iter().zip(pending) {
+        assert_eq!(
+            alone.post(CHAT, request).json(200)["choices"],
+            pending.finish().json(200)["choices"]
+        );
+    }
+    assert!(alone.metric("cached_tokens_total") >= 128);
+}

@@ -30,6 +30,11 @@ impl<'a> Table<'a> {
         &self.values[row * self.stride..][..self.width]
     }
 
+    #[inline(always)]
+    pub(crate) fn row_bytes(&self) -> isize {
+        (self.stride * size_of::<f32>()) as isize
+    }
+
     /// The table without its first `start` columns.
     pub(crate) fn skip_columns(self, start: usize) -> Self {
         Self { values: &self.values[start..], width: self.width - start, ..self }
@@ -45,6 +50,11 @@ pub(crate) struct Output<'a> {
 impl<'a> Output<'a> {
     pub(crate) fn new(values: &'a mut [f32], width: usize) -> Self {
         Self { values: Shared::new(values), stride: stride(width) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn row_bytes(&self) -> isize {
+        (self.stride * size_of::<f32>()) as isize
     }
 
     /// # Safety

@@ -148,17 +148,16 @@ fn tiles<S: Simd, C: Codes>(
 ) {
     let turns = staged.len() * rows.len().div_ceil(S::INTEGER_ROWS);
     upcoming.share = (upcoming.end.addr() - upcoming.next.addr()).div_ceil(turns);
-    for_tiles!(rows.len(), S::INTEGER_ROWS, |first, T| {
-        let (rows, sums) = (&rows[first..], &mut sums[first..]);
-        upcoming = kernel!(s, {
-            let (mut tile, x, mut upcoming) =
-                (Tile::<S, T>::new(s, sums), pick(inputs, rows), upcoming);
+    kernel!(s, {
+        let mut upcoming = upcoming;
+        for_tiles!(rows.len(), S::INTEGER_ROWS, |first, T| {
+            let (mut tile, x) =
+                (Tile::<S, T>::new(s, &mut sums[first..]), pick(inputs, &rows[first..]));
             for (block, staged) in (0..INTEGER_CHUNK / BLOCK).zip(staged) {
                 upcoming.fetch();
                 tile.add::<C>(s, &staged.codes, &staged.scales, x, block);
             }
             tile.finish(s);
-            upcoming
         });
     });
 }

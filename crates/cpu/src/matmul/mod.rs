@@ -75,8 +75,8 @@ macro_rules! for_tiles {
         }
     }};
     (@pick $left:ident, $most:expr, $height:ident, $body:expr, $size:literal $($smaller:literal)*) => {
-        // A last tile of one row would leave the processor waiting on its own sums.
-        if const { $most >= $size } && $left >= $size && ($left != $size + 1 || $size == 2) {
+        // A small last tile would leave the processor waiting on its own sums.
+        if const { $most >= $size } && $left >= $size && !($size + 1..=$size + $size / 3).contains(&$left) {
             const $height: usize = $size;
             $body;
             $size

@@ -6,10 +6,13 @@ use ninfer_program::{Finish, Linear};
 
 use super::Context;
 use crate::matmul::{Input, MOST_ROWS, STRIP, Sums, Weights};
-use crate::memory::Scratch;
+use crate::memory::{Scratch, prefetch_past};
 use crate::pool::Pool;
 use crate::simd::{LANES, Math, Simd, kernel};
 use crate::table::{Output, piece};
+
+/// Output rows lie too far apart for the processor to see a stream, so they are fetched this early.
+const ROWS_AHEAD: usize = 12;
 
 pub(crate) fn linear<S: Simd>(op: &Linear, context: Context<'_, S>) {
     let Context { s, pool, inputs, output, width, rows, weights, mut workspace, .. } = context;
@@ -82,6 +85,9 @@ impl Projection<'_> {
             for (row, sums) in sums.iter().enumerate() {
                 // SAFETY: the caller has this part alone.
                 let out = unsafe { self.output.part(first + row, columns.clone()) };
+                if row + ROWS_AHEAD < rows.len() {
+                    prefetch_past(out, ROWS_AHEAD as isize * self.output.row_bytes());
+                }
                 for v in 0..2 {
                     let sum = s.add(s.load(&sums[v]), bias[v]);
                     let value = match self.finish {

@@ -21,7 +21,7 @@ const E2M1_DOUBLED: [u8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, 255, 254, 253, 252, 
 /// The keys or the values of one head in one page.
 #[derive(Clone, Copy)]
 pub(super) struct Side {
-    format: KvFormat,
+    pub(super) format: KvFormat,
     is_keys: bool,
     /// Pairs of columns.
     pub(super) pairs: usize,
@@ -105,32 +105,45 @@ impl Side {
             return (Columns::Bf16(cast_slice(codes)), next);
         }
         let scales = &bytes[self.code_bytes()..self.bytes];
-        if strip == 0 {
+        if strip == 0 && next != 0 {
             prefetch_past(scales, next);
         }
+        // The product reads the staged copy, but has the time to fetch the next page's codes.
+        let ahead =
+            (codes.as_ptr().addr() as isize + next).wrapping_sub(staging.as_ptr().addr() as isize);
         let scales = Scales { side: self, bytes: scales, strip };
         let wide = || cast_slice::<_, [[[u8; LANES]; 2]; 2]>(codes);
         macro_rules! stage {
             ($codes:expr, |$from:ident| $levels:expr) => {{
                 let codes = $codes;
                 kernel!(s, {
-                    let table = scales.widen(s);
-                    Columns::stage(
-                        s,
-                        codes.len(),
-                        staging,
-                        #[inline(always)]
-                        |pair, v| {
-                            let $from = &codes[pair][v];
-                            if next != 0 {
-                                prefetch_past($from, next);
-                            }
-                            let ([first, second], scale) = ($levels, scales.of(s, &table, pair, v));
-                            [s.mul(first, scale[0]), s.mul(second, scale[1])]
-                        },
-                    )
+                    let mut table = [[0.0; LANES]; WIDENED];
+                    scales.widen(s, &mut table);
+                    if scales.side.is_keys {
+                        let shift = scales.side.format.group().ilog2() - 1;
+                        stage!(@ codes, $from, $levels, |pair, v| [s.load(&table[((pair >> shift) * 2 + v) % WIDENED]); 2])
+                    } else {
+                        let table: &[[[f32; 2]; PAGE_TOKENS / 2]] = cast_slice(&table);
+                        stage!(@ codes, $from, $levels, |pair, v| {
+                            let [first, second] = table[v][pair % (PAGE_TOKENS / 2)];
+                            [s.splat(first), s.splat(second)]
+                        })
+                    }
                 })
             }};
+            (@ $codes:ident, $from:ident, $levels:expr, |$pair:ident, $v:ident| $scales:expr) => {
+                Columns::stage(
+                    s,
+                    $codes.len(),
+                    staging,
+                    #[inline(always)]
+                    |$pair, $v| {
+                        let $from = &$codes[$pair][$v];
+                        let ([first, second], scales) = ($levels, $scales);
+                        [s.mul(first, scales[0]), s.mul(second, scales[1])]
+                    },
+                )
+            };
         }
         let columns = match self.format {
             KvFormat::Int8 => {
@@ -142,7 +155,7 @@ impl Side {
                 [e2m1(s, both), e2m1(s, s.shr(both, 4))]
             }),
         };
-        (columns, 0)
+        (columns, if next == 0 { 0 } else { ahead })
     }
 }
 
@@ -160,16 +173,16 @@ struct Scales<'a> {
     strip: usize,
 }
 
-/// For keys, two vectors of positions for each group. For values, the page's four vectors of
-/// positions for each half of the strip.
-type Widened = [Lanes; 32];
+/// The most vectors of scales in a strip.
+const WIDENED: usize = 32;
 
 impl Scales<'_> {
+    /// For keys, gives two vectors of positions for each group. For values, gives the page's four
+    /// vectors of positions for each half of the strip.
     #[inline(always)]
-    fn widen<S: Simd>(self, s: S) -> Widened {
+    fn widen<S: Simd>(self, s: S, table: &mut [Lanes; WIDENED]) {
         const VECTORS: usize = PAGE_TOKENS / LANES;
         let Side { format, is_keys, pairs, .. } = *self.side;
-        let mut table = [[0.0; LANES]; 32];
         let count = if is_keys { 2 * (2 * pairs).div_ceil(format.group()) } else { 2 * VECTORS };
         for (index, to) in table[..count].iter_mut().enumerate() {
             let at = if is_keys {
@@ -186,17 +199,6 @@ impl Scales<'_> {
             };
             s.store(to, s.mul(scales, s.splat(factor)));
         }
-        table
-    }
-
-    /// The scales of a pair's two columns.
-    #[inline(always)]
-    fn of<S: Simd>(self, s: S, table: &Widened, pair: usize, v: usize) -> [S::F; 2] {
-        if self.side.is_keys {
-            return [s.load(&table[((2 * pair) >> self.side.format.group().ilog2()) * 2 + v]); 2];
-        }
-        let scales = &table.as_flattened()[v * PAGE_TOKENS + 2 * pair..][..2];
-        [s.splat(scales[0]), s.splat(scales[1])]
     }
 }
 

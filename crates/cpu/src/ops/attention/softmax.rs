@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use ninfer_program::{PAGE_TOKENS, limits};
+use ninfer_program::{KvFormat, PAGE_TOKENS, limits};
 
 use super::{Group, Layer};
 use crate::matmul::float::{Columns, Lines};
@@ -13,7 +13,7 @@ use crate::simd::{LANES, Lanes, Math, Simd, kernel, to_bf16};
 
 /// Queries in one task: enough to pay for decoding a page, and few enough to stay cached.
 pub(super) const MOST_QUERIES: usize = 48;
-const STREAMED_QUERIES: usize = 8;
+const STREAMED_QUERIES: usize = 4;
 const PAGE_STRIPS: usize = PAGE_TOKENS / STRIP;
 
 const COUNTING: [u32; MOST_QUERIES] = {
@@ -110,8 +110,9 @@ impl<'a> Queries<'a> {
             let start = start_of(page);
             let next = start_of((page + 1).min(pages.end - 1)) as isize - start as isize;
             // For a few queries, adjacent pages are a stream that the processor fetches by itself.
-            let streamed =
-                count <= STREAMED_QUERIES && next == (keys.bytes + values.bytes) as isize;
+            let streamed = count <= STREAMED_QUERIES
+                && keys.format == KvFormat::Bf16
+                && next == (keys.bytes + values.bytes) as isize;
             let next = if streamed { 0 } else { next };
             let (key_bytes, value_bytes) = self.layer.cache[start..].split_at(keys.bytes);
             let seen = PAGE_TOKENS.min(self.horizons[count - 1] - page * PAGE_TOKENS);

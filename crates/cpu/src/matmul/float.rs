@@ -204,7 +204,8 @@ pub(super) fn multiply<S: Simd>(
     mut scratch: Scratch<'_>,
 ) {
     let layout = strip.layout;
-    let ahead = if rows.len() > S::FLOAT_ROWS { layout.chunk_bytes as isize } else { 0 };
+    let ahead =
+        if rows.len() > S::FLOAT_ROWS { layout.chunk_bytes as isize } else { s.stream_ahead() };
     for chunk in 0..layout.chunks {
         let (header, codes) = split(strip, chunk);
         let lines = |paired| input.lines(chunk, paired, rows);
@@ -216,7 +217,7 @@ pub(super) fn multiply<S: Simd>(
             }
             Kind::E4m3 if rows.len() == 1 => {
                 let mut unscaled = [[[0.0; LANES]; 2]];
-                tile::<S, E4m3, 1>(s, cast_slice(codes), lines(false), &mut unscaled, 0);
+                tile::<S, E4m3, 1>(s, cast_slice(codes), lines(false), &mut unscaled, ahead);
                 let products = unscaled[0].as_flattened().iter().zip(cast_slice::<_, f32>(header));
                 for (sum, (product, scale)) in sums[0].as_flattened_mut().iter_mut().zip(products) {
                     *sum += product * scale;

@@ -7,7 +7,7 @@ use super::input::{Block, Blocks, Input};
 use super::layout::{BLOCK, INTEGER_CHUNK, Kind};
 use super::scales::{Reader, Scales};
 use super::{Strip, Sums, for_tiles};
-use crate::memory::{LINE, Scratch, prefetch};
+use crate::memory::{LINE, Scratch, prefetch, prefetch_past};
 use crate::simd::{LANES, Math, Simd, Words, kernel};
 
 /// A block with a byte for each code and a float for each scale.
@@ -54,6 +54,10 @@ fn stream<S: Simd, C: Codes, const T: usize>(
             for block in 0..strip.layout.blocks(chunk) {
                 let mut scales = Scales::zeroed();
                 let codes = reader.block::<C>(s, block, &mut scales);
+                if s.stream_ahead() != 0 {
+                    prefetch_past(&codes[0], s.stream_ahead() - LINE as isize);
+                    prefetch_past(codes, s.stream_ahead());
+                }
                 tile.add::<C>(s, codes, &scales, x, block);
             }
         }

@@ -3,8 +3,7 @@
 //! A matrix is cut into *strips* of 32 rows, which lie across the lanes of two vectors. An input
 //! value is broadcast to all lanes, so no product ends in a horizontal sum, and one layout serves
 //! one input row and many. A strip is a run of *chunks* of columns, with the scales among the
-//! codes, so a thread reads one rising stream. The processor fetches that ahead faster than prefetch
-//! instructions can, so those are used only where arithmetic holds the stream up.
+//! codes, so a thread reads one rising stream.
 
 mod codes;
 pub(crate) mod float;

@@ -6,14 +6,19 @@ use std::arch::x86_64::*;
 use super::{LANES, Lanes, Simd};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2(());
+pub(crate) struct Avx2 {
+    stream_ahead: isize,
+}
 
 impl Avx2 {
     pub(crate) fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
             && is_x86_feature_detected!("f16c");
-        present.then_some(Self(()))
+        // Intel's processors stop fetching ahead at every 4 KiB. AMD's go on, and go further
+        // without help.
+        let is_intel = __cpuid(0).ebx == u32::from_le_bytes(*b"Genu");
+        present.then_some(Self { stream_ahead: if is_intel { 4096 } else { 0 } })
     }
 }
 
@@ -68,6 +73,11 @@ impl Simd for Avx2 {
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         // SAFETY: `detect` found these features.
         unsafe { enter(body) }
+    }
+
+    #[inline(always)]
+    fn stream_ahead(self) -> isize {
+        self.stream_ahead
     }
 
     #[inline(always)]

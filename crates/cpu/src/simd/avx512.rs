@@ -9,17 +9,18 @@ use super::{LANES, Lanes, Simd};
 pub(crate) struct Avx512 {
     /// Ice Lake, Tiger Lake and Cascade Lake have VNNI without BF16.
     bf16: bool,
+    stream_ahead: isize,
 }
 
 impl Avx512 {
     pub(crate) fn detect() -> Option<Self> {
-        let present = super::Avx2::detect().is_some()
-            && is_x86_feature_detected!("avx512f")
+        let stream_ahead = super::Avx2::detect()?.stream_ahead();
+        let present = is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512vnni");
-        present.then(|| Self { bf16: is_x86_feature_detected!("avx512bf16") })
+        present.then(|| Self { bf16: is_x86_feature_detected!("avx512bf16"), stream_ahead })
     }
 }
 
@@ -70,6 +71,11 @@ impl Simd for Avx512 {
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         // SAFETY: `detect` found these features.
         unsafe { enter(body) }
+    }
+
+    #[inline(always)]
+    fn stream_ahead(self) -> isize {
+        self.stream_ahead
     }
 
     #[inline(always)]

@@ -74,6 +74,13 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// Calls `body` with this instruction set enabled.
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
 
+    /// How many bytes ahead of a rising stream to prefetch, or 0 where that is best left to the
+    /// processor.
+    #[inline(always)]
+    fn stream_ahead(self) -> isize {
+        0
+    }
+
     fn splat(self, value: f32) -> Self::F;
     fn load(self, from: &Lanes) -> Self::F;
     fn store(self, to: &mut Lanes, value: Self::F);

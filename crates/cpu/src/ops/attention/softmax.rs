@@ -109,11 +109,11 @@ impl<'a> Queries<'a> {
         for page in pages.clone() {
             let start = start_of(page);
             let next = start_of((page + 1).min(pages.end - 1)) as isize - start as isize;
-            // For a few queries, adjacent pages are a stream that the processor fetches by itself.
+            // For a few queries, adjacent pages are a stream like any other.
             let streamed = count <= STREAMED_QUERIES
                 && keys.format == KvFormat::Bf16
                 && next == (keys.bytes + values.bytes) as isize;
-            let next = if streamed { 0 } else { next };
+            let next = if streamed { s.stream_ahead() } else { next };
             let (key_bytes, value_bytes) = self.layer.cache[start..].split_at(keys.bytes);
             let seen = PAGE_TOKENS.min(self.horizons[count - 1] - page * PAGE_TOKENS);
 

@@ -62,6 +62,12 @@ in
   docs = cargoCheck crane.cargoDoc { env.RUSTDOCFLAGS = "-D warnings"; };
   tests = cargoCheck crane.cargoTest {
     cargoTestExtraArgs = "--no-fail-fast";
+    # The opencl back end is tested on PoCL. Both keep compiled kernels under the home folder.
+    preCheck = ''
+      export HOME=$TMPDIR
+      export OPENCL_DYLIB_PATH=${lib.getLib toolchain.ocl-icd}/lib/libOpenCL.so.1
+      export OCL_ICD_VENDORS=${toolchain.pocl}/etc/OpenCL/vendors
+    '';
     env = lib.optionalAttrs (anyToolkit ? cuda) {
       NINFER_NVCC = lib.getExe' (toolchain.toolkit anyToolkit.cuda).nvcc "nvcc";
     };

@@ -71,9 +71,11 @@ let
     // {
       pname = "ninfer-${name}";
       cargoArtifacts = libraries;
+      # The OpenCL loader is opened at run time, so it is added after unused folders are dropped.
+      postFixup = "patchelf --add-rpath ${lib.getLib toolchain.ocl-icd}/lib $out/bin/ninfer";
       passthru.tests.closure = closureCheck engine;
       meta = {
-        description = "LLM engine for ${if row ? sm then "NVIDIA sm_${row.sm} and " else ""}the CPU";
+        description = "LLM engine for ${if row ? sm then "NVIDIA sm_${row.sm}, " else ""}OpenCL devices and the CPU";
         license = lib.licenses.asl20;
         mainProgram = "ninfer";
         platforms = lib.platforms.linux;

@@ -64,8 +64,10 @@ in
     curl
     deadnix
     mkShell
+    ocl-icd
     openssl
     pkg-config
+    pocl
     runCommand
     statix
     stdenv

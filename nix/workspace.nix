@@ -29,6 +29,7 @@ in
     members
     ../rustfmt.toml
     ../kernels/manifest.toml
+    ../kernels/opencl
     ./targets.toml
     ./cubin.sh
   ];
@@ -43,7 +44,8 @@ in
         cp -r --no-preserve=mode ${toSource ([ ../Cargo.toml ] ++ files)}/. $out
       '';
     };
-  libraries = map shipped (lib.attrValues (removeAttrs crates [ "ninfer" ]));
+  # A library embeds the OpenCL kernels; only the program embeds the CUDA ones.
+  libraries = map shipped (lib.attrValues (removeAttrs crates [ "ninfer" ])) ++ [ ../kernels/opencl ];
   program = shipped crates.ninfer;
 
   # Cargo reuses an earlier derivation's work only where these are equal.

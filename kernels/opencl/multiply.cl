@@ -6,6 +6,8 @@
 
 #define SLICES (GROUP / LANES)
 #define NO_ROW 0xffffffffu
+// One token's product waits on memory, so it asks for each chunk while it works on the one before.
+#define READS_AHEAD (SLICES > 1 && TOKENS == 1)
 
 // FINISH_GATE is SwiGLU's second half: the output already holds the gate's products.
 enum { FINISH_STORE, FINISH_ADD, FINISH_SWIGLU, FINISH_GATE };
@@ -153,10 +155,17 @@ KERNEL multiply(global const uchar *restrict weights, Shard shard, Product produ
             starts[token] = row == NO_ROW ? starts[0] : row / product.fan_out * shard.chunks;
             first[token] = second[token] = 0.0f;
         }
+#define LOAD(side, index) \
+    load_chunk(format, shard, strip + side * shard.strip_bytes, lane, min(index, shard.chunks - 1))
+        Packed next_a = LOAD(0, slice), next_b = LOAD(1, slice);
         for (uint index = slice; index < shard.chunks; index += SLICES) {
-            const Weights a = prepare(format, load_chunk(format, shard, strip, lane, index));
-            const Weights b =
-                prepare(format, load_chunk(format, shard, strip + shard.strip_bytes, lane, index));
+            const Packed packed_a = READS_AHEAD ? next_a : LOAD(0, index);
+            const Packed packed_b = READS_AHEAD ? next_b : LOAD(1, index);
+            if (READS_AHEAD && index + SLICES < shard.chunks) {
+                next_a = LOAD(0, index + SLICES), next_b = LOAD(1, index + SLICES);
+            }
+            const Weights a = prepare(format, decode(format, shard, packed_a));
+            const Weights b = prepare(format, decode(format, shard, packed_b));
 #pragma unroll
             for (uint token = 0; token < TOKENS; token++) {
                 global const Inputs *x = input + (starts[token] + index);

@@ -6,8 +6,8 @@ KERNEL embed(global const uchar *weights, Shard shard, global const uint *table,
     const uint index = get_global_id(0), row = get_global_id(1), id = token_at(table, row)->id;
     const uint strip = id / STRIP - 2 * shard.first_band;
     if (index >= shard.chunks || strip >= 2 * shard.bands) return;
-    const Chunk chunk =
-        load_chunk(shard.format, shard, weights + strip * shard.strip_bytes, id % STRIP, index);
+    weights += strip * shard.strip_bytes;
+    const Chunk chunk = decode(shard.format, shard, load_chunk(shard.format, shard, weights, id % STRIP, index));
     // A row's padding must stay zero, whatever the codes there are.
     const int16 col = (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
     const int left = cols - index * CHUNK;

@@ -35,7 +35,14 @@ typedef struct {
     uint bands;
 } Shard;
 
-// One chunk of one row. Each run of 16 weights is `levels * affine.x - affine.y`.
+// One chunk of one row, as it is read.
+typedef struct {
+    uint16 first, second;
+    uint4 singles;
+    float4 affines;
+} Packed;
+
+// The same, decoded. Each run of 16 weights is `levels * affine.x - affine.y`.
 typedef struct {
     float16 low, high;
     float2 low_affine, high_affine;
@@ -52,15 +59,16 @@ INLINE float16 field_levels(uint16 fields, uint16 places, uint zero) {
     return as_float16(fields | power) - (as_float16(power) + (float)zero);
 }
 
-// Sixteen nibbles, each left at its NIBBLE_PLACES.
-INLINE uint16 nibble_fields(uint2 words) {
+// Sixteen codes, each left at its place. `mask` is not a constant, because an instruction has room
+// for only one, and masking could then not be fused with setting the exponent.
+INLINE uint16 nibble_fields(uint2 words, uint mask) {
     const uint2 upper = words >> 16;
-    return (uint16)(words.xxxx, upper.xxxx, words.yyyy, upper.yyyy) & (uint16)(15) << NIBBLE_PLACES;
+    return (uint16)(words.xxxx, upper.xxxx, words.yyyy, upper.yyyy) & (uint16)(mask) << NIBBLE_PLACES;
 }
 
-INLINE uint16 byte_fields(uint4 words) {
+INLINE uint16 byte_fields(uint4 words, uint mask) {
     const uint8 halves = (uint8)(words, words >> 16);
-    return halves.s0044115522663377 & (uint16)(255) << BYTE_PLACES;
+    return halves.s0044115522663377 & (uint16)(mask) << BYTE_PLACES;
 }
 
 // IQ4_LEVELS plus 128, from registers: a table in constant memory would be read one lane at a time.
@@ -72,31 +80,27 @@ INLINE float16 non_linear_levels(uint16 code) {
     return field_levels(word >> ((code & 3u) << 3) & 255u, (uint16)(0), 128);
 }
 
-INLINE float16 narrow_levels(Format format, uint2 low, uint2 high) {
-    uint16 fields = nibble_fields(low);
-    if (format.code == CODE_E2M1) return decode_e2m1_16(fields >> NIBBLE_PLACES);
-    if (format.code == CODE_NON_LINEAR) return non_linear_levels(fields >> NIBBLE_PLACES);
-    if (format.bits > 4) fields |= nibble_fields(high) << 4;
-    return field_levels(fields, NIBBLE_PLACES, format.zero);
+// `low` and `high` have a nibble for each column.
+INLINE float16 narrow_levels(Format format, uint2 low, uint2 high, uint mask) {
+    if (format.bits > 4) {
+        const uint2 even = bitselect(high << 4, low, (uint2)(0x0f0f0f0f));
+        const uint2 odd = bitselect(high, low >> 4, (uint2)(0x0f0f0f0f));
+        const uint16 fields = byte_fields((uint4)(even, odd), mask);
+        return field_levels(fields, BYTE_PLACES, format.zero).s08192a3b4c5d6e7f;
+    }
+    if (format.code == CODE_INT) return field_levels(nibble_fields(low, mask), NIBBLE_PLACES, format.zero);
+    const uint16 codes = nibble_fields(low, 15) >> NIBBLE_PLACES;
+    return format.code == CODE_E2M1 ? decode_e2m1_16(codes) : non_linear_levels(codes);
 }
 
-// Run 0 or 1 of a chunk whose codes have 8 bits or more.
-INLINE float16 wide_levels(Format format, global const uint4 *quads, uint run) {
-    quads += run * (format.bits / 8) * STRIP;
-    if (format.bits == 8) {
-        const uint16 fields = byte_fields(quads[0]);
-        if (format.code == CODE_E4M3) return decode_e4m3_16(fields >> BYTE_PLACES);
-        return field_levels(fields, BYTE_PLACES, format.zero);
-    }
-    if (format.code == CODE_F16) {
-        global const half *halves = (global const half *)quads;
-        return (float16)(vloada_half8(0, halves), vloada_half8(STRIP, halves));
-    }
-    const uint8 words = (uint8)(quads[0], quads[STRIP]);
-    if (format.code == CODE_BF16) {
-        return as_float16((uint16)(words << 16, words & 0xffff0000u).s08192a3b4c5d6e7f);
-    }
-    return as_float16((uint16)(words, quads[2 * STRIP], quads[3 * STRIP]));
+INLINE float16 byte_levels(Format format, uint4 words, uint mask) {
+    if (format.code == CODE_E4M3) return decode_e4m3_16(byte_fields(words, 255) >> BYTE_PLACES);
+    return field_levels(byte_fields(words, mask), BYTE_PLACES, format.zero);
+}
+
+INLINE float16 short_levels(Format format, uint8 words) {
+    if (format.code == CODE_F16) return vload_half16(0, (private const half *)&words);
+    return as_float16((uint16)(words << 16, words & 0xffff0000u).s08192a3b4c5d6e7f);
 }
 
 INLINE float half_at(global const uchar *plane, uint index, uint lane) {
@@ -123,27 +127,47 @@ INLINE float2 affine_at(Format format, Shard shard, global const uchar *strip, u
 }
 
 // Chunk `index` of row `lane` of a strip.
-INLINE Chunk load_chunk(Format format, Shard shard, global const uchar *strip, uint lane, uint index) {
+INLINE Packed load_chunk(Format format, Shard shard, global const uchar *strip, uint lane, uint index) {
     global const uint *words = (global const uint *)strip + index * format.bits * STRIP;
     global const uint4 *quads = (global const uint4 *)words + lane;
-    Chunk chunk;
-    if (format.bits >= 8) {
-        chunk.low = wide_levels(format, quads, 0);
-        chunk.high = wide_levels(format, quads, 1);
-    } else {
-        uint4 singles = 0;
-        for (uint bit = 0; bit < format.bits % 4; bit++) {
-            const uint word = words[((format.bits & 4) + bit) * STRIP + lane];
-            singles |= ((uint4)(word) >> (uint4)(0, 1, 2, 3) & 0x11111111u) << bit;
-        }
-        uint4 nibbles = singles;
-        if (format.bits >= 4) nibbles = quads[0];
-        chunk.low = narrow_levels(format, nibbles.lo, singles.lo);
-        chunk.high = narrow_levels(format, nibbles.hi, singles.hi);
+    Packed packed = {(uint16)(0), (uint16)(0), (uint4)(0)};
+    if (format.bits >= 4) packed.first.lo.lo = quads[0];
+    if (format.bits >= 8) packed.first.lo.hi = quads[STRIP];
+    if (format.bits >= 16) packed.first.hi = (uint8)(quads[2 * STRIP], quads[3 * STRIP]);
+    if (format.bits == 32) {
+        packed.second = (uint16)(quads[4 * STRIP], quads[5 * STRIP], quads[6 * STRIP], quads[7 * STRIP]);
     }
-    chunk.low_affine = chunk.high_affine = affine_at(format, shard, strip, lane, index * CHUNK);
-    if (format.group_shift == 4) {
-        chunk.high_affine = affine_at(format, shard, strip, lane, index * CHUNK + 16);
+    words += (format.bits & 4) * STRIP + lane;
+    if (format.bits % 4 > 0) packed.singles.x = words[0];
+    if (format.bits % 4 > 1) packed.singles.y = words[STRIP];
+    if (format.bits % 4 > 2) packed.singles.z = words[2 * STRIP];
+
+    packed.affines.lo = packed.affines.hi = affine_at(format, shard, strip, lane, index * CHUNK);
+    if (format.group_shift == 4) packed.affines.hi = affine_at(format, shard, strip, lane, index * CHUNK + 16);
+    return packed;
+}
+
+// A single word's bit for each column, in that column's nibble.
+INLINE uint4 spread(uint word) { return (uint4)(word) >> (uint4)(0, 1, 2, 3) & 0x11111111u; }
+
+INLINE Chunk decode(Format format, Shard shard, Packed packed) {
+    const uint mask = (1u << shard.format.bits) - 1;
+    Chunk chunk;
+    chunk.low_affine = packed.affines.lo, chunk.high_affine = packed.affines.hi;
+    if (format.bits == 32) {
+        chunk.low = as_float16(packed.first), chunk.high = as_float16(packed.second);
+    } else if (format.bits == 16) {
+        chunk.low = short_levels(format, packed.first.lo);
+        chunk.high = short_levels(format, packed.first.hi);
+    } else if (format.bits == 8) {
+        chunk.low = byte_levels(format, packed.first.lo.lo, mask);
+        chunk.high = byte_levels(format, packed.first.lo.hi, mask);
+    } else {
+        const uint4 high =
+            spread(packed.singles.x) | spread(packed.singles.y) << 1 | spread(packed.singles.z) << 2;
+        const uint4 low = format.bits >= 4 ? packed.first.lo.lo : high;
+        chunk.low = narrow_levels(format, low.lo, high.lo, mask);
+        chunk.high = narrow_levels(format, low.hi, high.hi, mask);
     }
     return chunk;
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use ninfer_cpu::{Cpu, Isa};
 use ninfer_cuda::Cuda;
+use ninfer_opencl::OpenCl;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
 
@@ -46,6 +47,7 @@ pub fn reference() -> Subject {
 pub fn tuned() -> Vec<Subject> {
     let mut subjects = Isa::ALL.map(cpu).to_vec();
     subjects.push(Subject::new("cuda", cuda()));
+    subjects.push(Subject::new("opencl", OpenCl::open(None).map_err(|error| error.to_string())));
     subjects
 }
 

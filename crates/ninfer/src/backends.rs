@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use ninfer_cpu::{Cpu, Isa};
 use ninfer_cuda::Cuda;
+use ninfer_opencl::OpenCl;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
 
@@ -14,10 +15,10 @@ const MOST_THREADS: usize = 1024;
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
 pub(crate) struct BackendOptions {
-    /// What computes the model; auto is cuda in a CUDA package, and otherwise cpu
+    /// What computes the model; auto is cuda in a CUDA package, else an OpenCL GPU, else cpu
     #[arg(long, default_value = "auto")]
     backend: Kind,
-    /// The card's number, as `ninfer doctor` lists it [default: 0]
+    /// The device's number in `ninfer doctor` [default: CUDA's first, or OpenCL's best GPU]
     #[arg(long, value_name = "N")]
     device: Option<usize>,
     /// Threads of the cpu back end [default: one per core that this process may use]
@@ -38,6 +39,7 @@ enum Kind {
     Reference,
     Cpu,
     Cuda,
+    Opencl,
 }
 
 /// The flake output that this program is: `ninfer-cpu`, `ninfer-sm86`.
@@ -50,7 +52,12 @@ impl BackendOptions {
         Ok(match self.backend {
             Kind::Cuda => Box::new(self.cuda()?),
             Kind::Auto if ninfer::embedded().is_some() => Box::new(self.cuda()?),
-            Kind::Auto | Kind::Cpu => Box::new(self.cpu(self.threads)?),
+            Kind::Opencl => Box::new(OpenCl::open(self.device)?),
+            Kind::Auto => match self.opencl_gpu() {
+                Some(gpu) => Box::new(gpu),
+                None => Box::new(self.cpu(self.threads)?),
+            },
+            Kind::Cpu => Box::new(self.cpu(self.threads)?),
             Kind::Reference => Box::new(Reference::new(self.cpu(Some(1))?.free_memory()?)),
         })
     }
@@ -71,6 +78,15 @@ impl BackendOptions {
             "--device picks a card, and this run is on the processor; drop it, or see `ninfer doctor`"
         );
         Ok(Cpu::new(threads, self.cpu_isa)?)
+    }
+
+    /// A processor's OpenCL device is slower than the cpu back end, so it is never taken unasked.
+    fn opencl_gpu(&self) -> Option<OpenCl> {
+        let devices = ninfer_opencl::devices().ok()?;
+        let wanted = |index| self.device.is_none_or(|device| device == index);
+        devices.iter().enumerate().find(|(index, device)| device.is_gpu && wanted(*index))?;
+        let opened = OpenCl::open(self.device).inspect_err(|error| tracing::warn!("{error}"));
+        opened.ok().filter(|opencl| opencl.device().is_gpu)
     }
 
     fn cuda(&self) -> Result<Cuda> {

@@ -60,7 +60,10 @@ impl Backend for OpenCl {
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
-        ops::plan(program, capacity, self.0.tuning).bytes()
+        // The host's copy of the logits comes out of shared memory too.
+        let logits = 4 * capacity.picks as u64 * program.vocab() as u64;
+        let plan = ops::plan(program, capacity, self.0.tuning);
+        plan.bytes().saturating_add(if self.0.shares_memory { logits } else { 0 })
     }
 
     /// Longer steps gain little, and a GPU that draws the desktop is reset if a kernel takes too long.

@@ -50,7 +50,7 @@ pub(crate) fn check_sizes(device: &Device, allocations: &[Allocation]) -> Result
     let (what, remedy) = match content {
         Content::KvCache => ("one head's KV cache", "lower --max-context, or use --kv-dtype"),
         Content::States => ("one layer's recurrent states", "run fewer sequences at once"),
-        Content::Activations => ("a step's activations", "run fewer tokens in a step"),
+        Content::Activations => ("a step's activations", "lower --prefill-chunk"),
         Content::Floats(_) | Content::Bands(..) => ("a few rows of weights", "use --backend cpu"),
     };
     Err(OpenClError::TooLarge { what, remedy, device: device.info.name.clone(), bytes, limit })

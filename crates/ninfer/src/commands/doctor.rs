@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use indicatif::HumanBytes;
 use ninfer_cpu::Isa;
+use ninfer_opencl::DeviceInfo;
 use ninfer_program::Backend;
 use serde_json::{Map, Value, json};
 
@@ -44,6 +45,7 @@ impl Doctor {
         build(&mut findings)?;
         processor(&mut findings)?;
         cuda(&mut findings)?;
+        opencl(&mut findings)?;
         let verdict = self.try_backend(&mut findings);
         if let Some(object) = findings.0 {
             writeln!(io::stdout(), "{:#}", Value::Object(object))?;
@@ -105,6 +107,31 @@ fn cuda(findings: &mut Findings) -> io::Result<()> {
         }));
     }
     findings.add("cuda", &text, json!({ "library": library, "version": version, "cards": cards }))
+}
+
+fn opencl(findings: &mut Findings) -> io::Result<()> {
+    let found = match ninfer_opencl::devices() {
+        Ok(found) => found,
+        Err(error) => {
+            let error = error.to_string();
+            return findings.add("opencl", &error, json!({ "error": error }));
+        }
+    };
+    let (mut lines, mut devices) = (Vec::new(), Vec::new());
+    for (device, info) in found.iter().enumerate() {
+        let DeviceInfo { name, platform, driver, is_gpu, memory, .. } = info;
+        let (kind, size) = (if *is_gpu { "GPU" } else { "not a GPU" }, HumanBytes(*memory));
+        lines.push(format!("{device}: {name}, {kind}, {size}; {platform}, driver {driver}"));
+        devices.push(json!({
+            "device": device,
+            "name": name,
+            "platform": platform,
+            "driver": driver,
+            "gpu": is_gpu,
+            "memory_bytes": memory,
+        }));
+    }
+    findings.add("opencl", &lines.join("\n"), json!({ "devices": devices }))
 }
 
 fn self_test(findings: &mut Findings, backend: &dyn Backend) -> Result<()> {

@@ -3,6 +3,7 @@
 mod answer;
 mod chat;
 mod files;
+mod opencl;
 mod perplexity;
 mod refusals;
 mod reports;

@@ -1,0 +1,98 @@
+//! What the conformance suite does not reach on a device's own settings: split allocations, the
+//! kernels of a GPU where there is only a processor, the program cache, and the memory's accounts.
+
+use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use ninfer_opencl::{OpenCl, Options};
+use ninfer_program::{Backend, Builder, Capacity, Finish, KvDtype, Program};
+use ninfer_weights::{Format, Matrix};
+
+const CAPACITY: Capacity =
+    Capacity { tokens: 1, spans: 1, picks: 1, context: 1, pages: 1, slots: 1, kv: KvDtype::Bf16 };
+
+type Outcome = Result<(), Failed>;
+type Test = (&'static str, fn() -> Outcome);
+
+fn main() {
+    let tests: [Test; 5] = [
+        ("tensors_past_the_allocation_limit_are_split", split),
+        ("what_cannot_be_split_is_refused_with_a_remedy", too_large),
+        ("the_kernels_of_a_gpu_conform", as_gpu),
+        ("programs_are_cached_and_a_damaged_entry_is_replaced", cached),
+        ("tied_weights_are_stored_and_reported_once", tied_once),
+    ];
+    let trial = |(name, test): Test| {
+        Trial::ignorable_test(name, move || match ninfer_opencl::devices() {
+            Ok(_) => test().map(|()| Completion::Completed),
+            Err(reason) => Ok(Completion::ignored_with(reason.to_string())),
+        })
+    };
+    libtest_mimic::run(&Arguments::from_args(), tests.map(trial).into()).exit()
+}
+
+fn conform(options: Options, names: &[&str]) -> Outcome {
+    let (device, cases) = (OpenCl::open_with(None, options)?, ninfer_conformance::cases());
+    for name in names {
+        let case = cases.iter().find(|case| case.name() == *name).ok_or("no such case")?;
+        case.run(&device).map_err(|failure| format!("{name}: {failure}"))?;
+    }
+    Ok(())
+}
+
+fn limited(max_allocation: u64) -> Options {
+    Options { max_allocation, ..Options::default() }
+}
+
+/// Each limit is below the case's largest tensor, and above its activations.
+fn split() -> Outcome {
+    conform(limited(5_000_000), &["linear/bf16/deep"])?;
+    conform(limited(2_000_000), &["experts/many"])?;
+    conform(limited(850_000), &["attention/bf16/9x3x64"])
+}
+
+fn too_large() -> Outcome {
+    let device = OpenCl::open_with(None, limited(1 << 20))?;
+    let capacity = Capacity { tokens: 4096, ..CAPACITY };
+    let error = device.load(&tied().0, &capacity, &|_| {}).err().ok_or("it loaded")?.to_string();
+    assert!(error.contains("allows 1 MiB in one piece; lower --prefill-chunk"), "{error}");
+    Ok(())
+}
+
+fn as_gpu() -> Outcome {
+    let options = Options { as_gpu: true, ..Options::default() };
+    conform(options, &["linear/q4/ragged-swiglu", "experts/unshared", "attention/k8v4/2x2x75"])
+}
+
+fn cached() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let run = || -> Result<_, Failed> {
+        conform(Options { cache: Some(folder.path().into()), ..Options::default() }, &["gather"])?;
+        let entries = fs::read_dir(&folder)?.collect::<Result<Vec<_>, _>>()?;
+        let [entry] = &entries[..] else { return Err(format!("{entries:?}").into()) };
+        Ok((entry.path(), entry.metadata()?))
+    };
+    let (path, first) = run()?;
+    assert_eq!(run()?.1.modified()?, first.modified()?);
+    fs::write(&path, &fs::read(&path)?[..100])?;
+    assert!(run()?.1.len() > 100);
+    Ok(())
+}
+
+fn tied() -> (Program, u64) {
+    let (mut builder, table) = (Builder::default(), Matrix::random(Format::Q4, 4096, 1024, 0, 1.0));
+    let embedded = builder.embed(table.clone());
+    let picked = builder.gather(embedded);
+    let logits = builder.project(picked, None, vec![table.clone()], Finish::Store);
+    (builder.finish(logits, 4096).expect("the shapes agree"), table.bytes())
+}
+
+fn tied_once() -> Outcome {
+    let (device, (program, bytes)) = (OpenCl::open_with(None, limited(1 << 20))?, tied());
+    assert!((bytes..bytes + bytes / 20).contains(&device.footprint(&program, &CAPACITY)));
+    let reported = AtomicU64::new(0);
+    device.load(&program, &CAPACITY, &|bytes| _ = reported.fetch_add(bytes, Relaxed))?;
+    assert_eq!(reported.into_inner(), bytes);
+    Ok(())
+}

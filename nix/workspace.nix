@@ -28,8 +28,7 @@ in
   everything = toSource [
     members
     ../rustfmt.toml
-    ../kernels/manifest.toml
-    ../kernels/opencl
+    ../kernels
     ./targets.toml
     ./cubin.sh
   ];

@@ -28,7 +28,8 @@ DEVICE void convolve_channel(const Parameters& p, const Chunk& chunk, u32 part, 
     for (int token = 0; token < chunk_tokens; ++token) {
         float sum = 0.0f;
 #pragma unroll
-        for (int age = 0; age < Taps; ++age) sum = fmaf(taps[age], window[Taps - 1 + token - age], sum);
+        for (int age = 0; age < Taps; ++age)
+            sum = fmaf(taps[age], window[Taps - 1 + token - age], sum);
         to[token][column] = silu(sum);
     }
 }
@@ -60,8 +61,8 @@ DEVICE void convolve(const Parameters& p) {
         const u32 token = first + threadIdx.x / lanes, piece = threadIdx.x % lanes;
         const auto* from = reinterpret_cast<const float4*>(&values[token][8 * piece]);
         const float4 a = from[0], b = from[1];
-        const float squares = a.x * a.x + a.y * a.y + a.z * a.z + a.w * a.w + b.x * b.x + b.y * b.y +
-                              b.z * b.z + b.w * b.w;
+        const float squares = a.x * a.x + a.y * a.y + a.z * a.z + a.w * a.w + b.x * b.x +
+                              b.y * b.y + b.z * b.z + b.w * b.w;
         const float s = part == value ? 1.0f : rsqrtf(warp_sum<lanes>(squares) + p.length_epsilon);
         to.piece(token, piece) = {pack_f16(s * a.x, s * a.y), pack_f16(s * a.z, s * a.w),
                                   pack_f16(s * b.x, s * b.y), pack_f16(s * b.z, s * b.w)};
@@ -71,7 +72,8 @@ DEVICE void convolve(const Parameters& p) {
 // K Kᵀ and Q Kᵀ on and under the diagonal. A dot product may take its terms in any order, so each
 // lane's fragments are one 16-byte load.
 template <int Width>
-DEVICE void gram(Head<Width>& queries, Head<Width>& keys, float (&kk)[2][4][4], float (&qk)[2][4][4]) {
+DEVICE void gram(Head<Width>& queries, Head<Width>& keys, float (&kk)[2][4][4],
+                 float (&qk)[2][4][4]) {
     const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
 #pragma unroll 4
     for (int piece = t; piece < t + Width / 8; piece += 4) {
@@ -152,7 +154,8 @@ DEVICE void solve(const Parameters& p) {
     for (int row = 0; row < chunk_tokens; ++row) {
         float entry = row == lane ? strength : 0.0f;
 #pragma unroll
-        for (int earlier = 0; earlier < row; ++earlier) entry -= mixing[row][earlier] * inverse[earlier];
+        for (int earlier = 0; earlier < row; ++earlier)
+            entry -= mixing[row][earlier] * inverse[earlier];
         inverse[row] = entry;
         *to.inverse.at(row, lane) = pack_f16(entry, 0.0f);
     }
@@ -165,7 +168,9 @@ DEVICE void remember(const Parameters& p, const SpanRecord& span, u32 head) {
         const u32 part = index / Width, column = index % Width;
         if (column >= p.dim(part)) continue;
         const u32 channel = p.first_channel(part, head) + column;
-        const auto history = [&](u32 age) { return p.history<Width>(span.slot, head, part, age) + column; };
+        const auto history = [&](u32 age) {
+            return p.history<Width>(span.slot, head, part, age) + column;
+        };
         // Oldest first, since a short span keeps some of the younger entries.
         for (u32 age = p.taps - 1; age-- > 0;) {
             *history(age) = age < span.length ? p.qkv.row(span.row + span.length - 1 - age)[channel]
@@ -194,7 +199,8 @@ DEVICE void finish(const Parameters& p) {
 #pragma unroll
         for (int t = 0; t < 4; ++t) {
             const bool exists = column < p.value_dim && first + t < chunk.length;
-            recalled[t][i] = __uint_as_float(exists ? from[recalled_place(first + t, column)] << 16 : 0);
+            recalled[t][i] =
+                __uint_as_float(exists ? from[recalled_place(first + t, column)] << 16 : 0);
             z[t][i] = exists ? p.z.row(chunk.row + first + t)[head * p.value_dim + column] : 0.0f;
         }
     }
@@ -219,10 +225,10 @@ DEVICE void finish(const Parameters& p) {
 
 }  // namespace delta
 
-#define CHUNK_KERNEL(name, threads, ...)                          \
-    extern "C" __global__ void __launch_bounds__(threads)         \
+#define CHUNK_KERNEL(name, threads, ...)                            \
+    extern "C" __global__ void __launch_bounds__(threads)           \
         delta_##name(const __grid_constant__ delta::Parameters p) { \
-        delta::__VA_ARGS__(p);                                    \
+        delta::__VA_ARGS__(p);                                      \
     }
 
 CHUNK_KERNEL(convolve_128_4, 128, convolve<128, 4>)

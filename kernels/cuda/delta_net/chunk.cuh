@@ -44,10 +44,10 @@ struct Head {
 };
 
 struct Solved {
-    Tile<chunk_tokens> inverse;  // (I + A)⁻¹ diag(strength)
-    Tile<chunk_tokens> scores;   // P
-    float kept[chunk_tokens];    // exp(g)
-    float lasting[chunk_tokens]; // exp(g[last] - g)
+    Tile<chunk_tokens> inverse;   // (I + A)⁻¹ diag(strength)
+    Tile<chunk_tokens> scores;    // P
+    float kept[chunk_tokens];     // exp(g)
+    float lasting[chunk_tokens];  // exp(g[last] - g)
 };
 
 template <int Width>

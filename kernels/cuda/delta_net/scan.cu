@@ -43,7 +43,8 @@ DEVICE void to_operand(u32 (&a)[4], const float (&c)[Tiles][4], int step) {
 template <bool Transposed, typename Rows>
 DEVICE void load_fragments(u32 (&to)[4], Rows& rows, int half, int step) {
     const u32 lane = threadIdx.x % 32;
-    const u32 address = shared_address(&rows.piece(16 * half + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
+    const u32 address =
+        shared_address(&rows.piece(16 * half + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
     if (Transposed) {
         ldmatrix_transposed(to, address);
     } else {
@@ -53,7 +54,8 @@ DEVICE void load_fragments(u32 (&to)[4], Rows& rows, int half, int step) {
 
 // sum += a * (rows of tokens)ᵀ, for one step of 16 along the rows.
 template <typename Rows>
-DEVICE void add_product(float (&sum)[4][4], const u32 (&a)[4], Rows& rows, int step, int first_half = 0) {
+DEVICE void add_product(float (&sum)[4][4], const u32 (&a)[4], Rows& rows, int step,
+                        int first_half = 0) {
 #pragma unroll
     for (int half = first_half; half < 2; ++half) {
         u32 b[4];
@@ -64,7 +66,8 @@ DEVICE void add_product(float (&sum)[4][4], const u32 (&a)[4], Rows& rows, int s
 }
 
 // sum += left * lowerᵀ, where `lower` has nothing above its diagonal.
-DEVICE void add_triangular(float (&sum)[4][4], const float (&left)[4][4], Tile<chunk_tokens>& lower) {
+DEVICE void add_triangular(float (&sum)[4][4], const float (&left)[4][4],
+                           Tile<chunk_tokens>& lower) {
 #pragma unroll
     for (int step = 0; step < 2; ++step) {
         u32 a[4];
@@ -73,7 +76,8 @@ DEVICE void add_triangular(float (&sum)[4][4], const float (&left)[4][4], Tile<c
     }
 }
 
-DEVICE void scale_tokens(float (&to)[4][4], const float (&from)[4][4], const float (&factors)[chunk_tokens]) {
+DEVICE void scale_tokens(float (&to)[4][4], const float (&from)[4][4],
+                         const float (&factors)[chunk_tokens]) {
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
         const float2 factor = reinterpret_cast<const float2*>(factors)[4 * n + threadIdx.x % 4];
@@ -134,7 +138,8 @@ DEVICE void advance(float (&state)[Width / 8][4], Stage<Width>& stage, u16* outp
     add_triangular(recalled, changes, stage.solved.scores);
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
-        *reinterpret_cast<uint2*>(output + recalled_place(8 * n + lane / 4, 16 * warp + 2 * (lane % 4))) = {
+        *reinterpret_cast<uint2*>(output +
+                                  recalled_place(8 * n + lane / 4, 16 * warp + 2 * (lane % 4))) = {
             transpose(pack_bf16(recalled[n][0], recalled[n][1])),
             transpose(pack_bf16(recalled[n][2], recalled[n][3]))};
     }
@@ -150,7 +155,8 @@ DEVICE void scan(const Parameters& p) {
     const u32 head = blockIdx.y, key_head = p.key_head(head), lane = threadIdx.x % 32;
     const SpanRecord span = p.spans[blockIdx.z];
     const u32 row = tile_columns * blockIdx.x + threadIdx.x / 32 * 16 + lane / 4;
-    auto* saved = reinterpret_cast<float2*>(p.state<Width>(span.slot, head) + row * Width) + lane % 4;
+    auto* saved =
+        reinterpret_cast<float2*>(p.state<Width>(span.slot, head) + row * Width) + lane % 4;
     float state[Width / 8][4];
 #pragma unroll
     for (int i = 0; i < Width / 4; ++i) {
@@ -184,16 +190,17 @@ DEVICE void scan(const Parameters& p) {
     }
 #pragma unroll
     for (int i = 0; i < Width / 4; ++i) {
-        saved[i / 2 * 4 + i % 2 * 4 * Width] = {state[i / 2][i % 2 * 2], state[i / 2][i % 2 * 2 + 1]};
+        saved[i / 2 * 4 + i % 2 * 4 * Width] = {state[i / 2][i % 2 * 2],
+                                                state[i / 2][i % 2 * 2 + 1]};
     }
 }
 
 }  // namespace delta
 
-#define SCAN_KERNEL(width)                                                  \
-    extern "C" __global__ void __launch_bounds__(delta::scan_threads, 1)    \
-        delta_scan_##width(const __grid_constant__ delta::Parameters p) {   \
-        delta::scan<width>(p);                                              \
+#define SCAN_KERNEL(width)                                                \
+    extern "C" __global__ void __launch_bounds__(delta::scan_threads, 1)  \
+        delta_scan_##width(const __grid_constant__ delta::Parameters p) { \
+        delta::scan<width>(p);                                            \
     }
 
 SCAN_KERNEL(128)

@@ -66,7 +66,8 @@ struct Slice {
         for (int r = 0; r < rows; ++r) {
 #pragma unroll
             for (int i = 0; i < quads; ++i) {
-                values[r][i] = fresh ? float4{} : __ldcg(state + row(pass, r) * (Width / 4) + quad(i));
+                values[r][i] =
+                    fresh ? float4{} : __ldcg(state + row(pass, r) * (Width / 4) + quad(i));
             }
         }
     }
@@ -122,6 +123,7 @@ DEVICE void token(const Parameters& p) {
 
     release_dependents();
     const u32 head = blockIdx.x, column = threadIdx.x;
+    if (head >= p.value_heads) return await_inputs();
     const SpanRecord span = p.spans[blockIdx.y];
     auto* state = reinterpret_cast<float4*>(p.state<Width>(span.slot, head));
     Slice<Width> slice;
@@ -157,20 +159,22 @@ DEVICE void token(const Parameters& p) {
     if (column >= Width) return;
     float squares = 0.0f;
 #pragma unroll
-    for (int i = 0; i < Width; i += 32) squares += recalled[i + column % 32] * recalled[i + column % 32];
+    for (int i = 0; i < Width; i += 32)
+        squares += recalled[i + column % 32] * recalled[i + column % 32];
     const float scale = rsqrtf(__fdividef(warp_sum(squares), p.value_dim) + p.norm_epsilon);
     if (writes) {
-        p.output.row(span.row)[head * p.value_dim + column] = recalled[column] * scale * norm * silu(z);
+        p.output.row(span.row)[head * p.value_dim + column] =
+            recalled[column] * scale * norm * silu(z);
     }
 }
 
 }  // namespace delta
 
 // The common shape fits two blocks to a multiprocessor, so that one loads while the other stores.
-#define TOKEN_KERNEL(width, taps, blocks)                                       \
-    extern "C" __global__ void __launch_bounds__(delta::threads, blocks)        \
+#define TOKEN_KERNEL(width, taps, blocks)                                           \
+    extern "C" __global__ void __launch_bounds__(delta::threads, blocks)            \
         delta_token_##width##_##taps(const __grid_constant__ delta::Parameters p) { \
-        delta::token<width, taps>(p);                                           \
+        delta::token<width, taps>(p);                                               \
     }
 
 TOKEN_KERNEL(128, 4, 2)

@@ -23,24 +23,27 @@ DEVICE u32 key_of(float logit) {
     return max(bits ^ (u32(int(bits) >> 31) | 0x80000000), 1u);
 }
 
-DEVICE float logit_of(u32 key) { return __uint_as_float(key ^ (u32(int(~key) >> 31) | 0x80000000)); }
+DEVICE float logit_of(u32 key) {
+    return __uint_as_float(key ^ (u32(int(~key) >> 31) | 0x80000000));
+}
 
 template <int Each>
 DEVICE Ranked rank_among(const float* logits, u32 experts, u32 count) {
     const u32 lane = threadIdx.x % 32;
     u32 keys[Each];
 #pragma unroll
-    for (int i = 0; i < Each; ++i) keys[i] = 32 * i + lane < experts ? key_of(__ldcg(logits + 32 * i + lane)) : 0;
+    for (int i = 0; i < Each; ++i)
+        keys[i] = 32 * i + lane < experts ? key_of(__ldcg(logits + 32 * i + lane)) : 0;
     Ranked own = {};
 #pragma unroll 1
     for (u32 place = 0; place < count; ++place) {
-        u32 best = 0, expert = ~0u;
+        u32 best = 0, expert = 0;
 #pragma unroll
         for (int i = 0; i < Each; ++i) best = max(best, keys[i]);
         const u32 best_of_all = __reduce_max_sync(all_lanes, best);
 #pragma unroll
-        for (int i = Each - 1; i >= 0; --i) expert = keys[i] == best ? 32 * i + lane : expert;
-        expert = __reduce_min_sync(all_lanes, best == best_of_all ? expert : ~0u);
+        for (int i = Each - 1; i >= 0; --i) expert = keys[i] == best ? 32 * i : expert;
+        expert = __reduce_min_sync(all_lanes, best == best_of_all ? expert + lane : ~0u);
 #pragma unroll
         for (int i = 0; i < Each; ++i) keys[i] = expert - lane == 32 * i ? 0 : keys[i];
         if (lane == place) own = {expert, logit_of(best_of_all)};
@@ -48,7 +51,8 @@ DEVICE Ranked rank_among(const float* logits, u32 experts, u32 count) {
     return own;
 }
 
-// Leaves the `count` best experts in the first lanes, in order, with the lower index first on a tie.
+// Leaves the `count` best experts in the first lanes, in order, with the lower index first on a
+// tie.
 DEVICE Ranked rank(const Parameters& p, u32 token, u32 count) {
     return p.experts <= 256 ? rank_among<8>(p.logits_of(token), p.experts, count)
                             : rank_among<32>(p.logits_of(token), p.experts, count);

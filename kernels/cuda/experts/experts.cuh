@@ -33,7 +33,9 @@ struct Bank {
 
     DEVICE u16* output(u32 row) const { return outputs + u64(row) * output_stride; }
 
-    DEVICE float* logits(u32 row) const { return reinterpret_cast<float*>(outputs) + u64(row) * output_stride; }
+    DEVICE float* logits(u32 row) const {
+        return reinterpret_cast<float*>(outputs) + u64(row) * output_stride;
+    }
 };
 
 // Some of the tokens that chose one expert.
@@ -50,12 +52,20 @@ struct Choice {
     float share;
 };
 
+// The weights that the next kernel will read.
+struct Following {
+    const u8* tiles;
+    u32 expert_tiles, tile_bytes;
+};
+
 struct Parameters {
     Bank routed, shared;
+    Following following[2];  // routed, then shared
     View residual;
     const float* norm;
     u16* normalised;
-    const float* logits;  // for each token, a row of the router's and then the shared expert's score
+    const float*
+        logits;  // for each token, a row of the router's and then the shared expert's score
     Choice* choices;
     u32* lists;  // `tokens` places for each expert
     Group* groups;
@@ -71,10 +81,19 @@ struct Parameters {
 
     DEVICE const float* logits_of(u32 token) const { return logits + u64(token) * (experts + 1); }
 
-    DEVICE float shared_share(u32 token) const { return sigmoid(__ldcg(logits_of(token) + experts)); }
+    DEVICE float shared_share(u32 token) const {
+        return sigmoid(__ldcg(logits_of(token) + experts));
+    }
 };
 
-DEVICE float2 unpack_pair(u32 pair) { return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)}; }
+// The shuffle tells the compiler that every lane has the same value, which spares registers.
+DEVICE u32 uniform(u32 value) { return __shfl_sync(all_lanes, value, 0); }
+
+DEVICE u32 own_warp() { return uniform(threadIdx.x / 32); }
+
+DEVICE float2 unpack_pair(u32 pair) {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+}
 
 // Four columns of a row that is padded to 8 with zeros, or zeros past that.
 DEVICE float4 load_columns(const float* row, u32 column, u32 width) {
@@ -90,6 +109,6 @@ DEVICE uint2 weighted(float4 x, float4 weight, float scale) {
 
 }  // namespace experts
 
-#define EXPERTS_KERNEL(name, ...)                                 \
-    extern "C" __global__ void __launch_bounds__(__VA_ARGS__)     \
+#define EXPERTS_KERNEL(name, ...)                             \
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__) \
         experts_##name(const __grid_constant__ experts::Parameters p)

@@ -1,69 +1,111 @@
-// The experts for a few tokens, where each choice reads its expert's weights for itself. A warp asks
-// for all its tiles at once, and every block repeats the choice, which is quicker than waiting for
-// a kernel that makes it.
+// The experts for a few tokens, where each choice reads its expert's weights for itself. A warp
+// asks for all its tiles at once, and every block repeats the choice, which is quicker than waiting
+// for a kernel that makes it.
+#include "experts/barrier.cuh"
 #include "experts/choose.cuh"
 
 namespace experts {
 
-constexpr int inner_warps = 4, most_down_warps = 16;
+constexpr int strip_warps = 4, most_down_warps = 16;
 constexpr u32 input_bytes = 2 * tile_cols;
 
-// A tile that is stored as its fragments is loaded a step at a time, to spare registers.
+// Every column of the products is the same, so even lanes keep row g, and odd ones row g + 8.
 template <class Tile>
-constexpr bool is_plain = Tile::bytes == Bf16::bytes;
-
-// A strip times one row of inputs, over some of its tiles. The weights are asked
-// for before the inputs exist.
-DEVICE float product(const Bank& bank, u32 strip, u32 first, u32 end, u32 row, u32 buffer_bytes) {
-    extern __shared__ __align__(16) u8 buffers[];
-    const u32 lane = threadIdx.x % 32, tile_bytes = bank.weights.tile_bytes;
-    const u32 batch = buffer_bytes / (tile_bytes + input_bytes);
-    const u32 inputs = shared_address(buffers) + threadIdx.x / 32 * buffer_bytes;
-    const u32 tiles = inputs + batch * input_bytes;
-    // Even lanes keep row g, and odd ones row g + 8.
-    const float scale = bank.weights.row_scale(strip * tile_rows + lane / 4 + lane % 2 * 8);
-    float sums[4] = {};
-    for (; first < end; first += batch) {
-        const u32 count = min(batch, end - first);
-        const u8* weights = bank.weights.tile(strip, first);
-        for (u32 at = 16 * lane; at < count * tile_bytes; at += 512) copy_async16(tiles + at, weights + at);
-        await_inputs();
-        release_dependents();
-        for (u32 at = 8 * lane; at < count * tile_cols; at += 256) {
-            const u32 column = first * tile_cols + at;
-            const bool present = column < bank.input_stride;
-            copy_async16(inputs + 2 * at, bank.input(row) + (present ? column : 0), present);
-        }
-        copy_async_commit();
-        copy_async_wait<0>();
-        __syncwarp();
-        with_layout(bank.weights.layout, [&]<class Tile>() {
-#pragma unroll 1
-            for (u32 index = 0; index < count; ++index) {
-                const InShared memory{tiles + index * Tile::bytes};
-                Tile tile;
-                if constexpr (!is_plain<Tile>) tile.load(memory, lane);
-                const auto decode = [&](int step, u32 (&a)[4]) {
-                    if constexpr (is_plain<Tile>) {
-                        load_words<32, 4>(a, memory + 512 * step, lane);
-                    } else {
-                        tile.decode(step, a);
-                    }
-                };
+DEVICE void add_tile(float& sum, InShared memory, u32 inputs) {
+    // A tile that is stored as its fragments is loaded a step at a time, to spare registers.
+    constexpr bool plain = Tile::bytes == Bf16::bytes;
+    // Scaling a group's sum is cheaper than scaling its weights.
+    constexpr bool scales_sums = !Tile::Scales::has_minima && Tile::Scales::steps >= 4;
+    constexpr int group = scales_sums ? 4 : tile_steps;
+    const u32 lane = threadIdx.x % 32;
+    Tile tile;
+    if constexpr (!plain) tile.load(memory, lane);
 #pragma unroll
-                for (int step = 0; step < tile_steps; step += 2) {
-                    u32 a[4], b[4];
-                    ldmatrix(b, inputs + index * input_bytes + 32 * step + lane / 8 * 16);
-                    decode(step, a);
-                    mma_bf16(sums, a, b[0], b[1]);
-                    decode(step + 1, a);
-                    mma_bf16(sums, a, b[2], b[3]);
-                }
+    for (int first = 0; first < tile_steps; first += group) {
+        float c[4] = {};
+        u32 a[4], b[4];
+#pragma unroll
+        for (int step = first; step < first + group; ++step) {
+            if (step % 2 == 0) ldmatrix(b, inputs + 32 * step + lane / 8 * 16);
+            if constexpr (plain) {
+                load_words<32, 4>(a, memory + 512 * step, lane);
+            } else if constexpr (scales_sums) {
+                tile.levels(step, a);
+            } else {
+                tile.decode(step, a);
             }
-        });
+            mma_bf16(c, a, b[step % 2 * 2], b[step % 2 * 2 + 1]);
+        }
+        const float upper = scales_sums ? tile.scale(first, 0) : 1.0f;
+        const float lower = scales_sums ? tile.scale(first, 1) : 1.0f;
+        sum = fmaf(lane % 2 ? c[2] : c[0], lane % 2 ? lower : upper, sum);
+    }
+}
+
+// A warp's product of some tiles of a strip and one row of inputs. It is set up before the expert
+// is known, and asks for the weights before the inputs exist.
+class Product {
+    const Bank& bank;
+    u32 batch, inputs;
+    Barrier arrived;
+
+public:
+    DEVICE Product(const Bank& bank, u32 buffer_bytes) : bank(bank) {
+        extern __shared__ __align__(128) u8 buffers[];
+        __shared__ u64 barriers[32];
+        batch = uniform(buffer_bytes / (bank.weights.tile_bytes + input_bytes));
+        inputs = shared_address(buffers) + own_warp() * buffer_bytes;
+        arrived = {shared_address(barriers + own_warp())};
+        if (threadIdx.x % 32 == 0) arrived.prepare(32);
         __syncwarp();
     }
-    return scale * (lane % 2 ? sums[2] : sums[0]);
+
+    // Runs once, and calls `loaded` when the last weights have arrived.
+    template <class Loaded>
+    DEVICE float run(u32 strip, u32 first, u32 end, u32 row, Loaded loaded) const {
+        const u32 lane = threadIdx.x % 32, tiles = inputs + batch * input_bytes;
+        if (bank.weights.row_scales) prefetch_l2(bank.weights.row_scales + strip * tile_rows);
+        float sum = 0.0f;
+        for (u32 parity = 0; first < end; first += batch, parity ^= 1) {
+            const u32 count = min(batch, end - first);
+            arrived.copy_together(tiles, bank.weights.tile(strip, first),
+                                  count * bank.weights.tile_bytes);
+            await_inputs();
+            release_dependents();
+#pragma unroll 1
+            for (u32 at = 8 * lane; at < count * tile_cols; at += 256) {
+                const u32 column = first * tile_cols + at;
+                const bool present = column < bank.input_stride;
+                copy_async16(inputs + 2 * at, bank.input(row) + (present ? column : 0), present);
+            }
+            arrived.arrive_after_copies();
+            arrived.await(parity);
+            if (first + count == end) loaded();
+            with_layout(bank.weights.layout, [&]<class Tile>() {
+#pragma unroll 1
+                for (u32 index = 0; index < count; ++index) {
+                    add_tile<Tile>(sum, InShared{tiles + index * Tile::bytes},
+                                   inputs + index * input_bytes);
+                }
+            });
+            __syncwarp();
+        }
+        if (lane == 0) arrived.retire();
+        return sum * bank.weights.row_scale(strip * tile_rows + lane / 4 + lane % 2 * 8);
+    }
+};
+
+// Brings this block's share of an expert's next weights into L2, while memory would be idle.
+DEVICE void prefetch_following(const Following& following, u32 expert) {
+#if __CUDA_ARCH__ >= 900
+    const u32 each = (following.expert_tiles + gridDim.x - 1) / gridDim.x,
+              first = each * blockIdx.x;
+    if (first >= following.expert_tiles) return;
+    const u8* from =
+        following.tiles + (u64(expert) * following.expert_tiles + first) * following.tile_bytes;
+    const u32 bytes = min(each, following.expert_tiles - first) * following.tile_bytes;
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
 }
 
 DEVICE void keep(float (&to)[tile_rows], float row) {
@@ -71,17 +113,39 @@ DEVICE void keep(float (&to)[tile_rows], float row) {
     if (lane % 4 < 2) to[lane / 4 + lane % 2 * 8] = row;
 }
 
-// A block per strip (x), expert (y: the shared one, then the choices in order) and token (z). No
-// block lets the next kernel start before the logits are complete.
+// A thread for each row of the block's strips.
+DEVICE void finish_inner(const Parameters& p, const float (&partial)[32][tile_rows]) {
+    const bool routed = blockIdx.y < p.chosen;
+    const Bank& bank = routed ? p.routed : p.shared;
+    const u32 within = threadIdx.x / tile_rows, row = threadIdx.x % tile_rows;
+    const u32 strip = blockIdx.x * (blockDim.x / 32 / strip_warps) + within;
+    const u32 rows = bank.finish == gated ? tile_rows / 2 : tile_rows, column = strip * rows + row;
+    if (row >= rows || strip >= bank.strips) return;
+    float first = 0.0f, second = 0.0f;
+#pragma unroll
+    for (int i = 0; i < strip_warps; ++i) {
+        first += partial[within * strip_warps + i][row];
+        second += partial[within * strip_warps + i][row ^ 8];
+    }
+    u16* to = bank.output(routed ? blockIdx.z * p.chosen + blockIdx.y : blockIdx.z) + column;
+    const float value = bank.finish == up ? unpack_pair(*to).x * first
+                                          : silu(first) * (bank.finish == gated ? second : 1.0f);
+    *to = pack_bf16(column < bank.width ? value : 0.0f, 0.0f);
+}
+
+// A block per run of strips (x), expert (y: the choices in order, then the shared one) and token
+// (z). No block lets the next kernel start before the logits are complete.
 DEVICE void inner(const Parameters& p) {
-    __shared__ float partial[inner_warps][tile_rows];
+    __shared__ float partial[32][tile_rows];
     __shared__ u32 chosen_expert;
-    const u32 warp = threadIdx.x / 32, token = blockIdx.z, place = blockIdx.y - (gridDim.y - p.chosen);
+    const u32 warp = own_warp(), token = blockIdx.z, place = blockIdx.y;
+    const u32 strip = (blockIdx.x * (blockDim.x / 32) + warp) / strip_warps,
+              share = warp % strip_warps;
     const bool routed = place < p.chosen;
     const Bank& bank = routed ? p.routed : p.shared;
-    if (blockIdx.x >= bank.strips) return await_inputs();
+    const Product product(bank, p.buffer_bytes);
 
-    u32 strip = blockIdx.x;
+    u32 expert = 0;
     if (routed) {
         await_inputs();
         release_dependents();
@@ -90,24 +154,21 @@ DEVICE void inner(const Parameters& p) {
             if (threadIdx.x == place) chosen_expert = ranked.expert;
         }
         __syncthreads();
-        strip += chosen_expert * bank.strips;
+        expert = uniform(chosen_expert);
     }
-    const u32 tiles = bank.weights.strip_tiles;
-    keep(partial[warp], product(bank, strip, tiles * warp / inner_warps, tiles * (warp + 1) / inner_warps,
-                                token, p.buffer_bytes));
+    if (strip < bank.strips) {
+        const auto loaded = [&] {
+            if (threadIdx.x == 32 * (strip_warps - 1) && p.tokens == 1)
+                prefetch_following(p.following[!routed], routed ? chosen_expert : 0);
+        };
+        const u32 tiles = bank.weights.strip_tiles;
+        keep(partial[warp], product.run(expert * bank.strips + strip, tiles * share / strip_warps,
+                                        tiles * (share + 1) / strip_warps, token, loaded));
+    }
     await_inputs();
     __syncthreads();
 
-    const u32 rows = bank.finish == gated ? tile_rows / 2 : tile_rows;
-    if (threadIdx.x >= rows) return;
-    float first = 0.0f, second = 0.0f;
-#pragma unroll
-    for (int i = 0; i < inner_warps; ++i) first += partial[i][threadIdx.x], second += partial[i][threadIdx.x ^ 8];
-    const u32 column = blockIdx.x * rows + threadIdx.x;
-    u16* to = bank.output(routed ? token * p.chosen + place : token) + column;
-    const float value = bank.finish == up ? unpack_pair(*to).x * first
-                                          : silu(first) * (bank.finish == gated ? second : 1.0f);
-    *to = pack_bf16(column < bank.width ? value : 0.0f, 0.0f);
+    if (threadIdx.x < blockDim.x / 32 / strip_warps * tile_rows) finish_inner(p, partial);
 }
 
 // A block per strip (x) and token (y), whose warps share out the experts. The logits are complete
@@ -117,6 +178,7 @@ DEVICE void down(const Parameters& p) {
     __shared__ u32 chosen_experts[most_used];
     const u32 token = blockIdx.y, used = p.chosen + (p.shared.strips > 0);
     release_dependents();
+    if (blockIdx.x >= p.routed.strips) return await_inputs();
     if (threadIdx.x < 32) {
         const u32 column = blockIdx.x * tile_rows + threadIdx.x;
         const bool exists = threadIdx.x < tile_rows && column < p.hidden;
@@ -131,23 +193,28 @@ DEVICE void down(const Parameters& p) {
     }
     __syncthreads();
 
-    for (u32 place = threadIdx.x / 32; place < used; place += blockDim.x / 32) {
+    for (u32 place = own_warp(); place < used; place += blockDim.x / 32) {
         const Bank& bank = place < p.chosen ? p.routed : p.shared;
         const u32 strip = chosen_experts[place] * bank.strips + blockIdx.x;
         const u32 row = place < p.chosen ? token * p.chosen + place : token;
-        keep(products[place], product(bank, strip, 0, bank.weights.strip_tiles, row, p.buffer_bytes));
+        keep(products[place],
+             Product(bank, p.buffer_bytes).run(strip, 0, bank.weights.strip_tiles, row, [] {}));
     }
     __syncthreads();
 
     const u32 column = blockIdx.x * tile_rows + threadIdx.x;
     if (threadIdx.x >= tile_rows || column >= p.hidden) return;
     float total = 0.0f;
-    for (u32 place = 0; place < used; ++place) total += shares[place] * products[place][threadIdx.x];
+#pragma unroll
+    for (u32 place = 0; place < most_used; ++place) {
+        if (place % 11 == 0 && place >= used) break;
+        total += place < used ? shares[place] * products[place][threadIdx.x] : 0.0f;
+    }
     p.residual.row(token)[column] = before[threadIdx.x] + total;
 }
 
 }  // namespace experts
 
-EXPERTS_KERNEL(inner, 32 * experts::inner_warps, 8) { experts::inner(p); }
+EXPERTS_KERNEL(inner, 1024) { experts::inner(p); }
 
 EXPERTS_KERNEL(down, 32 * experts::most_down_warps, 2) { experts::down(p); }

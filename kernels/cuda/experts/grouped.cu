@@ -1,39 +1,37 @@
 // One projection of every expert for many tokens. A block stays on its multiprocessor and takes job
-// after job, each some strips of one expert times one group of its tokens. Four warps copy tiles and
-// gather inputs, running ahead from one job into the next. The others decode their own strips, and while
-// some decode, the rest multiply.
+// after job, each some strips of one expert times one group of its tokens. Four warps copy tiles
+// and gather inputs, running ahead from one job into the next. The others decode a strip each, and
+// while some decode, the rest multiply.
 #include "experts/experts.cuh"
 #include "experts/multiply.cuh"
 #include "experts/ring.cuh"
 
 namespace experts {
 
-constexpr int multiplying_warps = 8, copying_warps = 4, threads = 32 * (multiplying_warps + copying_warps);
-constexpr int block_strips = multiplying_warps * warp_strips;
+constexpr int copying_warps = 4, threads = 32 * (block_strips + copying_warps);
 
 struct Job {
-    Group group;
+    Group group;      // empty past the last job
     u32 first_strip;  // within the expert
     bool routed;
 
     // The shared expert's jobs come first, since they are the largest.
-    DEVICE bool find(const Parameters& p, u32 index) {
-        const auto parts = [](const Bank& bank) { return (bank.strips + block_strips - 1) / block_strips; };
-        const u32 whole_groups = (p.tokens + p.group_tokens - 1) / p.group_tokens;
-        const u32 shared_jobs = whole_groups * parts(p.shared);
-        routed = index >= shared_jobs;
-        if (routed) index -= shared_jobs;
-        if (bank(p).strips == 0) return false;
-        const u32 number = index / parts(bank(p));
-        first_strip = (index - number * parts(bank(p))) * block_strips;
-        if (is_sorted(p)) {
-            if (number >= p.first_rows[p.experts]) return false;
-            group = p.groups[number];
-            return true;
+    DEVICE static Job find(const Parameters& p, u32 index) {
+        const auto parts = [](const Bank& bank) {
+            return (bank.strips + block_strips - 1) / block_strips;
+        };
+        const u32 shared_jobs = (p.tokens + p.group_tokens - 1) / p.group_tokens * parts(p.shared);
+        Job job = {.routed = index >= shared_jobs};
+        if (job.routed) index -= shared_jobs;
+        if (job.bank(p).strips == 0) return job;
+        const u32 number = index / parts(job.bank(p)), first = number * p.group_tokens;
+        job.first_strip = (index - number * parts(job.bank(p))) * block_strips;
+        if (job.is_sorted(p)) {
+            if (number < p.first_rows[p.experts]) job.group = p.groups[number];
+        } else if (first < p.tokens) {
+            job.group = {0, first, min(p.tokens - first, p.group_tokens), first};
         }
-        const u32 first = number * p.group_tokens;
-        group = {0, first, min(p.tokens - first, p.group_tokens), first};
-        return number < whole_groups;
+        return job;
     }
 
     DEVICE const Bank& bank(const Parameters& p) const { return routed ? p.routed : p.shared; }
@@ -41,9 +39,37 @@ struct Job {
     // The router and the shared expert take every token, in order.
     DEVICE bool is_sorted(const Parameters& p) const { return routed && p.routed.finish != logit; }
 
+    DEVICE bool gathers(const Parameters& p) const {
+        return is_sorted(p) && p.routed.finish != result;
+    }
+
     DEVICE u32 input_row(const Parameters& p, u32 token) const {
-        const bool gathers = is_sorted(p) && p.routed.finish != result;
-        return gathers ? p.lists[u64(group.expert) * p.tokens + group.first + token] : group.row + token;
+        return gathers(p) ? p.lists[u64(group.expert) * p.tokens + group.first + token]
+                          : group.row + token;
+    }
+};
+
+// A block's jobs in turn. Each lane looks one up, so that memory is waited for once in 32 jobs.
+// Registers are short, so of `first` and `row` a job holds only the one that its warp uses.
+template <bool Copies>
+class Jobs {
+    u32 taken = 0, sizes, place;
+
+public:
+    DEVICE bool next(const Parameters& p, Job& job) {
+        if (taken % 32 == 0) {
+            const Job own = Job::find(p, (taken + threadIdx.x % 32) * gridDim.x + blockIdx.x);
+            sizes = own.first_strip / block_strips << 18 | own.group.expert << 8 | own.routed << 7 |
+                    own.group.count;
+            place = Copies && own.gathers(p) ? own.group.first : own.group.row;
+        }
+        const auto take = [&](u32 value) { return __shfl_sync(all_lanes, value, taken); };
+        const u32 packed = take(sizes), at = take(place);
+        job = {{packed >> 8 & 1023, at, packed & 127, at},
+               (packed >> 18) * block_strips,
+               (packed & 128) != 0};
+        ++taken;
+        return job.group.count > 0;
     }
 };
 
@@ -51,9 +77,9 @@ struct Job {
 DEVICE u32 half_bytes(const Parameters& p) { return 128 * p.group_tokens; }
 
 DEVICE void copy_jobs(const Parameters& p, Ring ring) {
-    const u32 warp = threadIdx.x / 32 - multiplying_warps, lane = threadIdx.x % 32;
+    const u32 warp = threadIdx.x / 32 - block_strips, lane = threadIdx.x % 32;
     Job job;
-    for (u32 index = blockIdx.x; job.find(p, index); index += gridDim.x) {
+    for (Jobs<true> jobs; jobs.next(p, job);) {
         const Bank& bank = job.bank(p);
         const u32 count = job.group.count, tile_bytes = bank.weights.tile_bytes;
         const u32 strips = min(bank.strips - job.first_strip, u32(block_strips));
@@ -66,14 +92,13 @@ DEVICE void copy_jobs(const Parameters& p, Ring ring) {
             const u32 stage = ring.stage(p.buffer_bytes), tiles = stage + 2 * half_bytes(p);
 #ifdef EXPERTS_WGMMA
             if (const u32 strip = lane * copying_warps + warp; strip < strips) {
-                ring.copy(tiles + strip * tile_bytes, bank.weights.tile(first_strip + strip, tile), tile_bytes);
+                ring.full().copy(tiles + strip * tile_bytes,
+                                 bank.weights.tile(first_strip + strip, tile), tile_bytes);
             }
 #else
             for (u32 strip = warp; strip < strips; strip += copying_warps) {
                 const u8* from = bank.weights.tile(first_strip + strip, tile);
-                for (u32 at = 16 * lane; at < tile_bytes; at += 512) {
-                    copy_async16(tiles + strip * tile_bytes + at, from + at);
-                }
+                ring.full().copy_together(tiles + strip * tile_bytes, from, tile_bytes);
             }
 #endif
             const u32 column = tile * tile_cols + lane % 16 * 8;
@@ -85,7 +110,7 @@ DEVICE void copy_jobs(const Parameters& p, Ring ring) {
                 const u32 row = __shfl_sync(all_lanes, own_row, first / 4 + lane / 16);
                 copy_async16(to + 128 * first, from + u64(row) * bank.input_stride, present);
             }
-            ring.filled();
+            ring.full().arrive_after_copies();
         }
     }
     copy_async_commit();
@@ -100,19 +125,24 @@ DEVICE u32 transposed(float first, float second) {
 }
 
 // `strip` counts within the expert.
-DEVICE void store(const Bank& bank, const Group& group, u32 strip, const StripSums& sums) {
+DEVICE void store(const Bank& bank, const Group& group, u32 strip, const Sums& sums) {
     const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, finish = bank.finish;
     const u32 first = strip * (finish == gated ? tile_rows / 2 : tile_rows);
     const u32 packed_row = (group.expert * bank.strips + strip) * tile_rows + g;
-    const bool has_upper = first + g < bank.width, has_lower = finish == gated || first + g + 8 < bank.width;
+    const bool has_upper = first + g < bank.width,
+               has_lower = finish == gated || first + g + 8 < bank.width;
     const float upper = has_upper ? bank.weights.row_scale(packed_row) : 0.0f;
     const float lower = has_lower ? bank.weights.row_scale(packed_row + 8) : 0.0f;
     const auto each_eight = [&](auto body) {
+        auto* to = reinterpret_cast<u32*>(bank.output(group.row + g) + first);
+        const u32 step = 4 * bank.output_stride;
 #pragma unroll
-        for (int n = 0; n < most_tokens / 8; ++n) {
-            if (8 * n >= group.count) break;
-            const float4 c = {sums[n][0] * upper, sums[n][1] * upper, sums[n][2] * lower, sums[n][3] * lower};
-            body(c, 8 * n, reinterpret_cast<u32*>(bank.output(group.row + 8 * n + g) + first), 8 * n + g < group.count);
+        for (int n = 0; n < most_tokens / 8; ++n, to += step) {
+            // Several at a time, so that their latencies overlap.
+            if (n / 4 * 32 >= group.count) continue;
+            const float4 c = {sums[n][0] * upper, sums[n][1] * upper, sums[n][2] * lower,
+                              sums[n][3] * lower};
+            body(c, 8 * n, to, 8 * n + g < group.count);
         }
     };
     if (finish == gated) {
@@ -147,40 +177,30 @@ DEVICE void store(const Bank& bank, const Group& group, u32 strip, const StripSu
 }
 
 DEVICE void multiply_jobs(const Parameters& p, Ring ring) {
-    // The shuffles tell the compiler that these are the same in every lane.
-    const u32 warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
+    const u32 warp = own_warp(), lane = threadIdx.x % 32;
     Job job;
-    for (u32 index = blockIdx.x; job.find(p, index); index += gridDim.x) {
+    for (Jobs<false> jobs; jobs.next(p, job);) {
         const Bank& bank = job.bank(p);
-        const u32 count = __shfl_sync(all_lanes, job.group.count, 0);
         Sums sums = {};
 #pragma unroll 1
         for (u32 left = bank.weights.strip_tiles; left > 0; --left, ring.advance(p.stages)) {
             ring.await_full();
             const u32 stage = ring.stage(p.buffer_bytes);
-            // Strips and tokens past the job's last hold stale bytes, whose products are not stored.
+            // Strips and tokens past the job's last hold stale bytes, whose products are not
+            // stored.
             Decoded decoded;
             with_layout(bank.weights.layout, [&]<class Tile>() {
+                Tile tile;
+                tile.load(InShared{stage + 2 * half_bytes(p) + warp * Tile::bytes}, lane);
 #pragma unroll
-                for (int i = 0; i < warp_strips; ++i) {
-                    Tile tile;
-                    tile.load(InShared{stage + 2 * half_bytes(p) + (warp * warp_strips + i) * Tile::bytes}, lane);
-#pragma unroll
-                    for (int step = 0; step < tile_steps; ++step) tile.decode(step, decoded[i][step]);
-                }
+                for (int step = 0; step < tile_steps; ++step) tile.decode(step, decoded[step]);
             });
-#ifdef EXPERTS_WGMMA
-            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-            multiply_tokens(count, sums, decoded, stage, half_bytes(p));
+            multiply_tokens(job.group.count, sums, decoded, stage, half_bytes(p));
             __syncwarp();
-            if (lane == 0) ring.used();
+            if (lane == 0) ring.empty().arrive();
         }
-#pragma unroll
-        for (int i = 0; i < warp_strips; ++i) {
-            const u32 strip = job.first_strip + warp * warp_strips + i;
-            if (strip < bank.strips) store(bank, job.group, strip, sums[i]);
-        }
+        if (job.first_strip + warp < bank.strips)
+            store(bank, job.group, job.first_strip + warp, sums);
     }
 }
 
@@ -190,19 +210,23 @@ EXPERTS_KERNEL(grouped, experts::threads, 1) {
     using namespace experts;
     extern __shared__ __align__(1024) u8 memory[];
     const Ring ring{shared_address(memory)};
-    if (threadIdx.x == 0) ring.prepare(32 * copying_warps, multiplying_warps);
+    if (threadIdx.x == 0) ring.prepare(32 * copying_warps, block_strips);
     __syncthreads();
     await_inputs();
     release_dependents();
-    if (threadIdx.x / 32 >= multiplying_warps) {
+    if (threadIdx.x / 32 >= block_strips) {
 #ifdef EXPERTS_WGMMA
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
 #endif
         copy_jobs(p, ring);
     } else {
 #ifdef EXPERTS_WGMMA
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-#endif
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
+        if (threadIdx.x / 128 == 3) pass_turn();
         multiply_jobs(p, ring);
+        if (threadIdx.x / 128 == 0) await_turn();
+#else
+        multiply_jobs(p, ring);
+#endif
     }
 }

@@ -1,4 +1,4 @@
-// A warp's decoded tiles times a group's inputs: with wgmma on sm_90, and with mma elsewhere.
+// A warp's decoded tile times a group's inputs: with wgmma on sm_90, and with mma elsewhere.
 //
 // The inputs lie in shared memory in two halves of 64 columns. A token's half is 128 bytes, whose
 // 16-byte pieces are exchanged by the token's three low bits.
@@ -10,14 +10,14 @@ namespace experts {
 
 #if __CUDA_ARCH__ == 900
 #define EXPERTS_WGMMA
-constexpr int warp_strips = 2, most_tokens = 128;
+// Four warpgroups hide each other's decoding, and have registers for this many tokens.
+constexpr int block_strips = 16, most_tokens = 96;
 #else
-constexpr int warp_strips = 1, most_tokens = 64;
+constexpr int block_strips = 8, most_tokens = 64;
 #endif
 
-using StripSums = float[most_tokens / 8][4];
-using Sums = StripSums[warp_strips];
-using Decoded = u32[warp_strips][tile_steps][4];
+using Sums = float[most_tokens / 8][4];
+using Decoded = u32[tile_steps][4];
 
 DEVICE u32 input_place(u32 token, u32 piece, u32 half_bytes) {
     return piece / 8 * half_bytes + 128 * token + 16 * ((piece ^ token) % 8);
@@ -31,45 +31,48 @@ DEVICE u32 input_place(u32 token, u32 piece, u32 half_bytes) {
 #define SUMS_64 SUMS_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define SUMS_80 SUMS_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define SUMS_96 SUMS_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define SUMS_112 SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
-#define SUMS_128 SUMS_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define BIND_1(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
 #define BIND_4(n) BIND_1(n), BIND_1(n + 1), BIND_1(n + 2), BIND_1(n + 3)
-#define BIND_ALL BIND_4(0), BIND_4(4), BIND_4(8), BIND_4(12)
-#define WGMMA(tokens)                                                                               \
-    if constexpr (Tokens == tokens) {                                                               \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n" #tokens "k16.f32.bf16.bf16 {" SUMS_##tokens \
-                     "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 0;"                                    \
-                     : BIND_ALL                                                                     \
-                     : "r"(a[step][0]), "r"(a[step][1]), "r"(a[step][2]), "r"(a[step][3]),          \
-                       "l"(descriptor));                                                            \
+#define BIND_ALL BIND_4(0), BIND_4(4), BIND_4(8)
+#define WGMMA(tokens)                                                                      \
+    if constexpr (Tokens == tokens) {                                                      \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #tokens                           \
+                     "k16.f32.bf16.bf16 {" SUMS_##tokens                                   \
+                     "}, {%48, %49, %50, %51}, %52, 1, 1, 1, 0;"                           \
+                     : BIND_ALL                                                            \
+                     : "r"(a[step][0]), "r"(a[step][1]), "r"(a[step][2]), "r"(a[step][3]), \
+                       "l"(descriptor));                                                   \
     }
 
-// Keeps the compiler from moving any use of the sums past this point.
-DEVICE void pin(Sums& all_sums) {
-#pragma unroll
-    for (StripSums& sums : all_sums) asm volatile("" : BIND_ALL::"memory");
+// The warpgroups start their products in turn. Left alone, they all decode and then all multiply.
+DEVICE void await_turn() {
+    asm volatile("bar.sync %0, 256;" ::"r"(1 + threadIdx.x / 128) : "memory");
+}
+
+DEVICE void pass_turn() {
+    asm volatile("bar.arrive %0, 256;" ::"r"(1 + (threadIdx.x / 128 + 1) % 4) : "memory");
 }
 
 // The four warps of a warpgroup call this together.
 template <int Tokens>
-DEVICE void multiply(Sums& all_sums, const Decoded& decoded, u32 inputs, u32 half_bytes) {
-    pin(all_sums);
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+DEVICE void multiply(Sums& sums, const Decoded& a, u32 inputs, u32 half_bytes) {
+    await_turn();
+    asm volatile("wgmma.fence.sync.aligned;" : BIND_ALL::"memory");
 #pragma unroll
     for (int step = 0; step < tile_steps; ++step) {
         // The 128-byte swizzle, with 1,024 bytes from one run of eight tokens to the next.
         const u32 start = inputs / 16 + step / 4 * (half_bytes / 16) + step % 4 * 2;
         const u64 descriptor = u64(0x40000040) << 32 | start;
-#pragma unroll
-        for (int strip = 0; strip < warp_strips; ++strip) {
-            StripSums& sums = all_sums[strip];
-            const auto& a = decoded[strip];
-            WGMMA(16) WGMMA(32) WGMMA(48) WGMMA(64) WGMMA(80) WGMMA(96) WGMMA(112) WGMMA(128)
-        }
+        WGMMA(16)
+        WGMMA(32)
+        WGMMA(48)
+        WGMMA(64)
+        WGMMA(80)
+        WGMMA(96)
     }
-    asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
-    pin(all_sums);
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    pass_turn();
+    asm volatile("wgmma.wait_group.sync.aligned 0;" : BIND_ALL::"memory");
 }
 
 #else
@@ -79,13 +82,14 @@ DEVICE void multiply(Sums& sums, const Decoded& a, u32 inputs, u32 half_bytes) {
     const u32 lane = threadIdx.x % 32;
 #pragma unroll
     for (int step = 0; step < tile_steps; ++step) {
-        const u32 first = inputs + input_place(lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2, half_bytes);
+        const u32 first =
+            inputs + input_place(lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2, half_bytes);
 #pragma unroll
         for (int n = 0; n < Tokens / 8; n += 2) {
             u32 b[4];
             ldmatrix(b, first + 1024 * n);
-            mma_bf16(sums[0][n], a[0][step], b[0], b[1]);
-            mma_bf16(sums[0][n + 1], a[0][step], b[2], b[3]);
+            mma_bf16(sums[n], a[step], b[0], b[1]);
+            mma_bf16(sums[n + 1], a[step], b[2], b[3]);
         }
     }
 }

@@ -1,5 +1,5 @@
-// The norm and the router's logits for a small step: a block per strip and eight tokens, whose warps
-// share out the columns. The norm's divisor is applied last, so that nothing waits for it.
+// The norm, and the router's logits for a small step: a block per strip and eight tokens, whose
+// warps share out the columns. The norm's divisor is applied last, so that nothing waits for it.
 #include "experts/experts.cuh"
 
 namespace experts {
@@ -7,6 +7,46 @@ namespace experts {
 constexpr int warps = 16, block_tokens = 8;
 // In 16-bit values; the padding spreads the tokens over the banks.
 constexpr int staged_stride = tile_cols + 8;
+
+DEVICE float inverse_rms(const Parameters& p, float squares) {
+    return rsqrtf(__fdividef(squares, p.hidden) + p.epsilon);
+}
+
+// A block normalises one token. Each thread keeps its first `Kept` loads, and repeats any others.
+template <int Warps, int Kept>
+DEVICE void normalise(const Parameters& p, u32 token) {
+    __shared__ float warp_squares[Warps];
+    constexpr u32 reach = 4 * 32 * Warps;
+    const u32 first = 4 * threadIdx.x;
+    const float* row = p.residual.row(token);
+    float4 weights[Kept], x[Kept];
+    release_dependents();
+#pragma unroll
+    for (int i = 0; i < Kept; ++i) weights[i] = load_columns(p.norm, first + i * reach, p.hidden);
+    await_inputs();
+    float squares = 0.0f;
+#pragma unroll
+    for (int i = 0; i < Kept; ++i) {
+        x[i] = load_columns(row, first + i * reach, p.hidden);
+        squares += sum_of_squares(x[i]);
+    }
+    for (u32 column = first + Kept * reach; column < p.hidden; column += reach) {
+        squares += sum_of_squares(load_columns(row, column, p.hidden));
+    }
+    warp_squares[threadIdx.x / 32] = warp_sum(squares);
+    __syncthreads();
+    const float scale = inverse_rms(p, warp_sum<Warps>(warp_squares[threadIdx.x % Warps]));
+    auto* to = reinterpret_cast<uint2*>(p.normalised + u64(token) * p.padded_hidden());
+#pragma unroll
+    for (int i = 0; i < Kept; ++i) {
+        if (first + i * reach < p.padded_hidden())
+            to[(first + i * reach) / 4] = weighted(x[i], weights[i], scale);
+    }
+    for (u32 column = first + Kept * reach; column < p.padded_hidden(); column += reach) {
+        to[column / 4] = weighted(load_columns(row, column, p.hidden),
+                                  load_columns(p.norm, column, p.hidden), scale);
+    }
+}
 
 // One warp's tokens, times the norm's weights, in one tile's columns.
 struct Staged {
@@ -20,7 +60,8 @@ struct Staged {
             float4 x[2];
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
-                x[i] = load_columns(p.residual.row(first + token + i), column, token + i < count ? p.hidden : 0);
+                x[i] = load_columns(p.residual.row(first + token + i), column,
+                                    token + i < count ? p.hidden : 0);
             }
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
@@ -69,31 +110,32 @@ DEVICE void route(const Parameters& p) {
         }
     });
 #pragma unroll
-    for (int i = 0; i < 4; ++i) partial[warp][2 * (lane % 4) + i % 2][lane / 4 + i / 2 * 8] = sums[i];
+    for (int i = 0; i < 4; ++i)
+        partial[warp][2 * (lane % 4) + i % 2][lane / 4 + i / 2 * 8] = sums[i];
     await_inputs();
     __syncthreads();
 
-    // Two warps for each token: one writes its logits, and the other this block's part of its row.
-    const u32 token = warp % block_tokens;
+    const u32 token = warp, row = strip * tile_rows + lane;
     if (token >= count) return;
-    const float squares = warp_sum<warps>(staged[lane % warps].squares[token]);
-    const float scale = rsqrtf(__fdividef(squares, p.hidden) + p.epsilon);
-    if (warp < block_tokens) {
-        const u32 row = strip * tile_rows + lane;
-        if (lane >= tile_rows || row >= bank.width) return;
-        float sum = 0.0f;
+    float squares = 0.0f, sum = 0.0f;
 #pragma unroll
-        for (int i = 0; i < warps; ++i) sum += partial[i][token][lane];
-        bank.logits(first + token)[row] = sum * scale * bank.weights.row_scale(row);
-    } else {
-        auto* to = reinterpret_cast<uint2*>(p.normalised + u64(first + token) * p.padded_hidden());
-        for (u32 quad = 32 * blockIdx.x + lane; 4 * quad < p.padded_hidden(); quad += 32 * gridDim.x) {
-            to[quad] = weighted(load_columns(p.residual.row(first + token), 4 * quad, p.hidden),
-                                load_columns(p.norm, 4 * quad, p.hidden), scale);
-        }
+    for (int i = 0; i < warps; ++i)
+        squares += staged[i].squares[token], sum += partial[i][token][lane % tile_rows];
+    if (lane < tile_rows && row < bank.width) {
+        bank.logits(first + token)[row] =
+            sum * inverse_rms(p, squares) * bank.weights.row_scale(row);
     }
 }
 
 }  // namespace experts
 
-EXPERTS_KERNEL(route, 32 * experts::warps, 2) { experts::route(p); }
+// Along x, a block for each strip of the router and the score, and then one for each token's norm.
+EXPERTS_KERNEL(route, 32 * experts::warps, 2) {
+    using namespace experts;
+    const u32 strips = p.routed.strips + p.shared.strips;
+    if (blockIdx.x < strips) return route(p);
+    const u32 token = block_tokens * blockIdx.y + blockIdx.x - strips;
+    if (token < p.tokens) normalise<warps, 1>(p, token);
+}
+
+EXPERTS_KERNEL(normalise, 128) { experts::normalise<4, 4>(p, blockIdx.x); }

@@ -1,29 +1,9 @@
-// What surrounds the grouped products: the norm, sorting tokens by expert, and adding up the results.
+// What surrounds the grouped products: sorting tokens by expert, and adding up the results.
 #include "experts/choose.cuh"
 
 namespace experts {
 
 constexpr int threads = 256, warps = threads / 32;
-
-// A warp per token.
-DEVICE void normalise(const Parameters& p) {
-    release_dependents();
-    await_inputs();
-    const u32 token = blockIdx.x * warps + threadIdx.x / 32, lane = threadIdx.x % 32;
-    if (token >= p.tokens) return;
-    const float* row = p.residual.row(token);
-    float squares = 0.0f;
-#pragma unroll 8
-    for (u32 column = 4 * lane; column < p.hidden; column += 128) {
-        squares += sum_of_squares(load_columns(row, column, p.hidden));
-    }
-    const float scale = rsqrtf(__fdividef(warp_sum(squares), p.hidden) + p.epsilon);
-    auto* to = reinterpret_cast<uint2*>(p.normalised + u64(token) * p.padded_hidden());
-#pragma unroll 4
-    for (u32 column = 4 * lane; column < p.padded_hidden(); column += 128) {
-        to[column / 4] = weighted(load_columns(row, column, p.hidden), load_columns(p.norm, column, p.hidden), scale);
-    }
-}
 
 // The sum of `value` over the block's earlier threads. `total` grows by the sum over all of them.
 DEVICE u64 sum_before(u64 value, u64& total) {
@@ -117,7 +97,8 @@ DEVICE void combine(const Parameters& p) {
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
                 const float2 pair = unpack_pair(pairs[i]);
-                sums[i] = {fmaf(shares[place], pair.x, sums[i].x), fmaf(shares[place], pair.y, sums[i].y)};
+                sums[i] = {fmaf(shares[place], pair.x, sums[i].x),
+                           fmaf(shares[place], pair.y, sums[i].y)};
             }
         }
 #pragma unroll
@@ -132,8 +113,6 @@ DEVICE void combine(const Parameters& p) {
 }
 
 }  // namespace experts
-
-EXPERTS_KERNEL(normalise, experts::threads) { experts::normalise(p); }
 
 EXPERTS_KERNEL(sort, experts::threads) { experts::sort(p); }
 

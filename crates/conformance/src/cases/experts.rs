@@ -43,6 +43,8 @@ pub(super) fn cases() -> Vec<Case> {
         ("ragged", Shape { experts: 11, chosen: 3, hidden: 203, router: Some(F32), ..ragged }),
         ("unshared", Shape { chosen: 1, routed: (512, [Q4; 3]), shared: None, ..official }),
         ("all-chosen", Shape { experts: 32, chosen: 32, router: Some(Q8), ..official }),
+        ("most", Shape { experts: 1000, hidden: 64, routed: (8, [Q4; 3]), ..official }),
+        ("deep", Shape { hidden: 4300, routed: (16, [Q4; 3]), shared: None, ..official }),
         ("tied", Shape { experts: 40, router: None, ..official }),
     ];
     let uniform = Format::ALL.map(|format| (format.name(), uniform(format)));

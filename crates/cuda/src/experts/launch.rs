@@ -2,18 +2,15 @@
 
 use ninfer_program::Rows;
 
-use super::parameters::{Banks, Parameters};
-use super::tiling::{FUSED_ROUTER_TOKENS, Grouped, is_few, warp_buffer_bytes};
+use super::parameters::{Banks, Following, Parameters};
+use super::tiling::{self, FUSED_ROUTER_TOKENS, Grouped, is_few};
 use crate::CudaError;
 use crate::driver::Kernel;
 use crate::launch::{Card, Launch};
 use crate::loader::Loader;
 use crate::step::{DeviceOp, Step};
 
-/// As few.cu has them.
-const INNER_WARPS: u32 = 4;
-const MOST_DOWN_WARPS: u32 = 16;
-/// Of a block of router.cu, and of sort.cu's first two kernels.
+/// Of a block of router.cu, and of `sort`.
 const BLOCK_TOKENS: u32 = 8;
 
 pub(super) struct Kernels {
@@ -32,7 +29,7 @@ impl Kernels {
             route: loader.kernel("experts-router", "experts_route")?,
             inner: loader.kernel("experts-few", "experts_inner")?,
             down: loader.kernel("experts-few", "experts_down")?,
-            normalise: loader.kernel("experts-sort", "experts_normalise")?,
+            normalise: loader.kernel("experts-router", "experts_normalise")?,
             sort: loader.kernel("experts-sort", "experts_sort")?,
             grouped: loader.kernel("experts-grouped", "experts_grouped")?,
             combine: loader.kernel("experts-sort", "experts_combine")?,
@@ -53,33 +50,41 @@ pub(super) struct DeviceExperts {
 impl DeviceExperts {
     fn route(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
         let blocks = parameters.tokens.div_ceil(BLOCK_TOKENS);
+        let strips = self.router[0].strips + self.router[1].strips;
+        let width = strips + parameters.tokens.min(BLOCK_TOKENS);
         if parameters.tokens <= FUSED_ROUTER_TOKENS {
-            let launch =
-                Launch::new([self.router[0].strips + self.router[1].strips, blocks, 1], 512);
+            let launch = Launch::new([width, blocks, 1], 512);
             step.launch(
                 self.kernels.route,
                 launch,
                 &Parameters { banks: self.router, ..parameters },
             )
         } else {
-            step.launch(self.kernels.normalise, Launch::new([blocks, 1, 1], 256), &parameters)?;
+            step.launch(
+                self.kernels.normalise,
+                Launch::new([parameters.tokens, 1, 1], 128),
+                &parameters,
+            )?;
             self.multiply(step, self.router, parameters)
         }
     }
 
     fn few(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
-        let launch = |kernel, grid, banks, warps, sharers| {
-            let buffer_bytes = warp_buffer_bytes(&self.card, &banks, warps, sharers);
-            let launch = Launch::new(grid, 32 * warps).shared(warps * buffer_bytes);
-            step.launch(kernel, launch, &Parameters { banks, buffer_bytes, ..parameters })
-        };
-        let used = parameters.chosen + u32::from(self.down[1].strips > 0);
+        let Parameters { tokens, chosen, .. } = parameters;
+        let used = chosen + u32::from(self.down[1].strips > 0);
+        let following = self.down.map(|bank| Following {
+            tiles: bank.weights.tiles,
+            expert_tiles: bank.strips * bank.weights.strip_tiles,
+            tile_bytes: bank.weights.tile_bytes,
+        });
         for &banks in &self.inner {
-            let grid = [banks[0].strips.max(banks[1].strips), used, parameters.tokens];
-            launch(self.kernels.inner, grid, banks, INNER_WARPS, INNER_WARPS)?;
+            let (launch, buffer_bytes) = tiling::inner(&self.card, &banks, used, tokens);
+            let parameters = Parameters { banks, following, buffer_bytes, ..parameters };
+            step.launch(self.kernels.inner, launch, &parameters)?;
         }
-        let grid = [self.down[0].strips, parameters.tokens, 1];
-        launch(self.kernels.down, grid, self.down, used.min(MOST_DOWN_WARPS), 1)
+        let (launch, buffer_bytes) = tiling::down(&self.card, &self.down, used, tokens);
+        let parameters = Parameters { banks: self.down, buffer_bytes, ..parameters };
+        step.launch(self.kernels.down, launch, &parameters)
     }
 
     fn many(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
@@ -97,7 +102,7 @@ impl DeviceExperts {
         let (buffer_bytes, stages) = (shape.stage_bytes(&banks), shape.stages(card, &banks));
         step.launch(
             self.kernels.grouped,
-            Launch::new([card.multiprocessors, 1, 1], Grouped::THREADS)
+            Launch::new([card.multiprocessors, 1, 1], shape.threads())
                 .shared(shape.shared_bytes(card, &banks)),
             &Parameters { banks, buffer_bytes, stages, ..parameters },
         )

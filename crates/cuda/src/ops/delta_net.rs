@@ -89,6 +89,9 @@ struct DeviceDeltaNet {
     finish: Kernel,
     parameters: Parameters,
     width: usize,
+    /// Where kernels overlap, idle blocks leave the next kernel the same room on every
+    /// multiprocessor. Its blocks would otherwise crowd onto the empty ones.
+    least_blocks: u32,
 }
 
 pub(crate) fn delta_net(
@@ -138,6 +141,7 @@ pub(crate) fn delta_net(
         finish: kernel("delta-chunk", "finish")?,
         parameters,
         width,
+        least_blocks: if loader.card.sm == 90 { loader.card.multiprocessors } else { 1 },
     }))
 }
 
@@ -165,7 +169,9 @@ impl DeviceOp for DeviceDeltaNet {
     fn launch(&self, step: &Step) -> Result<(), CudaError> {
         let singles = step.tables.singles;
         if singles.count > 0 {
-            let launch = Launch::new([self.parameters.value_heads, singles.count, 1], 512);
+            let heads = self.parameters.value_heads;
+            let blocks = if singles.count == 1 { heads.max(self.least_blocks) } else { heads };
+            let launch = Launch::new([blocks, singles.count, 1], 512);
             step.launch(self.token, launch, &Parameters { spans: singles.ptr, ..self.parameters })?;
         }
         if step.tables.runs.count > 0 {

@@ -9,6 +9,14 @@
 // One token's product waits on memory, so it asks for each chunk while it works on the one before.
 #define READS_AHEAD (SLICES > 1 && TOKENS == 1)
 
+// Without slices, a GPU's whole group wants the same inputs, and brings them to local memory together.
+#if SLICES == 1 && !defined(VECTOR_SUMS)
+#define STAGED
+#define INPUT_SPACE local
+#else
+#define INPUT_SPACE global
+#endif
+
 // FINISH_GATE is SwiGLU's second half: the output already holds the gate's products.
 enum { FINISH_STORE, FINISH_ADD, FINISH_SWIGLU, FINISH_GATE };
 
@@ -65,7 +73,7 @@ INLINE half2 add_pairs(half2 sum, half8 a, uint4 packed) {
     return a.s67 * b.s67 + (a.s45 * b.s45 + (a.s23 * b.s23 + (a.s01 * b.s01 + sum)));
 }
 
-INLINE Sum accumulate(Format format, Sum sum, Weights weights, global const Inputs *x) {
+INLINE Sum accumulate(Format format, Sum sum, Weights weights, INPUT_SPACE const Inputs *x) {
     half2 pair = (half2)((half)0.0f);
     pair = add_pairs(add_pairs(pair, weights.low.lo, x->values[0]), weights.low.hi, x->values[1]);
     pair = add_pairs(add_pairs(pair, weights.high.lo, x->values[2]), weights.high.hi, x->values[3]);
@@ -90,7 +98,7 @@ INLINE Weights prepare(Format format, Chunk chunk) {
     return chunk;
 }
 
-INLINE Sum accumulate(Format format, Sum sum, Weights weights, global const Inputs *x) {
+INLINE Sum accumulate(Format format, Sum sum, Weights weights, INPUT_SPACE const Inputs *x) {
     if (!scales_sums(format)) {
         return add_products(add_products(sum, weights.low, x->low), weights.high, x->high);
     }
@@ -105,6 +113,12 @@ INLINE uint output_row(global const uint *route, uint rows, uint token) {
     if (route) return route[1 + token];
     const uint row = get_group_id(0) * TOKENS + token;
     return row < rows ? row : NO_ROW;
+}
+
+// The chunk where a token's input begins. A place that the tile does not fill repeats its first.
+INLINE uint input_start(Product product, Shard shard, global const uint *route, uint rows, uint token) {
+    const uint row = output_row(route, rows, token);
+    return (row == NO_ROW ? output_row(route, rows, 0) : row) / product.fan_out * shard.chunks;
 }
 
 INLINE void finish(Product product, uint band, uint lane, float2 sums, global const float *bias,
@@ -145,20 +159,47 @@ KERNEL multiply(global const uchar *restrict weights, Shard shard, Product produ
     const uint held = expert * product.bands + band - shard.first_band;
     const bool active = expert != NO_ROW && band < product.bands && held < shard.bands;
 
+#ifdef STAGED
+#define QUADS (uint)(sizeof(Inputs) / sizeof(uint4))
+#define MOVES ((TOKENS * QUADS + GROUP - 1) / GROUP)
+    // Chunks use the two halves in turn, which saves a barrier.
+    local Inputs staged[2][TOKENS];
+    // Every work-item must reach the barriers, so all of them work if the shard has any of their bands.
+    const uint more_bands = LANES / STRIP - 1, first_held = held - item / STRIP;
+    if (expert != NO_ROW && first_held + more_bands < shard.bands + more_bands) {
+        global const uint4 *quads = (global const uint4 *)input;
+        uint sources[MOVES];
+        uint4 moved[MOVES];
+#pragma unroll
+        for (uint move = 0; move < MOVES; move++) {
+            const uint quad = min(move * GROUP + item, TOKENS * QUADS - 1);
+            sources[move] = input_start(product, shard, route, rows, quad / QUADS) * QUADS + quad % QUADS;
+            moved[move] = quads[sources[move]];
+        }
+#else
     if (active) {
-        global const uchar *strip = weights + 2 * held * shard.strip_bytes;
+#endif
+        global const uchar *strip = weights + 2 * (active ? held : 0) * shard.strip_bytes;
         uint starts[TOKENS];
         Sum first[TOKENS], second[TOKENS];
 #pragma unroll
         for (uint token = 0; token < TOKENS; token++) {
-            const uint row = output_row(route, rows, token);
-            starts[token] = row == NO_ROW ? starts[0] : row / product.fan_out * shard.chunks;
+            starts[token] = input_start(product, shard, route, rows, token);
             first[token] = second[token] = 0.0f;
         }
 #define LOAD(side, index) \
     load_chunk(format, shard, strip + side * shard.strip_bytes, lane, min(index, shard.chunks - 1))
         Packed next_a = LOAD(0, slice), next_b = LOAD(1, slice);
         for (uint index = slice; index < shard.chunks; index += SLICES) {
+#ifdef STAGED
+#pragma unroll
+            for (uint move = 0; move < MOVES; move++) {
+                const uint quad = move * GROUP + item;
+                if (quad < TOKENS * QUADS) ((local uint4 *)staged[index % 2])[quad] = moved[move];
+                moved[move] = quads[sources[move] + min(index + 1, shard.chunks - 1) * QUADS];
+            }
+            SYNC();
+#endif
             const Packed packed_a = READS_AHEAD ? next_a : LOAD(0, index);
             const Packed packed_b = READS_AHEAD ? next_b : LOAD(1, index);
             if (READS_AHEAD && index + SLICES < shard.chunks) {
@@ -168,7 +209,11 @@ KERNEL multiply(global const uchar *restrict weights, Shard shard, Product produ
             const Weights b = prepare(format, decode(format, shard, packed_b));
 #pragma unroll
             for (uint token = 0; token < TOKENS; token++) {
+#ifdef STAGED
+                local const Inputs *x = &staged[index % 2][token];
+#else
                 global const Inputs *x = input + (starts[token] + index);
+#endif
                 first[token] = accumulate(format, first[token], a, x);
                 second[token] = accumulate(format, second[token], b, x);
             }

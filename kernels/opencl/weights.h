@@ -180,5 +180,4 @@ INLINE float16 scaled(Format format, float16 levels, float2 affine) {
 typedef struct {
     uint4 values[4];
     float scale;
-    float padding[3];
 } NarrowChunk;

@@ -21,8 +21,9 @@ use crate::memory::{Region, Scratch};
 pub(crate) const SCRATCH_BYTES: usize = 512 << 10;
 /// How long a worker looks for another job before it sleeps: enough to span the sampling of a token.
 const PATIENCE: Duration = Duration::from_millis(2);
-/// Polls before a waiting thread starts to offer its core to others.
-const SPINS: u32 = 512;
+/// Polls before a waiting thread starts to offer its core to others: about 0.2 ms, which outlasts a
+/// decode step's usual waits. An offer that is taken costs a whole time slice.
+const SPINS: u32 = 8192;
 /// A claim takes one over this of what is left of a run.
 const CLAIM_FRACTION: u64 = 4;
 /// The low bits of a job or a claim count tasks. The rest number the job, and last for centuries.

@@ -142,8 +142,9 @@ pub(crate) fn overlaps<T>(
 
 #[cfg(unix)]
 fn drop_pages(map: &Mmap, range: Range<usize>) {
-    // A fault also maps its neighbours, which may have been released already.
-    const NEIGHBOURS: usize = 64 << 10;
+    // A fault also maps its neighbours, which may have been released already. Where the page cache
+    // holds huge pages, that is up to a whole one.
+    const NEIGHBOURS: usize = 2 << 20;
     let start = range.start.saturating_sub(NEIGHBOURS);
     let len = map.len().min(range.end + NEIGHBOURS) - start;
     // SAFETY: the mapping is shared and read-only, so a dropped page is read back from the file

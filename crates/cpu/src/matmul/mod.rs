@@ -75,7 +75,7 @@ macro_rules! for_tiles {
     }};
     (@pick $left:ident, $most:expr, $height:ident, $body:expr, $size:literal $($smaller:literal)*) => {
         // A small last tile would leave the processor waiting on its own sums.
-        if const { $most >= $size } && $left >= $size && !($size + 1..=$size + $size / 3).contains(&$left) {
+        if const { $most >= $size } && ($left == $size || $left > $size + $size / 3) {
             const $height: usize = $size;
             $body;
             $size

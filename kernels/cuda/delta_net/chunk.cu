@@ -225,17 +225,17 @@ DEVICE void finish(const Parameters& p) {
 
 }  // namespace delta
 
-#define CHUNK_KERNEL(name, threads, ...)                            \
-    extern "C" __global__ void __launch_bounds__(threads)           \
+#define CHUNK_KERNEL(name, threads, blocks, ...)                    \
+    extern "C" __global__ void __launch_bounds__(threads, blocks)   \
         delta_##name(const __grid_constant__ delta::Parameters p) { \
         delta::__VA_ARGS__(p);                                      \
     }
 
-CHUNK_KERNEL(convolve_128_4, 128, convolve<128, 4>)
-CHUNK_KERNEL(convolve_128_8, 128, convolve<128, 8>)
-CHUNK_KERNEL(convolve_256_4, 256, convolve<256, 4>)
-CHUNK_KERNEL(convolve_256_8, 256, convolve<256, 8>)
-CHUNK_KERNEL(solve_128, 128, solve<128>)
-CHUNK_KERNEL(solve_256, 128, solve<256>)
-CHUNK_KERNEL(finish_128, 256, finish<128>)
-CHUNK_KERNEL(finish_256, 256, finish<256>)
+CHUNK_KERNEL(convolve_128_4, 128, 8, convolve<128, 4>)
+CHUNK_KERNEL(convolve_128_8, 128, 8, convolve<128, 8>)
+CHUNK_KERNEL(convolve_256_4, 256, 4, convolve<256, 4>)
+CHUNK_KERNEL(convolve_256_8, 256, 4, convolve<256, 8>)
+CHUNK_KERNEL(solve_128, 128, 3, solve<128>)
+CHUNK_KERNEL(solve_256, 128, 3, solve<256>)
+CHUNK_KERNEL(finish_128, 256, 3, finish<128>)
+CHUNK_KERNEL(finish_256, 256, 2, finish<256>)

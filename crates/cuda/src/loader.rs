@@ -4,7 +4,7 @@
 //! allocation of that size. So the footprint cannot drift from what loading takes.
 
 use bytemuck::Pod;
-use ninfer_program::{Buffer, Capacity, Columns, Program, Rows};
+use ninfer_program::{Buffer, Capacity, Columns, Op, Program, Rows};
 
 use crate::CudaError;
 use crate::driver::{Context, Kernel, Ptr, Stream};
@@ -45,6 +45,9 @@ pub(crate) struct Loader<'a> {
     pub(crate) card: &'a Card,
     target: Option<Target<'a>>,
     buffers: Vec<Activation>,
+    /// Whether kernels ask for all of L1 as shared memory. The split is fixed while any block runs,
+    /// so the experts' kernels overlap only if all ask; dense models do better with the cache.
+    most_shared: bool,
     permanent_bytes: usize,
     scratch_bytes: usize,
 }
@@ -57,8 +60,17 @@ impl<'a> Loader<'a> {
         target: Option<Target<'a>>,
     ) -> Self {
         let (capacity, buffers) = (*capacity, Vec::new());
-        let mut loader =
-            Self { capacity, card, target, buffers, permanent_bytes: 0, scratch_bytes: 0 };
+        let has_experts = program.ops().iter().any(|op| matches!(op, Op::Experts(_)));
+        let most_shared = has_experts && card.sm == 90;
+        let mut loader = Self {
+            capacity,
+            card,
+            target,
+            buffers,
+            most_shared,
+            permanent_bytes: 0,
+            scratch_bytes: 0,
+        };
         for shape in program.buffers() {
             let stride = shape.width.next_multiple_of(8);
             let ptr = loader.alloc(capacity.rows(shape.rows).saturating_mul(4 * stride));
@@ -134,7 +146,9 @@ impl<'a> Loader<'a> {
 
     /// The entry point `name` of the manifest's translation unit `module`.
     pub(crate) fn kernel(&self, module: &str, name: &str) -> Result<Kernel, CudaError> {
-        let find = |context: &Context| context.kernel(module, name, self.card.shared_bytes);
+        let find = |context: &Context| {
+            context.kernel(module, name, self.card.shared_bytes, self.most_shared)
+        };
         self.context().map_or(Ok(Kernel::NONE), find)
     }
 

@@ -52,15 +52,8 @@ struct Choice {
     float share;
 };
 
-// The weights that the next kernel will read.
-struct Following {
-    const u8* tiles;
-    u32 expert_tiles, tile_bytes;
-};
-
 struct Parameters {
     Bank routed, shared;
-    Following following[2];  // routed, then shared
     View residual;
     const float* norm;
     u16* normalised;

@@ -60,9 +60,8 @@ public:
         __syncwarp();
     }
 
-    // Runs once, and calls `loaded` when the last weights have arrived.
-    template <class Loaded>
-    DEVICE float run(u32 strip, u32 first, u32 end, u32 row, Loaded loaded) const {
+    // Runs once, and then gives up its barrier.
+    DEVICE float run(u32 strip, u32 first, u32 end, u32 row) const {
         const u32 lane = threadIdx.x % 32, tiles = inputs + batch * input_bytes;
         if (bank.weights.row_scales) prefetch_l2(bank.weights.row_scales + strip * tile_rows);
         float sum = 0.0f;
@@ -80,7 +79,6 @@ public:
             }
             arrived.arrive_after_copies();
             arrived.await(parity);
-            if (first + count == end) loaded();
             with_layout(bank.weights.layout, [&]<class Tile>() {
 #pragma unroll 1
                 for (u32 index = 0; index < count; ++index) {
@@ -94,19 +92,6 @@ public:
         return sum * bank.weights.row_scale(strip * tile_rows + lane / 4 + lane % 2 * 8);
     }
 };
-
-// Brings this block's share of an expert's next weights into L2, while memory would be idle.
-DEVICE void prefetch_following(const Following& following, u32 expert) {
-#if __CUDA_ARCH__ >= 900
-    const u32 each = (following.expert_tiles + gridDim.x - 1) / gridDim.x,
-              first = each * blockIdx.x;
-    if (first >= following.expert_tiles) return;
-    const u8* from =
-        following.tiles + (u64(expert) * following.expert_tiles + first) * following.tile_bytes;
-    const u32 bytes = min(each, following.expert_tiles - first) * following.tile_bytes;
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-#endif
-}
 
 DEVICE void keep(float (&to)[tile_rows], float row) {
     const u32 lane = threadIdx.x % 32;
@@ -157,13 +142,9 @@ DEVICE void inner(const Parameters& p) {
         expert = uniform(chosen_expert);
     }
     if (strip < bank.strips) {
-        const auto loaded = [&] {
-            if (threadIdx.x == 32 * (strip_warps - 1) && p.tokens == 1)
-                prefetch_following(p.following[!routed], routed ? chosen_expert : 0);
-        };
         const u32 tiles = bank.weights.strip_tiles;
         keep(partial[warp], product.run(expert * bank.strips + strip, tiles * share / strip_warps,
-                                        tiles * (share + 1) / strip_warps, token, loaded));
+                                        tiles * (share + 1) / strip_warps, token));
     }
     await_inputs();
     __syncthreads();
@@ -198,7 +179,7 @@ DEVICE void down(const Parameters& p) {
         const u32 strip = chosen_experts[place] * bank.strips + blockIdx.x;
         const u32 row = place < p.chosen ? token * p.chosen + place : token;
         keep(products[place],
-             Product(bank, p.buffer_bytes).run(strip, 0, bank.weights.strip_tiles, row, [] {}));
+             Product(bank, p.buffer_bytes).run(strip, 0, bank.weights.strip_tiles, row));
     }
     __syncthreads();
 

@@ -76,9 +76,11 @@ impl Context {
         module: &str,
         name: &str,
         shared_bytes: u32,
+        most_shared: bool,
     ) -> Result<Kernel, CudaError> {
         use CUfunction_attribute::{
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as DYNAMIC,
+            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT as CARVEOUT,
             CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as FIXED,
         };
         let api = self.enter()?;
@@ -96,6 +98,8 @@ impl Context {
             }
             api.cuFuncGetAttribute(&mut fixed, FIXED, kernel.function)?;
             api.cuFuncSetAttribute(kernel.function, DYNAMIC, shared_bytes as i32 - fixed)?;
+            // A percentage, or -1 for the driver's own choice.
+            api.cuFuncSetAttribute(kernel.function, CARVEOUT, if most_shared { 100 } else { -1 })?;
             api.cuFuncGetParamInfo(kernel.function, 0, &mut offset, &mut kernel.parameter_bytes)?;
         }
         loaded.names.insert(kernel.function, name.into());

@@ -2,7 +2,7 @@
 
 use ninfer_program::Rows;
 
-use super::parameters::{Banks, Following, Parameters};
+use super::parameters::{Banks, Parameters};
 use super::tiling::{self, FUSED_ROUTER_TOKENS, Grouped, is_few};
 use crate::CudaError;
 use crate::driver::Kernel;
@@ -72,14 +72,9 @@ impl DeviceExperts {
     fn few(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
         let Parameters { tokens, chosen, .. } = parameters;
         let used = chosen + u32::from(self.down[1].strips > 0);
-        let following = self.down.map(|bank| Following {
-            tiles: bank.weights.tiles,
-            expert_tiles: bank.strips * bank.weights.strip_tiles,
-            tile_bytes: bank.weights.tile_bytes,
-        });
         for &banks in &self.inner {
             let (launch, buffer_bytes) = tiling::inner(&self.card, &banks, used, tokens);
-            let parameters = Parameters { banks, following, buffer_bytes, ..parameters };
+            let parameters = Parameters { banks, buffer_bytes, ..parameters };
             step.launch(self.kernels.inner, launch, &parameters)?;
         }
         let (launch, buffer_bytes) = tiling::down(&self.card, &self.down, used, tokens);

@@ -38,17 +38,8 @@ pub(super) type Banks = [Bank; 2];
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct Following {
-    pub(super) tiles: Ptr,
-    pub(super) expert_tiles: u32,
-    pub(super) tile_bytes: u32,
-}
-
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
 pub(super) struct Parameters {
     pub(super) banks: Banks,
-    pub(super) following: [Following; 2],
     pub(super) residual: View,
     pub(super) norm: Ptr,
     pub(super) normalised: Ptr,

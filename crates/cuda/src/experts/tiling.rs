@@ -19,7 +19,7 @@ const INPUT_BYTES: u32 = 2 * TILE_COLS as u32;
 
 /// Whether choices share experts so seldom that sorting them would cost more than it saves.
 pub(super) fn is_few(tokens: u32, chosen: u32, experts: u32) -> bool {
-    tokens <= 2 || tokens <= 12 && 2 * tokens * chosen <= experts
+    tokens <= 2 || tokens <= 16 && 2 * tokens * chosen <= experts
 }
 
 fn largest_tile(banks: &Banks) -> u32 {

@@ -35,6 +35,8 @@ DEVICE u32 multiply_bf16(u32 a, u32 b) { return fma_bf16(a, b, 0x80008000); }
 
 DEVICE u32 subtract_bf16(u32 a, u32 b) { return fma_bf16(b, 0xbf80bf80, a); }
 
+DEVICE float power_of_two(int power) { return __uint_as_float((127 + power) << 23); }
+
 // Two bf16 of 128, whose seven low bits count ones.
 constexpr u32 pair_of_128 = 0x43004300;
 
@@ -58,10 +60,25 @@ struct Plane {
 
 // Each type of codes has `levels(step, a)`, which fills an mma A fragment with level + `excess`.
 // An unsigned integer counts from the middle of its range, whatever its format's zero.
+//
+// `raw(step, a)` is cheaper: it only moves bits to the bottom of each bf16, where subnormal numbers
+// and the first binade count evenly from 0 to 255. That gives (level + `raw_zero`) * 2^`raw_power`
+// in row g, and `lower_gain` times as much in row g + 8.
+
+// The `raw` of integers.
+template <int Zero, int LowerGain = 1>
+struct Counted {
+    static constexpr int raw_zero = Zero, raw_power = -133, lower_gain = LowerGain;
+};
+
+template <int Power>
+struct Floating {
+    static constexpr int raw_zero = 0, raw_power = Power, lower_gain = 1;
+};
 
 // Integers of two or four bits.
 template <int Bits>
-struct NarrowIntegers : Plane<Bits> {
+struct NarrowIntegers : Plane<Bits>, Counted<1 << (Bits - 1), 1 << Bits> {
     static constexpr int middle = 1 << (Bits - 1), excess = 128 + middle;
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
@@ -72,11 +89,18 @@ struct NarrowIntegers : Plane<Bits> {
             a[i] = mask_or(word, ((1 << Bits) - 1) * 0x00010001, pair_of_128);
         }
     }
+
+    DEVICE void raw(int step, u32 (&a)[4]) const {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            a[i] = this->quad(2 * step) >> (i / 2 * 8) & ((1 << Bits) - 1) * 0x00010001 << (i % 2 * Bits);
+        }
+    }
 };
 
 // Integers of three, five or six bits, in two planes.
 template <int Low, int High>
-struct SplitIntegers {
+struct SplitIntegers : Counted<1 << (Low + High - 1)> {
     static constexpr int bytes = 256 * (Low + High);
     static constexpr int middle = 1 << (Low + High - 1), excess = 128 + middle;
     Plane<Low> low;
@@ -88,15 +112,20 @@ struct SplitIntegers {
         high.load(memory + Plane<Low>::bytes, lane);
     }
 
-    DEVICE void levels(int step, u32 (&a)[4]) const {
+    DEVICE void levels(int step, u32 (&a)[4]) const { spread(step, pair_of_128, a); }
+
+    DEVICE void raw(int step, u32 (&a)[4]) const { spread(step, 0, a); }
+
+    // Each code goes under byte 1 of `top`.
+    DEVICE void spread(int step, u32 top, u32 (&a)[4]) const {
         constexpr u32 low_mask = ((1 << Low) - 1) * 0x01010101;
         constexpr u32 high_mask = ((1 << High) - 1) * 0x01010101 << Low;
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const int quad = 2 * step + half;
             const u32 codes = mask_or(low.quad(quad), low_mask, high.quad(quad, Low) & high_mask);
-            a[half] = __byte_perm(codes, pair_of_128, 0x5250);
-            a[half + 2] = __byte_perm(codes, pair_of_128, 0x5351);
+            a[half] = __byte_perm(codes, top, 0x5250);
+            a[half + 2] = __byte_perm(codes, top, 0x5351);
         }
     }
 };
@@ -108,18 +137,25 @@ DEVICE u32 signed_bytes(u32 word) {
                          mask_or(word, 0x00800080, pair_of_128));
 }
 
+DEVICE u32 biased_bytes(u32 word) { return (word ^ 0x00800080) & 0x00ff00ff; }
+
 // Two's complement bytes.
-struct ByteIntegers : Plane<8> {
+struct ByteIntegers : Plane<8>, Counted<128> {
     static constexpr int middle = 0, excess = 0;
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
 #pragma unroll
         for (int i = 0; i < 4; ++i) a[i] = signed_bytes(words[2 * step + i % 2] >> (i / 2 * 8));
     }
+
+    DEVICE void raw(int step, u32 (&a)[4]) const {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[i] = biased_bytes(words[2 * step + i % 2] >> (i / 2 * 8));
+    }
 };
 
 // GGUF's sixteen non-linear levels.
-struct NonLinear : Plane<4> {
+struct NonLinear : Plane<4>, Counted<128> {
     static constexpr int middle = 0, excess = 0;
 
     // The levels of the four low nibbles, as bytes.
@@ -134,36 +170,54 @@ struct NonLinear : Plane<4> {
 #pragma unroll
         for (int i = 0; i < 4; ++i) a[i] = signed_bytes(__byte_perm(even, odd, 0x0400 + 0x0101 * i));
     }
+
+    DEVICE void raw(int step, u32 (&a)[4]) const {
+        const u32 even = look_up(words[step]), odd = look_up(words[step] >> 16);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[i] = biased_bytes(__byte_perm(even, odd, 0x0400 + 0x0101 * i));
+    }
 };
 
 // A small float's bits, put at the bottom of a bf16's exponent, are its value times a power of two.
-struct E2m1 : Plane<4> {
+struct E2m1 : Plane<4>, Floating<-126> {
     static constexpr int middle = 0, excess = 0;
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
+        raw(step, a);
+#pragma unroll
+        for (u32& pair : a) pair = multiply_bf16(pair, 0x7e807e80);
+    }
+
+    DEVICE void raw(int step, u32 (&a)[4]) const {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             // One product makes two copies of a nibble: for the sign, and for the magnitude.
-            const u32 copies = (words[step] >> (4 * i) & 0x000f000f) * 0x1040;
-            a[i] = multiply_bf16(copies & 0x81c081c0, 0x7e807e80);
+            const u32 nibbles = words[step] >> (i / 2 * 8) & 0x000f000f << (i % 2 * 4);
+            a[i] = nibbles * (0x1040 >> (i % 2 * 4)) & 0x81c081c0;
         }
     }
 };
 
-struct E4m3 : Plane<8> {
+struct E4m3 : Plane<8>, Floating<-120> {
     static constexpr int middle = 0, excess = 0;
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
+        raw(step, a);
+#pragma unroll
+        for (u32& pair : a) pair = multiply_bf16(pair, 0x7b807b80);
+    }
+
+    DEVICE void raw(int step, u32 (&a)[4]) const {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const u32 word = words[2 * step + i % 2] << (i < 2 ? 8 : 0);
-            a[i] = multiply_bf16(mask_or(word >> 4, 0x07f007f0, word & 0x80008000), 0x7b807b80);
+            a[i] = mask_or(word >> 4, 0x07f007f0, word & 0x80008000);
         }
     }
 };
 
 // Stored as the fragments themselves.
-struct Bf16 {
+struct Bf16 : Floating<0> {
     static constexpr int bytes = 4096, middle = 0, excess = 0;
     u32 words[32];
 
@@ -176,4 +230,6 @@ struct Bf16 {
 #pragma unroll
         for (int i = 0; i < 4; ++i) a[i] = words[4 * step + i];
     }
+
+    DEVICE void raw(int step, u32 (&a)[4]) const { levels(step, a); }
 };

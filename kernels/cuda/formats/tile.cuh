@@ -115,6 +115,34 @@ struct Tile {
             }
         }
     }
+
+    // A cheaper `decode`, whose weights are too small by 2^`shrink`. Formats with minima do not
+    // gain: without their centred levels, rounding would cost more.
+    static constexpr int shrink =
+        Scales::has_minima || Codes::raw_power == 0 ? 0 : -100 - Codes::raw_power;
+
+    DEVICE void decode_shrunk(int step, u32 (&a)[4]) const {
+        if constexpr (shrink == 0) {
+            decode(step, a);
+        } else {
+            codes.raw(step, a);
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const int gain = i % 2 ? Codes::lower_gain : 1;
+                const float wide = scale(step, i % 2) * (0x1p100f / gain);
+                const u32 factor = pack_bf16(wide, wide);
+                // The zero is a power of two, so this term is exact and a weight is rounded once.
+                a[i] = Codes::raw_zero == 0
+                           ? multiply_bf16(a[i], factor)
+                           : fma_bf16(a[i], factor, multiply_bf16(factor, minus_zero(i % 2)));
+            }
+        }
+    }
+
+    // The negated `raw` of level 0 in row g + 8 * half, twice.
+    static DEVICE u32 minus_zero(int half) {
+        return (0x8000 | Codes::raw_zero * (half ? Codes::lower_gain : 1)) * 0x00010001u;
+    }
 };
 
 // Calls `body.template operator()<Tile>()`, as in `[&]<class Tile>() {...}`, for a layout's number.

@@ -1,176 +1,190 @@
 // A whole Linear in one kernel, for up to eight tokens whose inputs fit in shared memory.
 //
-// A block owns some strips, and each warp streams an equal run of their tiles from global memory
-// straight into registers. The norm's divisor is applied to the products, so the input is read once.
+// A block owns some strips, and each warp multiplies an equal run of their tiles. The norm's
+// divisor is applied to the products, so the input is read once.
 
+#include "linear/few_tile.cuh"
 #include "linear/input.cuh"
-#include "linear/products.cuh"
+#include "linear/runs.cuh"
 
-constexpr int warps = 16, threads = 32 * warps;
+#if __CUDA_ARCH__ == 900
+using Feed = RingFeed;
+#else
+using Feed = DirectFeed;
+#endif
+
+constexpr int warps = Feed::warps, threads = 32 * warps;
+
+// Among the warps that multiply.
+DEVICE void meet() { asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory"); }
 
 struct Parameters {
     Products products;
     Input input;
-    // How far each warp's prefetches run ahead of its loads.
-    u32 lead_bytes;
-    u32 release_bytes;
+    // The ring comes first in shared memory.
+    u32 ring_bytes;
+    u32 flight_bytes;
 };
 
 struct Shared {
     // Each token's bf16 row. The 16 spare bytes keep rows in different banks.
     u8* inputs;
     u32 row_bytes;
-    // [token][warp]
+    // [token][16 warps]
     float* squares;
     // [strip + warp][token][g]: a warp's sums for rows g and g + 8 of a strip.
     float2* sums;
 
-    DEVICE Shared(u32 tokens, u32 strip_tiles) {
-        extern __shared__ uint4 memory[];
-        inputs = reinterpret_cast<u8*>(memory);
+    DEVICE Shared(u8* memory, u32 tokens, u32 strip_tiles) : inputs(memory) {
         row_bytes = 2 * tile_cols * strip_tiles + 16;
         squares = reinterpret_cast<float*>(inputs + tokens * row_bytes);
-        sums = reinterpret_cast<float2*>(squares + tokens * warps);
+        sums = reinterpret_cast<float2*>(squares + tokens * 16);
     }
 };
 
-// Each thread has `Batch` reads in flight: waiting for L2 is most of what this costs.
-template <int Batch, bool Normed>
-DEVICE void stage(const Input& input, u32 token, u32 padded, const Shared& shared) {
-    float squares = 0.0f;
-    for (u32 first = 8 * threadIdx.x; first < padded; first += 8 * threads * Batch) {
-        Eight values[Batch], weights[Batch];
-#pragma unroll
-        for (int i = 0; i < Batch; ++i) {
-            const u32 col = first + 8 * threads * i;
-            values[i] = Eight::at(input.rows.row(token), col, input.cols);
-            if (Normed) weights[i] = Eight::at(input.norm, col, input.cols);
-        }
-#pragma unroll
-        for (int i = 0; i < Batch; ++i) {
-            const u32 col = first + 8 * threads * i;
-            if (col >= padded) break;
-            if (Normed) squares += values[i].squares();
-            *reinterpret_cast<uint4*>(shared.inputs + token * shared.row_bytes + 2 * col) =
-                (Normed ? values[i] * weights[i] : values[i]).to_bf16();
-        }
-    }
-    if (Normed) {
-        squares = warp_sum(squares);
-        if (threadIdx.x % 32 == 0) shared.squares[token * warps + threadIdx.x / 32] = squares;
-    }
-}
-
-template <class Tile>
-DEVICE void multiply(const Tile& tile, u32 inputs, float (&sums)[4]) {
-    // Scaling a group's sums is cheaper than scaling its weights, and exact.
-    constexpr int group = Tile::Scales::steps;
-    constexpr bool scale_sums = !Tile::Scales::has_minima && group > 1;
-    float part[4];
-    u32 a[4], b[4];
-#pragma unroll
-    for (int step = 0; step < tile_steps; ++step) {
-        if (step % 2 == 0) ldmatrix(b, inputs + 32 * step);
-        if constexpr (scale_sums) {
-            if (step % group == 0) part[0] = part[1] = part[2] = part[3] = 0.0f;
-            tile.levels(step, a);
-            mma_bf16(part, a, b[step % 2 * 2], b[step % 2 * 2 + 1]);
-            if (step % group != group - 1) continue;
-#pragma unroll
-            for (int i = 0; i < 4; ++i) sums[i] = fmaf(part[i], tile.scale(step, i / 2), sums[i]);
-        } else {
-            tile.decode(step, a);
-            mma_bf16(sums, a, b[step % 2 * 2], b[step % 2 * 2 + 1]);
-        }
-    }
-}
-
-// Two blocks fit on a multiprocessor where kernels overlap: this one's and the next one's.
-extern "C" __global__ void __launch_bounds__(threads, __CUDA_ARCH__ >= 900 ? 2 : 1)
-    linear_few(const __grid_constant__ Parameters p) {
-    const Segment& segment = p.products.own_segment();
-    const Packed& matrix = segment.matrix;
-    const u32 lane = threadIdx.x % 32, warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
-    const u32 tokens = p.products.tokens, strip_tiles = matrix.strip_tiles;
-
-    const u32 block = blockIdx.x - segment.first_block;
-    const u32 least = matrix.strips / segment.blocks, longer = matrix.strips % segment.blocks;
-    const u32 first_strip = block * least + min(block, longer), strips = least + (block < longer);
-    const u32 run = (strips * strip_tiles + warps - 1) / warps;
-    const u32 begin = min(warp * run, strips * strip_tiles);
-    const u8* weights = matrix.tile(first_strip, begin);
-    u32 bytes_left = min(run, strips * strip_tiles - begin) * matrix.tile_bytes;
-
-    const u32 lead = max(p.lead_bytes / matrix.tile_bytes, 2) * matrix.tile_bytes;
-    if (lane == 0 && bytes_left > 0) prefetch_weights(weights, min(lead, bytes_left));
-    p.input.prefetch_norm();
-    if (bytes_left <= p.release_bytes) release_dependents();
-    await_inputs();
-
-    const Shared shared(tokens, strip_tiles);
-    for (u32 token = 0; token < tokens; ++token) {
-        if (p.input.norm) {
-            stage<2, true>(p.input, token, strip_tiles * tile_cols, shared);
-        } else {
-            stage<5, false>(p.input, token, strip_tiles * tile_cols, shared);
-        }
-    }
-    __syncthreads();
-
-    const u32 inputs = shared_address(shared.inputs) +
-                       min(lane % 8, tokens - 1) * shared.row_bytes + lane / 8 * 16;
-    const u32 own_token = lane % 4 * 2;
-    u32 slot = ((begin / strip_tiles + warp) * tokens + own_token) * 8 + lane / 4;
-    u32 index = begin % strip_tiles;
-    if (bytes_left > 0) with_layout(matrix.layout, [&]<class Tile>() {
-        // Wide tiles have no registers for a second one, and enough in flight without it.
-        constexpr bool doubled = Tile::bytes <= 1536;
-        Tile tile, next;
-        if (doubled) next.load(InGlobal{weights}, lane);
-        float sums[4] = {};
+// Copies the inputs to shared memory, times the norm's weights. Waiting for L2 is most of what
+// this costs, so each thread reads `Batch` times four columns of up to `Tokens` tokens at once.
+template <int Tokens, int Batch, bool MayNorm = true>
+DEVICE void stage(const Input& input, u32 tokens, u32 padded, const Shared& shared) {
+    const bool normed = MayNorm && input.norm;
+    float squares[Tokens] = {};
 #pragma unroll 1
-        do {
-            if (lane == 0 && bytes_left > lead) prefetch_weights(weights + lead, Tile::bytes);
-            // The next kernel's prefetches take over where this one's end. Any sooner, and L2
-            // would have dropped them again.
-            if (bytes_left <= p.release_bytes) release_dependents();
-            if (doubled) tile = next; else tile.load(InGlobal{weights}, lane);
-            weights += Tile::bytes;
-            bytes_left -= Tile::bytes;
-            if (doubled && bytes_left > 0) next.load(InGlobal{weights}, lane);
-            multiply(tile, inputs + 2 * tile_cols * index, sums);
-            if (++index == strip_tiles || bytes_left == 0) {
-                if (own_token < tokens) shared.sums[slot] = {sums[0], sums[2]};
-                if (own_token + 1 < tokens) shared.sums[slot + 8] = {sums[1], sums[3]};
-                sums[0] = sums[1] = sums[2] = sums[3] = 0.0f;
-                slot += tokens * 8;
-                index = 0;
+    for (u32 first = 4 * threadIdx.x; first < padded; first += 4 * threads * Batch) {
+        float4 values[Batch][Tokens], weights[Batch];
+#pragma unroll
+        for (int i = 0; i < Batch; ++i) {
+            const u32 col = first + 4 * threads * i;
+            const bool inside = col < input.cols;
+            weights[i] = normed && inside ? four_at(input.norm + col) : float4{1, 1, 1, 1};
+#pragma unroll
+            for (int token = 0; token < Tokens; ++token) {
+                const bool present = inside && token < tokens;
+                values[i][token] = present ? four_at(input.rows.row(token) + col) : float4{};
             }
-        } while (bytes_left > 0);
-    });
-    __syncthreads();
+        }
+#pragma unroll
+        for (int i = 0; i < Batch; ++i) {
+            const u32 col = first + 4 * threads * i;
+            const float4 factors = weights[i] * power_of_two(input_power);
+#pragma unroll
+            for (int token = 0; token < Tokens; ++token) {
+                if (MayNorm) squares[token] += sum_of_squares(values[i][token]);
+                u8* to = shared.inputs + token * shared.row_bytes + 2 * col;
+                if (col < padded && token < tokens) {
+                    *reinterpret_cast<uint2*>(to) = to_bf16(values[i][token] * factors);
+                }
+            }
+        }
+    }
+#pragma unroll
+    for (int token = 0; token < Tokens; ++token) {
+        if (!normed) break;
+        const float total = warp_sum(squares[token]);
+        if (threadIdx.x % 32 == 0 && token < tokens) {
+            shared.squares[token * 16 + threadIdx.x / 32] = total;
+        }
+    }
+}
 
-    for (u32 item = threadIdx.x; item < strips * tokens * 8; item += threads) {
-        const u32 g = item % 8, token = item / 8 % tokens, strip = item / 8 / tokens;
-        const RowPair rows(p.products, segment, first_strip + strip, g);
-        float upper = 0.0f, lower = 0.0f, factor = 1.0f;
-        for (u32 from = strip * strip_tiles / run; from * run < (strip + 1) * strip_tiles; ++from) {
-            const float2 part = shared.sums[item + from * tokens * 8];
+// Two rows of the output for one token, and the warps that have sums for them.
+struct Result {
+    u32 token, strip, first_warp, last_warp;
+    RowPair rows;
+    u8* to;
+
+    DEVICE Result(const Products& products, const Segment& segment, const Runs<warps>& runs, u32 item)
+        : token(item / 8 % products.tokens),
+          strip(item / 8 / products.tokens),
+          first_warp(strip * segment.matrix.strip_tiles / runs.length),
+          last_warp(((strip + 1) * segment.matrix.strip_tiles - 1) / runs.length),
+          rows(products, segment, runs.first_strip + strip, item % 8) {
+        to = products.finish == Finish::handed_on
+                 ? products.next.at(token, 8 * (runs.first_strip + strip)) + item % 8 * 2
+                 : reinterpret_cast<u8*>(rows.output + token * products.output.stride);
+        // Keeps this work where it is called, ahead of the wait for the inputs.
+        asm volatile("" : "+r"(token), "+r"(first_warp), "+r"(last_warp), "+l"(to));
+    }
+
+    DEVICE void write(const Parameters& p, const Shared& shared, u32 item) const {
+        float upper = 0.0f, lower = 0.0f;
+#pragma unroll 2
+        for (u32 warp = first_warp; warp <= last_warp; ++warp) {
+            const float2 part = shared.sums[item + warp * p.products.tokens * 8];
             upper += part.x;
             lower += part.y;
         }
         if (p.input.norm) {
             float squares = 0.0f;
 #pragma unroll
-            for (int from = 0; from < warps; ++from) squares += shared.squares[token * warps + from];
-            factor = p.input.inverse_rms(squares);
+            for (int warp = 0; warp < warps; ++warp) squares += shared.squares[token * 16 + warp];
+            const float factor = p.input.inverse_rms(squares);
+            upper *= factor;
+            lower *= factor;
         }
-        if (p.products.finish == Finish::handed_on) {
-            u8* to = p.products.next.at(token, 8 * (first_strip + strip)) + 2 * g;
-            rows.hand_on(to, upper * factor, lower * factor);
-        } else {
-            float* to = rows.output + token * p.products.output.stride;
-            rows.write(p.products.finish, to, true, upper * factor, lower * factor);
-        }
+        if (p.products.finish == Finish::handed_on) return rows.hand_on(to, upper, lower);
+        rows.write(p.products.finish, reinterpret_cast<float*>(to), true, upper, lower);
+    }
+};
+
+// The registers leave room for the blocks of a small kernel before or after this one.
+extern "C" __global__ void __maxnreg__(96) linear_few(const __grid_constant__ Parameters p) {
+    const Segment& segment = p.products.own_segment();
+    const Packed& matrix = segment.matrix;
+    const u32 lane = threadIdx.x % 32, warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
+    const u32 tokens = p.products.tokens, strip_tiles = matrix.strip_tiles;
+
+    release_dependents();
+    extern __shared__ __align__(128) u8 memory[];
+    const Runs<warps> runs(segment);
+    Feed feed(runs, warp, shared_address(memory), p.ring_bytes);
+#if __CUDA_ARCH__ == 900
+    if (warp == warps) return feed.copy(runs, p.flight_bytes);
+#endif
+    p.input.prefetch_norm<threads>();
+    const Shared shared(memory + p.ring_bytes, tokens, strip_tiles);
+    const u32 inputs = shared_address(shared.inputs) +
+                       min(lane % 8, tokens - 1) * shared.row_bytes + lane / 8 * 16;
+    const u32 own_token = lane % 4 * 2;
+    const u32 begin = runs.begin(warp), count = runs.count(warp);
+    u32 slot = ((begin / strip_tiles + warp) * tokens + own_token) * 8 + lane / 4;
+    u32 index = begin % strip_tiles;
+    asm volatile("" : "+r"(slot), "+r"(index));
+    Result result(p.products, segment, runs, threadIdx.x);
+    await_inputs();
+
+    const u32 padded = strip_tiles * tile_cols;
+    if (tokens == 1 && !p.input.norm) {
+        stage<1, 10, false>(p.input, 1, padded, shared);
+    } else if (tokens == 1) {
+        stage<1, 3>(p.input, 1, padded, shared);
+    } else if (tokens <= 3) {
+        stage<3, 3>(p.input, tokens, padded, shared);
+    } else {
+        stage<8, 1>(p.input, tokens, padded, shared);
+    }
+    meet();
+
+    if (count > 0) with_layout(matrix.layout, [&]<class Tile>() {
+        float sums[4] = {};
+        feed.each<Tile>(count, [&](const Tile& tile, u32 left) {
+            multiply(tile, inputs + 2 * tile_cols * index, sums);
+            if (++index < strip_tiles && left > 0) return;
+            const float upper = sum_factor<Tile>(0), lower = sum_factor<Tile>(1);
+            if (own_token < tokens) shared.sums[slot] = {sums[0] * upper, sums[2] * lower};
+            if (own_token + 1 < tokens) shared.sums[slot + 8] = {sums[1] * upper, sums[3] * lower};
+            sums[0] = sums[1] = sums[2] = sums[3] = 0.0f;
+            slot += tokens * 8;
+            index = 0;
+        });
+    });
+#if __CUDA_ARCH__ == 900
+    feed.skip_rest();
+#endif
+    meet();
+
+#pragma unroll 1
+    for (u32 item = threadIdx.x; item < runs.strips * tokens * 8; item += threads) {
+        if (item >= threads) result = Result(p.products, segment, runs, item);
+        result.write(p, shared, item);
     }
 }

@@ -3,42 +3,51 @@
 #include "linear/input.cuh"
 #include "linear/panels.cuh"
 
-constexpr int threads = 256;
+constexpr int threads = 256, batch = 6, run = 4 * threads * batch;
 
 struct Parameters {
     Input input;
     Panels panels;
 };
 
-// A block takes one token (x) and a share of its columns (y).
+// A block takes one token (x) and one run of its columns (y), which is all of most rows.
 extern "C" __global__ void __launch_bounds__(threads) linear_narrow(const Parameters p) {
     release_dependents();
-    p.input.prefetch_norm();
-    await_inputs();
     const u32 token = blockIdx.x, cols = p.input.cols;
     const float* row = p.input.rows.row(token);
+    float4 values[batch], weights[batch];
+    const auto read = [&](float4(&to)[batch], const float* from, u32 first) {
+#pragma unroll
+        for (int i = 0; i < batch; ++i) {
+            const u32 col = first + 4 * (i * threads + threadIdx.x);
+            to[i] = col < cols ? four_at(from + col) : float4{};
+        }
+    };
+    if (p.input.norm) read(weights, p.input.norm, blockIdx.y * run);
+    await_inputs();
+    read(values, row, blockIdx.y * run);
 
-    float factor = 1.0f;
     if (p.input.norm) {
         __shared__ float parts[threads / 32];
         float squares = 0.0f;
-        for (u32 first = 8 * threadIdx.x; first < cols; first += 8 * threads * 3) {
-            Eight values[3];
 #pragma unroll
-            for (int i = 0; i < 3; ++i) values[i] = Eight::at(row, first + 8 * threads * i, cols);
-#pragma unroll
-            for (int i = 0; i < 3; ++i) squares += values[i].squares();
+        for (float4 four : values) squares += sum_of_squares(four);
+        for (u32 col = 4 * threadIdx.x; col < cols && gridDim.y > 1; col += 4 * threads) {
+            if (col / run != blockIdx.y) squares += sum_of_squares(four_at(row + col));
         }
         squares = warp_sum(squares);
         if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = squares;
         __syncthreads();
-        factor = p.input.inverse_rms(warp_sum<threads / 32>(parts[threadIdx.x % (threads / 32)]));
+        const float factor =
+            p.input.inverse_rms(warp_sum<threads / 32>(parts[threadIdx.x % (threads / 32)]));
+#pragma unroll
+        for (int i = 0; i < batch; ++i) values[i] = values[i] * factor * weights[i];
     }
 
-    const u32 first = 8 * (blockIdx.y * threads + threadIdx.x);
-    for (u32 col = first; col < p.panels.cols; col += 8 * threads * gridDim.y) {
-        Eight values = Eight::at(row, col, cols);
-        if (p.input.norm) values = values * factor * Eight::at(p.input.norm, col, cols);
-        *reinterpret_cast<uint4*>(p.panels.at(token, col)) = values.to_bf16();
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+        const u32 col = blockIdx.y * run + 4 * (i * threads + threadIdx.x);
+        if (col >= p.panels.cols) break;
+        *reinterpret_cast<uint2*>(p.panels.at(token, col) + col % 8 * 2) = to_bf16(values[i]);
     }
 }

@@ -4,7 +4,7 @@
 #include "linear/panels.cuh"
 #include "linear/schedule.cuh"
 
-constexpr int mma_threads = 32 * patch_warps, mma_shared_bytes = 99 << 10;
+constexpr int mma_warps = 8, mma_threads = 32 * mma_warps, mma_shared_bytes = 99 << 10;
 
 // Adds one tile's products with two panels in shared memory.
 template <int Tokens, class Tile>
@@ -36,14 +36,14 @@ DEVICE void copy_async(u32 to, const u8* from, u32 thread) {
 
 template <int Tokens>
 DEVICE void patches_by_mma(const PatchParameters& p) {
-    using Plan = Schedule<1, Tokens>;
+    using Plan = Schedule<mma_warps, 1, Tokens>;
     extern __shared__ __align__(128) u8 memory[];
     const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, ring = shared_address(memory);
     Plan plan(p);
     Piece piece;
     bool more = plan.next(piece);
     if (more && lane == 0) {
-        const u32 tiles = min(piece.end - piece.begin, 8);
+        const u32 tiles = min(piece.end - piece.begin, 4);
         prefetch_weights(plan.weights(piece, warp), tiles * plan.segment.matrix.tile_bytes);
     }
     release_dependents();
@@ -54,7 +54,7 @@ DEVICE void patches_by_mma(const PatchParameters& p) {
         const u8 *weights = plan.weights(piece, warp), *inputs = plan.inputs(piece);
         const int count = piece.end - piece.begin;
         with_layout(plan.segment.matrix.layout, [&]<class Tile>() {
-            constexpr int stage_bytes = Plan::input_bytes + patch_warps * Tile::bytes;
+            constexpr int stage_bytes = Plan::input_bytes + mma_warps * Tile::bytes;
             constexpr int fitting = mma_shared_bytes / stage_bytes, stages = fitting < 6 ? fitting : 6;
             const u32 own_tile = Plan::input_bytes + warp * Tile::bytes;
             // The stage that is filled in one turn is the one that was read in the turn before.

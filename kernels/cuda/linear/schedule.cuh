@@ -7,9 +7,6 @@
 
 #include "linear/products.cuh"
 
-// The warps that multiply. Each holds whole strips for all the tokens of a patch.
-constexpr int patch_warps = 8;
-
 struct PatchParameters {
     Products products;
     const u8* panels;
@@ -18,6 +15,8 @@ struct PatchParameters {
     // One for each block and warp. They are zero between kernels.
     u32* arrivals;
     u32 shared_bytes;
+    // How many bytes of weights a block has under way.
+    u32 flight_bytes;
 };
 
 // Tiles `begin` to `end` of each strip of a patch.
@@ -25,9 +24,10 @@ struct Piece {
     u32 patch, first_strip, first_token, begin, end;
 };
 
-template <int WarpStrips, int Tokens>
+// Each of `Warps` warps holds whole strips for all the tokens of a patch.
+template <int Warps, int WarpStrips, int Tokens>
 struct Schedule {
-    static constexpr int strips = patch_warps * WarpStrips;
+    static constexpr int strips = Warps * WarpStrips;
     // The bytes of input that go with one tile of each strip.
     static constexpr int input_bytes = 2 * tile_cols * Tokens;
     // Patches that run together share this many panels, so that both operands stay in L2.
@@ -102,7 +102,7 @@ private:
         // A block has at most one part that opens a patch, and one that does not.
         const auto part_of = [&](u32 owner) {
             const u32 slot = 2 * (segment.first_block + owner) + (owner == first);
-            return p.parts + (slot * patch_warps + warp) * count * 32 + lane;
+            return p.parts + (slot * Warps + warp) * count * 32 + lane;
         };
         const auto fragment = [&](int i) { return sums[i / (Tokens / 8)][i % (Tokens / 8)]; };
 
@@ -119,7 +119,7 @@ private:
             // The count wraps to zero with the last arrival.
             asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
                          : "=r"(earlier)
-                         : "l"(p.arrivals + (segment.first_block + first) * patch_warps + warp),
+                         : "l"(p.arrivals + (segment.first_block + first) * Warps + warp),
                            "r"(last - first)
                          : "memory");
         }

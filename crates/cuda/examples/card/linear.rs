@@ -11,14 +11,16 @@ const BYTES: u64 = 300 << 20;
 const VOCAB: usize = 256;
 
 /// `spec` is as in `17408x5120,q4,swiglu`: rows by columns, the format, and `store`, `add` or
-/// `swiglu`. All but `add` have a norm, as in a model.
+/// `swiglu`. All but `add` have a norm, as in a model. `27b,q4` is the four ops of a layer.
 pub(crate) fn program(spec: &str) -> Result<Program> {
+    if let Some(format) = spec.strip_prefix("27b,") {
+        return layers(named(format)?);
+    }
     let [rows, cols, format, finish] = spec.split(['x', ',']).collect::<Vec<_>>()[..] else {
         bail!("{spec} is not ROWSxCOLS,FORMAT,FINISH")
     };
     let (rows, cols): (usize, usize) = (rows.parse()?, cols.parse()?);
-    let format = Format::ALL.into_iter().find(|known| known.name() == format);
-    let format = format.context("unknown format")?;
+    let format = named(format)?;
     let (finish, count) = match finish {
         "store" => (Finish::Store, 1),
         "add" => (Finish::Add, 1),
@@ -43,4 +45,33 @@ pub(crate) fn program(spec: &str) -> Result<Program> {
     }
     let picked = builder.gather(output);
     Ok(builder.finish(picked, VOCAB.min(rows))?)
+}
+
+fn named(format: &str) -> Result<Format> {
+    Format::ALL.into_iter().find(|known| known.name() == format).context("unknown format")
+}
+
+/// The projections of the 27B's delta-net layers, with nothing between them.
+fn layers(format: Format) -> Result<Program> {
+    const WIDTH: usize = 5120;
+    let matrix = |format, rows, cols| Matrix::random(format, rows, cols, 0, 0.001);
+    let mixer = vec![matrix(format, 16_384, WIDTH), matrix(Format::Bf16, 96, WIDTH)];
+    let halves = vec![matrix(format, 17_408, WIDTH), matrix(format, 17_408, WIDTH)];
+    let [out, down] = [6144, 17_408].map(|cols| vec![matrix(format, WIDTH, cols)]);
+    let norm = Some(RmsNorm { weight: vec![1.0; WIDTH].into(), epsilon: 1e-6 });
+
+    let mut builder = Builder::default();
+    let [residual, mixed] = [WIDTH, 6144].map(|cols| builder.embed(matrix(format, VOCAB, cols)));
+    let add = |input, matrices: &Vec<Matrix>| {
+        let (matrices, finish) = (matrices.clone(), Finish::Add);
+        Op::Linear(Linear { input, norm: None, matrices, bias: None, finish, output: residual })
+    };
+    for _ in 0..OPS / 4 {
+        builder.project(residual, norm.clone(), mixer.clone(), Finish::Store);
+        builder.push(add(mixed, &out));
+        let gated = builder.project(residual, norm.clone(), halves.clone(), Finish::SwiGlu);
+        builder.push(add(gated, &down));
+    }
+    let picked = builder.gather(residual);
+    Ok(builder.finish(picked, VOCAB)?)
 }

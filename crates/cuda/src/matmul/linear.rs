@@ -15,9 +15,11 @@ use crate::step::{DeviceOp, Step};
 
 /// In a block of narrow.cu or swiglu.cu.
 const THREADS: u32 = 256;
-const PATCH_WARPS: usize = 8;
-/// What each warp of few.cu keeps prefetched: a few microseconds of the card's reading in all.
-const LEAD_BYTES: u32 = 6 << 10;
+/// What a block of narrow.cu takes of a row.
+const NARROW_COLS: u32 = 24 * THREADS;
+const PATCH_WARPS: usize = 16;
+/// The weights that a multiprocessor has under way: its share of the memory's rate and latency.
+const FLIGHT_BYTES: u32 = 52 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -33,8 +35,8 @@ struct Input {
 struct FewParameters {
     products: Products,
     input: Input,
-    lead_bytes: u32,
-    release_bytes: u32,
+    ring_bytes: u32,
+    flight_bytes: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +54,7 @@ struct PatchParameters {
     parts: Ptr,
     arrivals: Ptr,
     shared_bytes: u32,
+    flight_bytes: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -171,15 +174,15 @@ impl DeviceLinear {
         }
         for pass in &self.passes {
             match tiling::few(&self.card, &pass.matrices, tokens).filter(|_| panels.is_none()) {
-                Some((shares, shared)) => {
+                Some(tiling::Few { shares, shared_bytes, ring_bytes }) => {
                     let (products, grid) = pass.shared_out(&shares, tokens, next);
                     let parameters = FewParameters {
                         products,
                         input: self.input,
-                        lead_bytes: LEAD_BYTES,
-                        release_bytes: LEAD_BYTES,
+                        ring_bytes,
+                        flight_bytes: FLIGHT_BYTES,
                     };
-                    let launch = Launch::new(grid, 32 * FEW_WARPS).shared(shared);
+                    let launch = Launch::new(grid, 32 * FEW_WARPS).shared(shared_bytes);
                     step.launch(self.few, launch, &parameters)?;
                 }
                 None => self.by_patches(step, pass, next)?,
@@ -196,11 +199,9 @@ impl DeviceLinear {
     }
 
     fn narrow(&self, step: &Step, panels: Panels, tokens: u32) -> Result<(), CudaError> {
-        // Blocks that share a token each find its norm, so they share only on an idle card.
-        let sharers =
-            (4 * self.card.multiprocessors / tokens).clamp(1, panels.cols.div_ceil(8 * THREADS));
+        let runs = panels.cols.div_ceil(NARROW_COLS);
         let parameters = NarrowParameters { input: self.input, panels };
-        step.launch(self.narrow, Launch::new([tokens, sharers, 1], THREADS), &parameters)
+        step.launch(self.narrow, Launch::new([tokens, runs, 1], THREADS), &parameters)
     }
 
     fn by_patches(&self, step: &Step, pass: &Pass, next: Option<Panels>) -> Result<(), CudaError> {
@@ -210,7 +211,14 @@ impl DeviceLinear {
         let (products, grid) = pass.shared_out(&shares, tokens, next);
         let Self { panels, parts, arrivals, .. } = *self;
         let shared_bytes = tiling::shared_bytes(&self.card, shape.resident);
-        let parameters = PatchParameters { products, panels, parts, arrivals, shared_bytes };
+        let parameters = PatchParameters {
+            products,
+            panels,
+            parts,
+            arrivals,
+            shared_bytes,
+            flight_bytes: FLIGHT_BYTES,
+        };
         step.launch(kernel, Launch::new(grid, shape.threads).shared(shared_bytes), &parameters)
     }
 }

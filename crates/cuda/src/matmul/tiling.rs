@@ -24,10 +24,11 @@ const fn shape(
     PatchShape { name, tokens, strips, threads, resident, least_tiles }
 }
 
-const WGMMA_SHAPES: [PatchShape; 4] = [
-    shape("linear_wgmma_16", [16, 8, 320, 2, 4]),
-    shape("linear_wgmma_32", [32, 8, 320, 2, 4]),
-    shape("linear_wgmma_64", [64, 8, 320, 2, 4]),
+const WGMMA_SHAPES: [PatchShape; 5] = [
+    shape("linear_wgmma_8", [8, 16, 576, 1, 4]),
+    shape("linear_wgmma_16", [16, 16, 576, 1, 4]),
+    shape("linear_wgmma_32", [32, 16, 576, 1, 4]),
+    shape("linear_wgmma_64", [64, 16, 576, 1, 4]),
     shape("linear_wgmma_128", [128, 16, 384, 1, 8]),
 ];
 const MMA_SHAPES: [PatchShape; 3] = [
@@ -65,8 +66,15 @@ pub(super) fn shared_bytes(card: &Card, resident: u32) -> u32 {
     (card.shared_bytes + 1024) / resident - 1024
 }
 
-/// Shares for few.cu and its shared memory, unless the tokens are too many for it.
-pub(super) fn few(card: &Card, matrices: &[Packed], tokens: u32) -> Option<(Vec<Share>, u32)> {
+/// A launch of few.cu.
+pub(super) struct Few {
+    pub(super) shares: Vec<Share>,
+    pub(super) shared_bytes: u32,
+    pub(super) ring_bytes: u32,
+}
+
+/// How few.cu takes the matrices, unless the tokens are too many for it.
+pub(super) fn few(card: &Card, matrices: &[Packed], tokens: u32) -> Option<Few> {
     let costs = matrices.iter().map(|matrix| u64::from(matrix.strips * matrix.tile_bytes));
     let blocks = apportion(card.multiprocessors, &costs.collect::<Vec<_>>());
     let share = |(matrix, blocks): (&Packed, u32)| Share {
@@ -78,8 +86,19 @@ pub(super) fn few(card: &Card, matrices: &[Packed], tokens: u32) -> Option<(Vec<
     let sums = (strips.max()? + FEW_WARPS) * TILE_ROWS as u32;
     let input = 2 * TILE_COLS as u32 * matrices[0].strip_tiles + 16;
     let bytes = tokens.saturating_mul(input + 4 * (FEW_WARPS + sums));
-    let resident = if card.sm == 90 { 2 } else { 1 };
-    (tokens <= FEW_TOKENS && bytes <= shared_bytes(card, resident)).then_some((shares, bytes))
+    // On sm_90 the tiles pass through a ring, of at least two rounds.
+    let widest = matrices.iter().map(|matrix| matrix.tile_bytes).max()?;
+    let least_ring = if card.sm == 90 { 2 * (FEW_WARPS - 1) * widest + 1024 } else { 0 };
+    // Taking over half of a multiprocessor keeps two blocks from landing on one, where they would
+    // finish long after the rest. Small kernels still fit beside it.
+    let usual = card.shared_bytes * 2 / 3;
+    let shared_bytes = bytes.saturating_add(least_ring).max(usual);
+    let ring_bytes = (shared_bytes - bytes) / 128 * 128;
+    (tokens <= FEW_TOKENS && shared_bytes <= card.shared_bytes).then_some(Few {
+        shares,
+        shared_bytes,
+        ring_bytes,
+    })
 }
 
 impl PatchShape {

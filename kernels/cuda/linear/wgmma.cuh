@@ -1,43 +1,7 @@
-// The instructions of sm_90a that the patch kernel uses: barriers, bulk copies and wgmma.
+// The warpgroup matrix instructions of sm_90a.
 #pragma once
 
 #include "common.cuh"
-
-// An mbarrier in shared memory.
-struct Barrier {
-    u32 address;
-
-    DEVICE void init(u32 arrivals) const {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
-    }
-
-    DEVICE void arrive() const {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
-    }
-
-    // Arrives, and holds the phase open until this many bytes have been copied.
-    DEVICE void expect(u32 bytes) const {
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address),
-                     "r"(bytes)
-                     : "memory");
-    }
-
-    DEVICE void wait(u32 parity) const {
-        asm volatile(
-            "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-            "@!done bra again; }" ::"r"(address),
-            "r"(parity)
-            : "memory");
-    }
-};
-
-DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(to),
-        "l"(from), "r"(bytes), "r"(barrier.address)
-        : "memory");
-}
 
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
@@ -59,7 +23,8 @@ DEVICE void wgmma_bf16(float (&c)[Tokens / 8][4], const u32 (&a)[4], u64 b) {
 #define C16(i) C8(i), C8(i + 1)
 #define C32(i) C16(i), C16(i + 2)
 #define C64(i) C32(i), C32(i + 4)
-#define R16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define R8 "%0, %1, %2, %3"
+#define R16 R8 ", %4, %5, %6, %7"
 #define R32 R16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define R64 R32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define R128                                                                               \
@@ -71,6 +36,7 @@ DEVICE void wgmma_bf16(float (&c)[Tokens / 8][4], const u32 (&a)[4], u64 b) {
                  ", 1, 1, 1, 0;"                                                             \
                  : __VA_ARGS__                                                               \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+    WGMMA(8, "{%4, %5, %6, %7}, %8", C8(0));
     WGMMA(16, "{%8, %9, %10, %11}, %12", C16(0));
     WGMMA(32, "{%16, %17, %18, %19}, %20", C32(0));
     WGMMA(64, "{%32, %33, %34, %35}, %36", C64(0));
@@ -80,6 +46,7 @@ DEVICE void wgmma_bf16(float (&c)[Tokens / 8][4], const u32 (&a)[4], u64 b) {
 #undef R64
 #undef R32
 #undef R16
+#undef R8
 #undef C64
 #undef C32
 #undef C16

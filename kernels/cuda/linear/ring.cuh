@@ -1,0 +1,105 @@
+// A ring of stages in shared memory, which bulk copies fill while other warps multiply.
+#pragma once
+
+#include "common.cuh"
+
+// An mbarrier in shared memory.
+struct Barrier {
+    u32 address;
+
+    DEVICE void init(u32 arrivals) const {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
+    }
+
+    DEVICE void arrive() const {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+    }
+
+    // Arrives, and holds the phase open until this many bytes have been copied.
+    DEVICE void expect(u32 bytes) const {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address),
+                     "r"(bytes)
+                     : "memory");
+    }
+
+    DEVICE void wait(u32 parity) const {
+        asm volatile(
+            "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+            "@!done bra again; }" ::"r"(address),
+            "r"(parity)
+            : "memory");
+    }
+};
+
+DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(to),
+        "l"(from), "r"(bytes), "r"(barrier.address)
+        : "memory");
+}
+
+// One warp's place in a ring.
+struct Ring {
+    static constexpr u32 most_stages = 16, barrier_bytes = 32 * most_stages;
+    u32 start, stage_bytes, stages;
+    u32 stage = 0, lap = 0;
+
+    DEVICE Ring(u32 start, u32 bytes, u32 stage_bytes)
+        : start(start),
+          stage_bytes(stage_bytes),
+          stages(min((bytes - barrier_bytes) / stage_bytes, most_stages)) {}
+
+    DEVICE u32 address() const { return start + stage * stage_bytes; }
+    DEVICE Barrier weights_in() const { return barrier(0); }
+    DEVICE Barrier inputs_in() const { return barrier(1); }
+    DEVICE Barrier read() const { return barrier(2); }
+
+    // The whole block calls this, and waits for each other before the first use.
+    DEVICE void init(u32 reading_warps) const {
+        if (threadIdx.x >= stages) return;
+        Ring own = *this;
+        own.stage = threadIdx.x;
+        own.weights_in().init(1);
+        own.inputs_in().init(1);
+        own.read().init(reading_warps);
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+
+    DEVICE void advance() {
+        if (++stage == stages) stage = 0, lap ^= 1;
+    }
+
+private:
+    DEVICE Barrier barrier(u32 index) const {
+        return {start + stages * stage_bytes + 32 * stage + 8 * index};
+    }
+};
+
+// Fills a ring with weights, without waiting for the kernel before. It keeps only enough under way
+// to keep the memory busy: any more would stand in the queue ahead of loads that others wait for.
+struct WeightCopier {
+    Ring ring, oldest;
+    u32 credit;
+
+    DEVICE WeightCopier(const Ring& ring, u32 flight_bytes, u32 stage_weight_bytes)
+        : ring(ring),
+          oldest(ring),
+          credit(min(max(flight_bytes / stage_weight_bytes, 2), ring.stages)) {}
+
+    // A whole warp calls this. Each lane copies its `bytes`, if any, to `offset` in the next stage.
+    DEVICE void copy(u32 offset, const u8* from, u32 bytes) {
+        if (credit > 0) {
+            --credit;
+        } else {
+            oldest.weights_in().wait(oldest.lap);
+            oldest.advance();
+        }
+        ring.read().wait(ring.lap ^ 1);
+        const u32 total = __reduce_add_sync(all_lanes, bytes);
+        if (threadIdx.x % 32 == 0) ring.weights_in().expect(total);
+        __syncwarp();
+        if (bytes > 0) copy_bulk(ring.address() + offset, from, bytes, ring.weights_in());
+        ring.advance();
+    }
+};

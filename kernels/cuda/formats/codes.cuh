@@ -80,20 +80,20 @@ struct Floating {
 template <int Bits>
 struct NarrowIntegers : Plane<Bits>, Counted<1 << (Bits - 1), 1 << Bits> {
     static constexpr int middle = 1 << (Bits - 1), excess = 128 + middle;
+    static constexpr u32 mask = ((1 << Bits) - 1) * 0x00010001;
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            const int quad = 2 * step + i % 2;
-            const u32 word = this->words[quad / (8 / Bits)] >> (quad % (8 / Bits) * Bits + i / 2 * 8);
-            a[i] = mask_or(word, ((1 << Bits) - 1) * 0x00010001, pair_of_128);
+            const u32 word = this->quad(2 * step + i % 2) >> (i / 2 * 8);
+            a[i] = mask_or(word, mask, pair_of_128);
         }
     }
 
     DEVICE void raw(int step, u32 (&a)[4]) const {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            a[i] = this->quad(2 * step) >> (i / 2 * 8) & ((1 << Bits) - 1) * 0x00010001 << (i % 2 * Bits);
+            a[i] = this->quad(2 * step) >> (i / 2 * 8) & mask << (i % 2 * Bits);
         }
     }
 };
@@ -168,13 +168,13 @@ struct NonLinear : Plane<4>, Counted<128> {
     DEVICE void levels(int step, u32 (&a)[4]) const {
         const u32 even = look_up(words[step]), odd = look_up(words[step] >> 16);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) a[i] = signed_bytes(__byte_perm(even, odd, 0x0400 + 0x0101 * i));
+        for (int i = 0; i < 4; ++i) a[i] = signed_bytes(__byte_perm(even, odd, 0x400 + 0x101 * i));
     }
 
     DEVICE void raw(int step, u32 (&a)[4]) const {
         const u32 even = look_up(words[step]), odd = look_up(words[step] >> 16);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) a[i] = biased_bytes(__byte_perm(even, odd, 0x0400 + 0x0101 * i));
+        for (int i = 0; i < 4; ++i) a[i] = biased_bytes(__byte_perm(even, odd, 0x400 + 0x101 * i));
     }
 };
 

@@ -83,7 +83,9 @@ struct Tile {
     }
 
     // A weight of row g + 8 * half is level * scale + offset, times any row scale.
-    DEVICE float scale(int step, int half) const { return scales.scale(step / Scales::steps, half); }
+    DEVICE float scale(int step, int half) const {
+        return scales.scale(step / Scales::steps, half);
+    }
 
     DEVICE float offset(int step, int half) const {
         if constexpr (Scales::has_minima) {
@@ -98,7 +100,7 @@ struct Tile {
         codes.levels(step, a);
         if constexpr (Codes::excess != 0) {
 #pragma unroll
-            for (u32& pair : a) pair = subtract_bf16(pair, pair_of_128 + Codes::middle * 0x00010001);
+            for (u32& pair : a) pair = subtract_bf16(pair, pair_of_128 + Codes::middle * 0x10001);
         }
     }
 

@@ -92,7 +92,8 @@ struct Result {
     RowPair rows;
     u8* to;
 
-    DEVICE Result(const Products& products, const Segment& segment, const Runs<warps>& runs, u32 item)
+    DEVICE Result(const Products& products, const Segment& segment, const Runs<warps>& runs,
+                  u32 item)
         : token(item / 8 % products.tokens),
           strip(item / 8 / products.tokens),
           first_warp(strip * segment.matrix.strip_tiles / runs.length),

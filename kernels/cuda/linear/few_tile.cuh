@@ -17,7 +17,7 @@ DEVICE void multiply(const Tile& tile, u32 inputs, float (&sums)[4]) {
     constexpr int group = Tile::Scales::steps;
     constexpr bool has_minima = Tile::Scales::has_minima;
     const u32 upper = has_minima ? 0x80018001 : Tile::minus_zero(0);
-    const u32 lower = has_minima ? 0x80008000 | Codes::lower_gain * 0x00010001 : Tile::minus_zero(1);
+    const u32 lower = has_minima ? 0x80008000 | Codes::lower_gain * 0x10001 : Tile::minus_zero(1);
     const u32 constant[4] = {upper, lower, upper, lower};
     u32 a[4], b[4];
 #pragma unroll
@@ -44,7 +44,8 @@ DEVICE void multiply(const Tile& tile, u32 inputs, float (&sums)[4]) {
 // What turns the sums of row g + 8 * half into products.
 template <class Tile>
 DEVICE float sum_factor(int half) {
-    return power_of_two(-input_power - Tile::Codes::raw_power) / (half ? Tile::Codes::lower_gain : 1);
+    using Codes = Tile::Codes;
+    return power_of_two(-input_power - Codes::raw_power) / (half ? Codes::lower_gain : 1);
 }
 
 #else

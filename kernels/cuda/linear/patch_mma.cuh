@@ -30,7 +30,9 @@ DEVICE void copy_async(u32 to, const u8* from, u32 thread) {
 #pragma unroll
     for (int first = 0; first < Bytes; first += 16 * Threads) {
         const u32 offset = first + 16 * thread;
-        if (first + 16 * Threads <= Bytes || offset < Bytes) copy_async16(to + offset, from + offset);
+        if (first + 16 * Threads <= Bytes || offset < Bytes) {
+            copy_async16(to + offset, from + offset);
+        }
     }
 }
 
@@ -55,7 +57,8 @@ DEVICE void patches_by_mma(const PatchParameters& p) {
         const int count = piece.end - piece.begin;
         with_layout(plan.segment.matrix.layout, [&]<class Tile>() {
             constexpr int stage_bytes = Plan::input_bytes + mma_warps * Tile::bytes;
-            constexpr int fitting = mma_shared_bytes / stage_bytes, stages = fitting < 6 ? fitting : 6;
+            constexpr int fitting = mma_shared_bytes / stage_bytes;
+            constexpr int stages = fitting < 6 ? fitting : 6;
             const u32 own_tile = Plan::input_bytes + warp * Tile::bytes;
             // The stage that is filled in one turn is the one that was read in the turn before.
             u32 filling = 0;

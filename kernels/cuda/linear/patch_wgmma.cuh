@@ -44,7 +44,8 @@ DEVICE void multiply_stages(Ring& ring, u32 count, u32 warp,
     do {
         ring.weights_in().wait(ring.lap);
         ring.inputs_in().wait(ring.lap);
-        const InShared weights = {ring.address() + 2 * tile_cols * Tokens + warp * WarpStrips * Tile::bytes};
+        const InShared stage = {ring.address()};
+        const InShared weights = stage + 2 * tile_cols * Tokens + warp * WarpStrips * Tile::bytes;
         const u32 panels = ring.address() / 16;
 #pragma unroll
         for (int first = 0; first < tile_steps; first += batch) {
@@ -107,8 +108,9 @@ DEVICE void patches_by_wgmma(const PatchParameters& p) {
         for (Piece piece; plan.next(piece);) {
             typename Plan::Sums sums = {};
             pin(sums);
+            const u32 count = piece.end - piece.begin;
             with_layout(plan.segment.matrix.layout, [&]<class Tile>() {
-                multiply_stages<Tile, WarpStrips, Tokens>(ring, piece.end - piece.begin, warp, sums);
+                multiply_stages<Tile, WarpStrips, Tokens>(ring, count, warp, sums);
             });
             plan.finish(piece, warp, sums);
         }

@@ -47,8 +47,9 @@ struct Products {
 
 // Predicated by hand: the compiler would put a branch around each of a patch's many stores.
 DEVICE void store_if(bool on, float* to, float value) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.f32 [%1], %2; }" ::"r"(u32(on)),
-                 "l"(to), "f"(value));
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.f32 [%1], %2; }" ::"r"(u32(on)),
+        "l"(to), "f"(value));
 }
 
 // Nothing else adds to the value; a reduction just need not wait for a load.
@@ -90,7 +91,9 @@ struct RowPair {
     DEVICE void write(Finish finish, float* to, bool wanted, float upper, float lower) const {
         const float values[2] = {fmaf(upper, scales[0], biases[0]),
                                  fmaf(lower, scales[1], biases[1])};
-        if (finish == Finish::swiglu) return store_if(wanted && present[0], to, swiglu(upper, lower));
+        if (finish == Finish::swiglu) {
+            return store_if(wanted && present[0], to, swiglu(upper, lower));
+        }
 #pragma unroll
         for (int half = 0; half < 2; ++half, to += 8) {
             const bool on = wanted && present[half];
@@ -101,7 +104,7 @@ struct RowPair {
 };
 
 // Asks for weights to be brought into L2. Cards before sm_90 have no use for it: their kernels do
-// not overlap, and a warp's own loads keep their memory busy.
+// not overlap.
 DEVICE void prefetch_weights(const u8* first, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));

@@ -17,9 +17,12 @@ use crate::step::{DeviceOp, Step};
 const THREADS: u32 = 256;
 /// What a block of narrow.cu takes of a row.
 const NARROW_COLS: u32 = 24 * THREADS;
+/// The most warps that multiply in a block of a patch kernel.
 const PATCH_WARPS: usize = 16;
 /// The weights that a multiprocessor has under way: its share of the memory's rate and latency.
-const FLIGHT_BYTES: u32 = 52 << 10;
+const FEW_FLIGHT_BYTES: u32 = 70 << 10;
+/// Less, since the inputs' copies share the queue.
+const PATCH_FLIGHT_BYTES: u32 = 52 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -101,11 +104,12 @@ impl Weights {
             Input { rows: loader.view(op.input.columns(0)), norm, epsilon, cols: buffer.width };
 
         let (tokens, shapes) = (loader.capacity.rows(buffer.rows), tiling::patch_shapes(&card));
+        let blocks = card.multiprocessors as usize;
         let (mut patches, mut part_values) = (Vec::new(), 0);
         for shape in &shapes[..=tiling::choose(&card, tokens)] {
             patches.push((shape, loader.kernel(shape.name, shape.name)?));
             let patch = (shape.strips * shape.tokens) as usize * TILE_ROWS;
-            part_values = part_values.max(2 * shape.blocks(&card) as usize * patch);
+            part_values = part_values.max(2 * blocks * patch);
         }
         let (output, apart) = (loader.view(op.output.columns(0)), products::gates_apart(op));
         let [_, panels, parts, up] = loader.scratch_parts([
@@ -116,7 +120,6 @@ impl Weights {
         ]);
         let (up, width) = (View { first: up, ..output }, op.output_width() as u32);
         let swiglu = apart.then(|| loader.kernel("linear_swiglu", "linear_swiglu")).transpose()?;
-        let blocks = shapes.iter().map(|shape| shape.blocks(&card) as usize).max().unwrap_or(0);
         Ok(DeviceLinear {
             card,
             rows: buffer.rows,
@@ -180,7 +183,7 @@ impl DeviceLinear {
                         products,
                         input: self.input,
                         ring_bytes,
-                        flight_bytes: FLIGHT_BYTES,
+                        flight_bytes: FEW_FLIGHT_BYTES,
                     };
                     let launch = Launch::new(grid, 32 * FEW_WARPS).shared(shared_bytes);
                     step.launch(self.few, launch, &parameters)?;
@@ -210,14 +213,14 @@ impl DeviceLinear {
         let shares = shape.shares(&self.card, &pass.matrices, tokens);
         let (products, grid) = pass.shared_out(&shares, tokens, next);
         let Self { panels, parts, arrivals, .. } = *self;
-        let shared_bytes = tiling::shared_bytes(&self.card, shape.resident);
+        let shared_bytes = self.card.shared_bytes;
         let parameters = PatchParameters {
             products,
             panels,
             parts,
             arrivals,
             shared_bytes,
-            flight_bytes: FLIGHT_BYTES,
+            flight_bytes: PATCH_FLIGHT_BYTES,
         };
         step.launch(kernel, Launch::new(grid, shape.threads).shared(shared_bytes), &parameters)
     }

@@ -3,7 +3,7 @@
 use super::layout::{Packed, TILE_COLS, TILE_ROWS};
 use crate::launch::Card;
 
-/// A kernel that works on patches of rows by tokens.
+/// A kernel that works on patches of rows by tokens, with a block on each multiprocessor.
 #[derive(Debug)]
 pub(super) struct PatchShape {
     /// Its translation unit and entry point.
@@ -11,30 +11,25 @@ pub(super) struct PatchShape {
     pub(super) tokens: u32,
     pub(super) strips: u32,
     pub(super) threads: u32,
-    /// Blocks on each multiprocessor.
-    pub(super) resident: u32,
     /// The shortest part of a patch that is worth adding to the others, in tiles.
     least_tiles: u32,
 }
 
-const fn shape(
-    name: &'static str,
-    [tokens, strips, threads, resident, least_tiles]: [u32; 5],
-) -> PatchShape {
-    PatchShape { name, tokens, strips, threads, resident, least_tiles }
+const fn shape(name: &'static str, [tokens, strips, threads, least_tiles]: [u32; 4]) -> PatchShape {
+    PatchShape { name, tokens, strips, threads, least_tiles }
 }
 
 const WGMMA_SHAPES: [PatchShape; 5] = [
-    shape("linear_wgmma_8", [8, 16, 576, 1, 4]),
-    shape("linear_wgmma_16", [16, 16, 576, 1, 4]),
-    shape("linear_wgmma_32", [32, 16, 576, 1, 4]),
-    shape("linear_wgmma_64", [64, 16, 576, 1, 4]),
-    shape("linear_wgmma_128", [128, 16, 384, 1, 8]),
+    shape("linear_wgmma_8", [8, 16, 576, 4]),
+    shape("linear_wgmma_16", [16, 16, 576, 4]),
+    shape("linear_wgmma_32", [32, 16, 576, 4]),
+    shape("linear_wgmma_64", [64, 16, 576, 4]),
+    shape("linear_wgmma_128", [128, 16, 384, 8]),
 ];
 const MMA_SHAPES: [PatchShape; 3] = [
-    shape("linear_mma_16", [16, 8, 256, 1, 4]),
-    shape("linear_mma_32", [32, 8, 256, 1, 4]),
-    shape("linear_mma_64", [64, 8, 256, 1, 4]),
+    shape("linear_mma_16", [16, 8, 256, 4]),
+    shape("linear_mma_32", [32, 8, 256, 4]),
+    shape("linear_mma_64", [64, 8, 256, 4]),
 ];
 
 pub(super) const FEW_WARPS: u32 = 16;
@@ -59,11 +54,6 @@ pub(super) fn patch_shapes(card: &Card) -> &'static [PatchShape] {
 pub(super) fn choose(card: &Card, tokens: usize) -> usize {
     let shapes = patch_shapes(card);
     shapes.iter().position(|shape| shape.tokens as usize >= tokens).unwrap_or(shapes.len() - 1)
-}
-
-/// The shared memory of each of `resident` blocks. The driver keeps a kilobyte of each.
-pub(super) fn shared_bytes(card: &Card, resident: u32) -> u32 {
-    (card.shared_bytes + 1024) / resident - 1024
 }
 
 /// A launch of few.cu.
@@ -91,7 +81,7 @@ pub(super) fn few(card: &Card, matrices: &[Packed], tokens: u32) -> Option<Few> 
     let least_ring = if card.sm == 90 { 2 * (FEW_WARPS - 1) * widest + 1024 } else { 0 };
     // Taking over half of a multiprocessor keeps two blocks from landing on one, where they would
     // finish long after the rest. Small kernels still fit beside it.
-    let usual = card.shared_bytes * 2 / 3;
+    let usual = bytes.saturating_add(card.shared_bytes * 3 / 5).min(card.shared_bytes);
     let shared_bytes = bytes.saturating_add(least_ring).max(usual);
     let ring_bytes = (shared_bytes - bytes) / 128 * 128;
     (tokens <= FEW_TOKENS && shared_bytes <= card.shared_bytes).then_some(Few {
@@ -102,10 +92,6 @@ pub(super) fn few(card: &Card, matrices: &[Packed], tokens: u32) -> Option<Few> 
 }
 
 impl PatchShape {
-    pub(super) fn blocks(&self, card: &Card) -> u32 {
-        self.resident * card.multiprocessors
-    }
-
     /// Shares for a patch kernel, as schedule.cuh reads them.
     pub(super) fn shares(&self, card: &Card, matrices: &[Packed], tokens: u32) -> Vec<Share> {
         let patches =
@@ -114,7 +100,8 @@ impl PatchShape {
         let cost = |matrix: &Packed| {
             u64::from(patches(matrix)) * u64::from(matrix.tile_bytes.max(32 * self.tokens))
         };
-        let blocks = apportion(self.blocks(card), &matrices.iter().map(cost).collect::<Vec<_>>());
+        let blocks =
+            apportion(card.multiprocessors, &matrices.iter().map(cost).collect::<Vec<_>>());
         let share = |(matrix, blocks)| self.share(patches(matrix), matrix.strip_tiles, blocks);
         in_turn(matrices.iter().zip(blocks).map(share))
     }
@@ -185,7 +172,7 @@ mod tests {
                         assert_eq!(share.first_block, next);
                         next += share.blocks;
                     }
-                    assert!(next <= shape.blocks(&card), "{shape:?} on {card:?}");
+                    assert!(next <= multiprocessors, "{shape:?} on {card:?}");
                 }
             }
         }

@@ -13,9 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-WORDS = (
-    "the of and to in is that it was for on are as with they at be this from".split()
-)
+WORDS = ["the", "of", "and", "to", "in", "is", "that", "it", "was", "for", "this"]
 
 
 def text(letters: int) -> str:
@@ -58,10 +56,12 @@ def chat(port: int, messages: list[Any], tokens: int) -> tuple[float, float, Any
 
 def throughput(port: int, sequences: int, tokens: int) -> None:
     prompts = [[{"role": "user", "content": text(16)}] for _ in range(sequences)]
+    # The short prompts are timed too, so the rate is a lower bound.
+    sent = time.perf_counter()
     with ThreadPoolExecutor(sequences) as pool:
         runs = list(pool.map(lambda prompt: chat(port, prompt, tokens), prompts))
-    seconds = max(run[1] for run in runs) - min(run[0] for run in runs)
-    rate = sum(run[2]["predicted_n"] - 1 for run in runs) / seconds
+    seconds = max(run[1] for run in runs) - sent
+    rate = sum(run[2]["predicted_n"] for run in runs) / seconds
     print(f"{sequences} sequences: {rate:.1f} tok/s", flush=True)
 
 

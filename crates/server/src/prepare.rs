@@ -66,9 +66,9 @@ impl Preparer {
         let plan = Plan {
             prompt: Arc::default(),
             sampling,
-            guide: self.guide(&request, &callable, thinking)?,
+            guide: self.guide(&request, &callable, thinking)?.map(Arc::new),
             must_answer: request.tools.required || request.format != Format::Text,
-            tools: callable,
+            tools: callable.into(),
             single_call: request.tools.single,
             max_tokens: request.max_tokens.unwrap_or(self.settings.default_max_tokens),
             output: OutputOptions {
@@ -110,6 +110,10 @@ impl Preparer {
         request: &Request,
         limit: usize,
     ) -> Result<Prompt> {
+        // Each turn takes a token at least, and rendering this many would take long.
+        if messages.len() > self.context {
+            return Err(self.refusal(Error::TooLong(messages.len())));
+        }
         let thinking = &request.thinking;
         // Clients often send a standing effort beside the switch, so the switch wins.
         let effort = thinking.effort.filter(|&effort| match thinking.enabled {

@@ -52,7 +52,8 @@ pub struct Settings {
     pub store_bytes: usize,
     /// How long a stream may be silent.
     pub keep_alive: Duration,
-    /// How long a client may be silent while it sends a request, or between requests.
+    /// How long a client may be silent while it sends a request or between requests, or leave a
+    /// response unread.
     pub client_timeout: Duration,
     /// How long requests may go on once the server is told to stop.
     pub drain_timeout: Duration,

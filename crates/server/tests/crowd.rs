@@ -42,7 +42,7 @@ static ALLOCATOR: Counting = Counting;
 
 /// Makes one request of a random kind, and says whether it stayed and got its answer.
 fn visit(server: &Served, rng: &mut Rng) -> bool {
-    // The tokenizer remembers its first 10,000 words, which would look like a leak, so texts repeat.
+    // The tokenizer remembers texts up to a bound, which would look like a leak, so they repeat.
     let mut letters = Rng::with_seed(rng.u64(..24));
     let length = if rng.u8(..12) == 0 { 260 } else { letters.usize(1..20) };
     let text: String = (0..length).map(|_| letters.alphabetic()).collect();

@@ -8,12 +8,14 @@ use crate::tools::schema::{Argument, admits_strings, choices, resolved, types};
 use crate::tools::{
     CALL_CLOSE, CALL_OPEN, FUNCTION_CLOSE, FUNCTION_OPEN, PARAMETER_CLOSE, PARAMETER_OPEN,
 };
-use crate::{CallStyle, Tool};
+use crate::{CallStyle, Error, Tool};
 
+/// Each argument repeats the definitions that it refers to, so a small schema can give a huge text.
+const MOST_ARGUMENT_BYTES: usize = 8 << 20;
 const ANY_TEXT: &str = "/(?s:.*)/";
 
 /// With `loose`, tools that are not strict take any arguments.
-pub(super) fn grammar(constraint: Constraint<'_>, loose: bool) -> String {
+pub(super) fn grammar(constraint: Constraint<'_>, loose: bool) -> Result<String, Error> {
     let Constraint { format, tools, style } = constraint;
     let mut rules = Rules::default();
     let mut answers = Vec::from_iter(format.map(|format| match format {
@@ -26,11 +28,11 @@ pub(super) fn grammar(constraint: Constraint<'_>, loose: bool) -> String {
         let calls = tools.iter().map(|tool| {
             let parameters = if loose && !tool.strict { &Value::Null } else { &tool.parameters };
             match style {
-                CallStyle::Json => json_call(tool, parameters),
+                CallStyle::Json => Ok(json_call(tool, parameters)),
                 CallStyle::Xml => xml_call(tool, parameters, &mut rules),
             }
         });
-        let calls = either(calls);
+        let calls = either(calls.collect::<Result<Vec<_>, _>>()?.into_iter());
         let call = rules.add(format!("\"\\n\" {calls} {}", literal(&format!("\n{CALL_CLOSE}"))));
         let first = match format {
             Some(Format::Text) => rules.add_lazy(format!("{ANY_TEXT} {}", literal(CALL_OPEN))),
@@ -38,11 +40,14 @@ pub(super) fn grammar(constraint: Constraint<'_>, loose: bool) -> String {
         };
         answers.push(format!("{first} {call} ({} {call})*", literal(&format!("\n{CALL_OPEN}"))));
     }
-    format!("start: {}\n{}", answers.join(" | "), rules.0.concat())
+    Ok(format!("start: {}\n{}", answers.join(" | "), rules.lines.concat()))
 }
 
 #[derive(Default)]
-struct Rules(Vec<String>);
+struct Rules {
+    lines: Vec<String>,
+    bytes: usize,
+}
 
 impl Rules {
     /// Returns the rule's name.
@@ -56,8 +61,9 @@ impl Rules {
     }
 
     fn add_with(&mut self, attribute: &str, body: String) -> String {
-        let name = format!("rule_{}", self.0.len());
-        self.0.push(format!("{name}{attribute}: {body}\n"));
+        let name = format!("rule_{}", self.lines.len());
+        self.bytes += body.len();
+        self.lines.push(format!("{name}{attribute}: {body}\n"));
         name
     }
 }
@@ -76,14 +82,14 @@ fn json_call(tool: &Tool, parameters: &Value) -> String {
 }
 
 /// Arguments come in the order of the schema.
-fn xml_call(tool: &Tool, parameters: &Value, rules: &mut Rules) -> String {
+fn xml_call(tool: &Tool, parameters: &Value, rules: &mut Rules) -> Result<String, Error> {
     let object = resolved(parameters, parameters);
     let mut parts = vec![literal(&format!("{FUNCTION_OPEN}{}>\n", tool.name))];
     let Some(properties) = object["properties"].as_object() else {
         let value = rules.add_lazy(format!("{ANY_TEXT} {}", value_end()));
         let any = format!("({} /[^>\\n]+>\\n/ {value})*", literal(PARAMETER_OPEN));
         parts.extend((object["additionalProperties"] != false).then_some(any));
-        return parts.join(" ") + " " + &literal(FUNCTION_CLOSE);
+        return Ok(parts.join(" ") + " " + &literal(FUNCTION_CLOSE));
     };
     for (key, schema) in properties {
         let argument = Argument::new(parameters, key);
@@ -91,13 +97,16 @@ fn xml_call(tool: &Tool, parameters: &Value, rules: &mut Rules) -> String {
             let texts = argument.alternatives().into_iter().flat_map(text_patterns);
             rules.add_lazy(format!("{} {}", either(texts), value_end()))
         } else {
-            format!("{} {}", json_value(schema, parameters, tool.strict), value_end())
+            rules.add(format!("{} {}", json_value(schema, parameters, tool.strict), value_end()))
         };
+        if rules.bytes > MOST_ARGUMENT_BYTES {
+            return Err(Error::Grammar("its references repeat too much".into()));
+        }
         let required = object["required"].as_array().is_some_and(|keys| keys.contains(&json!(key)));
         let open = literal(&format!("{PARAMETER_OPEN}{key}>\n"));
         parts.push(format!("({open} {value}){}", if required { "" } else { "?" }));
     }
-    parts.join(" ") + " " + &literal(FUNCTION_CLOSE)
+    Ok(parts.join(" ") + " " + &literal(FUNCTION_CLOSE))
 }
 
 fn value_end() -> String {

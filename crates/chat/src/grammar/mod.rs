@@ -85,7 +85,7 @@ impl Grammars {
     /// A guide for one answer. `thinking` is [the prompt's](crate::Prompt).
     pub fn guide(&self, constraint: Constraint<'_>, thinking: bool) -> Result<Guide, Error> {
         let compile = |loose| {
-            let source = lark::grammar(constraint, loose);
+            let source = lark::grammar(constraint, loose)?;
             let parser = self.factory.create_parser(TopLevelGrammar::from_lark(source));
             let mut matcher = Matcher::new(Ok(parser.map_err(failure)?));
             matcher.compute_mask().map_err(failure)?;

@@ -72,11 +72,9 @@ impl<'a> OutputStream<'a> {
     ) -> Result<Self, Error> {
         let mut cut_off = Vec::new();
         if options.thinking_budget.is_some() {
-            let encoding = tokenizer.encode_shielded(CUT_OFF)?;
+            let (ids, _) = tokenizer.encode_shielded(CUT_OFF)?;
             // SentencePiece puts a space in front.
-            cut_off.extend(
-                encoding.get_ids().iter().skip_while(|&&id| tokenizer.token_bytes(id) == b" "),
-            );
+            cut_off.extend(ids.iter().skip_while(|&&id| tokenizer.token_bytes(id) == b" "));
         }
         check(&options, tokenizer.token_count(), cut_off.len()).map_err(Error::Options)?;
         let tags = tokenizer.added_id(THINK_OPEN).zip(tokenizer.added_id(THINK_CLOSE));

@@ -122,15 +122,15 @@ struct Draft {
 impl Draft {
     fn encode(self, tokenizer: &Tokenizer, preamble_bytes: usize) -> Result<Prompt, Error> {
         let Self { mut text, history_bytes, thinking, in_reasoning } = self;
-        let encoding = tokenizer.encode_shielded(&text)?;
-        if encoding.is_empty() {
+        let (tokens, ends) = tokenizer.encode_shielded(&text)?;
+        if tokens.is_empty() {
             return Err(Error::Template("it gives an empty prompt".into()));
         }
-        let within = |bytes| encoding.get_offsets().iter().take_while(|at| at.1 <= bytes).count();
+        let within = |bytes| ends.iter().take_while(|&&end| end <= bytes).count();
         text.retain(unmarked());
         Ok(Prompt {
             text,
-            tokens: encoding.get_ids().to_vec(),
+            tokens,
             history_tokens: within(history_bytes),
             preamble_tokens: within(preamble_bytes),
             thinking,

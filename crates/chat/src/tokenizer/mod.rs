@@ -1,6 +1,7 @@
 //! Text to ids, and ids to bytes.
 
 mod config;
+mod memo;
 pub(crate) mod shield;
 mod spelling;
 
@@ -10,6 +11,7 @@ use std::fmt;
 use tokenizers::{Model, OffsetType, PreTokenizer, Token};
 
 pub use config::SamplingDefaults;
+use memo::Memo;
 use shield::Shield;
 use spelling::Spellings;
 
@@ -22,6 +24,7 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     spellings: Spellings,
     shield: Shield,
+    memo: Memo,
     /// `bos_token`, `eos_token` and the like, for templates.
     named_tokens: BTreeMap<String, String>,
     stop_ids: Vec<u32>,
@@ -37,8 +40,10 @@ impl Tokenizer {
         let named_tokens = config.named_tokens();
         config.add_tokens(&mut inner)?;
         let spellings = Spellings::new(&inner)?;
+        let added = inner.get_added_tokens_decoder();
         Ok(Self {
-            shield: Shield::new(&inner.get_added_tokens_decoder())?,
+            shield: Shield::new(&added)?,
+            memo: Memo::new(&added.values().collect::<Vec<_>>())?,
             stop_ids: config.stop_ids(&inner, spellings.count()),
             sampling_defaults: config.sampling_defaults(),
             inner,
@@ -103,8 +108,12 @@ impl Tokenizer {
     }
 
     /// Tokenises a template's output, in which users' text went through [`Self::shield`].
-    /// The offsets are bytes of `text`.
-    pub(crate) fn encode_shielded(&self, text: &str) -> Result<tokenizers::Encoding, Error> {
+    /// Gives the ids, and the byte of `text` at which each ends.
+    pub(crate) fn encode_shielded(&self, text: &str) -> Result<(Vec<u32>, Vec<usize>), Error> {
+        self.memo.encode(text, |piece| self.encode_piece(piece))
+    }
+
+    fn encode_piece(&self, text: &str) -> Result<memo::Tokens, Error> {
         let encode = || {
             let added = self.inner.get_added_vocabulary();
             let mut pieces = added.extract_and_normalize(self.inner.get_normalizer(), text);
@@ -121,7 +130,9 @@ impl Tokenizer {
             pieces.tokenize(|piece| self.plain_tokens(piece.get()))?;
             pieces.into_encoding(None, 0, OffsetType::Byte)
         };
-        encode().map_err(|e| Error::Encode(e.to_string()))
+        let encoding = encode().map_err(|e| Error::Encode(e.to_string()))?;
+        let ends = encoding.get_offsets().iter().map(|&(_, end)| end as u32);
+        Ok(encoding.get_ids().iter().copied().zip(ends).collect())
     }
 
     /// Some vocabularies can reach a control token by merging; such a one is spelled out instead.

@@ -1,6 +1,7 @@
 //! Finds the calls in an answer as it arrives.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use super::json::Object;
 use super::{CALL_CLOSE, CALL_OPEN, FUNCTION_CLOSE, FUNCTION_OPEN, Parsed, Tool, xml};
@@ -35,7 +36,7 @@ enum State {
 /// answer is cut. A call is given only once it is whole, since a part could not be taken back.
 #[derive(Debug)]
 pub struct CallStream {
-    tools: Vec<Tool>,
+    tools: Arc<[Tool]>,
     state: State,
     /// Text that may yet turn out to be a call, or the white space before one.
     held: String,
@@ -46,7 +47,7 @@ pub struct CallStream {
 
 impl CallStream {
     /// A stream in which these tools may be called.
-    pub fn new(tools: Vec<Tool>) -> Self {
+    pub fn new(tools: Arc<[Tool]>) -> Self {
         Self { tools, state: State::Text, held: String::new(), space: 0, ready: Vec::new() }
     }
 

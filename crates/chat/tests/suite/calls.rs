@@ -16,7 +16,7 @@ fn read(pieces: &[&str], ended: bool) -> String {
         "$defs": { "o": { "properties": {} } },
     });
     let tool = Tool { name: "f".into(), description: None, parameters, strict: false };
-    let mut stream = CallStream::new(vec![tool]);
+    let mut stream = CallStream::new([tool].into());
     let mut segments: Vec<_> = pieces.iter().flat_map(|piece| stream.push(piece)).collect();
     segments.extend(stream.finish(ended));
     let shown = segments.into_iter().map(|segment| match segment {

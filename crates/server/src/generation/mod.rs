@@ -48,13 +48,14 @@ pub(crate) struct Plan {
     pub(crate) bias: Arc<[(u32, f32)]>,
     pub(crate) banned: Vec<u32>,
     pub(crate) log_probs: Option<usize>,
-    pub(crate) guide: Option<Guide>,
+    /// Each reply takes its own copy when it starts.
+    pub(crate) guide: Option<Arc<Guide>>,
     /// An empty answer would break the guide's promise, so the turn may not end during reasoning.
     pub(crate) must_answer: bool,
     pub(crate) output: OutputOptions,
     pub(crate) max_tokens: usize,
     /// The tools that may be called.
-    pub(crate) tools: Vec<Tool>,
+    pub(crate) tools: Arc<[Tool]>,
     pub(crate) single_call: bool,
 }
 

@@ -1,10 +1,9 @@
 //! One running reply: tokens in, reports and steering out.
 
-use std::mem::take;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ninfer_chat::{CallStream, Delta, OutputStream, Phase, Segment, Tokenizer};
+use ninfer_chat::{CallStream, Delta, Guide, OutputStream, Phase, Segment, Tokenizer};
 use ninfer_engine::{Engine, LogProbs, Prompt, SequenceId, Task};
 
 use super::{Block, Call, Client, End, Job, LogProb, Plan, Report, Tally, TokenOdds, Update};
@@ -17,11 +16,14 @@ pub(super) struct Reply<'a> {
     pub(super) tally: Tally,
     choice: usize,
     plan: Plan,
+    guide: Option<Guide>,
     tokenizer: &'a Tokenizer,
     /// Taken when the reply ends.
     stream: Option<OutputStream<'a>>,
     calls: Option<CallStream>,
     called: bool,
+    /// The reasoning so far, if tools may be called.
+    reasoning: String,
     /// The most tokens, and the end that reaching it is.
     limit: (usize, End),
     started: Instant,
@@ -30,19 +32,21 @@ pub(super) struct Reply<'a> {
 
 impl<'a> Reply<'a> {
     pub(super) fn new(id: SequenceId, job: Job, tokenizer: &'a Tokenizer) -> Self {
-        let Job { mut plan, choice, client } = job;
-        let tools = take(&mut plan.tools);
+        let Job { plan, choice, client } = job;
+        let tools = plan.tools.clone();
         Self {
             id,
             client,
             tally: Tally { prompt: plan.prompt.ids.len(), ..Tally::default() },
             choice,
             limit: (plan.max_tokens, End::MaxTokens),
+            guide: plan.guide.as_deref().cloned(),
             plan,
             tokenizer,
             stream: None,
             calls: (!tools.is_empty()).then(|| CallStream::new(tools)),
             called: false,
+            reasoning: String::new(),
             started: Instant::now(),
             prefilled: 0,
         }
@@ -94,7 +98,7 @@ impl<'a> Reply<'a> {
             self.tally.decode = self.started.elapsed() - self.tally.prefill;
         }
         let (phase, ends) = (self.stream().phase(), self.tokenizer.stop_ids().contains(&token));
-        if let Some(guide) = self.plan.guide.as_mut().filter(|_| !ends) {
+        if let Some(guide) = self.guide.as_mut().filter(|_| !ends) {
             guide.push(phase, token).map_err(grammar_failure)?;
         }
         let log_probs = engine.take_log_probs(self.id).filter(|_| !ends);
@@ -117,9 +121,12 @@ impl<'a> Reply<'a> {
     pub(super) fn flush(&mut self, end: End) -> End {
         let mut stop_string = None;
         if let Some(stream) = self.stream.take() {
-            let mut delta = stream.finish();
+            let (phase, mut delta) = (stream.phase(), stream.finish());
             stop_string = delta.stop_string.take();
             self.show(delta);
+            if phase == Phase::Reasoning && end == End::Turn {
+                self.show_calls_in_reasoning();
+            }
         }
         let end = stop_string.map_or(end, End::StopString);
         let held = self.calls.take().map(|calls| calls.finish(end == End::Turn));
@@ -157,6 +164,9 @@ impl<'a> Reply<'a> {
     }
 
     fn show(&mut self, delta: Delta) {
+        if self.calls.is_some() {
+            self.reasoning += &delta.reasoning;
+        }
         if !delta.reasoning.is_empty() {
             self.report(Update::Block(Block::Reasoning(delta.reasoning)));
         }
@@ -166,6 +176,17 @@ impl<'a> Reply<'a> {
             None => vec![Segment::Text(delta.content)],
         };
         segments.into_iter().for_each(|segment| self.show_segment(segment));
+    }
+
+    /// Qwen's models sometimes forget to close their reasoning before they call, which would leave
+    /// an agent with no answer at all. Calls that more reasoning follows were only drafts.
+    fn show_calls_in_reasoning(&mut self) {
+        let mut calls = CallStream::new(self.plan.tools.clone());
+        let mut segments = calls.push(&self.reasoning);
+        segments.extend(calls.finish(true));
+        let last_text = segments.iter().rposition(|segment| matches!(segment, Segment::Text(_)));
+        let last_calls = segments.drain(last_text.map_or(0, |at| at + 1)..);
+        last_calls.for_each(|call| self.show_segment(call));
     }
 
     fn show_segment(&mut self, segment: Segment) {
@@ -191,7 +212,7 @@ impl<'a> Reply<'a> {
         let goes_on = self.plan.must_answer && phase == Phase::Reasoning;
         let ends = if goes_on { self.tokenizer.stop_ids() } else { &[] };
         engine.ban(self.id, &[&self.plan.banned, ends].concat());
-        if let Some(guide) = &mut self.plan.guide {
+        if let Some(guide) = &mut self.guide {
             engine.restrict(self.id, guide.allowed(phase).map_err(grammar_failure)?);
         }
         Ok(())

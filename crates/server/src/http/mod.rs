@@ -147,13 +147,17 @@ async fn accept(
 ) -> GracefulShutdown {
     let service = TowerToHyperService::new(routes::router(app.clone()));
     let (connections, mut http) = (GracefulShutdown::new(), http1::Builder::new());
-    http.timer(TokioTimer::new()).header_read_timeout(app.settings().client_timeout);
+    let patience = app.settings().client_timeout;
+    http.timer(TokioTimer::new()).header_read_timeout(patience);
     let mut stop = pin!(stopped(stops));
     while let Either::Right((accepted, _)) = select(&mut stop, pin!(listener.accept())).await {
         match accepted {
             Ok((socket, _)) => {
                 // Otherwise a token would wait for the one before it to be acknowledged.
                 let _ = socket.set_nodelay(true);
+                // Ends a connection whose client has vanished or stopped reading.
+                #[cfg(target_os = "linux")]
+                let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(patience));
                 let connection = http.serve_connection(TokioIo::new(socket), service.clone());
                 tokio::spawn(connections.watch(connection));
             }

@@ -37,10 +37,11 @@ fn complete_a_turn(server: &Served, agent: &mut Command, call: &str) {
     assert!(result.contains(OUTPUT), "{result}");
     assert_eq!(server.metric("replies_total{end=\"tool_calls\"}"), 1);
 
-    // Each byte of the last prompt is at most a token, so this understates the share.
-    let cached = server.metric("cached_tokens_total");
-    println!("{cached} tokens were cached, and the last prompt has {} bytes", prompt.len());
-    assert!(cached * 10 >= prompt.len() as u64 * 9);
+    let counts = ["cached_tokens_total", "prefilled_tokens_total", "replies_total{end=\"stop\"}"];
+    let [cached, run, later_requests] = counts.map(|name| server.metric(name));
+    println!("{run} tokens were run, and {later_requests} later requests reused {cached}");
+    // The prompts only grow, so none is much longer than all that was ever run.
+    assert!(cached * 10 >= later_requests * run * 9);
 }
 
 #[test]

@@ -130,6 +130,16 @@ fn a_call_may_lack_its_closing_tag_but_not_be_cut() {
 }
 
 #[test]
+fn a_call_in_the_reasoning_counts_only_if_the_turn_ends_on_it() {
+    let (server, call) = (serve(), xml_call("f", &[]));
+    let tools = json!({ "tools": [function("f", object_of(json!({})))] });
+    for (after, calls) in [(format!(" no, {call}"), 1), (" no".into(), 0), ("</think>".into(), 0)] {
+        let answer = choice(&server, &with(thinks(&format!("Say {call}{after}")), tools.clone()));
+        assert_eq!(answer["message"]["tool_calls"].as_array().map_or(0, Vec::len), calls);
+    }
+}
+
+#[test]
 fn choices_limit_the_calls() {
     let server = serve();
     let tools = ["f", "g"].map(|name| function(name, object_of(json!({}))));

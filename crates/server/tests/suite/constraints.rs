@@ -135,3 +135,15 @@ fn a_schema_that_cannot_be_enforced_is_refused_unless_it_is_only_a_hint() {
     );
     assert_eq!(server.post(CHAT, &request).json(200)["choices"][0]["finish_reason"], "tool_calls");
 }
+
+#[test]
+fn references_cannot_multiply_a_schema() {
+    let reference = json!({ "$ref": "#/$defs/big" });
+    let properties: Value = (0..3000).map(|at| (format!("p{at}"), reference.clone())).collect();
+    let big = json!({ "type": "object", "description": "d".repeat(100_000) });
+    let mut tool = function("f", json!({ "properties": properties, "$defs": { "big": big } }));
+    tool["function"]["strict"] = true.into();
+    let server = serve_with(|setup| setup.capacity.context = 1 << 18);
+    let error = server.post(CHAT, &with(says("x"), json!({ "tools": [tool] }))).json(400);
+    assert!(error["error"]["message"].as_str().unwrap().contains("repeat too much"));
+}

@@ -1,5 +1,7 @@
 //! Turns items into turns.
 
+use std::collections::HashSet;
+
 use ninfer_chat::{Message, Role, ToolCall};
 use serde_json::{Map, Value, json};
 
@@ -20,9 +22,13 @@ pub(super) fn read(
         history.push(Message::new(Role::User, text));
         return Ok(vec![listed(json!({ "role": "user", "content": text }))]);
     }
+    let mut referred = HashSet::new();
     let items = input.items()?.map(|field| {
         let item = match field.kind()? {
-            "item_reference" => store.output_item(field.get("id").required_text()?)?,
+            "item_reference" => match field.get("id").required_text()? {
+                id if referred.insert(id) => store.output_item(id)?,
+                _ => return Err(field.fault("repeats an earlier reference")),
+            },
             _ => {
                 add(history, &field)?;
                 return Ok(listed(field.value.clone()));

@@ -62,10 +62,8 @@ impl BackendOptions {
         })
     }
 
-    /// Whether the model will live in the machine's own memory, and not in a card's.
-    pub(crate) fn uses_host_memory(&self) -> bool {
-        matches!(self.backend, Kind::Cpu | Kind::Reference)
-            || self.backend == Kind::Auto && ninfer::embedded().is_none()
+    pub(crate) fn is_cuda(&self) -> bool {
+        self.backend == Kind::Cuda || self.backend == Kind::Auto && ninfer::embedded().is_some()
     }
 
     pub(crate) fn device(&self) -> usize {

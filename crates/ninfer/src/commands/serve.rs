@@ -22,7 +22,8 @@ use crate::{files, load};
 const MOST_SEQUENCES: usize = 1024;
 /// A server that cannot hold this many tokens is of no use, unless it is asked for.
 const LEAST_CONTEXT: usize = 2048;
-/// The cache fills all that it is given, and other programs need the machine's memory too.
+/// The cache fills all that it is given, and other programs need the machine's memory too. An OpenCL
+/// device often shares that memory.
 const HOST_POOL_BYTES: u64 = 2 << 30;
 
 #[derive(Args)]
@@ -214,7 +215,7 @@ impl Serve {
             sequences: self.requests.max_concurrency,
             snapshots: if self.no_prefix_reuse { Some(0) } else { self.device_state_slots },
             pool_tokens: pool,
-            most_pool_bytes: self.backend.uses_host_memory().then_some(HOST_POOL_BYTES),
+            most_pool_bytes: (!self.backend.is_cuda()).then_some(HOST_POOL_BYTES),
         };
         let backend = self.backend.open()?;
         let loaded = load::shared_engine(&*backend, model, self.model.quantize, &demand, &sharing)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use ninfer_cpu::{Cpu, Isa};
-use ninfer_cuda::Cuda;
+use ninfer_cuda::{Cuda, CudaError};
 use ninfer_opencl::OpenCl;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
@@ -68,5 +68,11 @@ fn cpu(isa: Isa) -> Subject {
 
 fn cuda() -> Result<Cuda, String> {
     let kernels = ninfer::embedded().ok_or("built without CUDA; see ./dev test --sm")?;
-    Cuda::open(0, &kernels).map_err(|error| error.to_string())
+    Cuda::open(0, &kernels).map_err(|error| match error {
+        CudaError::NoDriver { .. }
+        | CudaError::Stub { .. }
+        | CudaError::Start { .. }
+        | CudaError::NoSuchCard { .. } => error.to_string(),
+        _ => panic!("a card is here, and cannot be tested: {error}"),
+    })
 }

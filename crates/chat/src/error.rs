@@ -24,7 +24,7 @@ pub enum Error {
     Encode(String),
     /// The model came without a template, as base models do.
     #[error(
-        "the model has no chat template; use an instruction-tuned model, or give one with --chat-template FILE"
+        "the model has no chat template; use an instruction-tuned model, complete its download with `ninfer pull`, or give one with --chat-template FILE"
     )]
     NoTemplate,
     /// The template does not compile, fails, or passes a limit.

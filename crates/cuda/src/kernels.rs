@@ -39,7 +39,7 @@ impl Kernels {
 }
 
 fn capability(sm: &str) -> Option<Version> {
-    let number: u32 = sm.trim_end_matches('a').parse().ok()?;
+    let number: u32 = sm.trim_end_matches(['a', 'f']).parse().ok()?;
     Some(Version { major: number / 10, minor: number % 10 })
 }
 

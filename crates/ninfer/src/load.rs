@@ -1,9 +1,10 @@
 //! From a model's name to a running engine, saying what happens on the way.
 
+use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use ninfer_engine::{Context, Demand, Engine, Sharing};
 use ninfer_fetch::{Hub, ModelId, Progress, Stage};
@@ -16,9 +17,14 @@ use crate::meter::Meter;
 
 /// The local path of a model, which is downloaded if it is named `hf:` and not in the cache.
 pub(crate) fn locate(model: &Path) -> Result<PathBuf> {
-    match ModelId::parse(&model.to_string_lossy())? {
+    let name = model.to_string_lossy();
+    let absent = |path: &Path| path.symlink_metadata().is_err_and(|it| it.kind() == NotFound);
+    match ModelId::parse(&name)? {
         Some(id) => Ok(Hub::from_env()?.open(&id, &mut download_meter())?),
-        None => Ok(model.into()),
+        None if name.starts_with("synthetic:") || !absent(model) => Ok(model.into()),
+        None => bail!(
+            "there is no model at {name}; check the path, or write hf:OWNER/NAME to download one"
+        ),
     }
 }
 

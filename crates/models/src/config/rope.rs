@@ -99,10 +99,11 @@ impl Rotation {
         Ok(Self { pairs: turned / 2, sections: None, theta, scaling })
     }
 
-    /// The positions that scaling reaches, where users add it without raising the config's limit.
+    /// The positions that YaRN reaches, where users add it without raising the config's limit.
+    /// Dynamic scaling reaches further only when it is given a longer context.
     pub(crate) fn reach(&self, configured: usize) -> usize {
         match self.scaling {
-            Scaling::Yarn(Yarn { factor, trained, .. }) | Scaling::Dynamic { factor, trained } => {
+            Scaling::Yarn(Yarn { factor, trained, .. }) => {
                 ((trained as f64 * f64::from(factor)) as usize).clamp(configured, MAX_POSITIONS)
             }
             _ => configured,

@@ -12,6 +12,7 @@ use super::shaped::Shaped;
 use super::{Contents, RESOURCES, collect, without_bom};
 use crate::Error;
 use crate::config::Fields;
+use crate::error::quoted;
 use crate::families::Family;
 use crate::parameter::{Part, Slot};
 
@@ -51,6 +52,15 @@ pub(super) fn read(checkpoint: &Checkpoint) -> Result<Contents, Error> {
         Part::Head => shaped.whole(head, slot),
         _ => find(&shaped, prefix, slot),
     })?;
+    // A layer or a bias that the config leaves out would change the results without a word.
+    let layers = format!("{prefix}layers.");
+    let is_weight = |name: &&str| name.ends_with(".weight") || name.ends_with(".bias");
+    if let Some(name) = shaped.left_over().filter(is_weight).find(|it| it.starts_with(&layers)) {
+        return Err(shaped.error(format!(
+            "config.json has no place for the tensor {}; use the config that came with the weights",
+            quoted(name)
+        )));
+    }
     Ok(Contents { name: name(folder), family, config, weights })
 }
 

@@ -188,3 +188,25 @@ fn incomplete_folders_are_refused_by_cause() {
     }
     insta::assert_snapshot!(messages.join("\n"));
 }
+
+#[test]
+fn a_config_that_leaves_out_weights_is_refused() {
+    for (field, value, tensor) in [
+        ("num_hidden_layers", json!(1), "model.layers.1."),
+        ("attention_bias", json!(false), "_proj.bias"),
+    ] {
+        let mut file = CheckpointFile::of("llama");
+        file.config[field] = value;
+        let folder = file.save();
+        let message = refusal(folder.path(), folder.path());
+        assert!(message.contains("no place for") && message.contains(tensor), "{message}");
+    }
+}
+
+#[test]
+fn dynamic_scaling_does_not_lengthen_the_default_context() {
+    let mut file = CheckpointFile::of("llama");
+    file.config["rope_parameters"] = json!({ "rope_type": "dynamic", "factor": 4.0 });
+    let folder = file.save();
+    assert_eq!(Model::open(folder.path()).unwrap().max_positions(), 512);
+}

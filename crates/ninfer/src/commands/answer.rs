@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
 use indicatif::HumanBytes;
-use ninfer_chat::{Conversation, Tokenizer};
+use ninfer_chat::Conversation;
 use tracing::info;
 
 use crate::backends::BackendOptions;
@@ -46,8 +46,8 @@ impl Answer {
         let conversation = self.conversation()?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
-        let resources = model.resources()?;
-        let (tokenizer, template) = (Tokenizer::new(&resources)?, self.reply.template(&resources)?);
+        let (tokenizer, resources) = self.model.tokenizer(&model)?;
+        let template = self.reply.template(&resources)?;
         let max_new = self.reply.max_new.or(Some(DEFAULT_MAX_NEW));
         let (prompt, stream) = self.reply.begin(&tokenizer, &template, &conversation, max_new)?;
 

@@ -89,8 +89,8 @@ impl Chat {
         self.unavailable.refuse()?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
-        let resources = model.resources()?;
-        let (tokenizer, template) = (Tokenizer::new(&resources)?, self.reply.template(&resources)?);
+        let (tokenizer, resources) = self.model.tokenizer(&model)?;
+        let template = self.reply.template(&resources)?;
         // Options that no turn can meet are refused before the weights are read.
         let mut first = self.opening();
         first.messages.push(Message::new(Role::User, "Hello"));

@@ -15,7 +15,7 @@ use crate::options::ModelOptions;
 pub(crate) struct Convert {
     #[command(flatten)]
     model: ModelOptions,
-    /// The .ninfer file to write. It appears under this name only once it is whole
+    /// The .ninfer file to write or replace. It appears under this name only once it is whole
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }
@@ -24,6 +24,8 @@ impl Convert {
     pub(crate) fn run(self) -> Result<()> {
         self.protect_other_files()?;
         let (model, started) = (self.model.open()?, Instant::now());
+        // A container cannot be given a tokenizer afterwards.
+        self.model.tokenizer(&model)?;
         let name = self.output.display();
         info!("converting {} ({})", model.name().escape_debug(), model.architecture());
         let meter = Meter::bytes(format!("writing {name}"), 0);
@@ -34,10 +36,14 @@ impl Convert {
         Ok(())
     }
 
-    /// Only an earlier conversion may be replaced.
+    /// Only a `.ninfer` file may be replaced, and never the source.
     fn protect_other_files(&self) -> Result<()> {
-        let Ok(existing) = self.output.canonicalize() else { return Ok(()) };
         let name = self.output.display();
+        ensure!(
+            !self.output.extension().is_some_and(|it| it == "gguf" || it == "safetensors"),
+            "only .ninfer files are written, and {name} is named as another kind"
+        );
+        let Ok(existing) = self.output.canonicalize() else { return Ok(()) };
         ensure!(
             self.model.model.canonicalize().ok().as_ref() != Some(&existing),
             "{name} is the model that is being converted; choose another name"

@@ -16,14 +16,26 @@ fn a_converted_model_is_repeatable_and_answers_as_its_source_does() {
 }
 
 #[test]
-fn convert_replaces_nothing_but_an_earlier_conversion() {
+fn convert_replaces_only_another_ninfer_file() {
     let home = Home::new();
     home.write("notes.txt", "mine");
     home.run("convert TINY -o notes.txt").refused("notes.txt exists");
     assert_eq!(home.read("notes.txt"), b"mine");
     home.run("convert TINY -o a.ninfer").succeeded();
     home.run("convert a.ninfer --quantize q4 -o ./a.ninfer").refused("is being converted");
+    home.run("convert TINY -o out.gguf").refused("named as another kind");
     home.run("convert TINY -o absent/a.ninfer").refused("absent");
+}
+
+#[test]
+fn a_model_without_its_tokenizer_is_not_converted() {
+    let home = Home::new();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/checkpoints/qwen3");
+    for name in ["config.json", "model.safetensors"] {
+        home.write(&format!("bare/{name}"), std::fs::read(format!("{source}/{name}")).unwrap());
+    }
+    home.run("convert bare -o out.ninfer").refused("bare: the model has no tokenizer.json");
+    assert!(!home.has("out.ninfer"));
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn bad_requests_name_their_cause() {
         ("TINY --prompt a --chat-template broken.jinja", "broken.jinja"),
         ("TINY --messages robot.json", "robot.json: messages[0].role"),
         ("TINY --messages absent.json", "cannot read absent.json"),
-        ("absent.gguf --prompt a", "absent.gguf"),
+        ("absent.gguf --prompt a", "no model at absent.gguf; check the path"),
         ("robot.json --prompt a", "robot.json"),
         ("synthetic:huge --prompt a", "qwen3.6-27b"),
         ("bench TINY --prefill 0 --decode 0", "nothing to time"),

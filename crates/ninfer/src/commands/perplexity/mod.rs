@@ -64,7 +64,7 @@ impl Perplexity {
         };
         let backend = self.backend.open()?;
         let model = self.model.open()?;
-        let tokenizer = Tokenizer::new(&model.resources()?)?;
+        let (tokenizer, _) = self.model.tokenizer(&model)?;
         let texts = corpus.streams.iter().map(|stream| tokenize(&tokenizer, stream));
         let texts: Vec<_> = texts.collect::<Result<_>>()?;
 

@@ -53,6 +53,9 @@ impl BackendOptions {
             Kind::Cuda => Box::new(self.cuda()?),
             Kind::Auto if ninfer::embedded().is_some() => Box::new(self.cuda()?),
             Kind::Opencl => Box::new(OpenCl::open(self.device)?),
+            Kind::Auto if self.threads.is_some() || self.cpu_isa.is_some() => {
+                Box::new(self.cpu(self.threads)?)
+            }
             Kind::Auto => match self.opencl_gpu() {
                 Some(gpu) => Box::new(gpu),
                 None => Box::new(self.cpu(self.threads)?),

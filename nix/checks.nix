@@ -67,6 +67,8 @@ in
       export HOME=$TMPDIR
       export OPENCL_DYLIB_PATH=${lib.getLib toolchain.ocl-icd}/lib/libOpenCL.so.1
       export OCL_ICD_VENDORS=${toolchain.pocl}/etc/OpenCL/vendors
+      # PoCL sizes its device from /sys, which the sandbox lacks.
+      export HWLOC_SYNTHETIC="numa:1(memory=4GB) core:$NIX_BUILD_CORES pu:1"
     '';
     env = lib.optionalAttrs (anyToolkit ? cuda) {
       NINFER_NVCC = lib.getExe' (toolchain.toolkit anyToolkit.cuda).nvcc "nvcc";

@@ -26,14 +26,21 @@ CORPUS = [
     *CASES["texts"][:2],
 ]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODES: list[dict[str, Any]] = [{}, {"enable_thinking": False}, {"reasoning_effort": "low"}]
+MODES: list[dict[str, Any]] = [
+    {},
+    {"enable_thinking": False},
+    {"reasoning_effort": "low"},
+]
 
 
 def save(name: str, tokenizer: dict[str, Any], config: dict[str, Any]) -> Path:
     folder = DATA / name
     folder.mkdir(exist_ok=True)
     config["tokenizer_class"] = "PreTrainedTokenizerFast"
-    for file, content in [("tokenizer.json", tokenizer), ("tokenizer_config.json", config)]:
+    for file, content in [
+        ("tokenizer.json", tokenizer),
+        ("tokenizer_config.json", config),
+    ]:
         (folder / file).write_text(json.dumps(content, ensure_ascii=False) + "\n")
     return folder
 
@@ -70,7 +77,9 @@ def byte_level() -> Path:
         "special": True,
         "normalized": False,
     }
-    return save("byte-level", saved, {"added_tokens_decoder": added, "eos_token": "<|im_end|>"})
+    return save(
+        "byte-level", saved, {"added_tokens_decoder": added, "eos_token": "<|im_end|>"}
+    )
 
 
 def sentence_piece() -> Path:
@@ -84,10 +93,15 @@ def sentence_piece() -> Path:
     ]
     merges = [("▁", "t"), ("h", "e"), ("▁t", "he"), ("▁", "a"), ("<", "s"), ("<s", ">")]
     vocabulary = {
-        piece: id for id, piece in enumerate(dict.fromkeys(pieces + [a + b for a, b in merges]))
+        piece: id
+        for id, piece in enumerate(dict.fromkeys(pieces + [a + b for a, b in merges]))
     }
-    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True))
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    tokenizer = Tokenizer(
+        models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True)
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(
+        prepend_scheme="first", split=False
+    )
     steps = [
         decoders.Replace("▁", " "),
         decoders.ByteFallback(),
@@ -130,13 +144,17 @@ def goldens(model: Path | str, template: str | None = None) -> dict[str, Any]:
         for options in MODES if template else MODES[:1]:
             text = render(tokenizer, conversation, chat_template=template, **options)
             tokens = tokenizer(text, add_special_tokens=False).input_ids
-            prompts.append({"conversation": name, **options, "text": text, "tokens": tokens})
+            prompts.append(
+                {"conversation": name, **options, "text": text, "tokens": tokens}
+            )
     tools = CASES["conversations"]["tools"]
     return {
         "count": len(tokenizer),
         "texts": [tokenizer(text).input_ids for text in CASES["texts"]],
         "prompts": prompts,
-        "snippets": [render(tokenizer, tools, chat_template=s) for s in CASES["snippets"]]
+        "snippets": [
+            render(tokenizer, tools, chat_template=s) for s in CASES["snippets"]
+        ]
         if template
         else [],
     }

@@ -74,7 +74,8 @@ def compressed_tensors(preset: str, shape: tuple[int, int]) -> Export:
 
 
 def write(tool: str, exports: dict[str, Export]) -> None:
-    tensors, expected = {}, {}
+    tensors: dict[str, torch.Tensor] = {}
+    expected: dict[str, torch.Tensor] = {}
     for name, (state, values) in exports.items():
         tensors |= {f"{name}.{key}": value for key, value in state.items()}
         # A large matrix keeps every 51st row: some of each block.

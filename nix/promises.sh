@@ -60,7 +60,8 @@ rebuilt=$(graph "packages.$system.ninfer-sm86" | new_since "$work/before")
 kernels=$(units 'map (unit: "kernel-" + unit.name + "-sm86")' 86 | xargs -n 1 | LC_ALL=C sort | xargs)
 expect "a second SM" "$rebuilt" "$kernels kernels-sm86 ninfer-sm86"
 
-cuda=$(graph "packages.$system.ninfer-cpu" | sed -En '/-(cuda|nvcc)[^/]*$/p')
+# cudarc is a free Rust crate, and needs no toolkit.
+cuda=$(graph "packages.$system.ninfer-cpu" | sed -En '/-cudarc-/d; /-(cuda|nvcc)[^/]*$/p')
 expect "CUDA in the CPU package" "$cuda" ""
 
 printf '[sm100a]\nplatforms = ["linux-x86_64"]\nsm = "100a"\ncuda = "13.1"\n' >>nix/targets.toml

@@ -51,7 +51,7 @@ impl BackendOptions {
     pub(crate) fn open(&self) -> Result<Box<dyn Backend>> {
         Ok(match self.backend {
             Kind::Cuda => Box::new(self.cuda()?),
-            Kind::Auto if ninfer::embedded().is_some() => Box::new(self.cuda()?),
+            Kind::Auto if self.is_cuda() => Box::new(self.cuda()?),
             Kind::Opencl => Box::new(OpenCl::open(self.device)?),
             Kind::Auto if self.threads.is_some() || self.cpu_isa.is_some() => {
                 Box::new(self.cpu(self.threads)?)

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use ninfer_chat::Tokenizer;
 use ninfer_engine::{Engine, Sharing};
 use ninfer_models::Model;
 use ninfer_server::{Server, Settings};
@@ -187,8 +186,7 @@ impl Serve {
     }
 
     fn served(&self, model: &Model) -> Result<ninfer_server::Model> {
-        let resources = model.resources()?;
-        let tokenizer = Tokenizer::new(&resources)?;
+        let (tokenizer, resources) = self.model.tokenizer(model)?;
         let template = match template(self.requests.chat_template.as_deref(), &resources) {
             Err(error) if matches!(error.downcast_ref(), Some(ninfer_chat::Error::NoTemplate)) => {
                 warn!("the model has no chat template, so only /v1/completions will answer");

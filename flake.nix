@@ -7,11 +7,12 @@
   };
 
   outputs =
-    { nixpkgs, crane, ... }:
+    { self, nixpkgs, crane }:
     let
       inherit (nixpkgs) lib;
       targets = import ./nix/targets.nix;
-      perSystem = lib.genAttrs targets.systems (system: import ./nix { inherit nixpkgs crane system; });
+      commit = self.rev or self.dirtyRev or "unknown";
+      perSystem = lib.genAttrs targets.systems (system: import ./nix { inherit nixpkgs crane system commit; });
       each = output: lib.mapAttrs (_: outputs: outputs.${output}) perSystem;
       on =
         system:
@@ -22,6 +23,9 @@
       apps = each "apps";
       checks = each "checks";
       devShells = each "devShells";
+
+      hydraJobs = { inherit (self) packages checks; };
+      nixosModules.default = import ./nix/module.nix self.packages;
 
       # Builds a row that the table lacks: mkNinfer { system = "x86_64-linux"; sm = "80"; cuda = "12.8"; }
       lib.mkNinfer = { system, ... }@row: (on system).mkNinfer (removeAttrs row [ "system" ]);

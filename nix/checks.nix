@@ -70,6 +70,8 @@ in
       # PoCL sizes its device from /sys, which the sandbox lacks.
       export HWLOC_SYNTHETIC="numa:1(memory=4GB) core:$NIX_BUILD_CORES pu:1"
     '';
+    # Without a device its tests would skip themselves, and pass.
+    postCheck = "target/debug/ninfer doctor --backend opencl";
     env = lib.optionalAttrs (anyToolkit ? cuda) {
       NINFER_NVCC = lib.getExe' (toolchain.toolkit anyToolkit.cuda).nvcc "nvcc";
     };
@@ -84,6 +86,8 @@ in
       lib.concatLists (lib.mapAttrsToList mislabelled toolchain.toolkits)
     )
   );
+
+  module = none "nixos-module" (import ./module-tests.nix { inherit lib; });
 
   nix-tests = builtins.deepSeq (import ./tests.nix) (none "nix-tests" [ ]);
 

@@ -3,6 +3,7 @@
   nixpkgs,
   crane,
   system,
+  commit,
 }:
 let
   inherit (nixpkgs) lib;
@@ -16,8 +17,20 @@ let
   mkEngine = import ./engine.nix { inherit lib toolchain workspace mkKernels; };
   mkShell = import ./shell.nix { inherit lib toolchain workspace; };
 
-  engines = lib.mapAttrs mkEngine rows;
-  kernels = lib.mapAttrs (_: mkKernels) cudaRows;
+  release = import ./release.nix {
+    inherit lib toolchain workspace mkKernels commit;
+    engine = engines.cpu;
+  };
+  mkImage =
+    name: row: archive:
+    import ./image.nix { inherit lib toolchain; } name row (release.unpack name archive);
+
+  packages = targets.packagesFor system {
+    inherit mkEngine mkKernels mkImage;
+    inherit (release) mkArchive;
+  };
+  engines = lib.mapAttrs (name: _: packages."ninfer-${name}") rows;
+  kernels = lib.mapAttrs (name: _: packages."kernels-${name}") cudaRows;
   prefixed = prefix: lib.mapAttrs' (name: lib.nameValuePair "${prefix}-${name}");
 
   # The toolkit of the table's first CUDA row, where this system has one.
@@ -26,7 +39,12 @@ let
   };
 in
 {
-  packages = prefixed "ninfer" engines // prefixed "kernels" kernels // { default = engines.cpu; };
+  packages = packages // {
+    default = engines.cpu;
+    ninfer-release = release.tool;
+    ffmpeg-source = release.ffmpegSource;
+    release = release.gather (lib.attrValues (targets.archivesFor system release.mkArchive));
+  };
 
   # `nix run .#ninfer-sm90a` needs no entry: it runs the package's main program.
   apps = lib.genAttrs [ "ninfer-serve" "ninfer-perplexity" ] (program: {
@@ -41,6 +59,7 @@ in
 
   checks =
     import ./checks.nix { inherit lib toolchain workspace anyToolkit; }
+    // { archive = release.starts packages."release-cpu-${targets.platformOf.${system}}"; }
     // prefixed "spills" (lib.mapAttrs (_: package: package.tests.spills) kernels)
     // prefixed "closure" (lib.mapAttrs (_: package: package.tests.closure) engines);
 

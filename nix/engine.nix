@@ -34,14 +34,7 @@ let
     }
   );
 
-  sourceWith =
-    files:
-    workspace.stubbedExcept (workspace.libraries ++ [ workspace.program ./targets.toml ] ++ files);
-
-  withoutKernels.src = sourceWith [ ];
-
   withKernels = row: {
-    src = sourceWith [ ../kernels/manifest.toml ];
     cargoExtraArgs = "${cargoExtraArgs} --features cuda,prebuilt-kernels";
     nativeBuildInputs = common.nativeBuildInputs ++ [ toolchain.autoAddDriverRunpath ];
     env = {
@@ -50,12 +43,12 @@ let
     };
   };
 
-  # gcc's `-lib` and `-libgcc` outputs hold its run-time libraries, and no compiler.
+  # A compiler's `-lib` and `-libgcc` outputs hold only run-time libraries. FFmpeg can bring gfortran's.
   closureCheck =
     engine:
     toolchain.runCommand "closure-${engine.pname}" { exportReferencesGraph = [ "graph" engine ]; } ''
       sed -n 's|^${builtins.storeDir}/[^-]*-||p' graph | sort -u > $out
-      if grep -Ev 'gcc-.*-lib(gcc)?$' $out \
+      if grep -vxF ${engine.name} $out | grep -Ev '(gcc|gfortran)-.*-lib(gcc)?$' \
         | grep -E -- '-dev$|gcc|clang|binutils|rust|cargo|cuda|nvcc|^kernels?-'; then
         echo "${engine.pname} must not need these at run time" >&2
         exit 1
@@ -67,10 +60,12 @@ name: row:
 let
   engine = crane.buildPackage (
     common
-    // (if row ? sm then withKernels row else withoutKernels)
+    // lib.optionalAttrs (row ? sm) (withKernels row)
     // {
       pname = "ninfer-${name}";
+      src = workspace.stubbedExcept (workspace.programFor row);
       cargoArtifacts = libraries;
+      postInstall = "$out/bin/ninfer manual $out/share";
       # The OpenCL loader is opened at run time, so it is added after unused folders are dropped.
       postFixup = "patchelf --add-rpath ${lib.getLib toolchain.ocl-icd}/lib $out/bin/ninfer";
       passthru.tests.closure = closureCheck engine;

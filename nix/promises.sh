@@ -60,13 +60,18 @@ rebuilt=$(graph "packages.$system.ninfer-sm86" | new_since "$work/before")
 kernels=$(units 'map (unit: "kernel-" + unit.name + "-sm86")' 86 | xargs -n 1 | LC_ALL=C sort | xargs)
 expect "a second SM" "$rebuilt" "$kernels kernels-sm86 ninfer-sm86"
 
+graph "packages.$system.release-sm86-linux-x86_64" "packages.$system.release-cpu-windows-x86_64" >"$work/before"
+rebuilt=$(graph "packages.$system.release-sm86-windows-x86_64" | new_since "$work/before")
+expect "a second OS" "$rebuilt" release-sm86-windows-x86_64
+
 # cudarc is a free Rust crate, and needs no toolkit.
-cuda=$(graph "packages.$system.ninfer-cpu" | sed -En '/-cudarc-/d; /-(cuda|nvcc)[^/]*$/p')
+cuda=$(graph "packages.$system.ninfer-cpu" "packages.$system.image-cpu" | sed -En '/-cudarc-/d; /-(cuda|nvcc)[^/]*$/p')
 expect "CUDA in the CPU package" "$cuda" ""
 
-printf '[sm100a]\nplatforms = ["linux-x86_64"]\nsm = "100a"\ncuda = "13.1"\n' >>nix/targets.toml
-name=$(nix eval --raw --quiet --quiet "${flags[@]}" ".#packages.$system.ninfer-sm100a.pname")
-expect "a new row" "$name" ninfer-sm100a
+printf '[sm100a]\nplatforms = ["linux-x86_64", "windows-x86_64"]\nsm = "100a"\ncuda = "13.1"\n' >>nix/targets.toml
+rebuilt=$(graph "packages.$system."{ninfer-sm100a,image-sm100a,release} | new_since /dev/null)
+expect "a new row" "$(grep -oE '(ninfer|release|image-root)-sm100a[^ ]*' <<<"$rebuilt" | uniq | xargs)" \
+  "image-root-sm100a ninfer-sm100a release-sm100a-linux-x86_64 release-sm100a-windows-x86_64"
 
 cat >"$work/consumer/flake.nix" <<EOF
 {

@@ -7,14 +7,20 @@
 row:
 let
   toolkit = toolchain.toolkit row.cuda;
+  # `./dev kernels` looks for nvdisasm beside nvcc.
+  compilers = toolchain.runCommand "cuda-compilers" { } ''
+    mkdir -p $out/bin
+    cp ${lib.getExe' toolkit.nvcc "nvcc"} $out/bin
+    ln -s ${lib.getExe' toolkit.nvdisasm "nvdisasm"} $out/bin
+  '';
   stdenv = if row ? cuda then toolkit.stdenv else toolchain.stdenv;
 in
 (toolchain.mkShell.override { inherit stdenv; }) {
   inherit (workspace.common) buildInputs;
-  packages = workspace.common.nativeBuildInputs ++ toolchain.rust ++ lib.optional (row ? cuda) toolkit.nvcc;
+  packages = workspace.common.nativeBuildInputs ++ toolchain.rust ++ lib.optional (row ? cuda) compilers;
   # As in the kernels' derivations, so that the cubins are the same.
   hardeningDisable = [ "all" ];
   env =
-    lib.optionalAttrs (row ? cuda) { NINFER_NVCC = lib.getExe' toolkit.nvcc "nvcc"; }
+    lib.optionalAttrs (row ? cuda) { NINFER_NVCC = "${compilers}/bin/nvcc"; }
     // lib.optionalAttrs (row ? sm) { NINFER_SM = row.sm; };
 }

@@ -35,20 +35,41 @@ let
 
   rows = mapAttrs checkRow (fromTOML (builtins.readFile ./targets.toml));
   platforms = concatMap (row: row.platforms) (attrValues rows);
+
+  # The attributes that `entries name row` lists, for each of these rows.
+  fromRows = entries: some: listToAttrs (concatMap (name: entries name some.${name}) (attrNames some));
+  entry = name: value: [ { inherit name value; } ];
+  entryIf = holds: name: value: if holds then entry name value else [ ];
+
+  rowsFor = system: fromRows (name: row: entryIf (elem platformOf.${system} row.platforms) name row) rows;
+
+  # x86_64-linux builds for every platform, and another system for its own.
+  archivesFor =
+    system: mkArchive:
+    fromRows (
+      name: row:
+      concatMap (
+        platform:
+        entryIf (system == "x86_64-linux" || platform == platformOf.${system}) "release-${name}-${platform}" (
+          mkArchive name row platform
+        )
+      ) row.platforms
+    ) rows;
 in
 {
-  inherit problems checkRow rows;
+  inherit problems checkRow platformOf rows rowsFor archivesFor;
 
   systems = filter (system: elem platformOf.${system} platforms) (attrNames platformOf);
 
-  rowsFor =
+  # Every package that the table gives a system.
+  packagesFor =
     system:
-    let
-      names = filter (name: elem platformOf.${system} rows.${name}.platforms) (attrNames rows);
-      entry = name: {
-        inherit name;
-        value = rows.${name};
-      };
-    in
-    listToAttrs (map entry names);
+    { mkEngine, mkKernels, mkArchive, mkImage }:
+    archivesFor system mkArchive
+    // fromRows (
+      name: row:
+      entry "ninfer-${name}" (mkEngine name row)
+      ++ entry "image-${name}" (mkImage name row (mkArchive name row platformOf.${system}))
+      ++ entryIf (row ? sm) "kernels-${name}" (mkKernels row)
+    ) (rowsFor system);
 }

@@ -30,6 +30,7 @@ let
     in
     {
       inherit (cuda.cuda_nvcc) version;
+      nvdisasm = cuda.cuda_nvdisasm;
       # Its gcc is one that this nvcc accepts.
       stdenv = cuda.backendStdenv;
       # One program that finds its headers without setup hooks, in a derivation and in a shell.
@@ -37,6 +38,14 @@ let
         exec ${lib.getExe' cuda.cuda_nvcc "nvcc"} ${toString includes} "$@"
       '';
     };
+
+  craneLib = crane.mkLib pkgs;
+  rustcFor = {
+    linux-x86_64 = pkgs.rustc;
+    linux-aarch64 =
+      if system == "aarch64-linux" then pkgs.rustc else pkgs.pkgsCross.aarch64-multiplatform.buildPackages.rustc;
+    windows-x86_64 = pkgs.pkgsCross.mingwW64.buildPackages.rustc;
+  };
 
   toolkits = lib.mapAttrs (_: mkToolkit) {
     "12.8" = pkgs.cudaPackages_12_8;
@@ -50,7 +59,9 @@ in
     toolkits.${release}
       or (throw "CUDA ${release} is not pinned; choose one of ${toString (lib.attrNames toolkits)}");
 
-  crane = crane.mkLib pkgs;
+  crane = craneLib;
+  # The same, with a rustc that has the standard library of a platform in the table.
+  craneFor = platform: craneLib.overrideScope (_: _: { rustc = rustcFor.${platform}; });
   rust = [
     pkgs.cargo
     pkgs.clippy
@@ -58,17 +69,31 @@ in
     pkgs.rustfmt
   ];
   ffmpeg = pkgs.ffmpeg_8-headless;
+  inherit (pkgs.rustPlatform) bindgenHook;
+  inherit (pkgs.stdenv.cc.bintools) dynamicLinker;
+
+  # bindgen reads zig's C headers, so the two have the same clang.
+  zig = pkgs.zig_0_15;
+  inherit (pkgs.llvmPackages_20) libclang;
 
   inherit (pkgs)
     autoAddDriverRunpath
+    cacert
+    cargo-zigbuild
     curl
     deadnix
+    dockerTools
+    fetchurl
     mkShell
+    nasm
     ocl-icd
     openssl
+    patchelf
+    perl
     pkg-config
     pocl
     runCommand
+    runCommandCC
     statix
     stdenv
     zlib

@@ -21,9 +21,17 @@ let
       map (folder: fileset.maybeMissing (crate + "/${folder}")) [ "tests" "benches" "examples" "README.md" ]
     );
 
+  # Libraries embed the OpenCL kernels and the table; only the program embeds the CUDA kernels.
+  libraries = map shipped (lib.attrValues (removeAttrs crates [ "ninfer" "release" ])) ++ [
+    ../kernels/opencl
+    ./targets.toml
+  ];
+
   members = without [ ../Cargo.toml ../Cargo.lock ../crates ../tests ] prose;
 in
 {
+  inherit toSource libraries;
+
   # For the checks.
   everything = toSource [
     members
@@ -43,18 +51,22 @@ in
         cp -r --no-preserve=mode ${toSource ([ ../Cargo.toml ] ++ files)}/. $out
       '';
     };
-  # A library embeds the OpenCL kernels; only the program embeds the CUDA ones.
-  libraries = map shipped (lib.attrValues (removeAttrs crates [ "ninfer" ])) ++ [ ../kernels/opencl ];
-  program = shipped crates.ninfer;
+  programFor =
+    row:
+    libraries ++ [ (shipped crates.ninfer) ] ++ lib.optional (row ? sm) ../kernels/manifest.toml;
+  releaseTool = map shipped [ crates.release crates.plan ];
 
   # Cargo reuses an earlier derivation's work only where these are equal.
   common = {
     inherit ((lib.importTOML ../Cargo.toml).workspace.package) version;
     cargoVendorDir = crane.vendorCargoDeps { cargoLock = ../Cargo.lock; };
     strictDeps = true;
-    nativeBuildInputs = [ toolchain.pkg-config ];
+    nativeBuildInputs = [ toolchain.pkg-config toolchain.bindgenHook ];
+    # bindgen sees the compiler's flags, and would run again if each derivation had a seed of its own.
+    NIX_OUTPATH_USED_AS_RANDOM_SEED = "ninferseed";
     buildInputs = [
       toolchain.curl
+      toolchain.ffmpeg
       toolchain.openssl
       toolchain.zlib
     ];

@@ -1,4 +1,4 @@
-// Paged causal attention. A group has one work-item for each position of a page, which is also one
+// Paged attention. A group has one work-item for each position of a page, which is also one
 // for each quad of the largest head. With KEYS and VALUES defined, the compiler knows their formats.
 
 #define MOST_DIM 256
@@ -16,6 +16,8 @@ typedef struct {
     // The KV heads that these allocations hold.
     uint first_kv_head;
     uint kv_heads;
+    // Whether a token sees all of its span, rather than what came before it.
+    uint whole;
     Cache keys, values;
 } Heads;
 
@@ -23,7 +25,6 @@ typedef struct {
     Columns query, key, value;
     float query_epsilon, key_epsilon;
     uint pairs;
-    uint height_pairs, width_pairs;
     float amplitude;
 } Inputs;
 
@@ -35,16 +36,12 @@ INLINE Heads specialised(Heads heads) {
     return heads;
 }
 
-INLINE uint axis_of(Inputs inputs, uint pair) {
-    const uint axis = pair % 3;
-    return pair / 3 < (axis == 1 ? inputs.height_pairs : inputs.width_pairs) ? axis : 0;
-}
-
 // Groups: tokens, by a KV head's key, value and queries, by KV heads. It normalises and rotates one
 // head, and puts it in the cache or, scaled, in `queries`. A norm is null where there is none.
+// `turns` has each pair's frequency and axis.
 KERNEL append(global const uint *table, Heads shape, Inputs inputs, global const float *query,
               global const float *key, global const float *value, global const float *query_norm,
-              global const float *key_norm, global const float *frequencies, global float4 *queries,
+              global const float *key_norm, global const float2 *turns, global float4 *queries,
               global uchar *keys, global uchar *values) {
     local float head[MOST_DIM], shared[GROUP];
     const Heads heads = specialised(shape);
@@ -67,7 +64,7 @@ KERNEL append(global const uint *table, Heads shape, Inputs inputs, global const
     for (uint i = item; norm && i < heads.dim; i += GROUP) head[i] *= factor * norm[i];
     SYNC();
     for (uint pair = item; !is_value && pair < inputs.pairs; pair += GROUP) {
-        const float angle = token_at(table, row)->coordinates[axis_of(inputs, pair)] * frequencies[pair];
+        const float angle = token_at(table, row)->coordinates[(uint)turns[pair].y] * turns[pair].x;
         const float sine = sin(angle), cosine = cos(angle), x = head[pair], y = head[pair + inputs.pairs];
         head[pair] = (x * cosine - y * sine) * inputs.amplitude;
         head[pair + inputs.pairs] = (y * cosine + x * sine) * inputs.amplitude;
@@ -89,19 +86,21 @@ KERNEL append(global const uint *table, Heads shape, Inputs inputs, global const
     store_quad(cache, blocks + block * cache.block_bytes, place, offset, item, head, heads.quads);
 }
 
-// Groups: tiles of QUERIES, by KV heads, by splits of the pages. A span's queries for one KV head are
-// counted token by token; each token brings enough tiles for its own, and the spare ones do nothing.
+// Groups: tiles of QUERIES from `first_tile`, by KV heads, by splits of the pages. A span's queries for
+// one KV head are counted token by token; each token brings enough tiles for its own, and the spare
+// ones do nothing.
 // For each row, head and split, `sums` gets the weighted values, and `scales` the largest score and
 // the sum of the weights.
-KERNEL attend(global const uint *restrict table, Heads shape, global const float *restrict queries,
+KERNEL attend(global const uint *restrict table, Heads shape, uint first_tile,
+              global const float *restrict queries,
               global const uchar *restrict keys, global const uchar *restrict values,
               global float *restrict sums, global float2 *restrict scales) {
     local float8 tile[MOST_DIM], weights[PAGE], peaks[8];
     const Heads heads = specialised(shape);
     const uint item = get_local_id(0), splits = get_num_groups(2), dims = 4 * heads.quads;
     const uint tiles = (heads.sharing + QUERIES - 1) / QUERIES;
-    const Span span = span_of(table, get_group_id(0) / tiles);
-    const uint first = (get_group_id(0) - span.first_row * tiles) * QUERIES;
+    const Span span = span_of(table, (first_tile + get_group_id(0)) / tiles);
+    const uint first = (first_tile + get_group_id(0) - span.first_row * tiles) * QUERIES;
     const uint end = min(first + QUERIES, span.tokens * heads.sharing);
     if (first >= end) return;
 
@@ -112,7 +111,9 @@ KERNEL attend(global const uint *restrict table, Heads shape, global const float
         global const float *source = queries + ROW_HEAD(min(first + query, end - 1)) * dims;
         for (uint i = item; i < dims; i += GROUP) ((local float *)tile)[i * QUERIES + query] = source[i];
     }
-    const uint8 own = span.start + min(first + (uint8)(0, 1, 2, 3, 4, 5, 6, 7), end - 1) / heads.sharing;
+    const uint8 tokens = min(first + (uint8)(0, 1, 2, 3, 4, 5, 6, 7), end - 1) / heads.sharing;
+    // The last position that each query sees.
+    const uint8 own = span.start + (heads.whole ? (uint8)(span.tokens - 1) : tokens);
     const uint length = own.s7 + 1;
     // Small heads leave work-items over, so several teams share a page's values.
     const uint teams = GROUP / heads.quads, team = item / heads.quads, quad = item % heads.quads;

@@ -11,44 +11,61 @@ typedef struct {
     // Runs of 16 that a query or key is padded to; a power of two.
     uint runs;
     uint taps;
-    // The width of a convolved row: padded queries, padded keys, then values.
+    // The width of a convolved row: padded queries, padded keys, values, then `a` and `b`.
     uint mixed_stride;
+    // The entries that a journal has room for.
+    uint drafts;
     Columns qkv, z, a, b;
 } Net;
 
-// Work-items: channels by spans. `history` holds each slot's last `taps - 1` inputs, oldest first.
-KERNEL convolve(global const uint *restrict table, uint tokens, Net net, global const float *restrict qkv,
-                global const float *restrict taps, global float *restrict history,
-                global float *restrict mixed) {
+// A span's rows of `mixed` are those of its accepted entries, and then its tokens'.
+INLINE uint first_mixed_row(Span span) { return span.first_row + span.accepted_before; }
+
+// Work-items: the channels, `a` and `b`, by spans. `history` holds each slot's last `taps - 1` inputs,
+// oldest first. Each work-item has its own column of `journal`, which it reads before it writes.
+KERNEL convolve(global const uint *restrict table, uint tokens, Net net, global const float *qkv,
+                global const float *a, global const float *b, global const float *restrict taps,
+                global float *restrict history, global float *restrict journal, global float *restrict mixed) {
     const uint key_channels = 2 * net.key_heads * net.key_dim;
     const uint channels = key_channels + net.value_heads * net.value_dim, channel = get_global_id(0);
-    if (channel >= channels) return;
+    const uint width = channels + 2 * net.value_heads, gate = channel - channels;
+    if (channel >= width) return;
     const Span span = span_at(table, tokens, get_global_id(1));
     const uint heads_before = min(channel, key_channels) / net.key_dim;
-    mixed += channel + heads_before * (16 * net.runs - net.key_dim);
+    mixed += first_mixed_row(span) * net.mixed_stride + channel + heads_before * (16 * net.runs - net.key_dim);
     history += span.slot * (net.taps - 1) * channels + channel;
+    journal += span.slot * net.drafts * width + channel;
+    const bool is_gate = channel >= channels;
+    const Columns columns = !is_gate ? net.qkv : gate < net.value_heads ? net.a : net.b;
+    global const float *input = !is_gate ? qkv + channel : (gate < net.value_heads ? a : b) + gate % net.value_heads;
+    input += offset_of(columns, span.first_row);
 
     // Both are indexed by age, so that every index is a constant.
     float weight[MOST_TAPS], window[MOST_TAPS];
+    const uint ages = is_gate ? 0 : net.taps;
 #pragma unroll
     for (uint age = 0; age < MOST_TAPS; age++) {
         const uint place = (net.taps - 1 - age) * channels;
-        weight[age] = age < net.taps ? taps[place + channel] : 0.0f;
-        window[age] = age > 0 && age < net.taps && span.start > 0 ? history[place] : 0.0f;
+        weight[age] = age < ages ? taps[place + channel] : 0.0f;
+        window[age] = age > 0 && age < ages && span.start > 0 ? history[place] : 0.0f;
     }
-    for (uint row = span.first_row; row < span.first_row + span.tokens; row++) {
-        window[0] = qkv[offset_of(net.qkv, row) + channel];
-        float sum = window[0] * weight[0];
+    const uint rows = span.accepted + span.tokens, settled = rows - span.drafts;
+    for (uint row = 0; row < rows; row++) {
+        const float own = row < span.accepted ? journal[row * width] : input[(row - span.accepted) * columns.stride];
+        if (row >= settled) journal[(row - settled) * width] = own;
+        window[0] = own;
+        float sum = own * weight[0];
 #pragma unroll
         for (uint age = MOST_TAPS - 1; age > 0; age--) {
             sum += window[age] * weight[age];
             window[age] = window[age - 1];
         }
-        mixed[row * net.mixed_stride] = silu(sum);
-    }
+        mixed[row * net.mixed_stride] = is_gate ? own : silu(sum);
+        if (row + 1 != settled) continue;
 #pragma unroll
-    for (uint age = 1; age < MOST_TAPS; age++) {
-        if (age < net.taps) history[(net.taps - 1 - age) * channels] = window[age];
+        for (uint age = 1; age < MOST_TAPS; age++) {
+            if (age < ages) history[(net.taps - 1 - age) * channels] = window[age];
+        }
     }
 }
 
@@ -56,7 +73,6 @@ KERNEL convolve(global const uint *restrict table, uint tokens, Net net, global 
 // value's row of the state. The output is found from the state before its update, so one exchange
 // of sums serves a token.
 KERNEL recur(global const uint *restrict table, uint tokens, Net net, global const float *restrict mixed,
-             global const float *restrict a, global const float *restrict b,
              global const float *restrict decay, global const float *restrict dt_bias,
              global float4 *restrict states, global float *restrict output, uint stride) {
     // Tokens use the two halves in turn, which saves a barrier.
@@ -73,13 +89,15 @@ KERNEL recur(global const uint *restrict table, uint tokens, Net net, global con
     float16 state = 0.0f;
     if (span.start > 0) state = (float16)(states[0], states[GROUP], states[2 * GROUP], states[3 * GROUP]);
 
-    for (uint row = span.first_row; row < span.first_row + span.tokens; row++) {
-        global const float *inputs = mixed + row * net.mixed_stride;
+    const uint gates = 32 * net.key_heads * net.runs + net.value_heads * net.value_dim + head;
+    const uint rows = span.accepted + span.tokens;
+    for (uint row = 0; row < rows; row++) {
+        global const float *inputs = mixed + (first_mixed_row(span) + row) * net.mixed_stride;
         const float16 query = ((global const float16 *)inputs)[query_run];
         const float16 key = ((global const float16 *)inputs)[key_run];
-        const float time = a[offset_of(net.a, row) + head] + dt_bias[head], target = inputs[value];
+        const float time = inputs[gates] + dt_bias[head], target = inputs[value];
         const float kept = exp(decay[head] * (max(time, 0.0f) + log1p(exp(-fabs(time)))));
-        const float rate = sigmoid(b[offset_of(net.b, row) + head]);
+        const float rate = sigmoid(inputs[gates + net.value_heads]);
         recalled[row % 2][item] = (float2)(sum16(state * key), sum16(state * query));
         if (lane == 0) {
             lengths[row % 2][run] = (float4)(sum16(key * key), sum16(query * query), sum16(key * query), 0.0f);
@@ -95,13 +113,15 @@ KERNEL recur(global const uint *restrict table, uint tokens, Net net, global con
         const float query_unit = rsqrt((products.y + LENGTH_EPSILON) * net.key_dim);
         const float correction = rate * (target - kept * recall.x * key_unit) * key_unit;
         state = state * kept + key * correction;
-        if (run == 0 && col < net.value_dim) {
-            output[row * stride + head * net.value_dim + col] =
+        if (run == 0 && col < net.value_dim && row >= span.accepted) {
+            output[(span.first_row + row - span.accepted) * stride + head * net.value_dim + col] =
                 (kept * recall.y + correction * products.z) * query_unit;
         }
+        if (row + 1 + span.drafts == rows) {
+            states[0] = state.lo.lo, states[GROUP] = state.lo.hi;
+            states[2 * GROUP] = state.hi.lo, states[3 * GROUP] = state.hi.hi;
+        }
     }
-    states[0] = state.lo.lo, states[GROUP] = state.lo.hi;
-    states[2 * GROUP] = state.hi.lo, states[3 * GROUP] = state.hi.hi;
 }
 
 // Groups: value heads by tokens. It works in place.

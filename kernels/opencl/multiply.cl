@@ -18,7 +18,7 @@
 #endif
 
 // FINISH_GATE is SwiGLU's second half: the output already holds the gate's products.
-enum { FINISH_STORE, FINISH_ADD, FINISH_SWIGLU, FINISH_GATE };
+enum { FINISH_STORE, FINISH_ADD, FINISH_SWIGLU, FINISH_GATE, FINISH_GELU, FINISH_GELU_TANH };
 
 typedef struct {
     // The outputs and the bands of one expert, or of the whole matrix.
@@ -137,6 +137,11 @@ INLINE void finish(Product product, uint band, uint lane, float2 sums, global co
         if (bias) value += bias[col];
         if (product.finish == FINISH_ADD) value += output[col];
         if (product.finish == FINISH_GATE) value *= silu(output[col]);
+        if (product.finish == FINISH_GELU) value *= 0.5f + 0.5f * erf(value * M_SQRT1_2_F);
+        // (1 + tanh(u)) / 2 is sigmoid(2u).
+        if (product.finish == FINISH_GELU_TANH) {
+            value *= sigmoid(M_2_SQRTPI_F * M_SQRT2_F * (value + 0.044715f * value * value * value));
+        }
         output[col] = value;
     }
 }

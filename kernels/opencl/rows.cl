@@ -17,14 +17,41 @@ KERNEL embed(global const uchar *weights, Shard shard, global const uint *table,
         select((float16)(0.0f), scaled(shard.format, chunk.high, chunk.high_affine), col + 16 < left);
 }
 
-// One work-item for each quad of each pick. The picked rows are listed from the word `picks` on.
-KERNEL gather(global const float4 *input, global const uint *table, uint picks, uint quads,
-              global float4 *output) {
-    const uint quad = get_global_id(0), pick = get_global_id(1);
-    if (quad < quads) output[pick * quads + quad] = input[table[picks + pick] * quads + quad];
+// Work-items: an input row's columns, by the rows of a pick, by picks.
+KERNEL gather(global const float *restrict input, uint input_stride, global const uint *restrict table,
+              uint picks, uint cols, global float *restrict output, uint stride) {
+    const uint col = get_global_id(0), member = get_global_id(1), index = get_global_id(2);
+    const Pick pick = pick_at(table, picks, index);
+    const uint row = pick.end - pick.left * get_global_size(1) + member;
+    if (col < cols) output[index * stride + member * cols + col] = input[row * input_stride + col];
 }
 
-// One group for each row.
+// One work-item for each quad of each token.
+KERNEL recall(global const float4 *restrict input, global const uint *restrict table, uint quads,
+              global float4 *restrict output) {
+    const uint quad = get_global_id(0), row = get_global_id(1);
+    const Span span = span_of(table, row);
+    if (quad < quads) output[row * quads + quad] = input[(span.recall + row - span.first_row) * quads + quad];
+}
+
+// One group for each row. `bias` is null where there is none.
+KERNEL norm(global const float *restrict input, uint stride, uint cols, uint centred,
+            global const float *restrict weight, global const float *restrict bias, float epsilon,
+            global float *restrict output, Columns columns) {
+    local float sums[GROUP], squares[GROUP];
+    input += get_group_id(0) * stride;
+    output += offset_of(columns, get_group_id(0));
+    float sum = 0.0f, square = 0.0f;
+    for (uint col = get_local_id(0); centred && col < cols; col += GROUP) sum += input[col];
+    const float mean = group_sum(sum, sums) / cols;
+    for (uint col = get_local_id(0); col < cols; col += GROUP) square += (input[col] - mean) * (input[col] - mean);
+    const float factor = rsqrt(group_sum(square, squares) / cols + epsilon);
+    for (uint col = get_local_id(0); col < cols; col += GROUP) {
+        output[col] = (input[col] - mean) * factor * weight[col] + (bias ? bias[col] : 0.0f);
+    }
+}
+
+// The RMS norm before a product, whose rows are whole quads. One group for each row.
 KERNEL normalise(global const float4 *restrict input, global const float4 *restrict weight,
                  float epsilon, uint cols, uint quads, global float4 *restrict output) {
     local float shared[GROUP];

@@ -19,9 +19,14 @@ KEY = "the-interop-key"
 
 @pytest.fixture(scope="session")
 def address(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
-    """The server's URL. Afterwards it must stop on SIGTERM, having logged nothing private."""
-    log: Path = tmp_path_factory.mktemp("server") / "log.jsonl"
-    program, model = os.environ["NINFER_PROGRAM"], os.environ["NINFER_TEST_MODEL"]
+    yield from serving(
+        os.environ["NINFER_TEST_MODEL"], tmp_path_factory.mktemp("server")
+    )
+
+
+def serving(model: str, folder: Path) -> Iterator[str]:
+    """A server's URL. Afterwards it must stop on SIGTERM, having logged nothing private."""
+    program, log = os.environ["NINFER_PROGRAM"], folder / "log.jsonl"
     flags = "--port 0 --model-id smol --backend cpu --max-context 1024 --greedy --log-format json"
     command = [program, "serve", model, *flags.split(), "--request-log-jsonl", str(log)]
     environment = {**os.environ, "NINFER_API_KEY": KEY}
@@ -43,7 +48,7 @@ def address(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
             server.kill()
     text = log.read_text()
     assert any("prompt" in json.loads(line) for line in text.splitlines())
-    assert KEY not in text and "France" not in text and "Paris" not in text
+    assert not any(private in text for private in (KEY, "France", "Paris", "GATE"))
 
 
 @pytest.fixture

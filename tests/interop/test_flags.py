@@ -4,8 +4,6 @@ import os
 import subprocess
 from pathlib import Path
 
-import pytest
-
 
 def refusal(*flags: str) -> str:
     command = [os.environ["NINFER_PROGRAM"], "serve", "synthetic:tiny", *flags]
@@ -16,9 +14,8 @@ def refusal(*flags: str) -> str:
     return done.stderr
 
 
-@pytest.mark.parametrize("flags", ["--spec mtp", "--vision", "--host-kv-mib 8192"])
-def test_a_missing_feature_is_named(flags: str) -> None:
-    assert f"error: {flags.split()[0]}" in refusal(*flags.split())
+def test_a_missing_feature_is_named() -> None:
+    assert "error: --spec" in refusal("--spec", "dflash")
 
 
 def test_a_port_in_use_is_named(address: str) -> None:

@@ -1,5 +1,8 @@
 //! What a prompt is made from.
 
+use std::fmt;
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 
 /// The turns so far, and the tools on offer.
@@ -15,6 +18,11 @@ impl Conversation {
     /// One user turn.
     pub fn from_prompt(text: impl Into<String>) -> Self {
         Self { messages: vec![Message::new(Role::User, text)], tools: Vec::new() }
+    }
+
+    /// The images and videos of every turn, in order.
+    pub fn media(&self) -> impl Iterator<Item = &Media> {
+        self.messages.iter().flat_map(Message::media)
     }
 }
 
@@ -32,6 +40,8 @@ pub struct Message {
     pub tool_calls: Vec<ToolCall>,
     /// The call that a tool turn answers.
     pub tool_call_id: Option<String>,
+    /// Each with the bytes of `content` that come before it.
+    pub(crate) media: Vec<(usize, Media)>,
 }
 
 impl Message {
@@ -43,7 +53,75 @@ impl Message {
             reasoning_content: None,
             tool_calls: Vec::new(),
             tool_call_id: None,
+            media: Vec::new(),
         }
+    }
+
+    /// Adds text after all that the turn has so far.
+    pub fn push_text(&mut self, text: &str) {
+        self.content.get_or_insert_default().push_str(text);
+    }
+
+    /// Adds an image or a video after all that the turn has so far.
+    pub fn push_media(&mut self, media: Media) {
+        self.media.push((self.content.get_or_insert_default().len(), media));
+    }
+
+    /// Adds the text and the media of `other`, in their order.
+    pub fn push_parts(&mut self, other: &Self) {
+        for (text, media) in other.parts() {
+            self.push_text(text);
+            media.into_iter().for_each(|media| self.push_media(media.clone()));
+        }
+    }
+
+    /// The turn's images and videos, in order.
+    pub fn media(&self) -> impl Iterator<Item = &Media> {
+        self.media.iter().map(|(_, media)| media)
+    }
+
+    /// Whether no text follows the turn's last image or video.
+    pub fn ends_with_media(&self) -> bool {
+        let text = self.content.as_ref().map_or(0, String::len);
+        self.media.last().is_some_and(|&(before, _)| before == text)
+    }
+
+    /// Each stretch of text, which may be empty, with the media that follows it.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (&str, Option<&Media>)> {
+        let (text, mut start) = (self.content.as_deref().unwrap_or_default(), 0);
+        let ends = self.media.iter().map(|(end, media)| (*end, Some(media)));
+        ends.chain([(text.len(), None)]).map(move |(end, media)| {
+            // `content` is public, and may have been cut since.
+            let end = text.floor_char_boundary(end).max(start);
+            (&text[std::mem::replace(&mut start, end)..end], media)
+        })
+    }
+}
+
+/// An image or a video in a turn. The template sees only its kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Media {
+    /// What it is given as.
+    pub kind: MediaKind,
+    /// A URL, a data URI or a path.
+    pub source: Arc<str>,
+}
+
+/// How a model is to look at a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MediaKind {
+    /// As one picture.
+    Image,
+    /// As frames in time.
+    Video,
+}
+
+impl fmt::Display for MediaKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Image => "image",
+            Self::Video => "video",
+        })
     }
 }
 

@@ -15,7 +15,7 @@ mod template;
 mod tokenizer;
 mod tools;
 
-pub use conversation::{Conversation, Message, Role, ToolCall};
+pub use conversation::{Conversation, Media, MediaKind, Message, Role, ToolCall};
 pub use error::Error;
 pub use grammar::{Constraint, Format, Grammars, Guide};
 pub use output::{Delta, OutputOptions, OutputStream, Phase};

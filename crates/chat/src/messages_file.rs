@@ -3,9 +3,15 @@
 use serde_json::{Map, Value};
 
 use crate::resources::without_bom;
-use crate::{Conversation, Error, Message, Role, ToolCall};
+use crate::{Conversation, Error, Media, MediaKind, Message, Role, ToolCall};
 
-const MEDIA: [&str; 4] = ["image", "image_url", "video", "video_url"];
+/// Each is a part's type, and the name of its source.
+const MEDIA: [(&str, MediaKind); 4] = [
+    ("image", MediaKind::Image),
+    ("image_url", MediaKind::Image),
+    ("video", MediaKind::Video),
+    ("video_url", MediaKind::Video),
+];
 
 impl Conversation {
     /// Reads a JSON array of messages, or an object with `messages` and `tools`.
@@ -45,38 +51,63 @@ fn message(mut members: Members) -> Result<Message, Error> {
         }
         calls => each(calls, &members.place("tool_calls"), tool_call)?,
     };
-    let content = match members.take("content") {
-        None if !tool_calls.is_empty() => None,
-        Some(Value::String(text)) => Some(text),
+    let mut turn = Message::new(role, "");
+    match members.take("content") {
+        None if !tool_calls.is_empty() => turn.content = None,
+        Some(Value::String(text)) => turn.content = Some(text),
         parts @ Some(Value::Array(_)) => {
-            Some(each(parts, &members.place("content"), part)?.concat())
+            for part in each(parts, &members.place("content"), part)? {
+                match part {
+                    Part::Text(text) => turn.push_text(&text),
+                    Part::Media(media) => turn.push_media(media),
+                }
+            }
         }
         _ => return Err(members.fault("content", "must be a string or an array of parts")),
-    };
+    }
     let reasoning_content = members.string("reasoning_content")?;
     let tool_call_id = members.string("tool_call_id")?;
     if tool_call_id.is_some() && role != Role::Tool {
         return Err(members.fault("tool_call_id", "is for tool messages only"));
     }
     members.finish("role, content, reasoning_content, tool_calls and tool_call_id")?;
-    Ok(Message { role, content, reasoning_content, tool_calls, tool_call_id })
+    Ok(Message { reasoning_content, tool_calls, tool_call_id, ..turn })
 }
 
-fn part(mut members: Members) -> Result<String, Error> {
-    let implied = MEDIA.into_iter().find(|kind| members.rest.contains_key(*kind));
-    match members.string("type")?.as_deref().or(implied) {
-        None | Some("text") => {}
-        Some(kind) if MEDIA.contains(&kind) => {
-            let reason =
-                format!("{kind} parts are not supported yet; this version reads text only");
-            return Err(fault(members.path, reason));
+enum Part {
+    Text(String),
+    Media(Media),
+}
+
+fn part(mut members: Members) -> Result<Part, Error> {
+    let implied = MEDIA.into_iter().map(|(key, _)| key).find(|key| members.rest.contains_key(*key));
+    let named = members.string("type")?;
+    let key = named.as_deref().or(implied).unwrap_or("text");
+    let part = match MEDIA.into_iter().find(|(name, _)| *name == key) {
+        Some((_, kind)) => Part::Media(Media { kind, source: source(&mut members, key)?.into() }),
+        None if key == "text" => {
+            Part::Text(members.string(key)?.ok_or_else(|| members.fault(key, "is required"))?)
         }
-        Some(kind) => return Err(members.fault("type", format!("must be text, not {kind:?}"))),
-    }
-    let text = members.string("text")?.ok_or_else(|| members.fault("text", "is required"))?;
+        None => {
+            let rule = format!("must be text, image, image_url, video or video_url, not {key:?}");
+            return Err(members.fault("type", rule));
+        }
+    };
     members.take("media_type");
-    members.finish("type and text")?;
-    Ok(text)
+    members.finish(&format!("type and {key}"))?;
+    Ok(part)
+}
+
+/// Reads a string, or the `url` of an object, where OpenAI's clients also put a `detail`.
+fn source(members: &mut Members, key: &str) -> Result<String, Error> {
+    let source = match members.take(key) {
+        Some(Value::Object(mut object)) => object.remove("url"),
+        other => other,
+    };
+    match source {
+        Some(Value::String(source)) if !source.is_empty() => Ok(source),
+        _ => Err(members.fault(key, "must be a path, a URL or a data URI, or have one as its url")),
+    }
 }
 
 fn tool_call(mut members: Members) -> Result<ToolCall, Error> {

@@ -7,6 +7,7 @@
 mod cases;
 mod compare;
 mod data;
+mod play;
 mod script;
 
 use ninfer_program::{Backend, KvDtype, Program};

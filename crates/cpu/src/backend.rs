@@ -1,9 +1,12 @@
 //! The processor as a [`Backend`].
 
-use ninfer_program::{Backend, Capacity, Error, Executor, Program};
+use ninfer_program::{Backend, Capacity, Error, Executor, Program, free_host_memory};
 
 use crate::isa::with_simd;
-use crate::{Isa, executor, host, simd};
+use crate::{Isa, executor, simd};
+
+/// Past this, handing out a decode step's tasks takes longer than further threads save.
+const MOST_DEFAULT_THREADS: usize = 64;
 
 /// The most threads that can be asked for.
 const MOST_THREADS: usize = 1024;
@@ -35,7 +38,7 @@ impl Cpu {
     /// By default, as many threads as this process may run at once, and the fastest instruction
     /// set that the processor has.
     pub fn new(threads: Option<usize>, isa: Option<Isa>) -> Result<Self, CpuError> {
-        let threads = threads.unwrap_or_else(host::default_threads);
+        let threads = threads.unwrap_or_else(default_threads);
         if !(1..=MOST_THREADS).contains(&threads) {
             return Err(CpuError::Threads(threads));
         }
@@ -65,7 +68,7 @@ impl Backend for Cpu {
     }
 
     fn free_memory(&self) -> Result<u64, Error> {
-        Ok(host::free_memory())
+        Ok(free_host_memory())
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
@@ -85,6 +88,11 @@ impl Backend for Cpu {
         with_simd!(self.isa, s => executor::load(s, self.threads, program, capacity, progress))
             .unwrap_or_else(|| Err(Error::Device(CpuError::Unavailable(self.isa).into())))
     }
+}
+
+/// The standard library counts the affinity mask and the cgroup's CPU quota.
+fn default_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(MOST_DEFAULT_THREADS)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! A loaded program: its memory, and the loop over its ops.
 
 use ninfer_program::{
-    Buffer, BufferShape, Capacity, Error, Executor, Op, Program, Selection, Span, StepRules,
+    Buffer, BufferShape, Capacity, Error, Executor, Op, Pass, Program, Selection, Span, StepRules,
 };
 
 use crate::matmul::Store;
@@ -25,6 +25,15 @@ fn workspace_bytes(program: &Program, capacity: &Capacity) -> u64 {
     each.max().unwrap_or(0) as u64
 }
 
+/// The size of each op's own cache.
+fn cache_bytes(program: &Program, capacity: &Capacity) -> impl Iterator<Item = u64> {
+    let ops = program.ops().iter().enumerate();
+    ops.map(|(index, op)| match program.cache_owner(index) == index {
+        true => ops::cache_bytes(op, capacity),
+        false => 0,
+    })
+}
+
 pub(crate) fn footprint(program: &Program, capacity: &Capacity, threads: usize) -> u64 {
     let fixed = [
         Store::bytes(program),
@@ -33,7 +42,7 @@ pub(crate) fn footprint(program: &Program, capacity: &Capacity, threads: usize) 
         SLACK_BYTES,
     ];
     let buffers = program.buffers().iter().map(|shape| buffer_bytes(shape, capacity));
-    let caches = program.ops().iter().map(|op| ops::cache_bytes(op, capacity));
+    let caches = cache_bytes(program, capacity);
     fixed.into_iter().chain(buffers).chain(caches).fold(0, u64::saturating_add)
 }
 
@@ -45,7 +54,7 @@ pub(crate) fn load<S: Simd>(
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Box<dyn Executor>, Error> {
     let buffers = program.buffers().iter().map(|shape| Region::new(buffer_bytes(shape, capacity)));
-    let caches = program.ops().iter().map(|op| match ops::cache_bytes(op, capacity) {
+    let caches = cache_bytes(program, capacity).map(|bytes| match bytes {
         0 => Ok(None),
         bytes => Ok(Some(Region::new(bytes)?.huge_from(SMALL_CACHE_BYTES))),
     });
@@ -55,8 +64,10 @@ pub(crate) fn load<S: Simd>(
         program: program.clone(),
         capacity: *capacity,
         rules: StepRules::new(program, capacity),
+        given_width: program.given_width(),
         buffers: buffers.collect::<Result<_, _>>()?,
         caches: caches.collect::<Result<_, _>>()?,
+        owners: (0..program.ops().len()).map(|index| program.cache_owner(index)).collect(),
         workspace: Region::new(workspace_bytes(program, capacity))?,
         counting: (0..capacity.tokens.max(capacity.picks) as u32).collect(),
         rotations: Rotations::default(),
@@ -70,10 +81,13 @@ struct Loaded<S> {
     program: Program,
     capacity: Capacity,
     rules: StepRules,
+    given_width: usize,
     store: Store,
     buffers: Vec<Region>,
     /// Each op's KV pages or state slots.
     caches: Vec<Option<Region>>,
+    /// Which of `caches` each op uses.
+    owners: Vec<usize>,
     /// What an op needs only while it runs.
     workspace: Region,
     /// 0, 1, 2 and so on, for products that take all rows.
@@ -85,6 +99,8 @@ struct Loaded<S> {
 fn written(op: &Op) -> Buffer {
     match op {
         Op::Embed(op) => op.output,
+        Op::Feed(op) => op.output,
+        Op::Norm(op) => op.output.buffer,
         Op::Linear(op) => op.output,
         Op::Attention(op) => op.output,
         Op::DeltaNet(op) => op.output,
@@ -95,12 +111,13 @@ fn written(op: &Op) -> Buffer {
 }
 
 impl<S: Simd> Executor for Loaded<S> {
-    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
-        self.rules.check(spans)?;
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+        self.rules.check(pass, spans)?;
         let step = Step::new(spans);
         self.rotations.forget();
         let (mut weights, mut selections) = (Vec::new(), Vec::new());
-        for (index, op) in self.program.ops().iter().enumerate() {
+        for index in self.program.pass(pass) {
+            let op = &self.program.ops()[index];
             let shape = self.program.shape(written(op));
             let rows = step.rows(shape.rows);
             if rows == 0 {
@@ -119,16 +136,18 @@ impl<S: Simd> Executor for Loaded<S> {
                 width: shape.width,
                 rows: &self.counting[..rows],
                 weights: &weights,
-                cache: self.caches[index].as_deref_mut().unwrap_or_default(),
+                cache: self.caches[self.owners[index]].as_deref_mut().unwrap_or_default(),
                 workspace: Scratch(&mut self.workspace),
             };
             match op {
                 Op::Embed(_) => ops::embed(context),
+                Op::Feed(op) => ops::feed(op, self.given_width, context),
+                Op::Norm(op) => ops::norm(op, context),
                 Op::Linear(op) => ops::linear(op, context),
                 Op::Attention(op) => {
                     ops::attention(op, &self.capacity, &mut self.rotations, context);
                 }
-                Op::DeltaNet(op) => ops::delta_net(op, context),
+                Op::DeltaNet(op) => ops::delta_net(op, &self.capacity, context),
                 Op::Experts(op) => ops::experts(op, context),
                 Op::Gather(op) => ops::gather(op, context),
                 Op::Select(op) => selections = ops::select(op, context),

@@ -3,7 +3,6 @@
 
 mod backend;
 mod executor;
-mod host;
 mod isa;
 mod matmul;
 mod memory;

@@ -11,6 +11,12 @@ pub(crate) fn stride(width: usize) -> usize {
     (width.div_ceil(LANES) | 1) * LANES
 }
 
+/// The rows in one task that only passes over them: fewer values take less time than handing them to
+/// another thread.
+pub(crate) fn task_rows(width: usize) -> usize {
+    (16_usize << 10).div_ceil(width)
+}
+
 /// Rows to read.
 #[derive(Clone, Copy)]
 pub(crate) struct Table<'a> {
@@ -33,6 +39,11 @@ impl<'a> Table<'a> {
     #[inline(always)]
     pub(crate) fn row_bytes(&self) -> isize {
         (self.stride * size_of::<f32>()) as isize
+    }
+
+    /// Everything from one cell on, and the values from one row to the next.
+    pub(crate) fn tail(&self, row: usize, column: usize) -> (&'a [f32], usize) {
+        (&self.values[row * self.stride + column..], self.stride)
     }
 
     /// The table without its first `start` columns.

@@ -1,7 +1,7 @@
 //! Results are the same to the bit on one thread and on more threads than there are cores.
 
 use ninfer_cpu::Cpu;
-use ninfer_program::{Backend, Capacity, Error, Executor, Program, Selection, Span};
+use ninfer_program::{Backend, Capacity, Error, Executor, Pass, Program, Selection, Span};
 
 /// Two of a thing, which must always agree.
 struct Twins<T>([T; 2]);
@@ -35,9 +35,12 @@ impl Backend for Twins<Cpu> {
 }
 
 impl Executor for Twins<Box<dyn Executor>> {
-    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
-        let answers = self.0[0].run(spans)?;
-        assert!(answers == self.0[1].run(spans)?, "the number of threads changed a result");
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+        let answers = self.0[0].run_pass(pass, spans)?;
+        assert!(
+            answers == self.0[1].run_pass(pass, spans)?,
+            "the number of threads changed a result"
+        );
         Ok(answers)
     }
 

@@ -74,10 +74,7 @@ pub enum CudaError {
         "this package is built for sm_{sm}, and the {} has compute capability {}; {}",
         card.name,
         card.capability,
-        match card.package() {
-            Some(package) => format!("use {package}"),
-            None => "no CUDA package fits it, so use ninfer-cpu or --backend cpu".into(),
-        }
+        card.advice()
     )]
     WrongCard {
         /// What the kernels were compiled for.

@@ -19,15 +19,17 @@ pub(crate) const CUDA_12: Requirement =
     Requirement { cuda: Version { major: 12, minor: 4 }, release: 550 };
 const CUDA_13: Requirement = Requirement { cuda: Version { major: 13, minor: 0 }, release: 580 };
 
+impl Requirement {
+    /// A cubin loads on any driver of its toolkit's major version.
+    pub(crate) fn of(toolkit: &str) -> Self {
+        if toolkit.starts_with("12.") { CUDA_12 } else { CUDA_13 }
+    }
+}
+
 impl Kernels {
     /// The compute capability in the architecture's name.
     pub(crate) fn capability(&self) -> Result<Version, CudaError> {
         capability(self.sm).ok_or(CudaError::Kernels(format!("sm_{} is unknown", self.sm)))
-    }
-
-    /// A cubin loads on any driver of its toolkit's major version.
-    pub(crate) fn requirement(&self) -> Requirement {
-        if self.toolkit.starts_with("12.") { CUDA_12 } else { CUDA_13 }
     }
 
     pub(crate) fn run_on(&self, card: Version) -> bool {
@@ -38,20 +40,14 @@ impl Kernels {
     }
 }
 
-fn capability(sm: &str) -> Option<Version> {
+pub(crate) fn capability(sm: &str) -> Option<Version> {
     let number: u32 = sm.trim_end_matches(['a', 'f']).parse().ok()?;
     Some(Version { major: number / 10, minor: number % 10 })
 }
 
 /// A cubin runs on later cards of its major version, unless its suffix ties it to one.
-fn fits(sm: &str, card: Version) -> bool {
+pub(crate) fn fits(sm: &str, card: Version) -> bool {
     capability(sm).is_some_and(|own| {
         own == card || !sm.ends_with('a') && own.major == card.major && own < card
     })
-}
-
-/// The package whose kernels suit a card best.
-pub(crate) fn package_for(card: Version) -> Option<String> {
-    let fitting = ["86", "89", "90a", "120a"].into_iter().filter(|sm| fits(sm, card));
-    fitting.max_by_key(|sm| capability(sm)).map(|sm| format!("ninfer-sm{sm}"))
 }

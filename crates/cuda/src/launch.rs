@@ -1,5 +1,7 @@
 //! The shape of one kernel launch, and the facts about the card that choose it.
 
+use crate::families::Families;
+
 /// What ops know of the card.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Card {
@@ -8,6 +10,15 @@ pub(crate) struct Card {
     pub(crate) multiprocessors: u32,
     /// The most shared memory that a block may have.
     pub(crate) shared_bytes: u32,
+    /// Those that ops may use.
+    pub(crate) families: Families,
+}
+
+#[cfg(test)]
+impl Card {
+    pub(crate) fn portable(sm: u32, multiprocessors: u32, shared_bytes: u32) -> Self {
+        Self { sm, multiprocessors, shared_bytes, families: Families::default() }
+    }
 }
 
 /// A grid of one-dimensional blocks.

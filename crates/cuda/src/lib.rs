@@ -8,17 +8,23 @@ mod driver;
 mod error;
 mod executor;
 mod experts;
+mod families;
+mod graphs;
 mod kernels;
 mod launch;
 mod loader;
+mod lowered;
 mod matmul;
 mod ops;
+mod packages;
 mod probe;
 mod profile;
+mod spill;
 mod step;
 mod tables;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod trial;
 
 pub use backend::Cuda;
 pub use error::CudaError;

@@ -46,13 +46,8 @@ pub struct CardInfo {
     pub capability: Version,
     /// All of its memory, in bytes.
     pub memory: u64,
-}
-
-impl CardInfo {
-    /// The package to use on it, such as `ninfer-sm86`, if there is one.
-    pub fn package(&self) -> Option<String> {
-        kernels::package_for(self.capability)
-    }
+    /// The newest CUDA version that its driver supports.
+    pub driver: Version,
 }
 
 /// Finds the driver and lists its cards. It takes none of their memory.
@@ -63,7 +58,8 @@ pub fn probe() -> Result<Probe, CudaError> {
 impl Probe {
     pub(crate) fn of(driver: &Driver) -> Result<Self, CudaError> {
         driver.check_started(kernels::CUDA_12)?;
-        let cards = (0..Device::count(&driver.api)?).map(|at| Device::new(&driver.api, at)?.info());
+        let cards = (0..Device::count(&driver.api)?)
+            .map(|at| Device::new(&driver.api, at)?.info(driver.version));
         let cards = cards.collect::<Result<_, _>>()?;
         Ok(Self { library: driver.library.clone(), version: driver.version, cards })
     }
@@ -101,7 +97,7 @@ impl<'a> Device<'a> {
         Ok(value as u32)
     }
 
-    pub(crate) fn info(&self) -> Result<CardInfo, CudaError> {
+    pub(crate) fn info(&self, driver: Version) -> Result<CardInfo, CudaError> {
         let (mut name, mut memory) = ([0u8; 256], 0);
         // SAFETY: both outlive their calls, and `name` is longer than the driver is told.
         unsafe {
@@ -115,6 +111,7 @@ impl<'a> Device<'a> {
                 minor: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             },
             memory: memory as u64,
+            driver,
         })
     }
 }

@@ -1,14 +1,16 @@
 //! A step as the kernels read it: a few tables that go to the card in one copy.
 //!
-//! kernels/cuda/tables.cuh declares the same records. In a decode step every table's address
-//! follows from the number of sequences alone, which is what lets a graph be replayed.
+//! kernels/cuda/tables.cuh declares the same records. In a step of brief spans every table's
+//! address follows from its [`Shape`] alone, which is what lets a graph be replayed.
 
 use bytemuck::{Pod, Zeroable};
-use ninfer_program::{Capacity, PAGE_TOKENS, Span};
+use ninfer_program::{Capacity, PAGE_TOKENS, Pass, Span, limits};
 
 use crate::driver::Ptr;
 
-/// Tokens in one chunk of a span that has several.
+/// The most tokens in a brief span: one that decodes, or verifies drafts.
+pub(crate) const BRIEF_TOKENS: usize = limits::DRAFTS + 1;
+/// Tokens in one chunk of a long span.
 pub(crate) const CHUNK_TOKENS: usize = 32;
 /// The adjustments that travel with a step. Any more follow in batches of this size.
 pub(crate) const ADJUSTMENTS: usize = 1 << 15;
@@ -20,16 +22,17 @@ pub(crate) struct SpanRecord {
     pub(crate) row: u32,
     pub(crate) length: u32,
     pub(crate) start: u32,
-    pub(crate) slot: u32,
+    slot: u32,
     /// Where its pages begin in the table of pages.
-    pub(crate) pages: u32,
-    /// Where its parts begin if it has one token, and otherwise its chunks.
-    pub(crate) first_piece: u32,
-    pub(crate) pieces: u32,
-    padding: u32,
+    pages: u32,
+    /// Where its parts begin if it is brief, and otherwise its chunks.
+    first_piece: u32,
+    pieces: u32,
+    accepted: u16,
+    drafts: u16,
 }
 
-/// The pages of a one-token span that one block attends to. Unused parts have none.
+/// The pages of a brief span that one block attends to. Unused parts have none.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 struct PartRecord {
@@ -38,14 +41,19 @@ struct PartRecord {
     pages: u32,
     /// How many positions of those pages are in use.
     positions: u32,
-    /// 1 if the last of them is the new token's.
-    appends: u32,
+    /// Its index among the brief spans, and [`APPENDS`] if this is its last part.
+    span: u32,
 }
+
+const APPENDS: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 struct PickRecord {
-    row: u32,
+    /// The row after its span's last.
+    end: u32,
+    /// The span's picks from this one on.
+    left: u32,
     top: u32,
     /// `u32::MAX` for none.
     target: u32,
@@ -66,21 +74,40 @@ pub(crate) struct Table {
     pub(crate) count: u32,
 }
 
+/// All that the launches of a step of brief spans depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shape {
+    pub(crate) pass: Pass,
+    spans: u32,
+    tokens: u32,
+    picks: u32,
+    /// The tokens of the longest brief span.
+    pub(crate) longest: u32,
+    /// Whether each brief span is one token that leaves the journal unread.
+    pub(crate) plain: bool,
+}
+
 /// Where one step's tables are.
 #[derive(Debug)]
 pub(crate) struct Tables {
+    pub(crate) shape: Shape,
     pub(crate) token_ids: Table,
     /// Three for each token.
     pub(crate) coordinates: Table,
+    /// In the draft pass, the row that each token recalls.
+    pub(crate) recalls: Table,
     pub(crate) picks: Table,
-    /// The spans of one token.
-    pub(crate) singles: Table,
+    pub(crate) briefs: Table,
     pub(crate) parts: Table,
-    /// The spans of several tokens.
+    pub(crate) pages: Table,
+    /// The long spans.
     pub(crate) runs: Table,
     /// For each chunk, the index of its run.
     pub(crate) chunks: Table,
-    pub(crate) pages: Table,
+    /// What the delta net does before the runs: spans of no tokens that accept drafts.
+    pub(crate) replays: Table,
+    /// And after them: spans of nothing but their drafts.
+    pub(crate) tails: Table,
     pub(crate) adjustments: Table,
     /// The host's copy of `runs`.
     pub(crate) run_records: Vec<SpanRecord>,
@@ -88,22 +115,41 @@ pub(crate) struct Tables {
     pub(crate) words: usize,
 }
 
+/// How many parts keep every multiprocessor busy.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PartsWanted {
+    /// When every brief span is one token.
+    pub(crate) single: usize,
+    pub(crate) several: usize,
+}
+
+impl PartsWanted {
+    /// The parts that a step's brief spans are launched with.
+    pub(crate) fn count(self, spans: usize, longest: usize) -> usize {
+        // Two for each span leave room to cut the deep ones when most are shallow.
+        let least = spans.saturating_mul(2);
+        match longest {
+            0 => 0,
+            1 => self.single.max(least),
+            _ => self.several.max(least),
+        }
+    }
+}
+
 /// Lays steps out at one address on the card.
 pub(crate) struct Layout {
     pub(crate) start: Ptr,
-    /// How many parts keep every multiprocessor busy.
-    pub(crate) parts_wanted: usize,
+    pub(crate) parts_wanted: PartsWanted,
 }
 
-/// The parts that a step with this many one-token spans is launched with.
-pub(crate) fn part_count(parts_wanted: usize, singles: usize) -> usize {
-    // Two for each span leave room to cut the long ones when most are short.
-    if singles == 0 { 0 } else { parts_wanted.max(singles.saturating_mul(2)) }
+/// The most long spans in a step.
+fn most_runs(capacity: &Capacity) -> usize {
+    capacity.spans.min(capacity.tokens / (BRIEF_TOKENS + 1))
 }
 
 /// The most chunks in a step.
 pub(crate) fn most_chunks(capacity: &Capacity) -> usize {
-    (capacity.tokens / CHUNK_TOKENS).saturating_add(capacity.spans.min(capacity.tokens / 2))
+    (capacity.tokens / CHUNK_TOKENS).saturating_add(most_runs(capacity))
 }
 
 /// Every adjustment of a step, pick after pick.
@@ -116,15 +162,17 @@ pub(crate) fn adjustments(spans: &[Span<'_>]) -> impl Iterator<Item = Adjustment
 
 impl Layout {
     /// The most words that a step takes.
-    pub(crate) fn most_words(capacity: &Capacity, parts_wanted: usize) -> usize {
+    pub(crate) fn most_words(capacity: &Capacity, parts_wanted: PartsWanted) -> usize {
+        let parts = |longest| parts_wanted.count(capacity.spans, longest);
         let tables = [
-            (capacity.tokens, 4),
+            (capacity.tokens, 5),
             (capacity.picks, size_of::<PickRecord>() / 4),
             (capacity.spans, size_of::<SpanRecord>() / 4 + capacity.pages_per_span()),
-            (part_count(parts_wanted, capacity.spans), size_of::<PartRecord>() / 4),
+            (most_runs(capacity), 2 * size_of::<SpanRecord>() / 4),
+            (parts(1).max(parts(2)), size_of::<PartRecord>() / 4),
             (most_chunks(capacity), 1),
             (ADJUSTMENTS, size_of::<AdjustmentRecord>() / 4),
-            (9, Writer::ALIGNMENT),
+            (12, Writer::ALIGNMENT),
         ];
         tables
             .into_iter()
@@ -133,71 +181,120 @@ impl Layout {
     }
 
     /// Writes the tables of a step that is within the capacity.
-    pub(crate) fn write(&self, spans: &[Span<'_>], words: &mut [u32]) -> Tables {
-        let used_pages = |span: &Span<'_>| span.end().div_ceil(PAGE_TOKENS);
-        let depths: Vec<_> =
-            spans.iter().filter(|span| span.tokens.len() == 1).map(used_pages).collect();
-        let part_count = part_count(self.parts_wanted, depths.len());
-        let part_pages = pages_per_part(&depths, part_count);
-
-        let (mut singles, mut parts, mut runs, mut chunks) = (vec![], vec![], vec![], vec![]);
-        let (mut row, mut pages, mut picks) = (0, 0, vec![]);
+    pub(crate) fn write(&self, pass: Pass, spans: &[Span<'_>], words: &mut [u32]) -> Tables {
+        let (mut briefs, mut runs, mut picks) = (vec![], vec![], vec![]);
+        let (mut row, mut pages) = (0, 0);
         for span in spans {
-            let (length, start) = (span.tokens.len() as u32, span.start as u32);
-            let record = |first_piece: usize, end: usize| SpanRecord {
+            let record = SpanRecord {
                 row,
-                length,
-                start,
+                length: span.tokens.len() as u32,
+                start: span.start as u32,
                 slot: span.slot,
                 pages,
-                first_piece: first_piece as u32,
-                pieces: (end - first_piece) as u32,
-                padding: 0,
+                accepted: span.accepted as u16,
+                drafts: span.drafts as u16,
+                ..SpanRecord::zeroed()
             };
-            if length == 1 {
-                let (first, reach) = (parts.len(), part_pages * PAGE_TOKENS);
-                parts.extend((0..span.end()).step_by(reach).map(|position| PartRecord {
-                    row,
-                    pages: pages + (position / PAGE_TOKENS) as u32,
-                    positions: reach.min(span.end() - position) as u32,
-                    appends: u32::from(position + reach >= span.end()),
-                }));
-                singles.push(record(first, parts.len()));
+            row += record.length;
+            pages += record.used_pages() as u32;
+            if span.tokens.len() <= BRIEF_TOKENS {
+                briefs.push(record)
             } else {
-                let first = chunks.len();
-                chunks.resize(first + span.tokens.len().div_ceil(CHUNK_TOKENS), runs.len() as u32);
-                runs.push(record(first, chunks.len()));
+                runs.push(record)
             }
-            row += length;
-            pages += used_pages(span) as u32;
-            picks.extend(span.picks.iter().zip(row - span.picks.len() as u32..).map(
-                |(pick, row)| PickRecord {
-                    row,
-                    top: pick.top as u32,
-                    target: pick.target.unwrap_or(u32::MAX),
-                },
-            ));
+            let numbered = span.picks.iter().zip((1..=span.picks.len() as u32).rev());
+            picks.extend(numbered.map(|(pick, left)| PickRecord {
+                end: row,
+                left,
+                top: pick.top as u32,
+                target: pick.target.unwrap_or(u32::MAX),
+            }));
         }
-        parts.resize(part_count, PartRecord::zeroed());
+        let shape = Shape {
+            pass,
+            spans: spans.len() as u32,
+            tokens: row,
+            picks: picks.len() as u32,
+            longest: briefs.iter().map(|span| span.length).max().unwrap_or(0),
+            plain: briefs.iter().all(|span| span.length == 1 && span.accepted == 0),
+        };
+        let part_count = self.parts_wanted.count(briefs.len(), shape.longest as usize);
+        let (parts, chunks) = (cut_parts(&mut briefs, part_count), cut_chunks(&mut runs));
+        let recalling = spans.iter().filter(|_| pass == Pass::Draft);
+        let used_pages = |span: &Span<'_>| span.end().div_ceil(PAGE_TOKENS);
 
         let mut writer = Writer { start: self.start, words, used: 0 };
         Tables {
+            shape,
             token_ids: writer.table(spans.iter().flat_map(|span| span.tokens).copied()),
             coordinates: writer.table(
                 spans.iter().flat_map(|span| (0..span.tokens.len()).map(|at| span.coordinate(at))),
             ),
+            recalls: writer
+                .table(recalling.flat_map(|span| (span.recall as u32..).take(span.tokens.len()))),
             picks: writer.table(picks),
-            singles: writer.table(singles),
+            briefs: writer.table(briefs),
             parts: writer.table(parts),
-            runs: writer.table(runs.iter().copied()),
-            chunks: writer.table(chunks),
             pages: writer
                 .table(spans.iter().flat_map(|span| &span.pages[..used_pages(span)]).copied()),
+            runs: writer.table(runs.iter().copied()),
+            chunks: writer.table(chunks),
+            replays: writer.table(runs.iter().filter_map(SpanRecord::replay)),
+            tails: writer.table(runs.iter().filter_map(SpanRecord::tail)),
             adjustments: writer.table(adjustments(spans).take(ADJUSTMENTS)),
             run_records: runs,
             words: writer.used,
         }
     }
+}
+
+impl SpanRecord {
+    fn end(&self) -> usize {
+        (self.start + self.length) as usize
+    }
+
+    fn used_pages(&self) -> usize {
+        self.end().div_ceil(PAGE_TOKENS)
+    }
+
+    fn replay(&self) -> Option<Self> {
+        (self.accepted > 0).then_some(Self { length: 0, drafts: 0, ..*self })
+    }
+
+    fn tail(&self) -> Option<Self> {
+        let length = u32::from(self.drafts);
+        let (row, start) = (self.row + self.length - length, self.start + self.length - length);
+        (length > 0).then_some(Self { row, length, start, accepted: 0, ..*self })
+    }
+}
+
+/// Cuts the spans' pages into `count` parts, of which the last may be unused.
+fn cut_parts(spans: &mut [SpanRecord], count: usize) -> Vec<PartRecord> {
+    let depths: Vec<_> = spans.iter().map(SpanRecord::used_pages).collect();
+    let (reach, mut parts) = (pages_per_part(&depths, count) * PAGE_TOKENS, Vec::new());
+    for (span, index) in spans.iter_mut().zip(0..) {
+        let (first, end) = (parts.len(), span.end());
+        parts.extend((0..end).step_by(reach).map(|position| PartRecord {
+            row: span.row,
+            pages: span.pages + (position / PAGE_TOKENS) as u32,
+            positions: reach.min(end - position) as u32,
+            span: if position + reach >= end { index | APPENDS } else { index },
+        }));
+        (span.first_piece, span.pieces) = (first as u32, (parts.len() - first) as u32);
+    }
+    parts.resize(count, PartRecord::zeroed());
+    parts
+}
+
+/// Cuts the spans' tokens into chunks, and returns each one's span.
+fn cut_chunks(spans: &mut [SpanRecord]) -> Vec<u32> {
+    let mut chunks = Vec::new();
+    for (span, index) in spans.iter_mut().zip(0..) {
+        span.first_piece = chunks.len() as u32;
+        span.pieces = span.length.div_ceil(CHUNK_TOKENS as u32);
+        chunks.resize(chunks.len() + span.pieces as usize, index);
+    }
+    chunks
 }
 
 /// The smallest part that cuts spans of `depths` pages into no more than `parts` parts.
@@ -250,16 +347,19 @@ mod tests {
         context: 131_072,
         pages: 1 << 16,
         slots: 32,
+        drafts: 0,
         kv: KvDtype::Bf16,
     };
 
-    fn decode(parts_wanted: usize, starts: &[usize]) -> (Tables, Vec<PartRecord>) {
+    fn decode(wanted: usize, starts: &[usize]) -> (Tables, Vec<PartRecord>) {
+        let parts_wanted = PartsWanted { single: wanted, several: wanted };
         let (pages, picks) = (vec![0; CAPACITY.pages_per_span()], [Pick::default()]);
         let span =
             |&start| Span { tokens: &[0], start, pages: &pages, picks: &picks, ..Span::default() };
         let mut words = vec![0; Layout::most_words(&CAPACITY, parts_wanted)];
         let spans: Vec<_> = starts.iter().map(span).collect();
-        let tables = Layout { start: Ptr::NULL, parts_wanted }.write(&spans, &mut words);
+        let tables =
+            Layout { start: Ptr::NULL, parts_wanted }.write(Pass::Main, &spans, &mut words);
         let parts = bytemuck::cast_slice(
             &words[tables.parts.ptr.0 as usize / 4..][..4 * tables.parts.count as usize],
         );
@@ -282,7 +382,10 @@ mod tests {
                     own.iter().map(|part| part.positions as usize).sum::<usize>(),
                     start + 1
                 );
-                assert_eq!(own.iter().position(|part| part.appends == 1), Some(own.len() - 1));
+                assert_eq!(
+                    own.iter().position(|part| part.span == row | APPENDS),
+                    Some(own.len() - 1)
+                );
                 assert!(
                     own.windows(2)
                         .all(|two| (two[1].pages - two[0].pages) * 64 == two[0].positions)
@@ -290,7 +393,7 @@ mod tests {
             }
             let (recorded, _) = decode(wanted, &vec![0; sequences]);
             let places =
-                |t: Tables| (t.token_ids, t.coordinates, t.picks, t.singles, t.parts, t.pages.ptr);
+                |t: Tables| (t.token_ids, t.coordinates, t.picks, t.briefs, t.parts, t.pages.ptr);
             assert_eq!(places(tables), places(recorded));
         }
     }

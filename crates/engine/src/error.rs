@@ -66,6 +66,23 @@ pub enum Error {
         /// The number of tokens.
         vocab: usize,
     },
+    /// A prompt has pictures, and the engine no tower.
+    #[error("the model was loaded without a vision tower")]
+    NoTower,
+    /// A picture is past what the tower was loaded for.
+    #[error("a picture takes {tokens} tokens, and the vision tower has room for {most}")]
+    PictureTooLarge {
+        /// The tokens that one of its sheets stands for.
+        tokens: usize,
+        /// The most that one may.
+        most: usize,
+    },
+    /// A prompt's pictures or coordinates do not match its tokens.
+    #[error("the prompt's pictures and tokens do not line up")]
+    Misplaced,
+    /// The model's own head was asked to draft, and the program has none.
+    #[error("the model has no draft head; --spec ngram needs none")]
+    NoDraftHead,
     /// Every sequence or KV page is in use.
     #[error("every {0} is in use; close a sequence, or load the engine with more")]
     Exhausted(&'static str),

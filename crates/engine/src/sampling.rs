@@ -37,6 +37,13 @@ impl Sampling {
         seed: 0,
     };
 
+    /// What generating a token costs it, unless there are no penalties.
+    fn penalty(&self, repeated: bool) -> Option<f32> {
+        let presence = if repeated { 0.0 } else { self.presence_penalty };
+        (self.presence_penalty != 0.0 || self.frequency_penalty != 0.0)
+            .then_some(presence + self.frequency_penalty)
+    }
+
     fn candidates(&self) -> usize {
         if self.temperature == 0.0 { 1 } else { self.top_k.max(1) }
     }
@@ -57,6 +64,10 @@ pub(crate) struct Sampler {
     settings: Sampling,
     /// Penalties and biases together, in rising order of token.
     adjustments: Vec<(u32, f32)>,
+    /// What `adjustments` will be after each draft, if there are penalties.
+    anticipated: Vec<Vec<(u32, f32)>>,
+    /// How many candidates the picks after those drafts asked for.
+    asked_top: usize,
     /// Only kept when there are penalties.
     generated: HashSet<u32>,
     /// Tokens that may not be drawn, sorted.
@@ -73,6 +84,8 @@ impl Sampler {
         Self {
             settings,
             adjustments: Vec::new(),
+            anticipated: Vec::new(),
+            asked_top: 0,
             generated: HashSet::new(),
             banned: Vec::new(),
             allowed: None,
@@ -88,6 +101,34 @@ impl Sampler {
             wanted > limits::TOP || self.allowed.is_some() || self.alternatives.is_some();
         let top = if all_logits { 0 } else { wanted };
         Pick { adjustments: &self.adjustments, top, target: None, all_logits }
+    }
+
+    /// Works out the penalties that would follow each of these drafts.
+    pub(crate) fn anticipate(&mut self, drafts: &[u32]) {
+        self.asked_top = self.pick().top;
+        self.anticipated.clear();
+        for (index, token) in drafts.iter().enumerate() {
+            let repeated = self.generated.contains(token) || drafts[..index].contains(token);
+            let Some(penalty) = self.settings.penalty(repeated) else { return };
+            let mut adjustments = self.anticipated.last().unwrap_or(&self.adjustments).clone();
+            adjust(&mut adjustments, *token, -penalty);
+            self.anticipated.push(adjustments);
+        }
+    }
+
+    /// The picks for the next token, and for the one after each anticipated draft.
+    pub(crate) fn picks(&self, drafts: usize) -> impl Iterator<Item = Pick<'_>> {
+        let later = (0..drafts).map(|index| Pick {
+            adjustments: self.anticipated.get(index).unwrap_or(&self.adjustments),
+            ..self.pick()
+        });
+        std::iter::once(self.pick()).chain(later)
+    }
+
+    /// Whether an answer to an earlier pick holds all that a draw needs now.
+    pub(crate) fn can_use(&self, answer: &Selection) -> bool {
+        let pick = self.pick();
+        !answer.logits.is_empty() || !pick.all_logits && pick.top <= self.asked_top
     }
 
     /// Draws the token for `position` from the answer to [`pick`](Self::pick).
@@ -140,24 +181,26 @@ impl Sampler {
 
     /// Counts a token of the output towards the penalties.
     pub(crate) fn record(&mut self, token: u32) {
-        let Sampling { presence_penalty, frequency_penalty, .. } = self.settings;
-        if presence_penalty == 0.0 && frequency_penalty == 0.0 {
-            return;
+        if let Some(penalty) = self.settings.penalty(self.generated.contains(&token)) {
+            self.generated.insert(token);
+            self.adjust(token, -penalty);
         }
-        let presence = if self.generated.insert(token) { presence_penalty } else { 0.0 };
-        self.adjust(token, -presence - frequency_penalty);
     }
 
     pub(crate) fn adjust(&mut self, token: u32, amount: f32) {
-        match self.adjustments.binary_search_by_key(&token, |&(token, _)| token) {
-            Ok(index) => self.adjustments[index].1 += amount,
-            Err(index) => self.adjustments.insert(index, (token, amount)),
-        }
+        adjust(&mut self.adjustments, token, amount);
     }
 
     pub(crate) fn ban(&mut self, tokens: &[u32]) {
         self.banned = tokens.to_vec();
         self.banned.sort_unstable();
+    }
+}
+
+fn adjust(adjustments: &mut Vec<(u32, f32)>, token: u32, amount: f32) {
+    match adjustments.binary_search_by_key(&token, |&(token, _)| token) {
+        Ok(index) => adjustments[index].1 += amount,
+        Err(index) => adjustments.insert(index, (token, amount)),
     }
 }
 

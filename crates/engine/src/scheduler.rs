@@ -57,7 +57,8 @@ mod tests {
 
     fn grants(work: &[(usize, usize)], picks: usize) -> Vec<(usize, usize, usize)> {
         let kv = ninfer_program::KvDtype::Bf16;
-        let capacity = Capacity { tokens: 10, spans: 3, picks, context: 0, pages: 0, slots: 0, kv };
+        let capacity =
+            Capacity { tokens: 10, spans: 3, picks, context: 0, pages: 0, slots: 0, drafts: 0, kv };
         let work: Vec<_> =
             work.iter().map(|&(tokens, unpicked)| Work { tokens, unpicked }).collect();
         schedule(&work, &capacity).iter().map(|g| (g.index, g.tokens, g.picks)).collect()

@@ -1,6 +1,6 @@
 //! Fits a workload to the memory that is free, before any weight is read.
 
-use ninfer_program::{Backend, Capacity, KvDtype, PAGE_TOKENS, Program};
+use ninfer_program::{Backend, Capacity, KvDtype, PAGE_TOKENS, Program, limits};
 
 use crate::Error;
 
@@ -10,6 +10,9 @@ const HEADROOM_BYTES: u64 = 1 << 30;
 const LEAST_STEP_TOKENS: usize = 128;
 /// Rows of logits in a scoring step. Each is as wide as the vocabulary.
 const SCORING_PICKS: usize = 256;
+
+/// Rows of a step, up to which drafts are added. Past this, a row costs as much as it can gain.
+const DRAFTING_ROWS: usize = 96;
 
 /// Sequences that share a pool, if there is room and no number is given.
 const SHARED_SEQUENCES: usize = 64;
@@ -44,8 +47,12 @@ pub struct Demand {
     pub scoring: bool,
     /// Tokens in a step, if not the back end's choice.
     pub step_tokens: Option<usize>,
+    /// The most guesses to verify beside a token: at most [`limits::DRAFTS`].
+    pub drafts: usize,
     /// How keys and values are stored.
     pub kv: KvDtype,
+    /// The [footprint](crate::Tower::footprint) of a tower that will be loaded beside the model.
+    pub tower_bytes: u64,
 }
 
 /// How many sequences share one pool of pages. What is `None` becomes as much as fits.
@@ -65,7 +72,16 @@ impl Demand {
     /// One generating sequence.
     pub fn new(context: Context) -> Self {
         let kv = KvDtype::default();
-        Self { context, sequences: 1, snapshots: false, scoring: false, step_tokens: None, kv }
+        Self {
+            context,
+            sequences: 1,
+            snapshots: false,
+            scoring: false,
+            step_tokens: None,
+            drafts: 0,
+            kv,
+            tower_bytes: 0,
+        }
     }
 
     /// The capacity to load `program` with, or how far the free memory falls short.
@@ -76,7 +92,9 @@ impl Demand {
         };
         let free = backend.free_memory()?;
         let mut step = self.step_tokens.unwrap_or(backend.preferred_step_tokens());
-        let bytes = |context, step| backend.footprint(program, &self.capacity(context, step));
+        let bytes = |context, step| {
+            backend.footprint(program, &self.capacity(context, step)) + self.tower_bytes
+        };
         while self.step_tokens.is_none() && step > LEAST_STEP_TOKENS && bytes(least, step) > free {
             step /= 2;
         }
@@ -93,7 +111,7 @@ impl Demand {
                 largest: fits(PAGE_TOKENS).then(|| largest(PAGE_TOKENS, least, fits)),
             });
         }
-        let budget = free - HEADROOM_BYTES.min((free - needed) / 2);
+        let budget = budget(backend, needed, free);
         Ok(self.capacity(largest(least, most, |context| bytes(context, step) <= budget), step))
     }
 
@@ -119,13 +137,14 @@ impl Demand {
         let shaped = |context: usize, sequences: usize, snapshots: usize| Capacity {
             tokens: step.max(sequences),
             spans: sequences,
-            picks: sequences,
+            picks: self.decoding_rows(sequences),
             context,
             pages: context.max(sharing.pool_tokens.unwrap_or(0)).div_ceil(PAGE_TOKENS),
             slots: sequences + snapshots,
+            drafts: self.drafts.min(limits::DRAFTS),
             kv: self.kv,
         };
-        let bytes = |capacity| backend.footprint(program, &capacity);
+        let bytes = |capacity| backend.footprint(program, &capacity) + self.tower_bytes;
 
         let (fewest, fewest_snapshots) =
             (sharing.sequences.unwrap_or(1).max(1), sharing.snapshots.unwrap_or(0));
@@ -134,12 +153,13 @@ impl Demand {
         if needed > free {
             return Err(Error::PoolTooLarge { device: backend.description(), needed, free });
         }
-        let budget = free - HEADROOM_BYTES.min((free - needed) / 2);
+        let budget = budget(backend, needed, free);
         let allowance = needed + (budget - needed) / 4;
         let wanted_snapshots =
             |sequences| sharing.snapshots.unwrap_or(SHARED_SNAPSHOTS.max(sequences));
         let sequences = largest(fewest, sharing.sequences.unwrap_or(SHARED_SEQUENCES), |count| {
-            bytes(shaped(least, count, wanted_snapshots(count))) <= allowance
+            // A slot that no sequence uses holds a snapshot too, so sequences come first.
+            bytes(shaped(least, count, wanted_snapshots(0))) <= allowance
         });
         // Without one snapshot a conversation is run afresh each turn, so the first may cost more.
         let snapshots = largest(fewest_snapshots, wanted_snapshots(sequences), |count| {
@@ -157,19 +177,35 @@ impl Demand {
         Ok(Capacity { pages: largest(capacity.pages, most, fits), ..capacity })
     }
 
+    fn decoding_rows(&self, sequences: usize) -> usize {
+        (sequences * (1 + self.drafts.min(limits::DRAFTS))).min(DRAFTING_ROWS).max(sequences)
+    }
+
     fn capacity(&self, context: usize, step_tokens: usize) -> Capacity {
         let sequences = self.sequences.max(1);
         let tokens = step_tokens.min(context.saturating_mul(sequences)).max(sequences);
         Capacity {
+            drafts: self.drafts.min(limits::DRAFTS),
             tokens,
             spans: sequences,
-            picks: if self.scoring { SCORING_PICKS.min(tokens).max(sequences) } else { sequences },
+            picks: if self.scoring {
+                SCORING_PICKS.min(tokens).max(sequences)
+            } else {
+                self.decoding_rows(sequences)
+            },
             context,
             pages: context.div_ceil(PAGE_TOKENS).saturating_mul(sequences),
             slots: if self.snapshots { 2 * sequences } else { sequences },
             kv: self.kv,
         }
     }
+}
+
+/// What may be taken unasked of `free` bytes, which hold the `needed` ones.
+fn budget(backend: &dyn Backend, needed: u64, free: u64) -> u64 {
+    let half = (free - needed) / 2;
+    // The desktop and its programs live in the same memory.
+    free - if backend.pins_host_memory() { half } else { half.min(HEADROOM_BYTES) }
 }
 
 /// The largest number up to `most` that fits, given that `least` does.

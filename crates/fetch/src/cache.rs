@@ -96,7 +96,8 @@ impl Repository {
         fs::remove_file(&path).ok();
         let up = std::iter::repeat_n("..", name.split('/').count() + 1);
         let target: PathBuf = up.chain(["blobs", etag]).collect();
-        if self.symlinks && symlink(&target, &path).is_ok() {
+        // Wine reports success, and makes no link.
+        if self.symlinks && symlink(&target, &path).is_ok() && path.is_file() {
             return Ok(());
         }
         let moved = if is_new {

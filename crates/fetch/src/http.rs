@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use curl::easy::{Easy, List};
 
-use crate::settings::Settings;
+use crate::settings::{Settings, Trust};
 
 const PROTOCOLS_STR: curl_sys::CURLoption = curl_sys::CURLOPTTYPE_OBJECTPOINT + 318;
 const REDIR_PROTOCOLS_STR: curl_sys::CURLoption = curl_sys::CURLOPTTYPE_OBJECTPOINT + 319;
@@ -64,21 +64,9 @@ pub(crate) struct Client(Easy);
 
 impl Client {
     pub(crate) fn new(settings: &Settings) -> Result<Self, curl::Error> {
-        let mut easy = Easy::new();
-        easy.useragent(concat!("ninfer/", env!("CARGO_PKG_VERSION")))?;
-        easy.follow_location(true)?;
-        easy.max_redirections(MAX_REDIRECTS)?;
-        easy.buffer_size(512 << 10)?;
         let protocols =
             if settings.endpoint.starts_with("https:") { c"https" } else { c"http,https" };
-        set_protocols(&mut easy, protocols)?;
-        if let Some(file) = &settings.ca_file {
-            easy.cainfo(file)?;
-        }
-        if let Some(folder) = &settings.ca_folder {
-            // Not every TLS library can read a folder.
-            easy.capath(folder).ok();
-        }
+        let mut easy = handle(protocols, MAX_REDIRECTS, &settings.trust)?;
         if let Some(token) = &settings.token {
             // libcurl drops this header when a redirect changes the host, port or scheme.
             let mut headers = List::new();
@@ -144,13 +132,33 @@ impl Client {
     }
 }
 
+/// A handle that speaks only `protocols`, on every hop, and verifies TLS.
+pub(crate) fn handle(protocols: &CStr, redirects: u32, trust: &Trust) -> Result<Easy, curl::Error> {
+    let mut easy = Easy::new();
+    easy.useragent(concat!("ninfer/", env!("CARGO_PKG_VERSION")))?;
+    easy.follow_location(true)?;
+    easy.max_redirections(redirects)?;
+    easy.buffer_size(512 << 10)?;
+    set_protocols(&mut easy, protocols)?;
+    if let Some(file) = &trust.file {
+        easy.cainfo(file)?;
+    }
+    if let Some(folder) = &trust.folder {
+        // Not every TLS library can read a folder.
+        easy.capath(folder).ok();
+    }
+    Ok(easy)
+}
+
 fn set_protocols(easy: &mut Easy, protocols: &CStr) -> Result<(), curl::Error> {
     for option in [PROTOCOLS_STR, REDIR_PROTOCOLS_STR] {
         // SAFETY: the handle is live, and both options take a C string, which libcurl parses at once.
-        let code = unsafe { curl_sys::curl_easy_setopt(easy.raw(), option, protocols.as_ptr()) };
-        if code != curl_sys::CURLE_OK {
-            return Err(curl::Error::new(code));
-        }
+        check(unsafe { curl_sys::curl_easy_setopt(easy.raw(), option, protocols.as_ptr()) })?;
     }
     Ok(())
+}
+
+/// The outcome of a call that the `curl` crate does not wrap.
+pub(crate) fn check(code: curl_sys::CURLcode) -> Result<(), curl::Error> {
+    if code == curl_sys::CURLE_OK { Ok(()) } else { Err(curl::Error::new(code)) }
 }

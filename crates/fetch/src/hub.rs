@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use crate::cache::Repository;
 use crate::remote::{Listing, Remote};
+use crate::select::Selection;
 use crate::settings::Settings;
 use crate::{Error, ModelId, Progress, download, select};
 
@@ -28,7 +29,9 @@ impl Hub {
     pub fn cached(&self, id: &ModelId) -> Option<PathBuf> {
         let repository = Repository::new(&self.settings, id);
         let listing = repository.listing(&id.revision)?;
-        gather(id, &repository, &listing, &mut |_| Err(self.absent(id))).ok()
+        let selection = select::select(id, &listing.files).ok()?;
+        let selection = Selection { vision: Vec::new(), ..selection };
+        gather(id, &repository, &listing, &selection, &mut |_| Err(self.absent(id))).ok()
     }
 
     /// The model's folder or file, downloaded unless all of it is in the cache.
@@ -44,7 +47,8 @@ impl Hub {
         let repository = Repository::new(&self.settings, id);
         let mut remote = Remote::new(&self.settings)?;
         let listing = remote.list(id)?;
-        let path = gather(id, &repository, &listing, &mut |name| {
+        let selection = select::select(id, &listing.files)?;
+        let path = gather(id, &repository, &listing, &selection, &mut |name| {
             let file = remote.describe(id, &listing.commit, name)?;
             download::fetch(&mut remote, &repository, &listing.commit, &file, progress)?;
             repository.save_listing(&listing)
@@ -68,13 +72,14 @@ fn gather(
     id: &ModelId,
     repository: &Repository,
     listing: &Listing,
+    selection: &Selection,
     supply: &mut dyn FnMut(&str) -> Result<(), Error>,
 ) -> Result<PathBuf, Error> {
     let Listing { commit, files } = listing;
     let mut complete = |names: &[String]| {
         names.iter().filter(|name| !repository.has(commit, name)).try_for_each(|name| supply(name))
     };
-    let selection = select::select(id, files)?;
+    complete(&selection.vision)?;
     complete(&selection.files)?;
     if let Some(index) = &selection.index {
         let path = repository.path(commit, index);

@@ -1,6 +1,7 @@
 //! Which of a repository's files the engine needs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use crate::{Error, ModelId};
 
@@ -17,11 +18,18 @@ const OPTIONAL: [&str; 7] = [
     "additional_chat_templates/tool_use.jinja",
 ];
 
+const PROCESSOR: [&str; 3] =
+    ["preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"];
+/// The kinds of GGUF projector, best first.
+const PROJECTOR_TYPES: [&str; 4] = ["bf16", "f16", "f32", "q8_0"];
+
 pub(crate) struct Selection {
     /// The file or folder to open.
     pub(crate) entry: String,
     /// Weights come last, so that a snapshot which has them has everything.
     pub(crate) files: Vec<String>,
+    /// Needed only for pictures, so a snapshot without them still opens.
+    pub(crate) vision: Vec<String>,
     /// The last of `files`, if it names more of them.
     pub(crate) index: Option<String>,
 }
@@ -95,20 +103,36 @@ impl Files<'_> {
         files.extend(OPTIONAL.into_iter().flat_map(present));
         let index = present(INDEX).ok();
         files.push(index.clone().map_or_else(|| present(SINGLE), Ok)?);
-        Ok(Selection { entry: folder.into(), files, index })
+        let vision = PROCESSOR.into_iter().flat_map(present).collect();
+        Ok(Selection { entry: folder.into(), files, vision, index })
     }
 
     fn file(&self, name: &str) -> Result<Selection, Error> {
+        let vision = self.projector(name).into_iter().collect();
         if let Some((stem, _, count)) = gguf_part(name) {
             let part = |number| format!("{stem}-{number:05}-of-{count:05}.gguf");
             let files =
                 (1..=count).map(|number| self.require(part(number))).collect::<Result<_, _>>()?;
-            return Ok(Selection { entry: part(1), files, index: None });
+            return Ok(Selection { entry: part(1), files, vision, index: None });
         }
         let continuation = format!("{name}.part-");
         let parts = self.names.iter().copied().filter(|other| other.starts_with(&continuation));
         let files = parts.chain([name]).map(String::from).collect();
-        Ok(Selection { entry: name.into(), files, index: None })
+        Ok(Selection { entry: name.into(), files, vision, index: None })
+    }
+
+    /// The best projector beside a GGUF model, or else in the folder above.
+    fn projector(&self, model: &str) -> Option<String> {
+        let folder = |name| Path::new(name).parent();
+        let beside = folder(model).filter(|_| model.ends_with(".gguf") && !is_projector(model))?;
+        let rank = |name: &str| {
+            let name = file_name(name);
+            PROJECTOR_TYPES.iter().position(|kind| name.contains(kind)).unwrap_or(usize::MAX)
+        };
+        beside.ancestors().take(2).find_map(|place| {
+            let found = self.names.iter().filter(|n| is_projector(n) && folder(n) == Some(place));
+            Some(found.min_by_key(|name| rank(name))?.to_string())
+        })
     }
 
     fn require(&self, name: String) -> Result<String, Error> {
@@ -126,11 +150,20 @@ impl Files<'_> {
     }
 }
 
+/// In lower case.
+fn file_name(name: &str) -> String {
+    name.rsplit('/').next().unwrap_or(name).to_lowercase()
+}
+
+fn is_projector(name: &str) -> bool {
+    file_name(name).contains("mmproj") && name.ends_with(".gguf")
+}
+
 /// Vision projectors and importance matrices are GGUF files too, but no models.
 fn begins_model(name: &str) -> bool {
-    let file = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    let file = file_name(name);
     let is_aid =
-        file.contains("mmproj") || file.starts_with("imatrix") || file.ends_with(".imatrix.gguf");
+        is_projector(name) || file.starts_with("imatrix") || file.ends_with(".imatrix.gguf");
     let is_first = gguf_part(name).is_none_or(|(_, number, _)| number == 1);
     file.ends_with(".ninfer") || (file.ends_with(".gguf") && is_first && !is_aid)
 }

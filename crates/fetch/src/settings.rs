@@ -21,8 +21,33 @@ pub(crate) struct Settings {
     /// The longest silence in an answer about a file, and in a file itself.
     pub(crate) metadata_timeout: Duration,
     pub(crate) download_timeout: Duration,
-    pub(crate) ca_file: Option<PathBuf>,
-    pub(crate) ca_folder: Option<PathBuf>,
+    pub(crate) trust: Trust,
+}
+
+/// Where the trusted certificates are, if not where libcurl looks.
+#[derive(Clone, Debug)]
+pub(crate) struct Trust {
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) folder: Option<PathBuf>,
+}
+
+impl Trust {
+    pub(crate) fn read(variable: &dyn Fn(&str) -> Option<OsString>) -> Self {
+        let files = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "NIX_SSL_CERT_FILE"];
+        Self {
+            file: files.into_iter().find_map(|name| path(variable, name)),
+            folder: path(variable, "SSL_CERT_DIR"),
+        }
+    }
+}
+
+/// A variable's path, in which `~` is the home folder.
+fn path(variable: &dyn Fn(&str) -> Option<OsString>, name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(variable(name).filter(|value| !value.is_empty())?);
+    Some(match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    })
 }
 
 impl Settings {
@@ -39,16 +64,9 @@ impl Settings {
                 seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).clamp(1.0, MAX_TIMEOUT_SECONDS),
             )
         };
-        let user_home = std::env::home_dir();
-        let path = |name: &str| {
-            let path = PathBuf::from(set(name)?);
-            Some(match (path.strip_prefix("~"), &user_home) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => path,
-            })
-        };
+        let path = |name: &str| path(variable, name);
 
-        let caches = path("XDG_CACHE_HOME").or_else(|| Some(user_home.as_ref()?.join(".cache")));
+        let caches = path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let home = path("HF_HOME").or_else(|| Some(caches?.join("huggingface")));
         let cache = (path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")))
             .or_else(|| Some(home.as_ref()?.join("hub")))
@@ -79,10 +97,7 @@ impl Settings {
             symlinks: !flag("HF_HUB_DISABLE_SYMLINKS"),
             metadata_timeout: timeout("HF_HUB_ETAG_TIMEOUT"),
             download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
-            ca_file: ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "NIX_SSL_CERT_FILE"]
-                .into_iter()
-                .find_map(path),
-            ca_folder: path("SSL_CERT_DIR"),
+            trust: Trust::read(variable),
         })
     }
 }

@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use ninfer_weights::{Matrix, ModelFile};
 use serde::Serialize;
 
 use crate::config::FeedForward;
+use crate::sources::Origin;
+use crate::tower::{Kind, Parts};
 use crate::{Error, Model, sources, synthetic};
 
 /// A description of a file, for people and as JSON.
@@ -28,6 +31,8 @@ pub struct Inspection {
     pub tensor_bytes: u64,
     /// The tensors, by the name of their format.
     pub formats: BTreeMap<&'static str, FormatTotal>,
+    #[serde(skip)]
+    opened: Option<Arc<Model>>,
 }
 
 /// The shape of a text model.
@@ -59,6 +64,29 @@ pub struct ModelSummary {
     pub vocab_size: usize,
     /// The longest context that it was made for.
     pub max_positions: usize,
+    /// The weights of its drafting (MTP) head, if it has one.
+    pub draft_parameters: Option<u64>,
+    /// The tokens that its proposal head scores, if it has one.
+    pub proposal_tokens: Option<usize>,
+    /// Its vision tower, if it has one.
+    pub vision: Option<TowerSummary>,
+    /// Why its drafting head or its tower cannot be used.
+    pub faults: Vec<String>,
+}
+
+/// The shape of a vision tower.
+#[derive(Clone, Debug, Serialize)]
+pub struct TowerSummary {
+    /// The number of weights.
+    pub parameters: u64,
+    /// Its blocks.
+    pub layers: usize,
+    /// The width of a patch's row.
+    pub hidden_size: usize,
+    /// Whether it takes video as well as images.
+    pub video: bool,
+    /// The file that holds it, where that is not one of the model's.
+    pub projector: Option<String>,
 }
 
 /// The tensors of one format, added up.
@@ -77,7 +105,7 @@ pub fn inspect(path: &Path) -> Result<Inspection, Error> {
     if synthetic::name_in(path).is_some() {
         let model = Model::open(path)?;
         let inspection = Inspection::of("synthetic", None, model.weights.values().cloned());
-        return Ok(Inspection { model: Some(ModelSummary::of(&model)), ..inspection });
+        return Ok(inspection.with(model));
     }
     let file = ninfer_weights::open(path)?;
     let (container, version, has_model) = match &file {
@@ -94,16 +122,22 @@ pub fn inspect(path: &Path) -> Result<Inspection, Error> {
     for path in tensors.files() {
         inspection.file_bytes += path.metadata().map_err(|error| Error::model(path, error))?.len();
     }
-    if has_model {
-        inspection.model = Some(ModelSummary::of(&sources::open(path, file)?));
-    }
-    Ok(inspection)
+    Ok(if has_model { inspection.with(sources::open(path, file)?) } else { inspection })
 }
 
 impl Inspection {
     /// Whether [`Model::open`] accepts the file.
     pub fn has_model(&self) -> bool {
         self.model.is_some()
+    }
+
+    /// The model that was described.
+    pub fn opened(&self) -> Option<&Model> {
+        self.opened.as_deref()
+    }
+
+    fn with(self, model: Model) -> Self {
+        Self { model: Some(ModelSummary::of(&model)), opened: Some(Arc::new(model)), ..self }
     }
 
     fn of(
@@ -119,7 +153,16 @@ impl Inspection {
             total.bytes += matrix.bytes();
         }
         let tensor_bytes = formats.values().map(|total| total.bytes).sum();
-        Self { container, version, files: 0, file_bytes: 0, model: None, tensor_bytes, formats }
+        Self {
+            container,
+            version,
+            files: 0,
+            file_bytes: 0,
+            model: None,
+            tensor_bytes,
+            formats,
+            opened: None,
+        }
     }
 }
 
@@ -130,6 +173,10 @@ impl ModelSummary {
             FeedForward::Experts(shape) => Some(shape),
             FeedForward::Dense { .. } => None,
         });
+        let mut faults = Vec::new();
+        let draft = noting(model.draft_weights(), &mut faults);
+        let proposal = noting(model.origin.proposal(config, config.vocab), &mut faults);
+        let tower = noting(model.tower(None), &mut faults);
         Self {
             name: model.name.clone(),
             architecture: model.family.name,
@@ -148,8 +195,30 @@ impl ModelSummary {
             experts_per_token: experts.map_or(0, |shape| shape.chosen),
             vocab_size: config.vocab,
             max_positions: model.max_positions(),
+            draft_parameters: draft.map(|draft| draft.values().map(weights).sum()),
+            proposal_tokens: proposal.map(|proposal| proposal.tokens.len()),
+            vision: tower.map(|tower| TowerSummary::of(&tower.parts, model)),
+            faults,
         }
     }
+}
+
+impl TowerSummary {
+    fn of(tower: &Parts, model: &Model) -> Self {
+        let is_apart = matches!(model.origin, Origin::Gguf(_));
+        let file = tower.path.file_name().filter(|_| is_apart);
+        Self {
+            parameters: tower.weights.values().map(weights).sum(),
+            layers: tower.shape.layers,
+            hidden_size: tower.shape.width,
+            video: tower.shape.kind == Kind::Qwen,
+            projector: file.map(|name| name.to_string_lossy().into_owned()),
+        }
+    }
+}
+
+fn noting<T>(part: Result<Option<T>, Error>, faults: &mut Vec<String>) -> Option<T> {
+    part.map_err(|error| faults.push(error.to_string())).ok().flatten()
 }
 
 fn weights(matrix: &Matrix) -> u64 {
@@ -180,14 +249,9 @@ impl fmt::Display for Inspection {
 
 impl fmt::Display for ModelSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name: String = self.name.chars().filter(|letter| !letter.is_control()).collect();
-        writeln!(f, "model         {name}")?;
+        writeln!(f, "model         {}", printable(&self.name))?;
         writeln!(f, "architecture  {}", self.architecture)?;
-        writeln!(
-            f,
-            "parameters    {}",
-            scaled(self.parameters, 1000.0, ["", " thousand", " million", " billion"])
-        )?;
+        writeln!(f, "parameters    {}", count(self.parameters))?;
         write!(f, "layers        {}, {} wide", self.layers, self.hidden_size)?;
         match self.delta_net_layers {
             0 => writeln!(f)?,
@@ -202,8 +266,36 @@ impl fmt::Display for ModelSummary {
             writeln!(f, "experts       {} of {} per token", self.experts_per_token, self.experts)?;
         }
         writeln!(f, "vocabulary    {}", self.vocab_size)?;
-        writeln!(f, "positions     {}", self.max_positions)
+        writeln!(f, "positions     {}", self.max_positions)?;
+        if let Some(parameters) = self.draft_parameters {
+            let proposal =
+                self.proposal_tokens.map(|it| format!("; proposal head for {it} tokens"));
+            let (parameters, proposal) = (count(parameters), proposal.unwrap_or_default());
+            writeln!(f, "drafting      MTP head, {parameters} parameters{proposal}")?;
+        }
+        if let Some(tower) = &self.vision {
+            writeln!(f, "vision        {tower}")?;
+        }
+        self.faults.iter().try_for_each(|fault| writeln!(f, "unusable      {}", printable(fault)))
     }
+}
+
+impl fmt::Display for TowerSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { layers, hidden_size, .. } = self;
+        let takes = if self.video { "images and video" } else { "images" };
+        let parameters = count(self.parameters);
+        write!(f, "{takes}; {layers} layers, {hidden_size} wide, {parameters} parameters")?;
+        self.projector.iter().try_for_each(|file| write!(f, ", in {}", printable(file)))
+    }
+}
+
+fn printable(text: &str) -> String {
+    text.chars().filter(|letter| !letter.is_control()).collect()
+}
+
+fn count(number: u64) -> String {
+    scaled(number, 1000.0, ["", " thousand", " million", " billion"])
 }
 
 fn size(bytes: u64) -> String {

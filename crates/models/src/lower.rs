@@ -1,41 +1,59 @@
 //! From a config and its weights to ops.
 
 use ninfer_program::{
-    Attention, Buffer, Builder, Columns, DeltaNet, Error, Experts, Finish, Linear, Mlp, Op,
-    Program, RmsNorm, Rope, Rows, SharedExpert, Vector,
+    Attention, Buffer, Builder, Columns, DeltaNet, Error, Experts, Feed, Finish, Linear, Mlp, Norm,
+    Op, Program, Reach, RmsNorm, Rope, Rows, SharedExpert, Take, Vector,
 };
 use ninfer_weights::Matrix;
 
-use crate::config::{Config, DeltaNetShape, ExpertsShape, FeedForward};
+use crate::ProgramOptions;
+use crate::config::{Config, DeltaNetShape, ExpertsShape, FeedForward, Layer};
+use crate::draft::Proposal;
 use crate::parameter::{Parameter, Part, Weights};
 
-/// The program that selects among the first `tokens` rows of the head.
+/// The program that selects among the first `tokens` rows of the head. Its draft pass, if it has
+/// one, scores with `proposal` or else with that same head.
 pub(crate) fn lower(
     config: &Config,
     weights: &Weights,
+    proposal: Option<Proposal>,
     tokens: usize,
-    context: Option<usize>,
+    options: &ProgramOptions,
 ) -> Result<Program, Error> {
     let mut builder = Builder::default();
-    let residual = builder.embed(weights[&Part::Embedding.into()].clone());
-    let rope = config.rotation.rope(context);
-    let mut lowering = Lowering { config, weights, builder, residual, rope };
+    let residual = embed(&mut builder, weights, options.pictures);
+    let rope = config.rotation.rope(options.context);
+    let mut lowering = Lowering { config, weights, builder, residual, rope, draft: false };
     for (index, layer) in config.layers.iter().enumerate() {
-        match &layer.delta_net {
-            Some(shape) => lowering.delta_net(index, shape),
-            None => lowering.attention(index),
-        }
-        match layer.feed_forward {
-            FeedForward::Dense { width, .. } => lowering.dense(index, width),
-            FeedForward::Experts(shape) => lowering.experts(index, &shape),
-        }
+        lowering.layer(index, layer);
     }
+    let hidden = options.draft.map(|_| lowering.builder.buffer(Rows::Tokens, config.hidden));
+    if let Some(hidden) = hidden {
+        lowering.normalise(residual, Part::FinalNorm, hidden.columns(0));
+    }
+    // The head keeps a norm of its own, so that drafting changes no logit.
     let norm = lowering.norm(Part::FinalNorm.into());
-    let head = lowering.matrix(if config.tied { Part::Embedding } else { Part::Head }.into());
-    let mut builder = lowering.builder;
-    let picked = builder.gather(residual);
-    let logits = builder.project(picked, Some(norm), vec![head], Finish::Store);
-    builder.finish(logits, tokens)
+    let head = lowering.matrix(config.head());
+    let picked = lowering.builder.gather(residual);
+    let logits = lowering.builder.project(picked, Some(norm), vec![head.clone()], Finish::Store);
+    let Some(hidden) = hidden else { return lowering.builder.finish(logits, tokens) };
+
+    let (head, ids) = proposal.map_or((head, None), |it| (it.head, Some(it.tokens)));
+    let scored = ids.as_ref().map_or(tokens, Vec::len);
+    lowering.builder.begin_draft_pass(logits, tokens, ids);
+    lowering.draft_pass(hidden, options.pictures);
+    let picked = lowering.builder.gather(hidden);
+    let logits = lowering.builder.project(picked, None, vec![head], Finish::Store);
+    lowering.builder.finish(logits, scored)
+}
+
+/// With `pictures`, a tower's rows take the place of their placeholders' embeddings.
+fn embed(builder: &mut Builder, weights: &Weights, pictures: bool) -> Buffer {
+    let output = builder.embed(weights[&Part::Embedding.into()].clone());
+    if pictures {
+        builder.push(Op::Feed(Feed { start: 0, partial: true, output }));
+    }
+    output
 }
 
 struct Lowering<'a> {
@@ -44,9 +62,37 @@ struct Lowering<'a> {
     builder: Builder,
     residual: Buffer,
     rope: Rope,
+    /// Whether parameters are the drafting head's.
+    draft: bool,
 }
 
 impl Lowering<'_> {
+    /// Replaces the previous step's rows in `hidden` by the head's, each one token further on.
+    fn draft_pass(&mut self, hidden: Buffer, pictures: bool) {
+        self.draft = true;
+        let width = self.config.hidden;
+        let recalled = self.builder.take(hidden, Take::Recalled);
+        let embedded = embed(&mut self.builder, self.weights, pictures);
+        let joined = self.builder.buffer(Rows::Tokens, 2 * width);
+        self.normalise(embedded, Part::EmbeddingNorm, joined.columns(0));
+        self.normalise(recalled, Part::HiddenNorm, joined.columns(width));
+        let projection = self.matrix(Part::DraftProjection.into());
+        self.residual = self.builder.project(joined, None, vec![projection], Finish::Store);
+        self.layer(0, &self.config.draft_layer());
+        self.normalise(self.residual, Part::FinalNorm, hidden.columns(0));
+    }
+
+    fn layer(&mut self, index: usize, layer: &Layer) {
+        match &layer.delta_net {
+            Some(shape) => self.delta_net(index, shape),
+            None => self.attention(index),
+        }
+        match layer.feed_forward {
+            FeedForward::Dense { width, .. } => self.dense(index, width),
+            FeedForward::Experts(shape) => self.experts(index, &shape),
+        }
+    }
+
     fn attention(&mut self, layer: usize) {
         let shape = self.config.attention;
         let parts = [Part::Query, Part::Key, Part::AttentionGate, Part::Value];
@@ -65,6 +111,7 @@ impl Lowering<'_> {
             query_norm,
             key_norm,
             rope: self.rope.clone(),
+            reach: Reach::Causal,
             output,
         }));
         self.add_to_residual(output, Part::AttentionOutput.of(layer));
@@ -125,7 +172,7 @@ impl Lowering<'_> {
         let (mut present, mut width) = (Vec::new(), 0);
         let starts = parts.map(|part| {
             let start = width;
-            if let Some(matrix) = self.weights.get(&part.of(layer)) {
+            if let Some(matrix) = self.find(part.of(layer)) {
                 present.push(part.of(layer));
                 width += matrix.rows();
             }
@@ -150,10 +197,15 @@ impl Lowering<'_> {
         output: Buffer,
     ) {
         let matrices = parameters.iter().map(|&parameter| self.matrix(parameter)).collect();
-        let biases = parameters.iter().filter_map(|one| self.weights.get(&one.with_bias()));
+        let biases = parameters.iter().filter_map(|one| self.find(one.with_bias()));
         let bias: Vector = biases.flat_map(Matrix::to_values).collect();
         let bias = (!bias.is_empty()).then_some(bias);
         self.builder.push(Op::Linear(Linear { input, norm, matrices, bias, finish, output }));
+    }
+
+    fn normalise(&mut self, input: Buffer, part: Part, output: Columns) {
+        let norm = self.norm(part.into());
+        self.builder.push(Op::Norm(Norm { input, centred: false, norm, bias: None, output }));
     }
 
     fn norm(&self, parameter: Parameter) -> RmsNorm {
@@ -162,11 +214,15 @@ impl Lowering<'_> {
         RmsNorm { weight, epsilon: self.config.epsilon }
     }
 
+    fn find(&self, parameter: Parameter) -> Option<&Matrix> {
+        self.weights.get(&Parameter { draft: self.draft, ..parameter })
+    }
+
     fn matrix(&self, parameter: Parameter) -> Matrix {
-        self.weights[&parameter].clone()
+        self.find(parameter).expect("every slot has been filled").clone()
     }
 
     fn values(&self, parameter: Parameter) -> Vec<f32> {
-        self.weights[&parameter].to_values()
+        self.matrix(parameter).to_values()
     }
 }

@@ -9,10 +9,12 @@ use ninfer_program::Program;
 use ninfer_weights::Format;
 
 use crate::config::Config;
+use crate::draft::Proposal;
 use crate::families::Family;
 use crate::parameter::{Slot, Weights};
 use crate::sources::{self, Origin};
-use crate::{Error, Presets, convert, lower, recipe, synthetic};
+use crate::tower::Parts;
+use crate::{DraftHead, Error, Presets, Tower, convert, lower, recipe, synthetic};
 
 /// A model whose config has been checked against its tensors. No matrix has been read yet.
 pub struct Model {
@@ -25,6 +27,19 @@ pub struct Model {
     pub(crate) origin: Origin,
     /// The number of real tokens, once the tokenizer has been asked.
     pub(crate) tokens: OnceLock<usize>,
+}
+
+/// What a text model's program is to have.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProgramOptions {
+    /// The format of most matrices, where it is not to be the file's.
+    pub quantize: Option<Format>,
+    /// Matters only to dynamic RoPE scaling, which is set for this many positions.
+    pub context: Option<usize>,
+    /// Whether a tower's rows can stand in for tokens.
+    pub pictures: bool,
+    /// Adds the draft pass.
+    pub draft: Option<DraftHead>,
 }
 
 impl Model {
@@ -61,26 +76,49 @@ impl Model {
         self.origin.resources()
     }
 
-    /// The model as ops. Matrices are read and quantised only when a back end loads them.
-    /// `context` matters only to dynamic RoPE scaling, which is set for that many positions.
+    /// The text model alone, as ops. See [`ProgramOptions`] for the arguments.
     pub fn program(
         &self,
         quantize: Option<Format>,
         context: Option<usize>,
     ) -> Result<Program, Error> {
+        self.program_with(&ProgramOptions { quantize, context, ..ProgramOptions::default() })
+    }
+
+    /// The model as ops. Matrices are read and quantised only when a back end loads them.
+    pub fn program_with(&self, options: &ProgramOptions) -> Result<Program, Error> {
         let mut weights = self.weights.clone();
-        for (slot, format) in self.formats(quantize)? {
+        if options.draft.is_some() {
+            let absent =
+                "it has no drafting (MTP) head; use `--spec ngram`, or a file that has one";
+            weights.extend(self.draft_weights()?.ok_or_else(|| Error::model(&self.path, absent))?);
+        }
+        for (slot, format) in self.formats(&weights, options.quantize)? {
             let matrix = match self.origin {
                 Origin::Synthetic(_) => synthetic::matrix(slot, format),
                 _ => weights[&slot.parameter].quantize(format),
             };
             weights.insert(slot.parameter, matrix);
         }
-        let program = lower::lower(&self.config, &weights, self.tokens()?, context);
+        let is_reduced = options.draft == Some(DraftHead::Reduced);
+        let proposal = is_reduced.then(|| self.proposal()).transpose()?;
+        let program = lower::lower(&self.config, &weights, proposal, self.tokens()?, options);
         program.map_err(|error| Error::model(&self.path, error))
     }
 
-    /// Writes the text model as a version 3 `.ninfer` file. `progress` receives the bytes that are
+    /// Whether the file has a head that [`ProgramOptions::draft`] can ask for.
+    pub fn has_draft_head(&self) -> bool {
+        self.family.drafts && self.origin.has_draft(&self.config)
+    }
+
+    /// The vision tower, if there is one. `projector` names a llama.cpp `mmproj` file to take it
+    /// from; without it, a GGUF's is looked for beside the model. No matrix is read but the small
+    /// ones at the tower's input.
+    pub fn tower(&self, projector: Option<&Path>) -> Result<Option<Tower>, Error> {
+        self.tower_parts(projector)?.map(Tower::new).transpose()
+    }
+
+    /// Writes the model, with any drafting head and tower, as a version 3 `.ninfer` file. `progress` receives the bytes that are
     /// done and their total.
     pub fn convert(
         &self,
@@ -91,22 +129,39 @@ impl Model {
         convert::convert(self, out, quantize, progress)
     }
 
-    /// The matrices that `quantize` changes, with their new formats.
-    pub(crate) fn formats(&self, quantize: Option<Format>) -> Result<Vec<(Slot, Format)>, Error> {
-        let Some(target) = quantize else { return Ok(Vec::new()) };
-        if !Format::TARGETS.contains(&target) {
-            return Err(Error::Target(target));
-        }
+    /// Those of `weights` that `quantize` changes, with their new formats.
+    pub(crate) fn formats(
+        &self,
+        weights: &Weights,
+        quantize: Option<Format>,
+    ) -> Result<Vec<(Slot, Format)>, Error> {
+        let Some(target) = recipe::target(quantize)? else { return Ok(Vec::new()) };
         let choose = |slot: Slot| {
-            let stored = self.weights[&slot.parameter].format();
-            (slot, recipe::format(&self.config, slot.parameter, slot.cols, stored, target))
+            let stored = weights.get(&slot.parameter)?.format();
+            Some((slot, recipe::format(&self.config, slot.parameter, slot.cols, stored, target)))
         };
-        let slots = self.config.slots().into_iter();
-        Ok(slots.filter(|slot| slot.parameter.is_packed()).map(choose).collect())
+        let slots = self.config.slots().into_iter().chain(self.config.draft_slots());
+        Ok(slots.filter(|slot| slot.parameter.is_packed()).filter_map(choose).collect())
+    }
+
+    /// The head and the tower are checked only when they are wanted, so that a fault in one does
+    /// not keep the text model from running.
+    pub(crate) fn draft_weights(&self) -> Result<Option<Weights>, Error> {
+        self.has_draft_head().then(|| self.origin.draft(self.family, &self.config)).transpose()
+    }
+
+    pub(crate) fn tower_parts(&self, projector: Option<&Path>) -> Result<Option<Parts>, Error> {
+        sources::tower(self, projector)
+    }
+
+    fn proposal(&self) -> Result<Proposal, Error> {
+        let tokens = self.tokens()?;
+        let stored = self.origin.proposal(&self.config, tokens)?;
+        Ok(stored.unwrap_or_else(|| Proposal::derive(&self.weights[&self.config.head()], tokens)))
     }
 
     /// Rows of the head past the tokenizer's last id are padding, and must never be sampled.
-    fn tokens(&self) -> Result<usize, Error> {
+    pub(crate) fn tokens(&self) -> Result<usize, Error> {
         if let Some(&tokens) = self.tokens.get() {
             return Ok(tokens);
         }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use ninfer_weights::Matrix;
 
-use crate::config::{Config, DeltaNetShape, ExpertsShape, FeedForward};
+use crate::config::{Config, DeltaNetShape, ExpertsShape, FeedForward, Layer};
 
 /// What a weight does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,10 +45,14 @@ pub(crate) enum Part {
     SharedGate,
     SharedUp,
     SharedDown,
+    /// The drafting head's own: it joins a normalised embedding and hidden state.
+    DraftProjection,
+    EmbeddingNorm,
+    HiddenNorm,
 }
 
 impl Part {
-    /// The name under `text/` or under a layer.
+    /// The name under `text/`, under `mtp/` or under a layer.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Embedding => "token_embedding",
@@ -85,13 +89,25 @@ impl Part {
             Self::SharedGate => "moe/shared/gate",
             Self::SharedUp => "moe/shared/up",
             Self::SharedDown => "moe/shared/down",
+            Self::DraftProjection => "input_projection",
+            Self::EmbeddingNorm => "embedding_norm",
+            Self::HiddenNorm => "hidden_norm",
         }
     }
 
     /// Whether the family's `norm_offset` applies.
     pub(crate) fn is_offset_norm(self) -> bool {
         use Part::*;
-        matches!(self, FinalNorm | InputNorm | FeedForwardNorm | QueryNorm | KeyNorm)
+        matches!(
+            self,
+            FinalNorm
+                | InputNorm
+                | FeedForwardNorm
+                | QueryNorm
+                | KeyNorm
+                | EmbeddingNorm
+                | HiddenNorm
+        )
     }
 
     pub(crate) fn is_routed(self) -> bool {
@@ -100,13 +116,20 @@ impl Part {
 
     /// This part of one layer.
     pub(crate) fn of(self, layer: usize) -> Parameter {
-        Parameter { layer: Some(layer), part: self, bias: false }
+        Parameter { layer: Some(layer), ..self.into() }
+    }
+
+    /// This part of the drafting head, outside its layer.
+    pub(crate) fn of_draft(self) -> Parameter {
+        Parameter { draft: true, ..self.into() }
     }
 }
 
 /// Names one weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Parameter {
+    /// Of the drafting head, in place of the text model.
+    pub(crate) draft: bool,
     pub(crate) layer: Option<usize>,
     pub(crate) part: Part,
     /// The part's bias, in place of its matrix.
@@ -146,7 +169,7 @@ impl Parameter {
 
 impl From<Part> for Parameter {
     fn from(part: Part) -> Self {
-        Self { layer: None, part, bias: false }
+        Self { draft: false, layer: None, part, bias: false }
     }
 }
 
@@ -154,7 +177,8 @@ impl fmt::Display for Parameter {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let layer = self.layer.map(|layer| format!("layers/{layer}/")).unwrap_or_default();
         let bias = if self.bias { "_bias" } else { "" };
-        write!(formatter, "text/{layer}{}{bias}", self.part.name())
+        let component = if self.draft { "mtp" } else { "text" };
+        write!(formatter, "{component}/{layer}{}{bias}", self.part.name())
     }
 }
 
@@ -167,27 +191,14 @@ pub(crate) struct Slot {
 }
 
 impl Config {
-    /// Every weight, in the order of use. A tied head is left out.
+    /// Every weight of the text model, in the order of use. A tied head is left out.
     pub(crate) fn slots(&self) -> Vec<Slot> {
-        let mut list = List { slots: Vec::new(), layer: None };
+        let mut list = List::default();
         let hidden = self.hidden;
         list.add(&[Part::Embedding], self.vocab, hidden, false);
         for (index, layer) in self.layers.iter().enumerate() {
-            list.layer = Some(index);
-            list.add(&[Part::InputNorm, Part::FeedForwardNorm], hidden, 1, false);
-            match &layer.delta_net {
-                Some(shape) => list.delta_net(shape, hidden),
-                None => list.attention(self),
-            }
-            match layer.feed_forward {
-                FeedForward::Dense { width, biased } => {
-                    list.add(&[Part::Gate, Part::Up], width, hidden, biased);
-                    list.add(&[Part::Down], hidden, width, biased);
-                }
-                FeedForward::Experts(shape) => list.experts(&shape, hidden),
-            }
+            list.layer(self, index, layer);
         }
-        list.layer = None;
         list.add(&[Part::FinalNorm], hidden, 1, false);
         if !self.tied {
             list.add(&[Part::Head], self.vocab, hidden, false);
@@ -195,35 +206,80 @@ impl Config {
         list.slots
     }
 
+    /// Every weight of a drafting head.
+    pub(crate) fn draft_slots(&self) -> Vec<Slot> {
+        let mut list = List { draft: true, ..List::default() };
+        list.add(&[Part::EmbeddingNorm, Part::HiddenNorm, Part::FinalNorm], self.hidden, 1, false);
+        list.add(&[Part::DraftProjection], self.hidden, 2 * self.hidden, false);
+        list.layer(self, 0, &self.draft_layer());
+        list.slots
+    }
+
+    /// A drafting head's one layer: attention, and the text model's kind of feed-forward.
+    pub(crate) fn draft_layer(&self) -> Layer {
+        Layer { delta_net: None, ..self.layers[self.layers.len() - 1] }
+    }
+
+    /// The matrix that scores tokens.
+    pub(crate) fn head(&self) -> Parameter {
+        if self.tied { Part::Embedding } else { Part::Head }.into()
+    }
+
+    /// The layer that `parameter` belongs to.
+    pub(crate) fn layer(&self, parameter: Parameter) -> Option<Layer> {
+        let index = parameter.layer?;
+        Some(if parameter.draft { self.draft_layer() } else { self.layers[index] })
+    }
+
     /// The delta net that `parameter` belongs to.
     pub(crate) fn delta_net(&self, parameter: Parameter) -> DeltaNetShape {
-        let shape = parameter.layer.and_then(|layer| self.layers[layer].delta_net);
+        let shape = self.layer(parameter).and_then(|layer| layer.delta_net);
         shape.expect("only a delta net has this part")
     }
 
     /// The number of experts that `parameter` stacks; 1 unless it is routed.
     pub(crate) fn stacked(&self, parameter: Parameter) -> usize {
-        match parameter.layer.map(|layer| self.layers[layer].feed_forward) {
+        match self.layer(parameter).map(|layer| layer.feed_forward) {
             Some(FeedForward::Experts(shape)) if parameter.part.is_routed() => shape.count,
             _ => 1,
         }
     }
 }
 
+#[derive(Default)]
 struct List {
     slots: Vec<Slot>,
+    draft: bool,
     layer: Option<usize>,
 }
 
 impl List {
     fn add(&mut self, parts: &[Part], rows: usize, cols: usize, biased: bool) {
         for &part in parts {
-            let parameter = Parameter { layer: self.layer, part, bias: false };
+            let parameter = Parameter { draft: self.draft, layer: self.layer, part, bias: false };
             self.slots.push(Slot { parameter, rows, cols });
             if biased {
                 self.slots.push(Slot { parameter: parameter.with_bias(), rows, cols: 1 });
             }
         }
+    }
+
+    fn layer(&mut self, config: &Config, index: usize, layer: &Layer) {
+        let hidden = config.hidden;
+        self.layer = Some(index);
+        self.add(&[Part::InputNorm, Part::FeedForwardNorm], hidden, 1, false);
+        match &layer.delta_net {
+            Some(shape) => self.delta_net(shape, hidden),
+            None => self.attention(config),
+        }
+        match layer.feed_forward {
+            FeedForward::Dense { width, biased } => {
+                self.add(&[Part::Gate, Part::Up], width, hidden, biased);
+                self.add(&[Part::Down], hidden, width, biased);
+            }
+            FeedForward::Experts(shape) => self.experts(&shape, hidden),
+        }
+        self.layer = None;
     }
 
     fn attention(&mut self, Config { attention: shape, hidden, .. }: &Config) {

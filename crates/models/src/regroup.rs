@@ -11,7 +11,7 @@ use crate::parameter::{Parameter, Part};
 /// `matrix` in grouped order. Moving columns cuts through quantisation blocks, so the output
 /// projection comes back in single precision.
 pub(crate) fn regroup(config: &Config, parameter: Parameter, matrix: &Matrix) -> Matrix {
-    let shape = parameter.layer.and_then(|layer| config.layers[layer].delta_net);
+    let shape = config.layer(parameter).and_then(|layer| layer.delta_net);
     let Some(shape) = shape.filter(|shape| shape.head_order == HeadOrder::Tiled) else {
         return matrix.clone();
     };

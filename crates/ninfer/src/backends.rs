@@ -1,9 +1,9 @@
 //! The choice of a back end. A choice that cannot be met is an error, never another back end.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use ninfer_cpu::{Cpu, Isa};
-use ninfer_cuda::Cuda;
+use ninfer_cuda::{CardInfo, Cuda, CudaError};
 use ninfer_opencl::OpenCl;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
@@ -42,9 +42,16 @@ enum Kind {
     Opencl,
 }
 
-/// The flake output that this program is: `ninfer-cpu`, `ninfer-sm86`.
+/// The flake output that this program is: `ninfer-cpu`, `ninfer-sm86`, `ninfer-sm86-cuda12`.
 pub(crate) fn package() -> String {
-    ninfer::embedded().map_or("ninfer-cpu".into(), |kernels| format!("ninfer-sm{}", kernels.sm))
+    let Some(kernels) = ninfer::embedded() else { return "ninfer-cpu".into() };
+    let variant = if kernels.toolkit.starts_with("12.") { "-cuda12" } else { "" };
+    format!("ninfer-sm{}{variant}", kernels.sm)
+}
+
+/// What to use on `card`, if there is a package for it and it is not this one.
+pub(crate) fn other_package(card: &CardInfo) -> Option<String> {
+    card.package().filter(|other| *other != package()).map(|_| card.advice())
 }
 
 impl BackendOptions {
@@ -56,7 +63,7 @@ impl BackendOptions {
             Kind::Auto if self.threads.is_some() || self.cpu_isa.is_some() => {
                 Box::new(self.cpu(self.threads)?)
             }
-            Kind::Auto => match self.opencl_gpu() {
+            Kind::Auto => match self.opencl_gpu()? {
                 Some(gpu) => Box::new(gpu),
                 None => Box::new(self.cpu(self.threads)?),
             },
@@ -82,20 +89,34 @@ impl BackendOptions {
     }
 
     /// A processor's OpenCL device is slower than the cpu back end, so it is never taken unasked.
-    fn opencl_gpu(&self) -> Option<OpenCl> {
-        let devices = ninfer_opencl::devices().ok()?;
+    fn opencl_gpu(&self) -> Result<Option<OpenCl>> {
+        let devices = ninfer_opencl::devices().unwrap_or_default();
         let wanted = |index| self.device.is_none_or(|device| device == index);
-        devices.iter().enumerate().find(|(index, device)| device.is_gpu && wanted(*index))?;
-        let opened = OpenCl::open(self.device).inspect_err(|error| tracing::warn!("{error}"));
-        opened.ok().filter(|opencl| opencl.device().is_gpu)
+        if !devices.iter().enumerate().any(|(index, device)| device.is_gpu && wanted(index)) {
+            return Ok(None);
+        }
+        match OpenCl::open(self.device) {
+            Err(error) if self.device.is_none() => {
+                tracing::warn!("{error}");
+                Ok(None)
+            }
+            opened => Ok(Some(opened?).filter(|opencl| opencl.device().is_gpu)),
+        }
     }
 
     fn cuda(&self) -> Result<Cuda> {
         let kernels = ninfer::embedded().context(
             "this package has no CUDA kernels; `ninfer doctor` names the package for your card",
         )?;
-        let cuda = Cuda::open(self.device(), &kernels)
-            .context("CUDA cannot be used (--backend cpu runs without it)")?;
+        let cuda = Cuda::open(self.device(), &kernels).map_err(|error| {
+            let card = || ninfer_cuda::probe().ok()?.cards.into_iter().nth(self.device());
+            let instead = match error {
+                CudaError::OldDriver { .. } => card().as_ref().and_then(other_package),
+                _ => None,
+            };
+            let remedy = instead.unwrap_or("--backend cpu runs without it".into());
+            anyhow!(error).context(format!("CUDA cannot be used ({remedy})"))
+        })?;
         Ok(cuda.with_graphs(!self.no_cuda_graph))
     }
 }

@@ -4,7 +4,9 @@ use anyhow::Result;
 use clap::{Args, FromArgMatches, Subcommand};
 
 use crate::backends;
-use crate::commands::{answer, bench, chat, convert, doctor, inspect, perplexity, pull, serve};
+use crate::commands::{
+    answer, bench, chat, convert, doctor, inspect, manual, perplexity, pull, serve,
+};
 use crate::logging::{Journal, LogOptions};
 
 const EXAMPLES: &str = "\
@@ -33,6 +35,8 @@ pub(crate) enum Command {
     Inspect(inspect::Inspect),
     /// Describe this build, the processor and the cards, and test the kernels
     Doctor(doctor::Doctor),
+    /// Write the man pages and shell completions
+    Manual(manual::Manual),
 }
 
 impl Command {
@@ -54,6 +58,7 @@ impl Command {
             Self::Pull(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Doctor(command) => command.run(),
+            Self::Manual(command) => command.run(definition()),
         }
     }
 }

@@ -8,6 +8,7 @@ mod load;
 mod logging;
 mod meter;
 mod options;
+mod pictures;
 mod reply;
 mod speed;
 

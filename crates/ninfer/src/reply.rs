@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use ninfer_chat::{Delta, OutputStream, Prompt};
-use ninfer_engine::{Engine, Event, Sampling, SequenceId, Task};
+use ninfer_engine::{Drafts, Engine, Event, Sampling, SequenceId, Task};
 use tracing::{info, warn};
 
 use crate::load::Loaded;
@@ -14,6 +14,8 @@ use crate::speed::{Timed, decode_gb_s};
 
 pub(crate) struct Request<'a> {
     pub(crate) prompt: &'a Prompt,
+    /// The same tokens, with their pictures.
+    pub(crate) input: &'a ninfer_program::Prompt,
     pub(crate) stream: OutputStream<'a>,
     pub(crate) sampling: Sampling,
     pub(crate) max_new: Option<usize>,
@@ -30,6 +32,7 @@ pub(crate) struct Reply {
     prompt_tokens: usize,
     prefill: Timed,
     decode: Timed,
+    drafts: Drafts,
 }
 
 #[derive(Clone, Copy)]
@@ -41,8 +44,8 @@ enum End {
 }
 
 pub(crate) fn generate(engine: &mut Engine, id: SequenceId, request: Request<'_>) -> Result<Reply> {
-    let Request { prompt, mut stream, sampling, max_new, interrupted } = request;
-    let mut prepared = ninfer_engine::Prompt::new(&prompt.tokens, Task::Generate(sampling));
+    let Request { prompt, input, mut stream, sampling, max_new, interrupted } = request;
+    let mut prepared = ninfer_engine::Prompt::of(input, Task::Generate(sampling));
     prepared.checkpoint = Some(prompt.history_tokens);
     let reused = engine.start(id, &prepared)?;
     let room = engine.capacity().context - prompt.tokens.len();
@@ -69,6 +72,7 @@ pub(crate) fn generate(engine: &mut Engine, id: SequenceId, request: Request<'_>
             .or((reply.tokens.len() == limit).then_some(at_limit))
             .or(interrupted.load(Ordering::Relaxed).then_some(End::Interrupt));
     }
+    reply.drafts = engine.drafts(id);
     engine.stop(id);
     reply.show(stream.finish())?;
     reply.end_lines()?;
@@ -137,8 +141,14 @@ impl Reply {
         let (cached, seconds) = (all - self.prefill.tokens, self.prefill.time.as_secs_f64());
         info!("prefill: {all} tokens ({cached} cached) in {seconds:.3} s, {rate:.1} tok/s");
         let rate = self.decode.rate().unwrap_or(0.0);
-        let traffic = decode_gb_s(loaded, rate, 1, all + count / 2);
+        // An accepted draft comes without a step of its own.
+        let Drafts { drafted, accepted } = self.drafts;
+        let stepped = 1.0 - accepted as f64 / self.decode.tokens.max(1) as f64;
+        let traffic = decode_gb_s(loaded, rate * stepped, 1, all + count / 2);
         let seconds = self.decode.time.as_secs_f64();
         info!("decode: {count} tokens in {seconds:.3} s, {rate:.1} tok/s, {traffic:.1} GB/s");
+        if let Some(percent) = (100 * accepted).checked_div(drafted) {
+            info!("drafts: {accepted} of {drafted} accepted, {percent}%");
+        }
     }
 }

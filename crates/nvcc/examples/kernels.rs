@@ -1,18 +1,20 @@
 //! `./dev kernels [SM]...`: compiles the kernels alone, for every SM of the table by default, and
-//! fails on a register spill or any other warning.
+//! fails on a register spill, any other warning, or a kernel without the manifest's `instructions`.
 //!
 //! This is an example because `cargo install --git` wants one package with programs.
 
 use std::process::ExitCode;
 use std::{env, thread};
 
-use ninfer_nvcc::{Error, Sources, provide};
+use ninfer_nvcc::{Error, Sources, missing_instructions, provide};
 use ninfer_plan::{Kernels, Request};
 
 fn main() -> ExitCode {
     match compile() {
         Ok(0) => return ExitCode::SUCCESS,
-        Ok(_) => eprintln!("error: kernels must compile without spills or other warnings"),
+        Ok(_) => {
+            eprintln!("error: kernels must compile without spills, warnings or lost instructions")
+        }
         Err(error) => eprintln!("error: {error}"),
     }
     ExitCode::FAILURE
@@ -42,8 +44,9 @@ fn compile() -> Result<usize, Error> {
     for kernels in plans.iter().flatten() {
         let units = manifest.units(&kernels.sm);
         let cubins = provide(kernels, &units, &sources.kernel_dir(), jobs)?;
-        cubins.warnings.iter().for_each(|line| eprintln!("{line}"));
-        warnings += cubins.warnings.len();
+        let missing = missing_instructions(kernels, &units)?;
+        cubins.warnings.iter().chain(&missing).for_each(|line| eprintln!("{line}"));
+        warnings += cubins.warnings.len() + missing.len();
         let (count, release) = (units.len(), cubins.toolkit.release());
         eprintln!(
             "{}: compiled {} of {count} with CUDA {release}",

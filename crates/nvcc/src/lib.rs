@@ -4,10 +4,12 @@
 //! compiler's messages in `NAME.log`. The flake's kernel packages have the same layout.
 
 mod compiler;
+mod disassembly;
 mod error;
 mod folder;
 mod sources;
 
+pub use disassembly::missing_instructions;
 pub use error::Error;
 pub use folder::{Cubins, provide};
 pub use sources::Sources;

@@ -98,6 +98,7 @@ fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<(
         context: most(|work| work.pages() * PAGE_TOKENS),
         pages: most(|work| work.sequences * work.pages()),
         slots: spans,
+        drafts: 0,
         kv: KvDtype::Bf16,
     };
     let (bandwidth, start) = (device.read_bandwidth()?, Instant::now());
@@ -113,7 +114,7 @@ fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<(
             let sequences = (0..).zip(tokens.chunks(work.tokens).zip(pages.chunks(work.pages())));
             let spans = sequences.map(|(slot, (tokens, pages))| {
                 let start = work.depth + index * work.tokens;
-                Span { tokens, start, pages, slot, coordinates: None, picks: &picks }
+                Span { tokens, start, pages, slot, picks: &picks, ..Span::default() }
             });
             executor.run(&spans.collect::<Vec<_>>()).map(drop)
         };

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use ninfer_program::{Backend, Capacity, Error, Executor, Program};
-use sysinfo::System;
+use ninfer_program::{Backend, Capacity, Error, Executor, Program, free_host_memory};
 
 use crate::device::Device;
 use crate::executor::Loaded;
@@ -52,18 +51,15 @@ impl Backend for OpenCl {
         if !shares_memory {
             return Ok(unused.saturating_sub(info.memory / RESERVED_SHARE));
         }
-        let mut system = System::new();
-        system.refresh_memory();
-        // The limit of a container, less what cannot be reclaimed in it.
-        let contained = system.cgroup_limits().map(|it| it.total_memory.saturating_sub(it.rss));
-        Ok(unused.min(system.available_memory()).min(contained.unwrap_or(u64::MAX)))
+        Ok(unused.min(free_host_memory()))
+    }
+
+    fn pins_host_memory(&self) -> bool {
+        self.0.shares_memory
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
-        // The host's copy of the logits comes out of shared memory too.
-        let logits = 4 * capacity.picks as u64 * program.vocab() as u64;
-        let plan = ops::plan(program, capacity, self.0.tuning);
-        plan.bytes().saturating_add(if self.0.shares_memory { logits } else { 0 })
+        ops::plan(program, capacity, self.0.tuning).bytes()
     }
 
     /// Longer steps gain little, and a GPU that draws the desktop is reset if a kernel takes too long.

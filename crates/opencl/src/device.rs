@@ -24,6 +24,8 @@ type Slot = Arc<Mutex<Option<Program>>>;
 pub(crate) struct Device {
     pub(crate) info: DeviceInfo,
     pub(crate) shares_memory: bool,
+    /// Whether pages and slots can be kept in the host's memory.
+    pub(crate) spills: bool,
     pub(crate) tuning: Tuning,
     /// The bytes of every [`Memory`] that is alive.
     allocated: AtomicU64,
@@ -43,6 +45,7 @@ impl Device {
             context: Context::from_device(&found.handle)?,
             info: found.info,
             shares_memory: found.shares_memory,
+            spills: !found.shares_memory || options.as_gpu,
             allocated: AtomicU64::new(0),
             cache: options.cache,
             programs: Mutex::default(),

@@ -5,16 +5,19 @@ use std::ptr;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use ninfer_program::{Error, Executor, Op, Program, Selection, Span, StepRules};
+use ninfer_program::{
+    Error, Executor, Pass, Program, Selection, Span, Spill, StepRules, Transfer, free_host_memory,
+};
 use opencl3::kernel::Kernel;
 use rayon::prelude::*;
 
 use crate::device::{Device, Memory};
 use crate::error::Result;
-use crate::plan::{Entry, Mem, Plan, Stage, Table};
+use crate::plan::{Entry, Mem, Parts, Plan, Stage};
 use crate::queue::Queue;
+use crate::spill::Places;
 use crate::step::Step;
-use crate::{select, upload};
+use crate::upload;
 
 /// A driver may hold commands back until it is flushed, and the device would wait for the whole step
 /// to be queued.
@@ -23,13 +26,14 @@ const LAUNCHES_PER_FLUSH: usize = 32;
 pub(crate) struct Loaded {
     rules: StepRules,
     stages: Vec<Stage>,
-    slots: Vec<(Mem, usize)>,
+    draft_stage: usize,
+    pages: Parts,
+    slots: Parts,
+    /// `None` where the device computes from the host's memory.
+    places: Option<Places>,
     step: Mem,
-    logits: Table,
-    vocab: usize,
-    /// Kept between steps, like `host_logits`, only to save allocating them.
+    /// Kept between steps only to save allocating it.
     table: Vec<u32>,
-    host_logits: Vec<f32>,
     queue: Queue,
     kernels: Vec<Kernel>,
     memory: Vec<Memory>,
@@ -42,9 +46,6 @@ impl Loaded {
         plan: Plan,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
-        let Some(Op::Select(select)) = program.ops().last() else {
-            unreachable!("a program ends with its selection")
-        };
         upload::check_sizes(device, &plan.allocations)?;
         let kernels = plan.kernels.par_iter().map(|(variant, name)| device.kernel(variant, name));
         let kernels = kernels.collect::<Result<_>>()?;
@@ -52,13 +53,13 @@ impl Loaded {
         Ok(Self {
             memory: upload::upload(device, &queue, &plan.allocations, progress)?,
             rules: StepRules::new(program, &plan.capacity),
-            logits: plan.buffer(select.logits),
-            vocab: select.vocab,
             stages: plan.stages,
+            draft_stage: plan.draft_stage,
+            pages: plan.pages,
             slots: plan.slots,
+            places: device.spills.then(Places::default),
             step: plan.step,
             table: Vec::new(),
-            host_logits: Vec::new(),
             queue,
             kernels,
         })
@@ -66,23 +67,16 @@ impl Loaded {
 }
 
 impl Executor for Loaded {
-    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
-        self.rules.check(spans)?;
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+        self.rules.check(pass, spans)?;
         let step = Step::new(spans, &mut self.table);
         self.queue.write(&self.memory[self.step.0], 0, &self.table)?;
-        let run = Run { step, loaded: self, launches: Cell::new(0) };
-        self.stages.iter().try_for_each(|stage| stage(&run))?;
-        if step.picks == 0 {
-            self.queue.finish()?;
-            return Ok(Vec::new());
-        }
-
-        let stride = self.logits.stride();
-        self.host_logits.resize(step.picks * stride, 0.0);
-        self.queue.read(&self.memory[self.logits.mem.0], &mut self.host_logits)?;
-        let picks: Vec<_> = spans.iter().flat_map(|span| span.picks).collect();
-        let rows = self.host_logits.par_chunks_mut(stride).zip(picks);
-        Ok(rows.map(|(row, pick)| select::answer(&mut row[..self.vocab], pick)).collect())
+        let run =
+            Run { step, spans, selections: Cell::default(), loaded: self, launches: Cell::new(0) };
+        let (main, draft) = self.stages.split_at(self.draft_stage);
+        if pass == Pass::Main { main } else { draft }.iter().try_for_each(|stage| stage(&run))?;
+        self.queue.finish()?;
+        Ok(run.selections.take())
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
@@ -94,16 +88,45 @@ impl Executor for Loaded {
         }
         Ok(())
     }
+
+    fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+        let places = self.places.as_mut()?;
+        *places = Places::default();
+        *places = Places::new(wanted, [&self.pages, &self.slots], free_host_memory());
+        Some(places.reserved())
+    }
+
+    fn spill(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
+        let Some(places) = &mut self.places else {
+            return Err(Error::Step("no host memory is set aside".into()));
+        };
+        self.rules.check_transfers(transfers, places.reserved())?;
+        for transfer in transfers {
+            places.copy(transfer, [&self.pages, &self.slots], &self.queue, &self.memory)?;
+        }
+        Ok(())
+    }
 }
 
 /// A step that is being queued.
 pub(crate) struct Run<'a> {
     pub(crate) step: Step,
+    pub(crate) spans: &'a [Span<'a>],
+    /// The pass's last stage leaves the answers here.
+    pub(crate) selections: Cell<Vec<Selection>>,
     loaded: &'a Loaded,
     launches: Cell<usize>,
 }
 
 impl Run<'_> {
+    pub(crate) fn queue(&self) -> &Queue {
+        &self.loaded.queue
+    }
+
+    pub(crate) fn memory(&self, mem: Mem) -> &Memory {
+        &self.loaded.memory[mem.0]
+    }
+
     /// Queues a kernel, unless there are no groups.
     pub(crate) fn launch(
         &self,

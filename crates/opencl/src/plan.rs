@@ -69,6 +69,8 @@ pub(crate) struct Allocation {
 
 pub(crate) type Stage = Box<dyn Fn(&Run<'_>) -> Result<()> + Send>;
 pub(crate) type Shards = Vec<(Mem, Shard)>;
+/// Allocations that have a part for each page or for each slot, with that part's bytes.
+pub(crate) type Parts = Vec<(Mem, usize)>;
 
 pub(crate) struct Plan {
     pub(crate) tuning: Tuning,
@@ -76,12 +78,15 @@ pub(crate) struct Plan {
     pub(crate) allocations: Vec<Allocation>,
     pub(crate) kernels: Vec<(Variant, &'static str)>,
     pub(crate) stages: Vec<Stage>,
-    /// The allocations that have a part for each state slot, with that part's bytes.
-    pub(crate) slots: Vec<(Mem, usize)>,
+    /// The first of the draft pass's stages.
+    pub(crate) draft_stage: usize,
+    pub(crate) pages: Parts,
+    pub(crate) slots: Parts,
     /// Where each step's table goes.
     pub(crate) step: Mem,
     buffers: Vec<Table>,
     scratch: HashMap<(&'static str, Vec<usize>), Mem>,
+    caches: HashMap<[usize; 2], [Mem; 2]>,
     weights: HashMap<(Vec<MatrixId>, usize, usize), Shards>,
 }
 
@@ -94,10 +99,13 @@ impl Plan {
             allocations: Vec::new(),
             kernels: Vec::new(),
             stages: Vec::new(),
+            draft_stage: 0,
+            pages: Vec::new(),
             slots: Vec::new(),
             step: Mem(0),
             buffers: Vec::new(),
             scratch: HashMap::new(),
+            caches: HashMap::new(),
             weights: HashMap::new(),
         };
         plan.step = plan.allocate(Content::Activations, &[4, step::most_words(capacity)]);
@@ -163,6 +171,18 @@ impl Plan {
         let mem = self.allocate(Content::States, &[self.capacity.slots, bytes]);
         self.slots.extend((bytes > 0).then_some((mem, bytes)));
         mem
+    }
+
+    /// Keys and values with `bytes` for each page, of the heads from `first_head` of the op `owner`.
+    pub(crate) fn cache(&mut self, owner: usize, first_head: usize, bytes: [usize; 2]) -> [Mem; 2] {
+        if let Some(&sides) = self.caches.get(&[owner, first_head]) {
+            return sides;
+        }
+        let sides =
+            bytes.map(|bytes| self.allocate(Content::KvCache, &[self.capacity.pages, bytes]));
+        self.pages.extend(sides.into_iter().zip(bytes));
+        self.caches.insert([owner, first_head], sides);
+        sides
     }
 
     /// Cuts `count` things of `bytes` each into the fewest runs that the device can allocate.

@@ -38,9 +38,38 @@ impl Queue {
         enqueue!(self, clEnqueueWriteBuffer(memory.handle(), CL_BLOCKING, start, bytes, data))
     }
 
-    pub(crate) fn read<T: Pod>(&self, memory: &Memory, data: &mut [T]) -> Result<()> {
+    /// Writes `width` values from column `start` of each of the rows in `data`, which are `pitch`
+    /// wide, to the rows of `memory` from `first`, which are `stride` wide.
+    pub(crate) fn write_rows(
+        &self,
+        memory: &Memory,
+        [first, stride]: [usize; 2],
+        data: &[f32],
+        [start, width, pitch]: [usize; 3],
+    ) -> Result<()> {
+        assert!(start + width <= pitch);
+        let (to, from) = ([0, first, 0], [4 * start, 0, 0]);
+        let (size, data) = ([4 * width, data.len() / pitch, 1], data.as_ptr().cast::<c_void>());
+        enqueue!(
+            self,
+            clEnqueueWriteBufferRect(
+                memory.handle(),
+                CL_BLOCKING,
+                to.as_ptr(),
+                from.as_ptr(),
+                size.as_ptr(),
+                4 * stride,
+                0,
+                4 * pitch,
+                0,
+                data
+            )
+        )
+    }
+
+    pub(crate) fn read<T: Pod>(&self, memory: &Memory, start: usize, data: &mut [T]) -> Result<()> {
         let (bytes, data) = (size_of_val(data), data.as_mut_ptr().cast::<c_void>());
-        enqueue!(self, clEnqueueReadBuffer(memory.handle(), CL_BLOCKING, 0, bytes, data))
+        enqueue!(self, clEnqueueReadBuffer(memory.handle(), CL_BLOCKING, start, bytes, data))
     }
 
     /// Every allocation is a whole number of words.

@@ -31,6 +31,7 @@ units! {
     EXPERTS = "experts": "common.h", "experts.cl";
     ATTENTION = "attention": "common.h", "step.h", "minifloat.h", "kv.h", "attention.cl";
     DELTA_NET = "delta-net": "common.h", "step.h", "delta_net.cl";
+    SELECT = "select": "common.h", "step.h", "select.cl";
     PROBE = "probe": "common.h", "probe.cl";
 }
 

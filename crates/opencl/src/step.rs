@@ -3,7 +3,8 @@
 use ninfer_program::{Capacity, PAGE_TOKENS, Rows, Span};
 
 const TOKEN_WORDS: usize = 5;
-const SPAN_WORDS: usize = 5;
+const SPAN_WORDS: usize = 9;
+const PICK_WORDS: usize = 3;
 
 /// The sizes that launches depend on.
 #[derive(Clone, Copy, Debug)]
@@ -13,17 +14,17 @@ pub(crate) struct Step {
     pub(crate) picks: usize,
     /// The pages of the longest sequence.
     pub(crate) most_pages: usize,
-    /// The word where the picked rows are listed.
+    /// The word where the picks are listed.
     pub(crate) picks_start: usize,
 }
 
 pub(crate) fn most_words(capacity: &Capacity) -> usize {
     let spans = capacity.spans.saturating_mul(SPAN_WORDS + capacity.pages_per_span());
-    spans.saturating_add(capacity.tokens * TOKEN_WORDS + capacity.picks)
+    spans.saturating_add(capacity.tokens * TOKEN_WORDS + capacity.picks * PICK_WORDS)
 }
 
 impl Step {
-    /// Fills `table` with the tokens, the spans, the picked rows and the pages, in that order.
+    /// Fills `table` with the tokens, the spans, the picks and the pages, in that order.
     pub(crate) fn new(spans: &[Span<'_>], table: &mut Vec<u32>) -> Self {
         let pages = |span: &Span<'_>| span.end().div_ceil(PAGE_TOKENS);
         let tokens = spans.iter().map(|span| span.tokens.len()).sum();
@@ -37,14 +38,18 @@ impl Step {
                 table.extend([id, place].into_iter().chain(span.coordinate(index)));
             }
         }
-        let (mut row, mut pages_start) = (0, picks_start + picks);
+        let (mut row, mut accepted, mut pages_start) = (0, 0, picks_start + picks * PICK_WORDS);
         let mut picked = Vec::new();
         for span in spans {
             let words = [row, span.tokens.len(), span.start, span.slot as usize, pages_start];
-            table.extend(words.map(|word| word as u32));
+            let drafting = [span.drafts, span.accepted, span.recall, accepted];
+            table.extend(words.into_iter().chain(drafting).map(|word| word as u32));
             row += span.tokens.len();
+            accepted += span.accepted;
             pages_start += pages(span);
-            picked.extend((row - span.picks.len()) as u32..row as u32);
+            for (left, pick) in (1..=span.picks.len() as u32).rev().zip(span.picks) {
+                picked.extend([row as u32, left, pick.target.unwrap_or(0)]);
+            }
         }
         table.extend(picked);
         table.extend(spans.iter().flat_map(|span| &span.pages[..pages(span)]));

@@ -9,8 +9,16 @@ use ninfer_opencl::{OpenCl, Options};
 use ninfer_program::{Backend, Builder, Capacity, Finish, KvDtype, Program};
 use ninfer_weights::{Format, Matrix};
 
-const CAPACITY: Capacity =
-    Capacity { tokens: 1, spans: 1, picks: 1, context: 1, pages: 1, slots: 1, kv: KvDtype::Bf16 };
+const CAPACITY: Capacity = Capacity {
+    tokens: 1,
+    spans: 1,
+    picks: 1,
+    context: 1,
+    pages: 1,
+    slots: 1,
+    drafts: 0,
+    kv: KvDtype::Bf16,
+};
 
 type Outcome = Result<(), Failed>;
 type Test = (&'static str, fn() -> Outcome);
@@ -69,7 +77,8 @@ fn cached() -> Outcome {
     let folder = tempfile::tempdir()?;
     let run = || -> Result<_, Failed> {
         conform(Options { cache: Some(folder.path().into()), ..Options::default() }, &["gather"])?;
-        let entries = fs::read_dir(&folder)?.collect::<Result<Vec<_>, _>>()?;
+        let mut entries = fs::read_dir(&folder)?.collect::<Result<Vec<_>, _>>()?;
+        entries.retain(|entry| entry.file_name().to_string_lossy().starts_with("rows"));
         let [entry] = &entries[..] else { return Err(format!("{entries:?}").into()) };
         Ok((entry.path(), entry.metadata()?))
     };
@@ -81,16 +90,26 @@ fn cached() -> Outcome {
 }
 
 fn tied() -> (Program, u64) {
-    let (mut builder, table) = (Builder::default(), Matrix::random(Format::Q4, 4096, 1024, 0, 1.0));
+    with_head(Matrix::clone)
+}
+
+fn table(seed: u64) -> Matrix {
+    Matrix::random(Format::Q4, 4096, 1024, seed, 1.0)
+}
+
+fn with_head(head: fn(&Matrix) -> Matrix) -> (Program, u64) {
+    let (mut builder, table) = (Builder::default(), table(0));
     let embedded = builder.embed(table.clone());
     let picked = builder.gather(embedded);
-    let logits = builder.project(picked, None, vec![table.clone()], Finish::Store);
+    let logits = builder.project(picked, None, vec![head(&table)], Finish::Store);
     (builder.finish(logits, 4096).expect("the shapes agree"), table.bytes())
 }
 
 fn tied_once() -> Outcome {
     let (device, (program, bytes)) = (OpenCl::open_with(None, limited(1 << 20))?, tied());
-    assert!((bytes..bytes + bytes / 20).contains(&device.footprint(&program, &CAPACITY)));
+    let [tied, apart] =
+        [&program, &with_head(|_| table(1)).0].map(|it| device.footprint(it, &CAPACITY));
+    assert!((bytes..bytes + bytes / 20).contains(&(apart - tied)));
     let reported = AtomicU64::new(0);
     device.load(&program, &CAPACITY, &|bytes| _ = reported.fetch_add(bytes, Relaxed))?;
     assert_eq!(reported.into_inner(), bytes);

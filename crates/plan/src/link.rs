@@ -85,7 +85,11 @@ impl NativeLibrary {
         };
         let whole = self.whole_archives.iter().map(|name| format!("static:+whole-archive={name}"));
         let runtime = cxx_runtime(platform).filter(|_| self.cxx);
-        whole.chain(needs.iter().copied().chain(runtime).map(str::to_owned)).collect()
+        // Linux promises no library but its libc, and zig takes no archive unless it is asked for one.
+        let is_linux = matches!(platform.os, Os::LinuxGnu | Os::LinuxMusl);
+        let kind = if is_linux { "static:-bundle=" } else { "" };
+        let needs = needs.iter().map(|name| format!("{kind}{name}"));
+        whole.chain(needs).chain(runtime.map(str::to_owned)).collect()
     }
 }
 

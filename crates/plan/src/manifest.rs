@@ -19,6 +19,9 @@ pub struct Unit {
     /// After [`Manifest::parse`], the common flags and then its own.
     #[serde(default)]
     pub(crate) flags: Vec<String>,
+    /// The beginnings of machine instructions that each of its kernels must have.
+    #[serde(default)]
+    pub instructions: Vec<String>,
 }
 
 impl Unit {

@@ -79,7 +79,8 @@ impl Platform {
         match self.os {
             // No time stamp in the header, and a main stack as deep as the 8 MiB of other systems.
             Os::WindowsMsvc => &["/Brepro", "/STACK:8388608"],
-            Os::WindowsGnu => &["-Wl,--no-insert-timestamp", "-Wl,--stack,8388608"],
+            // zig refuses `--no-insert-timestamp`, and takes the time from SOURCE_DATE_EPOCH.
+            Os::WindowsGnu => &["-Wl,--stack,8388608"],
             // Devices with 16 KiB pages refuse segments that are aligned to less.
             Os::Android => &["-Wl,-z,max-page-size=16384"],
             Os::LinuxGnu | Os::LinuxMusl | Os::Darwin | Os::Ios => &[],

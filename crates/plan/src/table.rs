@@ -57,12 +57,21 @@ impl fmt::Display for Sm {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Row {
-    /// Where it is built, as [`Platform::name`](crate::Platform::name) spells it.
+    /// Where it runs, as [`Platform::name`](crate::Platform::name) spells it.
     pub platforms: Vec<String>,
     /// The architecture of its kernels, if it has any.
     pub sm: Option<Sm>,
     /// The CUDA release that compiles them.
     pub cuda: Option<String>,
+}
+
+impl Row {
+    /// The oldest release of NVIDIA's driver that its kernels run on, such as 580.
+    pub fn oldest_driver(&self) -> Option<u32> {
+        // A cubin loads on any driver of its toolkit's major version, and the engine calls a
+        // function of CUDA 12.4.
+        self.cuda.as_ref().map(|cuda| if cuda.starts_with("12.") { 550 } else { 580 })
+    }
 }
 
 /// Every package, by name.

@@ -138,13 +138,16 @@ fn every_row_of_the_real_table_has_a_plan_on_each_of_its_platforms() -> Result<(
     for (name, row) in table.rows() {
         let sm = row.sm.as_ref().map(ToString::to_string);
         let features: &[&str] = if sm.is_some() { &["cuda"] } else { &[] };
+        let driver = if name.ends_with("-cuda12") { 550 } else { 580 };
+        assert_eq!(row.oldest_driver(), sm.as_ref().map(|_| driver), "{name}");
         for platform in &row.platforms {
             let named =
                 |target: &&str| Platform::parse(target).is_ok_and(|it| it.name() == platform);
             let target = TARGETS.into_iter().find(named).expect("a known platform");
             let request = Request { sm: sm.as_deref(), ..request(target, features) };
             let asset = Plan::new(&request, &table)?.asset;
-            assert!(asset.starts_with(&format!("ninfer-1.2.3-{name}-{platform}.")), "{asset}");
+            let card = name.trim_end_matches("-cuda12");
+            assert!(asset.starts_with(&format!("ninfer-1.2.3-{card}-{platform}.")), "{asset}");
         }
     }
     Ok(())

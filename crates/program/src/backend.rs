@@ -1,14 +1,25 @@
 //! What every back end provides.
 
-use crate::{Capacity, Error, Program, Selection, Span};
+use crate::{Capacity, Error, Pass, Program, Selection, Span, Spill, Transfer};
 
 /// A device that can run programs.
 pub trait Backend: Send + Sync {
     /// The back end and its device, for people: `cpu (AVX2, 8 threads)`.
     fn description(&self) -> String;
 
+    /// The kernels of this build that no program loaded so far has relied on, each with the reason.
+    fn untested_kernels(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Bytes that [`load`](Self::load) could take now.
     fn free_memory(&self) -> Result<u64, Error>;
+
+    /// Whether all that [`load`](Self::load) takes is host memory, and lost to other programs even
+    /// while it is unused.
+    fn pins_host_memory(&self) -> bool {
+        false
+    }
 
     /// An upper bound on the bytes that [`load`](Self::load) would take. It reads no weights, and
     /// never falls when a member of `capacity` grows.
@@ -29,10 +40,26 @@ pub trait Backend: Send + Sync {
 
 /// A loaded program with its KV pages and state slots.
 pub trait Executor: Send {
-    /// Runs every op over the spans' tokens, and answers their picks in order. A step that breaks
-    /// the [`StepRules`](crate::StepRules) is refused and changes nothing.
-    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error>;
+    /// Runs one pass's ops over the spans' tokens, and answers their picks in order. A step that
+    /// breaks the [`StepRules`](crate::StepRules) is refused and changes nothing.
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error>;
 
-    /// Copies one slot's recurrent state over another's, to take or restore a snapshot.
+    /// Runs the main pass.
+    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+        self.run_pass(Pass::Main, spans)
+    }
+
+    /// Copies one slot's recurrent state and journal over another's, to take or restore a snapshot.
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error>;
+
+    /// Sets aside host memory for [`spill`](Self::spill), in place of any before, and says how much
+    /// it could have. A back end that computes from host memory has no use for any: `None`.
+    fn reserve_spill(&mut self, _wanted: Spill) -> Option<Spill> {
+        None
+    }
+
+    /// Makes the copies in order, after the steps so far and before the next.
+    fn spill(&mut self, _transfers: &[Transfer]) -> Result<(), Error> {
+        Err(Error::Step("no host memory is set aside".into()))
+    }
 }

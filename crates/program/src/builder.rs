@@ -1,13 +1,14 @@
 //! Assembles a program, checks it, and lets values that are never alive together share a buffer.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ninfer_weights::Matrix;
 
 use crate::error::require;
 use crate::ops::Shapes;
 use crate::{
-    Buffer, BufferShape, Embed, Error, Finish, Gather, Linear, Op, Program, RmsNorm, Rows, Select,
+    Buffer, BufferShape, Embed, Error, Feed, Finish, Gather, Linear, Op, Program, Reach, RmsNorm,
+    Rows, Select, Take,
 };
 
 /// Collects ops in the order that they run.
@@ -15,6 +16,9 @@ use crate::{
 pub struct Builder {
     values: Vec<BufferShape>,
     ops: Vec<Op>,
+    /// The main pass's length and vocabulary, once the draft pass has begun.
+    main: Option<(usize, usize)>,
+    draft_tokens: Option<Vec<u32>>,
 }
 
 impl Builder {
@@ -61,21 +65,50 @@ impl Builder {
         }));
     }
 
-    /// Appends a [`Gather`] and returns its output.
-    pub fn gather(&mut self, input: Buffer) -> Buffer {
-        let output = self.buffer(Rows::Picks, self.values[input.0].width);
-        self.push(Op::Gather(Gather { input, output }));
+    /// Appends a [`Feed`] that every token has a given row for, and returns its output.
+    pub fn feed(&mut self, start: usize, width: usize) -> Buffer {
+        let output = self.buffer(Rows::Tokens, width);
+        self.push(Op::Feed(Feed { start, partial: false, output }));
         output
     }
 
-    /// Ends the program with its one [`Select`].
-    pub fn finish(mut self, logits: Buffer, vocab: usize) -> Result<Program, Error> {
-        let selects = self.ops.iter().any(|op| matches!(op, Op::Select(_)));
-        require!(Shape, !selects, "a selection is not the last op");
+    /// Appends a [`Gather`] of one row per pick, and returns its output.
+    pub fn gather(&mut self, input: Buffer) -> Buffer {
+        self.take(input, Take::Picked { group: 1 })
+    }
+
+    /// Appends any [`Gather`] and returns its output.
+    pub fn take(&mut self, input: Buffer, take: Take) -> Buffer {
+        let width = self.values[input.0].width;
+        let output = match take {
+            Take::Picked { group } => self.buffer(Rows::Picks, width.saturating_mul(group)),
+            Take::Recalled => self.buffer(Rows::Tokens, width),
+        };
+        self.push(Op::Gather(Gather { input, take, output }));
+        output
+    }
+
+    /// Ends the main pass with its [`Select`]; what follows is the draft pass. `tokens` gives the id
+    /// behind each logit of a head that scores only some.
+    pub fn begin_draft_pass(&mut self, logits: Buffer, vocab: usize, tokens: Option<Vec<u32>>) {
         self.push(Op::Select(Select { logits, vocab }));
+        self.main = Some((self.ops.len(), vocab));
+        self.draft_tokens = tokens;
+    }
+
+    /// Ends the last pass with its [`Select`].
+    pub fn finish(mut self, logits: Buffer, vocab: usize) -> Result<Program, Error> {
+        self.push(Op::Select(Select { logits, vocab }));
+        let (main, main_vocab) = self.main.unwrap_or((self.ops.len(), vocab));
         self.ops.iter().try_for_each(|op| op.check(Shapes(&self.values)))?;
+        check_passes(&self.ops, main)?;
+        let known = self.draft_tokens.as_ref().map_or(vocab <= main_vocab, |tokens| {
+            tokens.len() == vocab && tokens.iter().all(|&token| (token as usize) < main_vocab)
+        });
+        require!(Shape, known, "the draft head's tokens are not {vocab} of the model's");
         let buffers = self.assign_buffers()?;
-        Ok(Program { buffers, ops: self.ops, vocab })
+        let draft_tokens = self.draft_tokens.map(Into::into);
+        Ok(Program { buffers, ops: self.ops, vocab: main_vocab, main, draft_tokens })
     }
 
     /// Renames values to buffers. Only equal shapes share, so each buffer keeps one row stride.
@@ -85,6 +118,8 @@ impl Builder {
             let (read, written) = op.buffers_mut();
             read.into_iter().chain(written).for_each(|value| last_use[value.0] = index);
         }
+        // What the next step recalls outlives every op.
+        self.ops.iter().filter_map(recalled).for_each(|value| last_use[value.0] = usize::MAX);
 
         let mut buffers = Vec::new();
         let mut free: HashMap<BufferShape, Vec<Buffer>> = HashMap::new();
@@ -113,4 +148,42 @@ impl Builder {
         }
         Ok(buffers)
     }
+}
+
+fn recalled(op: &Op) -> Option<Buffer> {
+    match op {
+        Op::Gather(Gather { input, take: Take::Recalled, .. }) => Some(*input),
+        _ => None,
+    }
+}
+
+/// Checks what back ends assume of a whole program, whose first `main` ops are the main pass.
+fn check_passes(ops: &[Op], main: usize) -> Result<(), Error> {
+    let mut written = HashSet::new();
+    let mut scratch = None;
+    for (index, op) in ops.iter().enumerate() {
+        let last = index + 1 == main || index + 1 == ops.len();
+        require!(Shape, matches!(op, Op::Select(_)) == last, "a selection is not the last op");
+        let (read, output) = op.buffers();
+        if recalled(op).is_some() {
+            require!(Shape, index == main, "only the draft pass's first op can recall");
+        } else {
+            let ready = read.iter().all(|value| written.contains(value));
+            require!(Shape, ready, "op {index} reads what no op has written");
+        }
+        written.extend(output);
+        match op {
+            Op::Select(_) => written.clear(),
+            Op::DeltaNet(_) => {
+                require!(Shape, index < main, "the draft pass is recurrent");
+            }
+            Op::Attention(op) if op.reach == Reach::Span => {
+                let heads = (op.kv_heads, op.head_dim);
+                let alike = *scratch.get_or_insert(heads) == heads;
+                require!(Shape, alike, "attention ops that share pages differ in shape");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }

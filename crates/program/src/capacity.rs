@@ -20,6 +20,8 @@ pub struct Capacity {
     pub pages: usize,
     /// State slots. A slot number names one sequence's state in every delta-net layer.
     pub slots: usize,
+    /// Drafts in one span: at most [`limits::DRAFTS`](crate::limits::DRAFTS).
+    pub drafts: usize,
     /// How the pages are stored.
     pub kv: KvDtype,
 }

@@ -9,10 +9,14 @@ mod buffer;
 mod builder;
 mod capacity;
 mod error;
+mod host;
 mod kv;
 pub mod limits;
 mod ops;
+mod picture;
 mod program;
+mod rules;
+mod spill;
 mod step;
 
 pub use backend::{Backend, Executor};
@@ -20,10 +24,14 @@ pub use buffer::{Buffer, BufferShape, Columns, Rows};
 pub use builder::Builder;
 pub use capacity::{Capacity, PAGE_TOKENS};
 pub use error::Error;
+pub use host::free_host_memory;
 pub use kv::{KvDtype, KvFormat};
 pub use ops::{
-    Attention, DeltaNet, Embed, Experts, Finish, Gather, HeadOrder, Linear, Mlp, Op, RmsNorm, Rope,
-    Select, SharedExpert, Vector,
+    Attention, Axes, DeltaNet, Embed, Experts, Feed, Finish, Gather, HeadOrder, Linear, Mlp, Norm,
+    Op, Reach, RmsNorm, Rope, Select, SharedExpert, Take, Vector,
 };
-pub use program::Program;
-pub use step::{Candidate, Pick, Selection, Span, StepRules};
+pub use picture::{Picture, Placed, Prompt, Sheet};
+pub use program::{Pass, Program};
+pub use rules::StepRules;
+pub use spill::{Direction, Spill, Stored, Transfer};
+pub use step::{Candidate, Given, Pick, Selection, Span};

@@ -10,3 +10,5 @@ pub const EXPERTS: usize = 1024;
 pub const CHOSEN_EXPERTS: usize = 32;
 /// Candidates that a back end ranks for one token; past this, ask for all the logits.
 pub const TOP: usize = 64;
+/// Drafted tokens in one span.
+pub const DRAFTS: usize = 15;

@@ -1,10 +1,12 @@
 //! A checked program, and the byte counts that follow from it without reading a weight.
 
 use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
 
 use ninfer_weights::Matrix;
 
-use crate::{Buffer, BufferShape, Capacity, KvDtype, Op, PAGE_TOKENS};
+use crate::{Buffer, BufferShape, Capacity, KvDtype, Op, PAGE_TOKENS, Reach};
 
 /// A model as data. Only [`Builder`](crate::Builder) makes one, so its shapes always agree.
 #[derive(Clone, Debug)]
@@ -12,12 +14,58 @@ pub struct Program {
     pub(crate) buffers: Vec<BufferShape>,
     pub(crate) ops: Vec<Op>,
     pub(crate) vocab: usize,
+    /// The number of ops in the main pass.
+    pub(crate) main: usize,
+    pub(crate) draft_tokens: Option<Arc<[u32]>>,
+}
+
+/// A part of a program that a step runs. The passes share weights, buffers and page numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pass {
+    /// The model itself.
+    Main,
+    /// The head that guesses the token after next. It has no recurrent state.
+    Draft,
 }
 
 impl Program {
-    /// The ops in order. The last is the only [`Select`](crate::Select).
+    /// The ops of all passes, in order. Each pass ends in its only [`Select`](crate::Select).
     pub fn ops(&self) -> &[Op] {
         &self.ops
+    }
+
+    /// Where in [`ops`](Self::ops) a pass stands; empty if the program lacks it.
+    pub fn pass(&self, pass: Pass) -> Range<usize> {
+        match pass {
+            Pass::Main => 0..self.main,
+            Pass::Draft => self.main..self.ops.len(),
+        }
+    }
+
+    /// Whether there is a [`Pass::Draft`].
+    pub fn has_draft_pass(&self) -> bool {
+        self.main < self.ops.len()
+    }
+
+    /// The token that each of the draft pass's logits stands for, if they are only some of all.
+    pub fn draft_tokens(&self) -> Option<&Arc<[u32]>> {
+        self.draft_tokens.as_ref()
+    }
+
+    /// The width of a [`Given`](crate::Given) row; zero without a [`Feed`](crate::Feed).
+    pub fn given_width(&self) -> usize {
+        let ends = self.ops.iter().map(|op| match op {
+            Op::Feed(feed) => feed.start + self.shape(feed.output).width,
+            _ => 0,
+        });
+        ends.max().unwrap_or(0)
+    }
+
+    /// The op whose KV cache the op at `index` uses: itself, but that all ops of [`Reach::Span`]
+    /// use the first one's.
+    pub fn cache_owner(&self, index: usize) -> usize {
+        let scratch = |op: &Op| matches!(op, Op::Attention(op) if op.reach == Reach::Span);
+        self.ops.iter().position(scratch).filter(|_| scratch(&self.ops[index])).unwrap_or(index)
     }
 
     /// Every activation buffer.
@@ -35,7 +83,7 @@ impl Program {
         self.vocab
     }
 
-    /// The number of token ids that can be fed in.
+    /// The number of token ids that can be fed in; zero for a tower, which ignores ids.
     pub fn embedded_tokens(&self) -> usize {
         let tables = self.ops.iter().filter_map(|op| match op {
             Op::Embed(embed) => Some(embed.table.rows()),
@@ -57,10 +105,11 @@ impl Program {
 
     /// The packed size of one position in all KV caches.
     pub fn kv_token_bytes(&self, kv: KvDtype) -> u64 {
-        self.sum(|op| match op {
-            Op::Attention(attention) => attention.token_bytes(kv) as u64,
+        let bytes = self.ops.iter().enumerate().map(|(index, op)| match op {
+            Op::Attention(op) if self.cache_owner(index) == index => op.token_bytes(kv) as u64,
             _ => 0,
-        })
+        });
+        bytes.sum()
     }
 
     /// The size of one state slot; zero unless the model is recurrent.
@@ -71,10 +120,19 @@ impl Program {
         })
     }
 
+    /// The size of one slot's journal.
+    pub fn journal_bytes(&self, drafts: usize) -> u64 {
+        self.sum(|op| match op {
+            Op::DeltaNet(delta_net) => (4 * drafts * delta_net.journal_width()) as u64,
+            _ => 0,
+        })
+    }
+
     /// The packed size of all KV pages and state slots.
     pub fn cache_bytes(&self, capacity: &Capacity) -> u64 {
         let page = self.kv_token_bytes(capacity.kv) * PAGE_TOKENS as u64;
-        let slots = self.slot_bytes().saturating_mul(capacity.slots as u64);
+        let slot = self.slot_bytes() + self.journal_bytes(capacity.drafts);
+        let slots = slot.saturating_mul(capacity.slots as u64);
         page.saturating_mul(capacity.pages as u64).saturating_add(slots)
     }
 
@@ -87,7 +145,7 @@ impl Program {
     /// The weights that one decode step over `sequences` must read. Experts count as often as
     /// uniform routing is expected to reach them, and the few embedding rows are left out.
     pub fn decode_weight_bytes(&self, sequences: usize) -> u64 {
-        self.sum(|op| {
+        let bytes = self.ops[..self.main].iter().map(|op| {
             let all: u64 = op.matrices().into_iter().map(Matrix::bytes).sum();
             match op {
                 Op::Embed(_) => 0,
@@ -98,7 +156,8 @@ impl Program {
                 }
                 _ => all,
             }
-        })
+        });
+        bytes.sum()
     }
 
     fn sum(&self, bytes: impl Fn(&Op) -> u64) -> u64 {

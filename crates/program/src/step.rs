@@ -1,7 +1,4 @@
-//! One step's input and output, and the checks that let back ends trust it.
-
-use crate::error::require;
-use crate::{Capacity, Error, PAGE_TOKENS, Program, limits};
+//! One step's input and output.
 
 /// Consecutive tokens of one sequence.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,6 +17,25 @@ pub struct Span<'a> {
     pub coordinates: Option<&'a [[u32; 3]]>,
     /// What to report after each of the span's last `picks.len()` tokens.
     pub picks: &'a [Pick<'a>],
+    /// Rows for [`Feed`](crate::Feed), in rising order and without overlap.
+    pub given: &'a [Given<'a>],
+    /// How many of the last tokens are tentative; never the first. They get outputs and KV as
+    /// usual, but go to the slot's journal, which they replace, and not into its state.
+    pub drafts: usize,
+    /// How many of the journal's entries enter the slot's state before this span's tokens do.
+    /// `start` counts them.
+    pub accepted: usize,
+    /// For [`Take::Recalled`](crate::Take::Recalled): the row of the previous step that the span's first token takes.
+    pub recall: usize,
+}
+
+/// Rows that the host supplies for consecutive tokens of a span.
+#[derive(Clone, Copy, Debug)]
+pub struct Given<'a> {
+    /// The first of those tokens, counted from the span's first.
+    pub first: usize,
+    /// At least one row of [`given_width`](crate::Program::given_width) values.
+    pub values: &'a [f32],
 }
 
 impl Span<'_> {
@@ -39,7 +55,7 @@ impl Span<'_> {
 pub struct Pick<'a> {
     /// Amounts to add to some tokens' logits before anything is reported, in rising order of token.
     pub adjustments: &'a [(u32, f32)],
-    /// How many of the best tokens to rank: at most [`limits::TOP`].
+    /// How many of the best tokens to rank: at most [`limits::TOP`](crate::limits::TOP).
     pub top: usize,
     /// A token whose log-probability is wanted.
     pub target: Option<u32>,
@@ -74,92 +90,4 @@ pub struct Selection {
     pub target_log_prob: Option<f32>,
     /// Every token's adjusted logit if the pick asked for them, and otherwise empty.
     pub logits: Vec<f32>,
-}
-
-/// The bounds of one loaded program. Every executor checks each step against them before it
-/// indexes anything.
-#[derive(Clone, Copy, Debug)]
-pub struct StepRules {
-    capacity: Capacity,
-    embedded: usize,
-    vocab: usize,
-}
-
-impl StepRules {
-    /// The rules for `program` when it is loaded with `capacity`.
-    pub fn new(program: &Program, capacity: &Capacity) -> Self {
-        Self { capacity: *capacity, embedded: program.embedded_tokens(), vocab: program.vocab() }
-    }
-
-    /// Refuses a step that is empty, too large, or names anything out of range.
-    pub fn check(&self, spans: &[Span<'_>]) -> Result<(), Error> {
-        let tokens: usize = spans.iter().map(|span| span.tokens.len()).sum();
-        let picks: usize = spans.iter().map(|span| span.picks.len()).sum();
-        require!(Step, !spans.is_empty(), "it has no spans");
-        for (what, count, most) in [
-            ("spans", spans.len(), self.capacity.spans),
-            ("tokens", tokens, self.capacity.tokens),
-            ("picks", picks, self.capacity.picks),
-        ] {
-            require!(Step, count <= most, "{count} {what}, with room for {most}");
-        }
-        for (index, span) in spans.iter().enumerate() {
-            self.check_span(span)?;
-            let shared = spans[..index].iter().any(|earlier| earlier.slot == span.slot);
-            require!(Step, !shared, "two spans use slot {}", span.slot);
-        }
-        self.check_written_pages(spans)
-    }
-
-    /// Refuses a slot number that is out of range.
-    pub fn check_slot(&self, slot: u32) -> Result<(), Error> {
-        let slots = self.capacity.slots;
-        require!(Step, (slot as usize) < slots, "slot {slot} of {slots}");
-        Ok(())
-    }
-
-    fn check_span(&self, span: &Span<'_>) -> Result<(), Error> {
-        let Capacity { context, pages, .. } = self.capacity;
-        let length = span.tokens.len();
-        require!(Step, length > 0, "a span has no tokens");
-        require!(Step, span.start.saturating_add(length) <= context, "a span ends past {context}");
-        require!(Step, span.picks.len() <= length, "a span has more picks than tokens");
-        let located = span.coordinates.is_none_or(|all| all.len() == length);
-        require!(Step, located, "a span's coordinates and tokens differ in number");
-        let known = span.tokens.iter().all(|&token| (token as usize) < self.embedded);
-        require!(Step, known, "a token is past the model's {} embeddings", self.embedded);
-        require!(Step, span.end() <= span.pages.len() * PAGE_TOKENS, "a span has too few pages");
-        let listed = span.pages.len() <= self.capacity.pages_per_span();
-        require!(Step, listed, "a span has more pages than the context needs");
-        let present = span.pages.iter().all(|&page| (page as usize) < pages);
-        require!(Step, present, "a page is past the pool of {pages}");
-        self.check_slot(span.slot)?;
-        span.picks.iter().try_for_each(|pick| self.check_pick(pick))
-    }
-
-    fn check_pick(&self, pick: &Pick<'_>) -> Result<(), Error> {
-        require!(Step, pick.top <= limits::TOP, "top {} is past {}", pick.top, limits::TOP);
-        let rising = pick.adjustments.is_sorted_by(|a, b| a.0 < b.0);
-        require!(Step, rising, "adjustments are not in rising order of token");
-        let highest = pick.adjustments.last().map(|&(token, _)| token).max(pick.target);
-        let known = highest.is_none_or(|token| (token as usize) < self.vocab);
-        require!(Step, known, "a pick names a token past the vocabulary of {}", self.vocab);
-        Ok(())
-    }
-
-    /// Back ends write pages in parallel, so a written page must have no other use in the step.
-    fn check_written_pages(&self, spans: &[Span<'_>]) -> Result<(), Error> {
-        let first_written = |span: &Span<'_>| span.start / PAGE_TOKENS;
-        let mut written: Vec<u32> = spans
-            .iter()
-            .flat_map(|span| &span.pages[first_written(span)..span.end().div_ceil(PAGE_TOKENS)])
-            .copied()
-            .collect();
-        written.sort_unstable();
-        let mut read = spans.iter().flat_map(|span| &span.pages[..first_written(span)]);
-        let exclusive = written.is_sorted_by(|a, b| a < b)
-            && read.all(|page| written.binary_search(page).is_err());
-        require!(Step, exclusive, "a page that is written is also used elsewhere");
-        Ok(())
-    }
 }

@@ -1,7 +1,8 @@
 //! The checks that let back ends index without checks of their own, and the byte counts.
 
 use ninfer_program::{
-    Attention, Builder, Capacity, Finish, KvDtype, Op, Pick, Program, Rope, Rows, Span, StepRules,
+    Attention, Axes, Builder, Capacity, Direction, Finish, Given, KvDtype, Op, Pass, Pick, Program,
+    Reach, Rope, Rows, Span, Spill, StepRules, Stored, Take, Transfer,
 };
 use ninfer_weights::{Format, Matrix};
 
@@ -26,7 +27,8 @@ fn program(layers: usize, kv_heads: usize) -> Result<Program, ninfer_program::Er
             head_dim: 32,
             query_norm: None,
             key_norm: None,
-            rope: Rope { frequencies: vec![1.0; 16].into(), spatial_pairs: [0; 2], amplitude: 1.0 },
+            rope: Rope { frequencies: vec![1.0; 16].into(), axes: Axes::TIME, amplitude: 1.0 },
+            reach: Reach::Causal,
             output,
         }));
         builder.project_onto(output, matrix(64, 64), residual);
@@ -64,11 +66,12 @@ fn shapes_that_disagree_are_refused() {
 #[test]
 fn steps_that_would_index_out_of_range_or_race_are_refused() {
     let kv = KvDtype::Bf16;
-    let capacity = Capacity { tokens: 4, spans: 2, picks: 1, context: 128, pages: 3, slots: 2, kv };
+    let capacity =
+        Capacity { tokens: 4, spans: 2, picks: 1, context: 128, pages: 3, slots: 2, drafts: 1, kv };
     let rules = StepRules::new(&program(1, 1).unwrap(), &capacity);
     let good = Span { tokens: &[99], start: 64, pages: &[0, 1], ..Span::default() };
     let other = Span { pages: &[0, 2], slot: 1, ..good };
-    rules.check(&[good, other]).unwrap();
+    rules.check(Pass::Main, &[good, other]).unwrap();
 
     let none = Pick::default();
     let (far, wide) = ([Pick { target: Some(90), ..none }], [Pick { top: 65, ..none }]);
@@ -85,11 +88,76 @@ fn steps_that_would_index_out_of_range_or_race_are_refused() {
         (vec![Span { picks: &far, ..good }], "past the vocabulary"),
         (vec![Span { picks: &wide, ..good }], "top 65"),
         (vec![Span { picks: &unsorted, ..good }], "rising order"),
+        (vec![Span { drafts: 1, ..good }], "first token is a draft"),
+        (vec![Span { accepted: 2, ..good }], "2 drafts, with room for 1"),
+        (vec![Span { start: 1, accepted: 1, ..good }], "more is accepted"),
+        (vec![Span { recall: 4, ..good }], "recalls rows past 4"),
+        (
+            vec![Span { given: &[Given { first: 0, values: &[0.0] }], ..good }],
+            "takes no given rows",
+        ),
         (vec![good, Span { slot: 0, ..other }], "two spans use slot 0"),
         (vec![good, Span { pages: &[0, 1], ..other }], "also used elsewhere"),
         (vec![good, Span { pages: &[1, 2], ..other }], "also used elsewhere"),
     ] {
-        let refusal = rules.check(&spans).unwrap_err().to_string();
+        let refusal = rules.check(Pass::Main, &spans).unwrap_err().to_string();
         assert!(refusal.contains(reason), "{refusal:?} lacks {reason:?}");
     }
+    assert!(rules.check(Pass::Draft, &[good]).unwrap_err().to_string().contains("no draft pass"));
+
+    let page = Transfer { stored: Stored::Page, direction: Direction::Out, device: 2, host: 4 };
+    let allowed =
+        |transfer| rules.check_transfers(&[transfer], Spill { pages: 5, slots: 5 }).is_ok();
+    let others = [Transfer { host: 5, ..page }, Transfer { stored: Stored::Slot, ..page }];
+    assert!(allowed(page) && !others.into_iter().any(allowed));
+}
+
+#[test]
+fn a_tower_needs_a_whole_row_for_each_token_and_a_whole_group_for_each_pick() {
+    let mut builder = Builder::default();
+    let fed = builder.feed(1, 2);
+    let merged = builder.take(fed, Take::Picked { group: 2 });
+    let kv = KvDtype::Bf16;
+    let capacity =
+        Capacity { tokens: 4, spans: 1, picks: 2, context: 4, pages: 1, slots: 1, drafts: 0, kv };
+    let rules = StepRules::new(&builder.finish(merged, 4).unwrap(), &capacity);
+    let check = |rows: &[(usize, usize)], picks: usize| {
+        let given: Vec<_> = rows
+            .iter()
+            .map(|&(first, count)| Given { first, values: &[0.0; 9][..count] })
+            .collect();
+        let picks = vec![Pick::default(); picks];
+        let span =
+            Span { tokens: &[7, 7], pages: &[0], given: &given, picks: &picks, ..Span::default() };
+        rules.check(Pass::Main, &[span]).map_err(|refusal| refusal.to_string())
+    };
+    check(&[(0, 3), (1, 3)], 1).unwrap();
+    for (rows, picks, reason) in [
+        (&[(0, 6)][..], 2, "more picks"),
+        (&[(0, 5)], 1, "not rows of 3"),
+        (&[(1, 3)], 1, "no given row"),
+        (&[(1, 6)], 1, "past their span"),
+        (&[(0, 3), (0, 3)], 1, "overlap"),
+    ] {
+        assert!(check(rows, picks).unwrap_err().contains(reason), "{reason}");
+    }
+}
+
+#[test]
+fn the_draft_pass_sees_the_main_one_only_through_a_buffer_that_nothing_else_takes() {
+    let build = |recall: bool| {
+        let mut builder = Builder::default();
+        let hidden = builder.embed(matrix(10, 8));
+        let picked = builder.gather(hidden);
+        builder.begin_draft_pass(picked, 8, None);
+        let input = if recall { builder.take(hidden, Take::Recalled) } else { hidden };
+        let next = builder.project(input, None, vec![matrix(8, 8)], Finish::Store);
+        let picked = builder.gather(next);
+        builder.finish(picked, 8)
+    };
+    let program = build(true).unwrap();
+    let written: Vec<_> = program.ops().iter().map(|op| op.buffers().1).collect();
+    assert_eq!(program.pass(Pass::Draft), 3..7);
+    assert!(!written[1..].contains(&written[0]));
+    assert!(build(false).unwrap_err().to_string().contains("no op has written"));
 }

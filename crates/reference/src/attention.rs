@@ -1,8 +1,9 @@
-//! Paged causal attention.
+//! Paged attention.
 
 use std::collections::HashMap;
 
-use ninfer_program::{Attention, KvDtype, PAGE_TOKENS, Rope, Span};
+use ninfer_program::{Attention, KvDtype, PAGE_TOKENS, Reach, Rope, Span};
+use rayon::prelude::*;
 
 use crate::kv::as_stored;
 use crate::math::{Table, add_scaled, columns, dot, normalise, sigmoid, softmax};
@@ -31,33 +32,42 @@ pub(crate) fn attention(
     let mut outputs = Table::new();
     for span in spans {
         let place = |position: usize| (span.pages[position / PAGE_TOKENS], position % PAGE_TOKENS);
-        for index in 0..span.tokens.len() {
-            let (row, position) = (outputs.len(), span.start + index);
-            let heads = |part, count| {
-                columns(buffers, part, row, count * op.head_dim).chunks_exact(op.head_dim)
-            };
-            let turn = |head, norm| rotate(normalise(head, norm), &op.rope, span.coordinate(index));
+        let first = outputs.len();
+        let heads = |part, count, index| {
+            columns(buffers, part, first + index, count * op.head_dim).chunks_exact(op.head_dim)
+        };
+        let turn =
+            |head, norm, index| rotate(normalise(head, norm), &op.rope, span.coordinate(index));
 
-            let keys = heads(op.key, op.kv_heads).map(|key| turn(key, op.key_norm.as_ref()));
+        for index in 0..span.tokens.len() {
+            let keys =
+                heads(op.key, op.kv_heads, index).map(|key| turn(key, op.key_norm.as_ref(), index));
+            let values = heads(op.value, op.kv_heads, index);
             let entry = Entry {
                 keys: keys.map(|key| as_stored(&key, kv.keys())).collect(),
-                values: heads(op.value, op.kv_heads).map(|v| as_stored(v, kv.values())).collect(),
+                values: values.map(|value| as_stored(value, kv.values())).collect(),
             };
-            cache.insert(place(position), entry);
+            cache.insert(place(span.start + index), entry);
+        }
 
-            let seen: Vec<&Entry> =
-                (0..=position).map(|past| cache.get(&place(past)).unwrap_or(&blank)).collect();
+        let stored: Vec<&Entry> =
+            (0..span.end()).map(|past| cache.get(&place(past)).unwrap_or(&blank)).collect();
+        outputs.par_extend((0..span.tokens.len()).into_par_iter().map(|index| {
+            let seen = match op.reach {
+                Reach::Causal => &stored[..=span.start + index],
+                Reach::Span => &stored[..],
+            };
             let mut output = Vec::new();
-            for (head, query) in heads(op.query, op.heads).enumerate() {
+            for (head, query) in heads(op.query, op.heads, index).enumerate() {
                 let kv_head = head / (op.heads / op.kv_heads);
-                output.extend(attend(&turn(query, op.query_norm.as_ref()), &seen, kv_head));
+                output.extend(attend(&turn(query, op.query_norm.as_ref(), index), seen, kv_head));
             }
             if let Some(gate) = op.gate {
-                let gates = heads(gate, op.heads).flatten();
+                let gates = heads(gate, op.heads, index).flatten();
                 output.iter_mut().zip(gates).for_each(|(output, &gate)| *output *= sigmoid(gate));
             }
-            outputs.push(output);
-        }
+            output
+        }));
     }
     outputs
 }
@@ -86,13 +96,15 @@ fn attend(query: &[f32], seen: &[&Entry], kv_head: usize) -> Vec<f32> {
 
 #[cfg(test)]
 mod tests {
+    use ninfer_program::Axes;
+
     use super::*;
 
     #[test]
     fn pairs_are_half_a_rotary_width_apart_and_take_the_axes_in_turn() {
         let quarter_turn = std::f32::consts::FRAC_PI_2;
         let frequencies = vec![quarter_turn; 6].into();
-        let rope = Rope { frequencies, spatial_pairs: [2, 1], amplitude: 2.0 };
+        let rope = Rope { frequencies, axes: Axes::Interleaved([2, 1]), amplitude: 2.0 };
         let head = [[1.0; 6].as_slice(), &[0.0; 6], &[7.0]].concat();
         let turned: Vec<f32> = rotate(head, &rope, [0, 1, 2]).iter().map(|x| x.round()).collect();
         assert_eq!(turned[..6], [2.0, 0.0, -2.0, 2.0, 0.0, 2.0]);

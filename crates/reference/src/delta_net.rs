@@ -15,6 +15,15 @@ pub(crate) struct State {
     history: Table,
     /// Per value head, `value_dim` rows of `key_dim`.
     heads: Vec<Table>,
+    journal: Vec<Input>,
+}
+
+/// What the state takes from one token.
+#[derive(Clone)]
+struct Input {
+    qkv: Vec<f32>,
+    a: Vec<f32>,
+    b: Vec<f32>,
 }
 
 impl State {
@@ -22,6 +31,7 @@ impl State {
         Self {
             history: vec![vec![0.0; op.channels()]; op.taps() - 1],
             heads: vec![vec![vec![0.0; op.key_dim]; op.value_dim]; op.value_heads],
+            journal: Vec::new(),
         }
     }
 
@@ -49,21 +59,40 @@ pub(crate) fn delta_net(
             states.remove(&span.slot);
         }
         let state = states.entry(span.slot).or_insert_with(|| State::zero(op));
-        for _ in span.tokens {
-            outputs.push(advance(op, state, buffers, outputs.len()));
+        for input in std::mem::take(&mut state.journal).iter().take(span.accepted) {
+            advance(op, state, input);
+        }
+        let mut settled = None;
+        for index in 0..span.tokens.len() {
+            if index == span.tokens.len() - span.drafts {
+                settled = Some(state.clone());
+            }
+            let part = |part, width| columns(buffers, part, outputs.len(), width);
+            let input = Input {
+                qkv: part(op.qkv, op.channels()).to_vec(),
+                a: part(op.a, op.value_heads).to_vec(),
+                b: part(op.b, op.value_heads).to_vec(),
+            };
+            let z = part(op.z, op.value_heads * op.value_dim);
+            let output = advance(op, state, &input);
+            outputs.push(output.iter().zip(z).map(|(output, &z)| output * silu(z)).collect());
+            if let Some(settled) = &mut settled {
+                settled.journal.push(input);
+            }
+        }
+        if let Some(settled) = settled {
+            *state = settled;
         }
     }
     outputs
 }
 
-fn advance(op: &DeltaNet, state: &mut State, buffers: &[Table], row: usize) -> Vec<f32> {
-    let DeltaNet { key_dim, value_dim, value_heads, .. } = *op;
-    let qkv = state.convolve(op, columns(buffers, op.qkv, row, op.channels()));
+/// Takes one token into the state, and returns its output before the gate.
+fn advance(op: &DeltaNet, state: &mut State, Input { qkv, a, b }: &Input) -> Vec<f32> {
+    let DeltaNet { key_dim, value_dim, .. } = *op;
+    let qkv = state.convolve(op, qkv);
     let (queries, rest) = qkv.split_at(op.key_heads * key_dim);
     let (keys, values) = rest.split_at(op.key_heads * key_dim);
-    let z = columns(buffers, op.z, row, value_heads * value_dim);
-    let (a, b) =
-        (columns(buffers, op.a, row, value_heads), columns(buffers, op.b, row, value_heads));
 
     let mut output = Vec::new();
     for (head, memory) in state.heads.iter_mut().enumerate() {
@@ -79,7 +108,7 @@ fn advance(op: &DeltaNet, state: &mut State, buffers: &[Table], row: usize) -> V
         }
         output.extend(normalise(&recalled, Some(&op.norm)));
     }
-    output.iter().zip(z).map(|(output, &z)| output * silu(z)).collect()
+    output
 }
 
 fn unit_length(x: &[f32]) -> Vec<f32> {

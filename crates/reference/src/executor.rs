@@ -1,24 +1,32 @@
 //! Runs a program's ops in order.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 
-use ninfer_program::{Capacity, Error, Executor, KvDtype, Op, Program, Selection, Span, StepRules};
+use ninfer_program::{
+    Capacity, Direction, Error, Executor, Op, PAGE_TOKENS, Pass, Program, Selection, Span, Spill,
+    StepRules, Stored, Transfer,
+};
 
 use crate::attention::{Cache, attention};
 use crate::delta_net::{States, delta_net};
 use crate::experts::experts;
 use crate::linear::{Weights, embed, linear};
 use crate::math::Table;
-use crate::select::{gather, select};
+use crate::rows::{feed, gather, norm};
+use crate::select::select;
 
 pub(crate) struct Interpreter {
     program: Program,
+    capacity: Capacity,
     rules: StepRules,
-    kv: KvDtype,
     weights: Weights,
+    buffers: Vec<Table>,
     /// By the op's position in the program, like `states`.
     caches: HashMap<usize, Cache>,
     states: HashMap<usize, States>,
+    /// Host places are further pages and slots, numbered after the device's.
+    reserved: Spill,
 }
 
 impl Interpreter {
@@ -29,36 +37,53 @@ impl Interpreter {
     ) -> Self {
         Self {
             program: program.clone(),
+            capacity: *capacity,
             rules: StepRules::new(program, capacity),
-            kv: capacity.kv,
             weights: Weights::load(program, progress),
+            buffers: vec![Table::new(); program.buffers().len()],
             caches: HashMap::new(),
             states: HashMap::new(),
+            reserved: Spill::default(),
+        }
+    }
+
+    fn copy(&mut self, stored: Stored, from: u32, to: u32) {
+        match stored {
+            Stored::Slot => {
+                self.states.values_mut().for_each(|states| copy_entry(states, from, to))
+            }
+            Stored::Page => {
+                for cache in self.caches.values_mut() {
+                    (0..PAGE_TOKENS).for_each(|at| copy_entry(cache, (from, at), (to, at)));
+                }
+            }
         }
     }
 }
 
 impl Executor for Interpreter {
-    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
-        self.rules.check(spans)?;
-        let mut buffers = vec![Table::new(); self.program.buffers().len()];
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+        self.rules.check(pass, spans)?;
+        let Self { program, weights, buffers, .. } = self;
         let mut selections = Vec::new();
-        for (index, op) in self.program.ops().iter().enumerate() {
-            let (output, rows) = match op {
-                Op::Embed(op) => (op.output, embed(op, &self.weights, spans)),
-                Op::Linear(op) => (op.output, linear(op, &self.weights, &buffers)),
+        for index in program.pass(pass) {
+            let (output, rows) = match &program.ops()[index] {
+                Op::Embed(op) => (op.output, embed(op, weights, spans)),
+                Op::Feed(op) => (op.output, feed(op, program, spans, buffers)),
+                Op::Norm(op) => (op.output.buffer, norm(op, program, buffers)),
+                Op::Linear(op) => (op.output, linear(op, weights, buffers)),
                 Op::Attention(op) => {
-                    let cache = self.caches.entry(index).or_default();
-                    (op.output, attention(op, self.kv, cache, spans, &buffers))
+                    let cache = self.caches.entry(program.cache_owner(index)).or_default();
+                    (op.output, attention(op, self.capacity.kv, cache, spans, buffers))
                 }
                 Op::DeltaNet(op) => {
                     let states = self.states.entry(index).or_default();
-                    (op.output, delta_net(op, states, spans, &buffers))
+                    (op.output, delta_net(op, states, spans, buffers))
                 }
-                Op::Experts(op) => (op.residual, experts(op, &self.weights, &buffers)),
-                Op::Gather(op) => (op.output, gather(op, spans, &buffers)),
+                Op::Experts(op) => (op.residual, experts(op, weights, buffers)),
+                Op::Gather(op) => (op.output, gather(op, program, spans, buffers)),
                 Op::Select(op) => {
-                    selections = select(op, spans, &buffers);
+                    selections = select(op, spans, buffers);
                     continue;
                 }
             };
@@ -70,12 +95,31 @@ impl Executor for Interpreter {
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
         self.rules.check_slot(from)?;
         self.rules.check_slot(to)?;
-        for states in self.states.values_mut() {
-            match states.get(&from).cloned() {
-                Some(state) => states.insert(to, state),
-                None => states.remove(&to),
-            };
+        self.copy(Stored::Slot, from, to);
+        Ok(())
+    }
+
+    fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+        self.reserved = wanted;
+        Some(wanted)
+    }
+
+    fn spill(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
+        self.rules.check_transfers(transfers, self.reserved)?;
+        for &Transfer { stored, direction, device, host } in transfers {
+            let place = host + self.capacity.pages.max(self.capacity.slots) as u32;
+            match direction {
+                Direction::Out => self.copy(stored, device, place),
+                Direction::In => self.copy(stored, place, device),
+            }
         }
         Ok(())
     }
+}
+
+fn copy_entry<K: Hash + Eq, V: Clone>(map: &mut HashMap<K, V>, from: K, to: K) {
+    match map.get(&from).cloned() {
+        Some(value) => map.insert(to, value),
+        None => map.remove(&to),
+    };
 }

@@ -9,6 +9,7 @@ mod experts;
 mod kv;
 mod linear;
 mod math;
+mod rows;
 mod select;
 
 use ninfer_program::{Backend, Capacity, Error, Executor, Op, PAGE_TOKENS, Program};
@@ -44,14 +45,17 @@ impl Backend for Reference {
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
         let weights: u64 = program.matrices().into_iter().map(linear::Weights::bytes).sum();
-        let cached_values = program.ops().iter().map(|op| match op {
-            Op::Attention(op) => 2 * (op.kv_heads * op.head_dim) as u64,
+        let cached_values = program.ops().iter().enumerate().map(|(index, op)| match op {
+            Op::Attention(op) if program.cache_owner(index) == index => {
+                2 * (op.kv_heads * op.head_dim) as u64
+            }
             _ => 0,
         });
         let page = 4 * PAGE_TOKENS as u64 * cached_values.sum::<u64>();
         // An op builds its products beside the buffer that they go to.
         let buffers = 3 * program.buffer_bytes(capacity);
-        (weights + buffers + program.slot_bytes() * capacity.slots as u64)
+        let slot = program.slot_bytes() + program.journal_bytes(capacity.drafts);
+        (weights + buffers + slot * capacity.slots as u64)
             .saturating_add(page.saturating_mul(capacity.pages as u64))
     }
 

@@ -7,7 +7,7 @@ use ninfer_program::{Embed, Finish, Linear, Program, Span};
 use ninfer_weights::{Matrix, MatrixId, Row};
 use rayon::prelude::*;
 
-use crate::math::{Table, add_scaled, dot, normalise, swiglu};
+use crate::math::{Table, add_scaled, dot, gelu, gelu_tanh, normalise, swiglu};
 
 /// Every matrix's rows, still as codes and scales. They are read once because a matrix that is
 /// quantised at load computes each row anew.
@@ -80,6 +80,8 @@ pub(crate) fn linear(op: &Linear, weights: &Weights, buffers: &[Table]) -> Table
         match op.finish {
             Finish::Store => {}
             Finish::Add => add_scaled(output, 1.0, &buffers[op.output.index()][row]),
+            Finish::Gelu => output.iter_mut().for_each(|x| *x = gelu(*x)),
+            Finish::GeluTanh => output.iter_mut().for_each(|x| *x = gelu_tanh(*x)),
             Finish::SwiGlu => {
                 let (gate, up) = output.split_at(op.output_width());
                 *output = swiglu(gate, up);

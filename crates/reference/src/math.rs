@@ -1,5 +1,8 @@
 //! Activations, norms and the rows that ops pass to each other.
 
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
+use std::iter::successors;
+
 use ninfer_program::{Columns, RmsNorm};
 
 /// A buffer's contents: one vector per row.
@@ -31,6 +34,20 @@ pub(crate) fn silu(x: f32) -> f32 {
     x * sigmoid(x)
 }
 
+pub(crate) fn gelu(x: f32) -> f32 {
+    // Past 6, erf is ±1 to double precision. Its series in this form has no cancellation.
+    let z = (f64::from(x) / SQRT_2).clamp(-6.0, 6.0);
+    let terms =
+        successors(Some((z, 1.0)), |&(term, n)| Some((term * 2.0 * z * z / (n + 2.0), n + 2.0)));
+    let sum: f64 = terms.map(|(term, _)| term).take_while(|term| term.abs() > 1e-17).sum();
+    (f64::from(x) / 2.0 * (1.0 + FRAC_2_SQRT_PI * (-z * z).exp() * sum)) as f32
+}
+
+pub(crate) fn gelu_tanh(x: f32) -> f32 {
+    let x = f64::from(x);
+    (x / 2.0 * (1.0 + (FRAC_2_SQRT_PI / SQRT_2 * (x + 0.044715 * x.powi(3))).tanh())) as f32
+}
+
 pub(crate) fn softplus(x: f32) -> f32 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
@@ -59,4 +76,29 @@ pub(crate) fn swiglu(gate: &[f32], up: &[f32]) -> Vec<f32> {
 /// `sum += factor * x`
 pub(crate) fn add_scaled(sum: &mut [f32], factor: f32, x: &[f32]) {
     sum.iter_mut().zip(x).for_each(|(sum, x)| *sum += factor * x);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_two_gelus_have_their_own_values() {
+        let known = [
+            (-30.0, 0.0, 0.0),
+            (-2.5, -0.015524, -0.015084),
+            (0.0, 0.0, 0.0),
+            (0.5, 0.345731, 0.345714),
+            (2.0, 1.9545, 1.954598),
+            (30.0, 30.0, 30.0),
+        ];
+        for (x, exact, approximate) in known {
+            assert!((gelu(x) - exact).abs() < 1e-6, "gelu({x}) is {}", gelu(x));
+            assert!(
+                (gelu_tanh(x) - approximate).abs() < 1e-6,
+                "gelu_tanh({x}) is {}",
+                gelu_tanh(x)
+            );
+        }
+    }
 }

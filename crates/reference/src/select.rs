@@ -1,17 +1,8 @@
-//! The rows that picks ask about, and their answers.
+//! The answers to picks.
 
-use ninfer_program::{Candidate, Gather, Select, Selection, Span};
+use ninfer_program::{Candidate, Select, Selection, Span};
 
 use crate::math::{Table, log_sum_exp};
-
-pub(crate) fn gather(op: &Gather, spans: &[Span<'_>], buffers: &[Table]) -> Table {
-    let mut end = 0;
-    let picked = spans.iter().flat_map(|span| {
-        end += span.tokens.len();
-        &buffers[op.input.index()][end - span.picks.len()..end]
-    });
-    picked.cloned().collect()
-}
 
 pub(crate) fn select(op: &Select, spans: &[Span<'_>], buffers: &[Table]) -> Vec<Selection> {
     let picks = spans.iter().flat_map(|span| span.picks).zip(&buffers[op.logits.index()]);

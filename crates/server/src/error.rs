@@ -1,6 +1,7 @@
 //! Every way in which a request can fail, and each vendor's way of saying so.
 
 use axum::http::StatusCode;
+use ninfer_vision::ErrorKind;
 use serde_json::{Value, json};
 
 /// Whose conventions a route follows.
@@ -33,6 +34,10 @@ pub(crate) enum ApiError {
     SlowBody,
     #[error("the request is larger than {0} bytes; see --max-request-mib")]
     TooLarge(usize),
+    #[error("{0}")]
+    DownloadFailed(String),
+    #[error("{0}")]
+    DownloadTimeout(String),
     #[error("the server is overloaded; try again shortly")]
     Overloaded,
     #[error("the request waited too long for its turn; try again")]
@@ -63,6 +68,8 @@ impl ApiError {
             Self::WrongMethod => "method_not_allowed",
             Self::SlowBody => "request_timeout",
             Self::TooLarge(_) => "request_too_large",
+            Self::DownloadFailed(_) => "media_fetch_failed",
+            Self::DownloadTimeout(_) => "media_fetch_timeout",
             Self::Overloaded => "server_overloaded",
             Self::QueueTimeout => "request_queue_timeout",
             Self::Unavailable => "service_unavailable",
@@ -82,6 +89,8 @@ impl ApiError {
             Self::WrongMethod => ((405, INVALID), (405, INVALID)),
             Self::SlowBody => ((408, INVALID), (408, "timeout_error")),
             Self::TooLarge(_) => ((413, INVALID), (413, "request_too_large")),
+            Self::DownloadFailed(_) => ((502, "server_error"), (502, "api_error")),
+            Self::DownloadTimeout(_) => ((504, "server_error"), (504, "timeout_error")),
             Self::Overloaded => ((429, "rate_limit_error"), (529, "overloaded_error")),
             Self::QueueTimeout => ((503, "server_error"), (504, "timeout_error")),
             Self::Unavailable => ((503, "server_error"), (503, "api_error")),
@@ -109,6 +118,23 @@ impl ApiError {
         }
         let param = if let Self::Field { param, .. } = self { Some(param) } else { None };
         json!({ "error": { "message": message, "type": kind, "param": param, "code": self.code() } })
+    }
+}
+
+impl From<ninfer_vision::Error> for ApiError {
+    fn from(error: ninfer_vision::Error) -> Self {
+        match error.kind() {
+            ErrorKind::Unavailable => Self::invalid("vision_disabled", error),
+            ErrorKind::Invalid | ErrorKind::Cancelled => Self::invalid("invalid_media", error),
+            ErrorKind::OverLimit => Self::invalid("media_budget_exceeded", error),
+            // Clients send their history again, so they must be led to compact it: OpenAI's go by
+            // this code, and Anthropic's by these words.
+            ErrorKind::TooMany => {
+                Self::invalid("context_length_exceeded", format!("prompt is too long: {error}"))
+            }
+            ErrorKind::Download => Self::DownloadFailed(error.to_string()),
+            ErrorKind::TimedOut => Self::DownloadTimeout(error.to_string()),
+        }
     }
 }
 

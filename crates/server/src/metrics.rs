@@ -10,13 +10,17 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use tracing::info;
 
+use crate::generation::Tally;
+
 pub(crate) struct Metrics {
     registry: Registry,
     responses: Family<[(&'static str, u16); 1], Counter>,
     replies: Family<[(&'static str, &'static str); 1], Counter>,
     pub(crate) prefilled_tokens: Counter,
     pub(crate) cached_tokens: Counter,
-    pub(crate) generated_tokens: Counter,
+    generated_tokens: Counter,
+    drafted_tokens: Counter,
+    accepted_tokens: Counter,
     preemptions: Counter,
     pub(crate) queue_seconds: Histogram,
     pub(crate) first_token_seconds: Histogram,
@@ -26,6 +30,8 @@ pub(crate) struct Metrics {
     cached_pages: Gauge,
     used_slots: Gauge,
     snapshots: Gauge,
+    spilled_pages: Gauge,
+    spilled_snapshots: Gauge,
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -51,6 +57,8 @@ impl Metrics {
             prefilled_tokens: add(all, "prefilled_tokens", "Prompt tokens that were run"),
             cached_tokens: add(all, "cached_tokens", "Prompt tokens that came from the cache"),
             generated_tokens: add(all, "generated_tokens", "Output tokens"),
+            drafted_tokens: add(all, "drafted_tokens", "Tokens that were guessed and verified"),
+            accepted_tokens: add(all, "accepted_tokens", "Guesses that became output"),
             preemptions: add(all, "preemptions", "Times that a sequence gave up its pages"),
             queue_seconds: add_seconds(all, "queue_seconds", "From arrival to admission"),
             first_token_seconds: add_seconds(all, "first_token_seconds", "From arrival to output"),
@@ -60,6 +68,8 @@ impl Metrics {
             cached_pages: add(all, "kv_pages_cached", "KV pages kept for later prompts"),
             used_slots: add(all, "state_slots_used", "State slots that running replies hold"),
             snapshots: add(all, "snapshots", "Recurrent states kept for later prompts"),
+            spilled_pages: add(all, "kv_pages_spilled", "KV pages kept in host memory"),
+            spilled_snapshots: add(all, "snapshots_spilled", "Recurrent states in host memory"),
             registry,
         }
     }
@@ -72,6 +82,13 @@ impl Metrics {
         self.replies.get_or_create(&[("end", end)]).inc();
     }
 
+    /// Counts what a reply has gained.
+    pub(crate) fn count_output(&self, before: Tally, after: Tally) {
+        self.generated_tokens.inc_by((after.generated - before.generated) as u64);
+        self.drafted_tokens.inc_by((after.drafts.drafted - before.drafts.drafted) as u64);
+        self.accepted_tokens.inc_by((after.drafts.accepted - before.drafts.accepted) as u64);
+    }
+
     pub(crate) fn set_load(&self, running: usize, waiting: usize, usage: Usage) {
         self.preemptions.inc_by(usage.preemptions - self.preemptions.get());
         for (gauge, value) in [
@@ -79,6 +96,8 @@ impl Metrics {
             (&self.cached_pages, usage.cached_pages),
             (&self.used_slots, usage.used_slots),
             (&self.snapshots, usage.snapshots),
+            (&self.spilled_pages, usage.spilled_pages),
+            (&self.spilled_snapshots, usage.spilled_snapshots),
             (&self.waiting, waiting),
             (&self.running, running),
         ] {
@@ -96,7 +115,15 @@ impl Metrics {
 
     /// Logs the rates of each period in which anything ran. It never returns.
     pub(crate) async fn log_throughput(&self, period: Duration) {
-        let totals = || [self.prefilled_tokens.get(), self.generated_tokens.get()];
+        let totals = || {
+            [
+                &self.prefilled_tokens,
+                &self.generated_tokens,
+                &self.drafted_tokens,
+                &self.accepted_tokens,
+            ]
+            .map(Counter::get)
+        };
         loop {
             let (before, since) = (totals(), Instant::now());
             tokio::time::sleep(period).await;
@@ -104,9 +131,12 @@ impl Metrics {
             let rate = |i: usize| (10.0 * (after[i] - before[i]) as f64 / seconds).round() / 10.0;
             if after != before {
                 let (running, waiting) = (self.running.get(), self.waiting.get());
+                let accepted_percent =
+                    (100 * (after[3] - before[3])).checked_div(after[2] - before[2]);
                 info!(
                     prefill_tok_s = rate(0),
                     decode_tok_s = rate(1),
+                    accepted_percent,
                     running,
                     waiting,
                     "throughput"

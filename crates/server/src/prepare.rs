@@ -9,6 +9,7 @@ use ninfer_chat::{
     Prompt, PromptOptions, ReasoningEffort, RequestOptions, Template, Tool,
 };
 use ninfer_engine::Sampling;
+use ninfer_vision::{File, Pending};
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Result};
@@ -22,7 +23,10 @@ pub(crate) const MOST_CHOICES: usize = 128;
 const MOST_GRAMMAR_BYTES: usize = 256 << 10;
 const MOST_SCHEMA_DEPTH: usize = 64;
 /// Counting is for prompts that may not fit, but not for any size.
-const MOST_COUNTED_TOKENS: usize = 1 << 21;
+const MOST_COUNTED_TOKENS: usize = 1 << 19;
+
+/// Tells whether nobody is waiting for the result any more.
+pub(crate) type Cancelled<'a> = &'a dyn Fn() -> bool;
 
 pub(crate) struct Preparer {
     pub(crate) model: Model,
@@ -38,12 +42,18 @@ impl Preparer {
         Self { model, settings, context, vocab, grammars: OnceLock::new() }
     }
 
-    /// One plan for each reply.
-    pub(crate) fn plans(&self, mut request: Request) -> Result<Vec<Plan>> {
-        let callable = callable(&request.tools)?;
+    /// One plan for each reply, and the pictures that they still lack. `files` are the request's.
+    pub(crate) fn plans(
+        &self,
+        mut request: Request,
+        files: &[File],
+        cancelled: Cancelled<'_>,
+    ) -> Result<(Vec<Plan>, Option<Pending>)> {
+        let (callable, mut pending) = (callable(&request.tools)?, None);
         let (prompts, raw) = match take(&mut request.input) {
             Input::Chat { messages, continued } => {
-                let prompt = self.render(messages, continued, &request, self.context)?;
+                let mut prompt = self.render(messages, continued, &request, self.context)?;
+                pending = self.lay_out(files, &mut prompt, cancelled)?;
                 (vec![Tokens::from(prompt)], false)
             }
             Input::Raw(prompts) => {
@@ -65,11 +75,13 @@ impl Preparer {
         }
         let plan = Plan {
             prompt: Arc::default(),
+            pictures: None,
             sampling,
             guide: self.guide(&request, &callable, thinking)?.map(Arc::new),
             must_answer: request.tools.required || request.format != Format::Text,
             tools: callable.into(),
             single_call: request.tools.single,
+            streamed: request.stream,
             max_tokens: request.max_tokens.unwrap_or(self.settings.default_max_tokens),
             output: OutputOptions {
                 reasoning_stop: if raw { request.stop.clone() } else { Vec::new() },
@@ -93,14 +105,32 @@ impl Preparer {
             let seed = sampling.seed.wrapping_add(choice.wrapping_mul(0x9e37_79b9_7f4a_7c15));
             Plan { prompt, sampling: Sampling { seed, ..sampling }, ..plan.clone() }
         });
-        Ok(plans.collect())
+        Ok((plans.collect(), pending))
     }
 
     /// The number of tokens in a chat request's prompt.
-    pub(crate) fn count(&self, mut request: Request) -> Result<usize> {
+    pub(crate) fn count(
+        &self,
+        mut request: Request,
+        files: &[File],
+        cancelled: Cancelled<'_>,
+    ) -> Result<usize> {
         let Input::Chat { messages, continued } = take(&mut request.input) else { return Ok(0) };
-        let limit = MOST_COUNTED_TOKENS.max(self.context);
-        Ok(self.render(messages, continued, &request, limit)?.tokens.len())
+        let limit = MOST_COUNTED_TOKENS.max(2 * self.context);
+        let mut prompt = self.render(messages, continued, &request, limit)?;
+        self.lay_out(files, &mut prompt, cancelled)?;
+        Ok(prompt.tokens.len())
+    }
+
+    fn lay_out(
+        &self,
+        files: &[File],
+        prompt: &mut Prompt,
+        cancelled: Cancelled<'_>,
+    ) -> Result<Option<Pending>> {
+        let Model { vision, tokenizer, .. } = &self.model;
+        let lay_out = || vision.lay_out(files, tokenizer, prompt, cancelled);
+        Ok((!files.is_empty()).then(lay_out).transpose()?)
     }
 
     fn render(

@@ -1,6 +1,6 @@
 //! The one request type, which every dialect is turned into.
 
-use ninfer_chat::{Format, Message, ReasoningEffort, Tool};
+use ninfer_chat::{Format, Media, Message, ReasoningEffort, Tool};
 use ninfer_engine::Sampling;
 use serde_json::{Map, Value};
 
@@ -31,6 +31,13 @@ pub(crate) enum Input {
     },
     /// Prompts that no template touches.
     Raw(Vec<RawPrompt>),
+}
+
+impl Input {
+    pub(crate) fn media(&self) -> Vec<Media> {
+        let Self::Chat { messages, .. } = self else { return Vec::new() };
+        messages.iter().flat_map(Message::media).cloned().collect()
+    }
 }
 
 impl Default for Input {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ninfer_chat::{Template, Tokenizer};
 use ninfer_engine::Sampling;
+use ninfer_vision::Vision;
 
 /// All of a model but its weights.
 #[derive(Debug)]
@@ -14,6 +15,8 @@ pub struct Model {
     pub tokenizer: Tokenizer,
     /// Without one, only Completions are served.
     pub template: Option<Template>,
+    /// What reads its images and video, or refuses them.
+    pub vision: Vision,
     /// How to draw a reply that begins with reasoning, where the request does not say.
     pub thinking: Sampling,
     /// The same, for one that does not.
@@ -34,6 +37,12 @@ pub struct Settings {
     pub pending_timeout: Duration,
     /// The largest body.
     pub max_request_bytes: usize,
+    /// How long a request may take to be made ready, with its downloads and decoding.
+    pub preparing_timeout: Duration,
+    /// The memory for the pictures of all running and waiting requests.
+    pub media_live_bytes: usize,
+    /// Requests whose media is decoded at once.
+    pub media_threads: usize,
     /// The output limit of a request that sets none.
     pub default_max_tokens: usize,
     /// The reasoning limit of a request that sets none.
@@ -69,6 +78,9 @@ impl Default for Settings {
             max_pending: 256,
             pending_timeout: Duration::from_secs(300),
             max_request_bytes: 32 << 20,
+            preparing_timeout: Duration::from_secs(300),
+            media_live_bytes: 2 << 30,
+            media_threads: 4,
             default_max_tokens: 8192,
             default_thinking_budget: None,
             no_thinking: false,

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use fastrand::Rng;
-use ninfer_program::Capacity;
+use ninfer_program::{Capacity, Spill};
 use serde_json::json;
 
 use common::client::joined;
-use common::{CHAT, MESSAGES, RESPONSES, Served, eventually, says, serve_with, with};
+use common::{CHAT, MESSAGES, RESPONSES, Served, Setup, eventually, says, serve_with, with};
 
 const CLIENTS: u64 = 64;
 const REQUESTS_PER_ROUND: usize = 8;
@@ -74,13 +74,27 @@ fn visit(server: &Served, rng: &mut Rng) -> bool {
     true
 }
 
+/// The two crowds come in turn, since the count of allocations is the program's.
 #[test]
 fn everyone_who_stays_is_answered_and_everything_comes_back() {
+    crowd(|_| {});
+    let server = crowd(|setup| {
+        setup.draft();
+        setup.spill = Spill { pages: 24, slots: 6 };
+    });
+    let counts = ["drafted_tokens_total", "accepted_tokens_total", "kv_pages_spilled"];
+    let counts = counts.map(|name| server.metric(name));
+    println!("drafted, accepted, spilled {counts:?}");
+    assert!(counts.iter().all(|&count| count > 0), "the run tested too little");
+}
+
+fn crowd(change: fn(&mut Setup)) -> Served {
     let server = serve_with(|setup| {
         let (spans, slots) = (CLIENTS as usize, CLIENTS as usize + 8);
         setup.capacity =
             Capacity { spans, picks: spans, slots, context: 1024, pages: 40, ..setup.capacity };
         (setup.settings.max_pending, setup.settings.store_records) = (1, 16);
+        change(setup);
     });
     let (answered, mut live_bytes) = (AtomicUsize::new(0), Vec::new());
     for round in 0..ROUNDS {
@@ -104,4 +118,5 @@ fn everyone_who_stays_is_answered_and_everything_comes_back() {
     assert!(answered > 1000 && counts.iter().all(|&count| count > 0), "the run tested too little");
     // A leak of 200 bytes in each request would exceed this.
     assert!(live_bytes[ROUNDS as usize - 1] < live_bytes[0] + 300_000);
+    server
 }

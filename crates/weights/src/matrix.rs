@@ -26,13 +26,26 @@ pub struct Matrix {
     format: Format,
     rows: usize,
     cols: usize,
+    narrow_inputs: bool,
     source: Arc<dyn RowSource>,
 }
 
 impl Matrix {
     /// A matrix whose rows come from `source`.
     pub fn new(format: Format, rows: usize, cols: usize, source: impl RowSource + 'static) -> Self {
-        Self { format, rows, cols, source: Arc::new(source) }
+        Self { format, rows, cols, narrow_inputs: false, source: Arc::new(source) }
+    }
+
+    /// The same matrix, with another answer for [`allows_narrow_inputs`](Self::allows_narrow_inputs).
+    #[must_use]
+    pub fn with_narrow_inputs(self, narrow_inputs: bool) -> Self {
+        Self { narrow_inputs, ..self }
+    }
+
+    /// Whether a back end may round the inputs to 8 bits of floating point: E4M3 for FP8 weights, or
+    /// two E2M1 terms for NVFP4. That loses more than 8-bit integers, so it takes this permission.
+    pub fn allows_narrow_inputs(&self) -> bool {
+        self.narrow_inputs
     }
 
     /// A single-precision matrix of row-major `values`.

@@ -46,6 +46,10 @@ impl Tensor {
         self.matrix.clone()
     }
 
+    pub(crate) fn with_narrow_inputs(self, narrow: bool) -> Self {
+        Self { matrix: self.matrix.with_narrow_inputs(narrow), ..self }
+    }
+
     /// All values, row-major.
     pub fn to_values(&self) -> Vec<f32> {
         let values = self.matrix.to_values();

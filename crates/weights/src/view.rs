@@ -13,13 +13,13 @@ impl Matrix {
             return self.clone();
         }
         let source = Slice { whole: self.clone(), first: rows.start };
-        Self::new(self.format(), rows.len(), self.cols(), source)
+        self.like(rows.len(), source)
     }
 
     /// The matrix whose row `i` is this one's row `order[i]`.
     pub fn select(&self, order: Vec<usize>) -> Self {
         assert!(order.iter().all(|&index| index < self.rows()), "a row beyond {self:?}");
-        Self::new(self.format(), order.len(), self.cols(), Selection { whole: self.clone(), order })
+        self.like(order.len(), Selection { whole: self.clone(), order })
     }
 
     /// The rows of `parts`, one after another. `None` if there are none, or if their formats or
@@ -38,7 +38,14 @@ impl Matrix {
             (rows - part.rows(), part.clone())
         };
         let source = Stack(parts.iter().map(place).collect());
-        Some(Self::new(first.format(), rows, first.cols(), source))
+        let narrow = parts.iter().all(Self::allows_narrow_inputs);
+        Some(first.like(rows, source).with_narrow_inputs(narrow))
+    }
+
+    /// Other rows of this format, width and policy.
+    pub(crate) fn like(&self, rows: usize, source: impl RowSource + 'static) -> Self {
+        Self::new(self.format(), rows, self.cols(), source)
+            .with_narrow_inputs(self.allows_narrow_inputs())
     }
 }
 

@@ -2,17 +2,17 @@
 #include "attention/rotor.cuh"
 
 constexpr u32 threads = 128;
-// Queries outnumber keys, so each block takes only this many heads.
-constexpr u32 block_heads = 4;
 
-// Grid: groups of a chunk's tokens; then groups of query heads, of key heads and of value heads.
+// Grid: groups of tokens; then groups of query heads, of key heads and of value heads; then brief
+// spans.
 template <u32 Width>
 DEVICE void append(const Parameters& p) {
     constexpr u32 lanes = Width / 8;
+    // Long spans share a rotor among some heads. Brief ones cannot wait for one after another.
+    const u32 block_heads = p.is_brief() ? 1 : 4;
     release_dependents();
-    const u32 slot = (blockIdx.x * threads + threadIdx.x) / lanes;
-    const SpanRecord span = p.spans[static_cast<const u32*>(p.pieces)[slot / chunk_tokens]];
-    const u32 asked = slot - span.first_piece * chunk_tokens;
+    SpanRecord span;
+    const u32 asked = p.locate((blockIdx.x * threads + threadIdx.x) / lanes, span);
     const bool wanted = asked < span.length;
     const u32 token = min(asked, span.length - 1);
     const u32 row = span.row + token, position = span.start + token;
@@ -32,13 +32,16 @@ DEVICE void append(const Parameters& p) {
     const u32 page = p.pages[span.pages + position / page_tokens];
     const u32 key_bytes = tile_bytes(p.key_format, Width);
     const u32 pair_bytes = key_bytes + tile_bytes(p.value_format, Width);
-    // The heads' bytes travel while the rotor is made.
-    await_inputs();
-    for (u32 at = threadIdx.x % lanes * 32; at < min(block_heads, heads - first) * p.head_dim;
-         at += lanes * 32) {
-        prefetch_l2(input + first * p.head_dim + at);
+    if (!p.is_brief()) {
+        // The heads' bytes travel while the rotor is made.
+        await_inputs();
+        for (u32 at = threadIdx.x % lanes * 32; at < min(block_heads, heads - first) * p.head_dim;
+             at += lanes * 32) {
+            prefetch_l2(input + first * p.head_dim + at);
+        }
     }
     const Rotor<Width> rotor(p, role, row);
+    await_inputs();
 
 #pragma unroll 1
     for (u32 head = first; head < min(first + block_heads, heads); ++head) {

@@ -1,4 +1,4 @@
-// What the two prefill kernels share: a block's share of the work, and a warp's running softmax.
+// What the prefill kernels share: a block's share of the work, and a warp's running softmax.
 //
 // A block's 128 rows are pairs of a token and a query head, all of one KV head, so that any number
 // of heads and even a few tokens fill it. Each of 8 warps has 16 rows.
@@ -8,7 +8,7 @@
 
 constexpr u32 block_rows = 128;
 
-// Grid: tiles of rows times KV heads, then splits.
+// Grid: tiles of rows times KV heads; then the splits of every long span, or the brief spans' parts.
 struct Work {
     SpanRecord span;
     u32 group, kv_head;
@@ -16,25 +16,45 @@ struct Work {
     u32 first_row;
     // The positions to attend to. `begin` starts a page.
     u32 begin, end;
+    // Which of the span's splits this is.
+    u32 split;
+    bool sees_span;
+
+    static DEVICE const PartRecord& part(const Parameters& p) {
+        return static_cast<const PartRecord*>(p.pieces)[blockIdx.y];
+    }
+
+    // Brief spans are launched with one grid for every depth, so some blocks have no work.
+    static DEVICE bool idle(const Parameters& p) {
+        if (!p.is_brief()) return false;
+        const u32 rows = p.spans[part(p).span].length * (p.heads / p.kv_heads);
+        return part(p).positions == 0 || blockIdx.x / p.kv_heads * block_rows >= rows;
+    }
 
     DEVICE explicit Work(const Parameters& p)
-        : group(p.heads / p.kv_heads), kv_head(blockIdx.x % p.kv_heads) {
+        : group(p.heads / p.kv_heads), kv_head(blockIdx.x % p.kv_heads), sees_span(p.sees_span) {
         u32 tile = blockIdx.x / p.kv_heads, tiles = 0;
-        for (const SpanRecord* next = p.spans; tile >= tiles; ++next) {
+        const SpanRecord* next = p.spans + (p.is_brief() ? part(p).span : 0);
+        for (; tile >= tiles; ++next) {
             tile -= tiles;
             span = *next;
             tiles = (rows() + block_rows - 1) / block_rows;
         }
         // The last rows see the most positions, so they start first.
         first_row = (tiles - 1 - tile) * block_rows;
-        const u32 seen = position(min(first_row + block_rows, rows()) - 1) + 1;
-        const u32 pages = (seen + page_tokens - 1) / page_tokens;
-        begin = pages * blockIdx.y / gridDim.y * page_tokens;
-        end = min(seen, pages * (blockIdx.y + 1) / gridDim.y * page_tokens);
+        const u32 seen = horizon(min(first_row + block_rows, rows()) - 1) + 1;
+        const u32 pages = (seen + page_tokens - 1) / page_tokens, splits = p.splits_of(span);
+        split = blockIdx.y - (p.is_brief() ? span.first_piece : 0);
+        begin = pages * split / splits * page_tokens;
+        end = min(seen, pages * (split + 1) / splits * page_tokens);
+    }
+
+    // The last position that a row sees.
+    DEVICE u32 horizon(u32 row) const {
+        return span.start + (sees_span ? span.length - 1 : row / group);
     }
 
     DEVICE u32 rows() const { return span.length * group; }
-    DEVICE u32 position(u32 row) const { return span.start + row / group; }
     DEVICE u32 token_row(u32 row) const { return span.row + row / group; }
     DEVICE u32 head(u32 row) const { return kv_head * group + row % group; }
 
@@ -79,8 +99,7 @@ struct Softmax {
     }
 
     DEVICE Softmax(const Work& work, u32 warp)
-        : horizons{int(work.position(row(work, warp, 0))), int(work.position(row(work, warp, 1)))} {
-    }
+        : horizons{int(work.horizon(row(work, warp, 0))), int(work.horizon(row(work, warp, 1)))} {}
 
     // Turns the scores of the positions from `first` on into BF16 weights, ready to multiply
     // values.
@@ -120,6 +139,23 @@ struct Softmax {
         }
     }
 
+    // Adds the weighted rows of a swizzled tile in shared memory, with mma.sync.
+    template <u32 Steps>
+    DEVICE void add_values(const u32 (&weights)[Steps][4], u32 values) {
+        const u32 lane = threadIdx.x % 32;
+#pragma unroll
+        for (u32 k = 0; k < Steps; ++k) {
+#pragma unroll
+            for (u32 n = 0; n < Width / 16; ++n) {
+                u32 value[4];
+                const u32 offset = swizzled<16 * Steps>(16 * k + lane % 16, 2 * n + lane / 16);
+                ldmatrix_transposed(value, values + offset);
+                mma_bf16(output[2 * n], weights[k], value[0], value[1]);
+                mma_bf16(output[2 * n + 1], weights[k], value[2], value[3]);
+            }
+        }
+    }
+
     // Writes the gated result, or a partial one if the pages are split among blocks.
     DEVICE void finish(const Parameters& p, const Work& work, u32 warp) {
         const u32 column = 2 * (threadIdx.x % 4);
@@ -129,14 +165,15 @@ struct Softmax {
                       head = work.head(own);
             const float sum = warp_sum<4>(sums[half]);
             if (own >= work.rows()) continue;
-            if (gridDim.y == 1) {
+            if (p.splits_of(work.span) == 1) {
                 const u32 first = head * p.head_dim + column;
                 const float* gate = p.gate.first ? p.gate.row(token) + first : nullptr;
                 write(half, __fdividef(1.0f, sum), gate, p.output.row(token) + first,
                       int(p.head_dim - column));
                 continue;
             }
-            const u64 partial = (u64{token} * gridDim.y + blockIdx.y) * p.heads + head;
+            const u32 piece = p.first_partial(work.span, token - work.span.row) + work.split;
+            const u64 partial = u64{piece} * p.heads + head;
             float2* to = reinterpret_cast<float2*>(p.partial_values + partial * Width + column);
 #pragma unroll
             for (u32 i = 0; i < Width / 8; ++i)

@@ -18,21 +18,16 @@ struct Partial {
     }
 };
 
-// Grid: one-token spans, or the tokens of chunks if there are splits; then pieces of a row. Each 4
-// values of the row have `merge_slices` neighbouring threads, which share out the partial results.
+// Grid: tokens, pieces of a row, and brief spans. Each 4 values of the row have `merge_slices`
+// neighbouring threads, which share out the partial results.
 extern "C" __global__ void __launch_bounds__(threads) attention_merge(const Parameters p) {
     release_dependents();
-    u32 row, first, count;
-    if (p.splits == 0) {
-        const SpanRecord span = p.spans[blockIdx.x];
-        row = span.row, first = span.first_piece, count = span.pieces;
-    } else {
-        const SpanRecord span =
-            p.spans[static_cast<const u32*>(p.pieces)[blockIdx.x / chunk_tokens]];
-        const u32 token = blockIdx.x - span.first_piece * chunk_tokens;
-        if (token >= span.length) return;
-        row = span.row + token, first = row * p.splits, count = p.splits;
-    }
+    SpanRecord span;
+    const u32 token = p.locate(blockIdx.x, span);
+    const u32 row = span.row + token, first = p.first_partial(span, token);
+    u32 count = p.splits_of(span);
+    // Only decode leaves a partial result when it has all the pages.
+    if (token >= span.length || (count == 1 && p.longest != 1)) return await_inputs();
     const u32 slice = threadIdx.x % p.merge_slices;
     const u32 at = 4 * ((blockIdx.y * threads + threadIdx.x) / p.merge_slices);
     const u32 head = at / p.width, index = at % p.width, column = head * p.head_dim + index;

@@ -40,8 +40,30 @@ struct Parameters {
     // Negative without a norm.
     float query_epsilon;
     float key_epsilon;
+    // With long spans, into how many splits each one's pages are cut; with brief spans, zero.
     u32 splits;
+    // The tokens of the longest brief span.
+    u32 longest;
     u32 merge_slices;
+    // 1 if each token sees its whole span.
+    u32 sees_span;
+
+    DEVICE bool is_brief() const { return splits == 0; }
+
+    DEVICE u32 splits_of(const SpanRecord& span) const { return is_brief() ? span.pieces : splits; }
+
+    // The first of a token's partial results, each of which has every head.
+    DEVICE u32 first_partial(const SpanRecord& span, u32 token) const {
+        return is_brief() ? span.first_piece * longest + token * span.pieces
+                          : (span.row + token) * splits;
+    }
+
+    // Finds the span and token in a slot of the grid, which may be past the span's end. Long spans'
+    // slots run through their chunks, and brief spans each have their own index along z.
+    DEVICE u32 locate(u32 slot, SpanRecord& span) const {
+        span = spans[is_brief() ? blockIdx.z : static_cast<const u32*>(pieces)[slot / chunk_tokens]];
+        return is_brief() ? slot : slot - span.first_piece * chunk_tokens;
+    }
 
     // A page holds, for each KV head, a tile of keys and then a tile of values.
     DEVICE u8* key_tile(u32 page, u32 kv_head, u32 tile_pair_bytes) const {

@@ -38,6 +38,7 @@ DEVICE void prefill(const Parameters& p) {
     };
 
     release_dependents();
+    if (Work::idle(p)) return;
     const Work work(p);
     Softmax<Width> softmax(work, warp);
     const bool has_rows = work.first_row + 16 * warp < work.rows();
@@ -73,20 +74,7 @@ DEVICE void prefill(const Parameters& p) {
         receive(p.value_format, values);
         tile = next;
         if (position + step < work.end) fetch(p.key_format, tile, position + step, keys);
-        if (has_rows) {
-#pragma unroll
-            for (u32 k = 0; k < step / 16; ++k) {
-#pragma unroll
-                for (u32 n = 0; n < Width / 16; ++n) {
-                    u32 value[4];
-                    ldmatrix_transposed(value,
-                                        shared_address(values) +
-                                            swizzled<step>(16 * k + lane % 16, 2 * n + lane / 16));
-                    mma_bf16(softmax.output[2 * n], weights[k], value[0], value[1]);
-                    mma_bf16(softmax.output[2 * n + 1], weights[k], value[2], value[3]);
-                }
-            }
-        }
+        if (has_rows) softmax.add_values(weights, shared_address(values));
     }
     copy_async_wait<0>();
     softmax.finish(p, work, warp);

@@ -3,9 +3,9 @@
 // other's products.
 #pragma once
 
-#include "attention/barrier.cuh"
 #include "attention/flash.cuh"
 #include "attention/warpgroup.cuh"
+#include "barrier.cuh"
 
 constexpr u32 threads = 384;
 // Named barriers. The last two have one for each consumer.
@@ -20,7 +20,13 @@ struct Shared {
     u8 ring[slots][2 * page_tokens * Width];
     // The next keys and values as they are stored.
     u8 packed[2][Packed ? tile_bytes(Format::int8, Width) : 16];
-    Barrier filled[slots], emptied[slots], arrived[2];
+    u64 barriers[2 * slots + 2];
+
+    DEVICE Barrier filled(u32 slot) const { return Barrier::at(barriers[slot]); }
+    DEVICE Barrier emptied(u32 slot) const { return Barrier::at(barriers[slots + slot]); }
+    DEVICE Barrier arrived(u32 is_value) const {
+        return Barrier::at(barriers[2 * slots + is_value]);
+    }
 };
 
 template <u32 Slots>
@@ -44,9 +50,10 @@ DEVICE void produce(const Parameters& p, const Work& work, Shared<false, Width>&
         const u8* tile = work.key_tile(p, position, 2 * bytes);
         for (u32 is_value = 0; is_value < 2; ++is_value) {
             const auto [slot, parity] = cursor.advance();
-            shared.emptied[slot].wait(parity ^ 1);
-            shared.filled[slot].arrive_with_copy(shared_address(shared.ring[slot]),
-                                                 tile + is_value * bytes, bytes);
+            shared.emptied(slot).wait(parity ^ 1);
+            shared.filled(slot).arrive_and_expect(bytes);
+            copy_bulk(shared_address(shared.ring[slot]), tile + is_value * bytes, bytes,
+                      shared.filled(slot));
         }
     }
 }
@@ -60,8 +67,9 @@ DEVICE void produce(const Parameters& p, const Work& work, Shared<true, Width>& 
         if (threadIdx.x % 128 != 0 || position >= work.end) return;
         const u8* tile =
             p.key_tile(page, work.kv_head, key_bytes + value_bytes) + is_value * key_bytes;
-        shared.arrived[is_value].arrive_with_copy(shared_address(shared.packed[is_value]), tile,
-                                                  is_value ? value_bytes : key_bytes);
+        const u32 bytes = is_value ? value_bytes : key_bytes;
+        shared.arrived(is_value).arrive_and_expect(bytes);
+        copy_bulk(shared_address(shared.packed[is_value]), tile, bytes, shared.arrived(is_value));
     };
     for (u32 is_value = 0; is_value < 2; ++is_value)
         fetch(work.begin, work.page(p, work.begin), is_value);
@@ -72,8 +80,8 @@ DEVICE void produce(const Parameters& p, const Work& work, Shared<true, Width>& 
         for (u32 is_value = 0; is_value < 2; ++is_value) {
             const Format format = is_value ? p.value_format : p.key_format;
             const auto [slot, parity] = cursor.advance();
-            shared.arrived[is_value].wait((position - work.begin) / page_tokens % 2);
-            shared.emptied[slot].wait(parity ^ 1);
+            shared.arrived(is_value).wait((position - work.begin) / page_tokens % 2);
+            shared.emptied(slot).wait(parity ^ 1);
 #pragma unroll 1
             for (u32 row = 0; row < page_tokens; row += rows) {
                 Unpacker<Width, rows, 128> unpacker;
@@ -81,7 +89,7 @@ DEVICE void produce(const Parameters& p, const Work& work, Shared<true, Width>& 
                 unpacker.template store<page_tokens>(format, shared.ring[slot] + 128 * row);
             }
             publish_shared();
-            shared.filled[slot].arrive();
+            shared.filled(slot).arrive();
             named_sync<128>(unpacked);
             fetch(position + page_tokens, next_page, is_value);
         }
@@ -103,11 +111,11 @@ DEVICE void consume(const Parameters& p, const Work& work, Shared<Packed, Width>
     Cursor<Shared<Packed, Width>::slots> cursor;
     const auto take = [&] {
         const auto [slot, parity] = cursor.advance();
-        shared.filled[slot].wait(parity);
+        shared.filled(slot).wait(parity);
         return slot;
     };
     const auto give_back = [&](u32 slot) {
-        if (threadIdx.x % 32 == 0) shared.emptied[slot].arrive();
+        if (threadIdx.x % 32 == 0) shared.emptied(slot).arrive();
     };
     const auto start_scores = [&](u32 slot) {
         const u64 queries = describe(shared_address(shared.queries) + group * 64 * 128);
@@ -174,21 +182,25 @@ DEVICE void prefill(const Parameters& p) {
     extern __shared__ __align__(1024) u8 bytes[];
     auto& shared = *reinterpret_cast<Shared<Packed, Width>*>(bytes);
     release_dependents();
+    if (Work::idle(p)) return;
     if (threadIdx.x < shared.slots) {
-        shared.filled[threadIdx.x].init(Packed ? 128 : 1);
-        shared.emptied[threadIdx.x].init(8);
-        if (threadIdx.x < 2) shared.arrived[threadIdx.x].init(1);
+        shared.filled(threadIdx.x).init(Packed ? 128 : 1);
+        shared.emptied(threadIdx.x).init(8);
+        if (threadIdx.x < 2) shared.arrived(threadIdx.x).init(1);
         publish_shared();
     }
     __syncthreads();
-    await_inputs();
     // The shuffle tells the compiler that a warp agrees on it.
     const u32 group = __shfl_sync(all_lanes, threadIdx.x / 128, 0);
     if (group == 2) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
-        produce(p, Work(p), shared);
+        const Work work(p);
+        await_inputs();
+        produce(p, work, shared);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 224;");
-        consume(p, Work(p), shared, group);
+        const Work work(p);
+        await_inputs();
+        consume(p, work, shared, group);
     }
 }

@@ -1,4 +1,4 @@
-// The chunked form, for spans of several tokens. With a row per token of the chunk, the state S as
+// The chunked form, for long spans. With a row per token of the chunk, the state S as
 // the chunk finds it, and g the running sum of the decays' logarithms:
 //
 //   A[t][j] = strength[t] exp(g[t] - g[j]) k[t]·k[j]   for j < t
@@ -67,15 +67,16 @@ DEVICE u32 recalled_place(u32 token, u32 column) {
     return (column / tile_columns * chunk_tokens + token) * tile_columns + within;
 }
 
-// A chunk's place in its span.
+// A chunk's place in its span. The span's drafts are left to token.cu, so a chunk may be empty.
 struct Chunk {
     SpanRecord span;
     u32 offset, row, length;
 
     DEVICE Chunk(const Parameters& p, u32 index) : span(p.spans[p.chunks[index]]) {
+        span.length = span.certain();
         offset = (index - span.first_piece) * chunk_tokens;
         row = span.row + offset;
-        length = min(span.length - offset, chunk_tokens);
+        length = min(span.length - min(offset, span.length), chunk_tokens);
     }
 };
 

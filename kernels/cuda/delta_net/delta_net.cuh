@@ -7,7 +7,7 @@
 
 namespace delta {
 
-enum Part : u32 { query, key, value };
+enum Part : u32 { query, key, value, gate };
 
 struct Parameters {
     View qkv, z, a, b, output;
@@ -21,6 +21,7 @@ struct Parameters {
     const SpanRecord* spans;
     const u32* chunks;
     u32 key_heads, value_heads, key_dim, value_dim, taps, tiled;
+    u32 head_values;  // in one value head's part of a slot
     float norm_epsilon, length_epsilon;
 
     DEVICE u32 key_head(u32 head) const {
@@ -39,7 +40,7 @@ struct Parameters {
     // `Width` value rows of `Width` keys.
     template <int Width>
     DEVICE float* state(u32 slot, u32 head) const {
-        return states.row(slot) + u64(head) * Width * (Width + 3 * (taps - 1));
+        return states.row(slot) + u64(head) * head_values;
     }
 
     // The convolution's input `age` tokens before the newest that the slot has seen.

@@ -1,7 +1,7 @@
 // The experts for a few tokens, where each choice reads its expert's weights for itself. A warp
 // asks for all its tiles at once, and every block repeats the choice, which is quicker than waiting
 // for a kernel that makes it.
-#include "experts/barrier.cuh"
+#include "barrier.cuh"
 #include "experts/choose.cuh"
 
 namespace experts {
@@ -55,8 +55,8 @@ public:
         __shared__ u64 barriers[32];
         batch = uniform(buffer_bytes / (bank.weights.tile_bytes + input_bytes));
         inputs = shared_address(buffers) + own_warp() * buffer_bytes;
-        arrived = {shared_address(barriers + own_warp())};
-        if (threadIdx.x % 32 == 0) arrived.prepare(32);
+        arrived = Barrier::at(barriers[own_warp()]);
+        if (threadIdx.x % 32 == 0) arrived.init(32), publish_shared();
         __syncwarp();
     }
 
@@ -67,8 +67,8 @@ public:
         float sum = 0.0f;
         for (u32 parity = 0; first < end; first += batch, parity ^= 1) {
             const u32 count = min(batch, end - first);
-            arrived.copy_together(tiles, bank.weights.tile(strip, first),
-                                  count * bank.weights.tile_bytes);
+            copy_together(tiles, bank.weights.tile(strip, first), count * bank.weights.tile_bytes,
+                          arrived);
             await_inputs();
             release_dependents();
 #pragma unroll 1
@@ -78,7 +78,7 @@ public:
                 copy_async16(inputs + 2 * at, bank.input(row) + (present ? column : 0), present);
             }
             arrived.arrive_after_copies();
-            arrived.await(parity);
+            arrived.wait(parity);
             with_layout(bank.weights.layout, [&]<class Tile>() {
 #pragma unroll 1
                 for (u32 index = 0; index < count; ++index) {

@@ -92,13 +92,14 @@ DEVICE void copy_jobs(const Parameters& p, Ring ring) {
             const u32 stage = ring.stage(p.buffer_bytes), tiles = stage + 2 * half_bytes(p);
 #ifdef EXPERTS_WGMMA
             if (const u32 strip = lane * copying_warps + warp; strip < strips) {
-                ring.full().copy(tiles + strip * tile_bytes,
-                                 bank.weights.tile(first_strip + strip, tile), tile_bytes);
+                ring.full().expect(tile_bytes);
+                copy_bulk(tiles + strip * tile_bytes, bank.weights.tile(first_strip + strip, tile),
+                          tile_bytes, ring.full());
             }
 #else
             for (u32 strip = warp; strip < strips; strip += copying_warps) {
                 const u8* from = bank.weights.tile(first_strip + strip, tile);
-                ring.full().copy_together(tiles + strip * tile_bytes, from, tile_bytes);
+                copy_together(tiles + strip * tile_bytes, from, tile_bytes, ring.full());
             }
 #endif
             const u32 column = tile * tile_cols + lane % 16 * 8;

@@ -1,7 +1,7 @@
 // A ring of stages in shared memory, which some warps fill while others use them.
 #pragma once
 
-#include "experts/barrier.cuh"
+#include "barrier.cuh"
 
 namespace experts {
 
@@ -16,7 +16,8 @@ struct Ring {
     // One thread calls this, before the block synchronises.
     DEVICE void prepare(u32 fillers, u32 users) const {
         for (int i = 0; i < 2 * most_stages; ++i)
-            Barrier{start + 8 * i}.prepare(i % 2 ? users : fillers);
+            Barrier{start + 8 * i}.init(i % 2 ? users : fillers);
+        publish_shared();
     }
 
     DEVICE u32 stage(u32 stage_bytes) const { return start + header_bytes + index * stage_bytes; }
@@ -29,9 +30,9 @@ struct Ring {
 
     DEVICE Barrier empty() const { return {start + 16 * index + 8}; }
 
-    DEVICE void await_full() const { full().await(lap); }
+    DEVICE void await_full() const { full().wait(lap); }
 
-    DEVICE void await_empty() const { empty().await(lap ^ 1); }
+    DEVICE void await_empty() const { empty().wait(lap ^ 1); }
 };
 
 }  // namespace experts

@@ -1,138 +1,13 @@
 // A whole Linear in one kernel, for up to eight tokens whose inputs fit in shared memory.
-//
-// A block owns some strips, and each warp multiplies an equal run of their tiles. The norm's
-// divisor is applied to the products, so the input is read once.
 
-#include "linear/few_tile.cuh"
-#include "linear/input.cuh"
-#include "linear/runs.cuh"
-
-#if __CUDA_ARCH__ == 900
-using Feed = RingFeed;
-#else
-using Feed = DirectFeed;
-#endif
-
-constexpr int warps = Feed::warps, threads = 32 * warps;
-
-// Among the warps that multiply.
-DEVICE void meet() { asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory"); }
-
-struct Parameters {
-    Products products;
-    Input input;
-    // The ring comes first in shared memory.
-    u32 ring_bytes;
-    u32 flight_bytes;
-};
-
-struct Shared {
-    // Each token's bf16 row. The 16 spare bytes keep rows in different banks.
-    u8* inputs;
-    u32 row_bytes;
-    // [token][16 warps]
-    float* squares;
-    // [strip + warp][token][g]: a warp's sums for rows g and g + 8 of a strip.
-    float2* sums;
-
-    DEVICE Shared(u8* memory, u32 tokens, u32 strip_tiles) : inputs(memory) {
-        row_bytes = 2 * tile_cols * strip_tiles + 16;
-        squares = reinterpret_cast<float*>(inputs + tokens * row_bytes);
-        sums = reinterpret_cast<float2*>(squares + tokens * 16);
-    }
-};
-
-// Copies the inputs to shared memory, times the norm's weights. Waiting for L2 is most of what
-// this costs, so each thread reads `Batch` times four columns of up to `Tokens` tokens at once.
-template <int Tokens, int Batch, bool MayNorm = true>
-DEVICE void stage(const Input& input, u32 tokens, u32 padded, const Shared& shared) {
-    const bool normed = MayNorm && input.norm;
-    float squares[Tokens] = {};
-#pragma unroll 1
-    for (u32 first = 4 * threadIdx.x; first < padded; first += 4 * threads * Batch) {
-        float4 values[Batch][Tokens], weights[Batch];
-#pragma unroll
-        for (int i = 0; i < Batch; ++i) {
-            const u32 col = first + 4 * threads * i;
-            const bool inside = col < input.cols;
-            weights[i] = normed && inside ? four_at(input.norm + col) : float4{1, 1, 1, 1};
-#pragma unroll
-            for (int token = 0; token < Tokens; ++token) {
-                const bool present = inside && token < tokens;
-                values[i][token] = present ? four_at(input.rows.row(token) + col) : float4{};
-            }
-        }
-#pragma unroll
-        for (int i = 0; i < Batch; ++i) {
-            const u32 col = first + 4 * threads * i;
-            const float4 factors = weights[i] * power_of_two(input_power);
-#pragma unroll
-            for (int token = 0; token < Tokens; ++token) {
-                if (MayNorm) squares[token] += sum_of_squares(values[i][token]);
-                u8* to = shared.inputs + token * shared.row_bytes + 2 * col;
-                if (col < padded && token < tokens) {
-                    *reinterpret_cast<uint2*>(to) = to_bf16(values[i][token] * factors);
-                }
-            }
-        }
-    }
-#pragma unroll
-    for (int token = 0; token < Tokens; ++token) {
-        if (!normed) break;
-        const float total = warp_sum(squares[token]);
-        if (threadIdx.x % 32 == 0 && token < tokens) {
-            shared.squares[token * 16 + threadIdx.x / 32] = total;
-        }
-    }
-}
-
-// Two rows of the output for one token, and the warps that have sums for them.
-struct Result {
-    u32 token, strip, first_warp, last_warp;
-    RowPair rows;
-    u8* to;
-
-    DEVICE Result(const Products& products, const Segment& segment, const Runs<warps>& runs,
-                  u32 item)
-        : token(item / 8 % products.tokens),
-          strip(item / 8 / products.tokens),
-          first_warp(strip * segment.matrix.strip_tiles / runs.length),
-          last_warp(((strip + 1) * segment.matrix.strip_tiles - 1) / runs.length),
-          rows(products, segment, runs.first_strip + strip, item % 8) {
-        to = products.finish == Finish::handed_on
-                 ? products.next.at(token, 8 * (runs.first_strip + strip)) + item % 8 * 2
-                 : reinterpret_cast<u8*>(rows.output + token * products.output.stride);
-        // Keeps this work where it is called, ahead of the wait for the inputs.
-        asm volatile("" : "+r"(token), "+r"(first_warp), "+r"(last_warp), "+l"(to));
-    }
-
-    DEVICE void write(const Parameters& p, const Shared& shared, u32 item) const {
-        float upper = 0.0f, lower = 0.0f;
-#pragma unroll 2
-        for (u32 warp = first_warp; warp <= last_warp; ++warp) {
-            const float2 part = shared.sums[item + warp * p.products.tokens * 8];
-            upper += part.x;
-            lower += part.y;
-        }
-        if (p.input.norm) {
-            float squares = 0.0f;
-#pragma unroll
-            for (int warp = 0; warp < warps; ++warp) squares += shared.squares[token * 16 + warp];
-            const float factor = p.input.inverse_rms(squares);
-            upper *= factor;
-            lower *= factor;
-        }
-        if (p.products.finish == Finish::handed_on) return rows.hand_on(to, upper, lower);
-        rows.write(p.products.finish, reinterpret_cast<float*>(to), true, upper, lower);
-    }
-};
+#include "linear/few.cuh"
 
 // The registers leave room for the blocks of a small kernel before or after this one.
-extern "C" __global__ void __maxnreg__(96) linear_few(const __grid_constant__ Parameters p) {
+extern "C" __global__ void __maxnreg__(__CUDA_ARCH__ == 900 ? 96 : 104)
+    linear_few(const __grid_constant__ Parameters p) {
     const Segment& segment = p.products.own_segment();
-    const Packed& matrix = segment.matrix;
-    const u32 lane = threadIdx.x % 32, warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
-    const u32 tokens = p.products.tokens, strip_tiles = matrix.strip_tiles;
+    const u32 warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
+    const u32 tokens = p.products.tokens, strip_tiles = segment.matrix.strip_tiles;
 
     release_dependents();
     extern __shared__ __align__(128) u8 memory[];
@@ -143,13 +18,7 @@ extern "C" __global__ void __maxnreg__(96) linear_few(const __grid_constant__ Pa
 #endif
     p.input.prefetch_norm<threads>();
     const Shared shared(memory + p.ring_bytes, tokens, strip_tiles);
-    const u32 inputs = shared_address(shared.inputs) +
-                       min(lane % 8, tokens - 1) * shared.row_bytes + lane / 8 * 16;
-    const u32 own_token = lane % 4 * 2;
-    const u32 begin = runs.begin(warp), count = runs.count(warp);
-    u32 slot = ((begin / strip_tiles + warp) * tokens + own_token) * 8 + lane / 4;
-    u32 index = begin % strip_tiles;
-    asm volatile("" : "+r"(slot), "+r"(index));
+    Multiplier multiplier(runs, shared, warp, tokens);
     Result result(p.products, segment, runs, threadIdx.x);
     await_inputs();
 
@@ -164,20 +33,7 @@ extern "C" __global__ void __maxnreg__(96) linear_few(const __grid_constant__ Pa
         stage<8, 1>(p.input, tokens, padded, shared);
     }
     meet();
-
-    if (count > 0) with_layout(matrix.layout, [&]<class Tile>() {
-        float sums[4] = {};
-        feed.each<Tile>(count, [&](const Tile& tile, u32 left) {
-            multiply(tile, inputs + 2 * tile_cols * index, sums);
-            if (++index < strip_tiles && left > 0) return;
-            const float upper = sum_factor<Tile>(0), lower = sum_factor<Tile>(1);
-            if (own_token < tokens) shared.sums[slot] = {sums[0] * upper, sums[2] * lower};
-            if (own_token + 1 < tokens) shared.sums[slot + 8] = {sums[1] * upper, sums[3] * lower};
-            sums[0] = sums[1] = sums[2] = sums[3] = 0.0f;
-            slot += tokens * 8;
-            index = 0;
-        });
-    });
+    with_layout(segment.matrix.layout, [&]<class Tile>() { multiplier.run<Tile>(feed, shared); });
 #if __CUDA_ARCH__ == 900
     feed.skip_rest();
 #endif

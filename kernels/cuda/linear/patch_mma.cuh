@@ -6,24 +6,36 @@
 
 constexpr int mma_warps = 8, mma_threads = 32 * mma_warps, mma_shared_bytes = 99 << 10;
 
-// Adds one tile's products with two panels in shared memory.
-template <int Tokens, class Tile>
-DEVICE void multiply_panels(const Tile& tile, u32 panels, float (&sums)[Tokens / 8][4]) {
-    const u32 lane = threadIdx.x % 32;
+// Inputs in bf16, for weights of any format.
+template <int Tokens>
+struct Bf16Inputs {
+    // For each tile.
+    static constexpr int bytes = 2 * tile_cols * Tokens;
+
+    template <class Body>
+    static DEVICE void with_tile(const Packed& matrix, Body body) {
+        with_layout(matrix.layout, body);
+    }
+
+    // Adds one tile's products with two panels in shared memory.
+    template <class Tile>
+    static DEVICE void multiply(const Tile& tile, u32 panels, float (&sums)[Tokens / 8][4]) {
+        const u32 lane = threadIdx.x % 32;
 #pragma unroll
-    for (int step = 0; step < tile_steps; step += 2) {
-        u32 a[2][4], b[4];
-        tile.decode(step, a[0]);
-        tile.decode(step + 1, a[1]);
-        const u32 row = panels + panel_offset(Tokens, lane % 8, 16 * step + lane / 8 * 8);
+        for (int step = 0; step < tile_steps; step += 2) {
+            u32 a[2][4], b[4];
+            tile.decode(step, a[0]);
+            tile.decode(step + 1, a[1]);
+            const u32 row = panels + panel_offset(Tokens, lane % 8, 16 * step + lane / 8 * 8);
 #pragma unroll
-        for (int eight = 0; eight < Tokens / 8; ++eight) {
-            ldmatrix(b, row + 8 * 128 * eight);
-            mma_bf16(sums[eight], a[0], b[0], b[1]);
-            mma_bf16(sums[eight], a[1], b[2], b[3]);
+            for (int eight = 0; eight < Tokens / 8; ++eight) {
+                ldmatrix(b, row + 8 * 128 * eight);
+                mma_bf16(sums[eight], a[0], b[0], b[1]);
+                mma_bf16(sums[eight], a[1], b[2], b[3]);
+            }
         }
     }
-}
+};
 
 template <int Bytes, int Threads>
 DEVICE void copy_async(u32 to, const u8* from, u32 thread) {
@@ -36,7 +48,7 @@ DEVICE void copy_async(u32 to, const u8* from, u32 thread) {
     }
 }
 
-template <int Tokens>
+template <int Tokens, class Inputs = Bf16Inputs<Tokens>>
 DEVICE void patches_by_mma(const PatchParameters& p) {
     using Plan = Schedule<mma_warps, 1, Tokens>;
     extern __shared__ __align__(128) u8 memory[];
@@ -53,13 +65,13 @@ DEVICE void patches_by_mma(const PatchParameters& p) {
 
     for (; more; more = plan.next(piece)) {
         typename Plan::Sums sums = {};
-        const u8 *weights = plan.weights(piece, warp), *inputs = plan.inputs(piece);
+        const u8 *weights = plan.weights(piece, warp), *inputs = plan.inputs(piece, Inputs::bytes);
         const int count = piece.end - piece.begin;
-        with_layout(plan.segment.matrix.layout, [&]<class Tile>() {
-            constexpr int stage_bytes = Plan::input_bytes + mma_warps * Tile::bytes;
+        Inputs::with_tile(plan.segment.matrix, [&]<class Tile>() {
+            constexpr int stage_bytes = Inputs::bytes + mma_warps * Tile::bytes;
             constexpr int fitting = mma_shared_bytes / stage_bytes;
             constexpr int stages = fitting < 6 ? fitting : 6;
-            const u32 own_tile = Plan::input_bytes + warp * Tile::bytes;
+            const u32 own_tile = Inputs::bytes + warp * Tile::bytes;
             // The stage that is filled in one turn is the one that was read in the turn before.
             u32 filling = 0;
 #pragma unroll 1
@@ -67,9 +79,9 @@ DEVICE void patches_by_mma(const PatchParameters& p) {
                 copy_async_wait<stages - 2>();
                 __syncthreads();
                 if (index + stages - 1 < count) {
-                    copy_async<Plan::input_bytes, mma_threads>(ring + filling, inputs, threadIdx.x);
+                    copy_async<Inputs::bytes, mma_threads>(ring + filling, inputs, threadIdx.x);
                     copy_async<Tile::bytes, 32>(ring + filling + own_tile, weights, lane);
-                    inputs += Plan::input_bytes;
+                    inputs += Inputs::bytes;
                     weights += Tile::bytes;
                 }
                 copy_async_commit();
@@ -77,7 +89,7 @@ DEVICE void patches_by_mma(const PatchParameters& p) {
                 if (index < 0) continue;
                 Tile tile;
                 tile.load(InShared{ring + filling + own_tile}, lane);
-                multiply_panels<Tokens>(tile, ring + filling, sums[0]);
+                Inputs::multiply(tile, ring + filling, sums[0]);
             }
         });
         plan.finish(piece, warp, sums);

@@ -2,37 +2,8 @@
 // memory; the other warps decode the weights into registers and multiply with wgmma.
 #pragma once
 
-#include "linear/ring.cuh"
-#include "linear/schedule.cuh"
+#include "linear/copiers.cuh"
 #include "linear/wgmma.cuh"
-
-// A stage holds the inputs, and then a tile of each strip.
-template <class Plan>
-DEVICE void copy_weights(Plan plan, const Ring& ring) {
-    const u32 lane = threadIdx.x % 32, tile_bytes = plan.segment.matrix.tile_bytes;
-    WeightCopier copier(ring, plan.p.flight_bytes, Plan::strips * tile_bytes);
-    for (Piece piece; plan.next(piece);) {
-        const u8* from = plan.weights(piece, lane);
-        for (u32 index = piece.begin; index < piece.end; ++index, from += tile_bytes) {
-            const u32 bytes = lane < Plan::strips ? tile_bytes : 0;
-            copier.copy(Plan::input_bytes + lane * tile_bytes, from, bytes);
-        }
-    }
-}
-
-template <class Plan>
-DEVICE void copy_inputs(Plan plan, Ring ring) {
-    await_inputs();
-    for (Piece piece; plan.next(piece);) {
-        const u8* from = plan.inputs(piece);
-        for (u32 index = piece.begin; index < piece.end; ++index, from += Plan::input_bytes) {
-            ring.read().wait(ring.lap ^ 1);
-            ring.inputs_in().expect(Plan::input_bytes);
-            copy_bulk(ring.address(), from, Plan::input_bytes, ring.inputs_in());
-            ring.advance();
-        }
-    }
-}
 
 // Multiplies the next `count` stages. A batch of steps is decoded while the one before it runs.
 template <class Tile, int WarpStrips, int Tokens>
@@ -92,6 +63,7 @@ DEVICE void patches_by_wgmma(const PatchParameters& p) {
     const u32 warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
     Plan plan(p);
     extern __shared__ __align__(1024) u8 memory[];
+    // A stage holds the inputs, and then a tile of each strip.
     const u32 stage_bytes = Plan::input_bytes + Plan::strips * plan.segment.matrix.tile_bytes;
     Ring ring(shared_address(memory), p.shared_bytes, (stage_bytes + 1023) & ~1023);
     ring.init(Warps);
@@ -100,8 +72,8 @@ DEVICE void patches_by_wgmma(const PatchParameters& p) {
 
     if (warp >= Warps) {
         if constexpr (WarpStrips > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (warp == Warps) copy_weights(plan, ring);
-        if (threadIdx.x == 32 * (Warps + 1)) copy_inputs(plan, ring);
+        if (warp == Warps) copy_weights(plan, ring, Plan::input_bytes);
+        if (threadIdx.x == 32 * (Warps + 1)) copy_inputs(plan, ring, Plan::input_bytes);
     } else {
         if constexpr (WarpStrips > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         await_inputs();

@@ -1,43 +1,7 @@
 // A ring of stages in shared memory, which bulk copies fill while other warps multiply.
 #pragma once
 
-#include "common.cuh"
-
-// An mbarrier in shared memory.
-struct Barrier {
-    u32 address;
-
-    DEVICE void init(u32 arrivals) const {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
-    }
-
-    DEVICE void arrive() const {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
-    }
-
-    // Arrives, and holds the phase open until this many bytes have been copied.
-    DEVICE void expect(u32 bytes) const {
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address),
-                     "r"(bytes)
-                     : "memory");
-    }
-
-    DEVICE void wait(u32 parity) const {
-        asm volatile(
-            "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-            "@!done bra again; }" ::"r"(address),
-            "r"(parity)
-            : "memory");
-    }
-};
-
-DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(to),
-        "l"(from), "r"(bytes), "r"(barrier.address)
-        : "memory");
-}
+#include "barrier.cuh"
 
 // One warp's place in a ring.
 struct Ring {
@@ -63,7 +27,7 @@ struct Ring {
         own.weights_in().init(1);
         own.inputs_in().init(1);
         own.read().init(reading_warps);
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        publish_shared();
     }
 
     DEVICE void advance() {
@@ -97,7 +61,7 @@ struct WeightCopier {
         }
         ring.read().wait(ring.lap ^ 1);
         const u32 total = __reduce_add_sync(all_lanes, bytes);
-        if (threadIdx.x % 32 == 0) ring.weights_in().expect(total);
+        if (threadIdx.x % 32 == 0) ring.weights_in().arrive_and_expect(total);
         __syncwarp();
         if (bytes > 0) copy_bulk(ring.address() + offset, from, bytes, ring.weights_in());
         ring.advance();

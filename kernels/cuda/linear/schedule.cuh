@@ -28,7 +28,7 @@ struct Piece {
 template <int Warps, int WarpStrips, int Tokens>
 struct Schedule {
     static constexpr int strips = Warps * WarpStrips;
-    // The bytes of input that go with one tile of each strip.
+    // The bytes of bf16 input that go with one tile of each strip.
     static constexpr int input_bytes = 2 * tile_cols * Tokens;
     // Patches that run together share this many panels, so that both operands stay in L2.
     static constexpr int band = 1024 / Tokens;
@@ -74,9 +74,10 @@ struct Schedule {
         return segment.matrix.tile(min(piece.first_strip + strip, last), piece.begin);
     }
 
-    DEVICE const u8* inputs(const Piece& piece) const {
+    // `bytes` of input go with each tile.
+    DEVICE const u8* inputs(const Piece& piece, u32 bytes) const {
         const u64 before = u64(piece.first_token / Tokens) * segment.matrix.strip_tiles;
-        return p.panels + (before + piece.begin) * input_bytes;
+        return p.panels + (before + piece.begin) * bytes;
     }
 
     // Writes a warp's share of the output, once all the parts of the patch are there.

@@ -21,6 +21,8 @@ struct Parameters {
     u32* answers;
     u32 answer_words;
     u32 vocab;
+
+    DEVICE u64* own_leaders() const { return leaders + u64{blockIdx.x} * gridDim.y * most_top; }
 };
 
 struct AdjustParameters {
@@ -134,11 +136,11 @@ DEVICE void rank_slice(const Parameters& p, Shared& shared, const PickRecord& pi
         }
     }
     if (threadIdx.x < pick.top) {
-        p.leaders[u64{blockIdx.x} * tile + threadIdx.x * gridDim.y + blockIdx.y] = leader;
+        p.own_leaders()[threadIdx.x * gridDim.y + blockIdx.y] = leader;
     }
     if (pick.target != no_target) {
         total = block_total(shared, total);
-        if (threadIdx.x == 0) p.sums[blockIdx.x * most_slices + blockIdx.y] = total;
+        if (threadIdx.x == 0) p.sums[blockIdx.x * gridDim.y + blockIdx.y] = total;
     }
 }
 
@@ -150,8 +152,7 @@ DEVICE void merge_slices(const Parameters& p, Shared& shared, const PickRecord& 
         for (u32 i = 0; i < thread_logits; ++i) {
             // The slices' best come first, and go to different groups.
             const u32 at = i * threads + threadIdx.x % group * most_top + threadIdx.x / group;
-            if (at < gridDim.y * pick.top)
-                keys[i] = __ldcg(p.leaders + u64{blockIdx.x} * tile + at);
+            if (at < gridDim.y * pick.top) keys[i] = __ldcg(p.own_leaders() + at);
         }
         rank(shared, keys, pick.top);
         if (threadIdx.x < pick.top) {
@@ -162,7 +163,7 @@ DEVICE void merge_slices(const Parameters& p, Shared& shared, const PickRecord& 
     if (pick.target != no_target) {
         float2 total = {lowest, 0.0f};
         if (threadIdx.x < gridDim.y)
-            total = __ldcg(p.sums + blockIdx.x * most_slices + threadIdx.x);
+            total = __ldcg(p.sums + blockIdx.x * gridDim.y + threadIdx.x);
         total = block_total(shared, total);
         if (threadIdx.x == 0) {
             const float logit = p.logits.row(blockIdx.x)[pick.target];

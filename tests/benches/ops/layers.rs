@@ -1,8 +1,8 @@
 //! Programs that repeat one op, each time with weights and caches of its own.
 
 use ninfer_program::{
-    Attention, Buffer, Builder, DeltaNet, Experts, Finish, HeadOrder, Mlp, Op, Program, RmsNorm,
-    Rope, Rows, SharedExpert, Vector,
+    Attention, Axes, Buffer, Builder, DeltaNet, Experts, Finish, HeadOrder, Mlp, Op, Program,
+    Reach, RmsNorm, Rope, Rows, SharedExpert, Vector,
 };
 use ninfer_weights::{Format, Matrix};
 
@@ -115,7 +115,8 @@ fn attention(input: Buffer, output: Buffer) -> Op {
         head_dim: 256,
         query_norm: Some(norm(256)),
         key_norm: Some(norm(256)),
-        rope: Rope { frequencies, spatial_pairs: [11, 10], amplitude: 1.0 },
+        rope: Rope { frequencies, axes: Axes::Interleaved([11, 10]), amplitude: 1.0 },
+        reach: Reach::Causal,
         output,
     })
 }

@@ -1,6 +1,7 @@
-//! The time of each op on each back end, beside the bytes that it must read or, for many rows, the
-//! rows that it handles. Shapes are those of the 27B and 35B-A3B models.
+//! The time of each op on each back end, beside the bytes that it must move and, as Criterion's
+//! elements, its floating-point operations. Shapes are those of the 27B and 35B-A3B models.
 
+mod cost;
 mod layers;
 mod stack;
 
@@ -51,9 +52,9 @@ fn main() {
         let mut group = criterion.benchmark_group(&subject.name);
         group.sampling_mode(SamplingMode::Flat);
         for (name, layer, work) in benchmarks() {
-            group.throughput(match work.tokens {
-                1 => Throughput::BytesDecimal(stack::bytes_read(layer, work)),
-                tokens => Throughput::Elements(tokens as u64),
+            group.throughput(Throughput::ElementsAndBytes {
+                elements: cost::operations(layer, work),
+                bytes: cost::bytes(layer, work),
             });
             // Loaded only if the filter selects it.
             let mut stack = None;

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use ninfer_program::{Backend, Capacity, Executor, KvDtype, PAGE_TOKENS, Pick, Span};
 
+use crate::cost;
 use crate::layers::{Layer, TOKENS};
 
 /// What a step should read: far more than any cache, and enough to dwarf its fixed cost.
@@ -23,13 +24,6 @@ pub(crate) struct Work {
     pub(crate) kv: KvDtype,
 }
 
-/// The weights, cache and state that one layer must move to decode.
-pub(crate) fn bytes_read(layer: Layer, work: Work) -> u64 {
-    let program = layer.program(1);
-    let cache = work.depth as u64 * program.kv_token_bytes(work.kv) + 2 * program.slot_bytes();
-    program.decode_weight_bytes(work.sequences) + work.sequences as u64 * cache
-}
-
 pub(crate) struct Stack {
     executor: Box<dyn Executor>,
     layers: u32,
@@ -42,7 +36,7 @@ impl Stack {
     pub(crate) fn load(backend: &dyn Backend, layer: Layer, work: Work) -> Self {
         let most = if work.tokens == 1 { MOST_LAYERS } else { PREFILL_LAYERS };
         let most = most.min(STACK_BYTES / layer.program(1).weight_bytes());
-        let layers = STEP_BYTES.div_ceil(bytes_read(layer, work)).min(most);
+        let layers = STEP_BYTES.div_ceil(cost::bytes(layer, work)).min(most);
         // One more than a first token, which would not read the recurrent state.
         let context = PAGE_TOKENS.max(work.depth + 1 + work.tokens);
         let pages = work.sequences * context.div_ceil(PAGE_TOKENS);
@@ -53,6 +47,7 @@ impl Stack {
             context,
             pages,
             slots: work.sequences,
+            drafts: 0,
             kv: work.kv,
         };
         let executor = backend.load(&layer.program(layers as usize), &capacity, &|_| {});
@@ -88,6 +83,7 @@ impl Stack {
             slot,
             coordinates: None,
             picks: &picks,
+            ..Span::default()
         });
         let (spans, started): (Vec<_>, _) = (spans.collect(), Instant::now());
         for _ in 0..steps {

@@ -10,7 +10,14 @@ from pathlib import Path
 
 DATA = Path(__file__).parent.parent
 # Without the drafting layer, the converter must be told that there is none.
-OPTIONS = {"qwen3.5-moe": ["--no-mtp"]}
+OPTIONS = {"qwen3.5-vision": ["--no-mtp"]}
+WITH_TOWERS = ["qwen3.5-vision", "idefics3"]
+
+
+def convert(source: Path, folder: Path, name: str, options: list[str]) -> None:
+    out = DATA / "gguf" / f"{name}.gguf"
+    sys.argv[1:] = [str(folder), "--outtype", "bf16", "--outfile", str(out), *options]
+    runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 
 
 def main() -> None:
@@ -21,10 +28,9 @@ def main() -> None:
     base.TextModel.get_vocab_base_pre = lambda _model, _tokenizer: "qwen2"
     (DATA / "gguf").mkdir(exist_ok=True)
     for folder in sorted((DATA / "checkpoints").iterdir()):
-        out = DATA / "gguf" / f"{folder.name}.gguf"
-        sys.argv[1:] = [str(folder), "--outtype", "bf16", "--outfile", str(out)]
-        sys.argv += OPTIONS.get(folder.name, [])
-        runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
+        convert(source, folder, folder.name, OPTIONS.get(folder.name, []))
+        if folder.name in WITH_TOWERS:
+            convert(source, folder, f"mmproj-{folder.name}", ["--mmproj"])
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 DATA = Path(__file__).parent.parent
 SMOLLM2 = os.environ.get("NINFER_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+FAMILIES = ["llama", "qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"]
 QUESTIONS = ["What is the capital of France?", "Why is the sky blue?"]
 TRAINED = {"original_max_position_embeddings": 1024}
 SCALINGS: list[dict[str, Any]] = [
@@ -106,8 +107,9 @@ def main() -> None:
     torch.set_grad_enabled(False)
     (DATA / "goldens").mkdir(exist_ok=True)
     unseen = [stories(seed, count) for seed, count in [(1, 5), (2, 3), (3, 1)]]
-    for folder in sorted((DATA / "checkpoints").iterdir()):
-        save(folder.name, record(str(folder), unseen, ["Tell me a story."]))
+    for name in FAMILIES:
+        folder = DATA / "checkpoints" / name
+        save(name, record(str(folder), unseen, ["Tell me a story."]))
     save("smollm2", record(SMOLLM2, [(DATA / "prose.txt").read_text()], QUESTIONS))
     save("rope", [rotation(scaling) for scaling in SCALINGS])
 

@@ -1,7 +1,7 @@
 """Trains one very small checkpoint of each family, in checkpoints/. A few minutes on one core.
 
 Between them they have each way of saving a model: shards, a tied head, biases, scaled RoPE, experts
-stacked and one by one, and a multimodal checkpoint with a drafting layer. Arguments select models.
+stacked and one by one, and a multimodal checkpoint. Arguments select models.
 """
 
 import json
@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
 from stories import stories
 from tokenizers import (
     Regex,
@@ -157,18 +156,6 @@ def train(model: Any, tokens: torch.Tensor) -> float:
     return float(loss.detach())
 
 
-def add_drafting_layer(folder: Path) -> None:
-    """Published checkpoints have one, though transformers makes none. This one is not trained."""
-    tensors = load_file(folder / "model.safetensors")
-    layer = "model.language_model.layers.1."
-    for name in [name for name in tensors if name.startswith(layer)]:
-        tensors[name.replace(layer, "mtp.layers.0.")] = torch.zeros_like(tensors[name])
-    for norm in ["norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"]:
-        tensors[f"mtp.{norm}.weight"] = torch.zeros(64, dtype=torch.bfloat16)
-    tensors["mtp.fc.weight"] = torch.zeros(64, 128, dtype=torch.bfloat16)
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-
-
 def main() -> None:
     torch.set_num_threads(1)
     tokenizer = make_tokenizer()
@@ -194,8 +181,6 @@ def main() -> None:
         saved.write_text(
             json.dumps(json.loads(saved.read_text()), ensure_ascii=False) + "\n"
         )
-        if name == "qwen3.5":
-            add_drafting_layer(folder)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use libtest_mimic::Failed;
+use libtest_mimic::{Completion, Failed};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::drift::Score;
 
@@ -14,18 +15,52 @@ pub(crate) fn path(name: &str) -> PathBuf {
     env::var_os("NINFER_TEST_DATA").map_or_else(in_source, PathBuf::from).join(name)
 }
 
-/// SmolLM2-135M-Instruct: the folder in `NINFER_TEST_MODEL`, or the hub cache's.
-pub(crate) fn smollm2() -> Option<PathBuf> {
-    let folder = |variable| env::var_os(variable).map(PathBuf::from);
-    folder("NINFER_TEST_MODEL").or_else(|| {
-        let caches = folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        let home = folder("HF_HOME").or_else(|| Some(caches?.join("huggingface")));
-        let hub = folder("HF_HUB_CACHE").or_else(|| Some(home?.join("hub")))?;
-        let model = hub.join("models--HuggingFaceTB--SmolLM2-135M-Instruct");
-        let commit = fs::read_to_string(model.join("refs/main")).ok()?;
-        let snapshot = model.join("snapshots").join(commit.trim());
-        snapshot.join("model.safetensors").exists().then_some(snapshot)
-    })
+/// One of `data/goldens`.
+pub(crate) fn golden<T: DeserializeOwned>(name: &str) -> Result<T, Failed> {
+    let path = path(&format!("goldens/{name}.json"));
+    let text = fs::read(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+    Ok(serde_json::from_slice(&text)?)
+}
+
+/// A model of HuggingFaceTB's, which a test needs and the source does not hold.
+#[derive(Clone, Copy)]
+pub(crate) struct Published {
+    name: &'static str,
+    variable: &'static str,
+}
+
+pub(crate) const SMOLLM2: Published =
+    Published { name: "SmolLM2-135M-Instruct", variable: "NINFER_TEST_MODEL" };
+pub(crate) const SMOLVLM: Published =
+    Published { name: "SmolVLM-256M-Instruct", variable: "NINFER_TEST_VISION_MODEL" };
+
+impl Published {
+    /// Runs `test` on the folder in the model's variable, or else the hub cache's, or skips it.
+    pub(crate) fn test(
+        self,
+        test: impl FnOnce(&Path) -> Result<Completion, Failed>,
+    ) -> Result<Completion, Failed> {
+        let Self { name, variable } = self;
+        let remedy = format!("run `ninfer pull hf:HuggingFaceTB/{name}`, or set {variable}");
+        self.folder().map_or(Ok(Completion::ignored_with(remedy)), |folder| test(&folder))
+    }
+
+    fn folder(self) -> Option<PathBuf> {
+        let folder = |variable| env::var_os(variable).map(PathBuf::from);
+        // The tests of the server take an `hf:` name from the same variable.
+        folder(self.variable).filter(|path| !path.to_string_lossy().starts_with("hf:")).or_else(
+            || {
+                let caches =
+                    folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+                let home = folder("HF_HOME").or_else(|| Some(caches?.join("huggingface")));
+                let hub = folder("HF_HUB_CACHE").or_else(|| Some(home?.join("hub")))?;
+                let model = hub.join(format!("models--HuggingFaceTB--{}", self.name));
+                let commit = fs::read_to_string(model.join("refs/main")).ok()?;
+                let snapshot = model.join("snapshots").join(commit.trim());
+                snapshot.join("model.safetensors").exists().then_some(snapshot)
+            },
+        )
+    }
 }
 
 #[derive(Deserialize)]
@@ -46,12 +81,6 @@ pub(crate) struct Sequence {
 }
 
 impl Golden {
-    pub(crate) fn read(name: &str) -> Result<Self, Failed> {
-        let path = path(&format!("goldens/{name}.json"));
-        let text = fs::read(&path).map_err(|error| format!("{}: {error}", path.display()))?;
-        Ok(serde_json::from_slice(&text)?)
-    }
-
     pub(crate) fn sequences(&self) -> Vec<&Sequence> {
         self.documents.iter().chain(&self.answers).collect()
     }

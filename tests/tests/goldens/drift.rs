@@ -1,6 +1,7 @@
 //! How far two runs over the same tokens may differ.
 
 use libtest_mimic::Failed;
+use ninfer_program::Selection;
 
 /// The lead from which the top token must be the same.
 const CLEAR_LEAD: f32 = 0.25;
@@ -15,6 +16,15 @@ pub(crate) struct Score {
     pub(crate) lead: f32,
 }
 
+impl Score {
+    /// From the answer to a pick of the top two, with a target.
+    pub(crate) fn of(selection: &Selection) -> Self {
+        let [first, second] = [0, 1].map(|rank| selection.candidates[rank]);
+        let log_prob = selection.target_log_prob.expect("the pick has a target");
+        Self { log_prob, top: first.token, lead: first.logit - second.logit }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Bounds {
     /// On the difference in mean negative log-likelihood.
@@ -24,15 +34,19 @@ pub(crate) struct Bounds {
     mean: f32,
     /// On the 99th percentile of that difference.
     tail: f32,
+    /// On the root mean square of the differences in a row of values, as a share of the row's own.
+    row: f32,
     /// Whether cutting the tokens into steps must change nothing at all.
-    exact: bool,
+    pub(crate) exact: bool,
 }
 
 impl Bounds {
     /// The reference rounds only the KV cache, to BF16.
-    pub(crate) const REFERENCE: Self = Self { nll: 0.003, mean: 0.025, tail: 0.12, exact: true };
+    pub(crate) const REFERENCE: Self =
+        Self { nll: 0.003, mean: 0.025, tail: 0.12, row: 0.01, exact: true };
     /// The others may also hold every activation in 16 bits.
-    pub(crate) const TUNED: Self = Self { nll: 0.01, mean: 0.08, tail: 0.4, exact: false };
+    pub(crate) const TUNED: Self =
+        Self { nll: 0.01, mean: 0.08, tail: 0.4, row: 0.03, exact: false };
 
     pub(crate) fn between_feeds(self) -> Self {
         if self.exact { Self { nll: 0.0, mean: 0.0, tail: 0.0, ..self } } else { self }
@@ -58,10 +72,32 @@ pub(crate) fn compare(
     let report = format!(
         "{what}: mean NLL {nll:+.5}, drift {mean:.4} (99th percentile {tail:.4}), {other_tops} of {count} top tokens differ"
     );
-    // The figures are the test's output, for those who ask with --nocapture.
+    let agrees = nll.abs() <= bounds.nll && mean <= bounds.mean && tail <= bounds.tail;
+    verdict(agrees && other_tops == 0, report)
+}
+
+/// Compares values in rows of `width`, so that one wrong row cannot hide among many.
+pub(crate) fn compare_rows(
+    what: &str,
+    found: &[f32],
+    expected: &[f32],
+    width: usize,
+    bounds: Bounds,
+) -> Result<(), Failed> {
+    assert_eq!(found.len(), expected.len(), "{what}: values");
+    let distance = |(found, expected): (&[f32], &[f32])| {
+        let error: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+        (error / expected.iter().map(|value| value * value).sum::<f32>()).sqrt().abs()
+    };
+    let distances = found.chunks(width).zip(expected.chunks(width)).map(distance);
+    let worst = distances.max_by(f32::total_cmp).expect("there are values");
+    verdict(worst <= bounds.row, format!("{what}: off by {:.3}% at worst", 100.0 * worst))
+}
+
+/// The figures are the test's output, for those who ask with --nocapture.
+pub(crate) fn verdict(agrees: bool, report: String) -> Result<(), Failed> {
     if std::env::args().any(|argument| argument == "--nocapture") {
         eprintln!("{report}");
     }
-    let agrees = nll.abs() <= bounds.nll && mean <= bounds.mean && tail <= bounds.tail;
-    if agrees && other_tops == 0 { Ok(()) } else { Err(report.into()) }
+    if agrees { Ok(()) } else { Err(report.into()) }
 }

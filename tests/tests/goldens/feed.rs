@@ -36,6 +36,7 @@ impl Loaded {
             context: CONTEXT,
             pages: SEQUENCES * CONTEXT / PAGE_TOKENS,
             slots: SEQUENCES,
+            drafts: 0,
             kv: KvDtype::Bf16,
         };
         Ok(Self(backend.load(program, &capacity, &|_| ())?))
@@ -71,11 +72,7 @@ impl Loaded {
             spans.iter().map(|span| (span.tokens.len(), span.picks.len())).collect();
         for (lane, (tokens, picks)) in lanes.iter_mut().zip(sizes) {
             lane.fed += tokens;
-            lane.scores.extend(selections.by_ref().take(picks).map(|selection| Score {
-                log_prob: selection.target_log_prob.expect("the pick has a target"),
-                top: selection.candidates[0].token,
-                lead: selection.candidates[0].logit - selection.candidates[1].logit,
-            }));
+            lane.scores.extend(selections.by_ref().take(picks).map(|it| Score::of(&it)));
         }
         Ok(())
     }
@@ -121,6 +118,7 @@ impl<'a> Lane<'a> {
             slot: self.slot as u32,
             coordinates: None,
             picks: &self.picks[(given - 1).clamp(self.fed, end)..end],
+            ..Span::default()
         }
     }
 }

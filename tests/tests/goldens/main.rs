@@ -1,8 +1,13 @@
 //! Every family on every back end, against what `transformers` computes. See `data/README.md`.
 
 mod data;
+mod drafting;
 mod drift;
 mod feed;
+mod scene;
+mod steered;
+mod towers;
+mod vision;
 
 use std::path::Path;
 
@@ -12,13 +17,11 @@ use ninfer_models::Model;
 use ninfer_program::Backend;
 use ninfer_tests::Subject;
 
-use crate::data::{Golden, Sequence};
+use crate::data::{Golden, SMOLLM2, Sequence};
 use crate::drift::{Bounds, compare};
 use crate::feed::{Feed, Loaded};
 
 const FAMILIES: [&str; 5] = ["llama", "qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"];
-const NO_SMOLLM2: &str =
-    "run `ninfer pull hf:HuggingFaceTB/SmolLM2-135M-Instruct`, or set NINFER_TEST_MODEL";
 
 fn main() {
     let mut trials = Vec::new();
@@ -27,15 +30,17 @@ fn main() {
         for family in FAMILIES {
             for path in [format!("checkpoints/{family}"), format!("gguf/{family}.gguf")] {
                 trials.push(subject.trial(&path.clone(), move |backend| {
-                    every_feed_agrees(backend, &data::path(&path), &Golden::read(family)?, bounds)
+                    every_feed_agrees(backend, &data::path(&path), &data::golden(family)?, bounds)
                 }));
             }
         }
-        trials.push(subject.trial("smollm2", move |backend| match data::smollm2() {
-            Some(folder) => smollm2(backend, &folder, bounds),
-            None => Ok(Completion::ignored_with(NO_SMOLLM2)),
+        trials.push(subject.trial("smollm2", move |backend| {
+            SMOLLM2.test(|folder| smollm2(backend, folder, bounds))
         }));
+        trials.extend(vision::trials(&subject, bounds));
+        trials.extend(drafting::trials(&subject, bounds));
     }
+    trials.extend(towers::trials());
     ninfer_tests::run(trials)
 }
 
@@ -65,7 +70,7 @@ fn every_feed_agrees(
 
 /// Prose as one prompt, and answers as they are generated.
 fn smollm2(backend: &dyn Backend, folder: &Path, bounds: Bounds) -> Result<Completion, Failed> {
-    let golden = Golden::read("smollm2")?;
+    let golden: Golden = data::golden("smollm2")?;
     let mut loaded = load(backend, folder, &golden)?;
     for (name, sequences, feed) in [
         ("prose", &golden.documents, Feed::Whole),

@@ -2,18 +2,27 @@
 
 use serde_json::{Map, Value, json};
 
+use super::jinja::Jinja;
 use crate::tokenizer::shield::Shield;
 use crate::{Conversation, Message, Role, THINK_CLOSE, THINK_OPEN, Tokenizer, ToolCall};
 
-pub(super) fn build(
-    tokenizer: &Tokenizer,
-    conversation: &Conversation,
+/// What a template's source shows of the messages that it can take.
+#[derive(Clone, Copy)]
+struct Habits {
     knows_developer: bool,
-) -> Value {
+    /// It loops over parts without asking whether the content is a string, and would drop one.
+    needs_parts: bool,
+}
+
+pub(super) fn build(tokenizer: &Tokenizer, conversation: &Conversation, jinja: &Jinja) -> Value {
     let shield = tokenizer.shield();
+    let habits = Habits {
+        knows_developer: jinja.quotes("developer"),
+        needs_parts: jinja.quotes("image") && !jinja.mentions("string"),
+    };
     let mut context = json!(tokenizer.named_tokens());
     context["messages"] =
-        conversation.messages.iter().map(|turn| message(shield, turn, knows_developer)).collect();
+        conversation.messages.iter().map(|turn| message(shield, turn, habits)).collect();
     context["tools"] = match conversation.tools.as_slice() {
         [] => Value::Null,
         tools => tools.iter().map(|tool| shielded(shield, tool)).collect(),
@@ -43,13 +52,18 @@ pub(super) fn fill_content(context: &mut Value) -> bool {
     filled
 }
 
-fn message(shield: &Shield, turn: &Message, knows_developer: bool) -> Value {
+fn message(shield: &Shield, turn: &Message, habits: Habits) -> Value {
     // A template that does not know the role would refuse the turn, or silently drop it.
-    let role =
-        if turn.role == Role::Developer && !knows_developer { Role::System } else { turn.role };
+    let role = if turn.role == Role::Developer && !habits.knows_developer {
+        Role::System
+    } else {
+        turn.role
+    };
     let mut message = json!({ "role": role.name() });
-    if let Some(content) = content(shield, turn) {
-        message["content"] = content.into();
+    if habits.needs_parts || !turn.media.is_empty() {
+        message["content"] = parts(shield, turn);
+    } else if let Some(text) = &turn.content {
+        message["content"] = opening(shield, turn, text).into();
     }
     if let Some(reasoning) = &turn.reasoning_content {
         // transformers gives it both of the names that templates use.
@@ -66,20 +80,30 @@ fn message(shield: &Shield, turn: &Message, knows_developer: bool) -> Value {
     message
 }
 
+fn parts(shield: &Shield, turn: &Message) -> Value {
+    let mut parts = Vec::new();
+    for (text, media) in turn.parts() {
+        if !text.is_empty() || turn.media.is_empty() {
+            let is_first = parts.is_empty();
+            let text = if is_first { opening(shield, turn, text) } else { shield.mark(text) };
+            parts.push(json!({ "type": "text", "text": text }));
+        }
+        parts.extend(media.map(|media| json!({ "type": media.kind.to_string() })));
+    }
+    parts.into()
+}
+
 /// Clients may send the model's turn back with its reasoning block still in front. Templates look
 /// for that block's tags in order to drop it, so those two stay visible.
-fn content(shield: &Shield, turn: &Message) -> Option<String> {
-    let text = turn.content.as_deref()?;
+fn opening(shield: &Shield, turn: &Message, text: &str) -> String {
     if turn.role == Role::Assistant
         && turn.reasoning_content.is_none()
         && let Some(block) = text.strip_prefix(THINK_OPEN)
         && let Some((reasoning, answer)) = block.split_once(THINK_CLOSE)
     {
-        return Some(
-            [THINK_OPEN, &shield.mark(reasoning), THINK_CLOSE, &shield.mark(answer)].concat(),
-        );
+        return [THINK_OPEN, &shield.mark(reasoning), THINK_CLOSE, &shield.mark(answer)].concat();
     }
-    Some(shield.mark(text))
+    shield.mark(text)
 }
 
 fn tool_call(shield: &Shield, call: &ToolCall) -> Value {

@@ -71,7 +71,7 @@ impl Template {
         let tool_use = self.tool_use.as_ref().filter(|_| !conversation.tools.is_empty());
         let jinja = tool_use.unwrap_or(&self.default);
         let (thinking, effort) = options.settled()?;
-        let mut context = context::build(tokenizer, conversation, jinja.quotes("developer"));
+        let mut context = context::build(tokenizer, conversation, jinja);
         if let Some(thinking) = thinking {
             context["enable_thinking"] = thinking.into();
         }

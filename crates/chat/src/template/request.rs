@@ -46,7 +46,8 @@ impl Template {
     ) -> Result<Prompt, Error> {
         let mut options = options.clone();
         let continued = conversation.messages.pop_if(|last| {
-            request.continue_last_turn && last.role == Role::Assistant && last.tool_calls.is_empty()
+            let is_text = last.tool_calls.is_empty() && last.media().next().is_none();
+            request.continue_last_turn && last.role == Role::Assistant && is_text
         });
         if continued.is_some() {
             options = PromptOptions { thinking: Some(false), reasoning_effort: None };

@@ -1,6 +1,6 @@
 //! Rewrites a conversation for a template that cannot take it as it is.
 
-use std::mem::take;
+use std::mem::{replace, take};
 
 use serde_json::{Value, json};
 
@@ -50,16 +50,16 @@ fn no_system_turn(turns: &mut Vec<Message>) {
 }
 
 fn join(first: &mut Message, second: Message) {
-    append(first, second.content.as_deref().unwrap_or_default());
+    let has_text = |turn: &Message| turn.content.as_ref().is_some_and(|text| !text.is_empty());
+    if has_text(first) && has_text(&second) {
+        first.push_text("\n\n");
+    }
+    first.push_parts(&second);
     first.tool_calls.extend(second.tool_calls);
 }
 
 fn append(turn: &mut Message, more: &str) {
-    let content = turn.content.get_or_insert_default();
-    if !content.is_empty() && !more.is_empty() {
-        *content += "\n\n";
-    }
-    *content += more;
+    join(turn, Message::new(turn.role, more));
 }
 
 /// Describes the tools in the system turn, and turns calls and results into plain text.
@@ -74,8 +74,9 @@ pub(super) fn tools_as_text(conversation: &mut Conversation) {
         }
         let is_result = turn.role == Role::Tool;
         if is_result {
-            let result = turn.content.unwrap_or_default();
-            turn = Message::new(Role::User, format!("<tool_response>\n{result}\n</tool_response>"));
+            let result = replace(&mut turn, Message::new(Role::User, "<tool_response>\n"));
+            turn.push_parts(&result);
+            turn.push_text("\n</tool_response>");
         }
         match turns.last_mut() {
             Some(last) if is_result && after_result => join(last, turn),

@@ -80,7 +80,9 @@ impl Tokenizer {
         const PIECE_BYTES: usize = 32 << 10;
         /// More tokens than a cut in the middle of a word can add.
         const CUT_TOKENS: usize = 64;
-        if text.len() <= limit.saturating_mul(8) {
+        /// Tokenising a text whole takes some 200 times its size in memory.
+        const MOST_UNCHECKED_BYTES: usize = 2 << 20;
+        if text.len() <= limit.saturating_mul(8).min(MOST_UNCHECKED_BYTES) {
             return Ok(());
         }
         let (mut read, mut tokens, mut slack) = (0, 0, 0);

@@ -1,6 +1,7 @@
 //! Tools on offer, and the calls that a model writes.
 
 mod json;
+mod preview;
 pub(crate) mod schema;
 mod stream;
 mod xml;

@@ -44,6 +44,12 @@ impl<'a> Argument<'a> {
         self.alternatives().into_iter().any(admits_strings)
     }
 
+    /// Whether every value that begins with `text` is [read](Self::read) as the string that it is.
+    pub(crate) fn stays_text(self, text: &str) -> bool {
+        let may_be_null = ["null", "None"].iter().any(|null| null.starts_with(text.trim()));
+        self.admits_strings() && !(may_be_null && self.declares("null"))
+    }
+
     /// The value that the model meant by `text`, or none if it left the argument empty.
     pub(crate) fn read(self, text: &str) -> Option<Value> {
         let word = text.trim();

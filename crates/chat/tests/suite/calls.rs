@@ -3,8 +3,7 @@
 use ninfer_chat::{CallStream, Segment, Tool};
 use serde_json::json;
 
-/// Text as it is, and each call as `«name arguments»`.
-fn read(pieces: &[&str], ended: bool) -> String {
+fn stream() -> CallStream {
     let parameters = json!({
         "properties": {
             "s": { "type": "string" },
@@ -16,20 +15,54 @@ fn read(pieces: &[&str], ended: bool) -> String {
         "$defs": { "o": { "properties": {} } },
     });
     let tool = Tool { name: "f".into(), description: None, parameters, strict: false };
-    let mut stream = CallStream::new([tool].into());
+    CallStream::new([tool].into())
+}
+
+/// Text as it is, each whole call as `«name arguments»`, and how many calls were abandoned.
+fn read_all(pieces: &[&str], ended: bool) -> (String, usize) {
+    let mut stream = stream();
     let mut segments: Vec<_> = pieces.iter().flat_map(|piece| stream.push(piece)).collect();
     segments.extend(stream.finish(ended));
-    let shown = segments.into_iter().map(|segment| match segment {
-        Segment::Text(text) => text,
-        Segment::Call(call) => format!("«{} {}»", call.name, json!(call.arguments)),
-    });
-    shown.collect()
+    let (mut shown, mut call, mut abandoned) = (String::new(), None, 0);
+    for segment in segments {
+        call = match (segment, call) {
+            (Segment::Text(text), None) => {
+                shown += &text;
+                None
+            }
+            (Segment::Begun(name), None) => Some((name, String::new())),
+            (Segment::Arguments(more), Some((name, json))) => Some((name, json + &more)),
+            (Segment::Whole, Some((name, json))) => {
+                shown += &format!("«{name} {json}»");
+                None
+            }
+            (Segment::Abandoned, Some((_, json))) => {
+                assert!(serde_json::from_str::<serde_json::Value>(&json).is_err(), "{json}");
+                abandoned += 1;
+                None
+            }
+            out_of_turn => panic!("{out_of_turn:?}"),
+        };
+    }
+    assert_eq!(call, None);
+    (shown, abandoned)
+}
+
+fn read(pieces: &[&str], ended: bool) -> String {
+    read_all(pieces, ended).0
+}
+
+fn letters(text: &str) -> Vec<&str> {
+    text.split_inclusive(|_| true).collect()
 }
 
 #[track_caller]
 fn assert_reads(text: &str, expected: &str) {
-    for (at, _) in text.char_indices() {
-        assert_eq!(read(&[&text[..at], &text[at..]], true), expected);
+    let halves = text.char_indices().map(|(at, _)| vec![&text[..at], &text[at..]]);
+    for pieces in halves.chain([letters(text)]) {
+        let (shown, abandoned) = read_all(&pieces, true);
+        assert_eq!(shown, expected);
+        assert!(abandoned == 0 || !expected.contains('«'), "{pieces:?}");
     }
 }
 
@@ -122,4 +155,51 @@ fn markup_without_a_known_name_is_never_lost() {
             (0..rng.usize(..12)).map(|_| parts[rng.usize(..parts.len())]).collect();
         assert_eq!(read(&pieces, rng.bool()), pieces.concat());
     }
+}
+
+#[test]
+fn arguments_come_as_they_are_written() {
+    let cases = [
+        ("<function=f>\n<parameter=s>\nsay \"a\"\nb\n</param", r#"{"s":"say \"a\"\nb"#),
+        ("<function=f>\n<parameter=n>\n7\n</parameter>\n<parameter=s>\nx", r#"{"n":7,"s":"x"#),
+        ("<function=f>\n<parameter=maybe>\nNon", ""),
+        ("<function=f>\n<parameter=maybe>\nNone of", r#"{"maybe":"None of"#),
+        (
+            r#"<tool_call>{"name": "f", "arguments": {"n": "1", "s": "é\ud83d\ude00\ud83d"#,
+            r#"{"n":1,"s":"é😀"#,
+        ),
+        (
+            r#"<tool_call>{"name": "f", "arguments": {"o": {"a": [1, ":"]}, "s": "", "n": 1"#,
+            r#"{"o":{"a":[1,":"]},"s":"""#,
+        ),
+    ];
+    for (text, expected) in cases {
+        let mut stream = stream();
+        let mut segments = letters(text).into_iter().flat_map(|letter| stream.push(letter));
+        assert_eq!(segments.next(), Some(Segment::Begun("f".into())));
+        let arguments = segments.map(|segment| match segment {
+            Segment::Arguments(more) => more,
+            other => panic!("{other:?}"),
+        });
+        assert_eq!(arguments.collect::<String>(), expected);
+    }
+}
+
+#[test]
+fn any_markup_reads_the_same_in_pieces() {
+    let xml = "<parameter=s>|<parameter=n>|<parameter=maybe>|</parameter>|</parameter>|</function>|\n|null|7|é|\"|<";
+    let json = r#""s":|"n":|"s":"|"7"|",|"|,|[|]|{|}|}}|\|\u00e9|é|:|"name":"f""#;
+    let mut rng = fastrand::Rng::with_seed(0);
+    for (start, parts) in [("<function=f>", xml), (r#"<tool_call>{"name":"f","arguments":{"#, json)]
+    {
+        let parts: Vec<_> = parts.split('|').collect();
+        for _ in 0..3000 {
+            let rest: String =
+                (0..rng.usize(..8)).map(|_| parts[rng.usize(..parts.len())]).collect();
+            let (text, ended) = (start.to_owned() + &rest, rng.bool());
+            assert_eq!(read(&letters(&text), ended), read(&[&text], ended));
+        }
+    }
+    let twice = r#"<tool_call>{"name":"f","arguments":{"s":"a","s":"b"}}"#;
+    assert_eq!(read_all(&letters(twice), true), (r#"«f {"s":"b"}»"#.into(), 1));
 }

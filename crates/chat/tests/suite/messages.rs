@@ -1,4 +1,4 @@
-use ninfer_chat::{Conversation, Error, Message, Role};
+use ninfer_chat::{Conversation, Error, Media, MediaKind, Message, Role};
 use serde_json::{Value, json};
 
 use crate::assert_fails;
@@ -17,6 +17,25 @@ fn every_form_of_one_turn_is_the_same() {
     for file in files {
         let conversation = Conversation::from_json(file.as_bytes()).unwrap();
         assert_eq!(conversation.messages, [Message::new(Role::User, "ab")]);
+    }
+}
+
+#[test]
+fn every_form_of_a_media_part_is_the_same() {
+    for (name, kind) in [("image", MediaKind::Image), ("video", MediaKind::Video)] {
+        let mut expected = Message::new(Role::User, "a");
+        expected.push_media(Media { kind, source: "x".into() });
+        expected.push_text("b");
+        let url = format!("{name}_url");
+        for part in [
+            json!({ name: "x" }),
+            json!({ "type": name, name: "x", "media_type": "image/png" }),
+            json!({ "type": url, &url: "x" }),
+            json!({ &url: { "url": "x", "detail": "low" } }),
+        ] {
+            let file = json!([{"role": "user", "content": [{"text": "a"}, part, {"text": "b"}]}]);
+            assert_eq!(parse(file).unwrap().messages, [expected.clone()]);
+        }
     }
 }
 
@@ -49,11 +68,9 @@ fn a_broken_rule_is_reported_with_its_place() {
             json!({"role": "assistant", "tool_calls": call}),
             "tool_calls[0].arguments: must be a JSON object",
         ),
-        (
-            json!({"role": "user", "content": [{"image": "a.png"}]}),
-            "content[0]: image parts are not",
-        ),
-        (json!({"role": "user", "content": [{"type": "video_url"}]}), "video_url parts are not"),
+        (json!({"role": "user", "content": [{"type": "audio"}]}), "content[0].type: must be text,"),
+        (json!({"role": "user", "content": [{"type": "video_url"}]}), "video_url: must be a path"),
+        (json!({"role": "user", "content": [{"image": "a", "text": "b"}]}), "text: is unknown"),
     ];
     for (message, words) in cases {
         assert_fails(parse(json!([message])), words);

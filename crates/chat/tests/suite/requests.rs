@@ -62,3 +62,22 @@ fn a_template_without_tools_is_given_them_as_text() {
          [user:<tool_response>\none\n</tool_response>\n\n<tool_response>\ntwo\n</tool_response>]"
     );
 }
+
+#[test]
+fn media_keeps_its_place_when_turns_are_joined() {
+    // As SmolVLM's first template does, this takes every content for a list of parts.
+    const PARTS: &str = "{% for m in messages %}[{% for p in m.content %}\
+        {{ '(image)' if p.type == 'image' else '(video)' if p.type == 'video' else p.text }}\
+        {% endfor %}]{% endfor %}";
+    let messages = json!([
+        { "role": "user", "content": "é" },
+        { "role": "assistant", "content": "" },
+        { "role": "tool", "content": [{ "text": "ü" }, { "image": "a" }, { "text": "one" }] },
+        { "role": "tool", "content": [{ "video": "b" }, { "image": "c" }] },
+    ]);
+    assert_eq!(
+        render(PARTS, messages),
+        "[|é][][<tool_response>\nü(image)one\n</tool_response>\n\n\
+         <tool_response>\n(video)(image)\n</tool_response>]"
+    );
+}

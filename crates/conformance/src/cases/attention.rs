@@ -1,8 +1,8 @@
 //! `Attention`, over head shapes and KV types.
 
-use ninfer_program::{Attention, Builder, Error, KvDtype, KvFormat, Op, Rope, Rows};
+use ninfer_program::{Attention, Axes, Builder, Error, KvDtype, KvFormat, Op, Reach, Rope, Rows};
 
-use super::sequences;
+use super::{drafts, sequences};
 use crate::compare::noise;
 use crate::data::{Data, expose};
 use crate::script::Script;
@@ -18,10 +18,11 @@ struct Shape {
     qwen: bool,
     /// Unused columns before each part, which take away its alignment.
     gap: usize,
+    reach: Reach,
 }
 
 const fn shape(heads: usize, kv_heads: usize, head_dim: usize, pairs: usize, qwen: bool) -> Shape {
-    Shape { heads, kv_heads, head_dim, pairs, qwen, gap: 0 }
+    Shape { heads, kv_heads, head_dim, pairs, qwen, gap: 0, reach: Reach::Causal }
 }
 
 pub(super) fn cases() -> Vec<Case> {
@@ -42,7 +43,28 @@ pub(super) fn cases() -> Vec<Case> {
     others.into_iter().for_each(|shape| add(shape, KvDtype::Bf16, "", sequences));
     add(shape(2, 1, 64, 32, false), KvDtype::Bf16, "/deep", || deep(4100));
     add(shape(2, 1, 256, 32, true), KvDtype::Fp8, "/deep", || deep(1500));
+    add(large, KvDtype::Bf16, "/drafts", drafts);
+    add(odd, KvDtype::Fp8, "/drafts", drafts);
+    for (heads, head_dim, pairs) in [(3, 72, 36), (2, 64, 0), (2, 20, 10)] {
+        let tower = Shape { reach: Reach::Span, ..shape(heads, heads, head_dim, pairs, false) };
+        add(tower, KvDtype::Bf16, "/whole", sheets);
+    }
     cases
+}
+
+/// Spans that each see all of themselves, over what earlier ones left in their pages.
+fn sheets() -> Script {
+    let steps: [&[_]; 6] = [
+        &[(0, 1)],
+        &[(0, 4)],
+        &[(0, 700)],
+        &[(0, 64), (1, 3), (2, 130)],
+        &[(0, 1), (1, 1)],
+        &[(1, 256)],
+    ];
+    steps
+        .into_iter()
+        .fold(Script::default(), |script, step| (0..3).fold(script, Script::restart).step(step))
 }
 
 /// One long sequence beside short ones, so that its keys are split among workers.
@@ -53,6 +75,7 @@ fn deep(depth: usize) -> Script {
         .decode(1, 2)
         .decode(3, 2)
         .step(&[(0, 4)])
+        .verify(&[(0, 1, 3, 1), (1, 1, 5, 5), (2, 1, 0, 0)])
 }
 
 impl Shape {
@@ -68,7 +91,7 @@ impl Shape {
         let input = builder.embed(data.inputs(2 * width + 2 * kv_width + 4 * gap, 2.4));
         let output = builder.buffer(Rows::Tokens, width);
         let frequencies = (0..pairs).map(|pair| 1e4f32.powf(-(pair as f32) / pairs as f32));
-        builder.push(Op::Attention(Attention {
+        let op = Attention {
             query: input.columns(gap),
             key: input.columns(width + 2 * gap),
             gate: qwen.then_some(input.columns(width + kv_width + 3 * gap)),
@@ -80,12 +103,33 @@ impl Shape {
             key_norm: (qwen && !exact_keys).then(|| data.norm(head_dim, 0.3)),
             rope: Rope {
                 frequencies: frequencies.collect(),
-                spatial_pairs: if qwen { [pairs.div_ceil(3), pairs / 3] } else { [0, 0] },
+                axes: match self.reach {
+                    Reach::Span => Axes::Halves,
+                    Reach::Causal if qwen => Axes::Interleaved([pairs.div_ceil(3), pairs / 3]),
+                    Reach::Causal => Axes::TIME,
+                },
                 amplitude: if qwen { 1.25 } else { 1.0 },
             },
+            reach: self.reach,
             output,
-        }));
+        };
+        if self.reach == Reach::Span {
+            // An earlier op leaves other values in the pages that the two share.
+            let output = builder.buffer(Rows::Tokens, width);
+            builder.push(Op::Attention(Attention {
+                key: op.value,
+                value: op.key,
+                output,
+                ..op.clone()
+            }));
+        }
+        builder.push(Op::Attention(op));
         let program = expose(builder, output, width)?;
-        Ok(Trial { program, kv, script: script.spatial(qwen), noise: noise::ATTENTION })
+        Ok(Trial {
+            program,
+            kv,
+            script: script.spatial(qwen || self.reach == Reach::Span),
+            noise: noise::ATTENTION,
+        })
     }
 }

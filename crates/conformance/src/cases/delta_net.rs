@@ -2,7 +2,7 @@
 
 use ninfer_program::{Builder, DeltaNet, Error, HeadOrder, Op, Rows};
 
-use super::sequences;
+use super::{drafts, sequences};
 use crate::compare::noise;
 use crate::data::{Data, expose};
 use crate::script::Script;
@@ -27,16 +27,18 @@ pub(super) fn cases() -> Vec<Case> {
         Shape { heads: [2, 2], dims: [64, 32], taps: 1, head_order: Grouped },
         Shape { heads: [1, 1], dims: [256, 200], taps: 8, head_order: Grouped },
     ];
-    let case = |shape: Shape| {
+    let case = |shape: Shape, kind: &str, script: fn() -> Script| {
         let Shape { heads: [key_heads, heads], dims: [key_dim, value_dim], .. } = shape;
-        let name = format!("delta-net/{key_heads}x{key_dim}-{heads}x{value_dim}");
-        Case::new(name, move || shape.trial(sequences()))
+        let name = format!("delta-net/{key_heads}x{key_dim}-{heads}x{value_dim}{kind}");
+        Case::new(name, move || shape.trial(script()))
     };
     let long = Shape { heads: [1, 3], ..shapes[0] };
     let long = Case::new("delta-net/long", move || {
         long.trial(Script::default().picking(&[(0, 1100, 150)]).decode(1, 2))
     });
-    shapes.into_iter().map(case).chain([long]).collect()
+    let plain = shapes.map(|shape| case(shape, "", sequences));
+    let drafted = shapes.map(|shape| case(shape, "/drafts", drafts));
+    plain.into_iter().chain(drafted).chain([long]).collect()
 }
 
 impl Shape {

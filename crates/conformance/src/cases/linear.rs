@@ -5,7 +5,7 @@ use ninfer_weights::{Format, Matrix};
 
 use super::product_noise;
 use crate::compare::noise;
-use crate::data::{Data, expose};
+use crate::data::{Data, INPUT_ROWS, expose};
 use crate::script::Script;
 use crate::{Case, Trial};
 
@@ -74,6 +74,17 @@ pub(super) fn cases() -> Vec<Case> {
         .map(|(name, shape)| (name.to_owned(), shape)),
     );
 
+    for (name, finish) in [("gelu", Finish::Gelu), ("gelu-tanh", Finish::GeluTanh)] {
+        let activated =
+            |matrices, cols| Shape { bias: true, finish, ..Shape::plain(matrices, cols) };
+        shapes.push((
+            format!("bf16/{name}"),
+            Shape { lengths: EVERY_TILE, ..activated(&[(Bf16, 269)], 144) },
+        ));
+        shapes.push((format!("mixed/{name}"), activated(&[(Q4, 70), (Q8, 33)], 331)));
+        cases.push(Case::new(format!("linear/bf16/{name}-tail"), move || gelu_tail(finish)));
+    }
+
     for (name, shape) in shapes {
         cases.push(Case::new(format!("linear/{name}"), move || shape.trial()));
     }
@@ -102,7 +113,7 @@ impl Shape {
         let input = builder.embed(data.inputs(cols, if self.norm { 0.4 } else { 1.7 }));
         let output = match finish {
             Finish::Add => builder.embed(data.inputs(width, 1.0)),
-            Finish::Store | Finish::SwiGlu => builder.buffer(Rows::Tokens, width),
+            _ => builder.buffer(Rows::Tokens, width),
         };
         builder.push(Op::Linear(Linear {
             input,
@@ -145,12 +156,26 @@ fn tied(format: Format) -> Result<Trial, Error> {
 fn each_weight(format: Format) -> Result<Trial, Error> {
     const COLS: usize = 520;
     let mut builder = Builder::default();
-    let identity = (0..COLS * COLS).map(|index| f32::from(index % (COLS + 1) == 0));
-    let input = builder.embed(Matrix::from_values(COLS, identity.collect()));
+    let input = builder.embed(identity(COLS));
     let output =
         builder.project(input, None, vec![Data::new().matrix(format, 70, COLS)], Finish::Store);
     let script = Script::rows(&[COLS, 24], &[1, 1, 8]);
     Ok(Trial::new(expose(builder, output, 70)?, script, noise::BF16))
+}
+
+/// Below -2.5, the two forms of GELU differ by a twentieth or more of their value.
+fn gelu_tail(finish: Finish) -> Result<Trial, Error> {
+    const WIDTH: usize = 40;
+    let mut builder = Builder::default();
+    let values = Data::new().values(INPUT_ROWS * WIDTH, -3.5, -2.5);
+    let input = builder.embed(Matrix::from_values(WIDTH, values));
+    let output = builder.project(input, None, vec![identity(WIDTH)], finish);
+    Ok(Trial::new(expose(builder, output, WIDTH)?, Script::rows(FEW, &[]), noise::BF16))
+}
+
+fn identity(width: usize) -> Matrix {
+    let values = (0..width * width).map(|index| f32::from(index % (width + 1) == 0));
+    Matrix::from_values(width, values.collect())
 }
 
 /// Real models have activations past the range of half precision.

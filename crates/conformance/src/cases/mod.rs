@@ -2,8 +2,11 @@
 
 mod attention;
 mod delta_net;
+mod draft_pass;
 mod experts;
 mod linear;
+mod narrow;
+mod rows;
 mod select;
 
 use ninfer_program::{KvDtype, Program};
@@ -14,7 +17,16 @@ use crate::script::Script;
 use crate::{Case, Trial};
 
 pub(crate) fn all() -> Vec<Case> {
-    let ops = [select::cases, linear::cases, attention::cases, delta_net::cases, experts::cases];
+    let ops = [
+        select::cases,
+        rows::cases,
+        linear::cases,
+        narrow::cases,
+        attention::cases,
+        delta_net::cases,
+        experts::cases,
+        draft_pass::cases,
+    ];
     ops.into_iter().flat_map(|cases| cases()).collect()
 }
 
@@ -47,4 +59,22 @@ fn sequences() -> Script {
         .step(&[(0, 3), (1, 1)])
         .decode(9, 2)
         .decode(1, 2)
+}
+
+/// Steps that keep none, some and all of their drafts: across a page's end, beside and before a
+/// prompt, into a snapshot, and through the host.
+fn drafts() -> Script {
+    Script::default()
+        .verify(&[(0, 1, 3, 2)])
+        .verify(&[(0, 1, 3, 0)])
+        .verify(&[(0, 1, 3, 3)])
+        .verify(&[(0, 1, 1, 1), (1, 59, 0, 0)])
+        .verify(&[(1, 1, 15, 4), (0, 1, 0, 0)])
+        .fork(1, 2)
+        .verify(&[(2, 1, 2, 1), (1, 70, 0, 0), (0, 2, 7, 5), (3, 1, 4, 4)])
+        .spill(0)
+        .verify(&[(0, 1, 3, 1), (1, 1, 3, 3), (2, 1, 3, 0), (3, 80, 3, 2)])
+        .spill(3)
+        .restart(0)
+        .decode(4, 2)
 }

@@ -2,44 +2,26 @@
 //!
 //! Each form is stored chunk by chunk, so that all rows' parts of one chunk are one stream.
 
-use bytemuck::{Pod, Zeroable};
 use ninfer_program::RmsNorm;
 use ninfer_weights::Matrix;
 
 use super::Weights;
-use super::codes::STEPS;
+use super::blocks::{Blocks, Chunk, Marks, Outliers};
 use super::float::Lines;
 use super::layout::{BLOCK, FLOAT_CHUNK, INTEGER_CHUNK, Kind, Layout};
 use crate::memory::{Scratch, Shared};
 use crate::pool::Pool;
-use crate::simd::{LANES, Lanes, Math, ROUNDER, Simd, kernel, to_bf16};
-use crate::table::{Table, piece};
+use crate::simd::{LANES, Lanes, Math, Simd, kernel, to_bf16};
+use crate::table::{Table, piece, task_rows};
 
-/// Values in one task: fewer take less time than handing them to another thread.
-const TASK_VALUES: usize = 16 << 10;
-
-/// 32 values rounded to 8 bits, with the sums that weights' offsets are multiplied by.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Block {
-    pub(super) steps: [u32; STEPS],
-    pub(super) scale: f32,
-    /// -128 times the sum of the levels, which cancels the bias of 8-bit weights.
-    pub(super) unbias: u32,
-    /// The sum of the rounded values.
-    pub(super) total: f32,
-    /// The same for each half.
-    pub(super) halves: [f32; 2],
-}
-
-/// One row's part of an integer chunk.
-pub(super) type Blocks = [Block; INTEGER_CHUNK / BLOCK];
 type Floats = [[Lanes; 2]; FLOAT_CHUNK / BLOCK];
 type Pairs = [[u16; BLOCK]; FLOAT_CHUNK / BLOCK];
 
 pub(crate) struct Input<'a> {
     rows: usize,
     blocks: &'a [Blocks],
+    remainders: &'a [Blocks],
+    marks: &'a [Marks],
     floats: &'a [Floats],
     pairs: &'a [Pairs],
 }
@@ -75,7 +57,8 @@ impl<'a> Input<'a> {
         let bytes = |paired| {
             let kinds = matrices.iter().map(|m| Layout::new(m.format(), m.cols()).kind);
             let [blocks, floats, pairs] = Forms::of(kinds, paired).counts(rows, matrices[0].cols());
-            Scratch::bytes::<Blocks>(blocks)
+            2 * Scratch::bytes::<Blocks>(blocks)
+                + Scratch::bytes::<Marks>(blocks)
                 + Scratch::bytes::<Floats>(floats)
                 + Scratch::bytes::<Pairs>(pairs)
         };
@@ -94,29 +77,37 @@ impl<'a> Input<'a> {
         let Table { rows, width, .. } = source;
         let forms = Forms::of(users.iter().map(|weights| weights.layout.kind), s.has_pairs());
         let [blocks, floats, pairs] = forms.counts(rows, width);
+        let (remainders, marks) = (workspace.take(blocks), workspace.take(blocks));
         let (blocks, floats, pairs) =
             (workspace.take(blocks), workspace.take(floats), workspace.take(pairs));
         let writer = Writer {
             rows,
             forms,
             blocks: Shared::new(blocks),
+            remainders: Shared::new(remainders),
+            marks: Shared::new(marks),
             floats: Shared::new(floats),
             pairs: Shared::new(pairs),
         };
-        let task_rows = TASK_VALUES.div_ceil(width);
+        let task_rows = task_rows(width);
         pool.run(rows.div_ceil(task_rows), &|task, _| {
             for row in piece(task, task_rows, rows) {
                 // SAFETY: each row belongs to one task.
                 unsafe { writer.write(s, row, source.row(row), norm) };
             }
         });
-        Self { rows, blocks, floats, pairs }
+        Self { rows, blocks, remainders, marks, floats, pairs }
     }
 
     /// Every row's part of an integer chunk.
     #[inline(always)]
-    pub(super) fn blocks(&self, chunk: usize) -> &[Blocks] {
-        &self.blocks[chunk * self.rows..][..self.rows]
+    pub(super) fn chunk(&self, chunk: usize) -> Chunk<'_> {
+        let entries = chunk * self.rows..(chunk + 1) * self.rows;
+        Chunk {
+            blocks: &self.blocks[entries.clone()],
+            remainders: &self.remainders[entries.clone()],
+            marks: &self.marks[entries],
+        }
     }
 
     /// Some rows' parts of a floating-point chunk.
@@ -134,6 +125,8 @@ struct Writer<'a> {
     rows: usize,
     forms: Forms,
     blocks: Shared<'a, Blocks>,
+    remainders: Shared<'a, Blocks>,
+    marks: Shared<'a, Marks>,
     floats: Shared<'a, Floats>,
     pairs: Shared<'a, Pairs>,
 }
@@ -147,18 +140,16 @@ impl Writer<'_> {
                 Some(norm) => s.splat(s.norm_factor(values, norm)),
                 None => s.zero(),
             };
+            let mut outliers = Outliers::default();
             for at in (0..values.len()).step_by(BLOCK) {
-                let mut x = [s.read(values, at), s.read(values, at + LANES)];
-                if let Some(norm) = norm {
-                    for (v, x) in x.iter_mut().enumerate() {
-                        *x = s.mul(s.mul(*x, factor), s.read(&norm.weight, at + v * LANES));
-                    }
-                }
+                let x = normed(s, values, at, factor, norm);
                 let place = |chunk: usize| (at / chunk * self.rows + row, at % chunk / BLOCK);
                 if self.forms.blocks {
                     let (entry, block) = place(INTEGER_CHUNK);
                     // SAFETY: the entry is this row's.
-                    quantise(s, x, &mut unsafe { self.blocks.nth(entry, 1) }[0][block]);
+                    let block = &mut unsafe { self.blocks.nth(entry, 1) }[0][block];
+                    block.round(s, x);
+                    outliers.count(block);
                 }
                 let (entry, block) = place(FLOAT_CHUNK);
                 if self.forms.floats {
@@ -178,26 +169,44 @@ impl Writer<'_> {
                     }
                 }
             }
+            if !self.forms.blocks {
+                return;
+            }
+            let limit = outliers.limit();
+            for (chunk, start) in (0..values.len()).step_by(INTEGER_CHUNK).enumerate() {
+                let entry = chunk * self.rows + row;
+                // SAFETY: the entry is this row's.
+                let (blocks, remainders, marks) = unsafe {
+                    let (blocks, marks) = (self.blocks.nth(entry, 1), self.marks.nth(entry, 1));
+                    (&blocks[0], &mut self.remainders.nth(entry, 1)[0], &mut marks[0])
+                };
+                *marks = 0;
+                for (index, at) in (0..blocks.len()).zip((start..values.len()).step_by(BLOCK)) {
+                    if blocks[index].scale > limit {
+                        let x = normed(s, values, at, factor, norm);
+                        remainders[index].round(s, blocks[index].remainder(s, x));
+                        *marks |= 1 << index;
+                    }
+                }
+            }
         });
     }
 }
 
+/// The block of `values` from `at`, after a norm whose factor is `factor`.
 #[inline(always)]
-fn quantise<S: Simd>(s: S, x: [S::F; 2], block: &mut Block) {
-    // The floor keeps the reciprocal finite for a block of zeros.
-    let peak = s.largest(s.max(s.abs(x[0]), s.abs(x[1]))).max(1e-30);
-    let (scale, inverse) = (peak * (1.0 / 127.0), s.splat(127.0 / peak));
-    let bytes: &mut [[u8; LANES]; 2] = bytemuck::cast_mut(&mut block.steps);
-    let levels = [s.round(s.mul(x[0], inverse)), s.round(s.mul(x[1], inverse))];
-    s.narrow(&mut bytes[0], levels[0]);
-    s.narrow(&mut bytes[1], levels[1]);
-    // Each half's sum is below 2048, so one exact float carries both through the lanes.
-    let both = s.total(s.fma(levels[1], s.splat(4096.0), levels[0]));
-    let second = (both * (1.0 / 4096.0) + ROUNDER) - ROUNDER;
-    let sums = [both - 4096.0 * second, second];
-    let sum = sums[0] + sums[1];
-    block.scale = scale;
-    block.unbias = ROUNDER.to_bits().wrapping_sub((sum + ROUNDER).to_bits()) << 7;
-    block.total = scale * sum;
-    block.halves = [scale * sums[0], scale * sums[1]];
+fn normed<S: Simd>(
+    s: S,
+    values: &[f32],
+    at: usize,
+    factor: S::F,
+    norm: Option<&RmsNorm>,
+) -> [S::F; 2] {
+    let mut x = [s.read(values, at), s.read(values, at + LANES)];
+    if let Some(norm) = norm {
+        for (v, x) in x.iter_mut().enumerate() {
+            *x = s.mul(s.mul(*x, factor), s.read(&norm.weight, at + v * LANES));
+        }
+    }
+    x
 }

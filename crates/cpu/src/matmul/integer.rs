@@ -2,11 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::blocks::{Block, Blocks, Chunk, Marks};
 use super::codes::{BYTES, Codes, Eight, STEPS, for_steps, place, with_codes};
-use super::input::{Block, Blocks, Input};
 use super::layout::{BLOCK, INTEGER_CHUNK, Kind};
 use super::scales::{Reader, Scales};
-use super::{Strip, Sums, for_tiles};
+use super::{Input, MOST_ROWS, Strip, Sums, for_tiles};
 use crate::memory::{LINE, Scratch, prefetch, prefetch_past};
 use crate::simd::{LANES, Math, Simd, Words, kernel};
 
@@ -18,24 +18,40 @@ struct Staged {
     codes: [Words; 2 * STEPS],
 }
 
-/// For up to four input rows, codes are unpacked in registers as they stream past. For more, each
-/// chunk is unpacked once into the nearest cache.
+/// Up to this many input rows, unpacking each code twice costs less than staging it.
+const STREAMED_ROWS: usize = 8;
+/// With this many input rows the loads are too sparse for any processor to fetch far enough ahead.
+const SPARSE_ROWS: usize = 3;
+const SPARSE_AHEAD: isize = 2048;
+
+/// For a few input rows, codes are unpacked in registers as they stream past. For more, each chunk
+/// is unpacked once into the nearest cache.
 pub(super) fn multiply<S: Simd>(
     s: S,
     strip: Strip<'_>,
     input: &Input<'_>,
     rows: &[u32],
     sums: &mut [Sums],
-    mut scratch: Scratch<'_>,
+    scratch: Scratch<'_>,
 ) {
     let Kind::Integer(packing) = strip.layout.kind else { unreachable!("not an integer strip") };
-    with_codes!(packing, C => match rows.len() {
-        1 if const { S::UNROLLED } => stream::<S, C, 1>(s, strip, input, rows, sums),
-        2 if const { S::UNROLLED } => stream::<S, C, 2>(s, strip, input, rows, sums),
-        3 if const { S::UNROLLED } => stream::<S, C, 3>(s, strip, input, rows, sums),
-        4 if const { S::UNROLLED } => stream::<S, C, 4>(s, strip, input, rows, sums),
-        _ => stage::<S, C>(s, strip, input, rows, sums, scratch.take(INTEGER_CHUNK / BLOCK)),
-    });
+    if !S::UNROLLED || rows.len() > STREAMED_ROWS {
+        return with_codes!(packing, C => stage::<S, C>(s, strip, input, rows, sums, scratch));
+    }
+    let height = rows.len().div_ceil(rows.len().div_ceil(S::INTEGER_ROWS));
+    for (rows, sums) in rows.chunks(height).zip(sums.chunks_mut(height)) {
+        macro_rules! heights {
+            ($($height:literal)*) => {
+                with_codes!(packing, C => match rows.len() {
+                    $($height if const { S::UNROLLED && S::INTEGER_ROWS >= $height } => {
+                        stream::<S, C, $height>(s, strip, input, rows, sums)
+                    })*
+                    _ => unreachable!("no tile is that high"),
+                })
+            };
+        }
+        heights!(1 2 3 4 5 6);
+    }
 }
 
 fn stream<S: Simd, C: Codes, const T: usize>(
@@ -45,20 +61,38 @@ fn stream<S: Simd, C: Codes, const T: usize>(
     rows: &[u32],
     sums: &mut [Sums],
 ) {
+    let ahead = s.stream_ahead().max(if T < SPARSE_ROWS { 0 } else { SPARSE_AHEAD });
     kernel!(s, {
         let mut reader = Reader::new(s, strip.layout, strip.bytes);
         let mut tile = Tile::<S, T>::new(s, sums);
         for chunk in 0..strip.layout.chunks {
-            let x = pick::<T>(input.blocks(chunk), rows);
+            let inputs = input.chunk(chunk);
+            let (x, mut marks) = (pick::<T>(inputs.blocks, rows), [0; T]);
+            for (marks, &row) in marks.iter_mut().zip(rows) {
+                *marks = inputs.marks[row as usize];
+            }
+            let marked = marks.iter().fold(0, |all, marks| all | marks);
             reader.start_chunk(s);
             for block in 0..strip.layout.blocks(chunk) {
                 let mut scales = Scales::zeroed();
                 let codes = reader.block::<C>(s, block, &mut scales);
-                if s.stream_ahead() != 0 {
-                    prefetch_past(&codes[0], s.stream_ahead() - LINE as isize);
-                    prefetch_past(codes, s.stream_ahead());
+                if ahead != 0 {
+                    prefetch_past(&codes[0], ahead - LINE as isize);
+                    prefetch_past(codes, ahead);
                 }
-                tile.add::<C>(s, codes, &scales, x, block);
+                let (mut blocks, mut again) = (nth(x, block), marked >> block & 1 != 0);
+                loop {
+                    tile.add::<C>(s, codes, &scales, blocks);
+                    if !std::mem::take(&mut again) {
+                        break;
+                    }
+                    for t in 0..T {
+                        blocks[t] = match marks[t] >> block & 1 {
+                            0 => &Block::ZERO,
+                            _ => &inputs.remainders[rows[t] as usize][block],
+                        };
+                    }
+                }
             }
         }
         tile.finish(s);
@@ -71,9 +105,10 @@ fn stage<S: Simd, C: Codes>(
     input: &Input<'_>,
     rows: &[u32],
     sums: &mut [Sums],
-    staging: &mut [Staged],
+    mut scratch: Scratch<'_>,
 ) {
-    let layout = strip.layout;
+    let (layout, staging) = (strip.layout, scratch.take(INTEGER_CHUNK / BLOCK));
+    let list = scratch.take(rows.len() * INTEGER_CHUNK / BLOCK);
     // Where whole bytes cost no more, centring codes on 128 saves each group its offset.
     let centred = const { S::BIASED_BYTES && C::GROUP == STEPS && C::RUN > 0 } && layout.zero > 0;
     let lift = if centred { 128 - layout.zero } else { 0 };
@@ -81,10 +116,14 @@ fn stage<S: Simd, C: Codes>(
         let staged = &mut staging[..layout.blocks(chunk)];
         let next = unpack::<S, C>(s, strip, chunk, lift, staged);
         let next = Upcoming { next, end: next.wrapping_add(layout.chunk_bytes), share: 0 };
+        let inputs = input.chunk(chunk);
+        let marked = list_marked(inputs.marks, rows, list);
         if centred {
-            tiles::<S, Eight>(s, staged, input.blocks(chunk), rows, sums, next);
+            tiles::<S, Eight>(s, staged, inputs.blocks, rows, sums, next);
+            remainders::<S, Eight>(s, staged, inputs, rows, marked, sums);
         } else {
-            tiles::<S, C::Unpacked>(s, staged, input.blocks(chunk), rows, sums, next);
+            tiles::<S, C::Unpacked>(s, staged, inputs.blocks, rows, sums, next);
+            remainders::<S, C::Unpacked>(s, staged, inputs, rows, marked, sums);
         }
     }
 }
@@ -159,11 +198,69 @@ fn tiles<S: Simd, C: Codes>(
                 (Tile::<S, T>::new(s, &mut sums[first..]), pick(inputs, &rows[first..]));
             for (block, staged) in (0..INTEGER_CHUNK / BLOCK).zip(staged) {
                 upcoming.fetch();
-                tile.add::<C>(s, &staged.codes, &staged.scales, x, block);
+                tile.add::<C>(s, &staged.codes, &staged.scales, nth(x, block));
             }
             tile.finish(s);
         });
     });
+}
+
+/// A block's number in the low byte, and in the high byte its row's place among those multiplied.
+type Marked = u16;
+const _: () = assert!(MOST_ROWS <= 256);
+
+/// The numbers of the bits that are set in each [`Marks`], and how many they are.
+static SET_BITS: [([Marked; 8], u16); 256] = {
+    let (mut table, mut index) = ([([0; 8], 0); 256], 0);
+    while index < 256 * 8 {
+        let (marks, bit) = (index / 8, index % 8);
+        if marks >> bit & 1 != 0 {
+            table[marks].0[table[marks].1 as usize] = bit as Marked;
+            table[marks].1 += 1;
+        }
+        index += 1;
+    }
+    table
+};
+
+/// Lists the blocks of `rows` that have remainders. A branch on each would be mispredicted.
+fn list_marked<'a>(marks: &[Marks], rows: &[u32], list: &'a mut [Marked]) -> &'a [Marked] {
+    let mut count = 0;
+    for (place, &row) in (0..).zip(rows) {
+        let (blocks, set) = &SET_BITS[usize::from(marks[row as usize])];
+        list[count..][..8].copy_from_slice(&blocks.map(|block| place << 8 | block));
+        count += usize::from(*set);
+    }
+    &list[..count]
+}
+
+fn remainders<S: Simd, C: Codes>(
+    s: S,
+    staged: &[Staged],
+    inputs: Chunk<'_>,
+    rows: &[u32],
+    marked: &[Marked],
+    sums: &mut [Sums],
+) {
+    kernel!(s, {
+        for &marked in marked {
+            let (place, block) = (usize::from(marked >> 8), usize::from(marked & 7));
+            let x = &inputs.remainders[rows[place] as usize][block];
+            let mut tile = Tile::<S, 1>::new(s, &mut sums[place..]);
+            tile.add::<C>(s, &staged[block].codes, &staged[block].scales, [x]);
+            tile.finish(s);
+        }
+    });
+}
+
+/// Block number `block` of each row.
+#[inline(always)]
+fn nth<const T: usize>(rows: [&Blocks; T], block: usize) -> [&Block; T] {
+    let mut blocks = [&rows[0][block]; T];
+    for (picked, row) in blocks.iter_mut().zip(rows) {
+        *picked = &row[block];
+    }
+    blocks
 }
 
 /// The first `T` of `rows`.
@@ -202,21 +299,10 @@ impl<'a, S: Simd, const T: usize> Tile<'a, S, T> {
         }
     }
 
-    /// Adds the products of block number `block`.
+    /// Adds the products of one block of each row.
     #[inline(always)]
-    fn add<C: Codes>(
-        &mut self,
-        s: S,
-        codes: &[Words],
-        scales: &Scales,
-        x: [&Blocks; T],
-        block: usize,
-    ) {
+    fn add<C: Codes>(&mut self, s: S, codes: &[Words], scales: &Scales, blocks: [&Block; T]) {
         let (front, back) = codes.split_at(S::TILE_VECTORS * C::VECTORS);
-        let mut blocks = [&x[0][block]; T];
-        for t in 0..T {
-            blocks[t] = &x[t][block];
-        }
         self.part::<C>(s, front, 0, scales, blocks);
         if const { S::TILE_VECTORS == 1 } {
             self.part::<C>(s, back, 1, scales, blocks);

@@ -5,6 +5,7 @@
 //! one input row and many. A strip is a run of *chunks* of columns, with the scales among the
 //! codes, so a thread reads one rising stream.
 
+mod blocks;
 mod codes;
 pub(crate) mod float;
 mod input;

@@ -1,4 +1,4 @@
-//! Projections: products with a bias, a gate or a residual add.
+//! Projections: products with a bias, an activation, a gate or a residual add.
 
 use std::ops::Range;
 
@@ -92,6 +92,8 @@ impl Projection<'_> {
                     let sum = s.add(s.load(&sums[v]), bias[v]);
                     let value = match self.finish {
                         Finish::Store => sum,
+                        Finish::Gelu => s.gelu(sum),
+                        Finish::GeluTanh => s.gelu_tanh(sum),
                         Finish::Add => s.add(sum, s.read(out, v * LANES)),
                         Finish::SwiGlu => {
                             s.mul(s.silu(sum), s.add(s.load(&ups[row][v]), up_bias[v]))

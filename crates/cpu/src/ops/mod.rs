@@ -4,6 +4,7 @@ mod attention;
 mod delta_net;
 mod experts;
 mod linear;
+mod norm;
 mod rows;
 mod select;
 
@@ -12,7 +13,8 @@ pub(crate) use delta_net::delta_net;
 pub(crate) use experts::experts;
 pub(crate) use linear::linear;
 use ninfer_program::{Buffer, Capacity, Columns, Op, Program, Rows, Span};
-pub(crate) use rows::{embed, gather};
+pub(crate) use norm::norm;
+pub(crate) use rows::{embed, feed, gather};
 pub(crate) use select::select;
 
 use crate::matmul::{Input, Weights};
@@ -27,9 +29,9 @@ pub(crate) fn workspace_bytes(op: &Op, program: &Program, capacity: &Capacity) -
             Input::bytes(&op.matrices(), capacity.rows(program.shape(linear.input).rows))
         }
         Op::Attention(op) => attention::workspace_bytes(op, capacity),
-        Op::DeltaNet(op) => delta_net::workspace_bytes(op, capacity.tokens),
+        Op::DeltaNet(op) => delta_net::workspace_bytes(op, capacity),
         Op::Experts(op) => experts::workspace_bytes(op, capacity.tokens),
-        Op::Embed(_) | Op::Gather(_) | Op::Select(_) => 0,
+        Op::Embed(_) | Op::Feed(_) | Op::Norm(_) | Op::Gather(_) | Op::Select(_) => 0,
     }
 }
 
@@ -37,7 +39,7 @@ pub(crate) fn workspace_bytes(op: &Op, program: &Program, capacity: &Capacity) -
 pub(crate) fn cache_bytes(op: &Op, capacity: &Capacity) -> u64 {
     let (count, bytes) = match op {
         Op::Attention(op) => (capacity.pages, attention::page_bytes(op, capacity)),
-        Op::DeltaNet(op) => (capacity.slots, delta_net::slot_bytes(op)),
+        Op::DeltaNet(op) => (capacity.slots, delta_net::slot_bytes(op, capacity)),
         _ => (0, 0),
     };
     (count as u64).saturating_mul(bytes as u64)

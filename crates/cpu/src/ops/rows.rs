@@ -1,6 +1,6 @@
 //! The ops that only move rows.
 
-use ninfer_program::Gather;
+use ninfer_program::{Feed, Gather, Take};
 
 use super::Context;
 use crate::matmul::STRIP;
@@ -19,13 +19,31 @@ pub(crate) fn embed<S: Simd>(context: Context<'_, S>) {
     });
 }
 
+pub(crate) fn feed<S>(op: &Feed, given_width: usize, context: Context<'_, S>) {
+    let Context { step, output, width, .. } = context;
+    for &(first, span) in &step.spans {
+        for given in span.given {
+            let rows = output.chunks_mut(stride(width)).skip(first + given.first);
+            for (to, values) in rows.zip(given.values.chunks_exact(given_width)) {
+                to[..width].copy_from_slice(&values[op.start..][..width]);
+            }
+        }
+    }
+}
+
 pub(crate) fn gather<S>(op: &Gather, context: Context<'_, S>) {
-    let input = context.inputs.table(op.input);
-    let picked = context.step.spans.iter().flat_map(|&(first, span)| {
-        let end = first + span.tokens.len();
-        end - span.picks.len()..end
+    let Context { step, inputs, output, width, .. } = context;
+    let input = inputs.table(op.input);
+    let taken = step.spans.iter().flat_map(|&(first, span)| match op.take {
+        Take::Picked { group } => {
+            let end = first + span.tokens.len();
+            end - span.picks.len() * group..end
+        }
+        Take::Recalled => span.recall..span.recall + span.tokens.len(),
     });
-    for (to, row) in context.output.chunks_mut(stride(input.width)).zip(picked) {
-        to[..input.width].copy_from_slice(input.row(row));
+    let rows = output.chunks_mut(stride(width));
+    let places = rows.flat_map(|row| row[..width].chunks_exact_mut(input.width));
+    for (to, row) in places.zip(taken) {
+        to.copy_from_slice(input.row(row));
     }
 }

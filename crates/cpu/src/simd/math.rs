@@ -99,6 +99,30 @@ pub(crate) trait Math: Simd {
         self.gated(x, x)
     }
 
+    /// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, within 10⁻⁷.
+    #[inline(always)]
+    fn gelu(self, x: Self::F) -> Self::F {
+        let (size, one) = (self.abs(x), self.splat(1.0));
+        let t = self.div(one, self.fma(size, self.splat(0.231_641_9), one));
+        let mut series = self.splat(1.330_274_5);
+        for term in [-1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_53] {
+            series = self.fma(series, t, self.splat(term));
+        }
+        // The constant is the logarithm of 1/sqrt(2π).
+        let density =
+            self.exp(self.fma(self.mul(x, x), self.splat(-0.5), self.splat(-0.918_938_5)));
+        let tail = self.mul(self.mul(series, t), density);
+        self.sub(self.max(self.zero(), x), self.mul(size, tail))
+    }
+
+    #[inline(always)]
+    fn gelu_tanh(self, x: Self::F) -> Self::F {
+        // (1 + tanh(u)) / 2 is sigmoid(2u).
+        const SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
+        let slope = self.fma(self.mul(x, x), self.splat(0.044715 * SLOPE), self.splat(SLOPE));
+        self.gated(x, self.mul(x, slope))
+    }
+
     #[inline(always)]
     fn dot(self, a: &[f32], b: &[f32]) -> f32 {
         let mut sums = [self.zero(); 2];
@@ -151,6 +175,24 @@ mod tests {
     use super::*;
     use crate::isa::with_simd;
     use crate::{Isa, simd};
+
+    #[test]
+    fn the_two_gelus_have_their_own_values() {
+        let known = [
+            (-30.0, [0.0, 0.0]),
+            (-2.5, [-0.015524, -0.015084]),
+            (0.5, [0.345731, 0.345714]),
+            (2.0, [1.9545, 1.954598]),
+            (30.0, [30.0, 30.0]),
+        ];
+        for isa in Isa::ALL {
+            with_simd!(isa, s => for (x, expected) in known {
+                let found = [s.gelu(s.splat(x)), s.gelu_tanh(s.splat(x))].map(|it| s.largest(it));
+                let close = found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 2e-6);
+                assert!(close, "{isa:?}: {found:?} for {x}");
+            });
+        }
+    }
 
     #[test]
     fn exp_is_close_and_masks_exactly() {

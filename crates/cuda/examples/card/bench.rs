@@ -1,11 +1,10 @@
-//! Times prefill and decode through the engine.
+//! Times prefill, decode and the verifying of drafts, straight on the executor.
 
 use std::time::Instant;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context, Result};
 use ninfer_cuda::Cuda;
-use ninfer_engine::{Context, Demand, Engine, Prompt, Sampling, SequenceId, Task};
-use ninfer_program::{Backend, PAGE_TOKENS};
+use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Pick, Span};
 
 use crate::programs;
 
@@ -17,6 +16,8 @@ struct Work<'a> {
     /// Zero for decode.
     prefill: usize,
     sequences: usize,
+    /// In each span of a decode step. The next step accepts them all.
+    drafts: usize,
     depth: usize,
     profile: bool,
 }
@@ -25,16 +26,19 @@ impl<'a> Work<'a> {
     fn parse(name: &'a str) -> Option<Self> {
         let sizes = name.trim_end_matches('+');
         let (size, depth) = sizes.split_once('@').unwrap_or((sizes, "0"));
+        let (size, drafts) = size.split_once('x').unwrap_or((size, "0"));
         let (prefill, sequences) = match size.split_at_checked(1)? {
             ("p", tokens) => (tokens.parse().ok()?, 1),
             ("d", sequences) => (0, sequences.parse().ok()?),
             _ => return None,
         };
-        Some(Self { name, prefill, sequences, depth: depth.parse().ok()?, profile: sizes != name })
+        let (drafts, depth) = (drafts.parse().ok()?, depth.parse().ok()?);
+        Some(Self { name, prefill, sequences, drafts, depth, profile: sizes != name })
     }
 
-    fn context(&self) -> usize {
-        self.depth + 2 * self.prefill + 4 * DECODE_STEPS
+    fn pages(&self) -> usize {
+        let decoded = (DECODE_STEPS + 2 * WARM_STEPS) * (1 + self.drafts);
+        (1 + self.depth + self.prefill + decoded).div_ceil(PAGE_TOKENS)
     }
 }
 
@@ -44,17 +48,20 @@ pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
     let most = |size: &dyn Fn(&Work) -> usize| work.iter().map(size).max().unwrap_or(1);
     let (program, kv) = programs::named(model)?;
 
-    let start = Instant::now();
-    let mut demand = Demand::new(Context::Exactly(most(&|work| work.context())));
-    demand.kv = kv;
-    let mut capacity = demand.fit(cuda, &program)?;
-    // Only as many pages as the largest work needs, so that one load serves deep and wide work.
-    capacity.spans = most(&|work| work.sequences);
-    (capacity.picks, capacity.slots) = (capacity.spans, capacity.spans);
-    capacity.tokens = capacity.tokens.max(capacity.spans);
-    capacity.pages = most(&|work| work.sequences * work.context().div_ceil(PAGE_TOKENS));
-    let free = cuda.free_memory()?;
-    let mut engine = Engine::load(cuda, &program, capacity, &|_| {})?;
+    let picks = most(&|work| work.sequences * (1 + work.drafts));
+    let capacity = Capacity {
+        tokens: cuda.preferred_step_tokens().max(picks),
+        spans: most(&|work| work.sequences),
+        picks,
+        context: most(&|work| work.pages() * PAGE_TOKENS),
+        // Only as many as the largest work needs, so that one load serves deep and wide work.
+        pages: most(&|work| work.sequences * work.pages()),
+        slots: most(&|work| work.sequences),
+        drafts: most(&|work| work.drafts),
+        kv,
+    };
+    let (start, free) = (Instant::now(), cuda.free_memory()?);
+    let mut executor = cuda.load(&program, &capacity, &|_| {})?;
     let loaded = cuda.free_memory()?;
     let (taken, estimate) = (free.saturating_sub(loaded), cuda.footprint(&program, &capacity));
     println!(
@@ -65,74 +72,88 @@ pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
     );
 
     for work in &work {
-        let ids = (0..work.sequences).map(|_| engine.open()).collect::<Result<Vec<_>, _>>()?;
-        let mut run = Run { engine: &mut engine, ids, vocab: program.vocab() };
-        let (tokens, seconds) = run.time(work, cuda)?;
+        let mut run = Run {
+            executor: &mut *executor,
+            work,
+            step_tokens: capacity.tokens,
+            vocab: program.vocab() as u32,
+            random: fastrand::Rng::with_seed(1),
+            position: 0,
+            journalled: 0,
+        };
+        let seconds = run.time(cuda)?;
+        let tokens = work.prefill.max(work.sequences * (1 + work.drafts));
         let (rate, step) = (tokens as f64 / seconds, 1e3 * seconds);
         println!("{model} {}: {rate:.1} tokens/s, {step:.3} ms", work.name);
         print!("{}", cuda.profiler().finish());
-        run.ids.into_iter().for_each(|id| engine.close(id));
     }
     println!("{model}: steps took {} bytes more", loaded.saturating_sub(cuda.free_memory()?));
     Ok(())
 }
 
 struct Run<'a> {
-    engine: &'a mut Engine,
-    ids: Vec<SequenceId>,
-    vocab: usize,
+    executor: &'a mut dyn Executor,
+    work: &'a Work<'a>,
+    step_tokens: usize,
+    vocab: u32,
+    random: fastrand::Rng,
+    /// Of every sequence.
+    position: usize,
+    journalled: usize,
 }
 
 impl Run<'_> {
-    /// The tokens in one round of the work, and its seconds.
-    fn time(&mut self, work: &Work, cuda: &Cuda) -> Result<(usize, f64)> {
-        // At depth 0, the round before warms up, and its cache is then of no use.
-        let rounds =
-            if work.depth == 0 { [(0, 1), (1, 1), (2, 1)] } else { [(0, 0), (0, 1), (0, 2)] };
-        let seconds;
-        if work.prefill > 0 {
-            let [warm, timed, profiled] =
-                rounds.map(|(seed, n)| (seed, work.depth + n * work.prefill));
-            self.prefill(warm)?;
-            let start = Instant::now();
-            self.prefill(timed)?;
-            seconds = start.elapsed().as_secs_f64();
-            if work.profile {
-                cuda.profiler().start();
-                self.prefill(profiled)?;
-            }
-        } else {
-            self.prefill((0, work.depth.max(1)))?;
-            self.decode(WARM_STEPS)?;
-            let start = Instant::now();
-            self.decode(DECODE_STEPS)?;
-            seconds = start.elapsed().as_secs_f64() / DECODE_STEPS as f64;
-            if work.profile {
-                cuda.profiler().start();
-                self.decode(WARM_STEPS)?;
-            }
+    /// The seconds of one round of the work.
+    fn time(&mut self, cuda: &Cuda) -> Result<f64> {
+        let Work { prefill, depth, profile, .. } = *self.work;
+        self.prefill(if prefill > 0 { depth } else { depth.max(1) })?;
+        let (warm, timed) = if prefill > 0 { (1, 1) } else { (WARM_STEPS, DECODE_STEPS) };
+        self.rounds(warm)?;
+        let start = Instant::now();
+        self.rounds(timed)?;
+        let seconds = start.elapsed().as_secs_f64() / timed as f64;
+        if profile {
+            cuda.profiler().start();
+            self.rounds(warm)?;
         }
-        Ok((work.prefill.max(work.sequences), seconds))
+        Ok(seconds)
     }
 
-    /// Brings each sequence to `length` tokens. Prompts with one seed begin alike.
-    fn prefill(&mut self, (seed, length): (u64, usize)) -> Result<()> {
-        let prompts = (0..self.ids.len() as u64).map(|sequence| {
-            let mut random = fastrand::Rng::with_seed(seed << 32 | sequence);
-            (0..length).map(|_| random.u32(..self.vocab as u32)).collect::<Vec<_>>()
-        });
-        let prompts: Vec<_> = prompts.collect();
-        for (&id, tokens) in self.ids.iter().zip(&prompts) {
-            // Qwen's own settings rank 20 candidates.
-            let sampling = Sampling { top_k: 20, temperature: 1.0, ..Sampling::GREEDY };
-            self.engine.start(id, &Prompt::new(tokens, Task::Generate(sampling)))?;
-        }
-        while self.engine.step()?.len() < self.ids.len() {}
-        Ok(())
+    fn rounds(&mut self, count: usize) -> Result<()> {
+        let Work { prefill, drafts, depth, .. } = *self.work;
+        (0..count).try_for_each(|_| {
+            if prefill == 0 {
+                return self.step(1 + drafts, drafts);
+            }
+            self.position = depth;
+            self.prefill(prefill)
+        })
     }
 
-    fn decode(&mut self, steps: usize) -> Result<()> {
-        (0..steps).try_for_each(|_| self.engine.step().map(drop))?;
+    fn prefill(&mut self, tokens: usize) -> Result<()> {
+        let most = self.step_tokens / self.work.sequences;
+        (0..tokens).step_by(most).try_for_each(|done| self.step(most.min(tokens - done), 0))
+    }
+
+    /// Gives each sequence `length` random tokens.
+    fn step(&mut self, length: usize, drafts: usize) -> Result<()> {
+        let (sequences, depth) = (self.work.sequences, self.work.pages());
+        let tokens: Vec<_> =
+            (0..sequences * length).map(|_| self.random.u32(..self.vocab)).collect();
+        let pages: Vec<_> = (0..(sequences * depth) as u32).collect();
+        // Qwen's own settings rank 20 candidates.
+        let picks = &vec![Pick { top: 20, ..Pick::default() }; 1 + drafts];
+        let common = Span {
+            start: self.position,
+            picks,
+            drafts,
+            accepted: self.journalled,
+            ..Span::default()
+        };
+        let own = tokens.chunks(length).zip(pages.chunks(depth)).zip(0..);
+        let spans = own.map(|((tokens, pages), slot)| Span { tokens, pages, slot, ..common });
+        self.executor.run(&spans.collect::<Vec<_>>())?;
+        (self.position, self.journalled) = (self.position + length, drafts);
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use std::{env, thread};
 use anyhow::{Result, ensure};
 use ninfer_conformance::{Failure, cases};
 use ninfer_cuda::Cuda;
-use ninfer_program::Error;
+use ninfer_program::{Backend, Error};
 
 /// Children that share the card. Most of a case's time is the reference's, on the processor.
 const CHILDREN: usize = 4;
@@ -79,6 +79,10 @@ pub(crate) fn in_turn(cuda: &Cuda, names: &[&str]) -> Result<()> {
                 }
             }
         }
+    }
+    // The portable kernels pass the cases of any that they replace.
+    if cuda.description().contains("failed") {
+        eprintln!("FAIL {}", cuda.description());
     }
     Ok(())
 }

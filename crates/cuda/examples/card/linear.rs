@@ -29,14 +29,14 @@ pub(crate) fn program(spec: &str) -> Result<Program> {
     };
     let bytes = (count * rows * format.row_bytes(cols)) as u64;
     println!("{OPS} ops of {bytes} bytes");
-    let matrix = |seed| Matrix::random(format, rows, cols, seed, 0.02);
+    let matrix = |seed| Matrix::random(format, rows, cols, seed, 0.02).with_narrow_inputs(true);
     let matrices: Vec<_> = (0..BYTES.div_ceil(bytes) * count as u64).map(matrix).collect();
 
     let mut builder = Builder::default();
     let input = builder.embed(Matrix::random(Format::Bf16, VOCAB, cols, 1, 1.0));
     let output = match finish {
         Finish::Add => builder.embed(Matrix::random(Format::Bf16, VOCAB, rows, 2, 1.0)),
-        Finish::Store | Finish::SwiGlu => builder.buffer(Rows::Tokens, rows),
+        _ => builder.buffer(Rows::Tokens, rows),
     };
     let norm = RmsNorm { weight: vec![1.0; cols].into(), epsilon: 1e-6 };
     for matrices in matrices.chunks(count).cycle().take(OPS) {
@@ -54,7 +54,8 @@ fn named(format: &str) -> Result<Format> {
 /// The projections of the 27B's delta-net layers, with nothing between them.
 fn layers(format: Format) -> Result<Program> {
     const WIDTH: usize = 5120;
-    let matrix = |format, rows, cols| Matrix::random(format, rows, cols, 0, 0.001);
+    let matrix =
+        |format, rows, cols| Matrix::random(format, rows, cols, 0, 0.001).with_narrow_inputs(true);
     let mixer = vec![matrix(format, 16_384, WIDTH), matrix(Format::Bf16, 96, WIDTH)];
     let halves = vec![matrix(format, 17_408, WIDTH), matrix(format, 17_408, WIDTH)];
     let [out, down] = [6144, 17_408].map(|cols| vec![matrix(format, WIDTH, cols)]);

@@ -20,7 +20,8 @@ usage: card check SM FOLDER [PART]...       run the conformance cases whose name
 FOLDER holds NAME.cubin or NAME.ptx for the units of kernels/manifest.toml.
 MODEL  synthetic:NAME[,QUANTIZE][,kv=DTYPE] or attention:HEADSxKV_HEADSxSIZE[,kv=DTYPE]
        or delta:VALUE_HEADS or experts:FORMAT or linear:ROWSxCOLS,FORMAT,FINISH
-WORK   pTOKENS (prefill) or dSEQUENCES (decode), then @DEPTH if not 0, then + for a profile";
+WORK   pTOKENS (prefill), dSEQUENCES (decode) or dSEQUENCESxDRAFTS (verify that many drafts each),
+       then @DEPTH if not 0, then + for a profile";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();

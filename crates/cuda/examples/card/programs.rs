@@ -54,7 +54,12 @@ fn attention(shape: &str) -> Result<Program> {
         head_dim,
         query_norm: Some(norm.clone()),
         key_norm: Some(norm),
-        rope: Rope { frequencies: frequencies.collect(), spatial_pairs: [0, 0], amplitude: 1.0 },
+        rope: Rope {
+            frequencies: frequencies.collect(),
+            axes: ninfer_program::Axes::TIME,
+            amplitude: 1.0,
+        },
+        reach: ninfer_program::Reach::Causal,
         output,
     };
     (0..ATTENTION_LAYERS).for_each(|_| builder.push(Op::Attention(op.clone())));

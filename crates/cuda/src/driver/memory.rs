@@ -54,19 +54,22 @@ unsafe impl Send for HostMemory {}
 
 impl HostMemory {
     pub(crate) fn new(context: &Arc<Context>, words: usize) -> Self {
-        let mut start = ptr::null_mut();
-        // SAFETY: `start` outlives the call.
-        let pin = |api: &super::Api| unsafe { api.cuMemHostAlloc(&mut start, 4 * words, 0) };
-        if context.enter().and_then(pin).is_err() {
+        Self::pinned(context, words).unwrap_or_else(|| {
             tracing::warn!(
                 "pinned host memory is not available, so each step takes a little longer"
             );
-            return Self::Pageable(vec![0; words]);
-        }
+            Self::Pageable(vec![0; words])
+        })
+    }
+
+    pub(crate) fn pinned(context: &Arc<Context>, words: usize) -> Option<Self> {
+        let (mut start, bytes) = (ptr::null_mut(), words.checked_mul(4)?);
+        // SAFETY: `start` outlives the call.
+        unsafe { context.enter().ok()?.cuMemHostAlloc(&mut start, bytes, 0) }.ok()?;
         let start = start.cast::<u32>();
         // SAFETY: the allocation is page-aligned and holds `words` words.
         unsafe { start.write_bytes(0, words) };
-        Self::Pinned { context: context.clone(), start, words }
+        Some(Self::Pinned { context: context.clone(), start, words })
     }
 
     pub(crate) fn words(&mut self) -> &mut [u32] {

@@ -3,12 +3,14 @@
 //! Device addresses are not checked: a wrong one is a fault on the card, which the driver reports,
 //! and cannot touch the host's memory.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{
-    CUevent, CUgraphExec, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchAttributeValue,
-    CUlaunchConfig, CUstream, CUstream_flags, CUstreamCaptureMode,
+    CUDA_MEMCPY2D, CUevent, CUgraphExec, CUlaunchAttribute, CUlaunchAttributeID,
+    CUlaunchAttributeValue, CUlaunchConfig, CUmemorytype, CUstream, CUstream_flags,
+    CUstreamCaptureMode,
 };
 
 use super::{Context, Kernel, Ptr};
@@ -64,12 +66,51 @@ impl Stream {
         unsafe { self.start_upload(to, from) }.and(self.wait())
     }
 
+    /// Copies some `columns` of each row of `from` to rows that are `stride` values apart.
+    ///
+    /// # Safety
+    /// As [`start_upload`](Self::start_upload).
+    pub(crate) unsafe fn start_upload_rows(
+        &self,
+        (to, stride): (Ptr, usize),
+        (from, width): (&[f32], usize),
+        columns: Range<usize>,
+    ) -> Result<(), CudaError> {
+        assert!(columns.end <= width);
+        let copy = CUDA_MEMCPY2D {
+            srcXInBytes: 4 * columns.start,
+            srcY: 0,
+            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_HOST,
+            srcHost: from.as_ptr().cast(),
+            srcDevice: 0,
+            srcArray: ptr::null_mut(),
+            srcPitch: 4 * width,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstHost: ptr::null_mut(),
+            dstDevice: to.0,
+            dstArray: ptr::null_mut(),
+            dstPitch: 4 * stride,
+            WidthInBytes: 4 * columns.len(),
+            Height: from.len() / width,
+        };
+        // SAFETY: the copy stays within `from`, which the caller keeps as it is.
+        unsafe { self.context.enter()?.cuMemcpy2DAsync_v2(&copy, self.handle) }
+    }
+
+    /// # Safety
+    /// `to` must stay allocated, and only this stream may use it, until the stream has been waited for.
+    pub(crate) unsafe fn start_download(&self, to: &mut [u8], from: Ptr) -> Result<(), CudaError> {
+        let api = self.context.enter()?;
+        // SAFETY: passed on to the caller.
+        unsafe { api.cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), self.handle) }
+    }
+
     /// Copies from the card after all earlier work, and waits.
     pub(crate) fn download(&self, to: &mut [u8], from: Ptr) -> Result<(), CudaError> {
-        let api = self.context.enter()?;
         // SAFETY: `to` is borrowed until the wait ends.
-        unsafe { api.cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), self.handle) }
-            .and(self.wait())
+        unsafe { self.start_download(to, from) }.and(self.wait())
     }
 
     /// With `overlap`, the kernel may start before the one ahead of it ends.

@@ -51,14 +51,11 @@ pub(super) fn inner(card: &Card, banks: &Banks, used: u32, tokens: u32) -> (Laun
 pub(super) fn down(card: &Card, banks: &Banks, used: u32, tokens: u32) -> (Launch, u32) {
     let (strips, warps) = (banks[0].strips, used.min(MOST_DOWN_WARPS));
     let buffer_bytes = warp_buffer_bytes(card, banks, warps, 1);
-    let (mut blocks, mut shared_bytes) = (strips, warps * buffer_bytes);
-    // A kernel that starts early crowds onto whichever multiprocessors have room. So no two of
-    // these blocks fit on one, and idle blocks leave the next kernel the same room on each.
-    if card.sm == 90 && tokens == 1 && strips <= card.multiprocessors {
-        blocks = card.multiprocessors;
-        shared_bytes = shared_bytes.max(card.shared_bytes / 2 - 2048);
-    }
-    (Launch::new([blocks, tokens, 1], 32 * warps).shared(shared_bytes), buffer_bytes)
+    // A kernel that starts early crowds onto whichever multiprocessors have room. Idle blocks leave
+    // the next one the same room on each.
+    let overlaps = card.sm == 90 && tokens == 1;
+    let blocks = if overlaps { strips.max(card.multiprocessors) } else { strips };
+    (Launch::new([blocks, tokens, 1], 32 * warps).shared(warps * buffer_bytes), buffer_bytes)
 }
 
 /// The shape of a block of grouped.cu.
@@ -102,7 +99,7 @@ mod tests {
         (banks[0].weights.tile_bytes, banks[0].weights.strip_tiles) = (4096, 64);
         banks[0].strips = 40;
         for (sm, shared_bytes) in [(86, 99 << 10), (90, 227 << 10)] {
-            let card = Card { sm, multiprocessors: 80, shared_bytes };
+            let card = Card::portable(sm, 80, shared_bytes);
             let grouped = Grouped::new(&card, 4096);
             assert!(grouped.stages(&card, &banks) >= 2);
             assert!(grouped.shared_bytes(&card, &banks) <= shared_bytes);

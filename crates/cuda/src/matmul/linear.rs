@@ -3,8 +3,10 @@
 
 use ninfer_program::{Linear, Rows};
 
-use super::layout::{TILE_COLS, TILE_ROWS};
+use super::layout::TILE_COLS;
+use super::operands::Operands;
 use super::products::{self, Panels, Pass, Products};
+use super::quantised::QuantisedLinear;
 use super::tiling::{self, FEW_WARPS, PatchShape};
 use super::{Loaded, Weights};
 use crate::CudaError;
@@ -13,8 +15,8 @@ use crate::launch::{Card, Launch};
 use crate::loader::{Loader, View};
 use crate::step::{DeviceOp, Step};
 
-/// In a block of narrow.cu or swiglu.cu.
-const THREADS: u32 = 256;
+/// In a block of narrow.cu, quantise.cu or swiglu.cu.
+pub(super) const THREADS: u32 = 256;
 /// What a block of narrow.cu takes of a row.
 const NARROW_COLS: u32 = 24 * THREADS;
 /// The most warps that multiply in a block of a patch kernel.
@@ -26,7 +28,7 @@ const PATCH_FLIGHT_BYTES: u32 = 52 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Input {
+pub(super) struct Input {
     rows: View,
     norm: Ptr,
     epsilon: f32,
@@ -51,13 +53,13 @@ struct NarrowParameters {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct PatchParameters {
-    products: Products,
-    panels: Ptr,
-    parts: Ptr,
-    arrivals: Ptr,
-    shared_bytes: u32,
-    flight_bytes: u32,
+pub(super) struct PatchParameters {
+    pub(super) products: Products,
+    pub(super) panels: Ptr,
+    pub(super) parts: Ptr,
+    pub(super) arrivals: Ptr,
+    pub(super) shared_bytes: u32,
+    pub(super) flight_bytes: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -73,7 +75,10 @@ pub(super) struct DeviceLinear {
     rows: Rows,
     input: Input,
     passes: Vec<Pass>,
+    quantised: Option<QuantisedLinear>,
     few: Kernel,
+    /// Only sm_90a has it.
+    one: Option<Kernel>,
     narrow: Kernel,
     swiglu: Option<(Kernel, SwiGluParameters)>,
     /// As many shapes as the capacity needs.
@@ -105,27 +110,30 @@ impl Weights {
 
         let (tokens, shapes) = (loader.capacity.rows(buffer.rows), tiling::patch_shapes(&card));
         let blocks = card.multiprocessors as usize;
-        let (mut patches, mut part_values) = (Vec::new(), 0);
+        let (mut patches, mut part_bytes) = (Vec::new(), 0);
         for shape in &shapes[..=tiling::choose(&card, tokens)] {
             patches.push((shape, loader.kernel(shape.name, shape.name)?));
-            let patch = (shape.strips * shape.tokens) as usize * TILE_ROWS;
-            part_values = part_values.max(2 * blocks * patch);
+            part_bytes = part_bytes.max(shape.part_bytes(&card));
         }
         let (output, apart) = (loader.view(op.output.columns(0)), products::gates_apart(op));
-        let [_, panels, parts, up] = loader.scratch_parts([
-            taken,
-            panel_bytes(loader, op),
-            4 * part_values,
-            if apart { tokens.saturating_mul(4 * output.stride as usize) } else { 0 },
-        ]);
+        let up_bytes = if apart { tokens.saturating_mul(4 * output.stride as usize) } else { 0 };
+        let [_, up, panels, parts] =
+            loader.scratch_parts([taken, up_bytes, panel_bytes(loader, op), part_bytes]);
         let (up, width) = (View { first: up, ..output }, op.output_width() as u32);
         let swiglu = apart.then(|| loader.kernel("linear_swiglu", "linear_swiglu")).transpose()?;
+        let passes = products::passes(self, loader, op, up)?;
+        let quantised = match Operands::of(op, buffer.rows) {
+            Some(operands) => QuantisedLinear::new(loader, operands, &passes, tokens, up_bytes)?,
+            None => None,
+        };
         Ok(DeviceLinear {
             card,
             rows: buffer.rows,
             input,
-            passes: products::passes(self, loader, op, up)?,
+            passes,
+            quantised,
             few: loader.kernel("linear_few", "linear_few")?,
+            one: (card.sm == 90).then(|| loader.kernel("linear_one", "linear_one")).transpose()?,
             narrow: loader.kernel("linear_narrow", "linear_narrow")?,
             swiglu: swiglu.map(|kernel| (kernel, SwiGluParameters { output, up, width })),
             patches,
@@ -136,7 +144,7 @@ impl Weights {
     }
 }
 
-/// The size of the op's input in bf16. Its scratch memory begins with it.
+/// The size of the op's input in bf16.
 pub(super) fn panel_bytes(loader: &Loader, op: &Linear) -> usize {
     let buffer = loader.buffer(op.input);
     let tokens = loader.capacity.rows(buffer.rows);
@@ -153,11 +161,21 @@ impl DeviceOp for DeviceLinear {
 }
 
 impl DeviceLinear {
+    /// The FP8 or FP4 kernels, if they take this step.
+    pub(super) fn quantised(&self, step: &Step) -> Option<&QuantisedLinear> {
+        self.quantised.as_ref().filter(|quantised| quantised.takes(step.rows(self.rows)))
+    }
+
+    /// The passes that this step takes in bf16.
+    fn passes(&self, step: &Step) -> &[Pass] {
+        self.quantised(step).map_or(&self.passes, |quantised| &quantised.rest)
+    }
+
     /// Where the op will read its input in bf16, if this step has too many tokens for few.cu.
     pub(super) fn wanted_panels(&self, step: &Step) -> Option<Panels> {
         let tokens = step.rows(self.rows);
         let many = |pass: &Pass| tiling::few(&self.card, &pass.matrices, tokens).is_none();
-        self.passes.iter().any(many).then(|| Panels {
+        self.passes(step).iter().any(many).then(|| Panels {
             first: self.panels,
             tokens: self.patch(tokens).0.tokens,
             cols: self.input.cols.next_multiple_of(TILE_COLS as u32),
@@ -172,12 +190,15 @@ impl DeviceLinear {
         next: Option<Panels>,
     ) -> Result<(), CudaError> {
         let (tokens, panels) = (step.rows(self.rows), self.wanted_panels(step));
+        if let Some(quantised) = self.quantised(step) {
+            quantised.multiply(step, &self.card, self.input, tokens, self.arrivals)?;
+        }
         if let Some(panels) = panels.filter(|_| !narrowed) {
             self.narrow(step, panels, tokens)?;
         }
-        for pass in &self.passes {
+        for pass in self.passes(step) {
             match tiling::few(&self.card, &pass.matrices, tokens).filter(|_| panels.is_none()) {
-                Some(tiling::Few { shares, shared_bytes, ring_bytes }) => {
+                Some(tiling::Few { shares, shared_bytes, ring_bytes, is_small }) => {
                     let (products, grid) = pass.shared_out(&shares, tokens, next);
                     let parameters = FewParameters {
                         products,
@@ -185,8 +206,12 @@ impl DeviceLinear {
                         ring_bytes,
                         flight_bytes: FEW_FLIGHT_BYTES,
                     };
-                    let launch = Launch::new(grid, 32 * FEW_WARPS).shared(shared_bytes);
-                    step.launch(self.few, launch, &parameters)?;
+                    let kernel = self.one.filter(|_| is_small).unwrap_or(self.few);
+                    step.launch(
+                        kernel,
+                        Launch::new(grid, 32 * FEW_WARPS).shared(shared_bytes),
+                        &parameters,
+                    )?;
                 }
                 None => self.by_patches(step, pass, next)?,
             }

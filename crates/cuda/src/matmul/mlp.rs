@@ -21,6 +21,7 @@ pub(crate) fn leading_mlp(ops: &[Op]) -> Option<[&Linear; 2]> {
     let [Op::Linear(gated), Op::Linear(down), later @ ..] = ops else { return None };
     let fits = gated.finish == Finish::SwiGlu
         && !gates_apart(gated)
+        && !gates_apart(down)
         && gated.output_width().is_multiple_of(TILE_COLS)
         && down.input == gated.output
         && down.norm.is_none();
@@ -30,21 +31,7 @@ pub(crate) fn leading_mlp(ops: &[Op]) -> Option<[&Linear; 2]> {
 /// Whether `ops` may read what `buffer` now holds.
 fn is_read(buffer: Buffer, ops: &[Op]) -> bool {
     for op in ops {
-        let (inputs, replaced) = match op {
-            Op::Embed(op) => (vec![], Some(op.output)),
-            Op::Linear(op) if op.finish == Finish::Add => (vec![op.input, op.output], None),
-            Op::Linear(op) => (vec![op.input], Some(op.output)),
-            Op::Attention(op) => {
-                let parts = [op.query, op.key, op.value].into_iter().chain(op.gate);
-                (parts.map(|part| part.buffer).collect(), Some(op.output))
-            }
-            Op::DeltaNet(op) => {
-                ([op.qkv, op.z, op.a, op.b].map(|part| part.buffer).into(), Some(op.output))
-            }
-            Op::Experts(op) => (vec![op.residual], None),
-            Op::Gather(op) => (vec![op.input], Some(op.output)),
-            Op::Select(op) => (vec![op.logits], None),
-        };
+        let (inputs, replaced) = op.buffers();
         if inputs.contains(&buffer) || replaced == Some(buffer) {
             return inputs.contains(&buffer);
         }
@@ -62,6 +49,11 @@ impl Weights {
 
 impl DeviceOp for DeviceMlp {
     fn launch(&self, step: &Step) -> Result<(), CudaError> {
+        // Quantising needs whole rows, which no block of the first op has.
+        if self.gated.quantised(step).or(self.down.quantised(step)).is_some() {
+            self.gated.launch(step)?;
+            return self.down.launch(step);
+        }
         self.gated.multiply(step, false, self.down.wanted_panels(step))?;
         self.down.multiply(step, true, None)
     }

@@ -4,7 +4,9 @@ mod embed;
 mod layout;
 mod linear;
 mod mlp;
+mod operands;
 mod products;
+mod quantised;
 mod repack;
 mod tiling;
 mod upload;
@@ -12,6 +14,7 @@ mod weights;
 
 pub(crate) use layout::{Packed, TILE_COLS, TILE_ROWS};
 pub(crate) use mlp::leading_mlp;
+pub(crate) use operands::Operands;
 pub(crate) use weights::Weights;
 
 use crate::CudaError;

@@ -74,6 +74,13 @@ impl Pass {
         }
     }
 
+    /// The pass over some of these matrices, unless none is wanted.
+    pub(super) fn only(&self, wanted: impl Fn(&Packed) -> bool) -> Option<Self> {
+        let all = self.products.segments[..self.matrices.len()].iter().copied();
+        let own: Vec<Segment> = all.filter(|segment| wanted(&segment.matrix)).collect();
+        (!own.is_empty()).then(|| Self::new(&own, self.products.output, self.products.finish))
+    }
+
     /// The record for one launch, and its grid. A SwiGLU may write `next` instead of its output.
     pub(super) fn shared_out(
         &self,
@@ -130,7 +137,8 @@ pub(super) fn passes(
         segments.chunks(MOST_SEGMENTS).map(|segments| Pass::new(segments, output, finish)).collect()
     };
     Ok(match op.finish {
-        Finish::Store => together(DeviceFinish::Store),
+        // A GELU is an op of its own.
+        Finish::Store | Finish::Gelu | Finish::GeluTanh => together(DeviceFinish::Store),
         Finish::Add => together(DeviceFinish::Add),
         Finish::SwiGlu => vec![
             Pass::new(&segments[..1], output, DeviceFinish::Store),

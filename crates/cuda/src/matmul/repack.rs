@@ -7,6 +7,18 @@ use ninfer_weights::{Code, Row, Scaling};
 
 use super::layout::{Layout, TILE_COLS, TILE_ROWS};
 
+/// FP4 tensor cores take a scale's sign as zero, so any that a file has moves into its codes.
+pub(super) fn unsign_scales(row: &mut Row) {
+    if row.format.scaling() != Scaling::E4m3Per16 {
+        return;
+    }
+    let groups = row.sub_scales.iter_mut().zip(row.codes.chunks_mut(16));
+    for (scale, codes) in groups.filter(|(scale, _)| **scale >= 0x80) {
+        *scale &= 0x7f;
+        codes.iter_mut().for_each(|code| *code ^= 8);
+    }
+}
+
 /// Fills the words of one strip. Rows g and g + 8 share lanes, so they are packed together.
 pub(super) fn strip(rows: &[Row; TILE_ROWS], words: &mut [u32]) {
     let layout = Layout::of(rows[0].format);
@@ -143,5 +155,22 @@ fn record(row: &Row, tile: usize) -> [u32; 4] {
         }
         Scaling::Per128 => [row.wide_scales[tile].to_bits(), 0, 0, 0],
         Scaling::E4m3Per16 => [bytes(&row.sub_scales, left), bytes(&row.sub_scales, right), 0, 0],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ninfer_weights::{Format, Matrix};
+
+    #[test]
+    fn unsigned_scales_give_the_same_weights() {
+        let matrix = Matrix::random(Format::Nvfp4, 1, 64, 0, 1.0);
+        let (mut row, mut before, mut after) = (matrix.blank_row(), [0.0; 64], [0.0; 64]);
+        matrix.read(0, &mut row);
+        row.sub_scales[2] |= 0x80;
+        row.decode(&mut before);
+        super::unsign_scales(&mut row);
+        row.decode(&mut after);
+        assert!(row.sub_scales[2] < 0x80 && before == after);
     }
 }

@@ -1,6 +1,7 @@
 //! Which kernel takes a number of tokens, and how a card's blocks share the work.
 
 use super::layout::{Packed, TILE_COLS, TILE_ROWS};
+use super::operands::Operands;
 use crate::launch::Card;
 
 /// A kernel that works on patches of rows by tokens, with a block on each multiprocessor.
@@ -32,6 +33,54 @@ const MMA_SHAPES: [PatchShape; 3] = [
     shape("linear_mma_64", [64, 8, 256, 4]),
 ];
 
+/// The kernels that multiply in FP8 or in FP4.
+pub(super) struct QuantisedShapes {
+    /// The entry point of quantise.cu.
+    pub(super) quantise: &'static str,
+    /// With fewer, bf16 already keeps up with the memory.
+    pub(super) least_tokens: u32,
+    pub(super) shapes: &'static [PatchShape],
+}
+
+const FP8_SHAPES: QuantisedShapes = QuantisedShapes {
+    quantise: "linear_quantise_fp8",
+    least_tokens: 33,
+    shapes: &[shape("linear_fp8_64", [64, 8, 256, 4]), shape("linear_fp8_128", [128, 8, 256, 8])],
+};
+const FP4_SHAPES: QuantisedShapes = QuantisedShapes {
+    quantise: "linear_quantise_fp4",
+    least_tokens: 17,
+    shapes: &[
+        shape("linear_fp4_32", [32, 16, 384, 4]),
+        shape("linear_fp4_64", [64, 16, 384, 8]),
+        shape("linear_fp4_128", [128, 16, 384, 8]),
+    ],
+};
+
+impl QuantisedShapes {
+    pub(super) fn of(operands: Operands) -> &'static Self {
+        if operands == Operands::Fp8 { &FP8_SHAPES } else { &FP4_SHAPES }
+    }
+
+    pub(super) fn holding(&self, tokens: usize) -> usize {
+        holding(self.shapes, tokens)
+    }
+
+    /// The index of the shape that holds `tokens`, or of a smaller one if the card is so large that
+    /// it would cut each patch into many parts, which one block must then add up.
+    pub(super) fn choose(&self, card: &Card, matrices: &[Packed], tokens: u32) -> usize {
+        let suits = |shape: &PatchShape| {
+            let patches: u32 = matrices.iter().map(|matrix| shape.patches(matrix, tokens)).sum();
+            let parts = matrices[0].strip_tiles / shape.least_tiles;
+            parts.min(card.multiprocessors / patches) <= MOST_PARTS
+        };
+        self.shapes[..=self.holding(tokens as usize)].iter().rposition(suits).unwrap_or(0)
+    }
+}
+
+/// Of a patch, before a smaller shape is preferred.
+const MOST_PARTS: u32 = 3;
+
 pub(super) const FEW_WARPS: u32 = 16;
 /// One mma's columns.
 const FEW_TOKENS: u32 = 8;
@@ -50,9 +99,12 @@ pub(super) fn patch_shapes(card: &Card) -> &'static [PatchShape] {
     if card.sm == 90 { &WGMMA_SHAPES } else { &MMA_SHAPES }
 }
 
-/// The index of the first shape that holds `tokens`, or of the last.
 pub(super) fn choose(card: &Card, tokens: usize) -> usize {
-    let shapes = patch_shapes(card);
+    holding(patch_shapes(card), tokens)
+}
+
+/// The index of the first shape that holds `tokens`, or of the last.
+fn holding(shapes: &[PatchShape], tokens: usize) -> usize {
     shapes.iter().position(|shape| shape.tokens as usize >= tokens).unwrap_or(shapes.len() - 1)
 }
 
@@ -61,6 +113,8 @@ pub(super) struct Few {
     pub(super) shares: Vec<Share>,
     pub(super) shared_bytes: u32,
     pub(super) ring_bytes: u32,
+    /// There is one token and the rings hold the matrices whole, so one.cu is the faster.
+    pub(super) is_small: bool,
 }
 
 /// How few.cu takes the matrices, unless the tokens are too many for it.
@@ -84,18 +138,32 @@ pub(super) fn few(card: &Card, matrices: &[Packed], tokens: u32) -> Option<Few> 
     let usual = bytes.saturating_add(card.shared_bytes * 3 / 5).min(card.shared_bytes);
     let shared_bytes = bytes.saturating_add(least_ring).max(usual);
     let ring_bytes = (shared_bytes - bytes) / 128 * 128;
+    let held = |(matrix, share): (&Packed, &Share)| {
+        let tiles = u64::from(matrix.strips.div_ceil(share.blocks)) * u64::from(matrix.strip_tiles);
+        tiles * u64::from(matrix.tile_bytes) <= u64::from(ring_bytes)
+    };
+    let is_small = tokens == 1 && matrices.iter().zip(&shares).all(held);
     (tokens <= FEW_TOKENS && shared_bytes <= card.shared_bytes).then_some(Few {
         shares,
         shared_bytes,
         ring_bytes,
+        is_small,
     })
 }
 
 impl PatchShape {
+    /// Room for the two parts of patches that each block may leave for others.
+    pub(super) fn part_bytes(&self, card: &Card) -> usize {
+        2 * 4 * TILE_ROWS * (card.multiprocessors * self.strips * self.tokens) as usize
+    }
+
+    fn patches(&self, matrix: &Packed, tokens: u32) -> u32 {
+        matrix.strips.div_ceil(self.strips) * tokens.div_ceil(self.tokens)
+    }
+
     /// Shares for a patch kernel, as schedule.cuh reads them.
     pub(super) fn shares(&self, card: &Card, matrices: &[Packed], tokens: u32) -> Vec<Share> {
-        let patches =
-            |matrix: &Packed| matrix.strips.div_ceil(self.strips) * tokens.div_ceil(self.tokens);
+        let patches = |matrix: &Packed| self.patches(matrix, tokens);
         // A tile takes about as long to multiply by one token as 32 of its bytes take to read.
         let cost = |matrix: &Packed| {
             u64::from(patches(matrix)) * u64::from(matrix.tile_bytes.max(32 * self.tokens))
@@ -155,8 +223,10 @@ mod tests {
     #[test]
     fn shares_cover_every_tile_and_stay_within_the_card() {
         for (sm, multiprocessors) in [(86, 20), (89, 128), (90, 114), (90, 132), (120, 170)] {
-            let card = Card { sm, multiprocessors, shared_bytes: 99 << 10 };
-            for shape in patch_shapes(&card) {
+            let card = Card::portable(sm, multiprocessors, 99 << 10);
+            for shape in
+                [patch_shapes(&card), FP8_SHAPES.shapes, FP4_SHAPES.shapes].into_iter().flatten()
+            {
                 for (strips, depth, tokens) in
                     [(1, 1, 1), (320, 136, 9), (2176, 40, 33), (15_520, 40, 4096), (10, 136, 700)]
                 {
@@ -179,10 +249,33 @@ mod tests {
     }
 
     #[test]
+    fn a_larger_card_takes_smaller_patches_until_there_is_work_enough() {
+        let height = |multiprocessors, tokens| {
+            let card = Card::portable(120, multiprocessors, 99 << 10);
+            FP4_SHAPES.shapes[FP4_SHAPES.choose(&card, &[matrix(320, 136, 1152)], tokens)].tokens
+        };
+        assert_eq!(
+            [36, 84, 170].map(|multiprocessors| height(multiprocessors, 128)),
+            [128, 64, 32]
+        );
+        assert_eq!([20, 2048].map(|tokens| height(170, tokens)), [32, 128]);
+    }
+
+    #[test]
     fn one_kernel_takes_a_decode_step_of_the_widest_layer() {
-        let card = Card { sm: 86, multiprocessors: 82, shared_bytes: 99 << 10 };
+        let card = Card::portable(86, 82, 99 << 10);
         assert!(few(&card, &[matrix(320, 136, 1088)], 2).is_some());
         assert!(few(&card, &[matrix(320, 136, 1088)], 3).is_none());
         assert!(few(&card, &[matrix(320, 4, 1088)], 9).is_none());
+    }
+
+    #[test]
+    fn the_35bs_projections_are_small_for_one_token_and_the_27bs_are_not() {
+        let card = Card::portable(90, 132, 227 << 10);
+        let is_small = |strips, tiles, tokens| {
+            few(&card, &[matrix(strips, tiles, 1088)], tokens).unwrap().is_small
+        };
+        assert!(is_small(768, 16, 1) && is_small(128, 32, 1));
+        assert!(!is_small(768, 16, 2) && !is_small(320, 48, 1));
     }
 }

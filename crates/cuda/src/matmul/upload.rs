@@ -45,6 +45,7 @@ pub(super) fn upload(loader: &mut Loader, matrix: &Matrix) -> Result<Packed, Cud
             // Rows past the last keep what they held, which is valid and never stored.
             for (row, index) in rows.iter_mut().zip(strip * TILE_ROWS..matrix.rows()) {
                 matrix.read(index, row);
+                repack::unsign_scales(row);
             }
             repack::strip(&rows, words);
             if layout.has_row_scales() {

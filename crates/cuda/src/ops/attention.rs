@@ -1,14 +1,16 @@
 //! Launches kernels/cuda/attention.
 
-use ninfer_program::{Attention, KvDtype, KvFormat, Op, PAGE_TOKENS, Program};
+use ninfer_program::{Attention, KvDtype, KvFormat, Op, PAGE_TOKENS, Program, Reach};
 
 use super::rotor;
 use crate::CudaError;
 use crate::driver::{Kernel, Ptr};
+use crate::families::Family;
 use crate::launch::{Card, Launch};
 use crate::loader::{Loader, View};
+use crate::spill::Pool;
 use crate::step::{DeviceOp, Step};
-use crate::tables::{CHUNK_TOKENS, SpanRecord, part_count};
+use crate::tables::{BRIEF_TOKENS, CHUNK_TOKENS, PartsWanted, SpanRecord};
 
 /// The query heads that one decode block serves.
 const DECODE_HEADS: usize = 8;
@@ -37,7 +39,7 @@ struct Parameters {
     partial_sums: Ptr,
     coordinates: Ptr,
     spans: Ptr,
-    /// Parts in decode, and chunks in prefill.
+    /// Parts of brief spans, or chunks of long ones.
     pieces: Ptr,
     pages: Ptr,
     heads: u32,
@@ -49,9 +51,12 @@ struct Parameters {
     value_format: u32,
     query_epsilon: f32,
     key_epsilon: f32,
-    /// Zero in decode.
+    /// Zero with brief spans.
     splits: u32,
+    /// Zero with long spans.
+    longest: u32,
     merge_slices: u32,
+    sees_span: u32,
 }
 
 struct DeviceAttention {
@@ -59,6 +64,8 @@ struct DeviceAttention {
     merge: Kernel,
     append: Kernel,
     prefill: Kernel,
+    /// Whether `prefill` is that of prefill_fp4.cu.
+    fp4: bool,
     parameters: Parameters,
     decode_blocks: u32,
     /// How many heads' partial results prefill has room for.
@@ -71,16 +78,23 @@ fn decode_blocks(op: &Attention) -> usize {
     op.kv_heads * (op.heads / op.kv_heads).div_ceil(DECODE_HEADS)
 }
 
-/// The number of parts that fills the card with decode blocks once.
-pub(crate) fn parts_wanted(program: &Program, kv: KvDtype, card: &Card) -> usize {
+/// The numbers of parts that fill the card with blocks once.
+pub(crate) fn parts_wanted(program: &Program, kv: KvDtype, card: &Card) -> PartsWanted {
     // One block on each multiprocessor keeps the memory busy, and leaves room for the kernels before
-    // and after. Packed pages take more work for each byte.
+    // and after. Packed pages take decode more work for each byte.
     let residents = if kv == KvDtype::Bf16 { 1 } else { 2 };
-    let blocks = program.ops().iter().filter_map(|op| match op {
-        Op::Attention(op) => Some(decode_blocks(op)),
-        _ => None,
-    });
-    blocks.max().map_or(0, |blocks| residents * card.multiprocessors as usize / blocks)
+    let filling = |places: usize, blocks: fn(&Attention) -> usize| {
+        let blocks = program.ops().iter().filter_map(|op| match op {
+            Op::Attention(op) => Some(blocks(op)),
+            _ => None,
+        });
+        blocks.max().map_or(0, |blocks| places / blocks)
+    };
+    let places = card.multiprocessors as usize;
+    PartsWanted {
+        single: filling(residents * places, decode_blocks),
+        several: filling(places, |op| op.kv_heads),
+    }
 }
 
 /// `Format` of cache.cuh.
@@ -93,19 +107,31 @@ fn format_number(format: KvFormat) -> u32 {
     }
 }
 
+/// The head size that the kernels and the cache use.
+fn width(op: &Attention) -> usize {
+    op.head_dim.next_power_of_two().max(64)
+}
+
+/// Allocates the op's pages.
+pub(crate) fn cache(loader: &mut Loader, op: &Attention) -> Pool {
+    let (kv, width) = (loader.capacity.kv, width(op));
+    let position_bytes = kv.keys().head_bytes(width) + kv.values().head_bytes(width);
+    Pool::new(loader, loader.capacity.pages, op.kv_heads * PAGE_TOKENS * position_bytes)
+}
+
 pub(crate) fn attention(
     loader: &mut Loader,
     op: &Attention,
-    parts_wanted: usize,
+    cache: Pool,
+    parts_wanted: PartsWanted,
 ) -> Result<Box<dyn DeviceOp>, CudaError> {
     let (capacity, card) = (loader.capacity, *loader.card);
-    let (kv, width) = (capacity.kv, op.head_dim.next_power_of_two().max(64));
-    let position_bytes = kv.keys().head_bytes(width) + kv.values().head_bytes(width);
-    let page_bytes = op.kv_heads * PAGE_TOKENS * position_bytes;
+    let (kv, width) = (capacity.kv, width(op));
 
     let prefill_rows = (SPLIT_WAVES * card.multiprocessors * PREFILL_ROWS) as usize;
-    let decode_rows = part_count(parts_wanted, capacity.spans).saturating_mul(op.heads);
-    let partial_rows = prefill_rows.max(decode_rows);
+    let brief_rows =
+        |longest| parts_wanted.count(capacity.spans, longest).saturating_mul(longest * op.heads);
+    let partial_rows = prefill_rows.max(brief_rows(1)).max(brief_rows(BRIEF_TOKENS));
     let [queries, partial_values, partial_sums] = loader.scratch_parts([
         capacity.tokens.saturating_mul(2 * op.heads * width),
         partial_rows.saturating_mul(4 * width),
@@ -118,7 +144,7 @@ pub(crate) fn attention(
         gate: op.gate.map(|gate| loader.view(gate)).unwrap_or_default(),
         output: loader.view(op.output.columns(0)),
         turns: loader.constant(&rotor::turns(op, width))?,
-        cache: loader.alloc(capacity.pages.saturating_mul(page_bytes)),
+        cache: cache.start,
         queries,
         partial_values,
         partial_sums,
@@ -130,15 +156,19 @@ pub(crate) fn attention(
         value_format: format_number(kv.values()),
         query_epsilon: rotor::epsilon(op.query_norm.as_ref()),
         key_epsilon: rotor::epsilon(op.key_norm.as_ref()),
+        sees_span: u32::from(op.reach == Reach::Span),
         ..Parameters::default()
     };
     let storage = if kv.keys() == KvFormat::Bf16 { "bf16" } else { "packed" };
+    let fp4 = kv == KvDtype::Nvfp4 && card.families.has(Family::Fp4Attention);
+    let (unit, storage) =
+        if fp4 { ("attention-prefill-fp4", "fp4") } else { ("attention-prefill", storage) };
     Ok(Box::new(DeviceAttention {
         decode: loader.kernel("attention-decode", &format!("attention_decode_{kv}_{width}"))?,
         merge: loader.kernel("attention-merge", "attention_merge")?,
         append: loader.kernel("attention-append", &format!("attention_append_{width}"))?,
-        prefill: loader
-            .kernel("attention-prefill", &format!("attention_prefill_{storage}_{width}"))?,
+        prefill: loader.kernel(unit, &format!("attention_prefill_{storage}_{width}"))?,
+        fp4,
         parameters,
         decode_blocks: decode_blocks(op) as u32,
         partial_rows: prefill_rows as u32,
@@ -147,12 +177,22 @@ pub(crate) fn attention(
 }
 
 impl DeviceAttention {
-    fn launch_singles(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
-        let (singles, parts) = (step.tables.singles, step.tables.parts);
-        let parameters = Parameters { spans: singles.ptr, pieces: parts.ptr, ..parameters };
-        let launch = Launch::new([self.decode_blocks, parts.count, 1], 128);
-        step.launch(self.decode, launch, &parameters)?;
-        self.launch_merge(step, singles.count, parts.count / singles.count, parameters)
+    /// Spans of a few tokens take the prefill kernel, which reads the cache once for all of them.
+    fn launch_briefs(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
+        let Parameters { heads, kv_heads, width, .. } = parameters;
+        let (briefs, parts) = (step.tables.briefs, step.tables.parts);
+        let longest = step.tables.shape.longest;
+        let parameters = Parameters { spans: briefs.ptr, pieces: parts.ptr, longest, ..parameters };
+        if longest == 1 {
+            let launch = Launch::new([self.decode_blocks, parts.count, 1], 128);
+            step.launch(self.decode, launch, &parameters)?;
+        } else {
+            let grid = [(longest * (width / 8)).div_ceil(128), heads + 2 * kv_heads, briefs.count];
+            step.launch(self.append, Launch::new(grid, 128), &parameters)?;
+            let blocks = kv_heads * (longest * (heads / kv_heads)).div_ceil(PREFILL_ROWS);
+            step.launch(self.prefill, self.prefill_launch([blocks, parts.count, 1]), &parameters)?;
+        }
+        self.launch_merge(step, [longest, briefs.count], parts.count / briefs.count, parameters)
     }
 
     fn launch_runs(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
@@ -172,7 +212,7 @@ impl DeviceAttention {
         step.launch(self.append, Launch::new(grid, 128), &parameters)?;
         step.launch(self.prefill, self.prefill_launch([blocks, splits, 1]), &parameters)?;
         if splits > 1 {
-            self.launch_merge(step, tokens, splits, parameters)?;
+            self.launch_merge(step, [tokens, 1], splits, parameters)?;
         }
         Ok(())
     }
@@ -181,18 +221,21 @@ impl DeviceAttention {
     fn launch_merge(
         &self,
         step: &Step,
-        rows: u32,
+        [tokens, spans]: [u32; 2],
         pieces: u32,
         parameters: Parameters,
     ) -> Result<(), CudaError> {
         let merge_slices = pieces.div_ceil(5).next_power_of_two().min(16);
         let threads = parameters.heads * (parameters.width / 4) * merge_slices;
-        let launch = Launch::new([rows, threads.div_ceil(256), 1], 256);
+        let launch = Launch::new([tokens, threads.div_ceil(256), spans], 256);
         step.launch(self.merge, launch, &Parameters { merge_slices, ..parameters })
     }
 
     /// Shared memory holds the queries, the tiles of keys and values, and on sm_90 some barriers and scales.
     fn prefill_launch(&self, grid: [u32; 3]) -> Launch {
+        if self.fp4 {
+            return Launch::new(grid, 384).shared(99 << 10);
+        }
         let width = self.parameters.width;
         let (threads, tile_rows) = match (self.card.sm, width) {
             (90, _) => (384, 5 * 64 + 4),
@@ -219,8 +262,8 @@ impl DeviceOp for DeviceAttention {
         let tables = step.tables;
         let (coordinates, pages) = (tables.coordinates.ptr, tables.pages.ptr);
         let parameters = Parameters { coordinates, pages, ..self.parameters };
-        if tables.singles.count > 0 {
-            self.launch_singles(step, parameters)?;
+        if tables.briefs.count > 0 {
+            self.launch_briefs(step, parameters)?;
         }
         if tables.runs.count > 0 {
             self.launch_runs(step, parameters)?;

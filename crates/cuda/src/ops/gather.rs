@@ -1,6 +1,6 @@
-//! Launches kernels/cuda/select/gather.cu.
+//! Launches kernels/cuda/rows/gather.cu.
 
-use ninfer_program::Gather;
+use ninfer_program::{Gather, Take};
 
 use crate::CudaError;
 use crate::driver::{Kernel, Ptr};
@@ -16,24 +16,47 @@ struct Parameters {
     input: View,
     output: View,
     picks: Ptr,
+    recalls: Ptr,
+    width: u32,
+    group: u32,
 }
 
 struct DeviceGather {
     kernel: Kernel,
+    take: Take,
     parameters: Parameters,
 }
 
 pub(crate) fn gather(loader: &mut Loader, op: &Gather) -> Result<Box<dyn DeviceOp>, CudaError> {
     let [input, output] = [op.input, op.output].map(|buffer| loader.view(buffer.columns(0)));
-    let parameters = Parameters { input, output, picks: Ptr::NULL };
-    Ok(Box::new(DeviceGather { kernel: loader.kernel("gather", "gather")?, parameters }))
+    let width = loader.buffer(op.input).width;
+    let group = loader.buffer(op.output).width / width;
+    Ok(Box::new(DeviceGather {
+        kernel: loader.kernel("rows-gather", "rows_gather")?,
+        take: op.take,
+        parameters: Parameters {
+            input,
+            output,
+            picks: Ptr::NULL,
+            recalls: Ptr::NULL,
+            width,
+            group,
+        },
+    }))
 }
 
 impl DeviceOp for DeviceGather {
     fn launch(&self, step: &Step) -> Result<(), CudaError> {
-        let picks = step.tables.picks;
-        let blocks = (self.parameters.output.stride as u32).div_ceil(4 * THREADS);
-        let launch = Launch::new([picks.count, blocks, 1], THREADS);
-        step.launch(self.kernel, launch, &Parameters { picks: picks.ptr, ..self.parameters })
+        let (picks, recalls) = (step.tables.picks, step.tables.recalls);
+        let (rows, parameters) = match self.take {
+            Take::Picked { .. } => {
+                (picks.count, Parameters { picks: picks.ptr, ..self.parameters })
+            }
+            Take::Recalled => {
+                (recalls.count, Parameters { recalls: recalls.ptr, ..self.parameters })
+            }
+        };
+        let blocks = (parameters.group * parameters.width).div_ceil(THREADS);
+        step.launch(self.kernel, Launch::new([rows, blocks, 1], THREADS), &parameters)
     }
 }

@@ -1,6 +1,6 @@
 //! Launches kernels/cuda/select/select.cu, and reads its answers.
 
-use ninfer_program::{Candidate, Capacity, Pick, Select, Selection, Span, limits};
+use ninfer_program::{Candidate, Capacity, Pick, Select, Selection, limits};
 
 use crate::CudaError;
 use crate::driver::{Kernel, Ptr};
@@ -51,10 +51,19 @@ fn answer_words(top: usize) -> usize {
     1 + 2 * top
 }
 
+/// The blocks that share one pick.
+fn slices(vocab: usize) -> usize {
+    vocab.div_ceil(TILE).min(SLICES)
+}
+
 impl Selector {
     pub(crate) fn new(loader: &mut Loader, op: &Select) -> Result<Self, CudaError> {
         let picks = loader.capacity.picks;
-        let sizes = [8 * SLICES * limits::TOP, 8 * SLICES, 4 * answer_words(limits::TOP)];
+        let sizes = [
+            8 * slices(op.vocab) * limits::TOP,
+            8 * slices(op.vocab),
+            4 * answer_words(limits::TOP),
+        ];
         let [leaders, sums, answers] =
             loader.scratch_parts(sizes.map(|bytes| bytes.saturating_mul(picks)));
         let parameters = Parameters {
@@ -81,30 +90,55 @@ impl Selector {
     pub(crate) fn answer(
         &self,
         step: &Step,
-        spans: &[Span<'_>],
         staging: &mut [u32],
     ) -> Result<Vec<Selection>, CudaError> {
-        let picks = || spans.iter().flat_map(|span| span.picks);
-        let Some(top) = picks().map(|pick| pick.top).max() else {
-            return step.stream.wait().map(|()| Vec::new());
-        };
-        self.adjust(step, spans)?;
-        let (table, words) = (step.tables.picks, answer_words(top));
-        let slices = (self.parameters.vocab as usize).div_ceil(TILE).min(SLICES);
-        let parameters =
-            Parameters { picks: table.ptr, answer_words: words as u32, ..self.parameters };
-        let launch = Launch::new([table.count, slices as u32, 1], THREADS);
-        step.launch(self.select, launch, &parameters)?;
-
-        let answers = &mut staging[..words * table.count as usize];
-        step.stream.download(bytemuck::cast_slice_mut(answers), parameters.answers)?;
-        let answered = picks().zip(answers.chunks_exact(words)).enumerate();
-        answered.map(|(row, (pick, answer))| self.read(step, row, pick, answer)).collect()
+        let picks: Vec<_> = step.spans.iter().flat_map(|span| span.picks).collect();
+        let mut selections = vec![Selection::default(); picks.len()];
+        self.adjust(step)?;
+        if picks.iter().any(|pick| pick.top > 0 || pick.target.is_some()) {
+            self.rank(step, &picks, &mut selections, staging)?;
+        } else {
+            step.stream.wait()?;
+        }
+        let mut first = 0;
+        for alike in picks.chunk_by(|a, b| a.all_logits == b.all_logits) {
+            if alike[0].all_logits {
+                self.download_rows(step, first, &mut selections[first..][..alike.len()])?;
+            }
+            first += alike.len();
+        }
+        Ok(selections)
     }
 
-    fn adjust(&self, step: &Step, spans: &[Span<'_>]) -> Result<(), CudaError> {
+    fn rank(
+        &self,
+        step: &Step,
+        picks: &[&Pick<'_>],
+        selections: &mut [Selection],
+        staging: &mut [u32],
+    ) -> Result<(), CudaError> {
+        let (table, vocab) = (step.tables.picks, self.parameters.vocab as usize);
+        let words = answer_words(picks.iter().map(|pick| pick.top).max().unwrap_or(0));
+        let parameters =
+            Parameters { picks: table.ptr, answer_words: words as u32, ..self.parameters };
+        let launch = Launch::new([table.count, slices(vocab) as u32, 1], THREADS);
+        step.launch(self.select, launch, &parameters)?;
+
+        let answers = &mut staging[..words * picks.len()];
+        step.stream.download(bytemuck::cast_slice_mut(answers), parameters.answers)?;
+        for ((pick, answer), to) in picks.iter().zip(answers.chunks_exact(words)).zip(selections) {
+            let ranked = answer[1..].as_chunks().0.iter().take(pick.top.min(vocab));
+            to.candidates = ranked
+                .map(|&[token, logit]| Candidate { token, logit: f32::from_bits(logit) })
+                .collect();
+            to.target_log_prob = pick.target.map(|_| f32::from_bits(answer[0]));
+        }
+        Ok(())
+    }
+
+    fn adjust(&self, step: &Step) -> Result<(), CudaError> {
         let (table, logits) = (step.tables.adjustments, self.parameters.logits);
-        let mut rest = tables::adjustments(spans).skip(ADJUSTMENTS);
+        let mut rest = tables::adjustments(step.spans).skip(ADJUSTMENTS);
         let mut count = table.count;
         while count > 0 {
             let launch = Launch::new([count.div_ceil(THREADS), 1, 1], THREADS);
@@ -120,27 +154,21 @@ impl Selector {
         Ok(())
     }
 
-    fn read(
+    /// Fetches the logits of the picks from `first` on, in one copy.
+    fn download_rows(
         &self,
         step: &Step,
-        row: usize,
-        pick: &Pick<'_>,
-        answer: &[u32],
-    ) -> Result<Selection, CudaError> {
-        let Parameters { logits: view, vocab, .. } = self.parameters;
-        let mut logits = Vec::new();
-        if pick.all_logits {
-            logits.resize(vocab as usize, 0.0f32);
-            let from = view.first.offset(4 * row * view.stride as usize);
-            step.stream.download(bytemuck::cast_slice_mut(&mut logits), from)?;
+        first: usize,
+        selections: &mut [Selection],
+    ) -> Result<(), CudaError> {
+        let Parameters { logits, vocab, .. } = self.parameters;
+        let stride = logits.stride as usize;
+        let mut rows = vec![0.0f32; selections.len() * stride];
+        let from = logits.first.offset(4 * first * stride);
+        step.stream.download(bytemuck::cast_slice_mut(&mut rows), from)?;
+        for (selection, row) in selections.iter_mut().zip(rows.chunks_exact(stride)) {
+            selection.logits = row[..vocab as usize].to_vec();
         }
-        let ranked = answer[1..].as_chunks().0.iter().take(pick.top.min(vocab as usize));
-        Ok(Selection {
-            candidates: ranked
-                .map(|&[token, logit]| Candidate { token, logit: f32::from_bits(logit) })
-                .collect(),
-            target_log_prob: pick.target.map(|_| f32::from_bits(answer[0])),
-            logits,
-        })
+        Ok(())
     }
 }

@@ -51,6 +51,7 @@ impl Mock {
         let library = unsafe { Library::new(&path) }.unwrap();
         let mock = Self { root, path, library };
         mock.set("version", 13_000).set("cards", 1).set("capability", 86).set("free", 19 << 30);
+        mock.set("pinnable", 1 << 30);
         mock
     }
 

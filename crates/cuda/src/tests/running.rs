@@ -2,7 +2,7 @@
 
 use ninfer_engine::{Context, Demand};
 use ninfer_models::Model;
-use ninfer_program::{Backend, Capacity, Error, Executor, KvDtype, Pick, Program, Span};
+use ninfer_program::{Backend, Capacity, Error, Executor, KvDtype, Pick, Program, Span, Spill};
 use ninfer_weights::Format;
 
 use super::mock::{Mock, refuses};
@@ -15,6 +15,7 @@ const CAPACITY: Capacity = Capacity {
     context: 640,
     pages: 40,
     slots: 4,
+    drafts: 0,
     kv: KvDtype::Bf16,
 };
 
@@ -30,7 +31,7 @@ fn decode(executor: &mut dyn Executor, sequences: u32, start: usize) -> Result<(
     let pages: Vec<u32> = (0..40).collect();
     let picks = [Pick { top: 20, ..Pick::default() }];
     let span =
-        |(pages, slot)| Span { tokens: &[7], start, pages, slot, coordinates: None, picks: &picks };
+        |(pages, slot)| Span { tokens: &[7], start, pages, slot, picks: &picks, ..Span::default() };
     executor.run(&pages.chunks(10).zip(0..sequences).map(span).collect::<Vec<_>>()).map(drop)
 }
 
@@ -125,6 +126,21 @@ fn steps_run_without_pinned_memory() {
 }
 
 #[test]
+fn the_host_cache_shrinks_to_what_can_be_pinned() {
+    let (mock, program) = (Mock::new(), program("synthetic:tiny"));
+    let bytes = 64 * 64 * program.kv_token_bytes(CAPACITY.kv) + 8 * program.slot_bytes();
+    let granted = [4 * bytes, bytes - 1, 0].map(|pinnable| {
+        let mut executor = loaded(mock.set("pinnable", u64::MAX)).unwrap();
+        mock.set("pinnable", pinnable);
+        let granted = executor.reserve_spill(Spill { pages: 64, slots: 8 }).unwrap();
+        decode(&mut *executor, 2, 1).unwrap();
+        (granted.pages, granted.slots)
+    });
+    assert!(granted[0] == (64, 8) && granted[2] == (0, 0), "{granted:?}");
+    assert!((1..=32).contains(&granted[1].0) && granted[1].1 <= 4, "{granted:?}");
+}
+
+#[test]
 fn a_fault_on_the_card_is_reported() {
     let mock = Mock::new();
     let mut executor = loaded(&mock).unwrap();
@@ -135,7 +151,7 @@ fn a_fault_on_the_card_is_reported() {
 #[test]
 fn kernels_from_another_build_are_refused() {
     let mock = Mock::new();
-    refuses(loaded(mock.set("gather", 4)), &["gather takes 4 bytes", "build it again"]);
+    refuses(loaded(mock.set("rows_gather", 4)), &["rows_gather takes 4 bytes", "build it again"]);
     refuses(
         loaded(mock.set("fail cuModuleGetFunction", 500)),
         &["has no kernel", "build it again"],

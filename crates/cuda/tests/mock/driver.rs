@@ -93,6 +93,9 @@ driver! {
     }
     fn cuMemFree_v2() { set("allocated", 0) }
     fn cuMemHostAlloc(pointer: &mut *mut u32, bytes: usize) {
+        if bytes as u64 > get("pinnable") {
+            return OUT_OF_MEMORY;
+        }
         *pointer = vec![0; bytes / 4].leak().as_mut_ptr()
     }
     fn cuMemFreeHost() {}
@@ -100,6 +103,7 @@ driver! {
     fn cuMemcpyHtoDAsync_v2() {}
     fn cuMemcpyDtoHAsync_v2() {}
     fn cuMemcpyDtoDAsync_v2() {}
+    fn cuMemcpy2DAsync_v2() {}
     fn cuStreamCreate(stream: &mut usize) { *stream = 1 }
     fn cuStreamDestroy_v2() {}
     fn cuStreamSynchronize() {}

@@ -1,16 +1,19 @@
-//! Owns the executor, and turns sequences into steps.
+//! Owns the executor, and the sequences that run on it.
 
+mod drafting;
 mod room;
 mod steering;
+mod step;
 
-use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Pick, Program, Selection, Span};
+use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Program};
 
+pub use drafting::Drafter;
 pub use room::{Admission, Usage};
 
+use self::drafting::Head;
 use crate::cache::Cache;
-use crate::scheduler::{Grant, schedule};
 use crate::sequence::Sequence;
-use crate::{Error, Prompt, Task};
+use crate::{Error, Prompt, Task, Tower};
 
 /// Names an open sequence. Using one after it is closed is a bug, and may panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +42,9 @@ pub struct Engine {
     realm: u64,
     shares_prefixes: bool,
     preemptions: u64,
+    tower: Option<Tower>,
+    head: Option<Head>,
+    drafter: Option<Drafter>,
 }
 
 impl Engine {
@@ -60,6 +66,9 @@ impl Engine {
             realm: 0,
             shares_prefixes: false,
             preemptions: 0,
+            tower: None,
+            head: Head::of(program),
+            drafter: None,
         })
     }
 
@@ -67,6 +76,11 @@ impl Engine {
     /// Otherwise each reuses only its own.
     pub fn share_prefixes(&mut self) {
         self.shares_prefixes = true;
+    }
+
+    /// Lets prompts hold pictures. The program must take the tower's rows.
+    pub fn attach(&mut self, tower: Tower) {
+        self.tower = Some(tower);
     }
 
     /// The number of token ids that can be both fed in and drawn.
@@ -114,6 +128,7 @@ impl Engine {
             return Err(Error::PromptTooLong { tokens: prompt.tokens.len(), context });
         }
         self.check_tokens(prompt.tokens)?;
+        self.check_pictures(prompt)?;
 
         let index = self.index(id);
         self.vacate(index, 0);
@@ -155,71 +170,6 @@ impl Engine {
         self.sequences.iter().any(|(_, sequence)| sequence.is_busy(self.capacity.context))
     }
 
-    /// Runs one batch: a token for each decoding sequence, and as much of the waiting prompts as
-    /// fits beside them. A step that only prefills has no events. When pages run out, the youngest
-    /// sequences give theirs up, and go on when there is room. After an error, close the sequences
-    /// that were running.
-    pub fn step(&mut self) -> Result<Vec<Event>, Error> {
-        let grants = self.plan()?;
-        if grants.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut selections = self.run(&grants)?.into_iter();
-        // Every slot has moved on, so this must be noted before anything can fail.
-        for grant in &grants {
-            let Sequence { tokens, asked, cached, pages, .. } = &mut self.sequences[grant.index].1;
-            self.cache.record(pages, *cached, &tokens[*cached..][..grant.tokens], *asked);
-            *cached += grant.tokens;
-        }
-
-        let mut events = Vec::new();
-        for grant in &grants {
-            self.snapshot_if_due(grant.index)?;
-            let (id, sequence) = &mut self.sequences[grant.index];
-            for selection in selections.by_ref().take(grant.picks) {
-                events.push(answer(*id, sequence, selection)?);
-            }
-        }
-        Ok(events)
-    }
-
-    /// The spans of the next step, with their pages reserved.
-    fn plan(&mut self) -> Result<Vec<Grant>, Error> {
-        self.resume_paused()?;
-        loop {
-            let context = self.capacity.context;
-            let work: Vec<_> = self.sequences.iter().map(|(_, seq)| seq.work(context)).collect();
-            let grants = schedule(&work, &self.capacity);
-            if self.reserve_pages(&grants) {
-                return Ok(grants);
-            }
-            self.preempt()?;
-        }
-    }
-
-    fn run(&mut self, grants: &[Grant]) -> Result<Vec<Selection>, Error> {
-        let picks = grants.iter().flat_map(|grant| {
-            let sequence = &self.sequences[grant.index].1;
-            let end = sequence.cached + grant.tokens;
-            (end - grant.picks..end).map(|position| sequence.pick(position))
-        });
-        let picks: Vec<Pick<'_>> = picks.collect();
-        let mut picks = picks.as_slice();
-        let spans = grants.iter().map(|grant| {
-            let sequence = &self.sequences[grant.index].1;
-            let (start, end) = (sequence.cached, sequence.cached + grant.tokens);
-            Span {
-                tokens: &sequence.tokens[start..end],
-                start,
-                pages: &sequence.pages[..end.div_ceil(PAGE_TOKENS)],
-                slot: sequence.slot.expect("only a sequence with a slot has work"),
-                coordinates: None,
-                picks: picks.split_off(..grant.picks).unwrap_or_default(),
-            }
-        });
-        Ok(self.executor.run(&spans.collect::<Vec<_>>())?)
-    }
-
     fn add_checkpoint(&mut self, index: usize, at: usize, shared: bool) -> Result<(), Error> {
         if self.takes_snapshots {
             // Only whole pages can have several users.
@@ -233,8 +183,10 @@ impl Engine {
         let sequence = &mut self.sequences[index].1;
         if let Some(slot) = sequence.slot
             && let Some(shared) = sequence.take_due_checkpoint()
-            && let Some(copy) = self.cache.add_snapshot(&sequence.pages, sequence.cached, shared)
+            && let Some(copy) =
+                self.cache.add_snapshot(&sequence.pages, sequence.cached, sequence.accepted, shared)
         {
+            self.transfer()?;
             self.executor.copy_state(slot, copy)?;
         }
         Ok(())
@@ -247,17 +199,15 @@ impl Engine {
         }
     }
 
+    fn check_pictures(&self, prompt: &Prompt<'_>) -> Result<(), Error> {
+        prompt.check_places()?;
+        let runs = prompt.placed.iter().flat_map(|placed| &placed.runs);
+        let Some(tokens) = runs.map(ExactSizeIterator::len).max() else { return Ok(()) };
+        let most = self.tower.as_ref().ok_or(Error::NoTower)?.most_tokens();
+        if tokens > most { Err(Error::PictureTooLarge { tokens, most }) } else { Ok(()) }
+    }
+
     fn index(&self, id: SequenceId) -> usize {
         self.sequences.iter().position(|&(open, _)| open == id).expect("the sequence is open")
     }
-}
-
-fn answer(id: SequenceId, sequence: &mut Sequence, selection: Selection) -> Result<Event, Error> {
-    let log_prob = selection.target_log_prob;
-    if let Some(token) = sequence.draw(selection)? {
-        sequence.append(token);
-        return Ok(Event::Token(id, token));
-    }
-    let log_prob = log_prob.filter(|log_prob| log_prob.is_finite());
-    Ok(Event::Scored(id, log_prob.ok_or(Error::NotFinite)?))
 }

@@ -1,11 +1,12 @@
 //! Shares the pages among sequences: who may start, who is pre-empted, and who goes on.
 
-use ninfer_program::PAGE_TOKENS;
+use ninfer_program::{Direction, PAGE_TOKENS, Spill, Stored};
 
 use super::Engine;
-use crate::Error;
-use crate::cache::common_prefix;
+use crate::cache::{State, common_prefix};
 use crate::scheduler::Grant;
+use crate::text::{Key, keys};
+use crate::{Error, Prompt};
 
 /// Fewer shared tokens are cheaper to run twice than to wait for or to take a snapshot of.
 const WORTH_SHARING: usize = 4 * PAGE_TOKENS;
@@ -33,6 +34,10 @@ pub struct Usage {
     pub used_slots: usize,
     /// Slots that keep a snapshot.
     pub snapshots: usize,
+    /// Cached pages in host memory.
+    pub spilled_pages: usize,
+    /// Snapshots in host memory.
+    pub spilled_snapshots: usize,
     /// How often a sequence has had to give up its pages.
     pub preemptions: u64,
 }
@@ -45,25 +50,56 @@ impl Engine {
             cached_pages: self.cache.idle_pages(),
             used_slots: self.capacity.slots - self.cache.free_slots(),
             snapshots: self.cache.snapshots(),
+            spilled_pages: self.cache.spilled().pages,
+            spilled_snapshots: self.cache.spilled().slots,
             preemptions: self.preemptions,
         }
     }
 
-    /// Whether a new sequence should start on these tokens.
-    pub fn admission(&mut self, tokens: &[u32]) -> Result<Admission, Error> {
+    /// Keeps what the device has no room for in host memory, and returns how much of that could be
+    /// had; `None` if the back end computes from there anyway. Call it before the first prompt.
+    pub fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+        let slots = if self.takes_snapshots { wanted.slots } else { 0 };
+        let granted = self.executor.reserve_spill(Spill { slots, ..wanted })?;
+        self.cache.add_host(granted);
+        // A model that needs no slots is short of none.
+        Some(Spill { slots: granted.slots + wanted.slots - slots, ..granted })
+    }
+
+    /// Makes the copies that the cache has ordered.
+    pub(super) fn transfer(&mut self) -> Result<(), Error> {
+        let transfers = self.cache.take_transfers();
+        for transfer in
+            transfers.iter().filter(|t| (t.stored, t.direction) == (Stored::Page, Direction::In))
+        {
+            // The page now holds another's text, which the head must not write over.
+            self.head
+                .iter_mut()
+                .for_each(|head| head.orphans.retain(|leg| !leg.pages.contains(&transfer.device)));
+        }
+        if transfers.is_empty() { Ok(()) } else { Ok(self.executor.spill(&transfers)?) }
+    }
+
+    /// Whether a new sequence should start on this prompt.
+    pub fn admission(&mut self, prompt: &Prompt<'_>) -> Result<Admission, Error> {
         let context = self.capacity.context;
         let paused = self.sequences.iter().any(|(_, sequence)| sequence.is_paused(context));
         if paused || self.sequences.len() == self.capacity.spans {
             return Ok(Admission::Full);
         }
+        if prompt.check_places().is_err() {
+            // Starting it gives the reason.
+            return Ok(Admission::Now);
+        }
+        let tokens = keys(prompt);
         let reusable = &tokens[..tokens.len().saturating_sub(1)];
         let realm = self.realm + u64::from(!self.shares_prefixes);
         for index in 0..self.sequences.len() {
             let running = &self.sequences[index].1;
-            if running.realm != realm || running.tokens.len() < running.cached + PAGE_TOKENS {
+            if running.realm != realm || running.text.len() < running.cached + PAGE_TOKENS {
                 continue;
             }
-            let common = common_prefix(&running.tokens, reusable);
+            let common = common_prefix(running.text.keys(), reusable);
             let shared = common - common % PAGE_TOKENS;
             if running.is_busy(context) && shared > running.cached && shared >= WORTH_SHARING {
                 self.add_checkpoint(index, shared, true)?;
@@ -76,7 +112,7 @@ impl Engine {
 
     /// Whether a sequence of `length` tokens would leave each of the others room for the tokens
     /// that it has, and a page more.
-    fn has_room(&self, realm: u64, reusable: &[u32], length: usize) -> bool {
+    fn has_room(&self, realm: u64, reusable: &[Key], length: usize) -> bool {
         let context = self.capacity.context;
         let running = self.sequences.iter().map(|(_, sequence)| sequence);
         let running = running.filter(|seq| seq.slot.is_some() && seq.is_busy(context));
@@ -91,9 +127,11 @@ impl Engine {
     /// Gives a sequence a slot, and as much of its tokens as the cache holds.
     pub(super) fn resume(&mut self, index: usize) -> Result<(), Error> {
         let sequence = &mut self.sequences[index].1;
-        let hit = self.cache.find(sequence.realm, sequence.reusable());
-        let (slot, source) = self.cache.claim(&hit, sequence.asked);
-        (sequence.slot, sequence.cached, sequence.pages) = (Some(slot), hit.tokens, hit.pages);
+        let mut hit = self.cache.find(sequence.realm, sequence.reusable());
+        let (State { slot, accepted }, source) = self.cache.claim(&mut hit, sequence.asked);
+        (sequence.slot, sequence.accepted) = (Some(slot), accepted);
+        (sequence.cached, sequence.pages) = (hit.tokens, hit.pages);
+        self.transfer()?;
         if let Some(source) = source {
             self.executor.copy_state(source, slot)?;
         }
@@ -109,7 +147,7 @@ impl Engine {
         for index in 0..self.sequences.len() {
             let sequence = &self.sequences[index].1;
             if sequence.is_paused(self.capacity.context) {
-                if !self.has_room(sequence.realm, sequence.reusable(), sequence.tokens.len()) {
+                if !self.has_room(sequence.realm, sequence.reusable(), sequence.text.len()) {
                     break;
                 }
                 self.resume(index)?;
@@ -120,8 +158,12 @@ impl Engine {
 
     /// Leaves a sequence's pages and slot to the cache.
     pub(super) fn vacate(&mut self, index: usize, near: usize) {
-        if let Some((pages, slot, end)) = self.sequences[index].1.vacate() {
-            self.cache.release(&pages, slot, end, near);
+        let sequence = &mut self.sequences[index].1;
+        if let Some(head) = &mut self.head {
+            head.orphans.extend(sequence.owed_leg());
+        }
+        if let Some((pages, state, end)) = sequence.vacate() {
+            self.cache.release(&pages, state, end, near);
         }
     }
 

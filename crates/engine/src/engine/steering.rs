@@ -9,6 +9,9 @@ impl Engine {
     pub fn bias(&mut self, id: SequenceId, amounts: &[(u32, f32)]) -> Result<(), Error> {
         amounts.iter().try_for_each(|&(token, _)| self.check_tokens(&[token]))?;
         self.steer(id, |sampler| amounts.iter().for_each(|&(token, by)| sampler.adjust(token, by)));
+        // What was verified ahead lacks these amounts.
+        let index = self.index(id);
+        self.sequences[index].1.drafting.reject();
         Ok(())
     }
 

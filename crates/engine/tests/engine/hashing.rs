@@ -1,19 +1,22 @@
 //! A back end that keeps token ids in its pages and a hash in each slot.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ninfer_program::{
-    Backend, Builder, Candidate, Capacity, DeltaNet, Error, Executor, HeadOrder, Op, PAGE_TOKENS,
-    Program, RmsNorm, Rows, Selection, Span, StepRules,
+    Backend, Builder, Candidate, Capacity, DeltaNet, Direction, Error, Executor, Feed, HeadOrder,
+    Op, PAGE_TOKENS, Pass, Pick, Program, RmsNorm, Rows, Selection, Span, Spill, StepRules, Stored,
+    Take, Transfer,
 };
 use ninfer_weights::Matrix;
 
 pub(crate) const VOCAB: usize = 4;
 
-/// A program that is only looked at for its vocabulary and whether it is recurrent.
+/// A program that is only looked at for its vocabulary, its passes and whether it is recurrent.
 pub(crate) fn program(recurrent: bool) -> Program {
     let mut builder = Builder::default();
     let input = builder.embed(Matrix::from_values(VOCAB, vec![0.0; VOCAB * VOCAB]));
+    builder.push(Op::Feed(Feed { start: 0, partial: true, output: input }));
     if recurrent {
         let (part, output) = (input.columns(0), builder.buffer(Rows::Tokens, 1));
         builder.push(Op::DeltaNet(DeltaNet {
@@ -34,7 +37,20 @@ pub(crate) fn program(recurrent: bool) -> Program {
         }));
     }
     let logits = builder.gather(input);
+    // The head lists the tokens backwards.
+    builder.begin_draft_pass(logits, VOCAB, Some((0..VOCAB as u32).rev().collect()));
+    let recalled = builder.take(input, Take::Recalled);
+    builder.push(Op::Feed(Feed { start: 0, partial: true, output: recalled }));
+    let logits = builder.gather(recalled);
     builder.finish(logits, VOCAB).unwrap()
+}
+
+/// A tower that lays each two patches side by side.
+pub(crate) fn tower() -> Program {
+    let mut builder = Builder::default();
+    let patches = builder.feed(0, VOCAB / 2);
+    let rows = builder.take(patches, Take::Picked { group: 2 });
+    builder.finish(rows, VOCAB).unwrap()
 }
 
 fn fold(state: u64, token: u32) -> u64 {
@@ -47,9 +63,25 @@ fn hash(tokens: impl IntoIterator<Item = u32>) -> u64 {
     tokens.into_iter().fold(0, fold)
 }
 
-/// The token that follows `tokens`.
+fn logits_after(state: u64) -> Vec<f32> {
+    (0..VOCAB as u32).map(|token| (fold(state, token) % 3000) as f32 / 1000.0).collect()
+}
+
+fn ranked(logits: &[f32]) -> Vec<Candidate> {
+    let mut all: Vec<_> =
+        (0..).zip(logits).map(|(token, &logit)| Candidate { token, logit }).collect();
+    all.sort_by(Candidate::by_rank);
+    all
+}
+
+/// The logits that follow `tokens`. A picture's row counts as the token that its first value is.
+pub(crate) fn logits(tokens: &[u32]) -> Vec<f32> {
+    logits_after(hash(tokens.iter().copied()))
+}
+
+/// The likeliest token to follow `tokens`.
 pub(crate) fn next_token(tokens: &[u32]) -> u32 {
-    (hash(tokens.iter().copied()) % VOCAB as u64) as u32
+    ranked(&logits(tokens))[0].token
 }
 
 /// The log-probability of the last of `tokens`.
@@ -62,10 +94,25 @@ pub(crate) struct Hashing {
     pub(crate) free_mib: u64,
 }
 
+/// For each position, the token, and whether the head has run over it.
+type Page = [(u32, bool); PAGE_TOKENS];
+
+#[derive(Clone, Default)]
+struct Slot {
+    state: u64,
+    journal: Vec<u32>,
+}
+
 struct Caches {
     rules: StepRules,
-    pages: Vec<[u32; PAGE_TOKENS]>,
-    states: Option<Vec<u64>>,
+    is_tower: bool,
+    pages: Vec<Page>,
+    slots: Option<Vec<Slot>>,
+    /// For each row of the last step, the hash of its sequence so far.
+    rows: Vec<u64>,
+    reserved: Spill,
+    host_pages: HashMap<u32, Page>,
+    host_slots: HashMap<u32, Slot>,
 }
 
 impl Backend for Hashing {
@@ -91,51 +138,129 @@ impl Backend for Hashing {
         capacity: &Capacity,
         _: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
+        let stale = Slot { state: 1, journal: Vec::new() };
         Ok(Box::new(Caches {
             rules: StepRules::new(program, capacity),
-            pages: vec![[u32::MAX; PAGE_TOKENS]; capacity.pages],
-            states: (program.slot_bytes() > 0).then(|| vec![1; capacity.slots]),
+            is_tower: program.embedded_tokens() == 0,
+            pages: vec![[(u32::MAX, false); PAGE_TOKENS]; capacity.pages],
+            slots: (program.slot_bytes() > 0).then(|| vec![stale; capacity.slots]),
+            rows: Vec::new(),
+            reserved: Spill::default(),
+            host_pages: HashMap::new(),
+            host_slots: HashMap::new(),
         }))
     }
 }
 
+fn inputs(span: &Span<'_>) -> Vec<u32> {
+    let mut tokens = span.tokens.to_vec();
+    for given in span.given {
+        (given.first..)
+            .zip(given.values.chunks(VOCAB))
+            .for_each(|(at, row)| tokens[at] = row[0] as u32);
+    }
+    tokens
+}
+
+fn select(state: u64, pick: &Pick<'_>) -> Selection {
+    let mut logits = logits_after(state);
+    pick.adjustments.iter().for_each(|&(token, amount)| logits[token as usize] += amount);
+    Selection {
+        candidates: ranked(&logits).into_iter().take(pick.top).collect(),
+        target_log_prob: pick.target.map(|target| -((fold(state, target) % 1_000_000) as f32)),
+        logits: if pick.all_logits { logits } else { Vec::new() },
+    }
+}
+
+impl Caches {
+    fn place(&mut self, span: &Span<'_>, position: usize) -> &mut (u32, bool) {
+        &mut self.pages[span.pages[position / PAGE_TOKENS] as usize][position % PAGE_TOKENS]
+    }
+
+    fn main(&mut self, span: &Span<'_>, selections: &mut Vec<Selection>) {
+        let tokens = inputs(span);
+        let mut state = hash((0..span.start).map(|position| self.place(span, position).0));
+        if let Some(slots) = &mut self.slots {
+            let slot = &mut slots[span.slot as usize];
+            let accepted = slot.journal[..span.accepted].iter().copied();
+            let before = accepted.fold(if span.start == 0 { 0 } else { slot.state }, fold);
+            assert_eq!(before, state, "the state and the pages disagree");
+            let (settled, drafts) = tokens.split_at(tokens.len() - span.drafts);
+            *slot =
+                Slot { state: settled.iter().copied().fold(state, fold), journal: drafts.to_vec() };
+        }
+        for (position, &token) in (span.start..).zip(&tokens) {
+            *self.place(span, position) = (token, false);
+            state = fold(state, token);
+            self.rows.push(state);
+        }
+        let picked = &self.rows[self.rows.len() - span.picks.len()..];
+        selections.extend(picked.iter().zip(span.picks).map(|(&state, pick)| select(state, pick)));
+    }
+
+    /// Guesses right three times in four, if it is fed rightly and has run over all that came before.
+    fn head(&mut self, span: &Span<'_>, recalled: &[u64], selections: &mut Vec<Selection>) {
+        let informed = (0..span.start).all(|position| self.place(span, position).1);
+        for (index, token) in inputs(span).into_iter().enumerate() {
+            self.place(span, span.start + index).1 = true;
+            self.rows.push(fold(recalled[span.recall + index], token));
+        }
+        let state = self.rows[self.rows.len() - 1];
+        let guess = ranked(&logits_after(state))[usize::from(!informed || state.is_multiple_of(4))];
+        let candidates = vec![Candidate { token: VOCAB as u32 - 1 - guess.token, ..guess }];
+        selections.extend(
+            span.picks
+                .iter()
+                .map(|_| Selection { candidates: candidates.clone(), ..Selection::default() }),
+        );
+    }
+}
+
 impl Executor for Caches {
-    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
-        self.rules.check(spans)?;
-        let mut selections = Vec::new();
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+        self.rules.check(pass, spans)?;
+        let (recalled, mut selections) = (std::mem::take(&mut self.rows), Vec::new());
         for span in spans {
-            let page = |position: usize| span.pages[position / PAGE_TOKENS] as usize;
-            for (position, &token) in (span.start..).zip(span.tokens) {
-                self.pages[page(position)][position % PAGE_TOKENS] = token;
-            }
-            let seen: Vec<u32> =
-                (0..span.end()).map(|p| self.pages[page(p)][p % PAGE_TOKENS]).collect();
-            if let Some(states) = &mut self.states {
-                let state = &mut states[span.slot as usize];
-                *state = span
-                    .tokens
-                    .iter()
-                    .copied()
-                    .fold(if span.start == 0 { 0 } else { *state }, fold);
-                assert_eq!(*state, hash(seen.iter().copied()), "the state and the pages disagree");
-            }
-            for (length, pick) in (span.end() - span.picks.len() + 1..).zip(span.picks) {
-                let seen = &seen[..length];
-                selections.push(Selection {
-                    candidates: vec![Candidate { token: next_token(seen), logit: 0.0 }],
-                    target_log_prob: pick
-                        .target
-                        .map(|target| log_prob(&[seen, &[target]].concat())),
-                    logits: Vec::new(),
-                });
+            match pass {
+                Pass::Main if self.is_tower => {
+                    let rows = span.given[0].values.chunks(VOCAB);
+                    selections.extend(
+                        rows.map(|row| Selection { logits: row.to_vec(), ..Selection::default() }),
+                    );
+                }
+                Pass::Main => self.main(span, &mut selections),
+                Pass::Draft => self.head(span, &recalled, &mut selections),
             }
         }
         Ok(selections)
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
-        let states = self.states.as_mut().expect("only recurrent models take snapshots");
-        states[to as usize] = states[from as usize];
+        let slots = self.slots.as_mut().expect("only recurrent models take snapshots");
+        slots[to as usize] = slots[from as usize].clone();
+        Ok(())
+    }
+
+    fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+        self.reserved = wanted;
+        Some(wanted)
+    }
+
+    fn spill(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
+        self.rules.check_transfers(transfers, self.reserved)?;
+        for &Transfer { stored, direction, device, host } in transfers {
+            let (device, slots) = (device as usize, self.slots.as_deref_mut().unwrap_or_default());
+            match (stored, direction) {
+                (Stored::Page, Direction::Out) => {
+                    _ = self.host_pages.insert(host, self.pages[device])
+                }
+                (Stored::Page, Direction::In) => self.pages[device] = self.host_pages[&host],
+                (Stored::Slot, Direction::Out) => {
+                    _ = self.host_slots.insert(host, slots[device].clone())
+                }
+                (Stored::Slot, Direction::In) => slots[device] = self.host_slots[&host].clone(),
+            }
+        }
         Ok(())
     }
 }

@@ -33,7 +33,7 @@ impl Caller {
         self.scoring = (rng.u8(..4) == 0).then(|| rng.usize(1..=self.tokens.len()));
         let task = self.scoring.map_or(GENERATE, Task::Score);
         let checkpoint = rng.bool().then(|| rng.usize(..=self.tokens.len()));
-        engine.start(self.id, &Prompt { tokens: &self.tokens, task, checkpoint }).unwrap();
+        engine.start(self.id, &Prompt { checkpoint, ..Prompt::new(&self.tokens, task) }).unwrap();
     }
 
     fn check(&mut self, event: Event) {
@@ -99,7 +99,7 @@ fn any_interleaving_gives_each_sequence_what_it_would_get_alone() {
 fn reused(recurrent: bool, snapshots: bool) -> usize {
     let mut engine = engine(recurrent, snapshots, 1, 16);
     let id = engine.open().unwrap();
-    engine.start(id, &Prompt { tokens: &[1; 40], task: GENERATE, checkpoint: Some(25) }).unwrap();
+    engine.start(id, &Prompt { checkpoint: Some(25), ..Prompt::new(&[1; 40], GENERATE) }).unwrap();
     while engine.step().unwrap().is_empty() {}
     engine.start(id, &Prompt::new(&[[1; 30], [2; 30]].concat(), GENERATE)).unwrap()
 }

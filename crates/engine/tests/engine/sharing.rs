@@ -2,22 +2,30 @@
 
 use fastrand::Rng;
 use ninfer_engine::{
-    Admission, Context, Demand, Engine, Error, Event, Prompt, Sampling, SequenceId, Sharing, Task,
+    Admission, Context, Demand, Drafter, Engine, Error, Event, Prompt, Sampling, SequenceId,
+    Sharing, Task,
 };
-use ninfer_program::Capacity;
+use ninfer_program::{Capacity, Spill};
 
 use crate::hashing::{Hashing, VOCAB, next_token, program};
 
-const GENERATE: Task = Task::Generate(Sampling::GREEDY);
+pub(crate) const GENERATE: Task = Task::Generate(Sampling::GREEDY);
 
-fn engine(recurrent: bool, context: usize, sequences: usize, pages: usize, spare: usize) -> Engine {
+pub(crate) fn engine(
+    recurrent: bool,
+    context: usize,
+    sequences: usize,
+    pages: usize,
+    spare: usize,
+) -> Engine {
     let capacity = Capacity {
         tokens: 150,
         spans: sequences,
-        picks: sequences,
+        picks: 4 * sequences,
         context,
         pages,
         slots: sequences + spare,
+        drafts: 3,
         kv: Default::default(),
     };
     let backend = Hashing { free_mib: 1000 };
@@ -26,7 +34,7 @@ fn engine(recurrent: bool, context: usize, sequences: usize, pages: usize, spare
     engine
 }
 
-fn text(seed: u64, length: usize) -> Vec<u32> {
+pub(crate) fn text(seed: u64, length: usize) -> Vec<u32> {
     let mut rng = Rng::with_seed(seed);
     (0..length).map(|_| rng.u32(..VOCAB as u32)).collect()
 }
@@ -34,7 +42,7 @@ fn text(seed: u64, length: usize) -> Vec<u32> {
 /// Starts a prompt whose last five tokens open the model's turn. Returns how many were cached.
 fn start(engine: &mut Engine, tokens: &[u32], system: usize) -> (SequenceId, usize) {
     let (id, checkpoint) = (engine.open().unwrap(), tokens.len().checked_sub(5));
-    let cached = engine.start(id, &Prompt { tokens, task: GENERATE, checkpoint }).unwrap();
+    let cached = engine.start(id, &Prompt { checkpoint, ..Prompt::new(tokens, GENERATE) }).unwrap();
     engine.expect_sharing(id, system).unwrap();
     (id, cached)
 }
@@ -55,17 +63,25 @@ fn ask(engine: &mut Engine, tokens: &mut Vec<u32>, system: usize, length: usize)
 
 #[test]
 fn under_pressure_everyone_gets_what_they_would_alone_and_everything_comes_back() {
-    let (mut preemptions, mut reused) = (0, 0);
-    for seed in 0..18 {
+    let (mut preemptions, mut reused, mut accepted, mut spilled) = (0, 0, 0, [0; 2]);
+    for seed in 0..36 {
         let mut rng = Rng::with_seed(seed);
         let mut engine = engine(seed % 3 > 0, 700, 6, rng.usize(11..16), rng.usize(..5));
+        if seed % 2 == 1 {
+            engine.reserve_spill(Spill { pages: rng.usize(1..30), slots: rng.usize(..6) });
+        }
+        if seed % 4 > 1 {
+            engine.speculate(if rng.bool() { Drafter::Head } else { Drafter::Ngram }).unwrap();
+        }
         let mut past = vec![text(1, 300), text(2, 70), Vec::new()];
         let mut running: Vec<(SequenceId, Vec<u32>, usize)> = Vec::new();
         for round in 0.. {
             let mut tokens = past[rng.usize(..past.len())].clone();
             tokens.truncate(if rng.bool() { 450 } else { rng.usize(..450) });
             tokens.extend(text(rng.u64(..3), rng.usize(1..50)));
-            if round < 600 && engine.admission(&tokens).unwrap() == Admission::Now {
+            if round < 600
+                && engine.admission(&Prompt::new(&tokens, GENERATE)).unwrap() == Admission::Now
+            {
                 let (id, cached) = start(&mut engine, &tokens, rng.usize(..300));
                 reused += cached;
                 running.push((id, tokens, rng.usize(1..250)));
@@ -78,6 +94,7 @@ fn under_pressure_everyone_gets_what_they_would_alone_and_everything_comes_back(
                 *left -= 1;
             }
             for (id, tokens, _) in running.extract_if(.., |run| run.2 == 0 || rng.u16(..400) == 0) {
+                accepted += engine.drafts(id).accepted;
                 engine.close(id);
                 past.push(tokens);
             }
@@ -89,8 +106,28 @@ fn under_pressure_everyone_gets_what_they_would_alone_and_everything_comes_back(
         let usage = engine.usage();
         assert_eq!((usage.used_pages, usage.used_slots), (0, 0));
         preemptions += usage.preemptions;
+        spilled = [spilled[0] + usage.spilled_pages, spilled[1] + usage.spilled_snapshots];
     }
     assert!(preemptions > 20 && reused > 10_000, "{preemptions} and {reused} test too little");
+    assert!(
+        accepted > 1000 && spilled[0] > 50 && spilled[1] > 5,
+        "{accepted} and {spilled:?} test too little"
+    );
+}
+
+#[test]
+fn conversations_that_outgrow_the_device_come_back_from_the_host() {
+    for recurrent in [false, true] {
+        let second_turns = |spill| {
+            let mut engine = engine(recurrent, 700, 1, 11, 1);
+            engine.reserve_spill(spill);
+            let mut conversations = [1, 2, 3, 4].map(|seed| text(seed, 600));
+            conversations.iter_mut().for_each(|tokens| _ = ask(&mut engine, tokens, 0, 9));
+            conversations.map(|mut tokens| ask(&mut engine, &mut tokens, 0, 9))
+        };
+        assert!(second_turns(Spill::default()).iter().all(|&cached| cached <= 64));
+        assert!(second_turns(Spill { pages: 40, slots: 8 }).iter().all(|&cached| cached >= 595));
+    }
 }
 
 #[test]
@@ -144,8 +181,13 @@ fn prompts_that_arrive_together_run_their_shared_part_once() {
         let mut engine = engine(recurrent, 2000, 2, 100, 4);
         let [first, second] = [2, 3].map(|seed| [text(1, 650), text(seed, 400)].concat());
         start(&mut engine, &first, 0);
-        assert_eq!(engine.admission(&text(4, 900)).unwrap(), Admission::Now);
-        while engine.admission(&second).unwrap() == Admission::AfterSharedPrefix {
+        assert_eq!(
+            engine.admission(&Prompt::new(&text(4, 900), GENERATE)).unwrap(),
+            Admission::Now
+        );
+        while engine.admission(&Prompt::new(&second, GENERATE)).unwrap()
+            == Admission::AfterSharedPrefix
+        {
             engine.step().unwrap();
         }
         assert_eq!(start(&mut engine, &second, 0).1, 640);

@@ -1,6 +1,7 @@
 //! The plan fits what is free, or says how far it falls short.
 
-use ninfer_engine::{Context, Demand};
+use ninfer_engine::{Context, Demand, Sharing};
+use ninfer_program::{Backend, Capacity, Error, Executor, Program};
 
 use crate::hashing::{Hashing, program};
 
@@ -15,6 +16,51 @@ fn the_largest_context_leaves_a_gibibyte_and_stops_at_the_models_limit() {
     let largest = Context::Largest { least: 64, most: 262_144 };
     assert_eq!(fit(80_000, largest), Ok((262_144, 1024)));
     assert_eq!(fit(4000, largest), Ok(((4000 - 1024 - 9) * 64, 1024)));
+}
+
+struct Integrated(Hashing);
+
+impl Backend for Integrated {
+    fn description(&self) -> String {
+        self.0.description()
+    }
+
+    fn free_memory(&self) -> Result<u64, Error> {
+        self.0.free_memory()
+    }
+
+    fn pins_host_memory(&self) -> bool {
+        true
+    }
+
+    fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
+        self.0.footprint(program, capacity)
+    }
+
+    fn preferred_step_tokens(&self) -> usize {
+        self.0.preferred_step_tokens()
+    }
+
+    fn load(
+        &self,
+        program: &Program,
+        capacity: &Capacity,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Box<dyn Executor>, Error> {
+        self.0.load(program, capacity, progress)
+    }
+}
+
+#[test]
+fn an_integrated_gpu_leaves_half_of_the_spare_memory_unless_asked() {
+    let (backend, program) = (Integrated(Hashing { free_mib: 8002 }), program(false));
+    let mib = |capacity: Capacity| backend.footprint(&program, &capacity) >> 20;
+    // The least context takes 2 MiB.
+    let largest = Demand::new(Context::Largest { least: 64, most: 1 << 20 });
+    assert_eq!(mib(largest.fit(&backend, &program).unwrap()), 4002);
+    assert_eq!(mib(largest.fit_shared(&Sharing::default(), &backend, &program).unwrap()), 4002);
+    let asked = Demand::new(Context::Exactly(7000 * 64));
+    assert_eq!(mib(asked.fit(&backend, &program).unwrap()), 7009);
 }
 
 #[test]

@@ -1,8 +1,9 @@
-//! The public API, against a mock hub.
+//! The public API, against mocks on loopback.
 
 mod cache;
 mod mock;
 mod selection;
+mod sources;
 mod transfer;
 
 use std::fs;
@@ -72,7 +73,7 @@ fn names_in(folder: &Path) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_fails<T>(result: Result<T, Error>, words: &str) {
+fn assert_fails<T>(result: Result<T, impl ToString>, words: &str) {
     let message = result.err().expect("it should fail").to_string();
     assert!(message.contains(words), "{message:?} lacks {words:?}");
 }

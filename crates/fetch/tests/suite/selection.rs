@@ -66,11 +66,11 @@ fn shards_are_those_of_the_index() {
 }
 
 #[test]
-fn the_only_model_is_chosen_with_all_its_parts() {
+fn the_only_model_is_chosen_with_all_its_parts_and_its_projector() {
     let parts = ["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"];
     let scene = Scene::new(&[parts[0], parts[1], "mmproj-F16.gguf", "config.json"]);
     assert_eq!(scene.open("").unwrap(), scene.snapshot().join(parts[0]));
-    assert_eq!(names_in(&scene.snapshot()), parts);
+    assert_eq!(names_in(&scene.snapshot()), [parts[0], parts[1], "mmproj-F16.gguf"]);
     assert_eq!(scene.open(&format!("/{}", parts[1])).unwrap(), scene.snapshot().join(parts[0]));
 
     let parts = ["m #1.ninfer", "m #1.ninfer.part-0001"];

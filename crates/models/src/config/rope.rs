@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 use std::ops::RangeInclusive;
 
-use ninfer_program::Rope;
+use ninfer_program::{Axes, Rope};
 use serde_json::{Value, json};
 
 use super::fields::real;
@@ -139,7 +139,9 @@ impl Rotation {
         };
         Rope {
             frequencies: (0..self.pairs).map(frequency).collect(),
-            spatial_pairs: self.sections.map_or([0; 2], |[_, height, width]| [height, width]),
+            axes: Axes::Interleaved(
+                self.sections.map_or([0; 2], |[_, height, width]| [height, width]),
+            ),
             amplitude: if let Scaling::Yarn(yarn) = self.scaling { yarn.amplitude } else { 1.0 },
         }
     }

@@ -7,6 +7,7 @@ mod qwen35;
 use crate::Error;
 use crate::config::{Config, Fields};
 use crate::error::quoted;
+use crate::tower::Kind;
 
 const FAMILIES: [&Family; 5] =
     [&llama::LLAMA, &qwen3::DENSE, &qwen3::MOE, &qwen35::DENSE, &qwen35::MOE];
@@ -23,6 +24,10 @@ pub(crate) struct Family {
     pub(crate) gguf: &'static str,
     /// Whether GGUF stores the two rows of each rotated pair next to each other.
     pub(crate) gguf_pairs_adjacent: bool,
+    /// Whether its files may have a drafting (MTP) head.
+    pub(crate) drafts: bool,
+    /// The vision tower that goes with it.
+    pub(crate) tower: Option<Kind>,
     pub(crate) presets: Option<Presets>,
     pub(crate) read: fn(Fields<'_>) -> Result<Config, Error>,
 }

@@ -17,6 +17,8 @@ pub(super) const DENSE: Family = Family {
     model_types: &["qwen3"],
     gguf: "qwen3",
     gguf_pairs_adjacent: false,
+    drafts: false,
+    tower: None,
     presets: Some(PRESETS),
     read: |fields| read(fields, Some(128), FeedForward::dense(fields, false)?),
 };

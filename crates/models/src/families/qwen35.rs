@@ -10,6 +10,7 @@ use crate::config::{
     Config, Defaults, DeltaNetShape, FeedForward, Fields, MAX_HEADS, MAX_LAYERS, MAX_WIDTH,
     Rotation,
 };
+use crate::tower::Kind;
 
 const THINKING: Preset = Preset { temperature: 1.0, top_p: 0.95, top_k: 20, presence_penalty: 0.0 };
 const DIRECT: Preset = Preset { temperature: 0.7, top_p: 0.8, top_k: 20, presence_penalty: 1.5 };
@@ -20,6 +21,8 @@ pub(super) const DENSE: Family = Family {
     model_types: &["qwen3_5_text", "qwen3_5"],
     gguf: "qwen35",
     gguf_pairs_adjacent: false,
+    drafts: true,
+    tower: Some(Kind::Qwen),
     presets: Some(Presets { thinking: THINKING, direct: DIRECT }),
     read: |fields| read(fields, FeedForward::dense(fields, false)?),
 };
@@ -30,6 +33,8 @@ pub(super) const MOE: Family = Family {
     model_types: &["qwen3_5_moe_text", "qwen3_5_moe"],
     gguf: "qwen35moe",
     gguf_pairs_adjacent: false,
+    drafts: true,
+    tower: Some(Kind::Qwen),
     presets: Some(Presets {
         thinking: Preset { presence_penalty: 1.5, ..THINKING },
         direct: DIRECT,

@@ -2,39 +2,39 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ninfer_chat::Resources;
 use ninfer_weights::{Checkpoint, Matrix, Tensors};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::shaped::Shaped;
-use super::{Contents, RESOURCES, collect, without_bom};
+use super::{Contents, RESOURCES, collect, json_object};
 use crate::Error;
-use crate::config::Fields;
+use crate::config::{Config, Fields};
 use crate::error::quoted;
 use crate::families::Family;
-use crate::parameter::{Part, Slot};
+use crate::parameter::{Part, Slot, Weights};
 
-const CONFIG_BYTES: u64 = 4 << 20;
+pub(super) const CONFIG_BYTES: u64 = 4 << 20;
 const RESOURCE_BYTES: u64 = 64 << 20;
 
 /// Where the text model stands: in text-only checkpoints, multimodal ones, and bare decoders.
-const PREFIXES: [&str; 5] =
-    ["model.", "model.language_model.", "language_model.model.", "language_model.", ""];
+const PREFIXES: [&str; 6] = [
+    "model.",
+    "model.language_model.",
+    "model.text_model.",
+    "language_model.model.",
+    "language_model.",
+    "",
+];
+const DRAFT_PREFIXES: [&str; 2] = ["mtp.", "model.mtp."];
 const HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
 
 pub(super) fn read(checkpoint: &Checkpoint) -> Result<Contents, Error> {
     let Checkpoint { folder, tensors } = checkpoint;
-    let path = folder.join("config.json");
-    let missing = "the file is missing; copy it from the model's repository to beside the weights";
-    let text = read_file(&path, CONFIG_BYTES)?.ok_or_else(|| Error::model(&path, missing))?;
-    let json = serde_json::from_slice::<Map<String, Value>>(without_bom(&text)).map_err(|error| {
-        let (line, column) = (error.line(), error.column());
-        let reason = format!("it is not a JSON object (line {line}, column {column}); correct it, or get the model again");
-        Error::model(&path, reason)
-    })?;
-    let (family, mut config) = Family::read_config(Fields::new(&path, &json.into()))?;
+    let (path, json) = config_file(folder)?;
+    let (family, mut config) = Family::read_config(Fields::new(&path, &json))?;
 
     let has_norm = |prefix: &&str| tensors.contains(&format!("{prefix}norm.weight"));
     let prefix = PREFIXES.into_iter().find(has_norm).unwrap_or(PREFIXES[0]);
@@ -47,7 +47,7 @@ pub(super) fn read(checkpoint: &Checkpoint) -> Result<Contents, Error> {
         }
     }
     let shaped = Shaped::new(tensors, &config);
-    let weights = collect(&shaped, |slot| match slot.parameter.part {
+    let weights = collect(&shaped, config.slots(), |slot| match slot.parameter.part {
         Part::Embedding => shaped.whole(&embedding, slot),
         Part::Head => shaped.whole(head, slot),
         _ => find(&shaped, prefix, slot),
@@ -62,6 +62,24 @@ pub(super) fn read(checkpoint: &Checkpoint) -> Result<Contents, Error> {
         )));
     }
     Ok(Contents { name: name(folder), family, config, weights })
+}
+
+pub(super) fn config_file(folder: &Path) -> Result<(PathBuf, Value), Error> {
+    let path = folder.join("config.json");
+    let missing = "the file is missing; copy it from the model's repository to beside the weights";
+    let text = read_file(&path, CONFIG_BYTES)?.ok_or_else(|| Error::model(&path, missing))?;
+    let json = json_object(&path, &text)?;
+    Ok((path, json))
+}
+
+pub(super) fn draft_prefix(tensors: &Tensors) -> Option<&'static str> {
+    DRAFT_PREFIXES.into_iter().find(|prefix| tensors.contains(&format!("{prefix}fc.weight")))
+}
+
+pub(super) fn draft(tensors: &Tensors, config: &Config) -> Result<Weights, Error> {
+    let (shaped, prefix) =
+        (Shaped::new(tensors, config), draft_prefix(tensors).unwrap_or_default());
+    collect(&shaped, config.draft_slots(), |slot| find(&shaped, prefix, slot))
 }
 
 fn find(shaped: &Shaped<'_>, prefix: &str, slot: Slot) -> Result<Matrix, Error> {
@@ -127,6 +145,9 @@ fn module(part: Part) -> &'static str {
         SharedGate => "mlp.shared_expert.gate_proj",
         SharedUp => "mlp.shared_expert.up_proj",
         SharedDown => "mlp.shared_expert.down_proj",
+        DraftProjection => "fc",
+        EmbeddingNorm => "pre_fc_norm_embedding",
+        HiddenNorm => "pre_fc_norm_hidden",
     }
 }
 
@@ -166,7 +187,7 @@ pub(super) fn resources(folder: &Path) -> Result<Resources, Error> {
 }
 
 /// The bytes of a regular file of at most `limit`, or `None` if it is absent.
-fn read_file(path: &Path, limit: u64) -> Result<Option<Vec<u8>>, Error> {
+pub(super) fn read_file(path: &Path, limit: u64) -> Result<Option<Vec<u8>>, Error> {
     let metadata = match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         metadata => metadata.map_err(|error| Error::model(path, error))?,

@@ -26,6 +26,8 @@ const FUSIONS: [(&str, &[Part]); 11] = [
     ("moe/shared_down", &[SharedDown]),
 ];
 
+pub(super) const PROPOSAL: [&str; 2] = ["text/draft_head", "text/draft_head_token_ids"];
+
 pub(super) fn config(path: &Path, model_id: &str) -> Result<Value, Error> {
     match model_id {
         "qwen3.6-27b" | "qwen3.8-27b" => Ok(synthetic::shapes::qwen_27b()),
@@ -42,7 +44,8 @@ pub(super) fn config(path: &Path, model_id: &str) -> Result<Value, Error> {
 
 pub(super) fn find(shaped: &Shaped<'_>, slot: Slot) -> Result<Matrix, Error> {
     let Slot { parameter, rows, cols } = slot;
-    let beside = |name: &str| parameter.to_string().replace(parameter.part.name(), name);
+    let own = parameter.to_string().replace("mtp/layers/0/", "mtp/layer/");
+    let beside = |name: &str| own.replace(parameter.part.name(), name);
     match parameter.part {
         ExpertGate | ExpertUp => {
             let both = shaped.get(&beside("moe/routed_gate_up"), &[2 * rows, cols])?;
@@ -59,7 +62,7 @@ pub(super) fn find(shaped: &Shaped<'_>, slot: Slot) -> Result<Matrix, Error> {
             };
             match FUSIONS.into_iter().find(holds) {
                 Some((name, parts)) => shaped.member(&beside(name), parts, slot),
-                None => shaped.whole(&parameter.to_string(), slot),
+                None => shaped.whole(&own, slot),
             }
         }
     }

@@ -5,18 +5,23 @@ mod container;
 mod gguf;
 mod legacy;
 mod shaped;
+mod tower;
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use ninfer_chat::Resources;
 use ninfer_weights::{Cause, Checkpoint, Container, Gguf, Matrix, ModelFile};
+use serde_json::{Map, Value};
 
 pub(crate) use self::container::holds_model;
 use self::shaped::Shaped;
+pub(crate) use self::tower::tower;
 use crate::config::Config;
+use crate::draft::Proposal;
 use crate::families::Family;
 use crate::parameter::{Slot, Weights};
+use crate::synthetic::Synthetic;
 use crate::{Error, Model, synthetic, vocabulary};
 
 /// The files beside the weights that the tokenizer and the template are made from.
@@ -39,8 +44,7 @@ pub(crate) enum Origin {
     Checkpoint(Checkpoint),
     Gguf(Gguf),
     Container(Container),
-    /// With this many tokens.
-    Synthetic(usize),
+    Synthetic(Synthetic),
 }
 
 /// What a source makes of its file.
@@ -74,7 +78,7 @@ impl Origin {
             Self::Checkpoint(file) => checkpoint::resources(&file.folder),
             Self::Gguf(file) => gguf::resources(file),
             Self::Container(file) => Ok(container::resources(file)),
-            Self::Synthetic(tokens) => Ok(synthetic::resources(*tokens)),
+            Self::Synthetic(model) => Ok(model.resources()),
         }
     }
 
@@ -84,7 +88,38 @@ impl Origin {
             Self::Checkpoint(file) => vocabulary::count(&file.folder, &self.resources()?),
             Self::Gguf(file) => Ok(gguf::token_count(file)),
             Self::Container(file) => vocabulary::count(file.tensors.path(), &self.resources()?),
-            Self::Synthetic(tokens) => Ok(Some(*tokens)),
+            Self::Synthetic(model) => Ok(Some(model.tokens)),
+        }
+    }
+
+    pub(crate) fn has_draft(&self, config: &Config) -> bool {
+        match self {
+            Self::Checkpoint(file) => checkpoint::draft_prefix(&file.tensors).is_some(),
+            Self::Gguf(file) => gguf::has_draft(file, config),
+            Self::Container(file) => container::has_draft(file),
+            Self::Synthetic(_) => true,
+        }
+    }
+
+    /// The drafting head, which the file must have.
+    pub(crate) fn draft(&self, family: &Family, config: &Config) -> Result<Weights, Error> {
+        match self {
+            Self::Checkpoint(file) => checkpoint::draft(&file.tensors, config),
+            Self::Gguf(file) => gguf::draft(file, family, config),
+            Self::Container(file) => container::weights(file, config, config.draft_slots()),
+            Self::Synthetic(_) => Ok(synthetic::weights(config.draft_slots())),
+        }
+    }
+
+    /// The file's own reduced head, whose ids must be among `tokens`.
+    pub(crate) fn proposal(
+        &self,
+        config: &Config,
+        tokens: usize,
+    ) -> Result<Option<Proposal>, Error> {
+        match self {
+            Self::Container(file) => container::proposal(file, config, tokens),
+            _ => Ok(None),
         }
     }
 
@@ -99,13 +134,14 @@ impl Origin {
     }
 }
 
-/// Asks `find` for every weight that the config calls for.
+/// Asks `find` for the weight of every slot.
 fn collect(
     shaped: &Shaped<'_>,
+    slots: Vec<Slot>,
     find: impl Fn(Slot) -> Result<Matrix, Error>,
 ) -> Result<Weights, Error> {
     let (mut weights, mut vector_values) = (Weights::new(), 0);
-    for slot in shaped.config.slots() {
+    for slot in slots {
         match find(slot) {
             Ok(matrix) => drop(weights.insert(slot.parameter, matrix)),
             Err(Error::File(ninfer_weights::Error { cause: Cause::MissingTensor(_), .. }))
@@ -125,6 +161,16 @@ fn collect(
 fn stem(path: &Path) -> String {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     stem.rsplit_once("-00001-of-").map_or(&*stem, |(before, _)| before).to_owned()
+}
+
+/// The JSON object in a file that `path` names.
+pub(crate) fn json_object(path: &Path, bytes: &[u8]) -> Result<Value, Error> {
+    let object = serde_json::from_slice::<Map<String, Value>>(without_bom(bytes));
+    object.map(Value::from).map_err(|error| {
+        let (line, column) = (error.line(), error.column());
+        let reason = format!("it is not a JSON object (line {line}, column {column}); correct it, or get the model again");
+        Error::model(path, reason)
+    })
 }
 
 pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {

@@ -127,7 +127,7 @@ impl<'a> Shaped<'a> {
         Error::model(self.tensors.path(), reason)
     }
 
-    fn finite(&self, name: &str, matrix: &Matrix) -> Result<Vec<f32>, Error> {
+    pub(super) fn finite(&self, name: &str, matrix: &Matrix) -> Result<Vec<f32>, Error> {
         let values = matrix.to_values();
         matrix.release();
         if values.iter().all(|value| value.is_finite()) {

@@ -32,6 +32,22 @@ pub(crate) fn qwen_35b_a3b() -> Value {
     with_experts(amend(qwen_27b(), shape), 256, 8, 512)
 }
 
+/// The tower that all the published models have.
+pub(crate) fn qwen_tower() -> Value {
+    json!({
+        "depth": 27,
+        "hidden_size": 1152,
+        "intermediate_size": 4304,
+        "num_heads": 16,
+        "patch_size": 16,
+        "num_position_embeddings": 2304,
+    })
+}
+
+pub(super) fn qwen_27b_vision() -> Value {
+    amend(qwen_27b(), json!({ "vision_config": qwen_tower() }))
+}
+
 pub(super) fn small() -> Value {
     let shape = json!({
         "hidden_size": 1024,
@@ -69,6 +85,10 @@ pub(super) fn tiny() -> Value {
 
 pub(super) fn tiny_moe() -> Value {
     with_experts(tiny(), 16, 4, 64)
+}
+
+pub(super) fn tiny_vision() -> Value {
+    amend(tiny(), json!({ "vision_config": amend(qwen_tower(), json!({ "depth": 2 })) }))
 }
 
 fn with_experts(dense: Value, count: usize, chosen: usize, width: usize) -> Value {

@@ -16,9 +16,15 @@ const CONTROLS: [(&str, bool); 7] = [
     ("</tool_call>", false),
 ];
 
-pub(crate) fn resources(tokens: usize) -> Resources {
-    let first_control = tokens - CONTROLS.len();
-    let added = CONTROLS.iter().zip(first_control..).map(|((content, special), id)| {
+/// Before those, in a model that has a tower.
+const VISION_CONTROLS: [&str; 4] =
+    ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"];
+
+pub(super) fn resources(tokens: usize, has_tower: bool) -> Resources {
+    let for_vision = VISION_CONTROLS.into_iter().filter(|_| has_tower).map(|text| (text, true));
+    let controls: Vec<_> = for_vision.chain(CONTROLS).collect();
+    let first_control = tokens - controls.len();
+    let added = controls.iter().zip(first_control..).map(|((content, special), id)| {
         json!({
             "id": id, "content": content, "special": special,
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,

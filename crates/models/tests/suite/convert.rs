@@ -1,26 +1,14 @@
 //! Conversion to `.ninfer`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 
 use ninfer_models::{Model, inspect};
 use ninfer_weights::container::{Component, Writer};
-use ninfer_weights::{Container, Format, ModelFile, Tensor};
+use ninfer_weights::{Format, Tensor};
 
-use crate::{FAMILIES, checkpoint, distance, gguf, logits, refusal};
-
-fn convert(source: &Path, out: PathBuf, quantize: Option<Format>) -> PathBuf {
-    Model::open(source).unwrap().convert(&out, quantize, &|_, _| ()).unwrap();
-    out
-}
-
-fn container(path: &Path) -> Container {
-    let ModelFile::Ninfer(container) = ninfer_weights::open(path).unwrap() else {
-        panic!("no container")
-    };
-    container
-}
+use crate::{FAMILIES, checkpoint, container, convert, distance, gguf, logits, refusal};
 
 #[test]
 fn a_converted_file_is_the_model_quantised_at_load() {
@@ -57,13 +45,16 @@ fn wider_formats_stay_closer_to_the_model() {
 #[test]
 fn a_gguf_converts_to_its_checkpoints_tensors() {
     let folder = tempfile::tempdir().unwrap();
-    for family in FAMILIES {
+    for family in FAMILIES.into_iter().chain(["qwen3.5-vision", "idefics3"]) {
         let from_gguf = convert(&gguf(family), folder.path().join("gguf.ninfer"), None);
         let direct = convert(&checkpoint(family), folder.path().join("direct.ninfer"), None);
         assert!(distance(&logits(&from_gguf, None), &logits(&direct, None)) < 1e-4, "{family}");
         let (found, expected) = (container(&from_gguf).tensors, container(&direct).tensors);
-        assert!(found.names().eq(expected.names()));
-        for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
+        // This one's tower has no projector file.
+        let is_shared = |name: &&str| family != "qwen3.5" || !name.starts_with("vision/");
+        assert!(found.names().eq(expected.names().filter(is_shared)), "{family}");
+        for (name, found) in found.iter() {
+            let expected = expected.get(name).unwrap();
             assert!(distance(&found.to_values(), &expected.to_values()) < 1e-6, "{family} {name}");
         }
     }
@@ -72,19 +63,18 @@ fn a_gguf_converts_to_its_checkpoints_tensors() {
 #[test]
 fn a_container_has_version_3_names_and_members() {
     let folder = tempfile::tempdir().unwrap();
-    for family in ["llama", "qwen3.5-moe"] {
+    for family in ["llama", "qwen3.5-moe", "qwen3.5-vision"] {
         let file =
             container(&convert(&checkpoint(family), folder.path().join("model.ninfer"), None));
-        let text = &file.components["text"];
-        let mut lines = vec![format!("{:#}", text.config), format!("{:?}", text.resources.keys())];
+        let describe = |(name, it): (&String, &Component)| {
+            format!("{name} for {:?}: {:#}\n{:?}", it.target, it.config, it.resources.keys())
+        };
+        let mut lines: Vec<_> = file.components.iter().map(describe).collect();
         for (name, tensor) in file.tensors.iter() {
-            let input = file
-                .uses
-                .iter()
-                .find(|it| it.parameter == name)
-                .map(|it| format!(" <- {}", it.input));
+            let uses = file.uses.iter().filter(|it| it.parameter == name);
+            let inputs: String = uses.map(|it| format!(" <- {}", it.input)).collect();
             if !name.contains("/experts/") || name.contains("/experts/5/") {
-                lines.push(format!("{name} {tensor:?}{}", input.unwrap_or_default()));
+                lines.push(format!("{name} {tensor:?}{inputs}"));
             }
         }
         insta::assert_snapshot!(format!("container_{family}"), lines.join("\n"));

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use ninfer_models::Model;
+use ninfer_models::{DraftHead, Model, ProgramOptions};
 use ninfer_program::{Op, Program};
 use ninfer_weights::Matrix;
 use serde_json::{Value, json};
@@ -23,6 +23,8 @@ const BF16: &str = "BF16";
 struct Inventory {
     objects: Vec<Value>,
     end: usize,
+    /// Each after its offset.
+    resources: Vec<(usize, Vec<u8>)>,
     /// Each tensor's offset, and where its planes of codes and scales put a row.
     places: HashMap<String, Place>,
 }
@@ -37,11 +39,12 @@ struct Place {
 impl Inventory {
     fn add(&mut self, name: String, format: &str, shape: &[usize]) {
         let (count, cols) = (shape.iter().product::<usize>(), shape[shape.len() - 1]);
+        let padded = count / cols * cols.next_multiple_of(128);
         let (low, high, scales) = match format {
-            Q4 => (count / 2, 0, count / 32),
-            Q5 => (count / 2, count / 8, count / 32),
-            Q6 => (count / 2, count / 4, count / 32),
-            Q8 => (count, 0, count / 16),
+            Q4 => (padded / 2, 0, padded / 32),
+            Q5 => (padded / 2, padded / 8, padded / 32),
+            Q6 => (padded / 2, padded / 4, padded / 32),
+            Q8 => (padded, 0, padded / 16),
             BF16 => (2 * count, 0, 0),
             _ => (4 * count, 0, 0),
         };
@@ -82,6 +85,25 @@ impl Inventory {
         inventory
     }
 
+    /// Adds `tensors` under `prefix`, and returns their size.
+    fn add_all(&mut self, prefix: &str, tensors: Vec<Listed>) -> u64 {
+        let add = |(name, format, shape): Listed| {
+            self.add(format!("{prefix}{name}"), format, &shape);
+            self.objects[self.objects.len() - 1]["bytes"].as_u64().unwrap()
+        };
+        tensors.into_iter().map(add).sum()
+    }
+
+    fn add_resource(&mut self, name: &str, bytes: Vec<u8>) {
+        self.objects.push(json!({
+            "name": name, "kind": "resource", "encoding": "raw-bytes-v1",
+            "offset": self.end, "bytes": bytes.len(),
+        }));
+        let offset = self.end;
+        self.end = (offset + bytes.len()).next_multiple_of(256);
+        self.resources.push((offset, bytes));
+    }
+
     /// Writes the file, in which each of `marks` is a row that begins with a positive weight.
     fn save(&self, path: &Path, version: u8, mut root: Value, marks: &[(&str, usize)]) {
         root["objects"] = self.objects.clone().into();
@@ -92,8 +114,14 @@ impl Inventory {
         let (file, payload) = (File::create(path).unwrap(), header.len().next_multiple_of(4096));
         file.set_len((payload + self.end) as u64).unwrap();
         file.write_all_at(&header, 0).unwrap();
+        for (offset, bytes) in &self.resources {
+            file.write_all_at(bytes, (payload + offset) as u64).unwrap();
+        }
         for (name, row) in marks {
-            let place = &self.places[&format!("text/layers/{name}")];
+            let place = self
+                .places
+                .get(*name)
+                .unwrap_or_else(|| &self.places[&format!("text/layers/{name}")]);
             file.write_all_at(&[1, 0x3c], (payload + place.codes + row * place.code_stride) as u64)
                 .unwrap();
             if place.scale_stride > 0 {
@@ -235,4 +263,85 @@ fn version_2_of_the_moe_model() {
     assert_eq!(marked(experts, 0), [false, false, false, false, true, false, true, false]);
     assert_eq!(marked(experts, 5 * 512), [false, false, true, false, false, false, false, false]);
     assert_eq!(marked(&program.ops()[13], 0), [false, false, true, false]);
+}
+
+#[test]
+fn the_drafting_head_of_version_2() {
+    let (folder, mut inventory) =
+        (tempfile::tempdir().unwrap(), Inventory::of(5120, 64, [Q6, Q6], dense_layer));
+    let norm = |name| (name, BF16, vec![5120]);
+    let mut head = vec![
+        ("input_projection", Q8, vec![5120, 10_240]),
+        ("layer/attention/query_key_gate_value", Q8, vec![14_336, 5120]),
+        ("layer/attention/query_norm", BF16, vec![256]),
+        ("layer/attention/key_norm", BF16, vec![256]),
+        ("layer/attention/output", Q8, vec![5120, 6144]),
+        ("layer/mlp/gate_up", Q8, vec![34_816, 5120]),
+        ("layer/mlp/down", Q8, vec![5120, 17_408]),
+    ];
+    head.extend(["embedding_norm", "hidden_norm", "final_norm"].map(norm));
+    head.extend(["layer/input_norm", "layer/post_attention_norm"].map(norm));
+    assert_eq!(inventory.add_all("mtp/", head), 451_267_584);
+    let proposal = vec![("", Q4, vec![131_072, 5120]), ("_token_ids", "I32", vec![131_072])];
+    inventory.add_all("text/draft_head", proposal);
+    let (path, root) = (folder.path().join("27b.ninfer"), json!({ "model_id": "qwen3.8-27b" }));
+    let marks = [
+        ("mtp/layer/attention/query_key_gate_value", 7168),
+        ("text/draft_head", 3),
+        ("text/draft_head_token_ids", 0),
+    ];
+    inventory.save(&path, 2, root, &marks);
+
+    let options = ProgramOptions { draft: Some(DraftHead::Reduced), ..ProgramOptions::default() };
+    let program = Model::open(&path).unwrap().program_with(&options).unwrap();
+    let [.., inputs, _, _, _, _, _, _, head, _] = program.ops() else { panic!("too few ops") };
+    assert_eq!(marked(inputs, 0), [false, false, true, false]);
+    assert_eq!(marked(head, 3), [true]);
+    assert_eq!([0, 1].map(|column| program.draft_tokens().unwrap()[column]), [0x3c01, 0]);
+}
+
+#[test]
+fn the_tower_of_version_2() {
+    let (folder, mut inventory) =
+        (tempfile::tempdir().unwrap(), Inventory::of(5120, 64, [Q6, Q6], dense_layer));
+    let vector = |name, width| (name, BF16, vec![width]);
+    let ends = vec![
+        ("patch_embedding", Q6, vec![1152, 1536]),
+        vector("patch_embedding_bias", 1152),
+        ("position_embedding", BF16, vec![2304, 1152]),
+        vector("merger/norm/weight", 1152),
+        vector("merger/norm/bias", 1152),
+        ("merger/fc1", Q8, vec![4608, 4608]),
+        vector("merger/fc1_bias", 4608),
+        ("merger/fc2", Q8, vec![5120, 4608]),
+        vector("merger/fc2_bias", 5120),
+    ];
+    let mut block = vec![
+        ("attention/qkv", Q4, vec![3456, 1152]),
+        vector("attention/qkv_bias", 3456),
+        ("attention/output", Q5, vec![1152, 1152]),
+        vector("attention/output_bias", 1152),
+        ("mlp/fc1", Q4, vec![4304, 1152]),
+        vector("mlp/fc1_bias", 4304),
+        ("mlp/fc2", Q5, vec![1152, 4304]),
+        vector("mlp/fc2_bias", 1152),
+    ];
+    block.extend(
+        ["norm1/weight", "norm1/bias", "norm2/weight", "norm2/bias"].map(|it| vector(it, 1152)),
+    );
+    let mut bytes = inventory.add_all("vision/", ends);
+    for layer in 0..27 {
+        bytes += inventory.add_all(&format!("vision/layers/{layer}/"), block.clone());
+    }
+    assert_eq!(bytes, 295_711_648);
+    let settings = json!({ "size": { "shortest_edge": 65_536, "longest_edge": 16_777_216 } });
+    inventory.add_resource("frontend/preprocessor_config.json", settings.to_string().into());
+    let (path, root) = (folder.path().join("27b.ninfer"), json!({ "model_id": "qwen3.6-27b" }));
+    inventory.save(&path, 2, root, &[("vision/layers/0/attention/qkv", 1152)]);
+
+    let tower = Model::open(&path).unwrap().tower(None).unwrap().unwrap();
+    assert_eq!(tower.processor().max_sheet_patches(), 65_536);
+    let program = tower.program(None).unwrap();
+    assert_eq!((program.vocab(), program.given_width()), (5120, 1536 + 1152));
+    assert_eq!(marked(&program.ops()[4], 0), [false, true, false]);
 }

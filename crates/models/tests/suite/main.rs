@@ -4,18 +4,22 @@ mod checkpoint_file;
 mod checkpoints;
 mod configs;
 mod convert;
+mod drafting;
 mod gguf;
 mod gguf_file;
 mod legacy;
+mod processors;
 mod programs;
+mod recipe;
 mod synthetic;
+mod towers;
 
 use std::path::{Path, PathBuf};
 
 use ninfer_models::Model;
 use ninfer_program::{Backend, Capacity, KvDtype, Pick, Program, Span};
 use ninfer_reference::Reference;
-use ninfer_weights::Format;
+use ninfer_weights::{Container, Format, ModelFile};
 
 const FAMILIES: [&str; 5] = ["llama", "qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"];
 
@@ -31,6 +35,24 @@ fn gguf(family: &str) -> PathBuf {
     data(&format!("gguf/{family}.gguf"))
 }
 
+fn convert(source: &Path, out: PathBuf, quantize: Option<Format>) -> PathBuf {
+    Model::open(source).unwrap().convert(&out, quantize, &|_, _| ()).unwrap();
+    out
+}
+
+fn container(path: &Path) -> Container {
+    let ModelFile::Ninfer(container) = ninfer_weights::open(path).unwrap() else {
+        panic!("no container")
+    };
+    container
+}
+
+/// Each matrix's format and values, and all else that the ops say.
+fn contents(program: &Program) -> (Vec<(Format, Vec<f32>)>, String) {
+    let matrices = program.matrices().into_iter().map(|it| (it.format(), it.to_values()));
+    (matrices.collect(), format!("{:?}", program.ops()))
+}
+
 fn program(path: impl AsRef<Path>, quantize: Option<Format>) -> Program {
     Model::open(path.as_ref()).unwrap().program(quantize, None).unwrap()
 }
@@ -44,6 +66,7 @@ fn run(program: &Program, tokens: &[u32]) -> Vec<Vec<f32>> {
         context: 256,
         pages: 4,
         slots: 1,
+        drafts: 0,
         kv: KvDtype::Bf16,
     };
     let mut executor = Reference::default().load(program, &capacity, &|_| ()).unwrap();

@@ -17,8 +17,13 @@ fn each_family_lowers_to_its_ops() {
 
 #[test]
 fn inspections_describe_file_and_model() {
-    let paths =
-        [checkpoint("llama"), gguf("qwen3.5"), Path::new("synthetic:qwen3.6-35b-a3b").into()];
+    let paths = [
+        checkpoint("llama"),
+        gguf("qwen3.5"),
+        Path::new("synthetic:qwen3.6-35b-a3b").into(),
+        gguf("qwen3.5-vision"),
+        checkpoint("idefics3"),
+    ];
     let inspections = paths.map(|path| inspect(&path).unwrap());
     let json = serde_json::to_string_pretty(&inspections[1]).unwrap();
     insta::assert_snapshot!(format!(

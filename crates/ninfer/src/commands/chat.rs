@@ -1,14 +1,16 @@
 //! `ninfer chat`: a conversation in the terminal. Each turn runs only what is new.
 
 use std::io::{self, IsTerminal};
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use ninfer_chat::{Conversation, Message, Role, Template, Tokenizer};
+use ninfer_chat::{Conversation, Media, MediaKind, Message, Role, Template, Tokenizer};
 use ninfer_engine::SequenceId;
 use ninfer_models::Model;
+use ninfer_vision::File;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use signal_hook::consts::SIGINT;
@@ -17,10 +19,14 @@ use tracing::{error, info};
 use crate::backends::BackendOptions;
 use crate::load::{self, Loaded};
 use crate::logging::explain;
-use crate::options::{ContextOptions, ModelOptions, ReplyOptions, SamplingOptions, Unavailable};
+use crate::options::{
+    ContextOptions, DraftOptions, ModelOptions, Opened, ReplyOptions, SamplingOptions, TowerOptions,
+};
+use crate::pictures::{self, Pictures};
 use crate::reply::{self, Request};
 
-const HELP: &str = "/clear starts over, /exit or Ctrl-D leaves, Ctrl-C ends a reply";
+const HELP: &str = "/image FILE and /video FILE add to the next turn, /clear starts over, \
+                    /exit or Ctrl-D leaves, Ctrl-C ends a reply";
 
 #[derive(Args)]
 pub(crate) struct Chat {
@@ -36,9 +42,11 @@ pub(crate) struct Chat {
     #[command(flatten)]
     context: ContextOptions,
     #[command(flatten)]
-    backend: BackendOptions,
+    draft: DraftOptions,
     #[command(flatten)]
-    unavailable: Unavailable,
+    tower: TowerOptions,
+    #[command(flatten)]
+    backend: BackendOptions,
 }
 
 struct Session {
@@ -49,6 +57,11 @@ struct Session {
     loaded: Loaded,
     id: SequenceId,
     history: Conversation,
+    pictures: Pictures,
+    /// The history's media, as it was when it was named.
+    files: Vec<File>,
+    /// What the next turn will show.
+    attached: Vec<(Media, File)>,
     interrupted: Arc<AtomicBool>,
 }
 
@@ -74,10 +87,10 @@ impl Chat {
             match line.trim() {
                 "" => {}
                 "/exit" | "/quit" => return Ok(()),
-                "/clear" => session.history = session.options.opening(),
+                "/clear" => session.clear(),
                 "/help" => info!("{HELP}"),
                 // A person can try again, where a script would go on with a turn missing.
-                _ => match session.turn(line) {
+                _ => match session.take(line) {
                     Err(refusal) if interactive => error!("{}", explain(&refusal)),
                     result => result?,
                 },
@@ -86,7 +99,7 @@ impl Chat {
     }
 
     fn open(self) -> Result<Session> {
-        self.unavailable.refuse()?;
+        let drafting = self.draft.drafting()?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
         let (tokenizer, resources) = self.model.tokenizer(&model)?;
@@ -98,9 +111,27 @@ impl Chat {
 
         let mut demand = self.context.demand(prompt.tokens.len(), model.max_positions())?;
         demand.snapshots = true;
-        let mut loaded = load::engine(&*backend, &model, self.model.quantize, &demand)?;
+        let tower = self.tower.standing(&model)?;
+        let sight = tower.as_ref().map(Opened::full_sight);
+        let parts =
+            load::Parts { drafting, sight, ..load::Parts::text(&model, self.model.quantize) };
+        let mut loaded = load::engine(&*backend, &parts, &demand)?;
         let (id, history, interrupted) = (loaded.engine.open()?, self.opening(), Arc::default());
-        Ok(Session { options: self, model, tokenizer, template, loaded, id, history, interrupted })
+        let pictures = Pictures::new(tower.filter(|_| loaded.sees).map(|tower| tower.processor));
+        let (files, attached) = Default::default();
+        Ok(Session {
+            options: self,
+            model,
+            tokenizer,
+            template,
+            loaded,
+            id,
+            history,
+            pictures,
+            files,
+            attached,
+            interrupted,
+        })
     }
 
     fn opening(&self) -> Conversation {
@@ -110,13 +141,39 @@ impl Chat {
 }
 
 impl Session {
-    /// Answers `text`. A turn that fails leaves the history as it was.
+    fn clear(&mut self) {
+        (self.history, self.files, self.attached) = (self.options.opening(), vec![], vec![]);
+    }
+
+    fn take(&mut self, line: &str) -> Result<()> {
+        let (command, source) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
+        let kind = match command {
+            "/image" => MediaKind::Image,
+            "/video" => MediaKind::Video,
+            _ => return self.turn(line),
+        };
+        ensure!(!source.is_empty(), "{command} needs a path or a URL after it");
+        let media = Media { kind, source: pictures::typed_source(source.trim()).into() };
+        let files = self.pictures.read(slice::from_ref(&media))?;
+        self.attached.extend([media].into_iter().zip(files));
+        Ok(())
+    }
+
+    /// Answers `text`. A turn that fails leaves the history as it was, and drops its media.
     fn turn(&mut self, text: &str) -> Result<()> {
         let Self { options, model, tokenizer, template, loaded, interrupted, .. } = self;
         let mut conversation = self.history.clone();
-        conversation.messages.push(Message::new(Role::User, text));
+        let (mut turn, mut files) = (Message::new(Role::User, ""), self.files.clone());
+        for (media, file) in self.attached.drain(..) {
+            turn.push_media(media);
+            files.push(file);
+        }
+        turn.push_text(text);
+        conversation.messages.push(turn);
         let max_new = options.reply.max_new;
-        let (prompt, stream) = options.reply.begin(tokenizer, template, &conversation, max_new)?;
+        let (mut prompt, stream) =
+            options.reply.begin(tokenizer, template, &conversation, max_new)?;
+        let pending = self.pictures.lay_out(&conversation, &files, tokenizer, &mut prompt)?;
         let (tokens, context) = (prompt.tokens.len(), loaded.engine.capacity().context);
         ensure!(
             tokens < context,
@@ -124,17 +181,18 @@ impl Session {
              say less, /clear it, or raise --max-context"
         );
 
+        let input = &pictures::decode(pending, &conversation)?;
         let defaults = tokenizer.sampling_defaults();
         let sampling = options.sampling.settle(model, defaults, prompt.thinking);
         interrupted.store(false, Ordering::Relaxed);
-        let request = Request { prompt: &prompt, stream, sampling, max_new, interrupted };
+        let request = Request { prompt: &prompt, input, stream, sampling, max_new, interrupted };
         let reply = reply::generate(&mut loaded.engine, self.id, request)?;
         reply.report(loaded, options.reply.print_token_ids);
 
         let mut message = Message::new(Role::Assistant, reply.content);
         message.reasoning_content = Some(reply.reasoning).filter(|text| !text.is_empty());
         conversation.messages.push(message);
-        self.history = conversation;
+        (self.history, self.files) = (conversation, files);
         Ok(())
     }
 }

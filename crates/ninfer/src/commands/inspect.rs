@@ -78,6 +78,7 @@ impl Inspect {
             context,
             pages: context.div_ceil(PAGE_TOKENS),
             slots: 1,
+            drafts: 0,
             kv: self.cache.kv_dtype,
         };
         let (weight_bytes, state_bytes) = (program.weight_bytes(), program.slot_bytes());

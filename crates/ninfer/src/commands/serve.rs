@@ -4,19 +4,22 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use ninfer_engine::{Engine, Sharing};
+use ninfer_engine::Sharing;
 use ninfer_models::Model;
+use ninfer_program::PAGE_TOKENS;
 use ninfer_server::{Server, Settings};
 use tracing::{info, warn};
 
 use crate::backends::BackendOptions;
+use crate::files;
+use crate::load::{self, Loaded, Parts};
 use crate::options::parse::within;
 use crate::options::{
-    ContextOptions, MOST_TOKENS, ModelOptions, SamplingOptions, Unavailable, template,
+    ContextOptions, DraftOptions, MOST_TOKENS, MediaOptions, ModelOptions, Opened, SamplingOptions,
+    SpillOptions, TowerOptions, template,
 };
-use crate::{files, load};
 
 const MOST_SEQUENCES: usize = 1024;
 /// A server that cannot hold this many tokens is of no use, unless it is asked for.
@@ -42,7 +45,15 @@ pub(crate) struct Serve {
     #[arg(long, help_heading = "Context", value_name = "N", value_parser = within(0..=4096usize))]
     device_state_slots: Option<usize>,
     #[command(flatten)]
+    spill: SpillOptions,
+    #[command(flatten)]
     sampling: SamplingOptions,
+    #[command(flatten)]
+    draft: DraftOptions,
+    #[command(flatten)]
+    tower: TowerOptions,
+    #[command(flatten)]
+    media: MediaOptions,
     #[command(flatten)]
     backend: BackendOptions,
     /// How often to log the throughput; 0 for never
@@ -51,8 +62,6 @@ pub(crate) struct Serve {
     /// Also append the log to this file, as JSON lines
     #[arg(long, help_heading = "Messages", value_name = "FILE")]
     pub(crate) request_log_jsonl: Option<PathBuf>,
-    #[command(flatten)]
-    unavailable: Unavailable,
     #[command(flatten)]
     inherited: Inherited,
 }
@@ -131,40 +140,23 @@ struct Requests {
 /// Flags of the original server that have no part to play here.
 #[derive(Args)]
 struct Inherited {
-    #[arg(long, hide = true)]
-    host_kv_mib: Option<u64>,
-    #[arg(long, hide = true)]
-    host_state_slots: Option<u64>,
-    #[arg(long, hide = true, aliases = ["media-live-mib", "media-preprocess-threads"])]
-    media_cache_mib: Option<u64>,
     #[arg(long, hide = true, aliases = ["max-shared-prefixes", "max-long-anchors-per-continuation"])]
     #[arg(alias = "context-cost-presets")]
     max_private_continuations: Option<String>,
 }
 
 impl Inherited {
-    fn check(&self) -> Result<()> {
-        let spills =
-            [("--host-kv-mib", self.host_kv_mib), ("--host-state-slots", self.host_state_slots)];
-        if let Some((flag, _)) = spills.iter().find(|(_, amount)| amount.is_some_and(|it| it > 0)) {
-            bail!(
-                "{flag} is not supported: this version has no spill to host memory; drop the flag"
-            );
-        }
-        if self.media_cache_mib.is_some() {
-            warn!("the --media flags have no effect, since images and video are not supported");
-        }
+    fn warn(&self) {
         if self.max_private_continuations.is_some() {
             warn!("the cache planner's flags have no effect; the cache sizes itself");
         }
-        Ok(())
     }
 }
 
 impl Serve {
     pub(crate) fn run(self) -> Result<()> {
-        self.unavailable.refuse()?;
-        self.inherited.check()?;
+        self.inherited.warn();
+        let drafting = self.draft.drafting()?;
         let settings = self.settings()?;
         // Before the model is loaded, so that a port in use is found at once.
         let Network { host, port, .. } = &self.network;
@@ -177,15 +169,23 @@ impl Serve {
         }
 
         let model = self.model.open()?;
-        let served = self.served(&model)?;
+        let tower = self.tower.standing(&model)?;
+        let mut served = self.served(&model, &settings)?;
+        let sight = tower.as_ref().map(Opened::full_sight);
+        let loaded =
+            self.load(&Parts { drafting, sight, ..Parts::text(&model, self.model.quantize) })?;
+        if let Some(tower) = tower.filter(|_| loaded.sees) {
+            served.vision = self.media.vision(Some(tower.processor), &settings);
+        }
         let id = served.id.clone();
-        let server = Server::new(self.engine(&model)?, served, settings)?;
+        let server = Server::new(loaded.engine, served, settings)?;
         server.stop_on_signals()?;
         info!("serving {id:?} at http://{address}");
         Ok(server.run(listener)?)
     }
 
-    fn served(&self, model: &Model) -> Result<ninfer_server::Model> {
+    /// All but the tower, which may turn out not to fit.
+    fn served(&self, model: &Model, settings: &Settings) -> Result<ninfer_server::Model> {
         let (tokenizer, resources) = self.model.tokenizer(model)?;
         let template = match template(self.requests.chat_template.as_deref(), &resources) {
             Err(error) if matches!(error.downcast_ref(), Some(ninfer_chat::Error::NoTemplate)) => {
@@ -201,14 +201,16 @@ impl Serve {
             direct: sampling(false),
             tokenizer,
             template,
+            vision: self.media.vision(None, settings),
         })
     }
 
-    fn engine(&self, model: &Model) -> Result<Engine> {
+    fn load(&self, parts: &Parts<'_>) -> Result<Loaded> {
+        let trained = parts.model.max_positions();
         let (context, pool) = (&self.context, self.context.kv_capacity.0);
-        let limits = [context.max_context, pool, Some(model.max_positions())];
+        let limits = [context.max_context, pool, Some(trained)];
         let least = limits.into_iter().flatten().fold(LEAST_CONTEXT, usize::min);
-        let demand = context.demand(least - 1, model.max_positions())?;
+        let demand = context.demand(least - 1, trained)?;
         let sharing = Sharing {
             sequences: self.requests.max_concurrency,
             snapshots: if self.no_prefix_reuse { Some(0) } else { self.device_state_slots },
@@ -216,19 +218,19 @@ impl Serve {
             most_pool_bytes: (!self.backend.is_cuda()).then_some(HOST_POOL_BYTES),
         };
         let backend = self.backend.open()?;
-        let loaded = load::shared_engine(&*backend, model, self.model.quantize, &demand, &sharing)?;
-        let mut engine = loaded.engine;
-        let capacity = engine.capacity();
-        let (replies, tokens) = (capacity.spans, capacity.pages * ninfer_program::PAGE_TOKENS);
+        let mut loaded = load::shared_engine(&*backend, parts, &demand, &sharing)?;
+        let capacity = loaded.engine.capacity();
+        let (replies, tokens) = (capacity.spans, capacity.pages * PAGE_TOKENS);
         let snapshots = match loaded.program.slot_bytes() {
             0 => String::new(),
             _ => format!(" and {} spare snapshots", capacity.slots - replies),
         };
         info!("up to {replies} replies at once share {tokens} tokens of cache{snapshots}");
+        self.spill.reserve(&mut loaded, !self.no_prefix_reuse)?;
         if !self.no_prefix_reuse {
-            engine.share_prefixes();
+            loaded.engine.share_prefixes();
         }
-        Ok(engine)
+        Ok(loaded)
     }
 
     fn settings(&self) -> Result<Settings> {
@@ -249,6 +251,7 @@ impl Serve {
         settings.seed = self.sampling.seed;
         settings.stats_interval = Some(Duration::from_millis(self.log_stats_interval_ms.into()))
             .filter(|interval| !interval.is_zero());
+        self.media.apply(&mut settings);
         Ok(settings)
     }
 }

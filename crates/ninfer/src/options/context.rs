@@ -49,10 +49,11 @@ pub(crate) struct ContextOptions {
 pub(crate) struct Pool(pub(crate) Option<usize>);
 
 impl ContextOptions {
-    /// One sequence that starts from `prompt` tokens, on a model trained for `trained`.
-    pub(crate) fn demand(&self, prompt: usize, trained: usize) -> Result<Demand> {
+    /// One sequence that starts from `prompt` tokens, and has a use for `usable`: the model's own
+    /// length, or less if the answer is bounded.
+    pub(crate) fn demand(&self, prompt: usize, usable: usize) -> Result<Demand> {
         let pool = self.kv_capacity.0.unwrap_or(usize::MAX);
-        let most = self.max_context.unwrap_or(trained.min(pool).min(MOST_TOKENS));
+        let most = self.max_context.unwrap_or(usable.min(pool).min(MOST_TOKENS));
         ensure!(most <= pool, "--kv-capacity {pool} is less than --max-context {most}");
         let (limit, remedy) = match self.max_context {
             Some(_) => ("--max-context", "shorten it, or raise that"),

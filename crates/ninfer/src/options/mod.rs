@@ -1,14 +1,20 @@
 //! Groups of flags that several commands share.
 
 mod context;
+mod draft;
+mod media;
 mod model;
 pub(crate) mod parse;
 mod reply;
 mod sampling;
-mod unavailable;
+mod spill;
+mod tower;
 
 pub(crate) use context::{CacheOptions, ContextOptions, MOST_TOKENS};
+pub(crate) use draft::DraftOptions;
+pub(crate) use media::MediaOptions;
 pub(crate) use model::ModelOptions;
 pub(crate) use reply::{ReplyOptions, template};
 pub(crate) use sampling::SamplingOptions;
-pub(crate) use unavailable::Unavailable;
+pub(crate) use spill::SpillOptions;
+pub(crate) use tower::{Opened, TowerOptions};

@@ -19,6 +19,18 @@ fn stdout_has_only_the_answer_and_stderr_the_report() {
 }
 
 #[test]
+fn a_request_reserves_only_its_prompt_and_its_answer() {
+    let context = |max_new: usize| -> usize {
+        let line = format!("TINY --prompt hello --greedy --max-new {max_new}");
+        let said = Home::new().compute(&line).stderr;
+        assert!(said.contains(&format!("cut at {max_new} tokens")), "{said}");
+        let before = said.split_once(" tokens, all that this run can use").expect(&said).0;
+        before.rsplit(' ').next().unwrap().parse().unwrap()
+    };
+    assert_eq!(context(9) - context(2), 7);
+}
+
+#[test]
 fn a_seed_decides_the_draws_and_greedy_ignores_them() {
     let home = Home::new();
     let drawn =

@@ -1,12 +1,20 @@
 //! The `ninfer` program as users run it, on the tiny synthetic models.
 
 mod answer;
+mod bench;
 mod chat;
+mod drafting;
 mod files;
+mod manual;
 mod opencl;
 mod perplexity;
+#[cfg(feature = "media")]
+mod pictures;
 mod refusals;
 mod reports;
+mod serve;
+#[cfg(target_os = "linux")]
+mod starting;
 
 use std::fs;
 use std::io::Write;

@@ -1,10 +1,10 @@
 //! `Attention`.
 
 use bytemuck::{Pod, Zeroable};
-use ninfer_program::{Attention, Columns, KvFormat, PAGE_TOKENS, RmsNorm};
+use ninfer_program::{Attention, Columns, KvFormat, PAGE_TOKENS, Reach, RmsNorm};
 
 use crate::executor::Value;
-use crate::plan::{Content, Plan, product};
+use crate::plan::{Plan, product};
 use crate::sources::ATTENTION;
 use crate::step::Step;
 
@@ -14,6 +14,9 @@ const TILE_QUERIES: usize = 8;
 const MOST_SPLITS: usize = 128;
 /// Groups for each compute unit, short of which pages are split.
 const GROUPS_PER_UNIT: usize = 8;
+/// About the most multiplications in one launch. A GPU that draws the desktop is reset if a kernel
+/// takes too long, and a large picture is one step.
+const LAUNCH_WORK: usize = 1 << 36;
 
 /// `Cache` of kv.h.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -48,6 +51,7 @@ struct Heads {
     quads: u32,
     first_kv_head: u32,
     kv_heads: u32,
+    whole: u32,
     caches: [Cache; 2],
 }
 
@@ -58,11 +62,11 @@ struct Inputs {
     columns: [[u32; 2]; 3],
     epsilons: [f32; 2],
     pairs: u32,
-    spatial_pairs: [u32; 2],
     amplitude: f32,
 }
 
-pub(super) fn attention(plan: &mut Plan, op: &Attention) {
+/// `owner` is the op whose cache this one uses.
+pub(super) fn attention(plan: &mut Plan, op: &Attention, owner: usize) {
     let Attention { heads, kv_heads, head_dim: dim, .. } = *op;
     let (capacity, step, output) = (plan.capacity, plan.step, plan.buffer(op.output));
     let (sharing, quads) = (heads / kv_heads, dim.div_ceil(4));
@@ -78,12 +82,13 @@ pub(super) fn attention(plan: &mut Plan, op: &Attention) {
     let [query, key, value] = parts.map(|part| plan.buffer(part.buffer).mem);
     let norms = [&op.query_norm, &op.key_norm].map(Option::as_ref);
     let [query_norm, key_norm] = norms.map(|norm| norm.map(|norm| plan.floats(&norm.weight)));
-    let frequencies = plan.floats(&op.rope.frequencies);
+    let pairs = op.rope.frequencies.iter().enumerate();
+    let turns = pairs.flat_map(|(pair, &frequency)| [frequency, op.rope.axis(pair) as f32]);
+    let turns = plan.floats(&turns.collect::<Vec<_>>());
     let inputs = Inputs {
         columns: parts.map(|part| columns(plan, part)),
         epsilons: norms.map(|norm| norm.map_or(1.0, |norm: &RmsNorm| norm.epsilon)),
         pairs: op.rope.frequencies.len() as u32,
-        spatial_pairs: op.rope.spatial_pairs.map(|pairs| pairs as u32),
         amplitude: op.rope.amplitude,
     };
 
@@ -102,8 +107,7 @@ pub(super) fn attention(plan: &mut Plan, op: &Attention) {
     let head_bytes = product(&[capacity.pages, block_bytes[0].max(block_bytes[1])]);
     for held in plan.split(kv_heads, head_bytes) {
         let count = held.len();
-        let [keys, values] = block_bytes
-            .map(|bytes| plan.allocate(Content::KvCache, &[capacity.pages, count, bytes]));
+        let [keys, values] = plan.cache(owner, held.start, block_bytes.map(|bytes| count * bytes));
         let shape = Value(Heads {
             heads: heads as u32,
             sharing: sharing as u32,
@@ -111,6 +115,7 @@ pub(super) fn attention(plan: &mut Plan, op: &Attention) {
             quads: quads as u32,
             first_kv_head: held.start as u32,
             kv_heads: count as u32,
+            whole: (op.reach == Reach::Span).into(),
             caches,
         });
         plan.then(move |run| {
@@ -126,17 +131,22 @@ pub(super) fn attention(plan: &mut Plan, op: &Attention) {
                     &value,
                     &query_norm,
                     &key_norm,
-                    &frequencies,
+                    &turns,
                     &queries,
                     &keys,
                     &values,
                 ],
             )?;
-            run.launch(
-                attend,
-                [run.step.tokens * sharing.div_ceil(TILE_QUERIES), count, splits(&run.step)],
-                &[&step, &shape, &queries, &keys, &values, &sums, &scales],
-            )
+            let tile_work = 2 * TILE_QUERIES * count * dim * run.step.most_pages * PAGE_TOKENS;
+            let tiles = run.step.tokens * sharing.div_ceil(TILE_QUERIES);
+            let each = LAUNCH_WORK.div_ceil(tile_work);
+            (0..tiles).step_by(each).try_for_each(|first| {
+                run.launch(
+                    attend,
+                    [each.min(tiles - first), count, splits(&run.step)],
+                    &[&step, &shape, &first, &queries, &keys, &values, &sums, &scales],
+                )
+            })
         });
     }
 

@@ -16,8 +16,8 @@ const GROUP: usize = 64;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Net {
-    /// The fields from `key_heads` to `mixed_stride`.
-    sizes: [u32; 8],
+    /// The fields from `key_heads` to `drafts`.
+    sizes: [u32; 9],
     columns: [[u32; 2]; 4],
 }
 
@@ -32,14 +32,18 @@ pub(super) fn delta_net(plan: &mut Plan, op: &DeltaNet) {
     };
 
     // Its padding lies between the heads, so only nets of one shape can share it.
-    let stride = (2 * key_heads * runs * RUN + value_heads * value_dim).next_multiple_of(RUN);
-    let mixed = plan.scratch("convolved", &[stride, key_heads, key_dim], &[4, output.rows, stride]);
+    let stride = (2 * key_heads * runs * RUN + value_heads * (value_dim + 2)).next_multiple_of(RUN);
+    let (drafts, width) = (plan.capacity.drafts, op.journal_width());
+    let rows = output.rows + plan.capacity.spans * drafts;
+    let mixed = plan.scratch("convolved", &[stride, key_heads, key_dim], &[4, rows, stride]);
+    let journal = plan.per_slot(4 * drafts * width);
     let history = plan.per_slot(4 * (op.taps() - 1) * channels);
     let states = plan.per_slot(4 * value_heads * head_groups * GROUP * RUN);
 
     let parts = [op.qkv, op.z, op.a, op.b];
     let [qkv, z, a, b] = parts.map(|part| plan.buffer(part.buffer).mem);
-    let sizes = [key_heads, value_heads, key_dim, value_dim, key_run, runs, op.taps(), stride];
+    let sizes =
+        [key_heads, value_heads, key_dim, value_dim, key_run, runs, op.taps(), stride, drafts];
     let net = Value(Net {
         sizes: sizes.map(|size| size as u32),
         columns: parts.map(|part| plan.buffer(part.buffer).columns(part.start)),
@@ -55,25 +59,13 @@ pub(super) fn delta_net(plan: &mut Plan, op: &DeltaNet) {
         let Step { tokens, spans, .. } = run.step;
         run.launch(
             convolve,
-            [convolve.groups(channels), spans, 1],
-            &[&step, &tokens, &net, &qkv, &taps, &history, &mixed],
+            [convolve.groups(width), spans, 1],
+            &[&step, &tokens, &net, &qkv, &a, &b, &taps, &history, &journal, &mixed],
         )?;
         run.launch(
             recur,
             [head_groups, value_heads, spans],
-            &[
-                &step,
-                &tokens,
-                &net,
-                &mixed,
-                &a,
-                &b,
-                &decay,
-                &dt_bias,
-                &states,
-                &output,
-                &output_stride,
-            ],
+            &[&step, &tokens, &net, &mixed, &decay, &dt_bias, &states, &output, &output_stride],
         )?;
         let groups = [value_heads, tokens, 1];
         run.launch(norm, groups, &[&net, &z, &weight, &epsilon, &output, &output_stride])

@@ -138,6 +138,8 @@ enum Ending {
     Add,
     SwiGlu,
     Gate,
+    Gelu,
+    GeluTanh,
 }
 
 /// `Product` of multiply.cl.
@@ -192,6 +194,8 @@ impl<'a> Products<'a> {
         for matrices in self.matrices.chunk_by(|a, b| a.format() == b.format()) {
             let (ending, first_output) = match self.finish {
                 Finish::Store => (Ending::Store, done),
+                Finish::Gelu => (Ending::Gelu, done),
+                Finish::GeluTanh => (Ending::GeluTanh, done),
                 Finish::Add => (Ending::Add, done),
                 Finish::SwiGlu if matrices.len() == 2 => (Ending::SwiGlu, 0),
                 Finish::SwiGlu => (if done == 0 { Ending::Store } else { Ending::Gate }, 0),

@@ -1,9 +1,9 @@
-//! `Embed`, `Gather` and the RMS norm.
+//! `Embed`, `Feed`, `Gather` and the norms.
 
 use std::slice;
 use std::sync::Arc;
 
-use ninfer_program::{Embed, Gather, RmsNorm, Rows};
+use ninfer_program::{Embed, Feed, Gather, Norm, RmsNorm, Rows, Take};
 
 use crate::executor::Value;
 use crate::packing::Packing;
@@ -25,13 +25,63 @@ pub(super) fn embed(plan: &mut Plan, op: &Embed) {
     }
 }
 
-pub(super) fn gather(plan: &mut Plan, op: &Gather) {
-    let (gather, step) = (kernel(plan, "gather"), plan.step);
-    let (input, output) = (plan.buffer(op.input), plan.buffer(op.output));
-    let quads = input.stride() / 4;
+pub(super) fn feed(plan: &mut Plan, op: &Feed, given_width: usize) {
+    let output = plan.buffer(op.output);
+    let columns = [op.start, output.width, given_width];
     plan.then(move |run| {
-        let groups = [gather.groups(quads), run.step.picks, 1];
-        run.launch(gather, groups, &[&input.mem, &step, &run.step.picks_start, &quads, &output.mem])
+        let mut first = 0;
+        for span in run.spans {
+            for given in span.given {
+                let rows = [first + given.first, output.stride()];
+                run.queue().write_rows(run.memory(output.mem), rows, given.values, columns)?;
+            }
+            first += span.tokens.len();
+        }
+        Ok(())
+    });
+}
+
+pub(super) fn gather(plan: &mut Plan, op: &Gather) {
+    let (step, input, output) = (plan.step, plan.buffer(op.input), plan.buffer(op.output));
+    let Take::Picked { group } = op.take else {
+        let (recall, quads) = (kernel(plan, "recall"), input.stride() / 4);
+        return plan.then(move |run| {
+            let groups = [recall.groups(quads), run.step.tokens, 1];
+            run.launch(recall, groups, &[&input.mem, &step, &quads, &output.mem])
+        });
+    };
+    let (gather, [from, to]) = (kernel(plan, "gather"), [input, output].map(Table::stride));
+    plan.then(move |run| {
+        run.launch(
+            gather,
+            [gather.groups(input.width), group, run.step.picks],
+            &[&input.mem, &from, &step, &run.step.picks_start, &input.width, &output.mem, &to],
+        )
+    });
+}
+
+pub(super) fn norm(plan: &mut Plan, op: &Norm, rows: Rows) {
+    let (input, output) = (plan.buffer(op.input), plan.buffer(op.output.buffer));
+    let (norm, weight) = (kernel(plan, "norm"), plan.floats(&op.norm.weight));
+    let bias = op.bias.as_ref().map(|bias| plan.floats(bias));
+    let (centred, epsilon) = (usize::from(op.centred), Value(op.norm.epsilon));
+    let columns = Value(output.columns(op.output.start));
+    plan.then(move |run| {
+        run.launch(
+            norm,
+            [run.step.rows(rows), 1, 1],
+            &[
+                &input.mem,
+                &input.stride(),
+                &input.width,
+                &centred,
+                &weight,
+                &bias,
+                &epsilon,
+                &output.mem,
+                &columns,
+            ],
+        )
     });
 }
 

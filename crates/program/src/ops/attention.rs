@@ -1,4 +1,4 @@
-//! Paged causal attention.
+//! Paged attention.
 
 use super::{Shapes, check_range};
 use crate::error::require;
@@ -28,8 +28,20 @@ pub struct Attention {
     pub key_norm: Option<RmsNorm>,
     /// The rotation of queries and keys.
     pub rope: Rope,
+    /// What each token sees.
+    pub reach: Reach,
     /// `heads * head_dim` wide.
     pub output: Buffer,
+}
+
+/// The positions that a token attends to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reach {
+    /// Its own and those before.
+    Causal,
+    /// All of its span, which starts at 0. No later step reads the pages, so such ops
+    /// [share them](crate::Program::cache_owner), and have one head shape.
+    Span,
 }
 
 /// With `n` frequencies, elements `i` and `i + n` of a head turn by the single-precision product
@@ -38,18 +50,34 @@ pub struct Attention {
 pub struct Rope {
     /// Radians per position, for each pair.
     pub frequencies: Vector,
-    /// How many pairs follow the height coordinate, and how many the width; see [`Rope::axis`].
-    pub spatial_pairs: [usize; 2],
+    /// Which coordinate each pair follows.
+    pub axes: Axes,
     /// Multiplies the rotated elements; 1 except under YaRN.
     pub amplitude: f32,
 }
 
+/// How a head's pairs are dealt to time, height and width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Axes {
+    /// In turns, until height and width have had these numbers of pairs; the rest go to time.
+    Interleaved([usize; 2]),
+    /// The first half to height, and the second to width.
+    Halves,
+}
+
+impl Axes {
+    /// Every pair follows time.
+    pub const TIME: Self = Self::Interleaved([0, 0]);
+}
+
 impl Rope {
-    /// The coordinate that `pair` follows: 0 for time, 1 for height, 2 for width. The axes take
-    /// turns until the spatial ones have had their share.
+    /// The coordinate that `pair` follows: 0 for time, 1 for height, 2 for width.
     pub fn axis(&self, pair: usize) -> usize {
-        let axis = pair % 3;
-        if axis > 0 && pair / 3 < self.spatial_pairs[axis - 1] { axis } else { 0 }
+        match (self.axes, pair % 3) {
+            (Axes::Interleaved(shares), axis @ 1..) if pair / 3 < shares[axis - 1] => axis,
+            (Axes::Interleaved(_), _) => 0,
+            (Axes::Halves, _) => 1 + usize::from(pair >= self.frequencies.len() / 2),
+        }
     }
 }
 

@@ -15,7 +15,8 @@ use crate::{Buffer, Columns, Error, RmsNorm, Rows, Vector, limits};
 /// output = norm(S q) * silu(z)
 /// ```
 ///
-/// Each slot holds this op's states and the convolution's last `taps - 1` inputs.
+/// Each slot holds this op's states and the convolution's last `taps - 1` inputs, and a journal of
+/// the `qkv`, `a` and `b` of the latest span's [drafts](crate::Span::drafts).
 #[derive(Clone, Debug)]
 pub struct DeltaNet {
     /// [`channels`](Self::channels) wide: all query heads, all key heads, all value heads.
@@ -82,6 +83,11 @@ impl DeltaNet {
     /// Bytes that one slot takes for this op, in single precision.
     pub fn slot_bytes(&self) -> usize {
         4 * (self.value_heads * self.value_dim * self.key_dim + (self.taps() - 1) * self.channels())
+    }
+
+    /// The values in one journal entry.
+    pub fn journal_width(&self) -> usize {
+        self.channels() + 2 * self.value_heads
     }
 
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {

@@ -32,6 +32,10 @@ pub enum Finish {
     Add,
     /// `output = silu(gate) * up`, from exactly two matrices of one shape: gate, then up.
     SwiGlu,
+    /// `output = x/2 * (1 + erf(x / sqrt(2)))` of each product `x`.
+    Gelu,
+    /// `output = x/2 * (1 + tanh(sqrt(2/π) * (x + 0.044715 x³)))` of each product `x`.
+    GeluTanh,
 }
 
 impl Linear {

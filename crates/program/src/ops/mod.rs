@@ -4,15 +4,17 @@ mod attention;
 mod delta_net;
 mod experts;
 mod linear;
+mod norm;
 mod rows;
 mod vector;
 
-pub use attention::{Attention, Rope};
+pub use attention::{Attention, Axes, Reach, Rope};
 pub use delta_net::{DeltaNet, HeadOrder};
 pub use experts::{Experts, Mlp, SharedExpert};
 pub use linear::{Finish, Linear};
 use ninfer_weights::Matrix;
-pub use rows::{Embed, Gather, Select};
+pub use norm::Norm;
+pub use rows::{Embed, Feed, Gather, Select, Take};
 pub use vector::{RmsNorm, Vector};
 
 use crate::error::require;
@@ -24,6 +26,10 @@ use crate::{Buffer, BufferShape, Columns, Error, Rows};
 pub enum Op {
     /// Looks tokens up in a table.
     Embed(Embed),
+    /// Puts rows from the host in place.
+    Feed(Feed),
+    /// Normalises rows.
+    Norm(Norm),
     /// Normalises, multiplies by matrices, and stores, adds or gates.
     Linear(Linear),
     /// Rotates queries and keys, appends to the KV cache and attends to it.
@@ -32,7 +38,7 @@ pub enum Op {
     DeltaNet(DeltaNet),
     /// Routes each row to experts and adds their outputs.
     Experts(Experts),
-    /// Keeps the rows that picks ask about.
+    /// Keeps the rows that picks ask about, or recalls the previous step's.
     Gather(Gather),
     /// Answers the picks from logits.
     Select(Select),
@@ -53,17 +59,35 @@ impl Op {
                 }
                 all
             }
-            Self::Attention(_) | Self::DeltaNet(_) | Self::Gather(_) | Self::Select(_) => vec![],
+            Self::Feed(_)
+            | Self::Norm(_)
+            | Self::Attention(_)
+            | Self::DeltaNet(_)
+            | Self::Gather(_)
+            | Self::Select(_) => vec![],
         }
     }
 
-    /// The buffers that the op reads, and the one that it overwrites without reading.
+    /// The buffers whose contents the op uses or keeps, and the one that it starts anew.
+    pub fn buffers(&self) -> (Vec<Buffer>, Option<Buffer>) {
+        let mut op = self.clone();
+        let (read, written) = op.buffers_mut();
+        (read.into_iter().map(|buffer| *buffer).collect(), written.copied())
+    }
+
     pub(crate) fn buffers_mut(&mut self) -> (Vec<&mut Buffer>, Option<&mut Buffer>) {
         match self {
             Self::Embed(op) => (vec![], Some(&mut op.output)),
+            Self::Feed(Feed { partial: true, output, .. }) => (vec![output], None),
+            Self::Feed(Feed { output, .. }) => (vec![], Some(output)),
+            // Norms that share a buffer fill it from the left.
+            Self::Norm(op) => match op.output.start {
+                0 => (vec![&mut op.input], Some(&mut op.output.buffer)),
+                _ => (vec![&mut op.input, &mut op.output.buffer], None),
+            },
             Self::Linear(op) => match op.finish {
                 Finish::Add => (vec![&mut op.input, &mut op.output], None),
-                Finish::Store | Finish::SwiGlu => (vec![&mut op.input], Some(&mut op.output)),
+                _ => (vec![&mut op.input], Some(&mut op.output)),
             },
             Self::Attention(op) => {
                 let parts = [&mut op.query, &mut op.key, &mut op.value];
@@ -85,6 +109,8 @@ impl Op {
         require!(Shape, !empty, "a matrix is empty");
         match self {
             Self::Embed(op) => op.check(shapes),
+            Self::Feed(op) => op.check(shapes),
+            Self::Norm(op) => op.check(shapes),
             Self::Linear(op) => op.check(shapes),
             Self::Attention(op) => op.check(shapes),
             Self::DeltaNet(op) => op.check(shapes),

@@ -1,4 +1,4 @@
-//! The ops at a program's two ends.
+//! The ops that fill, move and read out rows.
 
 use ninfer_weights::Matrix;
 
@@ -15,16 +15,43 @@ pub struct Embed {
     pub output: Buffer,
 }
 
-/// Copies the rows of each span's last `picks.len()` tokens.
+/// `output[t] = given[t][start..start + width]`, from the span's [`Given`](crate::Given) rows.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    /// The first column to take.
+    pub start: usize,
+    /// Whether tokens may lack a given row. Theirs then keeps what `output` held.
+    pub partial: bool,
+    /// One row per token.
+    pub output: Buffer,
+}
+
+/// Which rows a [`Gather`] copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Take {
+    /// Those of each span's last `picks.len() * group` tokens, to one row per pick.
+    Picked {
+        /// How many consecutive rows are laid side by side.
+        group: usize,
+    },
+    /// `output[t] = input[span.recall + t]` for each span's token `t`, where `input` holds what the
+    /// previous step, of either pass, left in it.
+    Recalled,
+}
+
+/// Copies rows.
 #[derive(Clone, Debug)]
 pub struct Gather {
     /// One row per token.
     pub input: Buffer,
-    /// One row per pick.
+    /// Which rows.
+    pub take: Take,
+    /// The copies.
     pub output: Buffer,
 }
 
 /// Turns each row of logits into the [`Selection`](crate::Selection) that its pick asks for.
+/// A tower has no vocabulary: its "logits" are its output rows, which picks ask for whole.
 #[derive(Clone, Debug)]
 pub struct Select {
     /// One row per pick.
@@ -39,11 +66,23 @@ impl Embed {
     }
 }
 
+impl Feed {
+    pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
+        shapes.expect_part("given rows", self.output.columns(0), Rows::Tokens, 1)
+    }
+}
+
 impl Gather {
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
         let width = shapes.of(self.input).width;
         shapes.expect("a gather's input", self.input, Rows::Tokens, width)?;
-        shapes.expect("a gather's output", self.output, Rows::Picks, width)
+        require!(Shape, self.input != self.output, "a gather writes over its input");
+        let (rows, group) = match self.take {
+            Take::Picked { group } => (Rows::Picks, group),
+            Take::Recalled => (Rows::Tokens, 1),
+        };
+        require!(Shape, group > 0, "a gather takes no rows");
+        shapes.expect("a gather's output", self.output, rows, width.saturating_mul(group))
     }
 }
 

@@ -1,6 +1,8 @@
 //! Members that every dialect spells alike.
 
-use ninfer_chat::{Format, Message, ReasoningEffort, Role, Tool, ToolCall};
+use std::mem::replace;
+
+use ninfer_chat::{Format, Media, Message, ReasoningEffort, Role, Tool, ToolCall};
 use serde_json::{Map, Value, json};
 
 use super::field::Field;
@@ -119,10 +121,38 @@ pub(super) fn call(id: &Field<'_>, name: &str, arguments: &Field<'_>) -> Result<
     Ok(ToolCall { id: id.text()?.map(Into::into), name: name.into(), arguments })
 }
 
-pub(super) fn result(id: &Field<'_>, content: String) -> Result<Message> {
-    let mut message = Message::new(Role::Tool, content);
+/// Makes a tool's `message` the result of call `id`.
+pub(super) fn result(id: &Field<'_>, mut message: Message) -> Result<Message> {
     message.tool_call_id = id.text()?.map(Into::into);
     Ok(message)
+}
+
+/// A piece of a turn's content.
+pub(super) enum Part<'a> {
+    Text(&'a str),
+    Media(Media),
+}
+
+/// A turn of these parts, with `separator` between neighbouring texts.
+pub(super) fn turn_of<'a>(
+    role: Role,
+    parts: impl IntoIterator<Item = Part<'a>>,
+    separator: &str,
+) -> Message {
+    let (mut turn, mut gap) = (Message::new(role, ""), "");
+    for part in parts {
+        match part {
+            Part::Text(text) => {
+                turn.push_text(replace(&mut gap, separator));
+                turn.push_text(text);
+            }
+            Part::Media(media) => {
+                turn.push_media(media);
+                gap = "";
+            }
+        }
+    }
+    turn
 }
 
 /// Puts each turn's results in the order of its calls, which is all that ties them in a prompt.
@@ -169,7 +199,7 @@ pub(super) fn timings(tally: Tally) -> Value {
     let (prompt_ms, predicted_ms) =
         (tally.prefill.as_secs_f64() * 1e3, tally.decode.as_secs_f64() * 1e3);
     let (prompt_n, intervals) = (tally.prompt - tally.cached, tally.generated.saturating_sub(1));
-    json!({
+    let mut timings = json!({
         "cache_n": tally.cached,
         "prompt_n": prompt_n,
         "prompt_ms": prompt_ms,
@@ -179,5 +209,10 @@ pub(super) fn timings(tally: Tally) -> Value {
         "predicted_ms": predicted_ms,
         "predicted_per_token_ms": ratio(predicted_ms, intervals as f64),
         "predicted_per_second": ratio(1e3 * intervals as f64, predicted_ms),
-    })
+    });
+    if tally.drafts.drafted > 0 {
+        timings["draft_n"] = tally.drafts.drafted.into();
+        timings["draft_n_accepted"] = tally.drafts.accepted.into();
+    }
+    timings
 }

@@ -48,12 +48,6 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The error for an image or a video.
-    pub(super) fn media(&self) -> ApiError {
-        let message = format!("{}: images and video are not supported; send text only", self.path);
-        ApiError::invalid("vision_disabled", message)
-    }
-
     fn read<T>(&self, kind: &str, read: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>> {
         match self.value {
             Value::Null => Ok(None),

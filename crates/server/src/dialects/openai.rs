@@ -1,9 +1,9 @@
 //! What OpenAI's three APIs have in common.
 
-use ninfer_chat::{Format, Tool};
+use ninfer_chat::{Format, Media, MediaKind, Message, Role, Tool};
 use serde_json::{Value, json};
 
-use super::common::{self, ANY_COUNT};
+use super::common::{self, ANY_COUNT, Part};
 use super::field::Field;
 use super::{Context, Events, check_model, now, random_id};
 use crate::error::Result;
@@ -53,23 +53,29 @@ fn format(body: &Field<'_>) -> Result<Format> {
     }
 }
 
-/// The text of a string, or of an array of parts, which are joined with `separator`.
-pub(super) fn content(field: &Field<'_>, separator: &str) -> Result<String> {
+/// A turn from a string, or from an array of parts, whose texts are joined with `separator`.
+pub(super) fn content(role: Role, field: &Field<'_>, separator: &str) -> Result<Message> {
     if let Value::String(text) = field.value {
-        return Ok(text.clone());
+        return Ok(Message::new(role, text));
     }
     let parts = field.items().map_err(|_| field.fault("must be a string or an array of parts"))?;
-    let texts = parts.map(|part| match part.kind()? {
+    let parts = parts.map(|part| match part.kind()? {
         "" | "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => {
-            part.get("text").required_text()
+            part.get("text").required_text().map(Part::Text)
         }
-        "refusal" => part.get("refusal").required_text(),
-        "image_url" | "input_image" | "image" | "video_url" | "input_video" | "video" => {
-            Err(part.media())
-        }
+        "refusal" => part.get("refusal").required_text().map(Part::Text),
+        "image_url" | "input_image" | "image" => media(&part, MediaKind::Image),
+        "video_url" | "input_video" | "video" => media(&part, MediaKind::Video),
         _ => Err(part.unknown_kind()),
     });
-    Ok(texts.collect::<Result<Vec<_>>>()?.join(separator))
+    Ok(common::turn_of(role, parts.collect::<Result<Vec<_>>>()?, separator))
+}
+
+fn media<'a>(part: &Field<'a>, kind: MediaKind) -> Result<Part<'a>> {
+    part.get("file_id").lacks("an uploaded file", |_| false)?;
+    let named = part.get(&kind.to_string()).or(part.get(&format!("{kind}_url")));
+    let source = if named.value.is_object() { named.get("url") } else { named };
+    Ok(Part::Media(Media { kind, source: source.required_text()?.into() }))
 }
 
 /// `name` gives the name of the tool that a choice refers to.

@@ -1,6 +1,8 @@
 //! The engine's thread: what it is given, and what it gives back.
 
-mod reply;
+mod reader;
+mod running;
+mod scribe;
 mod transcript;
 mod worker;
 
@@ -9,7 +11,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use ninfer_chat::{Guide, OutputOptions, Prompt, Tool};
-use ninfer_engine::Sampling;
+use ninfer_engine::{Sampling, Task};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -40,10 +42,18 @@ impl From<Prompt> for Tokens {
     }
 }
 
+/// A prompt with its decoded pictures, and their share of the memory for them.
+#[derive(Debug)]
+pub(crate) struct Pictures {
+    pub(crate) input: ninfer_program::Prompt,
+    pub(crate) _room: OwnedSemaphorePermit,
+}
+
 /// All that decides one reply.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub(crate) prompt: Arc<Tokens>,
+    pub(crate) pictures: Option<Arc<Pictures>>,
     pub(crate) sampling: Sampling,
     pub(crate) bias: Arc<[(u32, f32)]>,
     pub(crate) banned: Vec<u32>,
@@ -57,6 +67,28 @@ pub(crate) struct Plan {
     /// The tools that may be called.
     pub(crate) tools: Arc<[Tool]>,
     pub(crate) single_call: bool,
+    /// The client sees calls as they are written.
+    pub(crate) streamed: bool,
+}
+
+impl Plan {
+    fn engine_prompt(&self) -> ninfer_engine::Prompt<'_> {
+        let task = Task::Generate(self.sampling);
+        let mut prompt = match &self.pictures {
+            Some(pictures) => ninfer_engine::Prompt::of(&pictures.input, task),
+            None => ninfer_engine::Prompt::new(&self.prompt.ids, task),
+        };
+        prompt.checkpoint = Some(self.prompt.history);
+        prompt
+    }
+
+    /// Whether the reply's text, and not only its tokens, can end it or steer it.
+    fn depends_on_text(&self) -> bool {
+        self.guide.is_some()
+            || self.output.thinking_budget.is_some()
+            || !self.output.stop.is_empty()
+            || self.single_call && !self.tools.is_empty()
+    }
 }
 
 /// A request's place in the server, which it holds until its last reply ends.
@@ -92,8 +124,9 @@ impl Client {
     }
 }
 
+#[derive(Clone)]
 struct Job {
-    plan: Plan,
+    plan: Arc<Plan>,
     choice: usize,
     client: Arc<Client>,
 }
@@ -117,7 +150,7 @@ impl Generator {
         let (sender, reports) = unbounded_channel();
         let client = Arc::new(Client { ticket, reports: sender, served: false.into() });
         for (choice, plan) in plans.into_iter().enumerate() {
-            let job = Job { plan, choice, client: client.clone() };
+            let job = Job { plan: plan.into(), choice, client: client.clone() };
             self.jobs.send(job).map_err(|_| ApiError::Unavailable)?;
         }
         Ok(reports)

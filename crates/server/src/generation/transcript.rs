@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use ninfer_engine::Drafts;
 
 #[derive(Debug)]
 pub(crate) enum Update {
@@ -12,7 +12,13 @@ pub(crate) enum Update {
     Prefilled(usize),
     /// It comes before the text that its token completes.
     LogProb(LogProb),
+    /// More of the last block if that is text of the same kind, and otherwise a new one.
     Block(Block),
+    /// More of the last block, which is a call.
+    Arguments(String),
+    CallEnded {
+        whole: bool,
+    },
     Ended(End),
 }
 
@@ -23,13 +29,15 @@ pub(crate) enum Block {
     Call(Call),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Call {
     /// Each dialect puts its own prefix before this.
     pub(crate) id: String,
     pub(crate) name: String,
-    /// An object.
-    pub(crate) arguments: Value,
+    /// A JSON object once the call is whole, and never before.
+    pub(crate) arguments: String,
+    /// Only in a stream can a call be left without this.
+    pub(crate) whole: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +50,13 @@ pub(crate) struct LogProb {
 pub(crate) struct TokenOdds {
     pub(crate) bytes: Vec<u8>,
     pub(crate) log_prob: f32,
+}
+
+impl Block {
+    /// Whether it is a call that has not ended, or was abandoned.
+    pub(crate) fn is_partial(&self) -> bool {
+        matches!(self, Self::Call(call) if !call.whole)
+    }
 }
 
 /// Why a reply ended.
@@ -81,6 +96,7 @@ pub(crate) struct Tally {
     pub(crate) prefill: Duration,
     /// From the first token on.
     pub(crate) decode: Duration,
+    pub(crate) drafts: Drafts,
 }
 
 #[derive(Debug, Default)]
@@ -101,7 +117,9 @@ impl Transcript {
             (Update::Block(block), _) => self.blocks.push(block.clone()),
             (Update::LogProb(log_prob), _) => self.log_probs.push(log_prob.clone()),
             (Update::Ended(end), _) => self.end = Some(end.clone()),
-            (Update::Started | Update::Prefilled(_), _) => {}
+            (Update::Arguments(more), Some(Block::Call(call))) => call.arguments += more,
+            (Update::CallEnded { whole }, Some(Block::Call(call))) => call.whole = *whole,
+            _ => {}
         }
     }
 

@@ -9,9 +9,10 @@ use std::{io, thread};
 use ninfer_engine::{Admission, Engine, Error, Event};
 use tracing::{error, info};
 
-use super::reply::Reply;
-use super::{End, Flags, Generator, Job, Tally, Update};
-use crate::error::{ApiError, Result};
+use super::running::Running;
+use super::scribe::{self, Note, Notes};
+use super::{Flags, Generator, Job};
+use crate::error::ApiError;
 use crate::metrics::Metrics;
 use crate::prepare::Preparer;
 
@@ -31,16 +32,21 @@ pub(crate) fn spawn(
 ) -> io::Result<(Generator, JoinHandle<()>)> {
     let ((jobs, inbox), flags) = (mpsc::channel(), Arc::<Flags>::default());
     let shared = flags.clone();
+    let ((notes, batches), read) = (Notes::channel(), (preparer.clone(), metrics.clone()));
+    let scribe = thread::Builder::new().name("scribe".into());
+    let scribe = scribe.spawn(move || scribe::run(batches, &read.0.model.tokenizer, &read.1))?;
     let thread = thread::Builder::new().name("engine".into()).spawn(move || {
         let (preparer, metrics) = (&*preparer, &*metrics);
         let (waiting, running) = Default::default();
-        let mut worker = Worker { engine, preparer, metrics, waiting, running };
+        let mut worker = Worker { engine, preparer, metrics, notes, waiting, running };
         // Dropped first: a request whose channel closes without an end reports the engine as
         // unavailable, and by then the health check must agree.
         let alive = Alive(shared);
         if let Err(fault) = worker.run(&inbox, &alive.0) {
             error!("the engine has failed, and the server must be restarted: {fault}");
         }
+        drop((alive, worker, inbox));
+        scribe.join().expect("the scribe does not panic");
     })?;
     Ok((Generator { jobs, flags }, thread))
 }
@@ -49,35 +55,40 @@ struct Worker<'a> {
     engine: Engine,
     preparer: &'a Preparer,
     metrics: &'a Metrics,
+    notes: Notes,
     waiting: VecDeque<Job>,
-    running: Vec<Reply<'a>>,
+    running: Vec<Running<'a>>,
 }
 
 impl Worker<'_> {
     fn run(&mut self, inbox: &mpsc::Receiver<Job>, flags: &Flags) -> Result<(), Error> {
         while !flags.abort.load(Relaxed) {
             if self.waiting.is_empty() && self.running.is_empty() {
-                self.publish();
-                let Ok(job) = inbox.recv() else { break };
+                let Some(job) = self.publish().then(|| inbox.recv().ok()).flatten() else { break };
                 self.waiting.push_back(job);
             }
             self.waiting.extend(inbox.try_iter());
             self.drop_abandoned();
             self.admit()?;
-            self.publish();
+            if !self.publish() {
+                break;
+            }
             self.step()?;
         }
+        self.publish();
         Ok(())
     }
 
-    fn publish(&self) {
+    /// False if nobody is left to tell the clients.
+    fn publish(&mut self) -> bool {
         self.metrics.set_load(self.running.len(), self.waiting.len(), self.engine.usage());
+        self.notes.hand_over()
     }
 
     fn drop_abandoned(&mut self) {
         self.waiting.retain(|job| !job.client.reports.is_closed());
         while let Some(index) = self.running.iter().position(|r| r.client.reports.is_closed()) {
-            self.retire(index, "cancelled");
+            self.retire(index, Note::Cancelled);
         }
     }
 
@@ -88,7 +99,7 @@ impl Worker<'_> {
             let Some(job) = self.waiting.pop_front() else { break };
             let admission = match full {
                 true => Admission::Full,
-                false => self.engine.admission(&job.plan.prompt.ids)?,
+                false => self.engine.admission(&job.plan.engine_prompt())?,
             };
             full = admission == Admission::Full;
             let waited = job.client.ticket.arrived.elapsed();
@@ -111,12 +122,13 @@ impl Worker<'_> {
 
     fn start(&mut self, job: Job) -> Result<(), Error> {
         job.client.served.store(true, Relaxed);
-        let mut reply = Reply::new(self.engine.open()?, job, &self.preparer.model.tokenizer);
-        let started = reply.start(&mut self.engine);
+        let tokenizer = &self.preparer.model.tokenizer;
+        let mut reply = Running::new(&mut self.engine, job, tokenizer, &mut self.notes)?;
+        let started = reply.start(&mut self.engine, &mut self.notes);
         self.metrics.cached_tokens.inc_by(reply.tally.cached as u64);
         self.running.push(reply);
         if let Err(error) = started {
-            self.end(self.running.len() - 1, Err(error));
+            self.retire(self.running.len() - 1, Note::Ended(Err(error)));
         }
         Ok(())
     }
@@ -128,12 +140,15 @@ impl Worker<'_> {
             Err(error) => {
                 error!("a step failed: {error}");
                 let error = ApiError::from(error);
-                (0..self.running.len()).rev().for_each(|index| self.end(index, Err(error.clone())));
+                for index in (0..self.running.len()).rev() {
+                    self.retire(index, Note::Ended(Err(error.clone())));
+                }
                 return Ok(());
             }
         };
         for reply in &mut self.running {
-            self.metrics.prefilled_tokens.inc_by(reply.note_prefill(&self.engine) as u64);
+            let more = reply.note_prefill(&self.engine, &mut self.notes);
+            self.metrics.prefilled_tokens.inc_by(more as u64);
         }
         for event in events {
             let Event::Token(id, token) = event else { continue };
@@ -141,37 +156,23 @@ impl Worker<'_> {
                 continue;
             };
             let reply = &mut self.running[index];
-            let before = reply.tally.generated;
-            if before == 0 {
+            let before = reply.tally;
+            if before.generated == 0 {
                 let waited = reply.client.ticket.arrived.elapsed();
                 self.metrics.first_token_seconds.observe(waited.as_secs_f64());
             }
-            let end = reply.advance(&mut self.engine, token).transpose();
-            self.metrics.generated_tokens.inc_by((reply.tally.generated - before) as u64);
+            let end = reply.advance(&mut self.engine, token, &mut self.notes).transpose();
+            self.metrics.count_output(before, reply.tally);
             if let Some(end) = end {
-                self.end(index, end);
+                self.retire(index, Note::Ended(end));
             }
         }
         Ok(())
     }
 
-    fn end(&mut self, index: usize, end: Result<End>) {
-        let end = end.map(|end| self.running[index].flush(end));
-        let reply = self.retire(index, end.as_ref().map_or("error", End::name));
-        match end {
-            Ok(end) => reply.report(Update::Ended(end)),
-            Err(error) => reply.client.send(Err(error)),
-        }
-    }
-
-    fn retire(&mut self, index: usize, end: &'static str) -> Reply<'_> {
+    fn retire(&mut self, index: usize, last: Note) {
         let reply = self.running.remove(index);
         self.engine.close(reply.id);
-        self.metrics.count_reply(end);
-        let Tally { prompt, cached, generated, prefill, decode, .. } = reply.tally;
-        let (prefill_ms, decode_ms) = (prefill.as_millis() as u64, decode.as_millis() as u64);
-        let request = &reply.client.ticket.request_id;
-        info!(%request, %end, prompt, cached, generated, prefill_ms, decode_ms, "done");
-        reply
+        self.notes.add(reply.id, reply.tally, last);
     }
 }

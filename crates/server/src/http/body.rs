@@ -9,44 +9,48 @@ use tokio::time::timeout;
 use super::App;
 use crate::error::{ApiError, Result};
 
-pub(super) struct Received {
-    bytes: Vec<u8>,
-    /// Taken as bytes arrive, so that a client that only promises them holds nothing.
-    room: Option<OwnedSemaphorePermit>,
+/// A request's share of the memory for bodies. It is taken as bytes arrive, so that a client that
+/// only promises them holds nothing.
+#[derive(Default)]
+pub(super) struct Room(Option<OwnedSemaphorePermit>);
+
+impl Room {
+    pub(super) fn grow(&mut self, app: &App, bytes: usize) -> Result<()> {
+        let more = app.body_bytes.clone().try_acquire_many_owned(bytes as u32);
+        match (&mut self.0, more.or(Err(ApiError::Overloaded))?) {
+            (Some(held), more) => held.merge(more),
+            (none, more) => *none = Some(more),
+        }
+        Ok(())
+    }
 }
 
-pub(super) async fn read(app: &App, body: Body) -> Result<Received> {
+pub(super) async fn read(app: &App, body: Body) -> Result<(Vec<u8>, Room)> {
     let limit = app.settings().max_request_bytes;
     if body.size_hint().lower() > limit as u64 {
         return Err(ApiError::TooLarge(limit));
     }
-    let mut received = Received { bytes: Vec::new(), room: None };
+    let (mut bytes, mut room) = (Vec::new(), Room::default());
     let mut chunks = body.into_data_stream();
     let patience = app.settings().client_timeout;
     while let Some(chunk) = timeout(patience, chunks.next()).await.or(Err(ApiError::SlowBody))? {
         let chunk =
             chunk.map_err(|_| ApiError::invalid("invalid_json", "the body was cut short"))?;
-        if received.bytes.len() + chunk.len() > limit {
+        if bytes.len() + chunk.len() > limit {
             return Err(ApiError::TooLarge(limit));
         }
-        let room = app.body_bytes.clone().try_acquire_many_owned(chunk.len() as u32);
-        match (&mut received.room, room.or(Err(ApiError::Overloaded))?) {
-            (Some(held), room) => held.merge(room),
-            (none, room) => *none = Some(room),
-        }
-        received.bytes.extend_from_slice(&chunk);
+        room.grow(app, chunk.len())?;
+        bytes.extend_from_slice(&chunk);
     }
-    Ok(received)
+    Ok((bytes, room))
 }
 
-impl Received {
-    pub(super) fn parse(mut self) -> Result<Value> {
-        mend_surrogates(&mut self.bytes);
-        let text = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
-        serde_json::from_slice(text).map_err(|error| {
-            ApiError::invalid("invalid_json", format!("the body is not valid JSON: {error}"))
-        })
-    }
+pub(super) fn parse(mut bytes: Vec<u8>) -> Result<Value> {
+    mend_surrogates(&mut bytes);
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    serde_json::from_slice(text).map_err(|error| {
+        ApiError::invalid("invalid_json", format!("the body is not valid JSON: {error}"))
+    })
 }
 
 /// JavaScript clients cut long tool output in the middle of an emoji, and escape the half that is
@@ -73,7 +77,7 @@ mod tests {
     #[test]
     fn only_lone_surrogates_are_replaced() {
         let bytes = br#""\ud83d\ude00 \ud83d \ude00\ud83d\ud83d\ude00 \\ud83d""#.to_vec();
-        let parsed = super::Received { bytes, room: None }.parse().unwrap();
+        let parsed = super::parse(bytes).unwrap();
         assert_eq!(parsed, "😀 \u{fffd} \u{fffd}\u{fffd}😀 \\ud83d");
     }
 }

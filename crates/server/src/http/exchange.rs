@@ -9,37 +9,14 @@ use axum::extract::Request as HttpRequest;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{self, timeout, timeout_at};
 
+use super::App;
 use super::gate::{RequestId, json};
-use super::{App, body};
-use crate::dialects::{Context, Dialect, Events, Presenter};
+use super::intake::{self, Accepted};
+use crate::dialects::{Dialect, Events, Presenter};
 use crate::error::{ApiError, Result};
 use crate::generation::{Report, Reports, Ticket, Transcript};
-use crate::request::Request;
-
-/// Reads a request, and does `work` on it away from the thread that carries others' tokens.
-async fn prepare<T: Send + 'static>(
-    app: &Arc<App>,
-    body: Body,
-    dialect: Dialect,
-    work: fn(&App, Request) -> Result<T>,
-) -> Result<(T, Box<dyn Presenter>, OwnedSemaphorePermit)> {
-    let body = body::read(app, body).await?;
-    let place = app.places.clone().try_acquire_owned().or(Err(ApiError::Overloaded))?;
-    let app = app.clone();
-    let prepared = tokio::task::spawn_blocking(move || {
-        let context = Context { model: &app.preparer.model.id, store: &app.store };
-        let (request, presenter) = dialect(&body.parse()?, &context)?;
-        Ok((work(&app, request)?, presenter, place))
-    });
-    prepared.await.map_err(|_| ApiError::Internal("the request could not be prepared".into()))?
-}
-
-pub(super) async fn count(app: Arc<App>, body: Body, dialect: Dialect) -> Result<usize> {
-    Ok(prepare(&app, body, dialect, |app, request| app.preparer.count(request)).await?.0)
-}
 
 pub(super) async fn generate(
     app: Arc<App>,
@@ -49,8 +26,8 @@ pub(super) async fn generate(
     let (mut head, body) = http.into_parts();
     let RequestId(request_id) = head.extensions.remove().expect("the gate gives each an id");
     let arrived = Instant::now();
-    let work = |app: &App, request: Request| Ok((request.stream, app.preparer.plans(request)?));
-    let ((stream, plans), presenter, _place) = prepare(&app, body, dialect, work).await?;
+    let Accepted { plans, stream, presenter, place: _place } =
+        intake::accept(&app, body, dialect).await?;
 
     let replies = plans.iter().map(|_| Transcript::default()).collect();
     let reports = app.generator.submit(plans, Ticket { request_id, arrived, _place })?;

@@ -3,6 +3,8 @@
 mod body;
 mod exchange;
 mod gate;
+mod intake;
+mod lanes;
 mod routes;
 
 use std::io;
@@ -19,19 +21,17 @@ use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use ninfer_engine::Engine;
 use tokio::runtime::{self, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use self::lanes::Lanes;
 use crate::dialects::responses::Store;
 use crate::generation::{self, Generator};
 use crate::metrics::Metrics;
 use crate::prepare::Preparer;
 use crate::{Model, Settings};
 
-/// Threads that parse, render and tokenise. They bound the memory that this takes, too.
-const PREPARING_THREADS: usize = 4;
 /// Bodies of the largest size that may be in memory at once.
 const LARGEST_BODIES: usize = 16;
 /// How long clients have to read the error that ends a drain.
@@ -47,8 +47,11 @@ struct App {
     store: Arc<Store>,
     /// One for each request that may run or wait.
     places: Arc<Semaphore>,
-    /// One for each byte of body that may be in memory.
+    /// One for each byte of bodies and media files that may be in memory.
     body_bytes: Arc<Semaphore>,
+    /// The same for decoded pictures.
+    pixel_bytes: Arc<Semaphore>,
+    lanes: Lanes,
     created: u64,
 }
 
@@ -83,6 +86,8 @@ impl Server {
         let (capacity, metrics) = (*engine.capacity(), Arc::new(Metrics::new(&engine)));
         let places = Semaphore::new(capacity.spans + settings.max_pending).into();
         let body_bytes = Semaphore::new(LARGEST_BODIES * settings.max_request_bytes).into();
+        let pixel_bytes = Semaphore::new(settings.media_live_bytes).into();
+        let lanes = Lanes::new(settings.media_threads);
         let store = Store::new(settings.store_records, settings.store_bytes).into();
         let preparer = Arc::new(Preparer::new(model, settings, capacity.context, engine.vocab()));
         let (generator, engine_thread) =
@@ -90,9 +95,20 @@ impl Server {
         let created = crate::dialects::now();
         let mut runtime = runtime::Builder::new_current_thread();
         // Templates and schemas are walked recursively.
-        runtime.enable_all().max_blocking_threads(PREPARING_THREADS).thread_stack_size(16 << 20);
+        runtime.enable_all().thread_stack_size(16 << 20);
         Ok(Self {
-            app: App { preparer, generator, metrics, store, places, body_bytes, created }.into(),
+            app: App {
+                preparer,
+                generator,
+                metrics,
+                store,
+                places,
+                body_bytes,
+                pixel_bytes,
+                lanes,
+                created,
+            }
+            .into(),
             engine_thread,
             runtime: runtime.build()?,
             stops: Semaphore::new(0).into(),
@@ -104,11 +120,18 @@ impl Server {
         Stopper(self.stops.clone())
     }
 
-    /// Makes each SIGTERM and SIGINT a call of [`Stopper::stop`].
+    /// Makes each SIGTERM and SIGINT, or on Windows each Ctrl-C, a call of [`Stopper::stop`].
     pub fn stop_on_signals(&self) -> io::Result<()> {
         let _context = self.runtime.enter();
-        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-            let (mut signals, stopper) = (signal(kind)?, self.stopper());
+        #[cfg(unix)]
+        let kinds = {
+            use tokio::signal::unix::{SignalKind, signal};
+            [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]
+        };
+        #[cfg(windows)]
+        let kinds = [tokio::signal::windows::ctrl_c()?];
+        for mut signals in kinds {
+            let stopper = self.stopper();
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {
                     stopper.stop();

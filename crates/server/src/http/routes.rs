@@ -13,7 +13,7 @@ use axum::routing::{MethodRouter, get, post};
 use serde_json::{Value, json};
 
 use super::gate::{self, json};
-use super::{App, exchange};
+use super::{App, exchange, intake};
 use crate::dialects::{Dialect, anthropic, chat, check_model, completions, responses};
 use crate::error::{ApiError, Result};
 
@@ -85,12 +85,12 @@ async fn model(State(app): Shared, Path(id): Path<String>) -> Result<Response> {
 }
 
 async fn count_messages(State(app): Shared, body: Body) -> Result<Response> {
-    let count = exchange::count(app, body, anthropic::read).await?;
+    let count = intake::count(&app, body, anthropic::read).await?;
     Ok(json(&json!({ "input_tokens": count })))
 }
 
 async fn count_response(State(app): Shared, body: Body) -> Result<Response> {
-    let count = exchange::count(app, body, responses::read).await?;
+    let count = intake::count(&app, body, responses::read).await?;
     Ok(json(&json!({ "object": "response.input_tokens", "input_tokens": count })))
 }
 

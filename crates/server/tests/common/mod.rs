@@ -4,17 +4,19 @@ pub(crate) mod client;
 pub(crate) mod parrot;
 
 use std::net::{SocketAddr, TcpListener};
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ninfer_chat::{Template, Tokenizer};
-use ninfer_engine::{Engine, Sampling};
-use ninfer_program::{Backend, Capacity};
+use ninfer_engine::{Drafter, Engine, Sampling, Tower};
+use ninfer_models::ProgramOptions;
+use ninfer_program::{Backend, Capacity, Spill};
 use ninfer_reference::Reference;
 use ninfer_server::{Model, Server, Settings, Stopper};
+use ninfer_vision::{Sources, Vision};
 use serde_json::{Value, json};
 
 use client::{Pending, Response};
@@ -29,8 +31,18 @@ pub(crate) struct Setup {
     pub(crate) capacity: Capacity,
     /// Otherwise the model's own, whose calls are in the JSON style.
     pub(crate) template: Option<&'static str>,
-    /// Runs the model's random weights in place of the parrot.
+    /// Runs the model's weights in place of the parrot.
     pub(crate) real: bool,
+    pub(crate) spill: Spill,
+    pub(crate) model: PathBuf,
+    pub(crate) sources: Sources,
+}
+
+impl Setup {
+    /// Turns drafting by n-grams on.
+    pub(crate) fn draft(&mut self) {
+        (self.capacity.drafts, self.capacity.picks) = (5, self.capacity.spans + 20);
+    }
 }
 
 pub(crate) struct Served {
@@ -46,13 +58,24 @@ pub(crate) fn serve() -> Served {
 
 pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
     let (kv, context) = (Default::default(), 4096);
-    let capacity = Capacity { tokens: 256, spans: 4, picks: 4, context, pages: 256, slots: 12, kv };
+    let capacity =
+        Capacity { tokens: 256, spans: 4, picks: 4, context, pages: 256, slots: 12, drafts: 0, kv };
     let template = Some(include_str!("strict.jinja"));
-    let mut setup = Setup { settings: Settings::default(), capacity, template, real: false };
+    let mut setup = Setup {
+        settings: Settings::default(),
+        capacity,
+        template,
+        real: false,
+        spill: Spill::default(),
+        model: "synthetic:tiny".into(),
+        sources: Sources::for_server(Vec::new()),
+    };
     change(&mut setup);
 
-    let tiny = ninfer_models::Model::open(Path::new("synthetic:tiny")).unwrap();
-    let (resources, program) = (tiny.resources().unwrap(), tiny.program(None, None).unwrap());
+    let tiny = ninfer_models::Model::open(&setup.model).unwrap();
+    let tower = tiny.tower(None).unwrap();
+    let options = ProgramOptions { pictures: tower.is_some(), ..Default::default() };
+    let (resources, program) = (tiny.resources().unwrap(), tiny.program_with(&options).unwrap());
     assert!(program.slot_bytes() > 0, "the model must be a hybrid");
     let tokenizer = Tokenizer::new(&resources).unwrap();
     let template = match setup.template {
@@ -62,11 +85,22 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
     let parrot = Parrot::new(&tokenizer);
     let backend: &dyn Backend = if setup.real { &Reference::default() } else { &parrot };
     let mut engine = Engine::load(backend, &program, setup.capacity, &|_| {}).unwrap();
+    let processor = tower.map(|tower| {
+        let (program, patches) =
+            (tower.program(None).unwrap(), tower.processor().max_sheet_patches());
+        engine.attach(Tower::load(backend, &program, patches, &|_| {}).unwrap());
+        tower.processor().clone()
+    });
+    let vision = Vision::new(processor, setup.sources);
     engine.share_prefixes();
+    engine.reserve_spill(setup.spill);
+    if setup.capacity.drafts > 0 {
+        engine.speculate(Drafter::Ngram).unwrap();
+    }
 
     let (thinking, direct, template) =
         (Sampling::GREEDY, Sampling::GREEDY, Some(template.unwrap()));
-    let model = Model { id: "org/tiny".into(), tokenizer, template, thinking, direct };
+    let model = Model { id: "org/tiny".into(), tokenizer, template, vision, thinking, direct };
     let server = Server::new(engine, model, setup.settings).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     Served {
@@ -75,6 +109,12 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
         stopper: server.stopper(),
         thread: Some(thread::spawn(|| server.run(listener).unwrap())),
     }
+}
+
+/// A file or folder of the test data.
+#[cfg(feature = "media")]
+pub(crate) fn data(name: &str) -> PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data").join(name)
 }
 
 /// `base` with the members of `more`.

@@ -4,14 +4,15 @@
 //! cache shows. Control-token spellings come out as those tokens, and `%E4` as that byte. Where
 //! an agent wraps the user's words, only what is between `«` and `»` is repeated.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ninfer_chat::Tokenizer;
 use ninfer_program::{
-    Backend, Candidate, Capacity, Error, Executor, PAGE_TOKENS, Pick, Program, Selection, Span,
-    StepRules,
+    Backend, Candidate, Capacity, Direction, Error, Executor, PAGE_TOKENS, Pass, Pick, Program,
+    Selection, Span, Spill, StepRules, Stored, Transfer,
 };
 
 /// The scripted token's lead over all the others.
@@ -41,7 +42,16 @@ struct Caches {
     rules: StepRules,
     vocab: usize,
     pages: Vec<[u32; PAGE_TOKENS]>,
-    states: Vec<u64>,
+    slots: Vec<Slot>,
+    host: Spill,
+    host_pages: HashMap<u32, [u32; PAGE_TOKENS]>,
+    host_slots: HashMap<u32, Slot>,
+}
+
+#[derive(Clone, Default)]
+struct Slot {
+    state: u64,
+    journal: Vec<u32>,
 }
 
 impl Parrot {
@@ -98,7 +108,10 @@ impl Parrot {
         let script = self.encode(&marked.unwrap_or_else(|| text(last)));
         let (opened, closed) = ("assistant\n<think>\n", "assistant\n<think>\n\n</think>\n\n");
         let header = [closed, opened].map(|text| self.encode(text.as_bytes()));
-        let written = header.iter().find_map(|header| own.strip_prefix(&header[..])).unwrap();
+        // Only a wrong draft leads anywhere else.
+        let Some(written) = header.iter().find_map(|header| own.strip_prefix(&header[..])) else {
+            return end;
+        };
         if written.is_empty() {
             *self.controls.prompt.lock().unwrap() = self.spell(seen);
         }
@@ -134,7 +147,10 @@ impl Backend for Parrot {
             rules: StepRules::new(program, capacity),
             vocab: program.vocab(),
             pages: vec![[0; PAGE_TOKENS]; capacity.pages],
-            states: vec![0; capacity.slots],
+            slots: vec![Slot::default(); capacity.slots],
+            host: Spill::default(),
+            host_pages: HashMap::new(),
+            host_slots: HashMap::new(),
         }))
     }
 }
@@ -164,8 +180,8 @@ impl Caches {
 }
 
 impl Executor for Caches {
-    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
-        self.rules.check(spans)?;
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+        self.rules.check(pass, spans)?;
         let controls = &self.parrot.controls;
         let step = controls.steps.fetch_add(1, SeqCst) + 1;
         while (1..=step).contains(&controls.held_from.load(SeqCst)) {
@@ -181,19 +197,48 @@ impl Executor for Caches {
             }
             let pages: Vec<_> = span.pages.iter().map(|&page| self.pages[page as usize]).collect();
             let seen = &pages.as_flattened()[..span.end()];
-            let state = &mut self.states[span.slot as usize];
-            *state = fold(if span.start == 0 { 0 } else { *state }, span.tokens);
+            let slot = &mut self.slots[span.slot as usize];
+            let state = if span.start == 0 { 0 } else { slot.state };
+            let state = fold(state, &slot.journal[..span.accepted]);
             if span.tokens.len() > 1 {
-                assert_eq!(*state, fold(0, seen), "the state and the pages disagree");
+                assert_eq!(state, fold(0, &seen[..span.start]), "the state and the pages disagree");
             }
-            selections
-                .extend(span.picks.iter().map(|pick| self.select(pick, self.parrot.next(seen))));
+            let (settled, drafts) = span.tokens.split_at(span.tokens.len() - span.drafts);
+            *slot = Slot { state: fold(state, settled), journal: drafts.to_vec() };
+            for (end, pick) in (span.end() + 1 - span.picks.len()..).zip(span.picks) {
+                selections.push(self.select(pick, self.parrot.next(&seen[..end])));
+            }
         }
         Ok(selections)
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
-        self.states[to as usize] = self.states[from as usize];
+        self.slots[to as usize] = self.slots[from as usize].clone();
+        Ok(())
+    }
+
+    fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+        self.host = wanted;
+        Some(wanted)
+    }
+
+    fn spill(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
+        self.rules.check_transfers(transfers, self.host)?;
+        for &Transfer { stored, direction, device, host } in transfers {
+            let device = device as usize;
+            match (stored, direction) {
+                (Stored::Page, Direction::Out) => {
+                    _ = self.host_pages.insert(host, self.pages[device])
+                }
+                (Stored::Page, Direction::In) => self.pages[device] = self.host_pages[&host],
+                (Stored::Slot, Direction::Out) => {
+                    _ = self.host_slots.insert(host, self.slots[device].clone())
+                }
+                (Stored::Slot, Direction::In) => {
+                    self.slots[device] = self.host_slots[&host].clone()
+                }
+            }
+        }
         Ok(())
     }
 }

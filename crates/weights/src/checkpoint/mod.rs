@@ -38,7 +38,7 @@ impl Checkpoint {
     /// Opens the checkpoint whose index, or any one of whose files, is `path`.
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
         let folder = folder_of(path);
-        scheme::check_config(folder)?;
+        let narrow_inputs = scheme::check_config(folder)?;
         let (index, files) = list_files(path)?;
         within(files.len(), limits::FILES, "files").at(path)?;
         let mut stored = BTreeMap::new();
@@ -57,7 +57,7 @@ impl Checkpoint {
         }
         drop(index);
         let path = if let [only] = &files[..] { only } else { folder }.to_owned();
-        let entries = present(stored).at(&path)?;
+        let entries = present(stored, narrow_inputs).at(&path)?;
         Ok(Self { folder: folder.to_owned(), tensors: Tensors::new(&path, files, entries) })
     }
 }
@@ -85,8 +85,12 @@ fn list_files(path: &Path) -> Result<(Index, Vec<PathBuf>), Error> {
 }
 
 /// Joins quantised matrices with their scales, and passes the other tensors on as they are.
-fn present(mut stored: BTreeMap<String, Stored>) -> Result<BTreeMap<String, Entry>, Cause> {
+fn present(
+    mut stored: BTreeMap<String, Stored>,
+    narrow_inputs: bool,
+) -> Result<BTreeMap<String, Entry>, Cause> {
     scheme::check_tensors(&stored)?;
+    let calibrated = scheme::calibrated(&stored);
     stored.retain(|name, _| !scheme::is_unused(name));
     let mut entries = BTreeMap::new();
     let quantised: Vec<String> = (stored.iter())
@@ -103,7 +107,8 @@ fn present(mut stored: BTreeMap<String, Stored>) -> Result<BTreeMap<String, Entr
             "U8" => nvfp4::join(name, codes, &mut scale)?,
             _ => fp8::join(name, codes, &mut scale)?,
         };
-        entries.insert(name.to_owned(), Ok(tensor));
+        let narrow = narrow_inputs || calibrated.contains(name);
+        entries.insert(name.to_owned(), Ok(tensor.with_narrow_inputs(narrow)));
     }
     for (name, tensor) in stored {
         entries.entry(name).or_insert_with(|| tensor.into_entry());

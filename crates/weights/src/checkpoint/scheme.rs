@@ -1,10 +1,11 @@
 //! Recognising the quantisation schemes that cannot be read, so as to refuse them by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::Path;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::safetensors::Stored;
 use crate::error::{At, excerpt};
@@ -21,6 +22,8 @@ struct Quantization {
     quant_method: Option<String>,
     weight_block_size: Option<Vec<usize>>,
     transform_config: Option<Table<serde::de::IgnoredAny>>,
+    activation_scheme: Option<Value>,
+    config_groups: Option<Value>,
 }
 
 pub(super) fn refuse(scheme: impl Display) -> Cause {
@@ -30,16 +33,28 @@ pub(super) fn refuse(scheme: impl Display) -> Cause {
     ))
 }
 
-/// Checks what `config.json` declares. A missing or broken config is for its own reader to report.
-pub(super) fn check_config(folder: &Path) -> Result<(), Error> {
+/// Checks what `config.json` declares, and says whether that includes quantised inputs for every
+/// quantised matrix. A missing or broken config is for its own reader to report.
+pub(super) fn check_config(folder: &Path) -> Result<bool, Error> {
     let path = folder.join("config.json");
     match Blob::map(&path).and_then(|blob| json::parse(&blob)) {
-        Ok(Config { quantization_config: Some(declared) }) => declared.check().at(&path),
-        _ => Ok(()),
+        Ok(Config { quantization_config: Some(declared) }) => {
+            declared.check().at(&path).map(|()| declared.quantises_inputs())
+        }
+        _ => Ok(false),
     }
 }
 
 impl Quantization {
+    fn quantises_inputs(&self) -> bool {
+        match self.config_groups.as_ref().and_then(Value::as_object) {
+            Some(groups) if !groups.is_empty() => groups.values().all(|group| {
+                group["input_activations"]["num_bits"].as_u64().is_some_and(|bits| bits <= 8)
+            }),
+            _ => self.activation_scheme.as_ref().is_some_and(|s| s == "dynamic" || s == "static"),
+        }
+    }
+
     fn check(&self) -> Result<(), Cause> {
         match self.quant_method.as_deref() {
             None | Some("fp8" | "fbgemm_fp8" | "modelopt" | "compressed-tensors") => {}
@@ -83,6 +98,14 @@ pub(super) fn check_tensors(stored: &BTreeMap<String, Stored>) -> Result<(), Cau
 /// Older versions of compressed-tensors saved the zero points of symmetric schemes too.
 fn is_zero(tensor: &Stored) -> bool {
     tensor.blob.bytes().iter().all(|&byte| byte == 0)
+}
+
+/// The matrices whose inputs have a calibrated scale, and so were meant to be quantised.
+pub(super) fn calibrated(stored: &BTreeMap<String, Stored>) -> BTreeSet<String> {
+    let ends = [".input_scale", ".input_global_scale"];
+    let modules =
+        stored.keys().filter_map(|name| ends.iter().find_map(|end| name.strip_suffix(end)));
+    modules.map(|module| format!("{module}.weight")).collect()
 }
 
 /// Whether a tensor has no bearing on the weights: activations and the KV cache are scaled at run

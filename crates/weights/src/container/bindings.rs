@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::Use;
 use super::directory::{Binding, Part, UseRecord};
 use super::objects::Objects;
+use super::{ActivationPolicy, Use};
 use crate::error::require;
 use crate::json::Table;
 use crate::tensors::Entry;
@@ -40,6 +40,20 @@ pub(super) fn resolve_uses(
         Ok(Use { parameter, input, policy, input_divisor })
     };
     records.into_iter().map(resolve_use).collect()
+}
+
+/// A parameter allows narrow inputs if it has uses, and all of them do.
+pub(super) fn apply_policies(uses: &[Use], parameters: &mut BTreeMap<String, Entry>) {
+    let mut allowed = BTreeMap::new();
+    for Use { parameter, policy, .. } in uses {
+        *allowed.entry(parameter).or_insert(true) &=
+            policy.is_some_and(|policy| policy != ActivationPolicy::A16Only);
+    }
+    for (parameter, narrow) in allowed {
+        if let Some(Ok(tensor)) = parameters.get_mut(parameter) {
+            *tensor = tensor.clone().with_narrow_inputs(narrow);
+        }
+    }
 }
 
 fn divisor(objects: &Objects, parameter: &str, binding: &Binding) -> Result<f32, Cause> {

@@ -99,8 +99,9 @@ impl Container {
         let (files, payload) = frame.join_payloads(path, file, &directory.files)?;
         let objects = Objects::new(directory.objects, &payload).map_err(beyond_payload).at(path)?;
         let components = objects.components(directory.components).at(path)?;
-        let entries = bindings::resolve_all(&objects, directory.bindings).at(path)?;
+        let mut entries = bindings::resolve_all(&objects, directory.bindings).at(path)?;
         let uses = bindings::resolve_uses(&objects, &entries, directory.uses).at(path)?;
+        bindings::apply_policies(&uses, &mut entries);
         let by_rank = components.values().chain(components.get("text"));
         Ok(Self {
             version: frame.version,

@@ -1,6 +1,6 @@
 //! Collecting a model's tensors and laying them out as a version 3 container.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -34,6 +34,8 @@ pub struct Writer {
     bindings: BTreeMap<String, Binding>,
     /// Holding the tensor keeps its id from being used again.
     stored: HashMap<MatrixId, (Tensor, Binding)>,
+    /// The objects whose words are integers.
+    integers: BTreeSet<usize>,
     uses: Vec<Use>,
     max_file_bytes: u64,
 }
@@ -47,6 +49,7 @@ impl Writer {
             objects: Vec::new(),
             bindings: BTreeMap::new(),
             stored: HashMap::new(),
+            integers: BTreeSet::new(),
             uses: Vec::new(),
             max_file_bytes: 32_000_000_000,
         }
@@ -73,6 +76,14 @@ impl Writer {
         } else {
             self.store(&tensor.clone(), vec![(name, tensor)]);
         }
+    }
+
+    /// Binds a list of token ids, as `int32`.
+    pub fn token_ids(&mut self, name: impl Into<String>, ids: &[u32]) {
+        self.integers.insert(self.objects.len());
+        // Single precision has the same layout, and its words are copied as they are.
+        let words = ids.iter().copied().map(f32::from_bits).collect();
+        self.tensor(name, Tensor::from_values(vec![ids.len()], words));
     }
 
     /// Binds several matrices as consecutive rows of one object, or apart if they cannot share one.
@@ -204,7 +215,11 @@ impl Writer {
             objects.push(Object { offset, ..object });
         };
         for (index, (name, tensor)) in self.objects.iter().enumerate() {
-            place(tensor_object(weight_id(index), name, tensor)?);
+            let mut object = tensor_object(weight_id(index), name, tensor)?;
+            if self.integers.contains(&index) {
+                object.format = Some("int32".into());
+            }
+            place(object);
         }
         let mut components = BTreeMap::new();
         for (name, component) in &self.components {

@@ -29,7 +29,7 @@ impl Matrix {
     /// passed off as numbers.
     pub fn quantize(&self, format: Format) -> Self {
         if format == Format::Fp8 && self.format() == format {
-            return Self::new(format, self.rows(), self.cols(), NarrowScales(self.clone()));
+            return self.like(self.rows(), NarrowScales(self.clone()));
         }
         if format == self.format() {
             return self.clone();

@@ -1,4 +1,4 @@
-//! Paged causal attention: append the step's keys and values, then attend a page at a time.
+//! Paged attention: append the step's keys and values, then attend a page at a time.
 
 mod page;
 mod rope;
@@ -7,7 +7,7 @@ mod softmax;
 
 use std::ops::Range;
 
-use ninfer_program::{Attention, Capacity, PAGE_TOKENS, Span, limits};
+use ninfer_program::{Attention, Capacity, PAGE_TOKENS, Reach, Span, limits};
 pub(crate) use rope::Rotations;
 use shelf::Shelf;
 use softmax::{MOST_QUERIES, Queries};
@@ -95,7 +95,7 @@ pub(crate) fn attention<S: Simd>(
         .collect();
     pool.run(tasks.len(), &|task, scratch| {
         let (group, share) = tasks[task];
-        let pages = layer.position(group, group.queries.end - 1) / PAGE_TOKENS + 1;
+        let pages = layer.horizon(group, group.queries.end - 1).div_ceil(PAGE_TOKENS);
         let pages = share * pages / group.shares..(share + 1) * pages / group.shares;
         let mut queries = Queries::new(s, &layer, group, scratch);
         queries.attend(s, pages);
@@ -155,9 +155,13 @@ impl Layer<'_> {
         (query / sharing, start..start + self.op.head_dim)
     }
 
+    /// The number of positions that a query sees.
     #[inline(always)]
-    fn position(&self, group: &Group<'_>, query: usize) -> usize {
-        group.span.start + self.place(group, query).0
+    fn horizon(&self, group: &Group<'_>, query: usize) -> usize {
+        match self.op.reach {
+            Reach::Causal => group.span.start + self.place(group, query).0 + 1,
+            Reach::Span => group.span.end(),
+        }
     }
 
     /// Merges a query's partial results, gates them and writes them out.

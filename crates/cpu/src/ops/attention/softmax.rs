@@ -94,7 +94,7 @@ impl<'a> Queries<'a> {
                 layer.rotations.turn(s, row, op.query_norm.as_ref(), head);
                 s.scale(head, (op.head_dim as f32).sqrt().recip());
                 put_line(s, &values[..padded], &mut this.queries[index * stride..][..stride]);
-                this.horizons[index] = group.span.start + token + 1;
+                this.horizons[index] = layer.horizon(group, query);
             }
             this
         })

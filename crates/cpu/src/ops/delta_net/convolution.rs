@@ -1,15 +1,40 @@
 //! The causal convolution before the recurrence.
 
-use std::ops::Range;
-
 use ninfer_program::{DeltaNet, limits};
 
 use super::channels;
 use crate::memory::prefetch_past;
 use crate::simd::{LANES, Math, Simd, kernel};
-use crate::table::{Output, Table};
+use crate::table::Output;
 
-/// Convolves one head's channels over a span's `rows`, and scales a query or key to its length.
+/// One head's channels of some consecutive tokens.
+pub(super) struct Inputs<'a> {
+    pub(super) values: &'a [f32],
+    /// Values from one token to the next.
+    pub(super) stride: usize,
+    pub(super) width: usize,
+    pub(super) tokens: usize,
+}
+
+impl<'a> Inputs<'a> {
+    #[inline(always)]
+    pub(super) fn token(&self, index: usize) -> &'a [f32] {
+        &self.values[index * self.stride..][..self.width]
+    }
+
+    /// Moves the first `tokens` into `history`.
+    pub(super) fn remember(&self, tokens: usize, history: &mut [f32]) {
+        let fresh = tokens.min(history.len() / self.width);
+        history.copy_within(fresh * self.width.., 0);
+        let places = history.rchunks_exact_mut(self.width).take(fresh);
+        for (place, token) in places.zip((0..tokens).rev()) {
+            place.copy_from_slice(self.token(token));
+        }
+    }
+}
+
+/// Convolves one head's channels over `inputs`, into the rows of `to` from `first`, and scales a query or
+/// key to its length. `history` is left alone.
 ///
 /// # Safety
 /// No other thread may be using those rows and channels of `to`.
@@ -17,10 +42,10 @@ pub(super) unsafe fn convolve<S: Simd>(
     s: S,
     op: &DeltaNet,
     head: usize,
-    history: &mut [f32],
-    qkv: Table<'_>,
-    rows: Range<usize>,
+    history: &[f32],
+    inputs: &Inputs<'_>,
     to: &Output<'_>,
+    first: usize,
 ) {
     let (channels, past) = (channels(op, head), op.taps() - 1);
     let width = channels.len();
@@ -34,13 +59,13 @@ pub(super) unsafe fn convolve<S: Simd>(
                 *input = &history[tap * width..][..width];
             }
         }
-        for row in rows.clone() {
+        for token in 0..inputs.tokens {
             // SAFETY: the caller has this part alone.
-            let out = unsafe { to.part(row, channels.clone()) };
+            let out = unsafe { to.part(first + token, channels.clone()) };
             // Rows lie too far apart for the processor to see a stream.
-            prefetch_past(&qkv.row(rows.end.min(row + 4) - 1)[channels.clone()], 0);
+            prefetch_past(inputs.token(inputs.tokens.min(token + 4) - 1), 0);
             prefetch_past(out, 3 * to.row_bytes());
-            taps[past].1 = &qkv.row(row)[channels.clone()];
+            taps[past].1 = inputs.token(token);
             let mut squares = s.zero();
             for at in (0..width).step_by(LANES) {
                 let mut sum = s.zero();
@@ -59,12 +84,6 @@ pub(super) unsafe fn convolve<S: Simd>(
             for tap in 0..past {
                 taps[tap].1 = taps[tap + 1].1;
             }
-        }
-        let fresh = rows.len().min(past);
-        history.copy_within(fresh * width.., 0);
-        let places = history[(past - fresh) * width..].chunks_exact_mut(width);
-        for (place, row) in places.zip(rows.end - fresh..) {
-            place.copy_from_slice(&qkv.row(row)[channels.clone()]);
         }
     });
 }

@@ -9,22 +9,20 @@ use std::ops::Range;
 
 use ninfer_program::DeltaNet;
 
-use super::channels;
+use super::{channels, gates};
 use crate::matmul::{STRIP, Sums};
 use crate::memory::prefetch_past;
 use crate::simd::{LANES, Math, Simd, kernel};
 use crate::table::{Output, Table};
 
 /// Tokens that one strip of the state takes before the next strip's turn.
-pub(super) const RUN: usize = 16;
+const RUN: usize = 16;
 
 pub(super) struct Recurrence<'a> {
     pub(super) op: &'a DeltaNet,
-    /// Queries, keys and values after the convolution.
+    /// Queries, keys and values after the convolution, and then the gates.
     pub(super) mixed: Table<'a>,
     pub(super) z: Table<'a>,
-    pub(super) a: Table<'a>,
-    pub(super) b: Table<'a>,
     pub(super) output: Output<'a>,
 }
 
@@ -45,7 +43,7 @@ struct Token<'a, const N: usize> {
 }
 
 impl<'a> Recurrence<'a> {
-    /// Takes one value head through at most [`RUN`] rows.
+    /// Takes one value head through some mixed rows, whose outputs go to the rows from `output`.
     ///
     /// # Safety
     /// No other thread may be using that head's columns in those rows of the output.
@@ -55,20 +53,26 @@ impl<'a> Recurrence<'a> {
         head: usize,
         state: &mut [f32],
         rows: Range<usize>,
+        output: Option<usize>,
     ) {
         let state = bytemuck::cast_slice_mut(state);
-        // SAFETY: the caller's promise is the same.
-        unsafe {
-            let rest = if const { S::TILE_VECTORS == 2 } {
-                self.leaps::<S, 4>(s, head, state, rows)
-            } else {
-                self.leaps::<S, 2>(s, head, state, rows)
-            };
-            self.leaps::<S, 1>(s, head, state, rest);
+        let behind = output.map(|first| rows.start - first);
+        for start in rows.clone().step_by(RUN) {
+            let run = start..rows.end.min(start + RUN);
+            // SAFETY: the caller's promise is the same.
+            unsafe {
+                let rest = if const { S::TILE_VECTORS == 2 } {
+                    self.leaps::<S, 4>(s, head, state, run, behind)
+                } else {
+                    self.leaps::<S, 2>(s, head, state, run, behind)
+                };
+                self.leaps::<S, 1>(s, head, state, rest, behind);
+            }
         }
     }
 
-    /// Takes as many leaps of `N` as `rows` holds, and returns the rows that are left.
+    /// Takes as many leaps of `N` as `rows` holds, and returns the rows that are left. The
+    /// outputs' rows are `behind` those.
     ///
     /// # Safety
     /// As for [`advance`](Self::advance).
@@ -78,6 +82,7 @@ impl<'a> Recurrence<'a> {
         head: usize,
         state: &mut [Sums],
         rows: Range<usize>,
+        behind: Option<usize>,
     ) -> Range<usize> {
         let (op, taken) = (self.op, rows.start..rows.end - rows.len() % N);
         let (rest, columns) = (taken.end..rows.end, head * op.value_dim..(head + 1) * op.value_dim);
@@ -90,11 +95,17 @@ impl<'a> Recurrence<'a> {
             for (leap, first) in leaps.iter_mut().zip(taken.clone().step_by(N)) {
                 self.describe(s, head, first, leap);
             }
+            if let Some(behind) = behind {
+                for row in taken.clone() {
+                    prefetch_past(&self.z.row(row - behind)[columns.clone()], 0);
+                }
+            }
             for (at, strip) in (0..).step_by(STRIP).zip(state.chunks_exact_mut(op.key_dim)) {
                 for (tokens, first) in leaps.iter().zip(taken.clone().step_by(N)) {
                     for half in (0..2).step_by(vectors::<S, N>()) {
                         let recalled = leap(s, strip, half, at, tokens);
-                        for (row, recalled) in (first..).zip(recalled) {
+                        let Some(behind) = behind else { continue };
+                        for (row, recalled) in (first - behind..).zip(recalled) {
                             // SAFETY: the caller has this part alone.
                             let out = unsafe { self.output.part(row, columns.clone()) };
                             for (v, &recalled) in recalled[..vectors::<S, N>()].iter().enumerate() {
@@ -104,7 +115,8 @@ impl<'a> Recurrence<'a> {
                     }
                 }
             }
-            for row in taken {
+            let Some(behind) = behind else { return };
+            for row in taken.start - behind..taken.end - behind {
                 // SAFETY: the caller has this part alone.
                 let out = unsafe { self.output.part(row, columns.clone()) };
                 let z = &self.z.row(row)[columns.clone()];
@@ -129,18 +141,19 @@ impl<'a> Recurrence<'a> {
         let (op, key_head) = (self.op, self.op.key_head(head));
         let mut token = Token::BLANK;
         for (index, row) in (first..first + N).enumerate() {
-            let (step, mixed) = (self.a.row(row)[head] + op.dt_bias[head], self.mixed.row(row));
+            let mixed = self.mixed.row(row);
+            let gates = &mixed[gates(op, head)];
+            let step = gates[0] + op.dt_bias[head];
             token.query = &mixed[channels(op, key_head)];
             token.key = &mixed[channels(op, op.key_heads + key_head)];
             token.value = &mixed[channels(op, 2 * op.key_heads + head)];
             for part in [token.query, token.key, token.value] {
                 prefetch_past(part, RUN as isize * self.mixed.row_bytes());
             }
-            prefetch_past(&self.z.row(row)[head * op.value_dim..][..op.value_dim], 0);
 
             let softplus = step.max(0.0) + (-step.abs()).exp().ln_1p();
             let decay = (op.decay[head] * softplus).exp();
-            token.written = 1.0 / (1.0 + (-self.b.row(row)[head]).exp());
+            token.written = 1.0 / (1.0 + (-gates[1]).exp());
             token.kept *= decay;
             for (earlier, other) in tokens[..index].iter().enumerate() {
                 token.left[earlier] *= decay;

@@ -42,11 +42,7 @@ const ROPE_MEMBERS: [(&str, &str); 10] = [
 ];
 
 pub(super) fn translate(gguf: &Gguf, family: &Family) -> Result<Value, Error> {
-    let (tensors, prefix) = (&gguf.tensors, format!("{}.", family.gguf));
-    let own = |(key, value): (&String, &Metadata)| {
-        Some((key.strip_prefix(&prefix)?.to_owned(), to_json(value)))
-    };
-    let keys: Value = gguf.metadata.iter().filter_map(own).collect();
+    let (tensors, keys) = (&gguf.tensors, keys_under(gguf, &format!("{}.", family.gguf)));
     let fields = Fields::new(tensors.path(), &keys);
 
     let mut config = rename(&keys, &MEMBERS);
@@ -106,6 +102,14 @@ fn rope(gguf: &Gguf, keys: &Value) -> Result<Value, Error> {
         rope["factors"] = divisors.to_values().into();
     }
     Ok(rope)
+}
+
+/// The metadata whose keys begin with `prefix`, without it.
+pub(super) fn keys_under(gguf: &Gguf, prefix: &str) -> Value {
+    let own = |(key, value): (&String, &Metadata)| {
+        Some((key.strip_prefix(prefix)?.to_owned(), to_json(value)))
+    };
+    gguf.metadata.iter().filter_map(own).collect()
 }
 
 fn rename(keys: &Value, names: &[(&str, &str)]) -> Value {

@@ -1,6 +1,7 @@
 //! GGUF files, as llama.cpp's converter writes them.
 
 mod config;
+pub(super) mod projector;
 mod tensors;
 mod tokenizer;
 
@@ -11,9 +12,10 @@ pub(super) use self::tokenizer::{resources, token_count};
 use super::shaped::Shaped;
 use super::{Contents, collect, stem};
 use crate::Error;
-use crate::config::Fields;
+use crate::config::{Config, Fields};
 use crate::error::quoted;
 use crate::families::Family;
+use crate::parameter::Weights;
 
 pub(super) fn read(gguf: &Gguf) -> Result<Contents, Error> {
     let path = gguf.tensors.path();
@@ -23,7 +25,7 @@ pub(super) fn read(gguf: &Gguf) -> Result<Contents, Error> {
         shape.head_order = HeadOrder::Tiled;
     }
     let shaped = Shaped::new(&gguf.tensors, &config);
-    let weights = collect(&shaped, |slot| tensors::find(&shaped, family, slot))?;
+    let weights = collect(&shaped, config.slots(), |slot| tensors::find(&shaped, family, slot))?;
     // An unknown tensor, such as a scale, would change the results.
     let layers = config.layers.len();
     if let Some(name) = shaped.left_over().find(|name| !tensors::is_unneeded(name, layers)) {
@@ -37,6 +39,15 @@ pub(super) fn read(gguf: &Gguf) -> Result<Contents, Error> {
     let stated =
         text(gguf, "general.name").filter(|name| !name.is_empty() && path.extension().is_none());
     Ok(Contents { name: stated.map_or_else(|| stem(path), str::to_owned), family, config, weights })
+}
+
+pub(super) fn has_draft(gguf: &Gguf, config: &Config) -> bool {
+    gguf.tensors.contains(&format!("blk.{}.nextn.eh_proj.weight", config.layers.len()))
+}
+
+pub(super) fn draft(gguf: &Gguf, family: &Family, config: &Config) -> Result<Weights, Error> {
+    let shaped = Shaped::new(&gguf.tensors, config);
+    collect(&shaped, config.draft_slots(), |slot| tensors::find(&shaped, family, slot))
 }
 
 fn family(gguf: &Gguf) -> Result<&'static Family, String> {

@@ -38,7 +38,10 @@ pub(super) fn find(shaped: &Shaped<'_>, family: &Family, slot: Slot) -> Result<M
 
 fn stored(shaped: &Shaped<'_>, slot: Slot) -> Result<Matrix, Error> {
     let part = slot.parameter.part;
-    let block = slot.parameter.layer.map(|layer| format!("blk.{layer}.")).unwrap_or_default();
+    // The drafting head is the block after the text model's last.
+    let layer =
+        if slot.parameter.draft { Some(shaped.config.layers.len()) } else { slot.parameter.layer };
+    let block = layer.map(|layer| format!("blk.{layer}.")).unwrap_or_default();
     let suffix = match part {
         ALog => "",
         _ if slot.parameter.bias || part == DtBias => ".bias",
@@ -53,6 +56,7 @@ fn stored(shaped: &Shaped<'_>, slot: Slot) -> Result<Matrix, Error> {
     }
     let name = full(stem(part));
     match part {
+        FinalNorm if slot.parameter.draft => shaped.whole(&full("nextn.shared_head_norm"), slot),
         FeedForwardNorm if has("post_attention_norm") => {
             shaped.whole(&full("post_attention_norm"), slot)
         }
@@ -99,6 +103,9 @@ fn stem(part: Part) -> &'static str {
         SharedGate => "ffn_gate_shexp",
         SharedUp => "ffn_up_shexp",
         SharedDown => "ffn_down_shexp",
+        DraftProjection => "nextn.eh_proj",
+        EmbeddingNorm => "nextn.enorm",
+        HiddenNorm => "nextn.hnorm",
     }
 }
 

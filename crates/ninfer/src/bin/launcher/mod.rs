@@ -1,5 +1,8 @@
 //! Starts the `ninfer` that lies beside this program, so that the engine is stored only once.
 
+#[cfg(windows)]
+mod windows;
+
 use std::process::{Command, ExitCode};
 use std::{env, io};
 
@@ -25,9 +28,9 @@ fn hand_over(command: &mut Command) -> io::Error {
 }
 
 /// Waits for `command`, and exits as it did.
-#[cfg(not(unix))]
+#[cfg(windows)]
 fn hand_over(command: &mut Command) -> io::Error {
-    match command.status() {
+    match windows::share_fate().and_then(|()| command.status()) {
         Ok(status) => std::process::exit(status.code().unwrap_or(1)),
         Err(error) => error,
     }

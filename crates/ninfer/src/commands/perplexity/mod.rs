@@ -71,7 +71,8 @@ impl Perplexity {
         let longest = texts.iter().map(Vec::len).max().unwrap_or(context);
         let mut demand = self.cache.demand(Context::Exactly(context.min(longest)));
         demand.scoring = true;
-        let mut loaded = load::engine(&*backend, &model, self.model.quantize, &demand)?;
+        let parts = load::Parts::text(&model, self.model.quantize);
+        let mut loaded = load::engine(&*backend, &parts, &demand)?;
         fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
 
         let started = Instant::now();

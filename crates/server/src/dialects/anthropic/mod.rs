@@ -2,10 +2,10 @@
 
 mod reply;
 
-use ninfer_chat::{Message, Role, Tool};
+use ninfer_chat::{Media, MediaKind, Message, Role, Tool};
 use serde_json::Value;
 
-use super::common::{self, ANY_COUNT};
+use super::common::{self, ANY_COUNT, Part};
 use super::field::Field;
 use super::{Context, Presenter};
 use crate::error::Result;
@@ -82,15 +82,18 @@ fn tool(field: &Field<'_>) -> Result<Tool> {
 }
 
 fn messages(body: &Field<'_>) -> Result<Vec<Message>> {
-    let mut system = texts(&body.get("system"))?;
-    if let Some(first) = system.first_mut().filter(|first| first.starts_with(BILLING_HEADER)) {
-        *first = first.split_once('\n').map_or("", |(_, rest)| rest.trim_start()).into();
-    }
     let mut messages = Vec::new();
-    system
-        .iter()
-        .filter(|text| !text.is_empty())
-        .for_each(|text| say(&mut messages, Role::System, text));
+    for (index, mut part) in parts(&body.get("system"))?.into_iter().enumerate() {
+        if let Part::Text(text) = &mut part {
+            if index == 0 && text.starts_with(BILLING_HEADER) {
+                *text = text.split_once('\n').map_or("", |(_, rest)| rest.trim_start());
+            }
+            if text.is_empty() {
+                continue;
+            }
+        }
+        say(&mut messages, Role::System, part);
+    }
 
     let listed = body.get("messages");
     if listed.items()?.len() == 0 {
@@ -99,7 +102,7 @@ fn messages(body: &Field<'_>) -> Result<Vec<Message>> {
     for turn in listed.items()? {
         let (role, content) = (common::role(&turn.get("role"))?, turn.get("content"));
         match content.value {
-            Value::String(text) => say(&mut messages, role, text),
+            Value::String(text) => say(&mut messages, role, Part::Text(text)),
             _ => content.items()?.try_for_each(|field| block(&mut messages, role, &field))?,
         }
     }
@@ -115,8 +118,13 @@ fn turn(messages: &mut Vec<Message>, role: Role) -> &mut Message {
     messages.last_mut().expect("one was just added")
 }
 
-fn say(messages: &mut Vec<Message>, role: Role, text: &str) {
-    add_block(&mut turn(messages, role).content, text);
+fn say(messages: &mut Vec<Message>, role: Role, part: Part<'_>) {
+    let turn = turn(messages, role);
+    match part {
+        Part::Text(text) if turn.ends_with_media() => turn.push_text(text),
+        Part::Text(text) => add_block(&mut turn.content, text),
+        Part::Media(media) => turn.push_media(media),
+    }
 }
 
 fn add_block(blocks: &mut Option<String>, text: &str) {
@@ -141,31 +149,44 @@ fn block(messages: &mut Vec<Message>, role: Role, field: &Field<'_>) -> Result<(
         }
         "tool_result" => {
             let mark = if field.get("is_error").is_true()? { "[tool_error]\n" } else { "" };
-            let content = texts(&field.get("content"))?.join(BETWEEN_BLOCKS);
-            messages.push(common::result(&field.get("tool_use_id"), mark.to_owned() + &content)?);
+            let mut result = Message::new(Role::Tool, mark);
+            let content = parts(&field.get("content"))?;
+            result.push_parts(&common::turn_of(Role::Tool, content, BETWEEN_BLOCKS));
+            messages.push(common::result(&field.get("tool_use_id"), result)?);
         }
-        _ => say(messages, role, &text(field)?),
+        _ => block_parts(field)?.into_iter().for_each(|part| say(messages, role, part)),
     }
     Ok(())
 }
 
-/// A string, or an array of blocks that hold text.
-fn texts(field: &Field<'_>) -> Result<Vec<String>> {
-    match field.value {
-        Value::String(text) => Ok(vec![text.clone()]),
-        _ => field.items()?.map(|block| text(&block)).collect(),
+/// A string, or an array of blocks that hold text and media.
+fn parts<'a>(field: &Field<'a>) -> Result<Vec<Part<'a>>> {
+    if let Value::String(text) = field.value {
+        return Ok(vec![Part::Text(text)]);
     }
+    let blocks = field.items()?.map(|block| block_parts(&block)).collect::<Result<Vec<_>>>()?;
+    Ok(blocks.into_iter().flatten().collect())
 }
 
-fn text(block: &Field<'_>) -> Result<String> {
+fn block_parts<'a>(block: &Field<'a>) -> Result<Vec<Part<'a>>> {
     let source = block.get("source");
-    Ok(match block.kind()? {
-        "text" => block.get("text").required_text()?.into(),
-        "tool_reference" => block.get("tool_name").required_text()?.into(),
-        "search_result" => texts(&block.get("content"))?.join(BETWEEN_BLOCKS),
-        "document" if source.kind()? == "text" => source.get("data").required_text()?.into(),
+    Ok(vec![match block.kind()? {
+        "text" => Part::Text(block.get("text").required_text()?),
+        "tool_reference" => Part::Text(block.get("tool_name").required_text()?),
+        "search_result" => return parts(&block.get("content")),
+        "document" if source.kind()? == "text" => Part::Text(source.get("data").required_text()?),
         "document" => return Err(source.fault("only documents of plain text are supported")),
-        "image" | "video" => return Err(block.media()),
+        "image" => media(&source, MediaKind::Image)?,
+        "video" => media(&source, MediaKind::Video)?,
         _ => return Err(block.unknown_kind()),
-    })
+    }])
+}
+
+fn media(field: &Field<'_>, kind: MediaKind) -> Result<Part<'static>> {
+    let source = match field.kind()? {
+        "base64" => format!("data:;base64,{}", field.get("data").required_text()?).into(),
+        "url" => field.get("url").required_text()?.into(),
+        _ => return Err(field.fault("must have the type base64 or url")),
+    };
+    Ok(Part::Media(Media { kind, source }))
 }

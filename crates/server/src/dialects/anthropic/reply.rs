@@ -10,13 +10,15 @@ pub(super) struct Messages {
     id: String,
     model: String,
     started: bool,
-    /// The blocks that have been started. The last is still open.
+    /// The blocks that have been started.
     blocks: usize,
+    /// The last of them has yet to be stopped.
+    open: bool,
 }
 
 impl Messages {
     pub(super) fn new(model: &str) -> Self {
-        Self { id: random_id("msg_"), model: model.into(), started: false, blocks: 0 }
+        Self { id: random_id("msg_"), model: model.into(), started: false, blocks: 0, open: false }
     }
 
     /// Clients drop a thinking block that has no signature. It is never checked.
@@ -32,7 +34,8 @@ impl Messages {
             Block::Text(text) => json!({ "type": "text", "text": text }),
             Block::Call(call) => {
                 let id = format!("toolu_{}", call.id);
-                json!({ "type": "tool_use", "id": id, "name": call.name, "input": call.arguments })
+                let input = serde_json::from_str(&call.arguments).unwrap_or(json!({}));
+                json!({ "type": "tool_use", "id": id, "name": call.name, "input": input })
             }
         }
     }
@@ -57,17 +60,21 @@ impl Messages {
         match block {
             Block::Reasoning(_) => (empty["thinking"], empty["signature"]) = (json!(""), json!("")),
             Block::Text(_) => empty["text"] = json!(""),
-            Block::Call(_) => empty["input"] = json!({}),
+            Block::Call(_) => {}
         }
         let index = self.blocks;
         events.named(
             &json!({ "type": "content_block_start", "index": index, "content_block": empty }),
         );
-        self.blocks += 1;
+        (self.blocks, self.open) = (index + 1, true);
     }
 
-    fn stop_block(&self, reply: &Transcript, events: &mut Events) {
-        let Some(index) = self.blocks.checked_sub(1) else { return };
+    /// Clients run a call when its block stops, so an abandoned one never does.
+    fn stop_block(&mut self, reply: &Transcript, events: &mut Events) {
+        if !std::mem::take(&mut self.open) || reply.blocks[self.blocks - 1].is_partial() {
+            return;
+        }
+        let index = self.blocks - 1;
         if let Block::Reasoning(_) = reply.blocks[index] {
             self.delta(json!({ "type": "signature_delta", "signature": self.signature() }), events);
         }
@@ -115,13 +122,14 @@ impl Presenter for Messages {
                 let delta = match block {
                     Block::Reasoning(text) => json!({ "type": "thinking_delta", "thinking": text }),
                     Block::Text(text) => json!({ "type": "text_delta", "text": text }),
-                    Block::Call(call) => {
-                        json!({ "type": "input_json_delta", "partial_json": call.arguments.to_string() })
-                    }
+                    Block::Call(_) => return,
                 };
                 self.delta(delta, events);
             }
-            Update::Ended(_) => self.stop_block(reply, events),
+            Update::Arguments(more) => {
+                self.delta(json!({ "type": "input_json_delta", "partial_json": more }), events);
+            }
+            Update::CallEnded { .. } | Update::Ended(_) => self.stop_block(reply, events),
             Update::Prefilled(_) | Update::LogProb(_) => {}
         }
     }

@@ -50,11 +50,10 @@ fn tool(field: &Field<'_>) -> Result<Tool> {
 
 fn message(field: &Field<'_>) -> Result<Message> {
     let role = common::role(&field.get("role"))?;
-    let content = openai::content(&field.get("content"), "")?;
+    let mut message = openai::content(role, &field.get("content"), "")?;
     if role == Role::Tool {
-        return common::result(&field.get("tool_call_id"), content);
+        return common::result(&field.get("tool_call_id"), message);
     }
-    let mut message = Message::new(role, content);
     if role == Role::Assistant {
         let reasoning = field.get("reasoning_content").or(field.get("reasoning"));
         message.reasoning_content = reasoning.text()?.map(Into::into);

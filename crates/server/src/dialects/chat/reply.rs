@@ -18,7 +18,7 @@ pub(super) struct Chat {
 }
 
 fn call(call: &Call) -> Value {
-    let function = json!({ "name": call.name, "arguments": call.arguments.to_string() });
+    let function = json!({ "name": call.name, "arguments": call.arguments });
     json!({ "id": format!("call_{}", call.id), "type": "function", "function": function })
 }
 
@@ -62,9 +62,13 @@ impl Presenter for Chat {
                 made["index"] = (reply.calls().count() - 1).into();
                 json!({ "tool_calls": [made] })
             }
+            Update::Arguments(more) => {
+                let index = reply.calls().count() - 1;
+                json!({ "tool_calls": [{ "index": index, "function": { "arguments": more } }] })
+            }
             Update::Prefilled(_) if self.progress => json!({}),
             Update::Ended(_) => json!({}),
-            Update::Prefilled(_) | Update::LogProb(_) => return,
+            Update::Prefilled(_) | Update::LogProb(_) | Update::CallEnded { .. } => return,
         };
         let choices = vec![self.choice(choice, "delta", delta, reply)];
         let (mut chunk, tally) = (self.envelope.chunk(CHUNK, choices), reply.tally);

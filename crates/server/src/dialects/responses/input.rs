@@ -44,15 +44,18 @@ pub(super) fn add(history: &mut Vec<Message>, item: &Field<'_>) -> Result<()> {
     match item.kind()? {
         "" | "message" => match common::role(&item.get("role"))? {
             Role::Assistant => {
-                *assistant(history).content.get_or_insert_default() +=
-                    &content(&item.get("content"), "")?;
+                assistant(history).push_parts(&content(Role::Assistant, &item.get("content"), "")?);
             }
-            role => history.push(Message::new(role, content(&item.get("content"), "\n")?)),
+            role => history.push(content(role, &item.get("content"), "\n")?),
         },
         "reasoning" => {
-            let mut text = content(&item.get("content"), "")?;
+            let read = |member, separator| {
+                content(Role::Assistant, &item.get(member), separator)
+                    .map(|turn| turn.content.unwrap_or_default())
+            };
+            let mut text = read("content", "")?;
             if text.is_empty() {
-                text = content(&item.get("summary"), "\n\n")?;
+                text = read("summary", "\n\n")?;
             }
             *assistant(history).reasoning_content.get_or_insert_default() += &text;
         }
@@ -70,8 +73,8 @@ pub(super) fn add(history: &mut Vec<Message>, item: &Field<'_>) -> Result<()> {
             });
         }
         "function_call_output" | "custom_tool_call_output" => {
-            history
-                .push(common::result(&item.get("call_id"), content(&item.get("output"), "\n")?)?);
+            let output = content(Role::Tool, &item.get("output"), "\n")?;
+            history.push(common::result(&item.get("call_id"), output)?);
         }
         // A conversation that began with the vendor holds its hosted tools' calls.
         kind if kind.ends_with("_call") => {}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::store::Record;
-use super::tools::{CUSTOM_ARGUMENT, Routes};
+use super::tools::{CustomInput, Routes};
 use super::{Store, input};
 use crate::dialects::field::Field;
 use crate::dialects::openai::log_probs;
@@ -21,8 +21,12 @@ pub(super) struct Responses {
     record: Option<(Arc<Store>, Record)>,
     /// What its items' ids are made from.
     stem: String,
-    /// The items that have been added. The last is still open.
+    /// The items that have been added.
     items: usize,
+    /// The last of them as it was added, if it has yet to be ended.
+    open: Option<Value>,
+    /// Its input so far, if it is a custom tool's call.
+    custom: Option<CustomInput>,
     sent_log_probs: usize,
     events: usize,
 }
@@ -57,6 +61,8 @@ impl Responses {
             record,
             stem: random_id(""),
             items: 0,
+            open: None,
+            custom: None,
             sent_log_probs: 0,
             events: 0,
         }
@@ -81,9 +87,9 @@ impl Responses {
 
     fn call(&self, id: String, call: &Call) -> Value {
         let route = &self.routes[&call.name];
-        let (kind, member, text) = match &call.arguments[CUSTOM_ARGUMENT] {
-            _ if !route.custom => ("function_call", "arguments", call.arguments.to_string()),
-            input => ("custom_tool_call", "input", input.as_str().unwrap_or_default().into()),
+        let (kind, member, text) = match route.custom {
+            false => ("function_call", "arguments", call.arguments.clone()),
+            true => ("custom_tool_call", "input", CustomInput::whole(&call.arguments)),
         };
         let mut item = json!({
             "id": id, "type": kind, "status": "completed", "call_id": format!("call_{}", call.id),
@@ -146,10 +152,28 @@ impl Responses {
         if let Some(part) = part {
             self.send_within("content_part.added", &item, json!({ "part": part }), events);
         }
+        self.custom = (member == "input").then(CustomInput::default);
+        self.open = Some(item);
     }
 
+    /// Adds `text` to the open item.
+    fn extend_item(&mut self, text: &str, reply: &Transcript, events: &mut Events) {
+        let Some(item) = self.open.take_if(|_| !text.is_empty()) else { return };
+        let mut delta = json!({ "delta": text });
+        if item["type"] == "message" {
+            let first = std::mem::replace(&mut self.sent_log_probs, reply.log_probs.len());
+            delta["logprobs"] = log_probs(&reply.log_probs[first..]);
+        }
+        self.send_within(&format!("{}.delta", kind(&item).event), &item, delta, events);
+        self.open = Some(item);
+    }
+
+    /// Clients run a call when its item is done, so an abandoned one never is.
     fn end_item(&mut self, reply: &Transcript, events: &mut Events) {
         let Some(index) = self.items.checked_sub(1) else { return };
+        if self.open.take().is_none() || reply.blocks[index].is_partial() {
+            return;
+        }
         let item = self.whole_item(index, reply);
         let (Kind { event, member }, part) = (kind(&item), item["content"].get(0));
         let mut done = json!({});
@@ -167,7 +191,8 @@ impl Responses {
 
     /// Fills in the response, and stores it.
     fn complete(&mut self, reply: &Transcript) {
-        let output: Vec<_> = (0..reply.blocks.len()).map(|at| self.whole_item(at, reply)).collect();
+        let kept = (0..reply.blocks.len()).filter(|&at| !reply.blocks[at].is_partial());
+        let output: Vec<_> = kept.map(|at| self.whole_item(at, reply)).collect();
         let (response, tally) = (&mut self.response, reply.tally);
         if reply.end.as_ref().is_some_and(End::is_cut) {
             response["status"] = "incomplete".into();
@@ -204,23 +229,24 @@ impl Presenter for Responses {
     }
 
     fn update(&mut self, _: usize, update: &Update, reply: &Transcript, events: &mut Events) {
-        let block = match update {
-            Update::Block(block) => block,
-            Update::Ended(_) => return self.end_item(reply, events),
-            _ => return,
-        };
-        let piece = self.item(reply.blocks.len() - 1, block, &[]);
-        if reply.blocks.len() > self.items {
-            self.end_item(reply, events);
-            self.add_item(piece.clone(), events);
+        match update {
+            Update::Block(block) => {
+                if reply.blocks.len() > self.items {
+                    self.end_item(reply, events);
+                    self.add_item(self.item(self.items, block, &[]), events);
+                }
+                if let Block::Reasoning(text) | Block::Text(text) = block {
+                    self.extend_item(text, reply, events);
+                }
+            }
+            Update::Arguments(more) => {
+                let input = self.custom.as_mut().zip(reply.calls().last());
+                let input = input.map(|(input, call)| input.advance(&call.arguments));
+                self.extend_item(input.as_ref().unwrap_or(more), reply, events);
+            }
+            Update::CallEnded { .. } | Update::Ended(_) => self.end_item(reply, events),
+            Update::Started | Update::Prefilled(_) | Update::LogProb(_) => {}
         }
-        let Kind { event, member } = kind(&piece);
-        let mut delta = json!({ "delta": piece["content"].get(0).unwrap_or(&piece)[member] });
-        if let Block::Text(_) = block {
-            let first = std::mem::replace(&mut self.sent_log_probs, reply.log_probs.len());
-            delta["logprobs"] = log_probs(&reply.log_probs[first..]);
-        }
-        self.send_within(&format!("{event}.delta"), &piece, delta, events);
     }
 
     /// Codex's idle timer counts events, and not comments.

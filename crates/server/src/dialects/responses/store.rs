@@ -95,6 +95,7 @@ impl Record {
             let texts = [&turn.content, &turn.reasoning_content].into_iter().flatten();
             let arguments = turn.tool_calls.iter().flat_map(|call| call.arguments.values());
             size_of::<Message>()
+                + turn.media().map(|media| media.source.len()).sum::<usize>()
                 + texts.map(String::len).chain(arguments.map(value_bytes)).sum::<usize>()
         });
         self.items.iter().chain([&self.response]).map(value_bytes).chain(turns).sum()

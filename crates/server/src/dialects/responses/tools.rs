@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ninfer_chat::Tool;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::dialects::common;
 use crate::dialects::field::Field;
@@ -11,6 +11,40 @@ use crate::error::Result;
 
 /// The one argument of a custom tool, which takes free text.
 pub(super) const CUSTOM_ARGUMENT: &str = "input";
+
+/// Reads a custom tool's text out of its call's arguments, as they grow.
+#[derive(Default)]
+pub(super) struct CustomInput {
+    /// The bytes of the arguments that have been read, and of the text that they gave.
+    read: usize,
+    given: usize,
+}
+
+impl CustomInput {
+    pub(super) fn whole(arguments: &str) -> String {
+        let arguments: Value = serde_json::from_str(arguments).unwrap_or_default();
+        arguments[CUSTOM_ARGUMENT].as_str().unwrap_or_default().into()
+    }
+
+    /// The text that is new in `arguments`, which never end within an escape.
+    pub(super) fn advance(&mut self, arguments: &str) -> String {
+        let opening = format!("{{\"{CUSTOM_ARGUMENT}\":\"");
+        let unread = arguments.strip_prefix(&opening).map(|text| &text[self.read..]);
+        let more = match unread.map(|text| (text, serde_json::from_str(&format!("\"{text}\"")))) {
+            Some((text, Ok(more))) => {
+                self.read += text.len();
+                more
+            }
+            // The string has ended, or is not the first argument.
+            _ if arguments.ends_with('}') => {
+                Self::whole(arguments).get(self.given..).unwrap_or_default().into()
+            }
+            _ => String::new(),
+        };
+        self.given += more.len();
+        more
+    }
+}
 
 /// How the client knows a tool.
 #[derive(Default)]

@@ -1,0 +1,60 @@
+//! `Feed`, `Norm`, and `Gather` in groups.
+
+use ninfer_program::{Builder, Error, Feed, Norm, Op, Rows, Take};
+use ninfer_weights::Matrix;
+
+use crate::compare::noise;
+use crate::data::{Data, INPUT_ROWS, expose};
+use crate::script::Script;
+use crate::{Case, Trial};
+
+pub(super) fn cases() -> Vec<Case> {
+    vec![
+        Case::new("feed/among-tokens", among_tokens),
+        Case::new("feed/merged-by-4", || merged(4, 72)),
+        Case::new("feed/merged-by-16", || merged(16, 33)),
+        Case::new("norm/layer", || norms(true, 1152)),
+        Case::new("norm/layer-ragged", || norms(true, 37)),
+        Case::new("norm/rms", || norms(false, 5120)),
+    ]
+}
+
+fn among_tokens() -> Result<Trial, Error> {
+    let mut builder = Builder::default();
+    let output = builder.embed(Data::new().inputs(75, 1.0));
+    builder.push(Op::Feed(Feed { start: 0, partial: true, output }));
+    let script = Script::rows(&[1, 7, 70, 3, 131], &[1, 1, 6]).step(&[(0, 12), (1, 1), (2, 30)]);
+    Ok(Trial::new(expose(builder, output, 75)?, script, noise::NONE))
+}
+
+/// A tower's two ends: part of the given rows goes in, and comes out several rows to a pick.
+fn merged(group: usize, width: usize) -> Result<Trial, Error> {
+    let mut builder = Builder::default();
+    builder.feed(0, 19);
+    let fed = builder.feed(19, width);
+    let output = builder.take(fed, Take::Picked { group });
+    let script = Script::default()
+        .picking(&[(0, group, 1)])
+        .picking(&[(0, 600 * group, 600)])
+        .picking(&[(1, 3 * group, 3), (2, 2 * group + 1, 1), (0, 9 * group, 9)]);
+    Ok(Trial::new(builder.finish(output, group * width)?, script, noise::NONE))
+}
+
+/// Two norms side by side in one buffer, of rows whose mean is far from zero, and one of picked rows.
+fn norms(centred: bool, width: usize) -> Result<Trial, Error> {
+    let (mut data, mut builder) = (Data::new(), Builder::default());
+    let mut norm = |builder: &mut Builder, input, width, output| {
+        let (norm, bias) = (data.norm(width, 0.05), centred.then(|| data.vector(width, -0.5, 0.5)));
+        builder.push(Op::Norm(Norm { input, centred, norm, bias, output }));
+    };
+    let joined = builder.buffer(Rows::Tokens, 2 * width);
+    for (start, low) in [(0, -1.0), (width, 5.0)] {
+        let values = Data::new().values(INPUT_ROWS * width, low, low + 1.5);
+        let input = builder.embed(Matrix::from_values(width, values));
+        norm(&mut builder, input, width, joined.columns(start));
+    }
+    let (picked, output) = (builder.gather(joined), builder.buffer(Rows::Picks, 2 * width));
+    norm(&mut builder, picked, 2 * width, output.columns(0));
+    let script = Script::rows(&[1, 4, 70], &[1, 6]).picking(&[(0, 9, 0)]).picking(&[(0, 9, 2)]);
+    Ok(Trial::new(builder.finish(output, 2 * width)?, script, noise::BF16))
+}

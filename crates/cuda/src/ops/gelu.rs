@@ -1,0 +1,47 @@
+//! Launches kernels/cuda/rows/gelu.cu, after a Linear has stored its products.
+
+use ninfer_program::{Finish, Linear};
+
+use crate::CudaError;
+use crate::driver::{Kernel, Ptr};
+use crate::launch::Launch;
+use crate::loader::{Activation, Loader};
+use crate::step::{DeviceOp, Step};
+
+const THREADS: u32 = 256;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Parameters {
+    values: Ptr,
+    quads: u64,
+    by_tanh: u32,
+}
+
+struct DeviceGelu {
+    kernel: Kernel,
+    output: Activation,
+    by_tanh: bool,
+}
+
+/// The end of `op`, if that is a GELU.
+pub(crate) fn gelu(loader: &Loader, op: &Linear) -> Result<Option<Box<dyn DeviceOp>>, CudaError> {
+    if !matches!(op.finish, Finish::Gelu | Finish::GeluTanh) {
+        return Ok(None);
+    }
+    Ok(Some(Box::new(DeviceGelu {
+        kernel: loader.kernel("rows-gelu", "rows_gelu")?,
+        output: loader.buffer(op.output),
+        by_tanh: op.finish == Finish::GeluTanh,
+    })))
+}
+
+impl DeviceOp for DeviceGelu {
+    fn launch(&self, step: &Step) -> Result<(), CudaError> {
+        let quads = u64::from(step.rows(self.output.rows)) * u64::from(self.output.stride / 4);
+        let parameters =
+            Parameters { values: self.output.ptr, quads, by_tanh: self.by_tanh.into() };
+        let launch = Launch::new([quads.div_ceil(THREADS.into()) as u32, 1, 1], THREADS);
+        step.launch(self.kernel, launch, &parameters)
+    }
+}

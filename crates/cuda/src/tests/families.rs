@@ -1,0 +1,58 @@
+//! The self-test vouches only for the families of kernels that it relied on.
+
+use std::sync::Mutex;
+
+use ninfer_program::{Backend, Capacity, Error, Executor, Program};
+
+use super::mock::Mock;
+use crate::families::Family;
+
+/// Notes which families its programs would use, and runs none.
+#[derive(Default)]
+struct Listener(Mutex<Vec<Family>>);
+
+impl Backend for Listener {
+    fn description(&self) -> String {
+        "a listener".into()
+    }
+
+    fn free_memory(&self) -> Result<u64, Error> {
+        Ok(u64::MAX)
+    }
+
+    fn footprint(&self, _: &Program, _: &Capacity) -> u64 {
+        0
+    }
+
+    fn preferred_step_tokens(&self) -> usize {
+        2048
+    }
+
+    fn load(
+        &self,
+        program: &Program,
+        capacity: &Capacity,
+        _: &(dyn Fn(u64) + Sync),
+    ) -> Result<Box<dyn Executor>, Error> {
+        let served = Family::ALL.into_iter().filter(|family| family.serves(program, capacity.kv));
+        self.0.lock().unwrap().extend(served);
+        Err(Error::Step("it only listens".into()))
+    }
+}
+
+#[test]
+fn the_conformance_cases_need_every_family() {
+    let listener = Listener::default();
+    for case in ninfer_conformance::cases() {
+        case.run(&listener).unwrap_err();
+    }
+    let needed = listener.0.into_inner().unwrap();
+    assert!(Family::ALL.iter().all(|family| needed.contains(family)), "{needed:?}");
+}
+
+#[test]
+fn a_family_is_untested_until_it_passes_its_trial() {
+    let mock = Mock::new();
+    let untested = mock.open(0, "86", "13.1").unwrap().untested_kernels();
+    assert_eq!(untested, Family::ALL.map(|family| format!("{family} was never needed")));
+}

@@ -1,0 +1,107 @@
+//! Makes room on the device: what was used least recently moves to the host, or is forgotten.
+//!
+//! Places on the host are numbered after the device's pages and slots. All that follows a page on
+//! the host is on the host too, since leaves go first.
+
+use std::mem::take;
+
+use ninfer_program::{Direction, Spill, Stored, Transfer};
+
+use super::{Cache, DEVICE, HOST, Page};
+
+impl Cache {
+    pub(crate) fn add_host(&mut self, places: Spill) {
+        let (pages, slots) = (self.device.pages, self.device.slots);
+        self.pages.resize_with(pages + places.pages, Page::default);
+        self.tiers[HOST].empty_pages = (pages as u32..(pages + places.pages) as u32).collect();
+        self.tiers[HOST].empty_slots = (slots as u32..(slots + places.slots) as u32).collect();
+    }
+
+    /// The copies that must be made before the back end does anything else.
+    pub(crate) fn take_transfers(&mut self) -> Vec<Transfer> {
+        take(&mut self.transfers)
+    }
+
+    /// An empty page on the device, unless every one is in use.
+    pub(super) fn take_page(&mut self) -> Option<u32> {
+        if self.tiers[DEVICE].empty_pages.is_empty() {
+            let &(_, oldest) = self.tiers[DEVICE].idle_pages.first()?;
+            if self.tiers[HOST].empty_pages.is_empty()
+                && let Some(&(_, spilled)) = self.tiers[HOST].idle_pages.first()
+            {
+                self.forget(spilled);
+            }
+            match self.tiers[HOST].empty_pages.pop() {
+                Some(place) => self.move_page(oldest, place),
+                None => self.forget(oldest),
+            }
+        }
+        self.tiers[DEVICE].empty_pages.pop()
+    }
+
+    /// Gives a page another number, in the other tier.
+    pub(super) fn move_page(&mut self, from: u32, to: u32) {
+        self.copy(Stored::Page, from, to);
+        let page = take(&mut self.pages[from as usize]);
+        let (left, entered) = (self.page_tier(from), self.page_tier(to));
+        if self.tiers[left].idle_pages.remove(&(page.released, from)) {
+            self.tiers[entered].idle_pages.insert((page.released, to));
+        }
+        self.tiers[left].empty_pages.push(from);
+        let siblings = self.siblings(page.parent).iter_mut();
+        siblings.filter(|sibling| **sibling == from).for_each(|sibling| *sibling = to);
+        page.children.iter().for_each(|&child| self.pages[child as usize].parent = Some(to));
+        self.snapshots.iter_mut().filter(|s| s.page == from).for_each(|s| s.page = to);
+        self.pages[to as usize] = page;
+    }
+
+    /// A slot on the device, unless sequences use them all.
+    pub(super) fn take_slot(&mut self) -> Option<u32> {
+        if let Some(slot) = self.tiers[DEVICE].empty_slots.pop() {
+            return Some(slot);
+        }
+        let mut snapshot = self.snapshots.swap_remove(self.oldest_snapshot(DEVICE)?);
+        let slot = snapshot.slot;
+        if !snapshot.is_stale()
+            && let Some(place) = self.take_host_slot(snapshot.used)
+        {
+            self.copy(Stored::Slot, slot, place);
+            snapshot.slot = place;
+            self.snapshots.push(snapshot);
+        }
+        Some(slot)
+    }
+
+    fn take_host_slot(&mut self, used: u64) -> Option<u32> {
+        self.tiers[HOST].empty_slots.pop().or_else(|| {
+            let oldest =
+                self.oldest_snapshot(HOST).filter(|&index| self.snapshots[index].used < used)?;
+            Some(self.snapshots.swap_remove(oldest).slot)
+        })
+    }
+
+    fn oldest_snapshot(&self, tier: usize) -> Option<usize> {
+        let there = (0..self.snapshots.len())
+            .filter(|&index| self.slot_tier(self.snapshots[index].slot) == tier);
+        there.min_by_key(|&index| self.snapshots[index].used)
+    }
+
+    /// Orders a copy from one tier to the other.
+    pub(super) fn copy(&mut self, stored: Stored, from: u32, to: u32) {
+        let on_device = match stored {
+            Stored::Page => self.device.pages,
+            Stored::Slot => self.device.slots,
+        };
+        let direction = if from < to { Direction::Out } else { Direction::In };
+        let (device, host) = (from.min(to), from.max(to) - on_device as u32);
+        self.transfers.push(Transfer { stored, direction, device, host });
+    }
+
+    pub(super) fn page_tier(&self, page: u32) -> usize {
+        if (page as usize) < self.device.pages { DEVICE } else { HOST }
+    }
+
+    pub(super) fn slot_tier(&self, slot: u32) -> usize {
+        if (slot as usize) < self.device.slots { DEVICE } else { HOST }
+    }
+}

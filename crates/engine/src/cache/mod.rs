@@ -1,0 +1,297 @@
+//! Owns the page and slot numbers, and remembers what they hold so that later prompts can reuse it.
+//!
+//! Pages form a tree in which each continues its parent. One that no sequence uses stays in the
+//! tree until its room is needed. Recurrent state cannot be cut back, so a recurrent model resumes
+//! only where a snapshot was kept; snapshots live in the slots that no sequence uses.
+
+mod eviction;
+mod lookup;
+
+use std::collections::BTreeSet;
+use std::mem::{replace, take};
+
+use ninfer_program::{Capacity, PAGE_TOKENS, Spill, Stored, Transfer};
+
+pub(crate) use lookup::{Hit, common_prefix};
+
+use crate::text::Key;
+
+const DEVICE: usize = 0;
+const HOST: usize = 1;
+
+#[derive(Debug, Default)]
+struct Page {
+    parent: Option<u32>,
+    children: Vec<u32>,
+    /// Only sequences of the same realm see each other's pages.
+    realm: u64,
+    tokens: Vec<Key>,
+    /// How many of `tokens` were in a prompt's history. Those are likely to be asked for again.
+    asked: usize,
+    users: usize,
+    /// When its last user left. A page's time is always later than its children's.
+    released: u64,
+}
+
+/// Recurrent state after `end` tokens, the last of which is in `page`.
+#[derive(Clone, Copy, Debug)]
+struct Snapshot {
+    page: u32,
+    end: usize,
+    slot: u32,
+    /// The entries of its journal that belong to those tokens.
+    accepted: usize,
+    used: u64,
+    /// It lies where conversations part, so one of them moving on does not make it stale.
+    shared: bool,
+}
+
+impl Snapshot {
+    /// Whether its conversation has moved past it.
+    fn is_stale(&self) -> bool {
+        self.used == 0
+    }
+}
+
+/// A state slot, and how much of its journal has been accepted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct State {
+    pub(crate) slot: u32,
+    pub(crate) accepted: usize,
+}
+
+/// What is free on the device, or on the host.
+#[derive(Debug, Default)]
+struct Tier {
+    empty_pages: Vec<u32>,
+    /// The pages in the tree that have no user, by time of release. The first has no child here.
+    idle_pages: BTreeSet<(u64, u32)>,
+    empty_slots: Vec<u32>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Cache {
+    recurrent: bool,
+    pages: Vec<Page>,
+    roots: Vec<u32>,
+    /// The device's numbers of pages and slots.
+    device: Spill,
+    tiers: [Tier; 2],
+    transfers: Vec<Transfer>,
+    snapshots: Vec<Snapshot>,
+    clock: u64,
+}
+
+impl Cache {
+    pub(crate) fn new(capacity: &Capacity, recurrent: bool) -> Self {
+        let device = Tier {
+            empty_pages: (0..capacity.pages as u32).rev().collect(),
+            idle_pages: BTreeSet::new(),
+            empty_slots: (0..capacity.slots as u32).rev().collect(),
+        };
+        Self {
+            recurrent,
+            pages: (0..capacity.pages).map(|_| Page::default()).collect(),
+            roots: Vec::new(),
+            device: Spill { pages: capacity.pages, slots: capacity.slots },
+            tiers: [device, Tier::default()],
+            transfers: Vec::new(),
+            snapshots: Vec::new(),
+            clock: 0,
+        }
+    }
+
+    pub(crate) fn free_pages(&self) -> usize {
+        self.tiers[DEVICE].empty_pages.len() + self.idle_pages()
+    }
+
+    pub(crate) fn idle_pages(&self) -> usize {
+        self.tiers[DEVICE].idle_pages.len()
+    }
+
+    pub(crate) fn free_slots(&self) -> usize {
+        self.tiers[DEVICE].empty_slots.len() + self.snapshots()
+    }
+
+    pub(crate) fn snapshots(&self) -> usize {
+        self.snapshots.len() - self.spilled().slots
+    }
+
+    /// What the host holds.
+    pub(crate) fn spilled(&self) -> Spill {
+        let slots = self.snapshots.iter().filter(|s| self.slot_tier(s.slot) == HOST).count();
+        Spill { pages: self.tiers[HOST].idle_pages.len(), slots }
+    }
+
+    /// How many of these pages some sequence uses.
+    pub(crate) fn in_use(&self, pages: &[u32]) -> usize {
+        pages.iter().filter(|&&page| self.page(page).users > 0).count()
+    }
+
+    /// Starts to use a hit's pages, and brings them to the device. Returns the sequence's state, and
+    /// the slot on the device that must be copied to it, if any.
+    pub(crate) fn claim(&mut self, hit: &mut Hit, asked: usize) -> (State, Option<u32>) {
+        for (index, &number) in hit.pages.iter().enumerate() {
+            let tier = self.page_tier(number);
+            let page = &mut self.pages[number as usize];
+            self.tiers[tier].idle_pages.remove(&(page.released, number));
+            page.users += 1;
+            let asked = asked.min(hit.tokens).saturating_sub(index * PAGE_TOKENS);
+            page.asked = page.asked.max(asked.min(PAGE_TOKENS));
+        }
+        if let Some(&last) = hit.pages.last()
+            && !hit.tokens.is_multiple_of(PAGE_TOKENS)
+        {
+            self.cut(last, hit.tokens);
+        }
+        for number in &mut hit.pages {
+            if self.page_tier(*number) == HOST {
+                let page = self.take_page().expect("a hit fits the free pages");
+                self.move_page(replace(number, page), page);
+            }
+        }
+
+        let now = self.tick();
+        let mut source = None;
+        for snapshot in &mut self.snapshots {
+            if hit.pages.get((snapshot.end - 1) / PAGE_TOKENS) != Some(&snapshot.page) {
+                continue;
+            }
+            let resumed = snapshot.end == hit.tokens;
+            // The conversation has moved past the others, so they are the first to go.
+            snapshot.used = if resumed { now + 1 } else { u64::from(snapshot.shared) * now };
+            source = source.or(resumed.then_some(*snapshot));
+        }
+        self.tick();
+        let slot = self.take_slot().expect("there is a slot for each open sequence");
+        let state = State { slot, accepted: source.map_or(0, |source| source.accepted) };
+        match source.map(|source| source.slot).filter(|&source| source != slot) {
+            Some(source) if self.slot_tier(source) == HOST => {
+                self.copy(Stored::Slot, source, slot);
+                (state, None)
+            }
+            source => (state, source),
+        }
+    }
+
+    /// Adds an empty page to the end of a sequence's, unless every page is in use.
+    pub(crate) fn grow(&mut self, realm: u64, pages: &mut Vec<u32>) -> bool {
+        let Some(number) = self.take_page() else { return false };
+        let parent = pages.last().copied();
+        self.pages[number as usize] = Page { parent, realm, users: 1, ..Page::default() };
+        self.siblings(parent).push(number);
+        pages.push(number);
+        true
+    }
+
+    /// Notes that the back end has run `tokens`, from position `start` of a sequence.
+    pub(crate) fn record(&mut self, pages: &[u32], start: usize, tokens: &[Key], asked: usize) {
+        for (position, &token) in (start..).zip(tokens) {
+            let page = &mut self.pages[pages[position / PAGE_TOKENS] as usize];
+            page.tokens.push(token);
+            if position < asked {
+                page.asked = page.tokens.len();
+            }
+        }
+    }
+
+    /// Where to copy a sequence's state after `end` tokens, unless it is kept already or every slot
+    /// is in use.
+    pub(crate) fn add_snapshot(
+        &mut self,
+        pages: &[u32],
+        end: usize,
+        accepted: usize,
+        shared: bool,
+    ) -> Option<u32> {
+        let (page, used) = (pages[(end - 1) / PAGE_TOKENS], self.tick());
+        if let Some(kept) = self.snapshots.iter_mut().find(|s| (s.page, s.end) == (page, end)) {
+            kept.shared |= shared;
+            return None;
+        }
+        let slot = self.take_slot()?;
+        self.snapshots.push(Snapshot { page, end, slot, accepted, used, shared });
+        Some(slot)
+    }
+
+    /// Takes back what a sequence held after `end` tokens. Its slot becomes a snapshot, unless
+    /// there is one at most `near` tokens before.
+    pub(crate) fn release(&mut self, pages: &[u32], state: State, end: usize, near: usize) {
+        let State { slot, accepted } = state;
+        let covered = self.snapshots.iter().any(|snapshot| {
+            pages.get((snapshot.end - 1) / PAGE_TOKENS) == Some(&snapshot.page)
+                && snapshot.end + near >= end
+        });
+        if self.recurrent && end > 0 && !covered {
+            let (page, used) = (pages[(end - 1) / PAGE_TOKENS], self.tick());
+            self.snapshots.push(Snapshot { page, end, slot, accepted, used, shared: false });
+        } else {
+            self.tiers[DEVICE].empty_slots.push(slot);
+        }
+        for &number in pages.iter().rev() {
+            let now = self.tick();
+            let page = &mut self.pages[number as usize];
+            page.users -= 1;
+            if page.tokens.is_empty() {
+                self.forget(number);
+            } else if page.users == 0 {
+                page.released = now;
+                self.tiers[DEVICE].idle_pages.insert((now, number));
+            }
+        }
+    }
+
+    /// Parents come before their children.
+    fn descendants(&self, number: u32) -> Vec<u32> {
+        let mut found = self.page(number).children.clone();
+        let mut visited = 0;
+        while let Some(&page) = found.get(visited) {
+            found.extend(&self.page(page).children);
+            visited += 1;
+        }
+        found
+    }
+
+    /// Forgets all that follows position `end`, which lies inside this page.
+    fn cut(&mut self, number: u32, end: usize) {
+        self.descendants(number).into_iter().rev().for_each(|page| self.forget(page));
+        self.drop_snapshots(number, end);
+        let page = &mut self.pages[number as usize];
+        page.tokens.truncate(end % PAGE_TOKENS);
+        page.asked = page.asked.min(page.tokens.len());
+    }
+
+    /// Empties a page that has neither users nor children.
+    fn forget(&mut self, number: u32) {
+        let page = take(&mut self.pages[number as usize]);
+        debug_assert!(page.users == 0 && page.children.is_empty());
+        let tier = self.page_tier(number);
+        self.tiers[tier].idle_pages.remove(&(page.released, number));
+        self.tiers[tier].empty_pages.push(number);
+        self.siblings(page.parent).retain(|&sibling| sibling != number);
+        self.drop_snapshots(number, 0);
+    }
+
+    fn drop_snapshots(&mut self, page: u32, after: usize) {
+        let dropped = self.snapshots.extract_if(.., |s| s.page == page && s.end > after);
+        for Snapshot { slot, .. } in dropped.collect::<Vec<_>>() {
+            self.tiers[self.slot_tier(slot)].empty_slots.push(slot);
+        }
+    }
+
+    fn siblings(&mut self, parent: Option<u32>) -> &mut Vec<u32> {
+        match parent {
+            Some(parent) => &mut self.pages[parent as usize].children,
+            None => &mut self.roots,
+        }
+    }
+
+    fn page(&self, number: u32) -> &Page {
+        &self.pages[number as usize]
+    }
+
+    fn tick(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+}

@@ -1,0 +1,59 @@
+//! One frame's coded bytes.
+
+use ffmpeg_sys_next as sys;
+
+use super::{Failure, allocated};
+
+pub(crate) struct Packet(pub(super) *mut sys::AVPacket);
+
+impl Packet {
+    pub(super) fn new() -> Self {
+        // SAFETY: the call has no preconditions.
+        Self(allocated(unsafe { sys::av_packet_alloc() }))
+    }
+
+    /// Decoders read past the end, so the bytes are copied to a buffer with padding.
+    pub(crate) fn copy_of(bytes: &[u8]) -> Result<Self, Failure> {
+        let packet = Self::new();
+        // SAFETY: the packet is live. A length that does not fit becomes one that is refused, so on
+        // success the packet has room for the bytes.
+        unsafe {
+            Failure::check(sys::av_new_packet(packet.0, bytes.len().try_into().unwrap_or(-1)))?;
+            (*packet.0).data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        }
+        Ok(packet)
+    }
+
+    pub(super) fn fields(&self) -> &sys::AVPacket {
+        // SAFETY: the packet is live, and changes only through `&mut self`.
+        unsafe { &*self.0 }
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.fields().size as u64
+    }
+
+    /// When its frame is shown, in the stream's ticks, unless an edit list hides it.
+    pub(crate) fn shown_at(&self) -> Option<i64> {
+        let &sys::AVPacket { pts, dts, flags, .. } = self.fields();
+        let time = [pts, dts].into_iter().find(|&time| time != sys::AV_NOPTS_VALUE);
+        time.filter(|_| flags & sys::AV_PKT_FLAG_DISCARD == 0)
+    }
+
+    pub(crate) fn is_key(&self) -> bool {
+        self.fields().flags & sys::AV_PKT_FLAG_KEY != 0
+    }
+
+    /// Gives it a number that its frame will carry.
+    pub(crate) fn label(&mut self, label: i64) {
+        // SAFETY: the packet is live and not shared.
+        unsafe { ((*self.0).pts, (*self.0).dts) = (label, sys::AV_NOPTS_VALUE) };
+    }
+}
+
+impl Drop for Packet {
+    fn drop(&mut self) {
+        // SAFETY: the packet is ours, and is not used again.
+        unsafe { sys::av_packet_free(&mut self.0) };
+    }
+}

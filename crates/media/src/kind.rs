@@ -1,0 +1,97 @@
+//! What a file is, by its first bytes.
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Png,
+    Jpeg,
+    WebP,
+    Gif,
+    Bmp,
+    Tiff,
+    Mp4,
+    Matroska,
+    /// Not decoded, but named in the error.
+    Other(&'static str),
+}
+
+/// An offset, the bytes there, and what they mean. The first match wins.
+const SIGNATURES: &[(usize, &[u8], Kind)] = &[
+    (0, b"\x89PNG\r\n\x1a\n", Kind::Png),
+    (0, b"\xff\xd8\xff", Kind::Jpeg),
+    (8, b"WEBP", Kind::WebP),
+    (0, b"GIF87a", Kind::Gif),
+    (0, b"GIF89a", Kind::Gif),
+    (0, b"BM", Kind::Bmp),
+    (0, b"II*\0", Kind::Tiff),
+    (0, b"MM\0*", Kind::Tiff),
+    (0, b"\x1a\x45\xdf\xa3", Kind::Matroska),
+    (4, b"ftypavi", Kind::Other("an AVIF image")),
+    (4, b"ftyphei", Kind::Other("a HEIC image")),
+    (4, b"ftyphev", Kind::Other("a HEIC image")),
+    (4, b"ftypmif1", Kind::Other("a HEIC or AVIF image")),
+    (4, b"ftypmsf1", Kind::Other("a HEIC or AVIF image")),
+    (4, b"ftyp", Kind::Mp4),
+    // QuickTime files need not start with a type.
+    (4, b"moov", Kind::Mp4),
+    (4, b"mdat", Kind::Mp4),
+    (4, b"wide", Kind::Mp4),
+    (4, b"free", Kind::Mp4),
+    (0, b"%PDF", Kind::Other("a PDF document")),
+    (0, b"II+\0", Kind::Other("a BigTIFF image")),
+    (0, b"MM\0+", Kind::Other("a BigTIFF image")),
+    (0, b"\xff\x0a", Kind::Other("a JPEG XL image")),
+    (4, b"JXL ", Kind::Other("a JPEG XL image")),
+    (4, b"jP  ", Kind::Other("a JPEG 2000 image")),
+    (0, b"8BPS", Kind::Other("a Photoshop document")),
+    (0, b"\0\0\x01\0", Kind::Other("a Windows icon")),
+    (8, b"AVI ", Kind::Other("an AVI video")),
+    (0, b"FLV\x01", Kind::Other("a Flash video")),
+    (0, b"OggS", Kind::Other("an Ogg stream")),
+    (0, b"#EXTM3U", Kind::Other("a playlist")),
+    (0, b"ffconcat", Kind::Other("a playlist")),
+    (0, b"version https://git-lfs", Kind::Other("a Git LFS pointer")),
+];
+
+/// How far into a text file to look for its root element.
+const MARKUP_BYTES: usize = 2048;
+
+impl Kind {
+    pub(crate) fn of(file: &[u8]) -> Result<Self, Error> {
+        if file.is_empty() {
+            return Err(Error::Empty);
+        }
+        let holds = |at: usize, bytes| file.get(at..).is_some_and(|rest| rest.starts_with(bytes));
+        if let Some(&(_, _, kind)) = SIGNATURES.iter().find(|&&(at, bytes, _)| holds(at, bytes)) {
+            return Ok(kind);
+        }
+        let text = String::from_utf8_lossy(&file[..file.len().min(MARKUP_BYTES)]).to_lowercase();
+        Ok(Self::Other(if text.contains("<html") || text.contains("<!doctype html") {
+            "a web page"
+        } else if text.contains("<svg") {
+            "an SVG drawing"
+        } else {
+            "of an unknown kind"
+        }))
+    }
+
+    /// Completes "the file is".
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Png => "a PNG image",
+            Self::Jpeg => "a JPEG image",
+            Self::WebP => "a WebP image",
+            Self::Gif => "a GIF image",
+            Self::Bmp => "a BMP image",
+            Self::Tiff => "a TIFF image",
+            Self::Mp4 => "an MP4 or MOV video",
+            Self::Matroska => "an MKV or WebM video",
+            Self::Other(name) => name,
+        }
+    }
+
+    pub(crate) fn damaged(self, reason: impl ToString) -> Error {
+        Error::Damaged { kind: self.name(), reason: reason.to_string() }
+    }
+}

@@ -1,0 +1,22 @@
+//! Images and videos, from bytes in memory to upright sRGB pictures.
+//!
+//! Opening an [`Image`] or a [`Video`] is cheap: it checks the [`Limits`] and gives the size, so
+//! that a caller can refuse a file before decoding it. FFmpeg only demuxes and decodes. Colour and
+//! orientation are worked out here, and so do not change with its version.
+
+mod error;
+mod ffmpeg;
+mod header;
+mod image;
+mod kind;
+mod limits;
+mod orientation;
+mod pixels;
+mod timeline;
+mod video;
+
+pub use error::Error;
+pub use ffmpeg::version as ffmpeg_version;
+pub use image::Image;
+pub use limits::Limits;
+pub use video::{Frames, Video};

@@ -1,0 +1,66 @@
+//! The eight ways in which a picture can be stored.
+
+use ninfer_picture::{Rgb, Size};
+use rayon::prelude::*;
+
+/// Rows that are turned together, so that each stored row is read a cache line at a time.
+const BAND: usize = 32;
+
+/// How to find an upright pixel among the stored ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Orientation {
+    /// Upright rows are stored columns.
+    transposed: bool,
+    /// Stored columns count from the right.
+    from_right: bool,
+    /// Stored rows count from the bottom.
+    from_bottom: bool,
+}
+
+impl Orientation {
+    /// Values outside 1 to 8 mean upright.
+    pub(crate) fn from_exif(value: u32) -> Self {
+        Self {
+            transposed: matches!(value, 5..=8),
+            from_right: matches!(value, 2 | 3 | 7 | 8),
+            from_bottom: matches!(value, 3 | 4 | 6 | 7),
+        }
+    }
+
+    /// The nearest to a matrix that shows the stored (x, y) at (ax + cy, bx + dy).
+    pub(crate) fn from_display_matrix([a, b, _, c, d, ..]: [i32; 9]) -> Self {
+        let transposed = b.unsigned_abs() > a.unsigned_abs();
+        let (x, y) = if transposed { (b, c) } else { (a, d) };
+        Self { transposed, from_right: x < 0, from_bottom: y < 0 }
+    }
+
+    pub(crate) fn upright_size(self, stored: Size) -> Size {
+        if self.transposed { Size::new(stored.height, stored.width) } else { stored }
+    }
+
+    pub(crate) fn upright(self, stored: Rgb) -> Rgb {
+        if self == Self::default() {
+            return stored;
+        }
+        let (width, height) = (stored.size().width as isize, stored.size().height as isize);
+        let (left, right) = if self.from_right { (width - 1, -1) } else { (0, 1) };
+        let (top, down) = if self.from_bottom { (height - 1, -width) } else { (0, width) };
+        let (x_step, y_step) = if self.transposed { (down, right) } else { (right, down) };
+        let size = self.upright_size(stored.size());
+        let length = size.width as usize;
+        let (source, _) = stored.data().as_chunks::<3>();
+        let mut data = vec![0; stored.data().len()];
+        let bands = data.as_chunks_mut::<3>().0.par_chunks_mut(BAND * length);
+        bands.enumerate().for_each(|(band, pixels)| {
+            for first in (0..length).step_by(BAND) {
+                for (y, row) in (band * BAND..).zip(pixels.chunks_exact_mut(length)) {
+                    let start = top * width + left + y as isize * y_step;
+                    for (x, pixel) in (first as isize..).zip(row[first..].iter_mut().take(BAND)) {
+                        *pixel = source[(start + x * x_step) as usize];
+                    }
+                }
+            }
+        });
+        Rgb::new(size, data)
+    }
+}

@@ -1,0 +1,89 @@
+//! From the HLG and PQ video of ITU-R BT.2100, as phones record it, to sRGB.
+
+use std::sync::LazyLock;
+
+use super::to_byte;
+use crate::ffmpeg::Tags;
+
+/// The luminance of a white page, in candelas a square metre (ITU-R BT.2408).
+const WHITE: f32 = 203.0;
+/// That of the display for which HLG is rendered.
+const HLG_PEAK: f32 = 1000.0;
+/// Light below this share of white is kept, and all above it is squeezed into what remains.
+const KNEE: f32 = 0.75;
+const BT2020_LUMA: [f32; 3] = [0.2627, 0.6780, 0.0593];
+/// From linear BT.2020 to linear BT.709.
+const NARROWING: [[f32; 3]; 3] =
+    [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]];
+
+/// A function on 0 to 1, tabulated.
+struct Curve(Vec<f32>);
+
+impl Curve {
+    const STEPS: usize = 4095;
+
+    fn of(function: fn(f32) -> f32) -> Self {
+        Self((0..=Self::STEPS).map(|step| function(step as f32 / Self::STEPS as f32)).collect())
+    }
+
+    fn at(&self, x: f32) -> f32 {
+        self.0[((x * Self::STEPS as f32 + 0.5) as usize).min(Self::STEPS)]
+    }
+}
+
+/// Light as a share of white.
+static PQ: LazyLock<Curve> = LazyLock::new(|| {
+    Curve::of(|signal| {
+        let root = signal.powf(32.0 / 2523.0);
+        let ratio = (root - 107.0 / 128.0).max(0.0) / (2413.0 / 128.0 - 2392.0 / 128.0 * root);
+        ratio.powf(8192.0 / 1305.0) * 10_000.0 / WHITE
+    })
+});
+/// The scene's light, from 0 to 1.
+static HLG: LazyLock<Curve> = LazyLock::new(|| {
+    Curve::of(|signal| match signal {
+        ..=0.5 => signal * signal / 3.0,
+        _ => (((signal - 0.559_910_7) / 0.178_832_77).exp() + 0.284_668_92) / 12.0,
+    })
+});
+/// From the scene's luminance, the factor that turns its light into a share of white.
+static HLG_GAIN: LazyLock<Curve> =
+    LazyLock::new(|| Curve::of(|luminance| luminance.powf(0.2) * HLG_PEAK / WHITE));
+static SRGB: LazyLock<Curve> = LazyLock::new(|| {
+    Curve::of(|light| match light {
+        ..=0.003_130_8 => 12.92 * light,
+        _ => 1.055 * light.powf(1.0 / 2.4) - 0.055,
+    })
+});
+
+pub(super) struct Hdr {
+    light: &'static Curve,
+    gain: Option<&'static Curve>,
+    encoding: &'static Curve,
+    /// The primaries are BT.2020's, as they are unless the frame says BT.709.
+    wide: bool,
+}
+
+impl Hdr {
+    /// `None` for a frame of standard range.
+    pub(super) fn new(tags: Tags) -> Option<Self> {
+        let (light, gain) = match tags.transfer {
+            16 => (&*PQ, None),
+            18 => (&*HLG, Some(&*HLG_GAIN)),
+            _ => return None,
+        };
+        Some(Self { light, gain, encoding: &SRGB, wide: tags.primaries != 1 })
+    }
+
+    pub(super) fn to_srgb(&self, signal: [f32; 3]) -> [u8; 3] {
+        let light = signal.map(|signal| self.light.at(signal));
+        let weigh = |[r, g, b]: [f32; 3]| r * light[0] + g * light[1] + b * light[2];
+        let gain = self.gain.map_or(1.0, |gain| gain.at(weigh(BT2020_LUMA)));
+        let light = if self.wide { NARROWING.map(weigh) } else { light }.map(|light| light * gain);
+        // Scaling all channels by what the brightest needs keeps the hue.
+        let brightest = light.into_iter().fold(KNEE, f32::max);
+        let excess = (brightest - KNEE) / (1.0 - KNEE);
+        let scale = (KNEE + (1.0 - KNEE) * excess / (1.0 + excess)) / brightest;
+        light.map(|light| to_byte(self.encoding.at(light * scale)))
+    }
+}

@@ -1,0 +1,72 @@
+//! From a decoded frame, whatever its format, to opaque 8-bit sRGB.
+
+mod alpha;
+mod gamut;
+mod hdr;
+mod jpeg;
+mod rows;
+
+use ninfer_picture::Rgb;
+use rayon::prelude::*;
+
+use crate::Error;
+use crate::ffmpeg::{Frame, Model, Tags};
+use gamut::Gamut;
+use hdr::Hdr;
+use rows::Rows;
+
+/// What is known of a frame's colours.
+pub(crate) struct Colours<'a> {
+    pub(crate) tags: Tags,
+    /// An ICC profile, which overrides the tags' primaries.
+    pub(crate) profile: Option<&'a [u8]>,
+    pub(crate) premultiplied: bool,
+    /// Round as libjpeg does, if the format is one of JPEG's usual ones.
+    pub(crate) jpeg: bool,
+}
+
+pub(crate) fn to_rgb(frame: &Frame, colours: &Colours) -> Result<Rgb, Error> {
+    let format = (frame.format())
+        .map_err(|name| Error::UnsupportedImage(format!("an image with {name} samples")))?;
+    let size = frame.size();
+    let width = size.width as usize;
+    let hdr = Hdr::new(colours.tags);
+    let gamut = match colours.profile {
+        _ if hdr.is_some() || format.model == Model::Grey => None,
+        Some(profile) => Gamut::from_profile(profile),
+        None => Gamut::from_primaries(colours.tags.primaries),
+    };
+    let as_libjpeg = colours.jpeg && jpeg::covers(format);
+
+    let mut data = vec![0; 3 * size.pixels() as usize];
+    data.par_chunks_mut(3 * width).enumerate().for_each_init(
+        || (jpeg::Rows::default(), Rows::new(frame, format, colours.tags)),
+        |(jpeg_rows, rows), (y, output)| {
+            if as_libjpeg {
+                jpeg_rows.convert(frame, format, y, output.as_chunks_mut().0);
+            } else {
+                let [red, green, blue] = rows.read(y);
+                let pixels = red.iter().zip(green).zip(blue).map(|((&r, &g), &b)| [r, g, b]);
+                let pixels = output.as_chunks_mut().0.iter_mut().zip(pixels);
+                match &hdr {
+                    Some(hdr) => pixels.for_each(|(output, pixel)| *output = hdr.to_srgb(pixel)),
+                    None => pixels.for_each(|(output, pixel)| *output = pixel.map(to_byte)),
+                }
+            }
+            if let Some(gamut) = &gamut {
+                gamut.to_srgb(output);
+            }
+        },
+    );
+    if let Some(component) = format.alpha {
+        let opacity = alpha::read(frame, component, format.depths[component]);
+        alpha::flatten(data.as_chunks_mut().0, &opacity, colours.premultiplied);
+    }
+    Ok(Rgb::new(size, data))
+}
+
+/// The nearest byte to a level between 0 and 1.
+fn to_byte(level: f32) -> u8 {
+    // Adding 2^23 leaves the rounded integer in the low bits, and vectorises where `as` does not.
+    ((level * 255.0).clamp(0.0, 255.0) + 8_388_608.0).to_bits() as u8
+}

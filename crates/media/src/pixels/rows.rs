@@ -1,0 +1,102 @@
+//! A frame's rows as red, green and blue levels from 0 to 1, for any integer format.
+
+use crate::ffmpeg::{Format, Frame, Model, Tags};
+
+pub(super) struct Rows<'a> {
+    frame: &'a Frame,
+    format: Format,
+    tags: Tags,
+    samples: [Vec<u16>; 2],
+    /// A row of chroma, with its end samples repeated.
+    chroma: Vec<f32>,
+    levels: [Vec<f32>; 3],
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn new(frame: &'a Frame, format: Format, tags: Tags) -> Self {
+        let (samples, chroma, levels) = Default::default();
+        Self { frame, format, tags, samples, chroma, levels }
+    }
+
+    pub(super) fn read(&mut self, y: usize) -> &[Vec<f32>; 3] {
+        match self.format.model {
+            Model::Grey => (0..3).for_each(|channel| self.read_levels(0, y, channel)),
+            Model::Rgb => (0..3).for_each(|channel| self.read_levels(channel, y, channel)),
+            Model::YCbCr => {
+                self.read_levels(0, y, 0);
+                self.read_chroma(1, y);
+                self.read_chroma(2, y);
+                self.apply_matrix();
+            }
+        }
+        &self.levels
+    }
+
+    /// The sample that means zero, and what a step of one is worth.
+    fn scale(&self, component: usize, chroma: bool) -> (f32, f32) {
+        let count = (1u32 << self.format.depths[component]) as f32;
+        let (black, span) = match (self.tags.full_range || self.format.model == Model::Rgb, chroma)
+        {
+            (true, _) => (0.0, count - 1.0),
+            (false, false) => (count / 16.0, count * 219.0 / 256.0),
+            (false, true) => (0.0, count * 224.0 / 256.0),
+        };
+        (if chroma { count / 2.0 } else { black }, span.recip())
+    }
+
+    fn read_levels(&mut self, component: usize, y: usize, channel: usize) {
+        let (zero, step) = self.scale(component, false);
+        self.frame.read(component, y, &mut self.samples[0]);
+        self.levels[channel].clear();
+        self.levels[channel].extend(self.samples[0].iter().map(|&s| (f32::from(s) - zero) * step));
+    }
+
+    /// Interpolates linearly between the nearest samples, down and then across.
+    fn read_chroma(&mut self, component: usize, y: usize) {
+        let (zero, step) = self.scale(component, true);
+        let [across, down] = self.format.subsampling.map(|shift| 1usize << shift);
+        let last = self.frame.extent(component).1 - 1;
+        let place = ((y as f32 + 0.5) / down as f32 - 0.5).clamp(0.0, last as f32);
+        let [above, below] = &mut self.samples;
+        self.frame.read(component, (place as usize).min(last), above);
+        self.frame.read(component, (place.ceil() as usize).min(last), below);
+        let share = place.fract();
+        let mix = |(&above, &below): (&u16, &u16)| {
+            (f32::from(above) * (1.0 - share) + f32::from(below) * share - zero) * step
+        };
+        let row = above.iter().zip(&*below).map(mix);
+        self.chroma.clear();
+        self.chroma.extend(row.clone().take(1));
+        self.chroma.extend(row);
+        self.chroma.extend_from_within(above.len()..);
+
+        let levels = &mut self.levels[component];
+        levels.resize(above.len() * across, 0.0);
+        let site = if self.tags.centred_chroma { (across - 1) as f32 / 2.0 } else { 0.0 };
+        for phase in 0..across {
+            let offset = (phase as f32 - site) / across as f32;
+            let neighbours = &self.chroma[if offset < 0.0 { 0 } else { 2 }..];
+            let pairs = self.chroma[1..].iter().zip(neighbours);
+            for (pixels, (own, neighbour)) in levels.chunks_exact_mut(across).zip(pairs) {
+                pixels[phase] = own + (neighbour - own) * offset.abs();
+            }
+        }
+    }
+
+    fn apply_matrix(&mut self) {
+        // The shares of red and blue in luma. An untagged frame is BT.601, as it is to FFmpeg.
+        let (kr, kb) = match self.tags.matrix {
+            1 => (0.2126, 0.0722),
+            7 => (0.212, 0.087),
+            9 | 10 => (0.2627, 0.0593),
+            _ => (0.299, 0.114),
+        };
+        let per_green = 1.0 / (1.0 - kr - kb);
+        let [first, second, third] = &mut self.levels;
+        for ((first, second), third) in first.iter_mut().zip(second).zip(third) {
+            let (luma, cb, cr) = (*first, *second, *third);
+            let (red, blue) = (luma + 2.0 * (1.0 - kr) * cr, luma + 2.0 * (1.0 - kb) * cb);
+            (*first, *second, *third) = (red, (luma - kr * red - kb * blue) * per_green, blue);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! When a video's frames are shown, from its packets alone. Headers often misstate the length.
+
+use crate::ffmpeg::Demuxer;
+use crate::kind::Kind;
+use crate::{Error, Limits, limits};
+
+/// How late a frame may be, in seconds, and still count as the one for an instant.
+const JITTER: f64 = 0.02;
+/// The rate of a single frame in a container that gives none.
+const DEFAULT_RATE: f64 = 25.0;
+
+/// A frame that is shown.
+#[derive(Clone, Copy)]
+pub(crate) struct Shown {
+    /// In ticks.
+    time: i64,
+    /// Its packet's place in decoding order.
+    pub(crate) packet: usize,
+    /// The packet from which decoding must start to reach it.
+    pub(crate) key: usize,
+}
+
+pub(crate) struct Timeline {
+    /// In the order shown, and never empty. A frame's place here is its rank.
+    pub(crate) frames: Vec<Shown>,
+    /// For each packet, its frame's rank.
+    pub(crate) ranks: Vec<Option<usize>>,
+    /// The mean, in frames a second.
+    pub(crate) rate: f64,
+    tick: f64,
+}
+
+impl Timeline {
+    pub(crate) fn scan(kind: Kind, file: &[u8], limits: &Limits) -> Result<Self, Error> {
+        let mut demuxer = Demuxer::open(kind, file)?;
+        let mut frames = Vec::new();
+        // The last two key frames, each as a packet and a time.
+        let mut keys = [(0, None); 2];
+        let (mut packets, mut bytes) = (0, 0);
+        for packet in &mut demuxer {
+            let what = || "the video".into();
+            limits::check(packets as u64 + 1, limits.frames, "frames", what)?;
+            bytes += packet.bytes();
+            // Matroska may leave out a few bytes that all packets share.
+            if bytes > 2 * file.len() as u64 {
+                return Err(kind.damaged("its index lists more data than it holds"));
+            }
+            // Every frame of a GIF is drawn over the one before.
+            if packet.is_key() && kind != Kind::Gif {
+                keys = [keys[1], (packets, packet.shown_at())];
+            }
+            if let Some(time) = packet.shown_at() {
+                // A frame shown before the latest key frame may depend on the group before it.
+                let (key, _) = keys[usize::from(keys[1].1 <= Some(time))];
+                frames.push(Shown { time, packet: packets, key });
+            }
+            packets += 1;
+        }
+        frames.sort_by_key(|frame| frame.time);
+        let (Some(first), Some(last), Some(tick)) = (frames.first(), frames.last(), demuxer.tick())
+        else {
+            return Err(kind.damaged("it holds no whole frame"));
+        };
+        let seconds = last.time.abs_diff(first.time) as f64 * tick;
+        let what = || format!("a video of {} seconds", seconds.ceil());
+        limits::check(seconds.ceil() as u64, limits.seconds, "seconds", what)?;
+
+        // Times are rounded to ticks, so a claimed rate that fits them is the more exact.
+        let gaps = (frames.len() - 1) as f64;
+        let claimed = demuxer.rate().filter(|rate| (gaps / rate - seconds).abs() < tick);
+        let rate = claimed.unwrap_or(if seconds > 0.0 { gaps / seconds } else { DEFAULT_RATE });
+        let mut ranks = vec![None; packets];
+        frames.iter().enumerate().for_each(|(rank, frame)| ranks[frame.packet] = Some(rank));
+        Ok(Self { frames, ranks, rate, tick })
+    }
+
+    /// The rank of the frame on screen at `index / rate` seconds. At a steady rate that is `index`.
+    pub(crate) fn rank(&self, index: usize) -> usize {
+        let instant = index as f64 / self.rate;
+        let start = self.frames[0].time;
+        let lateness = |frame: &Shown| frame.time.abs_diff(start) as f64 * self.tick - instant;
+        if self.frames.get(index).is_some_and(|frame| lateness(frame).abs() <= JITTER) {
+            return index;
+        }
+        self.frames.partition_point(|frame| lateness(frame) <= JITTER).saturating_sub(1)
+    }
+
+    /// The packets that are decoded to reach the frames of these rising ranks.
+    pub(crate) fn packets_to_reach(&self, ranks: &[usize]) -> u64 {
+        let (mut next, mut count) = (0, 0);
+        for frame in ranks.iter().map(|&rank| self.frames[rank]) {
+            count += (frame.packet + 1).saturating_sub(next.max(frame.key));
+            next = next.max(frame.packet + 1);
+        }
+        count as u64
+    }
+}

@@ -1,0 +1,159 @@
+//! What becomes of one image or video.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ninfer_picture::{Arithmetic, Filter, Rgb, Size};
+use ninfer_program::Picture;
+use sha2::{Digest, Sha256};
+
+use super::MediaError;
+use super::pixels::Pixels;
+use super::sheets::{Cutter, Sheets, Window};
+
+/// The sizes, sheets and tokens of one image or video, known before it is decoded.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(super) cutter: Arc<Cutter>,
+    pub(super) pixels: Pixels,
+    /// The token that the template writes, which also stands for each of the tower's rows.
+    pub(super) placeholder: &'static str,
+    /// The tokens on either side of the template's placeholder that go with it.
+    pub(super) wrapper: Option<[&'static str; 2]>,
+    /// A size that an image passes through, and that no sheet shows.
+    pub(super) first_scaled: Option<Size>,
+    /// The sizes that sheets show, each scaled from the one before. A video has one.
+    pub(super) sizes: Vec<Size>,
+    pub(super) frames: Vec<usize>,
+    pub(super) segments: Vec<Segment>,
+}
+
+/// Part of what takes a placeholder's place.
+#[derive(Clone, Debug)]
+pub(super) enum Segment {
+    Text(String),
+    Sheet(Window),
+}
+
+/// An image or a video, ready for the tower.
+#[derive(Clone)]
+pub struct Prepared {
+    pub(super) digest: [u8; 32],
+    pub(super) picture: Arc<dyn Picture>,
+}
+
+impl Plan {
+    pub(super) fn new(cutter: &Arc<Cutter>, pixels: Pixels, placeholder: &'static str) -> Self {
+        Self {
+            cutter: cutter.clone(),
+            pixels,
+            placeholder,
+            wrapper: None,
+            first_scaled: None,
+            sizes: Vec::new(),
+            frames: vec![0],
+            segments: Vec::new(),
+        }
+    }
+
+    /// The number of vision tokens.
+    pub fn tokens(&self) -> usize {
+        let tokens = |window: Window| self.cutter.token_grid(window.size).pixels() as usize;
+        self.windows().map(tokens).sum()
+    }
+
+    /// The rows of its largest sheet.
+    pub fn sheet_patches(&self) -> usize {
+        let tokens = self.windows().map(|window| self.cutter.token_grid(window.size).pixels());
+        tokens.max().unwrap_or(0) as usize * self.cutter.shape.group()
+    }
+
+    /// The bytes that it keeps once it is prepared.
+    pub fn pixel_bytes(&self) -> usize {
+        3 * self.frames.len() * self.sizes.iter().map(|size| size.pixels() as usize).sum::<usize>()
+    }
+
+    /// The frames of a video that are needed, rising.
+    pub fn frames(&self) -> &[usize] {
+        &self.frames
+    }
+
+    /// The size that a frame or an image is first scaled to.
+    pub fn size(&self) -> Size {
+        self.first_scaled.unwrap_or(self.sizes[0])
+    }
+
+    /// The filter that it is scaled with, in [`Arithmetic::Torchvision`].
+    pub fn filter(&self) -> Filter {
+        self.pixels.filter
+    }
+
+    /// Scales the image that was planned for.
+    pub fn image(&self, image: &Rgb) -> Prepared {
+        let first = self.first_scaled.map(|size| self.scale(image, size));
+        let mut shown: Vec<Rgb> = Vec::new();
+        for &size in &self.sizes {
+            shown.push(self.scale(shown.last().or(first.as_ref()).unwrap_or(image), size));
+        }
+        self.prepare(shown)
+    }
+
+    /// Takes the planned [`frames`](Self::frames) of a video, and scales any that have not been.
+    ///
+    /// # Panics
+    /// If there are no frames.
+    pub fn video<E>(&self, frames: impl Iterator<Item = Result<Rgb, E>>) -> Result<Prepared, E> {
+        let size = self.size();
+        let scaled =
+            |frame: Rgb| if frame.size() == size { frame } else { self.scale(&frame, size) };
+        let frames = frames.take(self.frames.len()).map(|frame| frame.map(scaled));
+        let frames: Vec<Rgb> = frames.collect::<Result<_, E>>()?;
+        assert!(!frames.is_empty(), "a video has no frames");
+        Ok(self.prepare(frames))
+    }
+
+    /// A sheet that shows all of the frames from `first` on.
+    pub(super) fn whole(&self, first: usize) -> Segment {
+        Segment::Sheet(Window { first, left: 0, top: 0, size: self.size() })
+    }
+
+    pub(super) fn within(self, what: &'static str, most: usize) -> Result<Self, MediaError> {
+        let tokens = self.tokens();
+        if tokens > most { Err(MediaError::Tokens { what, tokens, most }) } else { Ok(self) }
+    }
+
+    fn windows(&self) -> impl Iterator<Item = Window> {
+        self.segments.iter().filter_map(|segment| match segment {
+            Segment::Sheet(window) => Some(*window),
+            Segment::Text(_) => None,
+        })
+    }
+
+    fn scale(&self, image: &Rgb, size: Size) -> Rgb {
+        image.resize(size, self.filter(), Arithmetic::Torchvision)
+    }
+
+    fn prepare(&self, frames: Vec<Rgb>) -> Prepared {
+        let mut digest = Sha256::new_with_prefix(self.placeholder);
+        for frame in &frames {
+            digest.update(format!("{}:", frame.size()));
+            digest.update(frame.data());
+        }
+        let (cutter, levels) = (self.cutter.clone(), self.pixels.levels());
+        let sheets = Sheets { cutter, levels, frames, windows: self.windows().collect() };
+        Prepared { digest: digest.finalize().into(), picture: Arc::new(sheets) }
+    }
+}
+
+impl Prepared {
+    /// The tower's input.
+    pub fn picture(&self) -> &dyn Picture {
+        &*self.picture
+    }
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "a picture with the digest {:02x?}", self.digest)
+    }
+}

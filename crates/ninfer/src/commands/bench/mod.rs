@@ -1,0 +1,209 @@
+//! `ninfer bench`: times the engine that answers users, sampling included, on random tokens.
+
+mod runs;
+mod traffic;
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use ninfer_chat::SamplingDefaults;
+use ninfer_engine::{Context, Drafter, Sampling};
+use serde_json::{Value, json};
+
+use self::runs::{LEAD_IN, Runs};
+use self::traffic::{Traffic, lengths, percentile_ms};
+use crate::backends::BackendOptions;
+use crate::load::{self, Drafting, Loaded, Parts};
+use crate::options::parse::within;
+use crate::options::{CacheOptions, DraftOptions, MOST_TOKENS, ModelOptions, SamplingOptions};
+use crate::speed::decode_gb_s;
+
+const MOST_SEQUENCES: usize = 1024;
+const MOST_REQUESTS: usize = 1_000_000;
+
+#[derive(Args)]
+pub(crate) struct Bench {
+    #[command(flatten)]
+    model: ModelOptions,
+    /// Prompt tokens for each sequence; 0 skips the run
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = within(0..=MOST_TOKENS))]
+    prefill: usize,
+    /// Generated tokens for each sequence; 0 skips the run
+    #[arg(long, value_name = "N", default_value_t = 128, value_parser = within(0..=MOST_TOKENS))]
+    decode: usize,
+    /// Sequences that run together; rates are their sum
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1")]
+    #[arg(value_parser = within(1..=MOST_SEQUENCES))]
+    batch: Vec<usize>,
+    /// Tokens already in each sequence when either run starts
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "0")]
+    #[arg(value_parser = within(0..=MOST_TOKENS))]
+    depth: Vec<usize>,
+    /// Timed runs of each kind, after the warm-up
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = within(1..=1000usize))]
+    repeat: usize,
+    /// Serve this many requests, --batch at a time, with --prefill and --decode as their mean lengths
+    #[arg(long, value_name = "N", value_parser = within(1..=MOST_REQUESTS))]
+    #[arg(conflicts_with_all = ["depth", "repeat", "spec"])]
+    requests: Option<usize>,
+    /// Print one JSON object for each batch and depth, a line each
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    cache: CacheOptions,
+    #[command(flatten)]
+    drafts: DraftOptions,
+    #[command(flatten)]
+    backend: BackendOptions,
+}
+
+/// What one batch and depth gave, for programs and for people.
+struct Figures {
+    members: Value,
+    lines: Vec<String>,
+}
+
+impl Bench {
+    pub(crate) fn run(self) -> Result<()> {
+        let drafting = self.drafts.drafting()?;
+        let context = self.context(drafting)?;
+        let (backend, model) = (self.backend.open()?, self.model.open()?);
+        let mut demand = self.cache.demand(Context::Exactly(context));
+        (demand.sequences, demand.snapshots) = (most(&self.batch), most(&self.depth) > 0);
+        let parts = Parts { drafting, ..Parts::text(&model, self.model.quantize) };
+        let mut loaded = load::engine(&*backend, &parts, &demand)?;
+        let sampling =
+            SamplingOptions::default().settle(&model, SamplingDefaults::default(), false);
+
+        let settings = json!({
+            "model": model.name(),
+            "quantize": self.model.quantize.map(|format| format.name()),
+            "kv_dtype": self.cache.kv_dtype.name(),
+            "backend": backend.description(),
+            "prefill": self.prefill,
+            "decode": self.decode,
+            "weight_bytes": loaded.program.weight_bytes(),
+            "memory_bytes": loaded.bytes,
+            "load_seconds": loaded.seconds,
+        });
+        let mut print = |Figures { members, lines }| {
+            if !self.json {
+                return writeln!(io::stdout(), "{}", lines.join("\n"));
+            }
+            let both = [&settings, &members].into_iter().filter_map(Value::as_object);
+            writeln!(io::stdout(), "{}", Value::Object(both.flatten().map(owned).collect()))
+        };
+        self.batch.iter().try_for_each(|&batch| match self.requests {
+            Some(requests) => Ok(print(self.serve(&mut loaded, sampling, requests, batch)?)?),
+            None => self.sweep(&mut loaded, sampling, drafting, batch, &mut print),
+        })
+    }
+
+    /// The most tokens that a sequence reaches.
+    fn context(&self, drafting: Option<Drafting>) -> Result<usize> {
+        let Self { prefill, decode, .. } = *self;
+        if self.requests.is_some() {
+            ensure!(prefill > 0 && decode > 0, "a request needs --prefill and --decode above 0");
+            return Ok(lengths(prefill).end() + lengths(decode).end());
+        }
+        ensure!(
+            prefill + decode > 0,
+            "--prefill and --decode are both 0, so there is nothing to time"
+        );
+        let drafts = drafting.map_or(0, |drafting| LEAD_IN + drafting.tokens + 1);
+        Ok(most(&self.depth) + prefill.max(decode + drafts) + 1)
+    }
+
+    /// Prefills and decodes one batch at each depth.
+    fn sweep(
+        &self,
+        loaded: &mut Loaded,
+        sampling: Sampling,
+        drafting: Option<Drafting>,
+        batch: usize,
+        print: &mut dyn FnMut(Figures) -> io::Result<()>,
+    ) -> Result<()> {
+        let Self { prefill, decode, repeat, .. } = *self;
+        let per_token = |&depth: &usize| decode_gb_s(loaded, 1.0, batch, depth + decode / 2);
+        let gigabytes: Vec<_> = self.depth.iter().map(per_token).collect();
+        let mut runs = Runs::new(&mut loaded.engine, batch, sampling)?;
+        for (&depth, gigabytes) in self.depth.iter().zip(gigabytes) {
+            runs.depth = depth;
+            let prefill_rate = runs.measure(repeat, prefill, 1)?.rate();
+            let plain = if drafting.is_some() { 0 } else { decode };
+            let decode_rate = runs.measure(repeat, 1, plain)?.rate();
+            let mut members = json!({
+                "batch": batch,
+                "depth": depth,
+                "repeat": repeat,
+                "prefill_tok_s": prefill_rate,
+                "decode_tok_s": decode_rate,
+                "decode_gb_s": decode_rate.map(|rate| rate * gigabytes),
+                "step_ms": decode_rate.map(|rate| 1e3 * batch as f64 / rate),
+            });
+            let name = |run, tokens| format!("{run} {batch} x {tokens} at depth {depth}");
+            let mut lines = Vec::new();
+            if let Some(rate) = prefill_rate {
+                lines.push(format!("{}: {rate:.1} tok/s", name("prefill", prefill)));
+            }
+            let name = name("decode", decode);
+            if let Some(rate) = decode_rate {
+                lines.push(format!("{name}: {rate:.1} tok/s, {:.1} GB/s", rate * gigabytes));
+            }
+            if let Some(Drafting { drafter, .. }) = drafting.filter(|_| decode > 0) {
+                let drafted = runs.drafted(repeat, decode, drafter == Drafter::Ngram)?;
+                let steps = f64::from(drafted.steps.max(1));
+                let millis = 1e3 * drafted.time.as_secs_f64() / steps;
+                let drafts = drafted.drafts as f64 / steps / batch as f64;
+                (members["step_ms"], members["drafts_per_step"]) = (millis.into(), drafts.into());
+                lines.push(format!("{name}: {millis:.2} ms a step, with {drafts:.1} drafts each"));
+            }
+            print(Figures { members, lines })?;
+        }
+        Ok(())
+    }
+
+    fn serve(
+        &self,
+        loaded: &mut Loaded,
+        sampling: Sampling,
+        requests: usize,
+        clients: usize,
+    ) -> Result<Figures> {
+        let traffic = Traffic { requests, clients, prompt: self.prefill, output: self.decode };
+        Traffic { requests: 1, ..traffic }.run(&mut loaded.engine, sampling, 0)?;
+        let mut served = traffic.run(&mut loaded.engine, sampling, 1)?;
+        let seconds = served.time.as_secs_f64();
+        let [prompts, answers] =
+            [served.prompt_tokens, served.output_tokens].map(|tokens| tokens as f64 / seconds);
+        let mut members = json!({
+            "batch": clients,
+            "requests": requests,
+            "seconds": seconds,
+            "prompt_tok_s": prompts,
+            "output_tok_s": answers,
+        });
+        let run = format!("{requests} requests, {clients} at a time");
+        let mut lines = vec![format!("{run}: {prompts:.1} tok/s in, {answers:.1} tok/s out")];
+        for (member, name, times) in [
+            ("first_token_ms", "first token", &mut served.waits),
+            ("token_gap_ms", "between tokens", &mut served.gaps),
+        ] {
+            let [median, tail] = [50, 99].map(|percent| percentile_ms(times, percent));
+            members[member] = json!({ "p50": median, "p99": tail });
+            if let Some((median, tail)) = median.zip(tail) {
+                lines.push(format!("  {name}: median {median:.1} ms, 99% within {tail:.1} ms"));
+            }
+        }
+        Ok(Figures { members, lines })
+    }
+}
+
+fn most(numbers: &[usize]) -> usize {
+    numbers.iter().copied().fold(0, usize::max)
+}
+
+fn owned((name, value): (&String, &Value)) -> (String, Value) {
+    (name.clone(), value.clone())
+}

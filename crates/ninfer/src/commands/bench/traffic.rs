@@ -1,0 +1,95 @@
+//! Requests of mixed lengths that come and go, so that prompts and answers share steps.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ninfer_engine::{Engine, Event, Prompt, Sampling, SequenceId, Task};
+
+/// A load. Each client sends its next request as soon as it has its answer.
+#[derive(Clone, Copy)]
+pub(super) struct Traffic {
+    pub(super) requests: usize,
+    pub(super) clients: usize,
+    /// The mean length of a prompt.
+    pub(super) prompt: usize,
+    /// The mean length of an answer.
+    pub(super) output: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Served {
+    pub(super) prompt_tokens: usize,
+    pub(super) output_tokens: usize,
+    pub(super) time: Duration,
+    /// From each request to its first token.
+    pub(super) waits: Vec<Duration>,
+    /// From each token to the next of the same answer.
+    pub(super) gaps: Vec<Duration>,
+}
+
+struct Request {
+    left: usize,
+    /// When it was sent, or last gained a token.
+    since: Instant,
+    answering: bool,
+}
+
+/// The lengths that are drawn for a mean.
+pub(super) fn lengths(mean: usize) -> RangeInclusive<usize> {
+    mean - mean / 2..=mean + mean / 2
+}
+
+impl Traffic {
+    pub(super) fn run(self, engine: &mut Engine, sampling: Sampling, seed: u64) -> Result<Served> {
+        let (mut random, vocab) = (fastrand::Rng::with_seed(seed), engine.vocab() as u32);
+        let mut open = HashMap::<SequenceId, Request>::new();
+        let (mut served, mut unsent, started) = (Served::default(), self.requests, Instant::now());
+        while unsent > 0 || !open.is_empty() {
+            while unsent > 0 && open.len() < self.clients {
+                let length = random.usize(lengths(self.prompt));
+                let tokens: Vec<_> = (0..length).map(|_| random.u32(..vocab)).collect();
+                let (id, since) = (engine.open()?, Instant::now());
+                engine.start(id, &Prompt::new(&tokens, Task::Generate(sampling)))?;
+                let left = random.usize(lengths(self.output));
+                open.insert(id, Request { left, since, answering: false });
+                served.prompt_tokens += length;
+                unsent -= 1;
+            }
+            let (events, now) = (engine.step()?, Instant::now());
+            for event in events {
+                let Event::Token(id, _) = event else { continue };
+                let request = open.get_mut(&id).expect("it is ours");
+                let times = if request.answering { &mut served.gaps } else { &mut served.waits };
+                times.push(now - request.since);
+                *request = Request { left: request.left - 1, since: now, answering: true };
+                served.output_tokens += 1;
+                if request.left == 0 {
+                    open.remove(&id);
+                    engine.close(id);
+                }
+            }
+        }
+        Ok(Served { time: started.elapsed(), ..served })
+    }
+}
+
+/// The least time that `percent` of them do not exceed, in milliseconds.
+pub(super) fn percentile_ms(times: &mut [Duration], percent: usize) -> Option<f64> {
+    let rank = (times.len() * percent).div_ceil(100).checked_sub(1)?;
+    Some(1e3 * times.select_nth_unstable(rank).1.as_secs_f64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_by_nearest_rank() {
+        let mut times: Vec<_> = (1..=10).rev().map(Duration::from_secs).collect();
+        let at = [50, 51, 99].map(|percent| percentile_ms(&mut times, percent));
+        assert_eq!(at, [Some(5e3), Some(6e3), Some(1e4)]);
+        assert_eq!(percentile_ms(&mut [], 50), None);
+    }
+}

@@ -1,0 +1,82 @@
+//! Which vision tower is loaded, and how much of a picture it is shown.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use ninfer_models::{Model, Tower};
+use ninfer_vision::{DECODES, Processor};
+use tracing::warn;
+
+use super::parse::within;
+use crate::load::Sight;
+use crate::logging::explain;
+
+/// A tower that waits for pictures holds the memory for its largest. This takes a screenshot of
+/// 2560x1600 unscaled.
+const STANDING_TOKENS: usize = 4096;
+
+#[derive(Args)]
+#[command(next_help_heading = "Images and video")]
+pub(crate) struct TowerOptions {
+    /// Fail if the model has a vision tower that cannot be loaded, rather than go on with text alone
+    #[arg(long, overrides_with = "no_vision")]
+    vision: bool,
+    /// Leave the tower out, and refuse images and video
+    #[arg(long, conflicts_with = "mmproj")]
+    no_vision: bool,
+    /// A GGUF model's tower [default: the mmproj file beside it]
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<PathBuf>,
+    /// Scale an image or a frame down to about this many tokens [default: the model's own limit; in chat and serve, 4096]
+    #[arg(long, value_name = "N", value_parser = within(1..=16_384usize))]
+    image_max_tokens: Option<usize>,
+}
+
+/// A tower whose weights are yet to be read.
+pub(crate) struct Opened {
+    tower: Tower,
+    pub(crate) processor: Processor,
+    optional: bool,
+}
+
+impl Opened {
+    /// To be loaded for sheets of up to `patches` rows.
+    pub(crate) fn sight(&self, patches: usize) -> Sight<'_> {
+        Sight { tower: &self.tower, patches, optional: self.optional }
+    }
+
+    /// To be loaded for any picture.
+    pub(crate) fn full_sight(&self) -> Sight<'_> {
+        self.sight(self.processor.max_sheet_patches())
+    }
+}
+
+impl TowerOptions {
+    /// For a request that has media.
+    pub(crate) fn needed(&self, model: &Model) -> Result<Option<Opened>> {
+        self.open(model, usize::MAX, false)
+    }
+
+    /// For requests that are yet to come. Unless it was asked for, a tower never keeps a model from
+    /// serving text.
+    pub(crate) fn standing(&self, model: &Model) -> Result<Option<Opened>> {
+        let asked = self.vision || self.mmproj.is_some();
+        match self.open(model, STANDING_TOKENS, !asked) {
+            Err(error) if !asked => warn!("images and video are off: {}", explain(&error)),
+            Ok(None) if asked => warn!("images and video are off: no tower or no FFmpeg is here"),
+            opened => return opened,
+        }
+        Ok(None)
+    }
+
+    fn open(&self, model: &Model, tokens: usize, optional: bool) -> Result<Option<Opened>> {
+        if self.no_vision || !DECODES {
+            return Ok(None);
+        }
+        Ok(model.tower(self.mmproj.as_deref())?.map(|tower| {
+            let tokens = self.image_max_tokens.unwrap_or(tokens);
+            Opened { processor: tower.processor().with_sheet_tokens(tokens), tower, optional }
+        }))
+    }
+}

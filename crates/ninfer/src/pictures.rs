@@ -1,0 +1,69 @@
+//! The images and videos of a conversation in the terminal.
+
+use std::{env, iter};
+
+use anyhow::{Result, anyhow};
+use ninfer_chat::{Conversation, Media, Prompt, Tokenizer};
+use ninfer_vision::{File, Pending, Processor, SourceKind, Sources, Vision};
+
+/// Ctrl-C ends the program, or comes after so short a wait that nothing need watch for it.
+const UNCANCELLED: &dyn Fn() -> bool = &|| false;
+
+pub(crate) struct Pictures(Vision);
+
+impl Pictures {
+    pub(crate) fn new(processor: Option<Processor>) -> Self {
+        Self(Vision::new(processor, Sources::for_command_line()))
+    }
+
+    pub(crate) fn read(&self, media: &[Media]) -> Result<Vec<File>> {
+        self.0.read(media, UNCANCELLED).map_err(|error| named(error, media.iter()))
+    }
+
+    /// Gives `files`, which are those of `conversation`, their tokens in `prompt`.
+    pub(crate) fn lay_out(
+        &self,
+        conversation: &Conversation,
+        files: &[File],
+        tokenizer: &Tokenizer,
+        prompt: &mut Prompt,
+    ) -> Result<Pending> {
+        let pending = self.0.lay_out(files, tokenizer, prompt, UNCANCELLED);
+        pending.map_err(|error| named(error, conversation.media()))
+    }
+}
+
+pub(crate) fn decode(pending: Pending, of: &Conversation) -> Result<ninfer_program::Prompt> {
+    pending.decode(UNCANCELLED).map_err(|error| named(error, of.media()))
+}
+
+/// What a shell would make of `typed`, since terminals quote or escape a file that is dropped on them.
+pub(crate) fn typed_source(typed: &str) -> String {
+    let within = |quote| typed.strip_prefix(quote)?.strip_suffix(quote);
+    if let Some(quoted) = within('"').or(within('\'')) {
+        return quoted.into();
+    }
+    let mut letters = typed.chars();
+    let unescaped = iter::from_fn(|| match letters.next()? {
+        '\\' if cfg!(unix) => letters.next(),
+        letter => Some(letter),
+    });
+    let source: String = unescaped.collect();
+    match source.strip_prefix("~/").zip(env::home_dir()) {
+        Some((rest, home)) => home.join(rest).display().to_string(),
+        None => source,
+    }
+}
+
+/// Users know a file by its path. A URL may hold a secret and a data URI is long, so those keep
+/// their numbers.
+fn named<'a>(
+    error: ninfer_vision::Error,
+    mut media: impl Iterator<Item = &'a Media>,
+) -> anyhow::Error {
+    let source = error.item().and_then(|index| media.nth(index)).map(|media| &*media.source);
+    match source.filter(|source| SourceKind::of(source) == SourceKind::Path) {
+        Some(path) => anyhow!("{path}: {}", error.cause()),
+        None => error.into(),
+    }
+}

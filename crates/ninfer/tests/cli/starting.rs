@@ -1,0 +1,162 @@
+//! `doctor`, and starting on a machine whose NVIDIA driver is the cuda crate's mock.
+
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use sha2::{Digest, Sha256};
+
+use crate::{Home, Outcome, words};
+
+/// Has the mock take its settings from a variable as it is loaded.
+const SETTINGS: &str = r#"
+#[used]
+#[unsafe(link_section = ".init_array")]
+static START: extern "C" fn() = start;
+extern "C" fn start() {
+    for (name, value) in std::env::var("MOCK").unwrap().split(',').flat_map(|it| it.split_once('=')) {
+        set(name, value.parse().unwrap());
+    }
+}"#;
+
+static DRIVER: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let home = Home::new();
+    home.write(
+        "driver.rs",
+        [include_str!("../../../cuda/tests/mock/driver.rs"), SETTINGS].concat(),
+    );
+    let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
+    rustc.args(["--edition=2024", "--crate-type=cdylib", "-Cstrip=debuginfo", "--out-dir"]);
+    assert!(
+        rustc.arg(home.0.path()).arg(home.0.path().join("driver.rs")).status().unwrap().success()
+    );
+    home.read("libdriver.so")
+});
+
+/// Runs with a CUDA 13.0 driver first on the library path, and one 8.6 card, but for `settings`.
+fn with_driver(settings: &str, line: &str) -> Outcome {
+    let home = Home::new();
+    home.write("driver/libcuda.so.1", &*DRIVER);
+    let mut command = home.command(&words(line));
+    command.env("LD_LIBRARY_PATH", home.0.path().join("driver")).env_remove("NINFER_CUDA_DRIVER");
+    let defaults = format!("version=13000,cards=1,capability=86,free={}", 19u64 << 30);
+    outcome(command.env("MOCK", format!("{defaults},{settings}")))
+}
+
+fn outcome(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    Outcome { status: output.status.code(), stdout, stderr }
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[test]
+fn doctor_gives_the_hashes_of_its_program_and_kernels() {
+    let build = Home::new().compute("doctor --json").json()["build"].take();
+    assert_eq!(build["program_sha256"], sha256(&fs::read(env!("CARGO_BIN_EXE_ninfer")).unwrap()));
+    assert_eq!(build["platform"], format!("linux-{}", env::consts::ARCH));
+    let modules = ninfer::embedded().map(|kernels| kernels.modules).unwrap_or_default();
+    assert_eq!(build["kernels"].as_object().unwrap().len(), modules.len());
+    for (name, cubin) in modules {
+        assert_eq!(build["kernels"][name], sha256(cubin));
+    }
+}
+
+#[test]
+fn doctor_prints_the_drivers_path_and_each_cards_package() {
+    let report =
+        with_driver("cards=2,capability=89", "doctor --json --backend cpu").succeeded().json();
+    let cuda = &report["cuda"];
+    assert!(cuda["library"].as_str().unwrap().ends_with("/driver/libcuda.so.1"), "{cuda}");
+    assert_eq!(cuda["cards"][1]["package"], "ninfer-sm89");
+    let fits = ninfer::embedded().is_some_and(|kernels| ["86", "89"].contains(&kernels.sm));
+    assert_eq!(cuda["cards"][1]["fits"], fits);
+    assert!(report["backend"]["capability"].is_null(), "the processor is no card: {report}");
+}
+
+#[test]
+fn doctor_names_the_package_for_an_older_driver_where_the_table_has_one() {
+    let table = include_str!("../../../../nix/targets.toml");
+    for (capability, sm) in [(86, "86"), (89, "89"), (90, "90a"), (120, "120a")] {
+        let settings = format!("version=12080,capability={capability}");
+        let report = with_driver(&settings, "doctor --json --backend cpu").json();
+        let variant = if table.contains(&format!("[sm{sm}-cuda12]")) { "-cuda12" } else { "" };
+        assert_eq!(report["cuda"]["cards"][0]["package"], format!("ninfer-sm{sm}{variant}"));
+    }
+}
+
+#[test]
+fn doctor_names_the_toolkits_stub() {
+    let said = with_driver("fail cuInit=34", "doctor --backend cpu").succeeded().stdout;
+    assert!(said.contains("driver/libcuda.so.1 is the CUDA toolkit's stub"), "{said}");
+}
+
+#[test]
+fn a_broken_driver_stops_only_what_needs_it() {
+    for line in ["--help", "--version", "inspect TINY", "TINY --prompt a --max-new 1 --backend cpu"]
+    {
+        with_driver("fail cuInit=803", line).succeeded();
+    }
+}
+
+#[test]
+fn the_programs_run_from_a_folder_with_spaces_and_accents() {
+    let home = Home::new();
+    let programs = [env!("CARGO_BIN_EXE_ninfer"), env!("CARGO_BIN_EXE_ninfer-perplexity")];
+    // A copy that this process wrote could still be open in another test's child.
+    assert!(Command::new("cp").args(programs).arg(home.0.path()).status().unwrap().success());
+    home.write("a téxt", "Some words to score.");
+    let mut launcher = Command::new(home.0.path().join("ninfer-perplexity"));
+    launcher
+        .current_dir(&home.0)
+        .args(words("TINY --backend cpu --threads 1 --text"))
+        .arg("a téxt");
+    assert!(outcome(&mut launcher).succeeded().stdout.contains("erplexity"));
+}
+
+#[cfg(feature = "cuda")]
+mod cuda_package {
+    use super::with_driver;
+
+    fn own_card() -> String {
+        format!("capability={}", ninfer::embedded().unwrap().sm.trim_end_matches(['a', 'f']))
+    }
+
+    #[test]
+    fn it_fits_its_own_card() {
+        let report = with_driver(&own_card(), "doctor --json").succeeded().json();
+        let card = &report["cuda"]["cards"][0];
+        assert_eq!((&card["fits"], &card["free_bytes"]), (&true.into(), &(19u64 << 30).into()));
+        assert_eq!(report["backend"]["capability"], card["capability"]);
+    }
+
+    #[test]
+    fn a_failing_or_old_driver_is_an_error_and_never_the_processor() {
+        let is_older = ninfer::embedded().unwrap().toolkit.starts_with("12.");
+        for fault in ["fail cuInit=803", "version=12020"] {
+            let settings = format!("{},{fault}", own_card());
+            let needed = if is_older { "driver 550" } else { "driver 580" };
+            with_driver(&settings, "TINY --prompt a").refused(needed);
+            assert_eq!(with_driver(&settings, "doctor").status, Some(1));
+        }
+    }
+
+    #[test]
+    fn on_an_older_driver_it_names_the_package_that_loads() {
+        if !ninfer::embedded().unwrap().toolkit.starts_with("12.") {
+            with_driver("version=12080", "TINY --prompt a").refused("use ninfer-sm86-cuda12");
+        }
+    }
+
+    #[test]
+    fn on_another_card_it_names_that_cards_package() {
+        let (card, package) = match ninfer::embedded().unwrap().sm {
+            "86" => ("capability=120", "use ninfer-sm120a"),
+            _ => ("capability=86", "use ninfer-sm86"),
+        };
+        with_driver(card, "TINY --prompt a").refused(package);
+    }
+}

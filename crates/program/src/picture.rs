@@ -1,0 +1,62 @@
+//! A prompt with pictures in it, as a model's processor hands it to the engine.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// What a tower attends to at once: a picture, a tile of one, or a pair of frames.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sheet {
+    /// One [given](crate::Given) row per patch.
+    pub values: Vec<f32>,
+    /// Each patch's RoPE coordinates.
+    pub coordinates: Vec<[u32; 3]>,
+}
+
+/// An image or a video. Sheets are many times larger than pixels, and are not needed where the
+/// picture's tokens are cached, so they are made on demand.
+pub trait Picture: Send + Sync {
+    /// The sheet behind [`Placed::runs`]`[index]`.
+    fn sheet(&self, index: usize) -> Sheet;
+}
+
+impl Picture for Vec<Sheet> {
+    fn sheet(&self, index: usize) -> Sheet {
+        self[index].clone()
+    }
+}
+
+/// A picture and the tokens that stand for it.
+#[derive(Clone)]
+pub struct Placed {
+    /// A cryptographic hash of all that decides the sheets. Prompts share cached tokens by it.
+    pub digest: [u8; 32],
+    /// The tower's input.
+    pub picture: Arc<dyn Picture>,
+    /// For each sheet, the positions that take the tower's output rows, in rising order.
+    pub runs: Vec<Range<usize>>,
+}
+
+/// A model's input.
+#[derive(Clone, Debug, Default)]
+pub struct Prompt {
+    /// Token ids, with a placeholder wherever a picture's row goes.
+    pub tokens: Vec<u32>,
+    /// Each token's RoPE coordinates, or none where they equal the positions. Later tokens go on
+    /// from the largest of them.
+    pub coordinates: Vec<[u32; 3]>,
+    /// The pictures, in order.
+    pub placed: Vec<Placed>,
+}
+
+impl From<Vec<u32>> for Prompt {
+    fn from(tokens: Vec<u32>) -> Self {
+        Self { tokens, ..Self::default() }
+    }
+}
+
+impl fmt::Debug for Placed {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "a picture at {:?}", self.runs)
+    }
+}

@@ -1,0 +1,196 @@
+//! The checks that let back ends trust a step.
+
+use crate::error::require;
+use crate::{
+    Capacity, Error, Op, PAGE_TOKENS, Pass, Pick, Program, Reach, Span, Spill, Stored, Take,
+    Transfer, limits,
+};
+
+/// The bounds of one loaded program. Every executor checks each step against them before it
+/// indexes anything.
+#[derive(Clone, Copy, Debug)]
+pub struct StepRules {
+    capacity: Capacity,
+    embedded: usize,
+    given_width: usize,
+    main: PassRules,
+    draft: Option<PassRules>,
+}
+
+/// What one pass's ops ask of a span.
+#[derive(Clone, Copy, Debug, Default)]
+struct PassRules {
+    vocab: usize,
+    /// Tokens for each pick.
+    group: usize,
+    takes_given: bool,
+    needs_given: bool,
+    /// Whether a span is a whole sequence.
+    whole: bool,
+}
+
+impl PassRules {
+    fn new(ops: &[Op]) -> Self {
+        let mut rules = Self { group: 1, ..Self::default() };
+        for op in ops {
+            match op {
+                Op::Feed(op) => {
+                    rules.takes_given = true;
+                    rules.needs_given |= !op.partial;
+                }
+                Op::Attention(op) => rules.whole |= op.reach == Reach::Span,
+                Op::Gather(op) => {
+                    if let Take::Picked { group } = op.take {
+                        rules.group = rules.group.max(group);
+                    }
+                }
+                Op::Select(op) => rules.vocab = op.vocab,
+                _ => {}
+            }
+        }
+        rules
+    }
+}
+
+impl StepRules {
+    /// The rules for `program` when it is loaded with `capacity`.
+    pub fn new(program: &Program, capacity: &Capacity) -> Self {
+        let of = |pass| PassRules::new(&program.ops()[program.pass(pass)]);
+        Self {
+            capacity: *capacity,
+            embedded: program.embedded_tokens(),
+            given_width: program.given_width(),
+            main: of(Pass::Main),
+            draft: program.has_draft_pass().then(|| of(Pass::Draft)),
+        }
+    }
+
+    /// Refuses a step that is empty, too large, or names anything out of range.
+    pub fn check(&self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
+        let rules = match pass {
+            Pass::Main => self.main,
+            Pass::Draft => {
+                self.draft.ok_or_else(|| Error::Step("there is no draft pass".into()))?
+            }
+        };
+        let tokens: usize = spans.iter().map(|span| span.tokens.len()).sum();
+        let picks: usize = spans.iter().map(|span| span.picks.len()).sum();
+        require!(Step, !spans.is_empty(), "it has no spans");
+        for (what, count, most) in [
+            ("spans", spans.len(), self.capacity.spans),
+            ("tokens", tokens, self.capacity.tokens),
+            ("picks", picks, self.capacity.picks),
+        ] {
+            require!(Step, count <= most, "{count} {what}, with room for {most}");
+        }
+        for (index, span) in spans.iter().enumerate() {
+            self.check_span(span, rules)?;
+            self.check_given(span, rules)?;
+            let shared = spans[..index].iter().any(|earlier| earlier.slot == span.slot);
+            require!(Step, !shared, "two spans use slot {}", span.slot);
+        }
+        self.check_written_pages(spans)
+    }
+
+    /// Refuses a slot number that is out of range.
+    pub fn check_slot(&self, slot: u32) -> Result<(), Error> {
+        let slots = self.capacity.slots;
+        require!(Step, (slot as usize) < slots, "slot {slot} of {slots}");
+        Ok(())
+    }
+
+    /// Refuses transfers that name anything past the capacity or the `reserved` places.
+    pub fn check_transfers(&self, transfers: &[Transfer], reserved: Spill) -> Result<(), Error> {
+        for transfer in transfers {
+            let (device, host) = match transfer.stored {
+                Stored::Page => (self.capacity.pages, reserved.pages),
+                Stored::Slot => (self.capacity.slots, reserved.slots),
+            };
+            let present = (transfer.device as usize) < device && (transfer.host as usize) < host;
+            require!(Step, present, "{transfer:?} is out of range");
+        }
+        Ok(())
+    }
+
+    fn check_span(&self, span: &Span<'_>, rules: PassRules) -> Result<(), Error> {
+        let Capacity { context, pages, drafts, tokens, .. } = self.capacity;
+        let length = span.tokens.len();
+        require!(Step, length > 0, "a span has no tokens");
+        require!(Step, span.start.saturating_add(length) <= context, "a span ends past {context}");
+        let picked = span.picks.len().saturating_mul(rules.group);
+        require!(Step, picked <= length, "a span has more picks than its tokens give");
+        require!(
+            Step,
+            !rules.whole || span.start == 0,
+            "a span that sees all of itself starts late"
+        );
+        let journalled = span.drafts.max(span.accepted);
+        require!(Step, journalled <= drafts, "{journalled} drafts, with room for {drafts}");
+        require!(Step, span.drafts < length, "a span's first token is a draft");
+        require!(
+            Step,
+            span.accepted <= span.start.saturating_sub(1),
+            "more is accepted than was drafted"
+        );
+        let recalled = span.recall.saturating_add(length);
+        require!(Step, recalled <= tokens, "a span recalls rows past {tokens}");
+        let located = span.coordinates.is_none_or(|all| all.len() == length);
+        require!(Step, located, "a span's coordinates and tokens differ in number");
+        let listed = |&token: &u32| (token as usize) < self.embedded;
+        let known = self.embedded == 0 || span.tokens.iter().all(listed);
+        require!(Step, known, "a token is past the model's {} embeddings", self.embedded);
+        require!(Step, span.end() <= span.pages.len() * PAGE_TOKENS, "a span has too few pages");
+        let listed = span.pages.len() <= self.capacity.pages_per_span();
+        require!(Step, listed, "a span has more pages than the context needs");
+        let present = span.pages.iter().all(|&page| (page as usize) < pages);
+        require!(Step, present, "a page is past the pool of {pages}");
+        self.check_slot(span.slot)?;
+        span.picks.iter().try_for_each(|pick| Self::check_pick(pick, rules.vocab))
+    }
+
+    fn check_given(&self, span: &Span<'_>, rules: PassRules) -> Result<(), Error> {
+        require!(Step, rules.takes_given || span.given.is_empty(), "the model takes no given rows");
+        let (mut end, mut total) = (0, 0);
+        for given in span.given {
+            let (width, values) = (self.given_width, given.values.len());
+            let whole = values > 0 && values.is_multiple_of(width);
+            require!(Step, whole, "{values} given values are not rows of {width}");
+            require!(Step, given.first >= end, "given rows overlap or are out of order");
+            end = given.first.saturating_add(values / width);
+            total += values / width;
+        }
+        require!(Step, end <= span.tokens.len(), "given rows run past their span");
+        require!(
+            Step,
+            !rules.needs_given || total == span.tokens.len(),
+            "a token has no given row"
+        );
+        Ok(())
+    }
+
+    fn check_pick(pick: &Pick<'_>, vocab: usize) -> Result<(), Error> {
+        require!(Step, pick.top <= limits::TOP, "top {} is past {}", pick.top, limits::TOP);
+        let rising = pick.adjustments.is_sorted_by(|a, b| a.0 < b.0);
+        require!(Step, rising, "adjustments are not in rising order of token");
+        let highest = pick.adjustments.last().map(|&(token, _)| token).max(pick.target);
+        let known = highest.is_none_or(|token| (token as usize) < vocab);
+        require!(Step, known, "a pick names a token past the vocabulary of {vocab}");
+        Ok(())
+    }
+
+    /// Back ends write pages in parallel, so a written page must have no other use in the step.
+    fn check_written_pages(&self, spans: &[Span<'_>]) -> Result<(), Error> {
+        let first_written = |span: &Span<'_>| span.start / PAGE_TOKENS;
+        let mut written: Vec<u32> = spans
+            .iter()
+            .flat_map(|span| &span.pages[first_written(span)..span.end().div_ceil(PAGE_TOKENS)])
+            .copied()
+            .collect();
+        written.sort_unstable();
+        let mut read = spans.iter().flat_map(|span| &span.pages[..first_written(span)]);
+        let exclusive = written.is_sorted_by(|a, b| a < b)
+            && read.all(|page| written.binary_search(page).is_err());
+        require!(Step, exclusive, "a page that is written is also used elsewhere");
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! The ops that fill, normalise and move rows.
+
+use ninfer_program::{Feed, Gather, Norm, Program, Span, Take};
+
+use crate::math::{Table, add_scaled, normalise};
+
+pub(crate) fn feed(op: &Feed, program: &Program, spans: &[Span<'_>], buffers: &[Table]) -> Table {
+    let width = program.shape(op.output).width;
+    let mut rows = buffers[op.output.index()].clone();
+    rows.resize(spans.iter().map(|span| span.tokens.len()).sum(), Vec::new());
+    let mut first = 0;
+    for span in spans {
+        for given in span.given {
+            let values = given.values.chunks_exact(program.given_width());
+            for (row, values) in rows[first + given.first..].iter_mut().zip(values) {
+                *row = values[op.start..][..width].to_vec();
+            }
+        }
+        first += span.tokens.len();
+    }
+    rows
+}
+
+pub(crate) fn norm(op: &Norm, program: &Program, buffers: &[Table]) -> Table {
+    let inputs = &buffers[op.input.index()];
+    let mut rows = buffers[op.output.buffer.index()].clone();
+    rows.resize(inputs.len(), vec![0.0; program.shape(op.output.buffer).width]);
+    for (row, input) in rows.iter_mut().zip(inputs) {
+        let sum: f64 = input.iter().copied().map(f64::from).sum();
+        let mean = if op.centred { (sum / input.len() as f64) as f32 } else { 0.0 };
+        let centred: Vec<f32> = input.iter().map(|x| x - mean).collect();
+        let mut output = normalise(&centred, Some(&op.norm));
+        if let Some(bias) = &op.bias {
+            add_scaled(&mut output, 1.0, bias);
+        }
+        row[op.output.start..][..output.len()].copy_from_slice(&output);
+    }
+    rows
+}
+
+pub(crate) fn gather(
+    op: &Gather,
+    program: &Program,
+    spans: &[Span<'_>],
+    buffers: &[Table],
+) -> Table {
+    let input = &buffers[op.input.index()];
+    let (mut rows, mut end) = (Table::new(), 0);
+    for span in spans {
+        end += span.tokens.len();
+        match op.take {
+            Take::Picked { group } => {
+                let picked = &input[end - span.picks.len() * group..end];
+                rows.extend(picked.chunks(group).map(<[_]>::concat));
+            }
+            Take::Recalled => {
+                // What a row that the previous step lacked reads as.
+                let blank = vec![0.0; program.shape(op.input).width];
+                let recalled = span.recall..span.recall + span.tokens.len();
+                rows.extend(recalled.map(|row| input.get(row).unwrap_or(&blank).clone()));
+            }
+        }
+    }
+    rows
+}

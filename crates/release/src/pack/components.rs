@@ -1,0 +1,220 @@
+//! What is linked into the programs, from Cargo's own account of their build.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use crate::folder;
+
+/// A crate, a C library or a compiler.
+#[derive(Clone, Default)]
+pub(super) struct Component {
+    pub(super) name: String,
+    pub(super) version: String,
+    /// An SPDX expression.
+    pub(super) license: Option<String>,
+    /// The hash of a crate's download.
+    pub(super) checksum: Option<String>,
+    /// Its licence texts, by file name.
+    pub(super) texts: BTreeMap<String, Vec<u8>>,
+}
+
+impl Component {
+    pub(super) fn new(name: &str, version: &str) -> Self {
+        Self { name: name.into(), version: version.into(), ..Self::default() }
+    }
+
+    pub(super) fn tool(text: &str) -> Result<Self> {
+        let (name, version) = text.split_once(',').context("it has no comma")?;
+        Ok(Self::new(name, version))
+    }
+
+    pub(super) fn is_crate(&self) -> bool {
+        self.checksum.is_some()
+    }
+}
+
+/// A C library, and where its licence is.
+#[derive(Clone)]
+pub(super) struct Library {
+    name: String,
+    version: String,
+    license: String,
+    texts: PathBuf,
+}
+
+impl FromStr for Library {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let [name, version, license, texts] = text.splitn(4, ',').collect::<Vec<_>>()[..] else {
+            bail!("it needs four parts");
+        };
+        ensure!(folder::is_plain(name), "{name:?} cannot be a folder's name");
+        Ok(Self::new(name, version, license, texts.into()))
+    }
+}
+
+impl Library {
+    fn new(name: &str, version: &str, license: &str, texts: PathBuf) -> Self {
+        Self { name: name.into(), version: version.into(), license: license.into(), texts }
+    }
+
+    /// The library whose source a crate carries and compiles. The audit has ruled out a shared one.
+    fn bundled(package: &Package, root: &Path) -> Result<Option<Self>> {
+        let suffix = package.version.split_once('+').map_or("", |(_, suffix)| suffix);
+        Ok(Some(match &*package.name {
+            "curl-sys" => Self::new(
+                "curl",
+                suffix.trim_start_matches("curl-"),
+                "curl",
+                root.join("curl/COPYING"),
+            ),
+            "openssl-src" => {
+                Self::new("openssl", suffix, "Apache-2.0", root.join("openssl/LICENSE.txt"))
+            }
+            "libz-sys" => {
+                let header = folder::read_text(&root.join("src/zlib/zlib.h"))?;
+                let version = header.split("#define ZLIB_VERSION ").nth(1);
+                let version = version.and_then(|rest| rest.split('"').nth(1));
+                let version = version.context("zlib.h gives no version")?;
+                Self::new("zlib", version, "Zlib", root.join("src/zlib/LICENSE"))
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn load(&self) -> Result<Component> {
+        let files = match self.texts.file_name().filter(|_| !self.texts.is_dir()) {
+            Some(name) => [(name.to_string_lossy().into(), self.texts.clone())].into(),
+            None => folder::tree(&self.texts)?,
+        };
+        ensure!(!files.is_empty(), "{} holds no licence", self.texts.display());
+        let license = Some(self.license.clone());
+        Ok(Component {
+            license,
+            texts: read_all(files)?,
+            ..Component::new(&self.name, &self.version)
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "reason", rename_all = "kebab-case")]
+enum Message {
+    CompilerArtifact(Artifact),
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct Artifact {
+    package_id: String,
+    manifest_path: PathBuf,
+    filenames: Vec<PathBuf>,
+    executable: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Package {
+    name: String,
+    version: String,
+    license: Option<String>,
+    checksum: Option<String>,
+    #[serde(default)]
+    authors: Vec<String>,
+}
+
+/// Cargo.toml has one package, and Cargo.lock a list.
+#[derive(Deserialize)]
+struct CargoFile<T> {
+    package: T,
+}
+
+pub(super) struct Linked {
+    /// The version of ninfer that was built.
+    pub(super) version: String,
+    /// The C libraries, then the crates of others.
+    pub(super) components: Vec<Component>,
+}
+
+pub(super) fn linked(cargo_log: &Path, source: &Path, given: &[Library]) -> Result<Linked> {
+    let artifacts = artifacts(cargo_log)?;
+    let ninfer = artifacts.iter().find_map(|artifact| {
+        let program = artifact.executable.as_ref()?;
+        let version = artifact.package_id.rsplit(['#', '@']).next()?;
+        (program.file_stem()? == "ninfer").then_some((program.parent()?, version))
+    });
+    let (target_folder, version) =
+        ninfer.with_context(|| format!("{} shows no build of ninfer", cargo_log.display()))?;
+    let lock: Vec<Package> = packages(&source.join("Cargo.lock"))?;
+
+    let (mut libraries, mut crates) = (BTreeMap::new(), BTreeMap::new());
+    for artifact in artifacts.iter().filter(|it| it.package_id.starts_with("registry+")) {
+        let package: Package = packages(&artifact.manifest_path)?;
+        let root = artifact.manifest_path.parent().context("a crate has no folder")?;
+        libraries.extend(Library::bundled(&package, root)?.map(|it| (it.name.clone(), it)));
+        // Build scripts and macros are compiled into another folder, and are not shipped.
+        let is_shipped = artifact.filenames.iter().any(|file| file.starts_with(target_folder));
+        // The lock lacks the standard library's own crates, which -Zbuild-std shows too.
+        let locked =
+            lock.iter().find(|it| (&it.name, &it.version) == (&package.name, &package.version));
+        if let Some(locked) = locked.filter(|_| is_shipped) {
+            let component = Component {
+                // Old crates write a slash for OR.
+                license: package.license.map(|it| it.replace(" / ", "/").replace('/', " OR ")),
+                checksum: locked.checksum.clone(),
+                texts: license_texts(root, &package.authors)?,
+                ..Component::new(&package.name, &package.version)
+            };
+            crates.insert((package.name, package.version), component);
+        }
+    }
+    libraries.extend(given.iter().map(|library| (library.name.clone(), library.clone())));
+    ensure!(
+        libraries.contains_key("ffmpeg")
+            || !crates.keys().any(|(name, _)| name.starts_with("ffmpeg")),
+        "the programs link FFmpeg; give its version and licence with --library ffmpeg,..."
+    );
+    let components = libraries.values().map(Library::load).chain(crates.into_values().map(Ok));
+    Ok(Linked { version: version.into(), components: components.collect::<Result<_>>()? })
+}
+
+fn artifacts(cargo_log: &Path) -> Result<Vec<Artifact>> {
+    let mut artifacts = Vec::new();
+    // Cargo lets the output of macros through, so not every line is its own.
+    for line in folder::read_text(cargo_log)?.lines().filter(|line| line.starts_with('{')) {
+        let message = serde_json::from_str(line)
+            .with_context(|| format!("{} is not Cargo's JSON output", cargo_log.display()))?;
+        if let Message::CompilerArtifact(artifact) = message {
+            artifacts.push(artifact);
+        }
+    }
+    Ok(artifacts)
+}
+
+fn packages<T: for<'de> Deserialize<'de>>(path: &Path) -> Result<T> {
+    let file = toml::from_str::<CargoFile<T>>(&folder::read_text(path)?);
+    Ok(file.with_context(|| format!("cannot use {}", path.display()))?.package)
+}
+
+fn license_texts(root: &Path, authors: &[String]) -> Result<BTreeMap<String, Vec<u8>>> {
+    let mut files = folder::entries(root)?;
+    files.retain(|name, path| {
+        let name = name.to_ascii_uppercase();
+        path.is_file()
+            && ["LICEN", "COPY", "NOTICE", "UNLICEN"].iter().any(|it| name.starts_with(it))
+    });
+    if files.is_empty() {
+        let credit = format!("It has no licence file. Its authors: {}\n", authors.join(", "));
+        return Ok([("Cargo.toml".into(), credit.into())].into());
+    }
+    read_all(files)
+}
+
+fn read_all(files: BTreeMap<String, PathBuf>) -> Result<BTreeMap<String, Vec<u8>>> {
+    files.into_iter().map(|(name, path)| Ok((name, folder::read(&path)?))).collect()
+}

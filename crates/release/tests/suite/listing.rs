@@ -1,0 +1,159 @@
+//! `manifest`, and what it calls qualified.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::{CPU, Checkout, SM86, WINDOWS, archive, cubin};
+
+fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn passing_report() -> Value {
+    json!({
+        "build": { "platform": "linux-x86_64", "sm": "86", "kernels": { "add": sha256(cubin(SM86)) } },
+        "backend": { "description": "cuda (A10, sm_86)", "capability": "8.6" },
+        "self_test": { "passed": 9, "failures": [], "untested": [] },
+    })
+}
+
+/// The targets that a report qualifies, and what is said about it.
+fn qualified(checkout: &Checkout, report: impl AsRef<[u8]>) -> (Vec<Value>, String) {
+    checkout.write("reports/a.json", report);
+    let said = checkout.run("manifest out --commit abc --report reports").succeeded().stderr;
+    let manifest = checkout.json("out/manifest.json");
+    let assets = manifest["assets"].as_array().unwrap().iter();
+    (assets.filter(|it| it["status"] == "qualified").map(|it| it["target"].clone()).collect(), said)
+}
+
+#[test]
+fn the_manifest_describes_each_archive_and_sha256sum_accepts_the_list() {
+    let checkout = Checkout::released(&[SM86]);
+    let bytes = checkout.read(&format!("out/{}", archive(SM86)));
+    let expected = json!({
+        "format": 1,
+        "version": "1.2.3",
+        "commit": "abc",
+        "locks": { "Cargo.lock": sha256(checkout.read("Cargo.lock")), "flake.lock": sha256("{}") },
+        "assets": [{
+            "name": archive(SM86),
+            "size": bytes.len(),
+            "sha256": sha256(&bytes),
+            "sbom": format!("ninfer-1.2.3-{SM86}.cdx.json"),
+            "status": "compiled",
+            "self_test": null,
+            "version": "1.2.3",
+            "target": SM86,
+            "platform": "linux-x86_64",
+            "sm": "86",
+            "toolkit": "13.1",
+            "oldest_driver": 580,
+            "program_sha256": sha256(checkout.read("bin/ninfer")),
+            "kernels": { "add": sha256(cubin(SM86)) },
+        }],
+    });
+    assert_eq!(checkout.json("out/manifest.json"), expected);
+    let mut check = Command::new("sha256sum");
+    let output =
+        check.args(["--strict", "-c", "SHA256SUMS"]).current_dir(checkout.path("out")).output();
+    assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap().matches(": OK").count(), 3);
+}
+
+#[test]
+fn only_a_pass_of_those_kernels_on_that_card_and_system_qualifies() {
+    let checkout = Checkout::released(&[CPU, SM86, WINDOWS, "sm86-cuda12-linux-x86_64"]);
+    assert_eq!(qualified(&checkout, passing_report().to_string()).0, [SM86]);
+    assert_eq!(checkout.json(&format!("out/ninfer-1.2.3-{SM86}.self-test.json")), passing_report());
+    checkout.run("verify out").succeeded();
+    fs::remove_file(checkout.path("out").join(format!("ninfer-1.2.3-{SM86}.self-test.json")))
+        .unwrap();
+
+    for (member, value, why) in [
+        ("/build/kernels/add", json!(sha256("older")), "other kernels"),
+        ("/build/kernels", json!({}), "other kernels"),
+        ("/build/sm", json!("89"), "no archive"),
+        ("/backend/capability", json!("8.9"), "did not run on the device"),
+        (
+            "/backend",
+            json!({ "description": "cpu (avx2, 2 threads)" }),
+            "did not run on the device",
+        ),
+        ("/self_test/failures", json!(["linear/q4: off by 3"]), "did not pass"),
+        ("/self_test/passed", json!(0), "did not pass"),
+        ("/self_test/untested", json!(["FP4 Linear failed its trial"]), "without some"),
+    ] {
+        let mut report = passing_report();
+        *report.pointer_mut(member).unwrap() = value;
+        let (targets, said) = qualified(&checkout, report.to_string());
+        assert!(targets.is_empty() && said.contains(why), "{member}: {targets:?}, {said}");
+    }
+}
+
+#[test]
+fn a_kept_report_stays_only_while_it_vouches_for_its_archive() {
+    let (checkout, mut report) = (Checkout::released(&[SM86]), passing_report());
+    let kept = format!("out/ninfer-1.2.3-{SM86}.self-test.json");
+    let status = |report: &Value| {
+        checkout.write(&kept, report.to_string());
+        checkout.run("manifest out --commit abc").succeeded();
+        checkout.run("verify out").succeeded();
+        checkout.json("out/manifest.json")["assets"][0]["status"].take()
+    };
+    assert_eq!(status(&report), "qualified");
+    report["build"]["kernels"]["add"] = sha256("older").into();
+    assert_eq!(status(&report), "compiled");
+    assert!(!checkout.path(&kept).exists());
+}
+
+#[test]
+fn the_cpu_archive_is_qualified_by_its_own_program_on_the_processor() {
+    let checkout = Checkout::released(&[CPU]);
+    let program = sha256(checkout.read("bin/ninfer"));
+    let count = |program: &str, backend: &str| {
+        let mut report = passing_report();
+        report["build"] =
+            json!({ "platform": "linux-x86_64", "program_sha256": program, "kernels": {} });
+        report["backend"] = json!({ "description": backend });
+        qualified(&checkout, report.to_string()).0.len()
+    };
+    assert_eq!(
+        [count(&program, "reference"), count("0", "cpu"), count(&program, "cpu (avx2)")],
+        [0, 0, 1]
+    );
+}
+
+#[test]
+fn a_report_may_come_from_powershell_and_must_have_a_self_test() {
+    let checkout = Checkout::released(&[SM86]);
+    let text = format!("\u{feff}{:#}\n", passing_report()).replace('\n', "\r\n");
+    let wide: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(qualified(&checkout, wide).0, [SM86]);
+    assert_eq!(qualified(&Checkout::released(&[SM86]), &text).0, [SM86]);
+    checkout.write("plain.json", text.replace("self_test", "other"));
+    checkout
+        .run("manifest out --commit abc --report plain.json")
+        .refused(&["plain.json", "--self-test"]);
+}
+
+#[test]
+fn a_folder_that_cannot_be_published_is_refused() {
+    let checkout = Checkout::released(&[CPU]);
+    let packed = checkout.read(&format!("out/{}", archive(CPU)));
+    for (name, bytes, cause) in [
+        ("my notes.txt", &b""[..], "rename \"my notes.txt\""),
+        (&archive(SM86), &packed, "packed as"),
+        (&archive(SM86), &packed[..packed.len() - 20], "cannot list ninfer-1.2.3-sm86"),
+        (&archive(WINDOWS), b"<html>", "cannot list ninfer-1.2.3-sm86"),
+    ] {
+        checkout.write(&format!("out/{name}"), bytes);
+        checkout.run("manifest out --commit abc").refused(&[cause]);
+        fs::remove_file(checkout.path("out").join(name)).unwrap();
+    }
+    checkout.edit("cargo.json", "#1.2.3", "#1.2.4");
+    checkout.pack(CPU).succeeded();
+    checkout.run("manifest out --commit abc").refused(&["is not of version 1.2.3"]);
+    checkout.run("manifest ffmpeg --commit abc").refused(&["has no archive"]);
+}

@@ -1,0 +1,83 @@
+//! Prefix reuse on a hybrid model, with no hints from the client.
+
+use ninfer_program::Spill;
+use serde_json::{Value, json};
+
+use crate::common::{CHAT, Served, says, serve, serve_with, with};
+
+fn request(system: &str, user: &str) -> Value {
+    let turns = [("system", system), ("user", user)];
+    let messages = turns.map(|(role, content)| json!({ "role": role, "content": content }));
+    with(says(""), json!({ "messages": messages }))
+}
+
+/// The prompt's cached tokens, and all of them.
+fn cached(server: &Served, request: &Value) -> [u64; 2] {
+    let usage = server.post(CHAT, request).json(200)["usage"].take();
+    [&usage["prompt_tokens_details"]["cached_tokens"], &usage["prompt_tokens"]]
+        .map(|n| n.as_u64().unwrap())
+}
+
+#[test]
+fn a_second_conversation_reuses_the_system_prompt() {
+    let (server, system) = (serve(), "s".repeat(2000));
+    assert_eq!(cached(&server, &request(&system, "One"))[0], 0);
+    assert_eq!(cached(&server, &request(&system, &"Two".repeat(40)))[0], 1984);
+    assert_eq!(cached(&server, &request(&system, "Three"))[0], 1984);
+}
+
+#[test]
+fn forty_system_prompts_all_stay_cached() {
+    let server = serve_with(|setup| (setup.capacity.pages, setup.capacity.slots) = (400, 84));
+    let requests = (0..40).map(|index| request(&format!("{index:02} ").repeat(170), "Hi"));
+    let round = || {
+        requests
+            .clone()
+            .map(|it| cached(&server, &it))
+            .fold([0, 0], |a, b| [a[0] + b[0], a[1] + b[1]])
+    };
+    assert_eq!(round()[0], 0);
+    let [reused, all] = round();
+    assert!(reused * 100 >= all * 95, "{reused} of {all}");
+}
+
+#[test]
+fn what_the_device_has_no_room_for_comes_back_from_host_memory() {
+    let requests = ["a", "b", "c", "d"].map(|letter| request(&letter.repeat(510), "Hi"));
+    for (spill, least) in [(Spill::default(), 0), (Spill { pages: 40, slots: 12 }, 512)] {
+        let server = serve_with(|setup| {
+            (setup.capacity.context, setup.capacity.pages) = (1024, 16);
+            (setup.capacity.slots, setup.spill) = (5, spill);
+        });
+        requests.iter().for_each(|request| assert_eq!(cached(&server, request)[0], 0));
+        for name in ["kv_pages_spilled", "snapshots_spilled"] {
+            assert_eq!(server.metric(name) > 0, least > 0);
+        }
+        requests
+            .iter()
+            .for_each(|request| assert_eq!(cached(&server, request)[0] / 512 * 512, least));
+    }
+}
+
+#[test]
+fn choices_run_their_prompt_once() {
+    let server = serve();
+    let [_, all] = cached(&server, &with(request(&"s".repeat(2000), "Hi"), json!({ "n": 4 })));
+    assert!(server.metric("prefilled_tokens_total") < all + 3 * 64);
+}
+
+#[test]
+fn warm_cold_alone_and_batched_give_the_same_tokens() {
+    let asks = json!({ "max_tokens": 8, "ignore_eos": true });
+    let requests =
+        ["One", "Two", "One"].map(|user| with(request(&"s".repeat(70), user), asks.clone()));
+    let [alone, together] = [(); 2].map(|()| serve_with(|setup| setup.real = true));
+    let pending = requests.each_ref().map(|request| together.send(CHAT, request));
+    for (request, pending) in requests.iter().zip(pending) {
+        assert_eq!(
+            alone.post(CHAT, request).json(200)["choices"],
+            pending.finish().json(200)["choices"]
+        );
+    }
+    assert!(alone.metric("cached_tokens_total") >= 128);
+}

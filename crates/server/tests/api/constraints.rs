@@ -1,0 +1,151 @@
+//! Constrained decoding. Where the parrot's script is forbidden, every other token is as likely.
+
+use serde_json::{Value, json};
+
+use crate::common::{CHAT, MESSAGES, RESPONSES, Served, Setup, says, serve, serve_with, with};
+use crate::{function, xml_call};
+
+fn schema() -> Value {
+    json!({
+        "type": "object", "required": ["colour", "count", "code"], "additionalProperties": false,
+        "properties": {
+            "colour": { "$ref": "#/$defs/colour" },
+            "count": { "type": "integer", "minimum": 1, "maximum": 99 },
+            "code": { "type": "string", "pattern": "^[a-z]/\\d$" },
+            "note": { "type": ["string", "null"], "maxLength": 3 },
+        },
+        "$defs": { "colour": { "enum": ["red", "green"] } },
+    })
+}
+
+#[track_caller]
+fn assert_follows_schema(text: &Value) {
+    let value: Value = serde_json::from_str(text.as_str().unwrap()).expect("it is JSON");
+    assert!(value["colour"] == "red" || value["colour"] == "green", "{value}");
+    assert!((1..=99).contains(&value["count"].as_u64().unwrap()), "{value}");
+    let code = value["code"].as_str().unwrap().as_bytes();
+    assert!(matches!(code, [b'a'..=b'z', b'/', b'0'..=b'9']), "{value}");
+    assert!(value["note"].as_str().is_none_or(|note| note.chars().count() <= 3), "{value}");
+    assert!(value.as_object().unwrap().keys().all(|key| schema()["properties"].get(key).is_some()));
+}
+
+/// The messages of `n` random replies.
+fn random_messages(server: &Served, n: usize, asks: Value) -> Vec<Value> {
+    let random = json!({ "n": n, "seed": 1, "temperature": 1, "top_k": -1 });
+    let reply = server.post(CHAT, &with(with(says("no"), random), asks)).json(200);
+    let choices = reply["choices"].as_array().unwrap();
+    assert!(choices.iter().all(|choice| choice["finish_reason"] != "length"), "{reply}");
+    choices.iter().map(|choice| choice["message"].clone()).collect()
+}
+
+#[test]
+fn a_hundred_random_replies_follow_their_schema() {
+    let format =
+        json!({ "type": "json_schema", "json_schema": { "name": "s", "schema": schema() } });
+    // Drafts come from the example, which breaks the schema.
+    let example = r#"{"colour":"grey","count":100,"code":"A/1"}"#;
+    let asks = with(says(example), json!({ "response_format": format }));
+    let drafting = serve_with(Setup::draft);
+    let messages = random_messages(&drafting, 100, asks.clone());
+    assert_eq!(messages, random_messages(&serve(), 100, asks));
+    assert!(drafting.metric("accepted_tokens_total") > 0);
+    messages.iter().for_each(|message| assert_follows_schema(&message["content"]));
+    assert!(messages.iter().any(|message| *message != messages[0]));
+}
+
+#[test]
+fn required_calls_follow_their_schema_in_both_styles() {
+    for server in [serve(), serve_with(|setup| setup.template = None)] {
+        let asks = json!({ "tools": [function("f", schema())], "tool_choice": "required", "parallel_tool_calls": false });
+        for message in random_messages(&server, 15, asks) {
+            assert_eq!(message["content"], Value::Null);
+            assert_follows_schema(&message["tool_calls"][0]["function"]["arguments"]);
+        }
+    }
+}
+
+#[test]
+fn a_strict_tool_leaves_text_free_and_holds_a_call_to_its_schema() {
+    let (server, mut tool) = (serve(), function("f", schema()));
+    tool["function"]["strict"] = true.into();
+    let answer = |script: &str| {
+        let request = with(says(script), json!({ "tools": [tool] }));
+        server.post(CHAT, &request).json(200)["choices"][0]["message"].take()
+    };
+    assert_eq!(answer("Just <b>text</b>")["content"], "Just <b>text</b>");
+    let call = |colour| xml_call("f", &[("colour", colour), ("count", "7"), ("code", "a/1")]);
+    let message = answer(&format!("Well.\n\n{}\n{}", call("green"), call("rod")));
+    assert_eq!(message["content"], "Well.");
+    let arguments = |at: usize| &message["tool_calls"][at]["function"]["arguments"];
+    assert_eq!(arguments(0), r#"{"colour":"green","count":7,"code":"a/1"}"#);
+    assert_eq!(arguments(1), r#"{"colour":"red","count":7,"code":"a/1"}"#);
+}
+
+#[test]
+fn reasoning_is_free_but_must_lead_to_an_answer() {
+    let server = serve();
+    let asks = json!({ "enable_thinking": true, "response_format": { "type": "json_object" } });
+    let reply =
+        server.post(CHAT, &with(says("no JSON</think>\n\n{\"a\": [1]}"), asks.clone())).json(200);
+    let message = &reply["choices"][0]["message"];
+    assert_eq!([&message["reasoning_content"], &message["content"]], ["no JSON", "{\"a\": [1]}"]);
+    let silent = with(with(says("hm"), asks), json!({ "max_tokens": 20 }));
+    assert_eq!(server.post(CHAT, &silent).json(200)["choices"][0]["finish_reason"], "length");
+}
+
+#[test]
+fn each_dialect_has_its_spelling() {
+    let (server, format) = (serve(), json!({ "type": "json_schema", "schema": schema() }));
+    let random = with(says("no"), json!({ "temperature": 1, "top_k": -1, "seed": 2 }));
+    let post = |path, asks| server.post(path, &with(random.clone(), asks)).json(200);
+    assert_follows_schema(
+        &post(MESSAGES, json!({ "output_config": { "format": format } }))["content"][0]["text"],
+    );
+    assert_follows_schema(
+        &post(RESPONSES, json!({ "text": { "format": format } }))["output"][0]["content"][0]["text"],
+    );
+    let tools = json!({ "tools": [{ "name": "f", "input_schema": schema() }], "tool_choice": { "type": "tool", "name": "f" } });
+    assert_follows_schema(&post(MESSAGES, tools)["content"][0]["input"].to_string().into());
+    for asks in [
+        json!({ "guided_choice": ["a/\"b"] }),
+        json!({ "structured_outputs": { "regex": "a/\"[b]" } }),
+    ] {
+        assert_eq!(post(CHAT, asks)["choices"][0]["message"]["content"], "a/\"b");
+    }
+}
+
+#[test]
+fn a_schema_that_cannot_be_enforced_is_refused_unless_it_is_only_a_hint() {
+    let server = serve();
+    let deep = (0..70).fold(json!({}), |inner, _| json!({ "items": inner }));
+    let cases = [
+        (json!({ "type": "array", "uniqueItems": true }), "invalid_schema"),
+        (json!({ "$ref": "other.json" }), "invalid_schema"),
+        (json!({ "type": "string", "pattern": "(" }), "invalid_schema"),
+        (json!({ "description": "d".repeat(300_000) }), "schema_too_large"),
+        (deep, "schema_too_large"),
+    ];
+    for (schema, code) in cases {
+        let asks = json!({ "response_format": { "type": "json_schema", "schema": schema } });
+        assert_eq!(server.post(CHAT, &with(says("x"), asks)).json(400)["error"]["code"], code);
+    }
+    let tool =
+        function("f", json!({ "properties": { "a": { "type": "string", "pattern": "(?=x)" } } }));
+    let request = with(
+        says(&xml_call("f", &[("a", "x")])),
+        json!({ "tools": [tool], "tool_choice": "required" }),
+    );
+    assert_eq!(server.post(CHAT, &request).json(200)["choices"][0]["finish_reason"], "tool_calls");
+}
+
+#[test]
+fn references_cannot_multiply_a_schema() {
+    let reference = json!({ "$ref": "#/$defs/big" });
+    let properties: Value = (0..3000).map(|at| (format!("p{at}"), reference.clone())).collect();
+    let big = json!({ "type": "object", "description": "d".repeat(100_000) });
+    let mut tool = function("f", json!({ "properties": properties, "$defs": { "big": big } }));
+    tool["function"]["strict"] = true.into();
+    let server = serve_with(|setup| setup.capacity.context = 1 << 18);
+    let error = server.post(CHAT, &with(says("x"), json!({ "tools": [tool] }))).json(400);
+    assert!(error["error"]["message"].as_str().unwrap().contains("repeat too much"));
+}

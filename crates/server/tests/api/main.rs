@@ -1,0 +1,37 @@
+//! The HTTP API, on a back end that says what it is told to and on the tiny synthetic model.
+
+mod agents;
+mod anthropic;
+mod caching;
+mod calls;
+mod chat;
+#[path = "../common/mod.rs"]
+mod common;
+mod constraints;
+mod drafting;
+mod errors;
+#[cfg(feature = "media")]
+mod media;
+mod responses;
+mod strain;
+
+use serde_json::{Value, json};
+
+/// A call in the XML style.
+fn xml_call(name: &str, arguments: &[(&str, &str)]) -> String {
+    let parts =
+        arguments.iter().map(|(key, value)| format!("<parameter={key}>\n{value}\n</parameter>\n"));
+    format!(
+        "<tool_call>\n<function={name}>\n{}</function>\n</tool_call>",
+        parts.collect::<String>()
+    )
+}
+
+fn object_of(properties: Value) -> Value {
+    json!({ "type": "object", "properties": properties })
+}
+
+/// A tool as Chat Completions take it.
+fn function(name: &str, parameters: Value) -> Value {
+    json!({ "type": "function", "function": { "name": name, "parameters": parameters } })
+}

@@ -1,0 +1,120 @@
+//! Why a prompt's media cannot be used.
+
+use std::fmt;
+
+use ninfer_chat::MediaKind;
+use ninfer_fetch::SourceError;
+use ninfer_models::{MAX_VISION_TOKENS, MediaError};
+
+/// A refusal or a failure. It reads as `image 2: CAUSE` where one item is at fault.
+#[derive(Debug)]
+pub struct Error {
+    item: Option<Item>,
+    cause: Cause,
+}
+
+/// What a server needs to know of an [`Error`] to choose a status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// This model or this build takes no such media.
+    Unavailable,
+    /// A source is malformed or not allowed, or a file does not decode.
+    Invalid,
+    /// The media is too large.
+    OverLimit,
+    /// Each item is within its limits, but the conversation has too many.
+    TooMany,
+    /// A URL gave no file.
+    Download,
+    /// A URL took too long.
+    TimedOut,
+    /// The caller gave up.
+    Cancelled,
+}
+
+#[derive(Debug)]
+struct Item {
+    index: usize,
+    kind: MediaKind,
+    /// Counts from one, among those of its kind.
+    number: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Cause {
+    #[error("images and video are not supported, since no vision tower is loaded; send text only")]
+    NoTower,
+    #[error(
+        "images and video are not supported, since this build was made without FFmpeg; use a release, or build without --no-media"
+    )]
+    NoDecoder,
+    #[error("the prompt's media is over the limit of {0} bytes")]
+    Bytes(usize),
+    #[error("the prompt's media is over the limit of {MAX_VISION_TOKENS} vision tokens; send less")]
+    Tokens,
+    #[error("the request was cancelled")]
+    Cancelled,
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[cfg(feature = "media")]
+    #[error(transparent)]
+    Decoder(#[from] ninfer_media::Error),
+    #[error(transparent)]
+    Processor(#[from] MediaError),
+}
+
+impl Error {
+    /// A fault in item `index` of those whose kinds are `kinds`.
+    pub(crate) fn of(index: usize, kinds: impl Iterator<Item = MediaKind>, cause: Cause) -> Self {
+        let kinds: Vec<_> = kinds.take(index + 1).collect();
+        let kind = kinds[index];
+        let number = kinds.iter().filter(|&&other| other == kind).count();
+        Self { item: Some(Item { index, kind, number }), cause }
+    }
+
+    pub(crate) fn general(cause: impl Into<Cause>) -> Self {
+        Self { item: None, cause: cause.into() }
+    }
+
+    /// The index of the image or video at fault, if it is one of them.
+    pub fn item(&self) -> Option<usize> {
+        self.item.as_ref().map(|item| item.index)
+    }
+
+    /// The message without the item, for a caller that has a better name for it.
+    pub fn cause(&self) -> impl fmt::Display {
+        &self.cause
+    }
+
+    /// The class of the fault.
+    pub fn kind(&self) -> ErrorKind {
+        use SourceError::{Cancelled, Network, RedirectScheme, Redirects, Status, TimedOut};
+        match &self.cause {
+            Cause::NoTower | Cause::NoDecoder | Cause::Processor(MediaError::NoVideo) => {
+                ErrorKind::Unavailable
+            }
+            Cause::Bytes(_) => ErrorKind::OverLimit,
+            Cause::Tokens => ErrorKind::TooMany,
+            Cause::Processor(error) if error.is_over_limit() => ErrorKind::OverLimit,
+            #[cfg(feature = "media")]
+            Cause::Decoder(error) if error.is_over_limit() => ErrorKind::OverLimit,
+            Cause::Cancelled | Cause::Source(Cancelled) => ErrorKind::Cancelled,
+            Cause::Source(TimedOut(_)) => ErrorKind::TimedOut,
+            Cause::Source(Status(_) | Redirects(_) | RedirectScheme | Network(_)) => {
+                ErrorKind::Download
+            }
+            _ => ErrorKind::Invalid,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Item { kind, number, .. }) = &self.item {
+            write!(formatter, "{kind} {number}: ")?;
+        }
+        self.cause.fmt(formatter)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,23 @@
+//! From a conversation's images and videos to the engine's prompt.
+//!
+//! [`Vision`] works in stages that each cost more than the last, so that a prompt is counted, and
+//! refused, before any pixel is decoded: it reads the [`File`]s, lays the prompt out from their
+//! headers, and leaves a [`Pending`] prompt to decode. Each stage blocks, and is free without media.
+
+mod cache;
+#[cfg_attr(not(feature = "media"), path = "no_decoder.rs")]
+mod decoder;
+mod error;
+mod file;
+mod pending;
+mod vision;
+
+pub use error::{Error, ErrorKind};
+pub use file::File;
+pub use ninfer_fetch::{AddressRange, MAX_MEDIA_BYTES, SourceKind, Sources};
+pub use ninfer_models::Processor;
+pub use pending::Pending;
+pub use vision::{CACHE_BYTES, Vision};
+
+/// Whether this build has FFmpeg.
+pub const DECODES: bool = cfg!(feature = "media");

@@ -1,0 +1,95 @@
+// Barriers in shared memory, and the asynchronous copies that complete on them.
+#pragma once
+
+#include "common.cuh"
+
+// An mbarrier, which takes 8 aligned bytes of shared memory.
+struct Barrier {
+    u32 address;
+
+    DEVICE static Barrier at(const u64& state) { return {shared_address(&state)}; }
+
+    // Then `publish_shared`, and the threads that use it synchronise.
+    DEVICE void init(u32 arrivals) const {
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    }
+
+    // Needed before the same bytes are initialised again.
+    DEVICE void retire() const {
+        asm volatile("mbarrier.inval.shared.b64 [%0];" ::"r"(address) : "memory");
+    }
+
+    DEVICE void arrive() const {
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
+    }
+
+    // Arrives once this thread's `copy_async16`s have.
+    DEVICE void arrive_after_copies() const {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address) : "memory");
+    }
+
+    // Waits for the end of a phase. On a new barrier, parity 1 has already ended.
+    DEVICE void wait(u32 parity) const {
+        asm volatile(
+            "{ .reg .pred ended; again:\n"
+#if __CUDA_ARCH__ >= 900
+            "mbarrier.try_wait.parity.shared.b64 ended, [%0], %1;\n"
+#else
+            "mbarrier.test_wait.parity.shared.b64 ended, [%0], %1;\n"
+#endif
+            "@!ended bra again; }" ::"r"(address),
+            "r"(parity)
+            : "memory");
+    }
+
+    // From sm_90 on: holds the phase open until this many more bytes have been copied.
+    DEVICE void expect(u32 bytes) const {
+        asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(address), "r"(bytes)
+                     : "memory");
+    }
+
+    DEVICE void arrive_and_expect(u32 bytes) const {
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                     : "memory");
+    }
+};
+
+// From sm_90 on: a copy by the copy engine, whose bytes the barrier expects.
+DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
+    asm volatile(
+#if __CUDA_ARCH__ > 900
+        "cp.async.bulk.shared::cta"
+#else
+        "cp.async.bulk.shared::cluster"
+#endif
+        ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+        "l"(from), "r"(bytes), "r"(barrier.address)
+        : "memory");
+}
+
+// A whole warp starts a copy, and then each lane calls `arrive_after_copies`.
+DEVICE void copy_together(u32 to, const u8* from, u32 bytes, Barrier barrier) {
+#if __CUDA_ARCH__ == 900
+    if (threadIdx.x % 32 == 0) barrier.expect(bytes), copy_bulk(to, from, bytes, barrier);
+#else
+    for (u32 at = threadIdx.x % 32 * 16; at < bytes; at += 512) copy_async16(to + at, from + at);
+#endif
+}
+
+// Lets the tensor cores and the copy engine see this thread's stores to shared memory.
+DEVICE void publish_shared() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+// Barriers 1 to 15, for `Threads` of a block's threads.
+template <u32 Threads>
+DEVICE void named_sync(u32 name) {
+    asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(Threads) : "memory");
+}
+
+template <u32 Threads>
+DEVICE void named_arrive(u32 name) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(name), "n"(Threads) : "memory");
+}

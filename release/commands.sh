@@ -1,0 +1,119 @@
+# shellcheck shell=bash disable=SC2153,SC2154
+# ./dev release and ./dev reproduce. nix/release.nix runs the same scripts in the same order.
+
+# read_targets OPTION ARGUMENT...: sets `targets`, and `folder` to the option's value.
+read_targets() {
+  local option=$1 known
+  shift
+  known=$(table_targets)
+  targets=() folder=
+  while (($#)); do
+    case $1 in
+      "$option") [[ -n ${2:-} ]] || die "$option needs a folder"; folder=$(cd "$CALLER" && realpath -m "$2"); shift ;;
+      -*) die "unknown option $1; see ./dev --help" ;;
+      all) mapfile -t -O "${#targets[@]}" targets <<<"$known" ;;
+      *) grep -qxF -- "$1" <<<"$known" || die "unknown target $1; choose from: all $(xargs <<<"$known")"; targets+=("$1") ;;
+    esac
+    shift
+  done
+  ((${#targets[@]})) || die "name a target: all $(xargs <<<"$known")"
+}
+
+# programs ROW PLATFORM: sets `programs` to the folder that then holds them, and `kernels` to its cubins'.
+programs() {
+  local sm cuda flags=()
+  sm=$(table_field sm "$1") cuda=$(table_field cuda "$1") kernels=
+  need_std "$2"
+  need_ffmpeg "$2"
+  unset OPENSSL_DIR NINFER_SM
+  [[ $os == windows ]] || need_openssl "$2"
+  if [[ -n $sm ]]; then
+    pinned_nvcc "$cuda"
+    # Not per platform: Linux and Windows embed the same cubins.
+    export NINFER_SM=$sm NINFER_KERNEL_DIR=$TARGET/dist/kernels-$cuda
+    flags=(--features ninfer/cuda) kernels=$NINFER_KERNEL_DIR/sm$sm
+  fi
+  programs=$TARGET/dist/cargo/$triple/release
+  CARGO_TARGET_DIR=$TARGET/dist/cargo release/programs.sh "$2" "${flags[@]}" >"$TARGET/dist/cargo.json"
+}
+
+# Keeps the packer and the manual from the programs just built, which must be this machine's.
+keep_host_tools() {
+  rm -rf "$TARGET/dist/manual"
+  "$programs/ninfer" manual "$TARGET/dist/manual"
+  cp "$programs/ninfer-release" "$TARGET/dist"
+}
+
+# refuse_mixing COMMIT: a manifest names one commit, so another commit's archives must all be replaced.
+refuse_mixing() {
+  local manifest=$folder/manifest.json kept
+  [[ -f $manifest ]] || return 0
+  grep -qF "\"commit\": \"$1\"" "$manifest" && return
+  kept=$(find "$folder" -name 'ninfer-*.tar.xz' -printf '%f\n' -o -name 'ninfer-*.zip' -printf '%f\n' |
+    grep -vFf <(printf -- '-%s.\n' "${targets[@]}")) || return 0
+  die "$folder has another commit's $(xargs <<<"$kept"); build those too, or name another folder"
+}
+
+release() {
+  read_targets --out "$@"
+  [[ -n $folder ]] || die "say where to put the archives, with --out DIR"
+  local packer=$TARGET/dist/ninfer-release target platform source commit
+  commit=${NINFER_COMMIT:-$(commit)}
+  refuse_mixing "$commit"
+  need_compilers
+  need_zig
+  need_release_rust
+  mkdir -p "$folder" "$TARGET/dist"
+  rm -f "$packer"
+  for target in "${targets[@]}"; do
+    say "building $target"
+    platform=$(grep -oE '[^-]+-[^-]+$' <<<"$target")
+    if [[ $platform != "$HOST" && ! -f $packer ]]; then
+      programs cpu "$HOST"
+      keep_host_tools
+    fi
+    programs "${target%-"$platform"}" "$platform"
+    [[ -f $packer ]] || keep_host_tools
+    release/pack.sh "$packer" "$target" --programs "$programs" --cargo-log "$TARGET/dist/cargo.json" \
+      --manual "$TARGET/dist/manual" ${kernels:+--kernels "$kernels"} --out "$folder"
+  done
+  source=$(ffmpeg_source)
+  cp "$source" "$folder"
+  "$packer" manifest "$folder" --commit "$commit" --report release/reports
+}
+
+# As a flake spells it.
+commit() {
+  git describe --always --dirty --abbrev=40 --exclude '*' 2>/dev/null ||
+    die "this is no git checkout, so set NINFER_COMMIT to the commit that it holds"
+}
+
+# rebuild FOLDER: builds `targets` in a new copy of the checkout, sharing only the compilers and downloads.
+rebuild() {
+  local commit
+  commit=$(commit)
+  mkdir -p "$1"
+  git ls-files -z | tar c --null -T - | tar x --touch -C "$1"
+  env -u CARGO_TARGET_DIR NINFER_COMMIT="$commit" RUSTC_WRAPPER= "$1/dev" release "${targets[@]}" --out "$1/out"
+}
+
+reproduce() {
+  read_targets --against "$@"
+  [[ -z $folder || -d $folder ]] || die "$folder is no folder"
+  local work file status=0
+  work=$(mktemp -d)
+  say "building in $work"
+  if [[ -z $folder ]]; then
+    rebuild "$work/first"
+    folder=$work/first/out
+  fi
+  local second=$work/the-second/build
+  rebuild "$second"
+  # Only these targets' files, since the other folder may hold a whole release.
+  for file in "$second"/out/ninfer-*; do
+    "$second/target/dist/ninfer-release" compare "$folder/${file##*/}" "$file" || status=1
+  done
+  ((status == 0)) || die "the builds differ; both are kept, in $folder and $second/out"
+  rm -rf "$work"
+  say "identical: ${targets[*]}"
+}

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# usage: release/new-row.sh NINFER_RELEASE NIX_INSTANTIATE [FLAG]...
+#
+# Adds a row to a copy of the table, touches nothing else, and looks for it in the flake's packages,
+# the workflow's jobs and the targets of ./dev. nix/promises.sh goes on to instantiate those packages.
+set -euo pipefail
+packer=$(realpath "$1")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$(dirname "$0")/.."
+cp -r dev nix release "$work"
+cd "$work"
+printf '\n[sm100a]\nplatforms = ["linux-x86_64", "windows-x86_64"]\nsm = "100a"\ncuda = "13.1"\n' >>nix/targets.toml
+
+# expect WHAT NAMES: the words of the input that name the new row are just these.
+expect() {
+  local found
+  found=$({ grep -oE '[a-z-]*sm100a[a-z0-9_-]*' || true; } | LC_ALL=C sort -u | xargs)
+  [[ $found == "$2" ]] || { echo "error: a new row's $1 should be $2, and are ${found:-missing}" >&2; exit 1; }
+}
+
+archives="release-sm100a-linux-x86_64 release-sm100a-windows-x86_64"
+"${@:2}" --eval --strict --json --expr 'builtins.attrNames ((import ./nix/targets.nix).packagesFor "x86_64-linux" {
+    mkEngine = null; mkKernels = null; mkArchive = null; mkImage = null;
+  })' | expect packages "image-sm100a kernels-sm100a ninfer-sm100a $archives"
+"$packer" matrix | grep -oE '"package": ?"[^"]*"' | expect jobs "image-sm100a $archives"
+{ ./dev release 2>&1 || true; } | expect targets "${archives//release-/}"

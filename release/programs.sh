@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# usage: FFMPEG_DIR=PREFIX [OPENSSL_DIR=PREFIX] programs.sh PLATFORM [CARGO FLAG]...
+#
+# Builds an archive's programs from the workspace in the current folder, and prints Cargo's log of
+# what went into them. The prefixes are native.sh's; Windows has its own TLS.
+set -euo pipefail
+# shellcheck source=release/platform.sh
+. "$(dirname "$0")/platform.sh"
+use_platform "$1"
+
+# Panic messages name source files. Of several prefixes that fit, the last one counts.
+folders=(
+  "$PWD=."
+  "$(realpath -m "${CARGO_TARGET_DIR:-target}")=target"
+  "${CRATES_DIR:-${CARGO_HOME:-$HOME/.cargo}/registry/src}=crates.io"
+  "$(rustc --print sysroot)/lib/rustlib/src/rust=rust"
+)
+CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f'; echo "${folders[*]/#/--remap-path-prefix=}")
+export CARGO_ENCODED_RUSTFLAGS SOURCE_DATE_EPOCH=1 LIBZ_SYS_STATIC=1 OPENSSL_NO_VENDOR=1 OPENSSL_STATIC=1
+unset CFLAGS CPPFLAGS
+# These two headers' guards keep out windows.h, which bindgen turns into code that does not compile.
+[[ $os != windows ]] || export BINDGEN_EXTRA_CLANG_ARGS="-DAVUTIL_HWCONTEXT_D3D11VA_H -DAVUTIL_HWCONTEXT_D3D12VA_H"
+
+exec cargo-zigbuild zigbuild --locked --release --target "$zigbuild_target" \
+  --package ninfer --package ninfer-release --features ninfer/static-link \
+  --message-format json-render-diagnostics "${@:2}"

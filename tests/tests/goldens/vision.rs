@@ -1,0 +1,185 @@
+//! Pictures and clips, from pixels to the generated answer, against `transformers`.
+
+use std::fs;
+use std::path::Path;
+
+use libtest_mimic::{Completion, Failed, Trial};
+use ninfer_chat::{Conversation, Media, PromptOptions, Template, Tokenizer};
+use ninfer_engine::{Context, Demand, Engine, Tower};
+use ninfer_models::{Model, Processor, ProgramOptions};
+use ninfer_program::{Backend, Program, Prompt, Sheet};
+use ninfer_tests::Subject;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::data::{self, SMOLVLM, Sequence};
+use crate::drift::{Bounds, compare, compare_rows};
+use crate::scene::Scene;
+use crate::steered;
+
+/// Cuts through pictures, and puts several prompts in one step.
+const SHORT_STEP: usize = 17;
+
+#[derive(Deserialize)]
+struct Golden {
+    mean: [f32; 3],
+    deviation: [f32; 3],
+    cases: Vec<Case>,
+}
+
+#[derive(Deserialize)]
+struct Case {
+    /// Shown before the question.
+    media: Vec<Scene>,
+    #[serde(flatten)]
+    sequence: Sequence,
+    coordinates: Vec<[u32; 3]>,
+    /// Every `stride`th value that the tower gives.
+    rows: Vec<f32>,
+    stride: usize,
+}
+
+/// How far a test follows its pictures.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Tower,
+    Answer,
+    /// Also the answers of all prompts at once, in short steps.
+    Batches,
+}
+
+pub(crate) fn trials(subject: &Subject, bounds: Bounds) -> Vec<Trial> {
+    let small = ["qwen3.5-vision", "idefics3"].map(|name| {
+        subject.trial(&format!("vision/{name}"), move |backend| {
+            let folder = data::path(&format!("checkpoints/{name}"));
+            agrees(backend, &folder, name, Reach::Batches, bounds)
+        })
+    });
+    if subject.name == "reference" {
+        return small.into();
+    }
+    let one_tile = subject.trial("vision/smolvlm-one-tile", move |backend| {
+        SMOLVLM.test(|folder| {
+            let copy = with_one_tile(folder)?;
+            agrees(backend, copy.path(), "smolvlm-one-tile", Reach::Answer, bounds)
+        })
+    });
+    let tiled = [("tower", Reach::Tower), ("answers", Reach::Answer)].map(|(name, reach)| {
+        let trial = subject.trial(&format!("vision/smolvlm-{name}"), move |backend| {
+            SMOLVLM.test(|folder| agrees(backend, folder, "smolvlm", reach, bounds))
+        });
+        trial.with_ignored_flag(subject.name != "cuda")
+    });
+    let one_tile = one_tile.with_ignored_flag(!crate::towers::is_fast(subject));
+    small.into_iter().chain([one_tile]).chain(tiled).collect()
+}
+
+fn agrees(
+    backend: &dyn Backend,
+    folder: &Path,
+    name: &str,
+    reach: Reach,
+    bounds: Bounds,
+) -> Result<Completion, Failed> {
+    let (golden, model) = (data::golden::<Golden>(name)?, Model::open(folder)?);
+    let tower = model.tower(None)?.ok_or("the model has no tower")?;
+    let (program, processor) = (tower.program(None)?, tower.processor());
+    let prompts = prompts(&model, processor, &golden.cases)?;
+
+    let mut encoder = Tower::load(backend, &program, processor.max_sheet_patches(), &|_| ())?;
+    for (case, prompt) in golden.cases.iter().zip(&prompts) {
+        let mut rows = Vec::new();
+        for (scene, placed) in case.media.iter().zip(&prompt.placed) {
+            let sheets: Vec<_> =
+                (0..placed.runs.len()).map(|at| placed.picture.sheet(at)).collect();
+            assert_eq!(golden.checksum(&sheets, &program), scene.checksum, "{}", scene.name);
+            for sheet in sheets {
+                rows.extend(encoder.encode(&[sheet])?.concat());
+            }
+        }
+        let samples: Vec<_> = rows.into_iter().step_by(case.stride).collect();
+        let names: Vec<_> = case.media.iter().map(|scene| scene.name.as_str()).collect();
+        let what = format!("the tower's rows for {}", names.join(" and "));
+        compare_rows(&what, &samples, &case.rows, samples.len(), bounds)?;
+    }
+    if reach == Reach::Tower {
+        return Ok(Completion::Completed);
+    }
+
+    let sequences = || golden.cases.iter().map(|case| &case.sequence);
+    let expected: Vec<_> = sequences().flat_map(Sequence::scores).collect();
+    let turns: Vec<_> =
+        prompts.into_iter().zip(sequences().map(|it| &it.tokens[it.given()..])).collect();
+    let text = model.program_with(&ProgramOptions { pictures: true, ..Default::default() })?;
+    let longest = sequences().map(|sequence| sequence.tokens.len()).max().unwrap_or(0);
+    let mut demand = Demand::new(Context::Exactly(longest + 1));
+    let load = |demand: &Demand, encoder| {
+        let mut engine = Engine::load(backend, &text, demand.fit(backend, &text)?, &|_| ())?;
+        engine.attach(encoder);
+        Ok::<_, Failed>(engine)
+    };
+    let mut engine = load(&demand, encoder)?;
+    let alone = turns.chunks(1).map(|turn| steered::generate(&mut engine, turn));
+    let alone = alone.collect::<Result<Vec<_>, _>>()?.concat();
+    compare("answers", &alone, &expected, bounds)?;
+    if reach == Reach::Batches {
+        (demand.sequences, demand.step_tokens) = (turns.len(), Some(SHORT_STEP));
+        let roomy = Tower::load(backend, &program, 4 * processor.max_sheet_patches(), &|_| ())?;
+        let batched = steered::generate(&mut load(&demand, roomy)?, &turns)?;
+        compare("batched answers", &batched, &expected, bounds)?;
+        compare("batched against alone", &batched, &alone, bounds.between_feeds())?;
+    }
+    Ok(Completion::Completed)
+}
+
+/// Each case's prompt, once its tokens and coordinates have been found to be the golden's.
+fn prompts(model: &Model, processor: &Processor, cases: &[Case]) -> Result<Vec<Prompt>, Failed> {
+    let resources = model.resources()?;
+    let (tokenizer, template) = (Tokenizer::new(&resources)?, Template::of_model(&resources)?);
+    let prompt = |Case { media, sequence, coordinates, .. }: &Case| {
+        let mut conversation = Conversation::from_prompt("");
+        let turn = &mut conversation.messages[0];
+        for scene in media {
+            turn.push_media(Media { kind: scene.kind(), source: scene.name.as_str().into() });
+        }
+        turn.push_text(&sequence.text);
+        let rendered = template.render(&tokenizer, &conversation, &PromptOptions::default())?;
+        let prepared = media.iter().map(|scene| scene.prepare(processor));
+        let (plans, pictures): (Vec<_>, Vec<_>) = prepared.collect::<Result<_, _>>()?;
+        let prompt = processor.lay_out(&tokenizer, &rendered.tokens, &plans)?.prompt(pictures);
+        assert_eq!(prompt.tokens, sequence.tokens[..sequence.given()]);
+        assert_eq!(&prompt.coordinates, coordinates);
+        Ok(prompt)
+    };
+    cases.iter().map(prompt).collect()
+}
+
+impl Golden {
+    /// Turns the sheets' patches back into bytes, and sums those with weights by their places.
+    fn checksum(&self, sheets: &[Sheet], tower: &Program) -> u64 {
+        let patch = tower.matrices()[0].cols();
+        let rows = sheets.iter().flat_map(|sheet| sheet.values.chunks(tower.given_width()));
+        let bytes = rows.flat_map(|row| row[..patch].iter().enumerate()).map(|(at, value)| {
+            let channel = 3 * at / patch;
+            ((value * self.deviation[channel] + self.mean[channel]) * 255.0).round() as u64
+        });
+        bytes.zip((1..=65_521).cycle()).map(|(byte, weight)| byte * weight).sum()
+    }
+}
+
+/// A copy of SmolVLM whose processor makes one tile of a picture, in place of up to 17.
+fn with_one_tile(folder: &Path) -> Result<tempfile::TempDir, Failed> {
+    const SETTINGS: &str = "preprocessor_config.json";
+    let copy = tempfile::tempdir()?;
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name();
+        let (from, to) = (folder.join(&name).canonicalize()?, copy.path().join(&name));
+        if name != SETTINGS && from.is_file() {
+            fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))?;
+        }
+    }
+    let mut settings: Value = serde_json::from_slice(&fs::read(folder.join(SETTINGS))?)?;
+    settings["size"] = json!({ "longest_edge": 512 });
+    fs::write(copy.path().join(SETTINGS), settings.to_string())?;
+    Ok(copy)
+}

@@ -28,27 +28,31 @@ pub(super) struct Accepted {
 struct Parsed {
     request: Request,
     presenter: Box<dyn Presenter>,
+    held: Held,
+}
+
+struct Held {
     place: OwnedSemaphorePermit,
     room: Room,
 }
 
 pub(super) async fn count(app: &Arc<App>, body: Body, dialect: Dialect) -> Result<usize> {
-    let Parsed { request, place: _place, mut room, .. } = parse(app, body, dialect).await?;
-    in_time(app, prepare(app, request, &mut room, Preparer::count)).await
+    let Parsed { request, mut held, .. } = parse(app, body, dialect).await?;
+    in_time(app, prepare(app, request, &mut held, Preparer::count)).await
 }
 
 pub(super) async fn accept(app: &Arc<App>, body: Body, dialect: Dialect) -> Result<Accepted> {
-    let Parsed { request, presenter, place, mut room } = parse(app, body, dialect).await?;
+    let Parsed { request, presenter, mut held } = parse(app, body, dialect).await?;
     let stream = request.stream;
     let plans = in_time(app, async {
-        let (mut plans, pending) = prepare(app, request, &mut room, Preparer::plans).await?;
+        let (mut plans, pending) = prepare(app, request, &mut held, Preparer::plans).await?;
         if let Some(pending) = pending {
             let pictures = Arc::new(decode(app, pending).await?);
             plans.iter_mut().for_each(|plan| plan.pictures = Some(pictures.clone()));
         }
         Ok(plans)
     });
-    Ok(Accepted { plans: plans.await?, stream, presenter, place })
+    Ok(Accepted { plans: plans.await?, stream, presenter, place: held.place })
 }
 
 async fn in_time<T>(app: &App, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -62,7 +66,7 @@ async fn parse(app: &Arc<App>, body: Body, dialect: Dialect) -> Result<Parsed> {
     let work = move |_: Cancelled<'_>| {
         let context = Context { model: &shared.preparer.model.id, store: &shared.store };
         let (request, presenter) = dialect(&body::parse(bytes)?, &context)?;
-        Ok(Parsed { request, presenter, place, room })
+        Ok(Parsed { request, presenter, held: Held { place, room } })
     };
     app.lanes.text.run(work).await
 }
@@ -71,16 +75,16 @@ async fn parse(app: &Arc<App>, body: Body, dialect: Dialect) -> Result<Parsed> {
 async fn prepare<T: Send + 'static>(
     app: &Arc<App>,
     request: Request,
-    room: &mut Room,
+    held: &mut Held,
     work: fn(&Preparer, Request, &[File], Cancelled<'_>) -> Result<T>,
 ) -> Result<T> {
     let (media, preparer) = (request.input.media(), app.preparer.clone());
     let lane = if media.is_empty() { &app.lanes.text } else { &app.lanes.decoding };
-    let files = read(app, media, room).await?;
+    let files = read(app, media, held).await?;
     lane.run(move |cancelled| work(&preparer, request, &files, cancelled)).await
 }
 
-async fn read(app: &Arc<App>, media: Vec<Media>, room: &mut Room) -> Result<Vec<File>> {
+async fn read(app: &Arc<App>, media: Vec<Media>, held: &mut Held) -> Result<Vec<File>> {
     if media.is_empty() {
         return Ok(Vec::new());
     }
@@ -88,10 +92,18 @@ async fn read(app: &Arc<App>, media: Vec<Media>, room: &mut Room) -> Result<Vec<
     preparer.model.vision.admit(&media)?;
     let downloads = media.iter().any(|item| SourceKind::of(&item.source) == SourceKind::Url);
     let lane = if downloads { &app.lanes.downloads } else { &app.lanes.decoding };
+    if downloads {
+        held.place =
+            app.download_places.clone().try_acquire_owned().or(Err(ApiError::Overloaded))?;
+    }
     let files =
         lane.run(move |cancelled| Ok(preparer.model.vision.read(&media, cancelled)?)).await?;
     // A short body may name large files, or a stored conversation that has them.
-    room.grow(app, files.iter().map(File::size).sum())?;
+    held.room.grow(app, files.iter().map(File::size).sum())?;
+    if downloads {
+        // It was admitted before, so it waits for a place, ahead of new requests.
+        held.place = app.places.clone().acquire_owned().await.expect("it is never closed");
+    }
     Ok(files)
 }
 

@@ -47,6 +47,8 @@ struct App {
     store: Arc<Store>,
     /// One for each request that may run or wait.
     places: Arc<Semaphore>,
+    /// As many again for requests that download, so that stalled sites cannot fill the queue.
+    download_places: Arc<Semaphore>,
     /// One for each byte of bodies and media files that may be in memory.
     body_bytes: Arc<Semaphore>,
     /// The same for decoded pictures.
@@ -84,7 +86,8 @@ impl Server {
     /// Starts the engine's thread.
     pub fn new(engine: Engine, model: Model, settings: Settings) -> io::Result<Self> {
         let (capacity, metrics) = (*engine.capacity(), Arc::new(Metrics::new(&engine)));
-        let places = Semaphore::new(capacity.spans + settings.max_pending).into();
+        let [places, download_places] =
+            [capacity.spans + settings.max_pending; 2].map(|count| Semaphore::new(count).into());
         let body_bytes = Semaphore::new(LARGEST_BODIES * settings.max_request_bytes).into();
         let pixel_bytes = Semaphore::new(settings.media_live_bytes).into();
         let lanes = Lanes::new(settings.media_threads);
@@ -103,6 +106,7 @@ impl Server {
                 metrics,
                 store,
                 places,
+                download_places,
                 body_bytes,
                 pixel_bytes,
                 lanes,

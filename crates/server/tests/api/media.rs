@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -27,6 +27,14 @@ fn seeing(change: impl FnOnce(&mut Setup)) -> Served {
 
 fn allowing_loopback() -> Sources {
     Sources::for_server(vec!["127.0.0.1".parse().unwrap()])
+}
+
+/// The site's next connection, once its request has been read.
+fn requested(site: &TcpListener) -> TcpStream {
+    let (socket, _) = site.accept().unwrap();
+    let lines = BufReader::new(&socket).lines().map(Result::unwrap);
+    assert!(lines.take_while(|line| !line.is_empty()).count() > 0);
+    socket
 }
 
 fn picture(name: &str) -> Vec<u8> {
@@ -176,13 +184,8 @@ fn stalled_downloads_hold_up_nobody_else() {
     let server = seeing(|setup| setup.sources = allowing_loopback());
     let site = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/a.png", site.local_addr().unwrap());
-    let waiting = [CHAT, MESSAGES, RESPONSES, CHAT, MESSAGES, CHAT].map(|path| {
-        let (pending, (socket, _)) =
-            (server.send(path, &asks(path, "image", &url)), site.accept().unwrap());
-        let lines = BufReader::new(&socket).lines().map(Result::unwrap);
-        assert!(lines.take_while(|line| !line.is_empty()).count() > 0);
-        (pending, socket)
-    });
+    let waiting = [CHAT, MESSAGES, RESPONSES, CHAT, MESSAGES, CHAT]
+        .map(|path| (server.send(path, &asks(path, "image", &url)), requested(&site)));
     let inline = asks(CHAT, "image", &uri(&picture("wide.png")));
     assert_eq!(answer(&server.post(CHAT, &inline).json(200)), WIDE);
 
@@ -201,6 +204,25 @@ fn stalled_downloads_hold_up_nobody_else() {
     left.0.leave();
     left.1.set_read_timeout(Some(Duration::from_secs(40))).unwrap();
     assert_eq!(left.1.peek(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn downloads_have_a_queue_of_their_own() {
+    let server = seeing(|setup| {
+        setup.sources = allowing_loopback();
+        (setup.capacity.spans, setup.settings.max_pending) = (1, 0);
+    });
+    let site = TcpListener::bind("127.0.0.1:0").unwrap();
+    let linked = asks(CHAT, "image", &format!("http://{}/a.png", site.local_addr().unwrap()));
+    let (pending, mut socket) = (server.send(CHAT, &linked), requested(&site));
+
+    assert_eq!(server.post(CHAT, &linked).json(429)["error"]["code"], "server_overloaded");
+    let inline = asks(CHAT, "image", &uri(&picture("wide.png")));
+    assert_eq!(answer(&server.post(CHAT, &inline).json(200)), WIDE);
+
+    socket.write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &picture("wide.png")[..]].concat()).unwrap();
+    drop(socket);
+    assert_eq!(answer(&pending.finish().json(200)), WIDE);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ninfer_engine::Sharing;
 use ninfer_models::Model;
-use ninfer_program::PAGE_TOKENS;
+use ninfer_program::{Backend, PAGE_TOKENS};
 use ninfer_server::{Server, Settings};
 use tracing::{info, warn};
 
@@ -168,12 +168,13 @@ impl Serve {
             warn!("anyone who can reach {address} may use this server; see --api-key-file");
         }
 
+        let backend = self.backend.open()?;
         let model = self.model.open()?;
         let tower = self.tower.standing(&model)?;
         let mut served = self.served(&model, &settings)?;
         let sight = tower.as_ref().map(Opened::full_sight);
-        let loaded =
-            self.load(&Parts { drafting, sight, ..Parts::text(&model, self.model.quantize) })?;
+        let parts = Parts { drafting, sight, ..Parts::text(&model, self.model.quantize) };
+        let loaded = self.load(backend, &parts)?;
         if let Some(tower) = tower.filter(|_| loaded.sees) {
             served.vision = self.media.vision(Some(tower.processor), &settings);
         }
@@ -205,7 +206,7 @@ impl Serve {
         })
     }
 
-    fn load(&self, parts: &Parts<'_>) -> Result<Loaded> {
+    fn load(&self, backend: Box<dyn Backend>, parts: &Parts<'_>) -> Result<Loaded> {
         let trained = parts.model.max_positions();
         let (context, pool) = (&self.context, self.context.kv_capacity.0);
         let limits = [context.max_context, pool, Some(trained)];
@@ -217,7 +218,6 @@ impl Serve {
             pool_tokens: pool,
             most_pool_bytes: (!self.backend.is_cuda()).then_some(HOST_POOL_BYTES),
         };
-        let backend = self.backend.open()?;
         let mut loaded = load::shared_engine(&*backend, parts, &demand, &sharing)?;
         let capacity = loaded.engine.capacity();
         let (replies, tokens) = (capacity.spans, capacity.pages * PAGE_TOKENS);

@@ -37,11 +37,21 @@ static DRIVER: LazyLock<Vec<u8>> = LazyLock::new(|| {
 fn with_driver(settings: &str, line: &str) -> Outcome {
     let home = Home::new();
     home.write("driver/libcuda.so.1", &*DRIVER);
+    home.write("words.txt", "Some words to score.");
     let mut command = home.command(&words(line));
     command.env("LD_LIBRARY_PATH", home.0.path().join("driver")).env_remove("NINFER_CUDA_DRIVER");
     let defaults = format!("version=13000,cards=1,capability=86,free={}", 19u64 << 30);
     outcome(command.env("MOCK", format!("{defaults},{settings}")))
 }
+
+/// Each command that runs a model, on one that is absent: opening it is what starts a download.
+const WITHOUT_A_MODEL: [&str; 5] = [
+    "absent.gguf --prompt a",
+    "chat absent.gguf",
+    "serve absent.gguf --port 0",
+    "bench absent.gguf",
+    "perplexity absent.gguf --text words.txt",
+];
 
 fn outcome(command: &mut Command) -> Outcome {
     let output = command.output().unwrap();
@@ -103,6 +113,13 @@ fn a_broken_driver_stops_only_what_needs_it() {
 }
 
 #[test]
+fn a_wrong_device_is_found_before_the_model_is_opened() {
+    for line in WITHOUT_A_MODEL {
+        with_driver("", &format!("{line} --backend cpu --device 1")).refused("--device");
+    }
+}
+
+#[test]
 fn the_programs_run_from_a_folder_with_spaces_and_accents() {
     let home = Home::new();
     let programs = [env!("CARGO_BIN_EXE_ninfer"), env!("CARGO_BIN_EXE_ninfer-perplexity")];
@@ -119,7 +136,7 @@ fn the_programs_run_from_a_folder_with_spaces_and_accents() {
 
 #[cfg(feature = "cuda")]
 mod cuda_package {
-    use super::with_driver;
+    use super::{WITHOUT_A_MODEL, with_driver};
 
     fn own_card() -> String {
         format!("capability={}", ninfer::embedded().unwrap().sm.trim_end_matches(['a', 'f']))
@@ -157,6 +174,8 @@ mod cuda_package {
             "86" => ("capability=120", "use ninfer-sm120a"),
             _ => ("capability=86", "use ninfer-sm86"),
         };
-        with_driver(card, "TINY --prompt a").refused(package);
+        for line in WITHOUT_A_MODEL {
+            with_driver(card, line).refused(package);
+        }
     }
 }

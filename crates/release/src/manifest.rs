@@ -114,10 +114,13 @@ impl List {
         for Asset { name, build, .. } in &assets {
             ensure!(build.version == version, "{name} is not of version {version}, as others are");
         }
-        if !files.keys().any(|name| name.starts_with("ffmpeg")) {
-            eprintln!(
-                "warning: FFmpeg's source is not in the folder; the LGPL asks to offer it too"
-            );
+        let own_source = format!("ninfer-{version}-source.");
+        for (owner, prefix) in [("FFmpeg", "ffmpeg"), ("ninfer", own_source.as_str())] {
+            if !files.keys().any(|name| name.starts_with(prefix)) {
+                eprintln!(
+                    "warning: {owner}'s source is not in the folder; the LGPL asks to offer it too"
+                );
+            }
         }
 
         self.attach(&mut assets, &files)?;

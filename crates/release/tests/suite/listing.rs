@@ -30,6 +30,19 @@ fn qualified(checkout: &Checkout, report: impl AsRef<[u8]>) -> (Vec<Value>, Stri
 }
 
 #[test]
+fn each_source_that_the_lgpl_asks_for_is_missed_until_it_is_there() {
+    let checkout = Checkout::released(&[SM86]);
+    let said = || checkout.run("manifest out --commit abc").succeeded().stderr;
+    for (owner, file) in
+        [("FFmpeg's", "ffmpeg-7.1.1.tar.xz"), ("ninfer's", "ninfer-1.2.3-source.tar.gz")]
+    {
+        assert!(said().contains(owner), "{owner}");
+        checkout.write(&format!("out/{file}"), "source");
+        assert!(!said().contains(owner), "{owner}");
+    }
+}
+
+#[test]
 fn the_manifest_describes_each_archive_and_sha256sum_accepts_the_list() {
     let checkout = Checkout::released(&[SM86]);
     let bytes = checkout.read(&format!("out/{}", archive(SM86)));

@@ -44,14 +44,22 @@ keep_host_tools() {
   cp "$programs/ninfer-release" "$TARGET/dist"
 }
 
-# refuse_mixing COMMIT: a manifest names one commit, so another commit's archives must all be replaced.
+# archive TARGET: its file's name.
+archive() {
+  local extension=tar.xz
+  [[ $1 != *-windows-* ]] || extension=zip
+  echo "ninfer-$(sed -En 's/^version = "(.*)"/\1/p' Cargo.toml)-$1.$extension"
+}
+
+lists_commit() { grep -qsF "\"commit\": \"$1\"" "$folder/manifest.json"; }
+
+# refuse_mixing COMMIT: a manifest names one commit, so archives not known to be of it must all be replaced.
 refuse_mixing() {
-  local manifest=$folder/manifest.json kept
-  [[ -f $manifest ]] || return 0
-  grep -qF "\"commit\": \"$1\"" "$manifest" && return
-  kept=$(find "$folder" -name 'ninfer-*.tar.xz' -printf '%f\n' -o -name 'ninfer-*.zip' -printf '%f\n' |
-    grep -vFf <(printf -- '-%s.\n' "${targets[@]}")) || return 0
-  die "$folder has another commit's $(xargs <<<"$kept"); build those too, or name another folder"
+  local target kept
+  [[ -d $folder ]] && ! lists_commit "$1" || return 0
+  kept=$(find "$folder" -maxdepth 1 \( -name 'ninfer-*.tar.xz' -o -name 'ninfer-*.zip' \) -printf '%f\n' |
+    grep -vxFf <(for target in "${targets[@]}"; do archive "$target"; done)) || return 0
+  die "no manifest says that this commit made $(xargs <<<"$kept"); build those too, move them, or name another folder than $folder"
 }
 
 release() {
@@ -74,6 +82,8 @@ release() {
     fi
     programs "${target%-"$platform"}" "$platform"
     [[ -f $packer ]] || keep_host_tools
+    # If this run is cut short, nothing may say that the new archives are the old commit's.
+    lists_commit "$commit" || rm -f "$folder/manifest.json"
     release/pack.sh "$packer" "$target" --programs "$programs" --cargo-log "$TARGET/dist/cargo.json" \
       --manual "$TARGET/dist/manual" ${kernels:+--kernels "$kernels"} --out "$folder"
   done
@@ -100,7 +110,11 @@ rebuild() {
 reproduce() {
   read_targets --against "$@"
   [[ -z $folder || -d $folder ]] || die "$folder is no folder"
-  local work file status=0
+  local work target file status=0
+  for target in "${targets[@]}"; do
+    file=$(archive "$target")
+    [[ -z $folder || -f $folder/$file ]] || die "$folder has no $file"
+  done
   work=$(mktemp -d)
   say "building in $work"
   if [[ -z $folder ]]; then
@@ -109,8 +123,9 @@ reproduce() {
   fi
   local second=$work/the-second/build
   rebuild "$second"
-  # Only these targets' files, since the other folder may hold a whole release.
+  # Only these targets' files, since the other folder may hold a whole release, or the archives alone.
   for file in "$second"/out/ninfer-*; do
+    [[ -f $folder/${file##*/} ]] || continue
     "$second/target/dist/ninfer-release" compare "$folder/${file##*/}" "$file" || status=1
   done
   ((status == 0)) || die "the builds differ; both are kept, in $folder and $second/out"

@@ -10,7 +10,17 @@ trap 'rm -rf "$work"' EXIT
 cd "$(dirname "$0")/.."
 cp -r dev nix release "$work"
 cd "$work"
-printf '\n[sm100a]\nplatforms = ["linux-x86_64", "windows-x86_64"]\nsm = "100a"\ncuda = "13.1"\n' >>nix/targets.toml
+# In the freer forms that TOML allows.
+cat >>nix/targets.toml <<'ROW'
+
+[sm100a] # B200
+platforms = [
+  "linux-x86_64", # not "linux-aarch64"
+  'windows-x86_64',
+]
+sm="100a"
+cuda = "13.1"
+ROW
 
 # expect WHAT NAMES: the words of the input that name the new row are just these.
 expect() {

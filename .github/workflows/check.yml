@@ -26,6 +26,8 @@ jobs:
           cache-url: ${{ vars.NIX_CACHE_URL }}
           cache-key: ${{ vars.NIX_CACHE_PUBLIC_KEY }}
       - run: nix flake check --keep-going --print-build-logs
+      - name: What each edit rebuilds, and use from another flake
+        run: nix/promises.sh
 
   policy:
     runs-on: ubuntu-24.04

@@ -4,6 +4,10 @@
 //! that a caller can refuse a file before decoding it. FFmpeg only demuxes and decodes. Colour and
 //! orientation are worked out here, and so do not change with its version.
 
+// A static FFmpeg calls zlib, but does not tell the linker.
+#[cfg(feature = "static")]
+extern crate libz_sys;
+
 mod error;
 mod ffmpeg;
 mod header;

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
+from transformers import AutoTokenizer
 
 Rounding = Callable[[Tensor], Tensor]
 
@@ -148,8 +148,8 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="as PyTorch names it")
     arguments = parser.parse_args()
     torch.set_default_device(arguments.device)
-    tokenizer = Tokenizer.from_file(str(arguments.checkpoint / "tokenizer.json"))
-    ids = tokenizer.encode(arguments.text.read_text()).ids
+    tokenizer = AutoTokenizer.from_pretrained(arguments.checkpoint)
+    ids = tokenizer.encode(arguments.text.read_text(), verbose=False)
     tokens = torch.tensor(ids[: 512 * arguments.windows]).view(-1, 512)
     found = losses(arguments.checkpoint, tokens, arguments.format)
     for name, loss in found.items():

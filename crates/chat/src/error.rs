@@ -47,6 +47,9 @@ pub enum Error {
     /// A grammar does not compile, or passes one of llguidance's limits.
     #[error("the schema or pattern cannot be enforced: {0}")]
     Grammar(String),
+    /// The schemas of one grammar pass a limit on their size or depth.
+    #[error("the schemas to enforce have {0}")]
+    GrammarTooLarge(String),
     /// An option is out of range, or contradicts another.
     #[error("{0}")]
     Options(String),

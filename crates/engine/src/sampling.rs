@@ -9,6 +9,9 @@ use crate::Error;
 /// How tokens are drawn. The stages run in the order of the fields.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampling {
+    /// Divides the positive logit, and multiplies the negative one, of each token that the prompt or
+    /// the output holds. One leaves them alone.
+    pub repetition_penalty: f32,
     /// Subtracted from the logit of each token that has been generated.
     pub presence_penalty: f32,
     /// Subtracted once for each time that a token has been generated.
@@ -28,6 +31,7 @@ pub struct Sampling {
 impl Sampling {
     /// A plain argmax.
     pub const GREEDY: Self = Self {
+        repetition_penalty: 1.0,
         presence_penalty: 0.0,
         frequency_penalty: 0.0,
         top_k: 1,

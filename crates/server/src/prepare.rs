@@ -10,7 +10,6 @@ use ninfer_chat::{
 };
 use ninfer_engine::Sampling;
 use ninfer_vision::{File, Pending};
-use serde_json::{Value, json};
 
 use crate::error::{ApiError, Result};
 use crate::generation::{Plan, Tokens};
@@ -19,9 +18,6 @@ use crate::{Model, Settings};
 
 /// The most replies to one request.
 pub(crate) const MOST_CHOICES: usize = 128;
-/// The most bytes of schemas and patterns in one grammar.
-const MOST_GRAMMAR_BYTES: usize = 256 << 10;
-const MOST_SCHEMA_DEPTH: usize = 64;
 /// Counting is for prompts that may not fit, but not for any size.
 const MOST_COUNTED_TOKENS: usize = 1 << 19;
 
@@ -207,13 +203,6 @@ impl Preparer {
         if format == Some(&Format::Text) && tools.iter().all(|tool| !tool.strict) {
             return Ok(None);
         }
-        let own = match &request.format {
-            Format::Text => Value::Null,
-            Format::Json(schema) => schema.clone(),
-            Format::Regex(pattern) => json!(pattern),
-            Format::Choice(texts) => json!(texts),
-        };
-        check_size(tools.iter().map(|tool| &tool.parameters).chain([&own]))?;
         let grammars = self
             .grammars
             .get_or_init(|| Grammars::new(&self.model.tokenizer).map_err(|e| e.to_string()));
@@ -227,6 +216,7 @@ impl Preparer {
         match error {
             Error::TooLong(tokens) => ApiError::PromptTooLong { tokens, context: self.context },
             Error::Grammar(_) => ApiError::invalid("invalid_schema", error),
+            Error::GrammarTooLarge(_) => ApiError::invalid("schema_too_large", error),
             _ => ApiError::invalid("invalid_prompt", error),
         }
     }
@@ -245,23 +235,4 @@ fn callable(tools: &Tools) -> Result<Vec<Tool>> {
         return Err(ApiError::field("tool_choice", "requires a call, but no function is offered"));
     }
     Ok(tools.offered.iter().filter(|tool| allowed.contains(&tool.name)).cloned().collect())
-}
-
-fn check_size<'a>(schemas: impl Iterator<Item = &'a Value>) -> Result<()> {
-    fn depth(value: &Value) -> usize {
-        match value {
-            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-            Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
-            _ => 0,
-        }
-    }
-    let (bytes, deepest) = schemas.fold((0, 0), |(bytes, deepest), schema| {
-        (bytes + schema.to_string().len(), depth(schema).max(deepest))
-    });
-    let fault = match () {
-        _ if bytes > MOST_GRAMMAR_BYTES => format!("{bytes} bytes, past {MOST_GRAMMAR_BYTES}"),
-        _ if deepest > MOST_SCHEMA_DEPTH => format!("{deepest} levels, past {MOST_SCHEMA_DEPTH}"),
-        _ => return Ok(()),
-    };
-    Err(ApiError::invalid("schema_too_large", format!("the schemas to enforce have {fault}")))
 }

@@ -20,7 +20,7 @@ pub(super) fn grammar(constraint: Constraint<'_>, loose: bool) -> Result<String,
     let mut rules = Rules::default();
     let mut answers = Vec::from_iter(format.map(|format| match format {
         Format::Text => ANY_TEXT.into(),
-        Format::Json(schema) => json_value(schema, schema, true),
+        Format::Json { schema, .. } => json_value(schema, schema, true),
         Format::Regex(pattern) => regex(pattern),
         Format::Choice(texts) => either(texts.iter().map(|text| literal(text))),
     }));

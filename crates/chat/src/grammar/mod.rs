@@ -19,8 +19,13 @@ pub enum Format {
     /// Anything.
     #[default]
     Text,
-    /// A JSON value that follows this schema.
-    Json(Value),
+    /// A JSON value.
+    Json {
+        /// The schema that it follows.
+        schema: Value,
+        /// A keyword that cannot be enforced is refused, where otherwise it is passed over.
+        strict: bool,
+    },
     /// A match of this regular expression.
     Regex(String),
     /// One of these.

@@ -45,6 +45,7 @@ impl SamplingOptions {
     pub(crate) fn settle(&self, model: &Model, own: SamplingDefaults, thinking: bool) -> Sampling {
         let base = if self.greedy { Sampling::GREEDY } else { recommended(model, own, thinking) };
         Sampling {
+            repetition_penalty: base.repetition_penalty,
             presence_penalty: self.presence_penalty.unwrap_or(base.presence_penalty),
             frequency_penalty: self.frequency_penalty.unwrap_or(base.frequency_penalty),
             top_k: self.top_k.map_or(base.top_k, |k| if k == 0 { DEFAULT_TOP_K } else { k }),

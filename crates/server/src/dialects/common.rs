@@ -182,12 +182,13 @@ pub(super) fn role(field: &Field<'_>) -> Result<Role> {
 pub(super) fn format(field: &Field<'_>) -> Result<Format> {
     let schema = field.get("json_schema").get("schema").or(field.get("schema"));
     schema.object()?;
+    let strict = field.get("json_schema").get("strict").or(field.get("strict")).is_true()?;
     match field.kind()? {
         "" | "text" => Ok(Format::Text),
         "json_object" | "json_schema" if schema.is_given() => {
-            Ok(Format::Json(schema.value.clone()))
+            Ok(Format::Json { schema: schema.value.clone(), strict })
         }
-        "json_object" => Ok(Format::Json(json!({ "type": "object" }))),
+        "json_object" => Ok(Format::Json { schema: json!({ "type": "object" }), strict }),
         "json_schema" => Err(field.fault("must have a schema")),
         _ => Err(field.unknown_kind()),
     }

@@ -45,7 +45,7 @@ fn format(body: &Field<'_>) -> Result<Format> {
     if let Some(pattern) = member("regex").text()? {
         Ok(Format::Regex(pattern.into()))
     } else if schema.object()?.is_some() {
-        Ok(Format::Json(schema.value.clone()))
+        Ok(Format::Json { schema: schema.value.clone(), strict: false })
     } else if !choices.is_empty() {
         Ok(Format::Choice(choices))
     } else {

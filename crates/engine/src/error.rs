@@ -91,6 +91,9 @@ pub enum Error {
         "the model's output is not finite; its weights are damaged, so download or convert it again"
     )]
     NotFinite,
+    /// A sequence's restriction, bans and biases together leave nothing to draw.
+    #[error("no token is allowed to come next; loosen the reply's format or its biases")]
+    NoTokenAllowed,
 }
 
 fn mebibytes(bytes: u64) -> u64 {

@@ -15,7 +15,7 @@ mod text;
 mod tower;
 mod windows;
 
-pub use engine::{Admission, Drafter, Engine, Event, SequenceId, Usage};
+pub use engine::{Admission, Drafter, Engine, Event, Outcome, SequenceId, Usage};
 pub use error::Error;
 pub use prompt::{Prompt, Task};
 pub use sampling::{LogProbs, Sampling};

@@ -27,12 +27,26 @@ pub struct Prompt<'a> {
     /// How many leading tokens the next prompt is expected to share. Recurrent state cannot be cut
     /// back, so a snapshot is taken there, if the engine was sized for snapshots.
     pub checkpoint: Option<usize>,
+    /// Only prompts with the same salt reuse, or wait for, what each other have run.
+    pub cache_salt: u64,
+    /// Asks a generating sequence for each prompt token's log-probability too, with this many
+    /// alternatives: see [`Engine::take_prompt_log_probs`](crate::Engine::take_prompt_log_probs).
+    /// The cache holds no logits, so all of such a prompt is run.
+    pub prompt_log_probs: Option<usize>,
 }
 
 impl<'a> Prompt<'a> {
     /// A prompt of text, without a checkpoint.
     pub fn new(tokens: &'a [u32], task: Task) -> Self {
-        Self { tokens, coordinates: &[], placed: &[], task, checkpoint: None }
+        Self {
+            tokens,
+            coordinates: &[],
+            placed: &[],
+            task,
+            checkpoint: None,
+            cache_salt: 0,
+            prompt_log_probs: None,
+        }
     }
 
     /// A prompt that may hold pictures, without a checkpoint.
@@ -60,6 +74,7 @@ impl<'a> Prompt<'a> {
     /// The position whose logits are the first that the task needs.
     pub(crate) fn first_pick(&self) -> usize {
         match self.task {
+            Task::Generate(_) if self.prompt_log_probs.is_some() => 0,
             Task::Generate(_) => self.tokens.len() - 1,
             Task::Score(first) => first.clamp(1, self.tokens.len()) - 1,
         }

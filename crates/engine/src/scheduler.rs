@@ -24,7 +24,8 @@ pub(crate) struct Grant {
 /// left goes to the shortest prompts, so that it does not stall those either, and the rest to
 /// prompts in the order given, so that none starves.
 pub(crate) fn schedule(work: &[Work], capacity: &Capacity) -> Vec<Grant> {
-    let (decoding, prompts): (Vec<_>, Vec<_>) = (0..work.len()).partition(|&i| work[i].tokens <= 1);
+    let (decoding, mut prompts): (Vec<_>, Vec<_>) =
+        (0..work.len()).partition(|&i| work[i].tokens <= 1);
     let mut shares = vec![0; work.len()];
     let mut share_out = |order: &[usize], room: usize| {
         order.iter().fold(0, |given, &index| {
@@ -40,6 +41,8 @@ pub(crate) fn schedule(work: &[Work], capacity: &Capacity) -> Vec<Grant> {
     room -= share_out(&shortest, room / 2);
     share_out(&prompts, room);
 
+    // A prompt that is scored would take every pick, so those that need only one go before it.
+    prompts.sort_by_key(|&index| work[index].tokens > work[index].unpicked + 1);
     let mut free_picks = capacity.picks;
     let grants = decoding.into_iter().chain(prompts).filter_map(|index| {
         let unpicked = work[index].unpicked;
@@ -77,6 +80,11 @@ mod tests {
     #[test]
     fn short_prompts_share_a_step() {
         assert_eq!(grants(&[(3, 2), (3, 2), (2, 1)], 3), [(0, 3, 1), (1, 3, 1), (2, 2, 1)]);
+    }
+
+    #[test]
+    fn a_scored_prompt_leaves_a_pick_for_a_later_one() {
+        assert_eq!(grants(&[(50, 0), (3, 2)], 3), [(1, 3, 1), (0, 2, 2)]);
     }
 
     #[test]

@@ -82,6 +82,11 @@ impl Text {
         &self.keys
     }
 
+    /// The tokens that are not the placeholders of pictures.
+    pub(crate) fn written(&self) -> impl Iterator<Item = u32> {
+        self.keys.iter().filter_map(|&key| key.try_into().ok())
+    }
+
     pub(crate) fn push(&mut self, token: u32) {
         self.tokens.push(token);
         self.keys.push(token.into());

@@ -97,7 +97,8 @@ impl Tower {
             .collect())
     }
 
-    /// Gives each run its rows, in as few steps as they fit.
+    /// Gives each run its rows, in as few steps as they fit. Rows that the model could not take are
+    /// refused here, where the fault is still one sequence's.
     pub(crate) fn fill(&mut self, mut runs: &mut [&mut Run]) -> Result<(), Error> {
         while !runs.is_empty() {
             let mut tokens = 0;
@@ -108,7 +109,15 @@ impl Tower {
             let count = fitting.count().max(1);
             let (batch, rest) = runs.split_at_mut(count);
             let sheets: Vec<_> = batch.iter().map(|run| run.picture.sheet(run.sheet)).collect();
+            let tokens = sheets.iter().map(|sheet| sheet.coordinates.len() / self.group);
+            if !tokens.eq(batch.iter().map(|run| run.positions.len())) {
+                return Err(Error::Misplaced);
+            }
             for (run, rows) in batch.iter_mut().zip(self.encode(&sheets)?) {
+                // A fold, unlike `all`, is vectorised.
+                if !rows.iter().fold(true, |finite, value| finite & value.is_finite()) {
+                    return Err(Error::NotFinite);
+                }
                 run.rows = Some(rows.into());
             }
             runs = rest;

@@ -89,7 +89,6 @@ pub(crate) struct Draws {
 impl Draws {
     pub(crate) fn over(&self, base: Sampling) -> Sampling {
         Sampling {
-            repetition_penalty: base.repetition_penalty,
             presence_penalty: self.presence_penalty.unwrap_or(base.presence_penalty),
             frequency_penalty: self.frequency_penalty.unwrap_or(base.frequency_penalty),
             top_k: self.top_k.unwrap_or(base.top_k),
@@ -97,6 +96,7 @@ impl Draws {
             min_p: self.min_p.unwrap_or(base.min_p),
             top_p: self.top_p.unwrap_or(base.top_p),
             seed: self.seed.unwrap_or(base.seed),
+            ..base
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use ninfer_program::PAGE_TOKENS;
 
-use super::Cache;
+use super::{Cache, Health, Realm};
 use crate::text::Key;
 
 /// The best place from which to resume a prompt.
@@ -24,13 +24,16 @@ impl Cache {
     ///
     /// A back end cannot copy a page. To resume inside one is therefore to take it over and forget
     /// what followed, which is done only where that saves more than it loses.
-    pub(crate) fn find(&self, realm: u64, tokens: &[Key]) -> Hit {
+    pub(crate) fn find(&self, realm: Realm, tokens: &[Key]) -> Hit {
         let mut agreed = 0;
         let mut places: Vec<(usize, u32)> = Vec::new();
         let roots = self.roots.iter().filter(|&&root| self.page(root).realm == realm);
         let mut unvisited: Vec<_> = roots.map(|&root| (root, 0, self.free_pages())).collect();
         while let Some((number, start, room)) = unvisited.pop() {
             let page = self.page(number);
+            if page.health == Health::Spoiled {
+                continue;
+            }
             let common = common_prefix(&page.tokens, &tokens[start..]);
             // Each page that no sequence uses takes a free one, wherever it is now.
             let Some(room) = room.checked_sub(usize::from(page.users == 0)).filter(|_| common > 0)

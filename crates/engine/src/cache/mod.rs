@@ -6,6 +6,7 @@
 
 mod eviction;
 mod lookup;
+mod spoiling;
 
 use std::collections::BTreeSet;
 use std::mem::{replace, take};
@@ -14,17 +15,27 @@ use ninfer_program::{Capacity, PAGE_TOKENS, Spill, Stored, Transfer};
 
 pub(crate) use lookup::{Hit, common_prefix};
 
+use self::spoiling::Health;
+use crate::SequenceId;
 use crate::text::Key;
 
 const DEVICE: usize = 0;
 const HOST: usize = 1;
 
+/// Only sequences of the same realm see each other's pages, and so the snapshots in them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Realm {
+    /// The one sequence in it, unless prefixes are shared.
+    pub(crate) owner: Option<SequenceId>,
+    pub(crate) salt: u64,
+}
+
 #[derive(Debug, Default)]
 struct Page {
     parent: Option<u32>,
     children: Vec<u32>,
-    /// Only sequences of the same realm see each other's pages.
-    realm: u64,
+    realm: Realm,
+    health: Health,
     tokens: Vec<Key>,
     /// How many of `tokens` were in a prompt's history. Those are likely to be asked for again.
     asked: usize,
@@ -175,7 +186,7 @@ impl Cache {
     }
 
     /// Adds an empty page to the end of a sequence's, unless every page is in use.
-    pub(crate) fn grow(&mut self, realm: u64, pages: &mut Vec<u32>) -> bool {
+    pub(crate) fn grow(&mut self, realm: Realm, pages: &mut Vec<u32>) -> bool {
         let Some(number) = self.take_page() else { return false };
         let parent = pages.last().copied();
         self.pages[number as usize] = Page { parent, realm, users: 1, ..Page::default() };
@@ -232,7 +243,8 @@ impl Cache {
             let now = self.tick();
             let page = &mut self.pages[number as usize];
             page.users -= 1;
-            if page.tokens.is_empty() {
+            if page.tokens.is_empty() || page.users == 0 && page.health == Health::Spoiled {
+                self.forget_descendants(number);
                 self.forget(number);
             } else if page.users == 0 {
                 page.released = now;
@@ -252,13 +264,20 @@ impl Cache {
         found
     }
 
+    fn forget_descendants(&mut self, number: u32) {
+        for page in self.descendants(number).into_iter().rev() {
+            self.forget(page);
+        }
+    }
+
     /// Forgets all that follows position `end`, which lies inside this page.
     fn cut(&mut self, number: u32, end: usize) {
-        self.descendants(number).into_iter().rev().for_each(|page| self.forget(page));
+        self.forget_descendants(number);
         self.drop_snapshots(number, end);
         let page = &mut self.pages[number as usize];
         page.tokens.truncate(end % PAGE_TOKENS);
         page.asked = page.asked.min(page.tokens.len());
+        page.health = Health::Untried;
     }
 
     /// Empties a page that has neither users nor children.

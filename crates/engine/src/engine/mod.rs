@@ -9,15 +9,16 @@ use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Program};
 
 pub use drafting::Drafter;
 pub use room::{Admission, Usage};
+pub use step::Outcome;
 
 use self::drafting::Head;
-use crate::cache::Cache;
+use crate::cache::{Cache, Realm};
 use crate::sequence::Sequence;
-use crate::{Error, Prompt, Task, Tower};
+use crate::{Error, LogProbs, Prompt, Task, Tower};
 
 /// Names an open sequence. Using one after it is closed is a bug, and may panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SequenceId(u32);
+pub struct SequenceId(u64);
 
 /// One result of a step.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,8 +39,8 @@ pub struct Engine {
     /// Oldest first.
     sequences: Vec<(SequenceId, Sequence)>,
     cache: Cache,
-    /// The realm of the sequence that was opened last.
-    realm: u64,
+    /// The id that the next sequence will have.
+    next_id: SequenceId,
     shares_prefixes: bool,
     preemptions: u64,
     tower: Option<Tower>,
@@ -63,7 +64,7 @@ impl Engine {
             takes_snapshots: recurrent && capacity.slots > capacity.spans,
             sequences: Vec::new(),
             cache: Cache::new(&capacity, recurrent),
-            realm: 0,
+            next_id: SequenceId(0),
             shares_prefixes: false,
             preemptions: 0,
             tower: None,
@@ -100,11 +101,12 @@ impl Engine {
 
     /// Opens an empty sequence.
     pub fn open(&mut self) -> Result<SequenceId, Error> {
-        let mut ids = (0..self.capacity.spans as u32).map(SequenceId);
-        let unused = ids.find(|id| self.sequences.iter().all(|(open, _)| open != id));
-        let id = unused.ok_or(Error::Exhausted("sequence"))?;
-        self.realm += u64::from(!self.shares_prefixes);
-        self.sequences.push((id, Sequence::new(self.realm)));
+        if self.sequences.len() == self.capacity.spans {
+            return Err(Error::Exhausted("sequence"));
+        }
+        let id = self.next_id;
+        self.sequences.push((id, Sequence::new(self.next_realm(0))));
+        self.next_id.0 += 1;
         Ok(id)
     }
 
@@ -151,6 +153,14 @@ impl Engine {
         self.sequences[self.index(id)].1.cached
     }
 
+    /// The log-probabilities that [`Prompt::prompt_log_probs`] asked for and that have come since
+    /// the last call, in order. The prompt's first token has none. All have come by the time of the
+    /// sequence's first [`Event::Token`].
+    pub fn take_prompt_log_probs(&mut self, id: SequenceId) -> Vec<LogProbs> {
+        let index = self.index(id);
+        self.sequences[index].1.prompt_scores.take()
+    }
+
     /// Adds tokens to a generating sequence's output as if it had chosen them.
     pub fn force(&mut self, id: SequenceId, tokens: &[u32]) -> Result<(), Error> {
         self.check_tokens(tokens)?;
@@ -168,6 +178,11 @@ impl Engine {
     /// Whether any sequence has work for [`step`](Self::step).
     pub fn is_busy(&self) -> bool {
         self.sequences.iter().any(|(_, sequence)| sequence.is_busy(self.capacity.context))
+    }
+
+    /// The realm that the next sequence to be opened would have.
+    fn next_realm(&self, salt: u64) -> Realm {
+        Realm { owner: (!self.shares_prefixes).then_some(self.next_id), salt }
     }
 
     fn add_checkpoint(&mut self, index: usize, at: usize, shared: bool) -> Result<(), Error> {

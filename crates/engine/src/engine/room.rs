@@ -3,7 +3,7 @@
 use ninfer_program::{Direction, PAGE_TOKENS, Spill, Stored};
 
 use super::Engine;
-use crate::cache::{State, common_prefix};
+use crate::cache::{Realm, State, common_prefix};
 use crate::scheduler::Grant;
 use crate::text::{Key, keys};
 use crate::{Error, Prompt};
@@ -87,13 +87,13 @@ impl Engine {
         if paused || self.sequences.len() == self.capacity.spans {
             return Ok(Admission::Full);
         }
-        if prompt.check_places().is_err() {
+        if prompt.tokens.is_empty() || prompt.check_places().is_err() {
             // Starting it gives the reason.
             return Ok(Admission::Now);
         }
         let tokens = keys(prompt);
-        let reusable = &tokens[..tokens.len().saturating_sub(1)];
-        let realm = self.realm + u64::from(!self.shares_prefixes);
+        let reusable = &tokens[..prompt.first_pick()];
+        let realm = self.next_realm(prompt.cache_salt);
         for index in 0..self.sequences.len() {
             let running = &self.sequences[index].1;
             if running.realm != realm || running.text.len() < running.cached + PAGE_TOKENS {
@@ -112,7 +112,7 @@ impl Engine {
 
     /// Whether a sequence of `length` tokens would leave each of the others room for the tokens
     /// that it has, and a page more.
-    fn has_room(&self, realm: u64, reusable: &[Key], length: usize) -> bool {
+    fn has_room(&self, realm: Realm, reusable: &[Key], length: usize) -> bool {
         let context = self.capacity.context;
         let running = self.sequences.iter().map(|(_, sequence)| sequence);
         let running = running.filter(|seq| seq.slot.is_some() && seq.is_busy(context));

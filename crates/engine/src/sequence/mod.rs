@@ -1,6 +1,7 @@
 //! One sequence: its tokens, how many of them the back end holds, and what it is doing.
 
 mod drafts;
+mod prompt_scores;
 
 use std::ops::Range;
 
@@ -9,12 +10,13 @@ use ninfer_program::{PAGE_TOKENS, Pick, Selection};
 pub use drafts::Drafts;
 
 use self::drafts::Drafting;
-use crate::cache::State;
+use self::prompt_scores::PromptScores;
+use crate::cache::{Realm, State};
 use crate::leg::Leg;
 use crate::sampling::Sampler;
 use crate::scheduler::Work;
 use crate::text::{Key, Text};
-use crate::{Error, Prompt, Task};
+use crate::{Error, Event, Prompt, SequenceId, Task};
 
 #[derive(Debug, Default)]
 enum Activity {
@@ -36,7 +38,7 @@ struct Checkpoint {
 #[derive(Default)]
 pub(crate) struct Sequence {
     /// Whose cached pages it may reuse.
-    pub(crate) realm: u64,
+    pub(crate) realm: Realm,
     pub(crate) text: Text,
     /// How many of its tokens the next prompt is expected to share.
     pub(crate) asked: usize,
@@ -48,23 +50,28 @@ pub(crate) struct Sequence {
     /// How many of the cached tokens are still in the slot's journal.
     pub(crate) accepted: usize,
     pub(crate) drafting: Drafting,
+    pub(crate) prompt_scores: PromptScores,
     checkpoints: Vec<Checkpoint>,
     activity: Activity,
 }
 
 impl Sequence {
-    pub(crate) fn new(realm: u64) -> Self {
+    pub(crate) fn new(realm: Realm) -> Self {
         Self { realm, ..Self::default() }
     }
 
     /// Takes a non-empty prompt. The sequence must hold no pages.
     pub(crate) fn start(&mut self, prompt: &Prompt<'_>) {
+        self.realm.salt = prompt.cache_salt;
         self.text = Text::new(prompt);
+        self.prompt_scores = PromptScores::new(prompt);
         self.drafting = Drafting::default();
         self.asked = prompt.checkpoint.unwrap_or(usize::MAX).min(prompt.tokens.len());
         self.checkpoints.clear();
         self.activity = match prompt.task {
-            Task::Generate(sampling) => Activity::Generating(Box::new(Sampler::new(sampling))),
+            Task::Generate(sampling) => {
+                Activity::Generating(Box::new(Sampler::new(sampling, self.text.written())))
+            }
             Task::Score(_) => Activity::Scoring { first_pick: prompt.first_pick() },
         };
     }
@@ -102,7 +109,7 @@ impl Sequence {
     fn task(&self, context: usize) -> Option<(usize, usize)> {
         let length = self.text.len();
         match self.activity {
-            Activity::Generating(_) if length < context => Some((length - 1, length)),
+            Activity::Generating(_) if length < context => Some((self.first_pick(), length)),
             // The last token is only a target.
             Activity::Scoring { first_pick } if first_pick.max(self.cached) + 1 < length => {
                 Some((first_pick, length - 1))
@@ -122,9 +129,13 @@ impl Sequence {
 
     /// The tokens whose logits it does not need, which may therefore come from the cache.
     pub(crate) fn reusable(&self) -> &[Key] {
+        &self.text.keys()[..self.first_pick()]
+    }
+
+    fn first_pick(&self) -> usize {
         match self.activity {
-            Activity::Scoring { first_pick } => &self.text.keys()[..first_pick],
-            _ => &self.text.keys()[..self.text.len() - 1],
+            Activity::Scoring { first_pick } => first_pick,
+            _ => self.prompt_scores.next().unwrap_or(self.text.len() - 1),
         }
     }
 
@@ -173,16 +184,19 @@ impl Sequence {
 
     /// What to ask about the logits at these positions, and after each guess.
     pub(crate) fn picks(&self, positions: Range<usize>) -> Vec<Pick<'_>> {
-        let score = |position: usize| Pick {
-            target: Some(self.text.tokens()[position + 1]),
-            ..Pick::default()
-        };
-        match &self.activity {
-            Activity::Generating(sampler) if !positions.is_empty() => {
-                sampler.picks(self.drafting.guessed.len()).collect()
+        let mut picks = Vec::new();
+        for position in positions {
+            match (&self.activity, self.text.tokens().get(position + 1)) {
+                (Activity::Generating(sampler), None) => {
+                    picks.extend(sampler.picks(self.drafting.guessed.len()));
+                }
+                (Activity::Generating(_), Some(&next)) => {
+                    picks.push(self.prompt_scores.pick(position, next));
+                }
+                (_, next) => picks.push(Pick { target: next.copied(), ..Pick::default() }),
             }
-            _ => positions.map(score).collect(),
         }
+        picks
     }
 
     /// Gets ready for [`picks`](Self::picks).
@@ -192,10 +206,28 @@ impl Sequence {
         }
     }
 
-    /// The next token, if this sequence is generating; `selection` answers its pick.
-    pub(crate) fn draw(&mut self, selection: Selection) -> Result<Option<u32>, Error> {
-        let position = self.text.len();
-        self.sampler().map(|sampler| sampler.draw(selection, position)).transpose()
+    /// Takes the answer to its pick at `position`.
+    pub(crate) fn answer(
+        &mut self,
+        id: SequenceId,
+        position: usize,
+        selection: Selection,
+    ) -> Result<Option<Event>, Error> {
+        match (&mut self.activity, self.text.tokens().get(position + 1)) {
+            (Activity::Generating(sampler), None) => {
+                let token = sampler.draw(selection, position + 1)?;
+                self.append(token);
+                Ok(Some(Event::Token(id, token)))
+            }
+            (Activity::Generating(_), Some(&next)) => {
+                self.prompt_scores.record(&selection, next)?;
+                Ok(None)
+            }
+            _ => {
+                let log_prob = selection.target_log_prob.filter(|log_prob| log_prob.is_finite());
+                Ok(Some(Event::Scored(id, log_prob.ok_or(Error::NotFinite)?)))
+            }
+        }
     }
 
     /// Adds a token to the output.

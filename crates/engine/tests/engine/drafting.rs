@@ -40,7 +40,9 @@ fn generate(
 #[test]
 fn the_output_is_the_plain_one_under_any_sampling_and_steering() {
     let penalised = Sampling { presence_penalty: 0.5, frequency_penalty: 0.3, top_k: 2, ..WARM };
-    for (seed, sampling) in (0..12).zip([Sampling::GREEDY, WARM, penalised].into_iter().cycle()) {
+    let repeats = Sampling { repetition_penalty: 1.4, repetition_window: Some(3), ..penalised };
+    let settings = [Sampling::GREEDY, WARM, penalised, repeats, Sampling { top_k: 0, ..repeats }];
+    for (seed, sampling) in (0..20).zip(settings.into_iter().cycle()) {
         let [plain, ngram, head] =
             [None, Some(Drafter::Ngram), Some(Drafter::Head)].map(|drafter| {
                 let (mut rng, mut log_probs) = (Rng::with_seed(seed), Vec::new());

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ninfer_engine::{Drafter, Engine, Error, Event, Prompt, Tower};
+use ninfer_engine::{Drafter, Engine, Error, Event, Prompt, Sampling, Task, Tower};
 use ninfer_program::{Picture, Placed, Sheet};
 
-use crate::hashing::{Hashing, VOCAB, next_token, tower};
+use crate::hashing::{Hashing, VOCAB, logits, next_token, tower};
 use crate::sharing::{GENERATE, engine, text};
 
 /// Sheets whose rows count up, and a count of how many were asked for.
@@ -123,4 +123,50 @@ fn pictures_that_cannot_be_run_are_refused_at_the_start() {
     assert!(matches!(refusal, Err(Error::PictureTooLarge { tokens: 201, most: 200 })));
     conversation.prompt.tokens.truncate(200);
     assert!(matches!(conversation.ask(&mut seeing(false)), Err(Error::Misplaced)));
+}
+
+#[test]
+fn a_picture_that_fails_in_the_tower_fails_only_its_own_sequence() {
+    let sheet = |value, values, patches| Sheet {
+        values: vec![value; values],
+        coordinates: vec![[0; 3]; patches],
+    };
+    let not_finite = sheet(f32::NAN, 3 * VOCAB, 6);
+    let too_few_values = sheet(1.0, VOCAB, 6);
+    let too_few_patches = sheet(1.0, 2 * VOCAB, 4);
+    for sheet in [not_finite, too_few_values, too_few_patches] {
+        let mut engine = seeing(true);
+        let mut sound = Conversation::default();
+        sound.show(1, 1, 3);
+        let mut broken = sound.prompt.clone();
+        broken.placed[0].picture = Arc::new(vec![sheet]);
+        let [bad, good] = [&broken, &sound.prompt].map(|prompt| {
+            let id = engine.open().unwrap();
+            engine.start(id, &Prompt::of(prompt, GENERATE)).unwrap();
+            id
+        });
+        let outcome = engine.step_each().unwrap();
+        assert_eq!(outcome.events, [Event::Token(good, next_token(&sound.seen))]);
+        assert!(matches!(outcome.failures[..], [(id, _)] if id == bad));
+    }
+}
+
+#[test]
+fn the_repetition_penalty_counts_a_prompts_text_and_not_its_placeholders() {
+    let mut engine = seeing(false);
+    let sampling = Sampling { repetition_penalty: 1000.0, ..Sampling::GREEDY };
+    let mut outputs = Vec::new();
+    for name in 0..20 {
+        // The text is a 1, and the placeholders are 0.
+        let mut conversation = Conversation::default();
+        conversation.show(name, 1, 3);
+        let id = engine.open().unwrap();
+        engine.start(id, &Prompt::of(&conversation.prompt, Task::Generate(sampling))).unwrap();
+        let logits = logits(&conversation.seen);
+        let best = [3, 2, 0].into_iter().max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap();
+        assert_eq!(engine.step().unwrap(), [Event::Token(id, best as u32)]);
+        outputs.push(best);
+        engine.close(id);
+    }
+    assert!(outputs.contains(&0));
 }

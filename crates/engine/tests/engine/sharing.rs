@@ -11,14 +11,8 @@ use crate::hashing::{Hashing, VOCAB, next_token, program};
 
 pub(crate) const GENERATE: Task = Task::Generate(Sampling::GREEDY);
 
-pub(crate) fn engine(
-    recurrent: bool,
-    context: usize,
-    sequences: usize,
-    pages: usize,
-    spare: usize,
-) -> Engine {
-    let capacity = Capacity {
+pub(crate) fn capacity(context: usize, sequences: usize, pages: usize, spare: usize) -> Capacity {
+    Capacity {
         tokens: 150,
         spans: sequences,
         picks: 4 * sequences,
@@ -27,7 +21,17 @@ pub(crate) fn engine(
         slots: sequences + spare,
         drafts: 3,
         kv: Default::default(),
-    };
+    }
+}
+
+pub(crate) fn engine(
+    recurrent: bool,
+    context: usize,
+    sequences: usize,
+    pages: usize,
+    spare: usize,
+) -> Engine {
+    let capacity = capacity(context, sequences, pages, spare);
     let backend = Hashing { free_mib: 1000 };
     let mut engine = Engine::load(&backend, &program(recurrent), capacity, &|_| {}).unwrap();
     engine.share_prefixes();

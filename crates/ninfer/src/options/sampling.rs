@@ -45,7 +45,6 @@ impl SamplingOptions {
     pub(crate) fn settle(&self, model: &Model, own: SamplingDefaults, thinking: bool) -> Sampling {
         let base = if self.greedy { Sampling::GREEDY } else { recommended(model, own, thinking) };
         Sampling {
-            repetition_penalty: base.repetition_penalty,
             presence_penalty: self.presence_penalty.unwrap_or(base.presence_penalty),
             frequency_penalty: self.frequency_penalty.unwrap_or(base.frequency_penalty),
             top_k: self.top_k.map_or(base.top_k, |k| if k == 0 { DEFAULT_TOP_K } else { k }),
@@ -53,6 +52,7 @@ impl SamplingOptions {
             min_p: self.min_p.unwrap_or(base.min_p),
             top_p: self.top_p.unwrap_or(base.top_p),
             seed: self.seed.unwrap_or(0),
+            ..base
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::{io, thread};
 
-use ninfer_engine::{Admission, Engine, Error, Event};
+use ninfer_engine::{Admission, Engine, Error, Event, Outcome};
 use tracing::{error, info};
 
 use super::running::Running;
@@ -134,8 +134,8 @@ impl Worker<'_> {
     }
 
     fn step(&mut self) -> Result<(), Error> {
-        let events = match self.engine.step() {
-            Ok(events) => events,
+        let Outcome { events, failures, .. } = match self.engine.step_each() {
+            Ok(outcome) => outcome,
             Err(fault @ Error::Backend(_)) => return Err(fault),
             Err(error) => {
                 error!("a step failed: {error}");
@@ -146,6 +146,13 @@ impl Worker<'_> {
                 return Ok(());
             }
         };
+        for (id, error) in failures {
+            if let Some(index) = self.running.iter().position(|reply| reply.id == id) {
+                let request = &self.running[index].client.ticket.request_id;
+                error!(%request, "a reply failed: {error}");
+                self.retire(index, Note::Ended(Err(error.into())));
+            }
+        }
         for reply in &mut self.running {
             let more = reply.note_prefill(&self.engine, &mut self.notes);
             self.metrics.prefilled_tokens.inc_by(more as u64);

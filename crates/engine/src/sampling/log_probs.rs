@@ -1,0 +1,56 @@
+//! What the model itself thought of a token.
+
+use ninfer_program::{Candidate, Pick, Selection, limits};
+
+use super::rank::{all, rank};
+use crate::Error;
+
+/// What the model itself thought of one token, before any penalty, bias or restriction.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LogProbs {
+    /// The log-probability of the token that was drawn, or that the prompt has there.
+    pub drawn: f32,
+    /// The likeliest tokens with theirs, best first.
+    pub top: Vec<(u32, f32)>,
+}
+
+impl LogProbs {
+    pub(super) fn of_logits(logits: &[f32], token: u32, count: usize) -> Result<Self, Error> {
+        let largest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        let sum: f64 = logits.iter().map(|logit| f64::from((logit - largest).exp())).sum();
+        let of = |logit: f32| logit - largest - sum.ln() as f32;
+        Self::new(of(logits[token as usize]), &rank(all(logits), count), of)
+    }
+
+    /// What to ask the back end about a token that is known beforehand. It does the arithmetic, but
+    /// the alternatives' log-probabilities follow only from the token's logit, which it reports
+    /// only among all.
+    pub(crate) fn pick(token: u32, count: usize) -> Pick<'static> {
+        let top = if count <= limits::TOP { count } else { 0 };
+        Pick { target: Some(token), top, all_logits: count > 0, ..Pick::default() }
+    }
+
+    /// Reads the answer to [`pick`](Self::pick).
+    pub(crate) fn of_answer(answer: &Selection, token: u32, count: usize) -> Result<Self, Error> {
+        let Selection { candidates, target_log_prob, logits } = answer;
+        if count > limits::TOP {
+            return Self::of_logits(logits, token, count);
+        }
+        let unanswered = || ninfer_program::Error::Step("a pick's target got no answer".into());
+        let drawn = target_log_prob.ok_or_else(unanswered)?;
+        // Clients tell that a token was the likeliest by its equalling the first alternative, so
+        // both must round alike.
+        let of = |logit: f32| drawn + (logit - logits[token as usize]);
+        Self::new(drawn, candidates, of)
+    }
+
+    fn new(drawn: f32, best: &[Candidate], of: impl Fn(f32) -> f32) -> Result<Self, Error> {
+        if !drawn.is_finite() {
+            return Err(Error::NotFinite);
+        }
+        // Rounding can carry a certain token past zero.
+        let possible = best.iter().filter(|best| best.logit.is_finite());
+        let top = possible.map(|best| (best.token, of(best.logit).min(0.0)));
+        Ok(Self { drawn: drawn.min(0.0), top: top.collect() })
+    }
+}

@@ -1,0 +1,169 @@
+//! Draws from answers that a back end could have given.
+
+use fastrand::Rng;
+
+use super::*;
+
+const PLAIN: Sampling = Sampling { top_k: 4, temperature: 1.0, ..Sampling::GREEDY };
+
+fn sampler(settings: Sampling) -> Sampler {
+    Sampler::new(settings, std::iter::empty())
+}
+
+/// What a back end says to the sampler's pick.
+fn answer(sampler: &Sampler, logits: &[f32]) -> Selection {
+    let pick = sampler.pick();
+    let mut logits = logits.to_vec();
+    for &(token, amount) in pick.adjustments {
+        logits[token as usize] += amount;
+    }
+    Selection {
+        candidates: rank(all(&logits), pick.top),
+        logits: if pick.all_logits { logits } else { Vec::new() },
+        target_log_prob: None,
+    }
+}
+
+fn draw(sampler: &mut Sampler, logits: &[f32], position: usize) -> Result<u32, Error> {
+    sampler.draw(answer(sampler, logits), position)
+}
+
+/// How often each of four tokens is drawn, when their probabilities are 0.1, 0.4, 0.2 and 0.3.
+fn assert_shares(settings: Sampling, expected: [f64; 4]) {
+    const DRAWS: usize = 40_000;
+    let mut sampler = sampler(settings);
+    let logits = [0.1f32, 0.4, 0.2, 0.3].map(f32::ln);
+    let selection = answer(&sampler, &logits);
+    let mut counts = [0; 4];
+    for position in 0..DRAWS {
+        counts[sampler.draw(selection.clone(), position).unwrap() as usize] += 1;
+    }
+    for (count, expected) in counts.into_iter().zip(expected) {
+        let share = f64::from(count) / DRAWS as f64;
+        let sigma = (expected * (1.0 - expected) / DRAWS as f64).sqrt();
+        assert!((share - expected).abs() <= 4.0 * sigma, "{settings:?}: {counts:?}");
+    }
+}
+
+#[test]
+fn draws_follow_the_filtered_distribution() {
+    let best_two = [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0];
+    assert_shares(PLAIN, [0.1, 0.4, 0.2, 0.3]);
+    for top_k in [0, 1000, usize::MAX] {
+        assert_shares(Sampling { top_k, ..PLAIN }, [0.1, 0.4, 0.2, 0.3]);
+    }
+    assert_shares(Sampling { temperature: 0.5, ..PLAIN }, [1.0, 16.0, 4.0, 9.0].map(|x| x / 30.0));
+    assert_shares(Sampling { top_k: 2, ..PLAIN }, best_two);
+    assert_shares(Sampling { min_p: 0.6, ..PLAIN }, best_two);
+    assert_shares(Sampling { top_p: 0.65, ..PLAIN }, best_two);
+    assert_shares(Sampling { top_p: 0.0, ..PLAIN }, [0.0, 1.0, 0.0, 0.0]);
+    assert_shares(Sampling { temperature: 0.0, ..PLAIN }, [0.0, 1.0, 0.0, 0.0]);
+}
+
+#[test]
+fn top_p_is_a_share_of_the_top_k_total() {
+    assert_shares(Sampling { top_k: 2, top_p: 0.5, ..PLAIN }, [0.0, 1.0, 0.0, 0.0]);
+}
+
+#[test]
+fn penalties_count_presence_once_and_frequency_each_time() {
+    let settings = Sampling { presence_penalty: 1.5, frequency_penalty: 0.25, ..PLAIN };
+    let mut sampler = sampler(settings);
+    [9, 2, 9, 9].into_iter().for_each(|token| sampler.record(token));
+    assert_eq!(sampler.pick().adjustments, [(2, -1.75), (9, -2.25)]);
+}
+
+#[test]
+fn log_probabilities_ignore_what_steered_the_draw() {
+    let mut sampler = Sampler::new(Sampling { repetition_penalty: 1.2, ..Sampling::GREEDY }, 0..2);
+    sampler.adjust(0, 2.0);
+    sampler.ban(&[3]);
+    (sampler.allowed, sampler.alternatives) = (Some(vec![0b1101]), Some(1));
+    let logits = [0.1, 0.4, 0.2, 0.3].map(f32::ln);
+    assert_eq!(draw(&mut sampler, &logits, 0).unwrap(), 0);
+    let LogProbs { drawn, top } = sampler.log_probs.unwrap();
+    assert!((drawn.exp() - 0.1).abs() < 1e-6 && (top[0].1.exp() - 0.4).abs() < 1e-6);
+    assert_eq!((top.len(), top[0].0), (1, 1));
+}
+
+#[test]
+fn the_repetition_penalty_comes_first_whichever_answer_is_asked_for() {
+    const VOCAB: u32 = 200;
+    let mut answers = [0; 2];
+    for seed in 0..300 {
+        let mut rng = Rng::with_seed(seed);
+        let penalty = rng.choice([0.6, 1.1, 3.0]).unwrap();
+        let window = rng.bool().then(|| rng.usize(..70));
+        let presence_penalty = rng.choice([0.0, 0.0, 0.5, -0.5]).unwrap();
+        let bias = (rng.u32(..VOCAB), rng.choice([0.0, -2.0, -2.0, 6.0]).unwrap());
+        let plain = Sampling { top_k: rng.usize(1..30), seed, ..PLAIN };
+        let settings = Sampling {
+            repetition_penalty: penalty,
+            repetition_window: window,
+            presence_penalty,
+            ..plain
+        };
+        let mut text: Vec<u32> = (0..rng.usize(1..40)).map(|_| rng.u32(..VOCAB)).collect();
+        let prompt = text.len();
+        let mut penalised = Sampler::new(settings, text.iter().copied());
+        penalised.adjust(bias.0, bias.1);
+        for position in 0..30 {
+            // The text's tokens lead, so that lowering them reaches deep into the ranking.
+            let lead = |token| if text.contains(&token) { 2.0 } else { 0.0 };
+            let logits: Vec<_> =
+                (0..VOCAB).map(|token| rng.f32() * 4.0 - 3.0 + lead(token)).collect();
+            let recent = &text[text.len().saturating_sub(window.unwrap_or(usize::MAX))..];
+            let mut expected = logits.clone();
+            for (token, logit) in (0..).zip(&mut expected) {
+                if recent.contains(&token) {
+                    *logit = if *logit > 0.0 { *logit / penalty } else { *logit * penalty };
+                }
+                let biased = if token == bias.0 { bias.1 } else { 0.0 };
+                let present = if text[prompt..].contains(&token) { presence_penalty } else { 0.0 };
+                *logit += biased - present;
+            }
+            answers[usize::from(penalised.pick().all_logits)] += 1;
+            let token = draw(&mut penalised, &logits, position).unwrap();
+            assert_eq!(token, draw(&mut sampler(plain), &expected, position).unwrap(), "{seed}");
+            penalised.record(token);
+            text.push(token);
+        }
+    }
+    assert!(answers.iter().all(|&count| count > 1000), "{answers:?} test too little");
+}
+
+#[test]
+fn logits_that_give_no_distribution_are_an_error_under_any_settings() {
+    let one_among_many = |bad| [&[0.0; 3000][..], &[bad]].concat();
+    let spoiled = [
+        vec![f32::NAN; 3001],
+        vec![-f32::NAN; 3001],
+        vec![f32::NEG_INFINITY; 3001],
+        one_among_many(f32::NAN),
+        one_among_many(f32::INFINITY),
+    ];
+    for logits in spoiled {
+        for top_k in [1, 20, 100, 0] {
+            for steering in 0..4 {
+                let repetition_penalty = if steering == 1 { 1.2 } else { 1.0 };
+                let mut sampler = sampler(Sampling { top_k, repetition_penalty, ..PLAIN });
+                sampler.allowed = (steering == 2).then(|| vec![1]);
+                sampler.alternatives = (steering == 3).then_some(2);
+                assert!(matches!(draw(&mut sampler, &logits, 0), Err(Error::NotFinite)));
+            }
+        }
+    }
+}
+
+#[test]
+fn forbidding_every_token_is_an_error_of_its_own() {
+    for top_k in [1, 0] {
+        let mut masked = sampler(Sampling { top_k, ..PLAIN });
+        masked.allowed = Some(vec![0b10]);
+        masked.ban(&[1]);
+        assert!(matches!(draw(&mut masked, &[0.0; 3000], 0), Err(Error::NoTokenAllowed)));
+    }
+    let mut banned = sampler(PLAIN);
+    banned.ban(&[0, 1]);
+    assert!(matches!(draw(&mut banned, &[0.0; 2], 0), Err(Error::NoTokenAllowed)));
+}

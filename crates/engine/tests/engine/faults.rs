@@ -1,0 +1,213 @@
+//! One sequence's fault harms no other, at the time or later.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use ninfer_engine::{Drafter, Engine, Error, Event, Prompt, Sampling, SequenceId, Task};
+use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Pass, Program, Selection, Span};
+
+use crate::hashing::{Hashing, next_token, program};
+use crate::sharing::{GENERATE, capacity, text};
+
+type Answer<T> = Result<T, ninfer_program::Error>;
+
+const DEVICE: Hashing = Hashing { free_mib: 1000 };
+
+/// Stores a NaN the next time that a position is run. Each output that sees it is NaN.
+#[derive(Default)]
+struct Glitching {
+    position: Arc<Mutex<Option<usize>>>,
+}
+
+struct Glitched {
+    sound: Box<dyn Executor>,
+    position: Arc<Mutex<Option<usize>>>,
+    /// The pages, and the places in them, that hold a NaN.
+    nans: HashSet<(u32, usize)>,
+}
+
+impl Backend for Glitching {
+    fn description(&self) -> String {
+        DEVICE.description()
+    }
+
+    fn free_memory(&self) -> Answer<u64> {
+        DEVICE.free_memory()
+    }
+
+    fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
+        DEVICE.footprint(program, capacity)
+    }
+
+    fn preferred_step_tokens(&self) -> usize {
+        DEVICE.preferred_step_tokens()
+    }
+
+    fn load(
+        &self,
+        program: &Program,
+        capacity: &Capacity,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Answer<Box<dyn Executor>> {
+        let sound = DEVICE.load(program, capacity, progress)?;
+        Ok(Box::new(Glitched { sound, position: self.position.clone(), nans: HashSet::new() }))
+    }
+}
+
+impl Executor for Glitched {
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Answer<Vec<Selection>> {
+        let mut selections = self.sound.run_pass(pass, spans)?;
+        let mut answers = selections.iter_mut();
+        for span in spans.iter().filter(|_| pass == Pass::Main) {
+            let place = |at: usize| (span.pages[at / PAGE_TOKENS], at % PAGE_TOKENS);
+            for at in span.start..span.end() {
+                match self.position.lock().unwrap().take_if(|position| *position == at) {
+                    Some(_) => self.nans.insert(place(at)),
+                    None => self.nans.remove(&place(at)),
+                };
+            }
+            let first_nan = (0..span.end()).find(|&at| self.nans.contains(&place(at)));
+            for (at, answer) in (span.end() - span.picks.len()..span.end()).zip(&mut answers) {
+                if first_nan.is_some_and(|first| first <= at) {
+                    answer.logits.fill(f32::NAN);
+                    answer.target_log_prob = answer.target_log_prob.and(Some(f32::NAN));
+                    for candidate in &mut answer.candidates {
+                        candidate.logit = f32::NAN;
+                    }
+                }
+            }
+        }
+        Ok(selections)
+    }
+
+    fn copy_state(&mut self, from: u32, to: u32) -> Answer<()> {
+        self.sound.copy_state(from, to)
+    }
+}
+
+struct Rig {
+    engine: Engine,
+    backend: Glitching,
+}
+
+impl Rig {
+    fn new(recurrent: bool) -> Self {
+        let backend = Glitching::default();
+        let capacity = capacity(2000, 3, 100, 6);
+        let mut engine = Engine::load(&backend, &program(recurrent), capacity, &|_| {}).unwrap();
+        engine.share_prefixes();
+        Self { engine, backend }
+    }
+
+    fn glitch_at(&self, position: usize) {
+        *self.backend.position.lock().unwrap() = Some(position);
+    }
+
+    /// Starts a prompt whose first 128 tokens are its system prompt. Also says how many were cached.
+    fn start(&mut self, prompt: Prompt<'_>) -> (SequenceId, usize) {
+        let id = self.engine.open().unwrap();
+        let checkpoint = Some(prompt.tokens.len() - 1);
+        let cached = self.engine.start(id, &Prompt { checkpoint, ..prompt }).unwrap();
+        self.engine.expect_sharing(id, 128).unwrap();
+        (id, cached)
+    }
+
+    /// Runs a prompt to its first token, and returns how many were cached.
+    fn ask(&mut self, tokens: &[u32]) -> Result<usize, Error> {
+        let (id, cached) = self.start(Prompt::new(tokens, GENERATE));
+        let mut events = Ok(Vec::new());
+        while events.as_ref().is_ok_and(Vec::is_empty) {
+            events = self.engine.step();
+        }
+        self.engine.close(id);
+        assert_eq!(events?, [Event::Token(id, next_token(tokens))]);
+        Ok(cached)
+    }
+}
+
+#[test]
+fn a_failure_of_any_kind_ends_one_sequence_and_the_other_goes_on_unchanged() {
+    let open = Sampling { top_k: 0, temperature: 1.0, ..Sampling::GREEDY };
+    for drafter in [None, Some(Drafter::Ngram), Some(Drafter::Head)] {
+        // In the prompt, at its end, and in the reply.
+        for position in [420, 499, 510, 511] {
+            for kind in ["plain", "open", "masked", "log-probs", "echo", "scored", "no token"] {
+                let mut rig = Rig::new(position % 2 == 0);
+                if let Some(drafter) = drafter {
+                    rig.engine.speculate(drafter).unwrap();
+                }
+                let mut tokens = text(1, 20);
+                let (good, _) = rig.start(Prompt::new(&tokens, GENERATE));
+                let long = text(2, if kind == "scored" { 600 } else { 500 });
+                let task = match kind {
+                    "open" => Task::Generate(open),
+                    "scored" => Task::Score(400),
+                    _ => GENERATE,
+                };
+                let prompt_log_probs = (kind == "echo").then_some(1);
+                let (bad, _) = rig.start(Prompt { prompt_log_probs, ..Prompt::new(&long, task) });
+                match kind {
+                    "masked" => rig.engine.restrict(bad, Some(vec![0b0110])),
+                    "log-probs" => rig.engine.keep_log_probs(bad, 2),
+                    "no token" => rig.engine.restrict(bad, Some(Vec::new())),
+                    _ => {}
+                }
+
+                let mut failures = Vec::new();
+                while tokens.len() < 400 {
+                    // A NaN in a draft that is rejected is written over, so it is put in again.
+                    if kind != "no token" {
+                        rig.glitch_at(position);
+                    }
+                    let outcome = rig.engine.step_each().unwrap();
+                    failures.extend(outcome.failures);
+                    for event in outcome.events {
+                        if matches!(event, Event::Token(id, _) if id == good) {
+                            assert_eq!(event, Event::Token(good, next_token(&tokens)));
+                            tokens.push(next_token(&tokens));
+                        }
+                    }
+                }
+                match (kind, &failures[..]) {
+                    ("no token", [(id, Error::NoTokenAllowed)]) => assert_eq!(*id, bad),
+                    (_, [(id, Error::NotFinite)]) if kind != "no token" => assert_eq!(*id, bad),
+                    _ => panic!("{kind} at {position} with {drafter:?}: {failures:?}"),
+                }
+                rig.engine.close(good);
+                assert!(!rig.engine.is_busy());
+                let usage = rig.engine.usage();
+                assert_eq!((usage.used_pages, usage.used_slots), (0, 0));
+            }
+        }
+    }
+}
+
+#[test]
+fn what_a_failed_sequence_ran_is_forgotten_but_not_what_had_served_before() {
+    for recurrent in [false, true] {
+        let mut rig = Rig::new(recurrent);
+        let [first, second] = [2, 3].map(|seed| [text(1, 128), text(seed, 300)].concat());
+        rig.ask(&first).unwrap();
+        rig.glitch_at(200);
+        assert!(matches!(rig.ask(&second), Err(Error::NotFinite)));
+        assert_eq!(rig.ask(&second).unwrap(), 128);
+        assert_eq!(rig.ask(&first).unwrap(), 427);
+    }
+}
+
+#[test]
+fn a_nan_that_was_cached_unnoticed_fails_those_who_took_it_and_nobody_after() {
+    for recurrent in [false, true] {
+        let mut rig = Rig::new(recurrent);
+        let [short, long] =
+            [(2, 30), (3, 1500)].map(|(seed, length)| [text(1, 128), text(seed, length)].concat());
+        rig.glitch_at(10);
+        let (slow, _) = rig.start(Prompt::new(&long, GENERATE));
+        rig.engine.step().unwrap();
+        assert!(matches!(rig.ask(&short), Err(Error::NotFinite)));
+        // The long prompt still holds the pages.
+        assert_eq!(rig.ask(&short).unwrap(), 0);
+        rig.engine.close(slow);
+        assert_eq!(rig.ask(&long).unwrap(), 128);
+    }
+}

@@ -12,6 +12,7 @@ use crate::logging::{Journal, LogOptions};
 const EXAMPLES: &str = "\
 Examples:
   ninfer hf:HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"Why is the sky blue?\"
+  git diff | ninfer model.gguf --prompt \"Write a commit message for this.\"
   ninfer chat model.gguf
   ninfer convert checkpoint/ --quantize q4 -o model.ninfer";
 

@@ -11,6 +11,7 @@ mod options;
 mod pictures;
 mod reply;
 mod speed;
+mod stdin;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -33,6 +33,7 @@ pub(crate) struct Reply {
     prefill: Timed,
     decode: Timed,
     drafts: Drafts,
+    seed: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -54,7 +55,8 @@ pub(crate) fn generate(engine: &mut Engine, id: SequenceId, request: Request<'_>
         _ => (room, End::Context),
     };
 
-    let mut reply = Reply { prompt_tokens: prompt.tokens.len(), ..Reply::default() };
+    let mut reply =
+        Reply { prompt_tokens: prompt.tokens.len(), seed: sampling.seed, ..Reply::default() };
     reply.prefill.tokens = prompt.tokens.len() - reused;
     while reply.end.is_none() {
         let forced = stream.forced_tokens();
@@ -124,7 +126,7 @@ impl Reply {
         if self.content.ends_with('\n') { Ok(()) } else { writeln!(io::stdout()) }
     }
 
-    /// Says why the reply was cut short, if it was, and how fast it came.
+    /// Says why the reply was cut short, if it was, how fast it came, and its seed.
     pub(crate) fn report(&self, loaded: &Loaded, print_token_ids: bool) {
         let count = self.tokens.len();
         if print_token_ids {
@@ -150,5 +152,6 @@ impl Reply {
         if let Some(percent) = (100 * accepted).checked_div(drafted) {
             info!("drafts: {accepted} of {drafted} accepted, {percent}%");
         }
+        info!("seed: {}", self.seed);
     }
 }

@@ -5,22 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use tokenizers::AddedToken;
 
+use super::SamplingDefaults;
 use crate::resources::{TOKENIZER_CONFIG, object};
 use crate::{Error, Resources};
-
-/// The sampling settings that a model's authors recommend. One that is out of range is left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct SamplingDefaults {
-    /// Not negative.
-    pub temperature: Option<f32>,
-    /// From 0 to 1.
-    pub top_p: Option<f32>,
-    /// Positive.
-    pub top_k: Option<usize>,
-    /// From 0 to 1.
-    pub min_p: Option<f32>,
-}
 
 pub(super) struct Config {
     tokenizer: Value,
@@ -98,17 +85,7 @@ impl Config {
     }
 
     pub(super) fn sampling_defaults(&self) -> SamplingDefaults {
-        let up_to = |most: f32, key: &str| {
-            let value = self.generation[key].as_f64()? as f32;
-            (0.0..=most).contains(&value).then_some(value)
-        };
-        let top_k = self.generation["top_k"].as_u64().and_then(|k| usize::try_from(k).ok());
-        SamplingDefaults {
-            temperature: up_to(f32::MAX, "temperature"),
-            top_p: up_to(1.0, "top_p"),
-            top_k: top_k.filter(|&k| k > 0),
-            min_p: up_to(1.0, "min_p"),
-        }
+        SamplingDefaults::read(&self.generation)
     }
 }
 

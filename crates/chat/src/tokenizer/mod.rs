@@ -1,6 +1,7 @@
 //! Text to ids, and ids to bytes.
 
 mod config;
+mod generation;
 mod memo;
 pub(crate) mod shield;
 mod spelling;
@@ -10,7 +11,7 @@ use std::fmt;
 
 use tokenizers::{Model, OffsetType, PreTokenizer, Token};
 
-pub use config::SamplingDefaults;
+pub use generation::SamplingDefaults;
 use memo::Memo;
 use shield::Shield;
 use spelling::Spellings;
@@ -63,8 +64,8 @@ impl Tokenizer {
     }
 
     /// What `generation_config.json` recommends.
-    pub fn sampling_defaults(&self) -> SamplingDefaults {
-        self.sampling_defaults
+    pub fn sampling_defaults(&self) -> &SamplingDefaults {
+        &self.sampling_defaults
     }
 
     /// Tokenises a document as transformers' `tokenizer(text)` does: with the model's start token

@@ -1,4 +1,4 @@
-use ninfer_chat::{Error, Resources, Template, Tokenizer};
+use ninfer_chat::{Error, Resources, SamplingDefaults, Template, Tokenizer};
 use serde_json::{Value, json};
 
 use crate::common::{byte_level, sentence_piece};
@@ -29,14 +29,41 @@ fn stop_ids_come_from_every_file() {
     assert_eq!(tokenizer.stop_ids(), [5, 6, 7, id_of(&tokenizer, "<|im_end|>")]);
 }
 
+fn sampling_defaults(saved: Value) -> SamplingDefaults {
+    Tokenizer::new(&with("generation_config.json", saved)).unwrap().sampling_defaults().clone()
+}
+
 #[test]
 fn sampling_defaults_keep_only_usable_values() {
-    let saved = json!({"temperature": 0.5, "top_k": 20, "top_p": 7, "min_p": null});
-    let found = Tokenizer::new(&with("generation_config.json", saved)).unwrap().sampling_defaults();
+    let found =
+        sampling_defaults(json!({"temperature": 0.5, "top_k": 20, "top_p": 7, "min_p": null}));
     assert_eq!(
         (found.temperature, found.top_k, found.top_p, found.min_p),
         (Some(0.5), Some(20), None, None)
     );
+    assert_eq!(found.unapplied, ["top_p"]);
+    for off in [0, -1] {
+        assert_eq!(sampling_defaults(json!({"top_k": off})).top_k, Some(0));
+    }
+}
+
+#[test]
+fn a_file_that_does_not_sample_keeps_its_penalty_and_none_of_its_filters() {
+    let saved =
+        json!({"do_sample": false, "temperature": 2, "top_k": 1, "repetition_penalty": 1.5});
+    let found = sampling_defaults(saved);
+    assert_eq!(
+        (found.temperature, found.top_k, found.repetition_penalty),
+        (Some(0.0), None, Some(1.5))
+    );
+}
+
+#[test]
+fn settings_that_are_not_implemented_are_named_unless_they_do_nothing() {
+    let idle = json!({"num_beams": 1, "typical_p": 1.0, "suppress_tokens": [], "use_cache": true});
+    assert_eq!(sampling_defaults(idle), SamplingDefaults::default());
+    let active = json!({"num_beams": 4, "typical_p": 0.9, "suppress_tokens": [3]});
+    assert_eq!(sampling_defaults(active).unapplied, ["num_beams", "suppress_tokens", "typical_p"]);
 }
 
 #[test]

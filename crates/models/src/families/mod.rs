@@ -41,7 +41,8 @@ pub struct Presets {
     pub direct: Preset,
 }
 
-/// One set of sampling settings.
+/// One set of sampling settings. It has no penalty, since those harm code, tool calls and quotations,
+/// which must repeat themselves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Preset {
     /// Divides the logits.
@@ -50,8 +51,6 @@ pub struct Preset {
     pub top_p: f32,
     /// The number of candidates that are kept.
     pub top_k: usize,
-    /// Taken from the logit of each token that the reply already has.
-    pub presence_penalty: f32,
 }
 
 impl Family {

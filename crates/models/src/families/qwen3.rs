@@ -7,8 +7,8 @@ use crate::config::{Config, Defaults, FeedForward, Fields, MAX_LAYERS};
 
 /// From the model cards.
 const PRESETS: Presets = Presets {
-    thinking: Preset { temperature: 0.6, top_p: 0.95, top_k: 20, presence_penalty: 0.0 },
-    direct: Preset { temperature: 0.7, top_p: 0.8, top_k: 20, presence_penalty: 0.0 },
+    thinking: Preset { temperature: 0.6, top_p: 0.95, top_k: 20 },
+    direct: Preset { temperature: 0.7, top_p: 0.8, top_k: 20 },
 };
 
 pub(super) const DENSE: Family = Family {

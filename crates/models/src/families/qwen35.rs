@@ -12,8 +12,11 @@ use crate::config::{
 };
 use crate::tower::Kind;
 
-const THINKING: Preset = Preset { temperature: 1.0, top_p: 0.95, top_k: 20, presence_penalty: 0.0 };
-const DIRECT: Preset = Preset { temperature: 0.7, top_p: 0.8, top_k: 20, presence_penalty: 1.5 };
+/// From the model cards.
+const PRESETS: Presets = Presets {
+    thinking: Preset { temperature: 1.0, top_p: 0.95, top_k: 20 },
+    direct: Preset { temperature: 0.7, top_p: 0.8, top_k: 20 },
+};
 
 pub(super) const DENSE: Family = Family {
     name: "qwen3.5",
@@ -23,7 +26,7 @@ pub(super) const DENSE: Family = Family {
     gguf_pairs_adjacent: false,
     drafts: true,
     tower: Some(Kind::Qwen),
-    presets: Some(Presets { thinking: THINKING, direct: DIRECT }),
+    presets: Some(PRESETS),
     read: |fields| read(fields, FeedForward::dense(fields, false)?),
 };
 
@@ -35,10 +38,7 @@ pub(super) const MOE: Family = Family {
     gguf_pairs_adjacent: false,
     drafts: true,
     tower: Some(Kind::Qwen),
-    presets: Some(Presets {
-        thinking: Preset { presence_penalty: 1.5, ..THINKING },
-        direct: DIRECT,
-    }),
+    presets: Some(PRESETS),
     read: |fields| {
         let shared_width = fields.count("shared_expert_intermediate_size", MAX_WIDTH)?;
         read(fields, FeedForward::experts(fields, Some(shared_width))?)

@@ -90,6 +90,29 @@ fn a_sentence_piece_vocabulary_merges_by_score() {
 }
 
 #[test]
+fn sampling_settings_are_read_and_survive_conversion() {
+    let mut file = GgufFile::of("llama");
+    file.set("general.sampling.temp", Float(0.25));
+    file.set("general.sampling.top_k", Int(-1));
+    file.set("general.sampling.penalty_repeat", Float(1.5));
+    file.set("general.sampling.penalty_last_n", Int(64));
+    file.set("general.sampling.mirostat", Int(2));
+    let folder = tempfile::tempdir().unwrap();
+    let source = file.save(folder.path());
+    let converted = crate::convert(&source, folder.path().join("model.ninfer"), None);
+    for path in [source, converted] {
+        let tokenizer = Tokenizer::new(&Model::open(&path).unwrap().resources().unwrap()).unwrap();
+        let found = tokenizer.sampling_defaults();
+        assert_eq!(
+            (found.temperature, found.top_k, found.top_p, found.repetition_penalty),
+            (Some(0.25), Some(0), None, Some(1.5))
+        );
+        assert_eq!(found.repetition_window, Some(64));
+        assert_eq!(found.unapplied, ["mirostat"]);
+    }
+}
+
+#[test]
 fn a_file_kept_under_a_hash_goes_by_its_stated_name() {
     let (mut file, folder) = (GgufFile::of("qwen3"), tempfile::tempdir().unwrap());
     file.set("general.name", text("Stated"));

@@ -1,42 +1,33 @@
 //! `ninfer MODEL --prompt TEXT`: one request.
 
-use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result};
-use clap::{ArgGroup, Args};
+use anyhow::Result;
+use clap::Args;
 use indicatif::HumanBytes;
-use ninfer_chat::{Conversation, Media, MediaKind, Message, Role};
+use ninfer_engine::Sampling;
+use ninfer_models::Model;
+use ninfer_program::Backend;
 use tracing::info;
 
 use crate::backends::BackendOptions;
+use crate::load;
 use crate::options::{
-    ContextOptions, DraftOptions, ModelOptions, ReplyOptions, SamplingOptions, TowerOptions,
+    ContextOptions, DraftOptions, InputOptions, ModelOptions, ReplyOptions, SamplingOptions,
+    TowerOptions,
 };
 use crate::pictures::{self, Pictures};
 use crate::reply::{self, Request};
-use crate::{files, load};
 
-const DEFAULT_MAX_NEW: usize = 128;
-const MESSAGES_MIB: u64 = 16;
+/// The cache for a reply of unknown length, where unused cache is lost to the machine's other programs.
+const PINNED_REPLY_BYTES: u64 = 1 << 30;
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("input").required(true))]
 pub(crate) struct Answer {
     #[command(flatten)]
     model: ModelOptions,
-    /// One user turn
-    #[arg(long, value_name = "TEXT", group = "input", allow_hyphen_values = true)]
-    prompt: Option<String>,
-    /// A conversation in JSON: an array of messages, or an object with messages and tools
-    #[arg(long, value_name = "FILE", group = "input")]
-    messages: Option<PathBuf>,
-    /// A path, URL or data URI to show before the prompt; may be repeated
-    #[arg(long, value_name = "FILE", conflicts_with = "messages")]
-    image: Vec<String>,
-    /// The same for a video; videos follow the images
-    #[arg(long, value_name = "FILE", conflicts_with = "messages")]
-    video: Vec<String>,
+    #[command(flatten)]
+    input: InputOptions,
     #[command(flatten)]
     reply: ReplyOptions,
     #[command(flatten)]
@@ -54,13 +45,12 @@ pub(crate) struct Answer {
 impl Answer {
     pub(crate) fn run(self) -> Result<()> {
         let drafting = self.draft.drafting()?;
-        let conversation = self.conversation()?;
+        let conversation = self.input.conversation(self.reply.chat_template.as_deref())?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
         let (tokenizer, resources) = self.model.tokenizer(&model)?;
         let template = self.reply.template(&resources)?;
-        let most_new = self.reply.max_new.unwrap_or(DEFAULT_MAX_NEW);
-        let max_new = Some(most_new);
+        let max_new = self.reply.max_new;
 
         let media: Vec<_> = conversation.media().cloned().collect();
         let tower = if media.is_empty() { None } else { self.tower.needed(&model)? };
@@ -70,7 +60,7 @@ impl Answer {
             self.reply.begin(&tokenizer, &template, &conversation, max_new)?;
         let pending = pictures.lay_out(&conversation, &files, &tokenizer, &mut prompt)?;
 
-        let usable = prompt.tokens.len().saturating_add(most_new.max(1));
+        let usable = prompt.tokens.len().saturating_add(self.reply_room(&*backend, &model)?);
         let demand = self.context.demand(prompt.tokens.len(), usable.min(model.max_positions()))?;
         let sight = tower.as_ref().map(|tower| tower.sight(pending.sheet_patches()));
         let input = &pictures::decode(pending, &conversation)?;
@@ -78,7 +68,9 @@ impl Answer {
         let parts =
             load::Parts { drafting, sight, ..load::Parts::text(&model, self.model.quantize) };
         let mut loaded = load::engine(&*backend, &parts, &demand)?;
+        self.sampling.log(&model, &tokenizer, Some(prompt.thinking));
         let sampling = self.sampling.settle(&model, tokenizer.sampling_defaults(), prompt.thinking);
+        let sampling = Sampling { seed: self.sampling.choose_seed(), ..sampling };
         let interrupted = &AtomicBool::new(false);
         let request = Request { prompt: &prompt, input, stream, sampling, max_new, interrupted };
         let id = loaded.engine.open()?;
@@ -88,20 +80,17 @@ impl Answer {
         Ok(())
     }
 
-    fn conversation(&self) -> Result<Conversation> {
-        let Some(path) = &self.messages else {
-            let mut turn = Message::new(Role::User, "");
-            for (kind, sources) in
-                [(MediaKind::Image, &self.image), (MediaKind::Video, &self.video)]
-            {
-                sources.iter().for_each(|source| {
-                    turn.push_media(Media { kind, source: source.as_str().into() })
-                });
+    /// The most tokens that the reply has a use for. The processor's cache takes memory only as it
+    /// fills, and a card's is not the machine's, so only a GPU in host memory needs a bound.
+    fn reply_room(&self, backend: &dyn Backend, model: &Model) -> Result<usize> {
+        match self.reply.max_new {
+            Some(max_new) => Ok(max_new),
+            None if backend.pins_host_memory() => {
+                let program = model.program(self.model.quantize, None)?;
+                let token_bytes = program.kv_token_bytes(self.context.cache.kv_dtype);
+                Ok((PINNED_REPLY_BYTES / token_bytes.max(1)) as usize)
             }
-            turn.push_text(self.prompt.as_deref().unwrap_or_default());
-            return Ok(Conversation { messages: vec![turn], tools: Vec::new() });
-        };
-        let json = files::read(path, MESSAGES_MIB)?;
-        Conversation::from_json(&json).with_context(|| path.display().to_string())
+            None => Ok(usize::MAX),
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use ninfer_chat::{Conversation, Media, MediaKind, Message, Role, Template, Tokenizer};
-use ninfer_engine::SequenceId;
+use ninfer_engine::{Sampling, SequenceId};
 use ninfer_models::Model;
 use ninfer_vision::File;
 use rustyline::DefaultEditor;
@@ -57,6 +57,8 @@ struct Session {
     loaded: Loaded,
     id: SequenceId,
     history: Conversation,
+    /// One for the whole history, so that `--seed` can repeat it.
+    seed: u64,
     pictures: Pictures,
     /// The history's media, as it was when it was named.
     files: Vec<File>,
@@ -116,10 +118,12 @@ impl Chat {
         let parts =
             load::Parts { drafting, sight, ..load::Parts::text(&model, self.model.quantize) };
         let mut loaded = load::engine(&*backend, &parts, &demand)?;
+        self.sampling.log(&model, &tokenizer, Some(prompt.thinking));
         let (id, history, interrupted) = (loaded.engine.open()?, self.opening(), Arc::default());
         let pictures = Pictures::new(tower.filter(|_| loaded.sees).map(|tower| tower.processor));
         let (files, attached) = Default::default();
         Ok(Session {
+            seed: self.sampling.choose_seed(),
             options: self,
             model,
             tokenizer,
@@ -143,6 +147,7 @@ impl Chat {
 impl Session {
     fn clear(&mut self) {
         (self.history, self.files, self.attached) = (self.options.opening(), vec![], vec![]);
+        self.seed = self.options.sampling.choose_seed();
     }
 
     fn take(&mut self, line: &str) -> Result<()> {
@@ -184,6 +189,7 @@ impl Session {
         let input = &pictures::decode(pending, &conversation)?;
         let defaults = tokenizer.sampling_defaults();
         let sampling = options.sampling.settle(model, defaults, prompt.thinking);
+        let sampling = Sampling { seed: self.seed, ..sampling };
         interrupted.store(false, Ordering::Relaxed);
         let request = Request { prompt: &prompt, input, stream, sampling, max_new, interrupted };
         let reply = reply::generate(&mut loaded.engine, self.id, request)?;

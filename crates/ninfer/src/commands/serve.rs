@@ -195,6 +195,7 @@ impl Serve {
             }
             template => Some(template?),
         };
+        self.sampling.log(model, &tokenizer, None);
         let sampling = |thinks| self.sampling.settle(model, tokenizer.sampling_defaults(), thinks);
         Ok(ninfer_server::Model {
             id: self.network.model_id.clone().unwrap_or_else(|| model.name().into()),

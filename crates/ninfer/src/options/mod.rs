@@ -2,6 +2,7 @@
 
 mod context;
 mod draft;
+mod input;
 mod media;
 mod model;
 pub(crate) mod parse;
@@ -12,6 +13,7 @@ mod tower;
 
 pub(crate) use context::{CacheOptions, ContextOptions, MOST_TOKENS};
 pub(crate) use draft::DraftOptions;
+pub(crate) use input::InputOptions;
 pub(crate) use media::MediaOptions;
 pub(crate) use model::ModelOptions;
 pub(crate) use reply::{ReplyOptions, template};

@@ -17,6 +17,14 @@ where
     }
 }
 
+/// A count, in which -1 is another spelling of zero.
+pub(crate) fn count_or_off(text: &str) -> Result<usize, &'static str> {
+    match text {
+        "-1" => Ok(0),
+        _ => text.parse().map_err(|_| "give a whole number, or 0 or -1 for off"),
+    }
+}
+
 /// One of `choices`, by its name.
 pub(crate) fn named<T, const N: usize>(
     choices: [T; N],

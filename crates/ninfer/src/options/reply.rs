@@ -18,7 +18,7 @@ const TEMPLATE_MIB: u64 = 16;
 #[derive(Args)]
 #[command(next_help_heading = "Reply")]
 pub(crate) struct ReplyOptions {
-    /// The most tokens in a reply [default: 128; in chat, whatever the context holds]
+    /// The most tokens in a reply [default: whatever the context holds]
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_TOKENS))]
     pub(crate) max_new: Option<usize>,
     /// End the answer at this text; may be repeated
@@ -32,7 +32,7 @@ pub(crate) struct ReplyOptions {
     stop_token_id: Vec<u32>,
     /// A Jinja template to use in place of the model's
     #[arg(long, value_name = "FILE")]
-    chat_template: Option<PathBuf>,
+    pub(crate) chat_template: Option<PathBuf>,
     /// Answer without reasoning first
     #[arg(long)]
     no_thinking: bool,

@@ -31,6 +31,18 @@ fn a_request_reserves_only_its_prompt_and_its_answer() {
 }
 
 #[test]
+fn without_a_limit_a_reply_runs_until_the_model_or_the_context_ends_it() {
+    let home = Home::new();
+    let outcome = home.compute("TINY --prompt why --greedy --kv-capacity 250 --print-token-ids");
+    assert!(outcome.replies()[0].len() > 200, "{outcome:#?}");
+    assert!(outcome.stderr.contains("full context"), "{outcome:#?}");
+
+    home.copy_checkpoint("qwen3");
+    let outcome = home.compute("model --prompt Mira --greedy");
+    assert_eq!(outcome.said("context: "), ["512 tokens, the model's largest"]);
+}
+
+#[test]
 fn a_seed_decides_the_draws_and_greedy_ignores_them() {
     let home = Home::new();
     let drawn =

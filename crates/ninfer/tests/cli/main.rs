@@ -5,6 +5,7 @@ mod bench;
 mod chat;
 mod drafting;
 mod files;
+mod input;
 mod manual;
 mod opencl;
 mod perplexity;
@@ -12,13 +13,14 @@ mod perplexity;
 mod pictures;
 mod refusals;
 mod reports;
+mod sampling;
 mod serve;
 #[cfg(target_os = "linux")]
 mod starting;
 
 use std::fs;
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -47,6 +49,15 @@ impl Home {
         fs::write(path, bytes).unwrap();
     }
 
+    /// Copies a trained checkpoint to the folder `model`.
+    fn copy_checkpoint(&self, family: &str) {
+        for entry in fs::read_dir(drafting::checkpoint(family)).unwrap() {
+            let entry = entry.unwrap();
+            let name = format!("model/{}", entry.file_name().display());
+            self.write(&name, fs::read(entry.path()).unwrap());
+        }
+    }
+
     fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.0.path().join(name)).unwrap()
     }
@@ -65,13 +76,9 @@ impl Home {
 
     fn feed(&self, arguments: &[&str], input: &str) -> Outcome {
         let mut child = self.command(arguments).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        let output = child.wait_with_output().unwrap();
-        Outcome {
-            status: output.status.code(),
-            stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
-        }
+        // A command that has no use for its input may have ended already.
+        let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        child.wait_with_output().unwrap().into()
     }
 
     /// Runs a command line whose words are parted by spaces, with `TINY` for the model.
@@ -88,6 +95,16 @@ impl Home {
 
 fn words(line: &str) -> Vec<&str> {
     line.split(' ').map(|word| if word == "TINY" { TINY } else { word }).collect()
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        Self {
+            status: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
 }
 
 impl Outcome {
@@ -107,9 +124,14 @@ impl Outcome {
         serde_json::from_str(&self.stdout).unwrap()
     }
 
+    /// The rest of each line of stderr that has this start.
+    fn said(&self, start: &str) -> Vec<&str> {
+        self.stderr.lines().filter_map(|line| line.strip_prefix(start)).collect()
+    }
+
     /// The ids of each reply, from `--print-token-ids`.
     fn replies(&self) -> Vec<Vec<u32>> {
-        let lists = self.stderr.lines().filter_map(|line| line.strip_prefix("token ids: "));
+        let lists = self.said("token ids: ").into_iter();
         lists.map(|ids| ids.split(' ').map(|id| id.parse().unwrap()).collect()).collect()
     }
 }

@@ -54,9 +54,7 @@ const WITHOUT_A_MODEL: [&str; 5] = [
 ];
 
 fn outcome(command: &mut Command) -> Outcome {
-    let output = command.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    Outcome { status: output.status.code(), stdout, stderr }
+    command.output().unwrap().into()
 }
 
 fn sha256(bytes: &[u8]) -> String {

@@ -74,7 +74,7 @@ impl Bench {
         let parts = Parts { drafting, ..Parts::text(&model, self.model.quantize) };
         let mut loaded = load::engine(&*backend, &parts, &demand)?;
         let sampling =
-            SamplingOptions::default().settle(&model, SamplingDefaults::default(), false);
+            SamplingOptions::default().settle(&model, &SamplingDefaults::default(), false);
 
         let settings = json!({
             "model": model.name(),

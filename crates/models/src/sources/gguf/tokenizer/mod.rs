@@ -25,6 +25,23 @@ const UNUSED: i64 = 5;
 const TURN_ENDS: [&str; 5] =
     ["<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"];
 
+/// The keys under `general.sampling`, with their names in `generation_config.json`. Those that are not
+/// implemented are passed on too, for the warning that they get.
+const SAMPLING: [(&str, &str); 12] = [
+    ("temp", "temperature"),
+    ("top_k", "top_k"),
+    ("top_p", "top_p"),
+    ("min_p", "min_p"),
+    ("penalty_repeat", "repetition_penalty"),
+    ("penalty_last_n", "repeat_last_n"),
+    ("penalty_present", "presence_penalty"),
+    ("penalty_freq", "frequency_penalty"),
+    ("typ_p", "typical_p"),
+    ("xtc_probability", "xtc_probability"),
+    ("mirostat", "mirostat"),
+    ("sequence", "samplers"),
+];
+
 /// The ids before the filler with which the converter pads the list to the embedding's rows.
 pub(in crate::sources) fn token_count(gguf: &Gguf) -> Option<usize> {
     let (tokens, kinds) = (list(gguf, "tokens").len(), list(gguf, "token_type"));
@@ -131,15 +148,16 @@ impl Vocabulary<'_> {
             |&id: &usize| self.kind(id) == CONTROL && TURN_ENDS.contains(&self.tokens[id]);
         let stated = ["eos", "eot", "eom"].into_iter().filter_map(|name| self.id(name));
         let stops: BTreeSet<_> = stated.chain((0..self.tokens.len()).filter(ends_turn)).collect();
-        let setting = |key| self.gguf.metadata.get(&format!("general.sampling.{key}"));
-        let real = |key| setting(key).and_then(Metadata::as_f64);
-        json!({
-            "eos_token_id": stops,
-            "temperature": real("temp"),
-            "top_p": real("top_p"),
-            "min_p": real("min_p"),
-            "top_k": setting("top_k").and_then(Metadata::as_usize),
-        })
+        let mut generation = json!({ "eos_token_id": stops });
+        for (key, name) in SAMPLING {
+            generation[name] = match self.gguf.metadata.get(&format!("general.sampling.{key}")) {
+                Some(Metadata::Int(number)) => json!(number),
+                Some(Metadata::Float(number)) => json!(number),
+                Some(Metadata::Text(text)) => json!(text),
+                _ => continue,
+            };
+        }
+        generation
     }
 
     fn kind(&self, id: usize) -> i64 {

@@ -1,0 +1,124 @@
+//! The sampling settings in `generation_config.json`.
+
+use std::ops::RangeInclusive;
+
+use serde_json::{Value, json};
+
+/// The sampling settings that a model's authors recommend.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct SamplingDefaults {
+    /// Not negative. It is zero where the file turns sampling off.
+    pub temperature: Option<f32>,
+    /// From 0 to 1.
+    pub top_p: Option<f32>,
+    /// Zero keeps every token.
+    pub top_k: Option<usize>,
+    /// From 0 to 1.
+    pub min_p: Option<f32>,
+    /// Positive.
+    pub repetition_penalty: Option<f32>,
+    /// How many of the latest tokens that penalty looks at, if not all of them.
+    pub repetition_window: Option<usize>,
+    /// From -2 to 2.
+    pub presence_penalty: Option<f32>,
+    /// From -2 to 2.
+    pub frequency_penalty: Option<f32>,
+    /// The settings that would change the output, but are out of range or not implemented.
+    pub unapplied: Vec<&'static str>,
+}
+
+impl SamplingDefaults {
+    pub(super) fn read(file: &Value) -> Self {
+        let mut reader = Reader { file, unapplied: Vec::new() };
+        let mut defaults = Self {
+            repetition_penalty: reader.number("repetition_penalty", f32::MIN_POSITIVE..=f32::MAX),
+            repetition_window: reader.setting("repeat_last_n", count_or_all).flatten(),
+            presence_penalty: reader.number("presence_penalty", -2.0..=2.0),
+            frequency_penalty: reader.number("frequency_penalty", -2.0..=2.0),
+            ..Self::default()
+        };
+        if reader.setting("do_sample", Value::as_bool) == Some(false) {
+            // The file's filters are idle then. Were they kept, a `top_k` of 1 would defeat a
+            // request that sets a temperature of its own.
+            defaults.temperature = Some(0.0);
+        } else {
+            defaults.temperature = reader.number("temperature", 0.0..=f32::MAX);
+            defaults.top_p = reader.number("top_p", 0.0..=1.0);
+            defaults.min_p = reader.number("min_p", 0.0..=1.0);
+            defaults.top_k = reader.setting("top_k", count_or_all).map(|count| count.unwrap_or(0));
+        }
+        for (name, neutral) in not_implemented() {
+            reader.setting(name, |value| is_neutral(value, &neutral).then_some(()));
+        }
+        Self { unapplied: reader.unapplied, ..defaults }
+    }
+}
+
+struct Reader<'a> {
+    file: &'a Value,
+    unapplied: Vec<&'static str>,
+}
+
+impl Reader<'_> {
+    /// What `parse` makes of a setting. One that is there, and that it refuses, is noted.
+    fn setting<T>(&mut self, name: &'static str, parse: impl Fn(&Value) -> Option<T>) -> Option<T> {
+        let value = self.file.get(name).filter(|value| !value.is_null())?;
+        let parsed = parse(value);
+        if parsed.is_none() {
+            self.unapplied.push(name);
+        }
+        parsed
+    }
+
+    fn number(&mut self, name: &'static str, range: RangeInclusive<f32>) -> Option<f32> {
+        self.setting(name, |value| Some(value.as_f64()? as f32).filter(|it| range.contains(it)))
+    }
+}
+
+/// A count of tokens, where -1 stands for all of them.
+fn count_or_all(value: &Value) -> Option<Option<usize>> {
+    match value.as_i64()? {
+        -1 => Some(None),
+        count => usize::try_from(count).ok().map(Some),
+    }
+}
+
+/// Settings of transformers and of llama.cpp, each with the value at which it does nothing.
+fn not_implemented() -> Vec<(&'static str, Value)> {
+    vec![
+        ("bad_words_ids", json!([])),
+        ("begin_suppress_tokens", json!([])),
+        ("dola_layers", Value::Null),
+        ("encoder_no_repeat_ngram_size", json!(0)),
+        ("encoder_repetition_penalty", json!(1)),
+        ("epsilon_cutoff", json!(0)),
+        ("eta_cutoff", json!(0)),
+        ("exponential_decay_length_penalty", Value::Null),
+        ("force_words_ids", json!([])),
+        ("forced_bos_token_id", Value::Null),
+        ("forced_eos_token_id", Value::Null),
+        ("guidance_scale", json!(1)),
+        ("max_new_tokens", Value::Null),
+        ("min_length", json!(0)),
+        ("min_new_tokens", json!(0)),
+        ("mirostat", json!(0)),
+        ("no_repeat_ngram_size", json!(0)),
+        ("num_beams", json!(1)),
+        ("penalty_alpha", json!(0)),
+        ("samplers", Value::Null),
+        ("sequence_bias", json!([])),
+        ("stop_strings", json!([])),
+        ("suppress_tokens", json!([])),
+        ("token_healing", json!(false)),
+        ("top_h", Value::Null),
+        ("typical_p", json!(1)),
+        ("watermarking_config", Value::Null),
+        ("xtc_probability", json!(0)),
+    ]
+}
+
+/// JSON values tell 1 from 1.0, and files have both.
+fn is_neutral(value: &Value, neutral: &Value) -> bool {
+    value == neutral || value.is_number() && value.as_f64() == neutral.as_f64()
+}

@@ -104,7 +104,12 @@ impl Repository {
             fs::rename(&blob, &path)
         } else {
             let copy = blob.with_added_extension("incomplete");
-            fs::copy(&blob, &copy).and_then(|_| fs::rename(&copy, &path))
+            let copied = fs::copy(&blob, &copy).and_then(|_| fs::rename(&copy, &path));
+            if copied.is_err() {
+                // The blob is whole, so nothing would resume from this.
+                fs::remove_file(&copy).ok();
+            }
+            copied
         };
         moved.map_err(Error::at(&path))
     }

@@ -57,11 +57,16 @@ pub(crate) fn fetch(
     if is_new {
         let partial = blob.with_added_extension("incomplete");
         let resumed = partial.exists();
-        match complete(remote, file, &partial, report) {
+        let outcome = match complete(remote, file, &partial, report) {
             // The damage may be in what an earlier run left.
             Err(Error::Damaged { .. }) if resumed => complete(remote, file, &partial, report),
             outcome => outcome,
-        }?;
+        };
+        // A partial file is kept to be resumed, but an empty one saves nothing.
+        if outcome.is_err() && fs::metadata(&partial).is_ok_and(|found| found.len() == 0) {
+            fs::remove_file(&partial).ok();
+        }
+        outcome?;
         fs::rename(&partial, &blob).map_err(Error::at(&blob))?;
     }
     repository.link(commit, &file.name, &file.etag, is_new)

@@ -43,7 +43,9 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn journal(&self) -> Journal<'_> {
         match self {
-            Self::Serve(serve) => Journal { timed: true, file: serve.request_log_jsonl.as_deref() },
+            Self::Serve(serve) => {
+                Journal { unattended: true, file: serve.request_log_jsonl.as_deref() }
+            }
             _ => Journal::default(),
         }
     }

@@ -4,16 +4,19 @@ mod backends;
 mod cli;
 mod commands;
 mod files;
+mod interrupts;
 mod load;
 mod logging;
 mod meter;
 mod options;
+mod outputs;
 mod pictures;
 mod reply;
 mod speed;
 mod stdin;
+mod terminal;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
@@ -25,11 +28,12 @@ fn main() -> ExitCode {
             return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
+    let _flush = logging::Flush;
     let started = logging::start(&log, command.journal());
     let Err(error) = started.and_then(|()| command.run()) else { return ExitCode::SUCCESS };
     // A reader that has had enough, as `head` does, needs no message.
     if error.downcast_ref::<io::Error>().is_none_or(|it| it.kind() != io::ErrorKind::BrokenPipe) {
-        let _ = writeln!(io::stderr(), "error: {}", logging::explain(&error));
+        logging::say(&format!("error: {}", logging::explain(&error)));
     }
     ExitCode::FAILURE
 }

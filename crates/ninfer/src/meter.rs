@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::Level;
 
+use crate::{logging, terminal};
+
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Meter {
@@ -25,11 +27,12 @@ impl Meter {
     fn new(label: String, total: u64, amounts: &str) -> Self {
         let template = format!("{{msg}} [{{wide_bar}}] {amounts}, {{eta}} left");
         let style = ProgressStyle::with_template(&template).expect("the template is valid");
-        let bar = match tracing::enabled!(Level::INFO) {
+        let bar = match tracing::enabled!(Level::INFO) && !logging::is_queued() {
             true => ProgressBar::new(total),
             false => ProgressBar::hidden(),
         };
-        let bar = bar.with_style(style.progress_chars("=> ")).with_message(label);
+        let bar =
+            bar.with_style(style.progress_chars("=> ")).with_message(terminal::escape(&label));
         Self { bar: bar.with_finish(ProgressFinish::AndClear), logged: Mutex::new(Instant::now()) }
     }
 

@@ -1,6 +1,6 @@
 //! Generates one reply, and shows it as it comes: the answer on stdout, reasoning on stderr.
 
-use std::io::{self, Write};
+use std::io::{self, Stderr, Stdout, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -11,6 +11,7 @@ use tracing::{info, warn};
 
 use crate::load::Loaded;
 use crate::speed::{Timed, decode_gb_s};
+use crate::terminal::{self, Sink};
 
 pub(crate) struct Request<'a> {
     pub(crate) prompt: &'a Prompt,
@@ -34,6 +35,18 @@ pub(crate) struct Reply {
     decode: Timed,
     drafts: Drafts,
     seed: u64,
+    screen: Screen,
+}
+
+struct Screen {
+    answer: Sink<Stdout>,
+    reasoning: Sink<Stderr>,
+}
+
+impl Default for Screen {
+    fn default() -> Self {
+        Self { answer: terminal::stdout(), reasoning: terminal::stderr() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -99,7 +112,7 @@ impl Reply {
 
     fn show(&mut self, delta: Delta) -> io::Result<()> {
         // Losing the reasoning is no cause to lose the answer.
-        let _ = io::stderr().write_all(delta.reasoning.as_bytes());
+        let _ = self.screen.reasoning.write_all(delta.reasoning.as_bytes());
         self.reasoning += &delta.reasoning;
         if self.content.is_empty() && !delta.content.is_empty() {
             self.end_reasoning_line();
@@ -108,22 +121,21 @@ impl Reply {
         if delta.stopped {
             self.end = Some(End::Stop);
         }
-        let mut stdout = io::stdout();
-        stdout.write_all(delta.content.as_bytes())?;
-        stdout.flush()
+        self.screen.answer.write_all(delta.content.as_bytes())?;
+        self.screen.answer.flush()
     }
 
-    fn end_reasoning_line(&self) {
+    fn end_reasoning_line(&mut self) {
         if !self.reasoning.is_empty() && !self.reasoning.ends_with('\n') {
-            let _ = writeln!(io::stderr());
+            let _ = writeln!(self.screen.reasoning);
         }
     }
 
-    fn end_lines(&self) -> io::Result<()> {
+    fn end_lines(&mut self) -> io::Result<()> {
         if self.content.is_empty() {
             self.end_reasoning_line();
         }
-        if self.content.ends_with('\n') { Ok(()) } else { writeln!(io::stdout()) }
+        if self.content.ends_with('\n') { Ok(()) } else { writeln!(self.screen.answer) }
     }
 
     /// Says why the reply was cut short, if it was, how fast it came, and its seed.
@@ -131,7 +143,7 @@ impl Reply {
         let count = self.tokens.len();
         if print_token_ids {
             let ids: Vec<_> = self.tokens.iter().map(u32::to_string).collect();
-            let _ = writeln!(io::stderr(), "token ids: {}", ids.join(" "));
+            let _ = writeln!(terminal::stderr(), "token ids: {}", ids.join(" "));
         }
         match self.end {
             Some(End::MaxNew) => warn!("the reply was cut at {count} tokens; see --max-new"),

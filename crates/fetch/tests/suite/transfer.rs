@@ -66,6 +66,13 @@ fn wrong_bytes_are_discarded() {
 }
 
 #[test]
+fn a_download_that_gets_no_byte_leaves_no_file() {
+    let scene = with_faults(&[Fault::Status(404)]);
+    assert_fails(scene.open(""), "404");
+    assert_eq!(names_in(&scene.path("blobs")), [""; 0]);
+}
+
+#[test]
 fn what_an_earlier_run_left_is_checked() {
     let whole = content("m.gguf");
     let leftovers: [(&[u8], &[usize]); 3] =

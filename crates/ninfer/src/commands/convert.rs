@@ -1,6 +1,7 @@
 //! `ninfer convert`: writes any model as a `.ninfer` file.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -8,6 +9,7 @@ use clap::Args;
 use indicatif::HumanBytes;
 use tracing::info;
 
+use crate::interrupts::Deferral;
 use crate::meter::Meter;
 use crate::options::ModelOptions;
 
@@ -29,8 +31,15 @@ impl Convert {
         let name = self.output.display();
         info!("converting {} ({})", model.name().escape_debug(), model.architecture());
         let meter = Meter::bytes(format!("writing {name}"), 0);
-        model.convert(&self.output, self.model.quantize, &|done, total| meter.set(done, total))?;
+        let interrupts = Deferral::begin()?;
+        // Once there is progress, the drafts are this process's own: it holds their locks.
+        let progress = |done, total| {
+            interrupts.yield_after(|| remove_drafts(&self.output));
+            meter.set(done, total);
+        };
+        model.convert(&self.output, self.model.quantize, &progress)?;
         drop(meter);
+        drop(interrupts);
         let size = HumanBytes(self.output.metadata()?.len());
         info!("wrote {name} ({size}) in {:.1} s", started.elapsed().as_secs_f64());
         Ok(())
@@ -53,5 +62,17 @@ impl Convert {
             "{name} exists, and is not a .ninfer file; choose another name"
         );
         Ok(())
+    }
+}
+
+/// Removes `OUT.partial` and any `OUT.part-0001.partial`. The writer does that itself when it fails,
+/// but a signal ends the program in the midst of its work.
+fn remove_drafts(output: &Path) {
+    let _ = fs::remove_file(output.with_added_extension("partial"));
+    for part in 1.. {
+        if fs::remove_file(output.with_added_extension(format!("part-{part:04}.partial"))).is_err()
+        {
+            break;
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! `ninfer inspect`: what a file holds and the memory that it needs, from its headers alone.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
@@ -14,6 +14,7 @@ use serde::Serialize;
 use crate::load;
 use crate::options::parse::within;
 use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions};
+use crate::terminal;
 
 /// Back ends choose their own step; this one lies among them.
 const TYPICAL_STEP_TOKENS: usize = 1024;
@@ -64,7 +65,7 @@ impl Inspect {
                 format!("{}{memory}", file.to_string().trim_end())
             }
         };
-        Ok(writeln!(io::stdout(), "{text}")?)
+        Ok(writeln!(terminal::stdout(), "{text}")?)
     }
 
     fn memory(&self, path: &Path) -> Result<Memory> {

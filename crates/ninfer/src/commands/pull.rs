@@ -1,12 +1,13 @@
 //! `ninfer pull`: downloads a model, or brings it up to date.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use ninfer_fetch::{Hub, ModelId};
 
 use crate::load::download_meter;
+use crate::terminal;
 
 #[derive(Args)]
 pub(crate) struct Pull {
@@ -20,6 +21,6 @@ impl Pull {
             format!("{:?} is not a download; write hf:OWNER/NAME or hf:OWNER/NAME/FILE", self.model)
         })?;
         let path = Hub::from_env()?.pull(&id, &mut download_meter())?;
-        Ok(writeln!(io::stdout(), "{}", path.display())?)
+        Ok(writeln!(terminal::stdout(), "{}", path.display())?)
     }
 }

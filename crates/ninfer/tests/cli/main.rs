@@ -6,6 +6,8 @@ mod chat;
 mod drafting;
 mod files;
 mod input;
+#[cfg(unix)]
+mod litter;
 mod manual;
 mod opencl;
 mod perplexity;
@@ -17,6 +19,10 @@ mod sampling;
 mod serve;
 #[cfg(target_os = "linux")]
 mod starting;
+#[cfg(unix)]
+mod terminal;
+#[cfg(unix)]
+mod unread_log;
 
 use std::fs;
 use std::io::Write;
@@ -95,6 +101,12 @@ impl Home {
 
 fn words(line: &str) -> Vec<&str> {
     line.split(' ').map(|word| if word == "TINY" { TINY } else { word }).collect()
+}
+
+#[cfg(unix)]
+fn send_signal(child: &std::process::Child, signal: i32) {
+    // SAFETY: the call takes no pointers, and a child keeps its id until it is waited for.
+    assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
 }
 
 impl From<Output> for Outcome {

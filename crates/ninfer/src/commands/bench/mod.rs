@@ -18,6 +18,7 @@ use crate::load::{self, Drafting, Loaded, Parts};
 use crate::options::parse::within;
 use crate::options::{CacheOptions, DraftOptions, MOST_TOKENS, ModelOptions, SamplingOptions};
 use crate::speed::decode_gb_s;
+use crate::terminal;
 
 const MOST_SEQUENCES: usize = 1024;
 const MOST_REQUESTS: usize = 1_000_000;
@@ -89,10 +90,10 @@ impl Bench {
         });
         let mut print = |Figures { members, lines }| {
             if !self.json {
-                return writeln!(io::stdout(), "{}", lines.join("\n"));
+                return writeln!(terminal::stdout(), "{}", lines.join("\n"));
             }
             let both = [&settings, &members].into_iter().filter_map(Value::as_object);
-            writeln!(io::stdout(), "{}", Value::Object(both.flatten().map(owned).collect()))
+            writeln!(terminal::stdout(), "{}", Value::Object(both.flatten().map(owned).collect()))
         };
         self.batch.iter().try_for_each(|&batch| match self.requests {
             Some(requests) => Ok(print(self.serve(&mut loaded, sampling, requests, batch)?)?),

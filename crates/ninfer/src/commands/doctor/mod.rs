@@ -16,6 +16,7 @@ use serde_json::{Map, Value, json};
 use crate::backends::BackendOptions;
 use crate::logging::explain;
 use crate::meter::Meter;
+use crate::terminal;
 
 #[derive(Args)]
 pub(crate) struct Doctor {
@@ -36,7 +37,9 @@ impl Findings {
     fn add(&mut self, topic: &str, text: &str, value: Value) -> io::Result<()> {
         match &mut self.0 {
             Some(object) => drop(object.insert(topic.replace('-', "_"), value)),
-            None => writeln!(io::stdout(), "{topic:<10} {}", text.replace('\n', "\n           "))?,
+            None => {
+                writeln!(terminal::stdout(), "{topic:<10} {}", text.replace('\n', "\n           "))?
+            }
         }
         Ok(())
     }
@@ -52,7 +55,7 @@ impl Doctor {
         devices::opencl(&mut findings)?;
         let verdict = self.try_backend(&mut findings, probe.ok());
         if let Some(object) = findings.0 {
-            writeln!(io::stdout(), "{:#}", Value::Object(object))?;
+            writeln!(terminal::stdout(), "{:#}", Value::Object(object))?;
         }
         verdict
     }

@@ -4,7 +4,7 @@ mod corpus;
 mod scores;
 
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -12,13 +12,15 @@ use anyhow::{Context as _, Result, ensure};
 use clap::{ArgGroup, Args};
 use ninfer_chat::Tokenizer;
 use ninfer_engine::{Context, Engine, Event, Prompt, Task, Window, windows};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::backends::BackendOptions;
 use crate::load;
 use crate::meter::Meter;
 use crate::options::parse::within;
 use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions};
+use crate::outputs::Outputs;
+use crate::terminal;
 use corpus::{Corpus, Stream};
 use scores::{Score, StreamScore, WindowScore};
 
@@ -73,7 +75,9 @@ impl Perplexity {
         demand.scoring = true;
         let parts = load::Parts::text(&model, self.model.quantize);
         let mut loaded = load::engine(&*backend, &parts, &demand)?;
-        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        // A trial, which leaves nothing: a folder that cannot be written shows before hours of scoring.
+        let path = folder.join("report.json");
+        Outputs::begin()?.write(&path, b"")?;
 
         let started = Instant::now();
         let streams = self.score(&mut loaded.engine, &corpus, &texts)?;
@@ -114,12 +118,14 @@ impl Perplexity {
         });
 
         // Each is tried whatever becomes of the other, since scoring may have taken hours.
-        let path = folder.join("report.json");
-        let saved = fs::write(&path, format!("{report:#}\n"));
-        let shown =
-            writeln!(io::stdout(), "{}rate: {rate:.1} tok/s", scores::table(&domains, overall));
-        saved.with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(shown.and_then(|()| writeln!(io::stdout(), "report: {}", path.display()))?)
+        let saved = save(&path, &report);
+        let shown = writeln!(
+            terminal::stdout(),
+            "{}rate: {rate:.1} tok/s",
+            scores::table(&domains, overall)
+        );
+        saved?;
+        Ok(shown.and_then(|()| writeln!(terminal::stdout(), "report: {}", path.display()))?)
     }
 
     fn stride(&self) -> usize {
@@ -163,6 +169,12 @@ impl Perplexity {
         });
         streams.collect()
     }
+}
+
+fn save(path: &Path, report: &Value) -> Result<()> {
+    let mut outputs = Outputs::begin()?;
+    outputs.write(path, format!("{report:#}\n").as_bytes())?;
+    outputs.commit()
 }
 
 fn tokenize(tokenizer: &Tokenizer, stream: &Stream) -> Result<Vec<u32>> {

@@ -1,0 +1,76 @@
+//! Holds back the signals that end the program, while it has unfinished files to its name.
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Once};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::{flag, low_level};
+
+#[cfg(unix)]
+const SIGNALS: &[c_int] = &[SIGINT, SIGTERM, libc::SIGHUP];
+#[cfg(not(unix))]
+const SIGNALS: &[c_int] = &[SIGINT, SIGTERM];
+
+/// Whether a signal has its usual effect.
+static FATAL: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+/// The signal that came, or zero.
+static PENDING: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+/// A signal that comes while this lives takes effect when it is dropped. They do not nest.
+pub(crate) struct Deferral(());
+
+impl Deferral {
+    pub(crate) fn begin() -> io::Result<Self> {
+        static HANDLERS: Once = Once::new();
+        let mut installed = Ok(());
+        FATAL.store(false, Ordering::SeqCst);
+        HANDLERS.call_once(|| installed = install_handlers());
+        installed.map(|()| Self(()))
+    }
+
+    /// If a signal has come, runs `tidy` and then lets the signal end the program.
+    pub(crate) fn yield_after(&self, tidy: impl FnOnce()) {
+        let signal = PENDING.load(Ordering::SeqCst) as c_int;
+        if signal != 0 {
+            tidy();
+            // A shell stops its script only if the command died of the signal itself.
+            let _ = low_level::emulate_default_handler(signal);
+        }
+    }
+}
+
+impl Drop for Deferral {
+    fn drop(&mut self) {
+        FATAL.store(true, Ordering::SeqCst);
+        self.yield_after(|| ());
+    }
+}
+
+fn install_handlers() -> io::Result<()> {
+    for &signal in SIGNALS.iter().filter(|&&signal| !is_ignored(signal)) {
+        flag::register_usize(signal, Arc::clone(&PENDING), signal as usize)?;
+        flag::register_conditional_default(signal, Arc::clone(&FATAL))?;
+    }
+    // Once this one is caught, a write past `ulimit -f` fails as it would on a full disk.
+    #[cfg(unix)]
+    flag::register(libc::SIGXFSZ, Arc::default())?;
+    Ok(())
+}
+
+/// `nohup`, and a script's background jobs, start the program deaf to a signal. It must stay so.
+#[cfg(unix)]
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills that in.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+#[cfg(not(unix))]
+fn is_ignored(_: c_int) -> bool {
+    false
+}

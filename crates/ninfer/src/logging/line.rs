@@ -1,0 +1,72 @@
+//! The forms of a line of the log.
+
+use std::fmt;
+
+use chrono::{Local, SecondsFormat};
+use serde_json::{Value, json};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+pub(super) enum Line {
+    /// The message alone, after its level unless that is `info`.
+    Plain,
+    /// The local time, the level and the message.
+    Timed,
+    Json,
+}
+
+impl<S, F> FormatEvent<S, F> for Line
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    F: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, F>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let level = *event.metadata().level();
+        match self {
+            Self::Plain => writer.write_str(match level {
+                tracing::Level::ERROR => "error: ",
+                tracing::Level::WARN => "warning: ",
+                tracing::Level::INFO => "",
+                _ => "debug: ",
+            })?,
+            Self::Timed => write!(writer, "{}  {level}  ", Local::now().format("%F %T%.3f"))?,
+            Self::Json => {
+                let time = Local::now().to_rfc3339_opts(SecondsFormat::Millis, true);
+                let mut members = Members(json!({ "time": time, "level": level.as_str() }));
+                event.record(&mut members);
+                return writeln!(writer, "{}", members.0);
+            }
+        }
+        context.format_fields(writer.by_ref(), event)?;
+        writeln!(writer)
+    }
+}
+
+/// An event's fields, as a JSON object.
+struct Members(Value);
+
+impl Visit for Members {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.0[field.name()] = format!("{value:?}").into();
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.0[field.name()] = value.into();
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.0[field.name()] = value.into();
+    }
+
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        self.0[field.name()] = value.into();
+    }
+}

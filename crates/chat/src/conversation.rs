@@ -40,6 +40,8 @@ pub struct Message {
     pub tool_calls: Vec<ToolCall>,
     /// The call that a tool turn answers.
     pub tool_call_id: Option<String>,
+    /// Tells speakers of one role apart, or names the tool that a result is from.
+    pub name: Option<String>,
     /// Each with the bytes of `content` that come before it.
     pub(crate) media: Vec<(usize, Media)>,
 }
@@ -53,6 +55,7 @@ impl Message {
             reasoning_content: None,
             tool_calls: Vec::new(),
             tool_call_id: None,
+            name: None,
             media: Vec::new(),
         }
     }
@@ -73,6 +76,33 @@ impl Message {
             self.push_text(text);
             media.into_iter().for_each(|media| self.push_media(media.clone()));
         }
+    }
+
+    /// Replaces all of the turn's text. Its images and videos follow the new one.
+    pub fn replace_text(&mut self, text: &str) {
+        self.content = Some(text.into());
+        for (before, _) in &mut self.media {
+            *before = text.len();
+        }
+    }
+
+    /// Asks `substitute` about each image and video in turn, and puts any text that it gives in
+    /// that one's place.
+    pub fn replace_media(&mut self, mut substitute: impl FnMut(&Media) -> Option<String>) {
+        if self.media.is_empty() {
+            return;
+        }
+        let mut new = Self::new(self.role, "");
+        for (text, media) in self.parts() {
+            new.push_text(text);
+            let Some(media) = media else { continue };
+            match substitute(media) {
+                Some(text) => new.push_text(&text),
+                None => new.push_media(media.clone()),
+            }
+        }
+        self.content = new.content;
+        self.media = new.media;
     }
 
     /// The turn's images and videos, in order.
@@ -141,9 +171,6 @@ pub enum Role {
 }
 
 impl Role {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::System, Self::Developer, Self::User, Self::Assistant, Self::Tool];
-
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::System => "system",

@@ -33,14 +33,6 @@ pub enum Error {
     /// The template called `raise_exception`.
     #[error("the chat template refuses this conversation: {0}")]
     Refused(String),
-    /// A messages file breaks a rule.
-    #[error("{place}: {reason}")]
-    Messages {
-        /// The member at fault, such as `messages[2].role`.
-        place: String,
-        /// The rule.
-        reason: String,
-    },
     /// A text is far past the context.
     #[error("the prompt has about {0} tokens, which is far too many")]
     TooLong(usize),

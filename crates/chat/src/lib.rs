@@ -7,7 +7,6 @@
 mod conversation;
 mod error;
 mod grammar;
-mod messages_file;
 mod output;
 mod prompt;
 mod resources;

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use common::{byte_level, data, resources_in, sentence_piece};
 use libtest_mimic::{Arguments, Trial};
-use ninfer_chat::{Conversation, PromptOptions, Resources, Template, Tokenizer};
+use ninfer_chat::{PromptOptions, Resources, Template, Tokenizer};
 use serde_json::{Value, json};
 
 fn main() {
@@ -45,9 +45,7 @@ fn compare(name: &str, resources: &Resources) {
         |file: &str| serde_json::from_slice::<Value>(&fs::read(data(file)).unwrap()).unwrap();
     let (cases, golden) = (read("cases.json"), read(&format!("{name}.golden.json")));
     let list = |value: &Value| value.as_array().unwrap().clone();
-    let conversation = |name: &str| {
-        Conversation::from_json(cases["conversations"][name].to_string().as_bytes()).unwrap()
-    };
+    let conversation = |name: &str| common::conversation(cases["conversations"][name].clone());
 
     let tokenizer = Tokenizer::new(resources).unwrap();
     assert_eq!(golden["count"], tokenizer.token_count());

@@ -26,12 +26,18 @@ pub(crate) enum ApiError {
     PromptTooLong { tokens: usize, context: usize },
     #[error("the API key is wrong or missing; send it as Authorization: Bearer KEY, or x-api-key")]
     WrongKey,
+    #[error("pages from {0:?} may not call this server; see --cors-origins")]
+    ForeignOrigin(String),
+    #[error("this server does not answer to the name {0:?}; see --allowed-hosts")]
+    ForeignHost(String),
     #[error("{message}")]
     NotFound { code: &'static str, message: String },
     #[error("this route does not take that method")]
     WrongMethod,
     #[error("the request's body stopped arriving")]
     SlowBody,
+    #[error("the stream was read much more slowly than it was generated")]
+    SlowReader,
     #[error("the request is larger than {0} bytes; see --max-request-mib")]
     TooLarge(usize),
     #[error("{0}")]
@@ -65,8 +71,10 @@ impl ApiError {
             Self::Invalid { code, .. } | Self::NotFound { code, .. } => code,
             Self::PromptTooLong { .. } => "context_length_exceeded",
             Self::WrongKey => "invalid_api_key",
+            Self::ForeignOrigin(_) => "origin_not_allowed",
+            Self::ForeignHost(_) => "host_not_allowed",
             Self::WrongMethod => "method_not_allowed",
-            Self::SlowBody => "request_timeout",
+            Self::SlowBody | Self::SlowReader => "request_timeout",
             Self::TooLarge(_) => "request_too_large",
             Self::DownloadFailed(_) => "media_fetch_failed",
             Self::DownloadTimeout(_) => "media_fetch_timeout",
@@ -85,9 +93,12 @@ impl ApiError {
                 ((400, INVALID), (400, INVALID))
             }
             Self::WrongKey => ((401, INVALID), (401, "authentication_error")),
+            Self::ForeignOrigin(_) | Self::ForeignHost(_) => {
+                ((403, INVALID), (403, "permission_error"))
+            }
             Self::NotFound { .. } => ((404, INVALID), (404, "not_found_error")),
             Self::WrongMethod => ((405, INVALID), (405, INVALID)),
-            Self::SlowBody => ((408, INVALID), (408, "timeout_error")),
+            Self::SlowBody | Self::SlowReader => ((408, INVALID), (408, "timeout_error")),
             Self::TooLarge(_) => ((413, INVALID), (413, "request_too_large")),
             Self::DownloadFailed(_) => ((502, "server_error"), (502, "api_error")),
             Self::DownloadTimeout(_) => ((504, "server_error"), (504, "timeout_error")),

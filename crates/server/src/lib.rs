@@ -4,14 +4,22 @@
 //! thread, and queued for the one thread that runs the engine. Its updates come back through the
 //! same dialect, as events or as a whole reply.
 
+mod attachments;
+mod clearing;
 mod dialects;
 mod error;
 mod generation;
 mod http;
+mod json;
 mod metrics;
+mod origins;
 mod prepare;
 mod request;
+mod request_file;
 mod settings;
 
 pub use http::{Server, Stopper};
+pub use origins::{AllowedHost, AllowedOrigin};
+pub use request::{Draws, Stopping, Thinking};
+pub use request_file::{RequestFile, RequestFileError};
 pub use settings::{Model, Settings};

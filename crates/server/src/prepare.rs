@@ -1,23 +1,23 @@
 //! Checks a request against the model, and turns it into work for the engine's thread.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 use std::mem::take;
 use std::sync::{Arc, OnceLock};
 
 use ninfer_chat::{
     CallStyle, Constraint, Conversation, Error, Format, Grammars, Guide, Message, OutputOptions,
-    Prompt, PromptOptions, ReasoningEffort, RequestOptions, Template, Tool,
+    Prompt, RequestOptions, Template, Tool,
 };
 use ninfer_engine::Sampling;
 use ninfer_vision::{File, Pending};
 
+use crate::dialects::KeyId;
 use crate::error::{ApiError, Result};
 use crate::generation::{Plan, Tokens};
-use crate::request::{Input, RawPrompt, Request, Tools};
+use crate::request::{Chat, Input, RawPrompt, Request, Tools};
 use crate::{Model, Settings};
 
-/// The most replies to one request.
-pub(crate) const MOST_CHOICES: usize = 128;
 /// Counting is for prompts that may not fit, but not for any size.
 const MOST_COUNTED_TOKENS: usize = 1 << 19;
 
@@ -31,24 +31,34 @@ pub(crate) struct Preparer {
     vocab: usize,
     /// Made on first use, since most clients never need it.
     grammars: OnceLock<Result<Grammars, String>>,
+    /// Its secret keeps a client from finding a `cache_salt` that gives another key's cache.
+    salter: RandomState,
 }
 
 impl Preparer {
     pub(crate) fn new(model: Model, settings: Settings, context: usize, vocab: usize) -> Self {
-        Self { model, settings, context, vocab, grammars: OnceLock::new() }
+        Self {
+            model,
+            settings,
+            context,
+            vocab,
+            grammars: OnceLock::new(),
+            salter: RandomState::new(),
+        }
     }
 
     /// One plan for each reply, and the pictures that they still lack. `files` are the request's.
     pub(crate) fn plans(
         &self,
         mut request: Request,
+        key: KeyId,
         files: &[File],
         cancelled: Cancelled<'_>,
     ) -> Result<(Vec<Plan>, Option<Pending>)> {
         let (callable, mut pending) = (callable(&request.tools)?, None);
         let (prompts, raw) = match take(&mut request.input) {
-            Input::Chat { messages, continued } => {
-                let mut prompt = self.render(messages, continued, &request, self.context)?;
+            Input::Chat(chat) => {
+                let mut prompt = self.render_cleared(chat, &request, self.context)?;
                 pending = self.lay_out(files, &mut prompt, cancelled)?;
                 (vec![Tokens::from(prompt)], false)
             }
@@ -64,35 +74,44 @@ impl Preparer {
         let thinking = prompts.iter().any(|prompt| prompt.thinking);
         let sampling = self.sampling(&request, thinking);
         let forbids_calls = callable.is_empty() && !request.tools.offered.is_empty();
-        let mut banned =
-            Vec::from_iter(self.model.tokenizer.call_token().filter(|_| forbids_calls));
-        if request.ignore_eos && request.format == Format::Text && callable.is_empty() {
-            banned.extend(self.model.tokenizer.stop_ids());
+        let guide = self.guide(&request, &callable, thinking)?;
+        let max_tokens = self.max_tokens(&request, &prompts)?;
+        let stopping = request.stopping;
+        self.check_ids("stop_token_ids", stopping.token_ids.iter().copied())?;
+        if guide.is_some() && stopping.min_tokens > 0 {
+            let param = if stopping.min_tokens == usize::MAX { "ignore_eos" } else { "min_tokens" };
+            let reason =
+                "is not supported with a schema or a forced call, whose end is the reply's";
+            return Err(ApiError::field(param, reason));
         }
+        let budget = request.thinking.budget.or(self.settings.default_thinking_budget);
         let plan = Plan {
             prompt: Arc::default(),
             pictures: None,
             sampling,
-            guide: self.guide(&request, &callable, thinking)?.map(Arc::new),
+            guide: guide.map(Arc::new),
             must_answer: request.tools.required || request.format != Format::Text,
             tools: callable.into(),
             single_call: request.tools.single,
             streamed: request.stream,
-            max_tokens: request.max_tokens.unwrap_or(self.settings.default_max_tokens),
+            min_tokens: stopping.min_tokens,
+            max_tokens,
             output: OutputOptions {
-                reasoning_stop: if raw { request.stop.clone() } else { Vec::new() },
-                stop: request.stop,
+                reasoning_stop: if raw { stopping.strings.clone() } else { Vec::new() },
+                stop: stopping.strings,
+                stop_ids: stopping.token_ids,
                 raw,
-                thinking_budget: (request
-                    .thinking
-                    .budget
-                    .or(self.settings.default_thinking_budget))
-                .filter(|_| thinking),
+                thinking_budget: budget.filter(|&budget| thinking && budget != usize::MAX),
                 ..OutputOptions::default()
             },
+            special_tokens: request.special_tokens,
+            keeps_stop_string: stopping.keeps_string,
+            hides_reasoning: request.thinking.hidden,
             bias: request.draws.bias.into(),
-            banned,
+            banned: Vec::from_iter(self.model.tokenizer.call_token().filter(|_| forbids_calls)),
+            cache_salt: self.salter.hash_one((key, &request.cache_salt)),
             log_probs: request.log_probs,
+            scores_prompt: request.scores_prompt,
         };
         let choices = prompts.into_iter().map(Arc::new).flat_map(|prompt| {
             (0..=request.extra_choices as u64).map(move |choice| (prompt.clone(), choice))
@@ -111,11 +130,28 @@ impl Preparer {
         files: &[File],
         cancelled: Cancelled<'_>,
     ) -> Result<usize> {
-        let Input::Chat { messages, continued } = take(&mut request.input) else { return Ok(0) };
+        let Input::Chat(chat) = take(&mut request.input) else { return Ok(0) };
         let limit = MOST_COUNTED_TOKENS.max(2 * self.context);
-        let mut prompt = self.render(messages, continued, &request, limit)?;
+        let mut prompt = self.render_cleared(chat, &request, limit)?;
         self.lay_out(files, &mut prompt, cancelled)?;
         Ok(prompt.tokens.len())
+    }
+
+    /// The limit of each reply. Log-probabilities are all held until the request ends, so its replies
+    /// share an allowance of them.
+    fn max_tokens(&self, request: &Request, prompts: &[Tokens]) -> Result<usize> {
+        let asked = request.stopping.max_tokens.or(self.settings.default_max_tokens);
+        let asked = asked.unwrap_or(usize::MAX);
+        let Some(alternatives) = request.log_probs else { return Ok(asked) };
+        let most = self.settings.max_log_probs;
+        let tokens = most / (alternatives + 1) / (request.extra_choices + 1);
+        let scored = prompts.iter().filter(|_| request.scores_prompt).map(|it| it.ids.len()).sum();
+        let allowance = tokens.saturating_sub(scored) / prompts.len();
+        if allowance == 0 {
+            let reason = format!("a request may ask for {most} in all, alternatives included");
+            return Err(ApiError::field("logprobs", reason));
+        }
+        Ok(asked.min(allowance))
     }
 
     fn lay_out(
@@ -129,6 +165,26 @@ impl Preparer {
         Ok((!files.is_empty()).then(lay_out).transpose()?)
     }
 
+    /// Renders a conversation, without its old tool results if it asks for that and is long enough.
+    fn render_cleared(&self, chat: Chat, request: &Request, limit: usize) -> Result<Prompt> {
+        let Chat { mut messages, continued, clearing, .. } = chat;
+        let render = |messages| self.render(messages, continued, request, limit);
+        let Some(clearing) = clearing else { return render(messages) };
+        let whole = render(messages.clone());
+        let tokens = match &whole {
+            Ok(prompt) => prompt.tokens.len(),
+            Err(ApiError::PromptTooLong { tokens, .. }) => *tokens,
+            Err(_) => return whole,
+        };
+        if !clearing.is_due(&messages, tokens) {
+            return whole;
+        }
+        clearing.apply(&mut messages);
+        let cleared = render(messages)?;
+        let saved = tokens.saturating_sub(cleared.tokens.len());
+        if saved >= clearing.least_tokens { Ok(cleared) } else { whole }
+    }
+
     fn render(
         &self,
         messages: Vec<Message>,
@@ -140,19 +196,8 @@ impl Preparer {
         if messages.len() > self.context {
             return Err(self.refusal(Error::TooLong(messages.len())));
         }
-        let thinking = &request.thinking;
-        // Clients often send a standing effort beside the switch, so the switch wins.
-        let effort = thinking.effort.filter(|&effort| match thinking.enabled {
-            Some(enabled) => enabled && effort != ReasoningEffort::None,
-            None => true,
-        });
-        let default = match effort {
-            Some(effort) => Some(effort != ReasoningEffort::None),
-            None => self.settings.no_thinking.then_some(false),
-        };
-        let options =
-            PromptOptions { thinking: thinking.enabled.or(default), reasoning_effort: effort };
-        let mut variables = thinking.variables.clone();
+        let options = request.thinking.prompt_options(&self.settings.default_reasoning);
+        let mut variables = request.thinking.variables.clone();
         if self.settings.preserve_thinking {
             variables.entry("preserve_thinking").or_insert(true.into());
         }
@@ -174,10 +219,18 @@ impl Preparer {
         let tokenizer = &self.model.tokenizer;
         let ids = match prompt {
             RawPrompt::Tokens(ids) => ids,
-            RawPrompt::Text(text) => (tokenizer.check_length(&text, self.context))
-                .and_then(|()| tokenizer.encode(&text))
-                .map_err(|error| self.refusal(error))?,
+            RawPrompt::Text { text, start_token } => {
+                let encode = |text| tokenizer.encode(text).map_err(|error| self.refusal(error));
+                tokenizer.check_length(&text, self.context).map_err(|error| self.refusal(error))?;
+                let ids = encode(&text)?;
+                let unwanted = if start_token { Vec::new() } else { encode("")? };
+                ids.strip_prefix(&unwanted[..]).unwrap_or(&ids).to_vec()
+            }
         };
+        // At once, so that the rest of a list of such prompts is never tokenised.
+        if ids.len() >= self.context {
+            return Err(self.refusal(Error::TooLong(ids.len())));
+        }
         if ids.is_empty() {
             return Err(ApiError::field("prompt", "must have at least one token"));
         }
@@ -223,10 +276,8 @@ impl Preparer {
 }
 
 fn callable(tools: &Tools) -> Result<Vec<Tool>> {
-    let mut offered = HashSet::new();
-    if let Some(twice) = tools.offered.iter().find(|tool| !offered.insert(&tool.name)) {
-        return Err(ApiError::field("tools", format!("two tools are named {:?}", twice.name)));
-    }
+    let known = || tools.offered.iter().chain(&tools.found);
+    let offered: HashSet<_> = known().map(|tool| &tool.name).collect();
     let allowed: HashSet<_> = tools.allowed.as_ref().map_or(offered.clone(), HashSet::from_iter);
     if let Some(name) = allowed.difference(&offered).next() {
         return Err(ApiError::field("tool_choice", format!("no tool is named {name:?}")));
@@ -234,5 +285,5 @@ fn callable(tools: &Tools) -> Result<Vec<Tool>> {
     if tools.required && allowed.is_empty() {
         return Err(ApiError::field("tool_choice", "requires a call, but no function is offered"));
     }
-    Ok(tools.offered.iter().filter(|tool| allowed.contains(&tool.name)).cloned().collect())
+    Ok(known().filter(|tool| allowed.contains(&tool.name)).cloned().collect())
 }

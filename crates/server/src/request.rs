@@ -1,42 +1,55 @@
 //! The one request type, which every dialect is turned into.
 
-use ninfer_chat::{Format, Media, Message, ReasoningEffort, Tool};
+use ninfer_chat::{Format, Media, Message, PromptOptions, ReasoningEffort, Tool};
 use ninfer_engine::Sampling;
 use serde_json::{Map, Value};
 
-#[derive(Debug, Default)]
+use crate::clearing::Clearing;
+
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
     pub(crate) input: Input,
     pub(crate) tools: Tools,
     pub(crate) format: Format,
     pub(crate) thinking: Thinking,
     pub(crate) draws: Draws,
-    pub(crate) max_tokens: Option<usize>,
-    pub(crate) stop: Vec<String>,
-    /// The model may not end its turn.
-    pub(crate) ignore_eos: bool,
+    pub(crate) stopping: Stopping,
+    /// Whether control tokens show in the output, if the request says.
+    pub(crate) special_tokens: Option<bool>,
     /// How many alternatives to report with each token's log-probability.
     pub(crate) log_probs: Option<usize>,
+    /// The prompt's tokens get log-probabilities too.
+    pub(crate) scores_prompt: bool,
     /// Replies to each prompt, beyond the first.
     pub(crate) extra_choices: usize,
     pub(crate) stream: bool,
+    /// Only requests with the same salt share cached prefixes.
+    pub(crate) cache_salt: Option<String>,
+    /// The memory that the stored part of its conversation takes, now that it has been read.
+    pub(crate) recalled_bytes: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Input {
-    Chat {
-        messages: Vec<Message>,
-        /// The last turn's text begins the reply.
-        continued: bool,
-    },
+    Chat(Chat),
     /// Prompts that no template touches.
     Raw(Vec<RawPrompt>),
 }
 
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Chat {
+    pub(crate) messages: Vec<Message>,
+    /// The last turn's text begins the reply.
+    pub(crate) continued: bool,
+    /// How many of the last images and videos the user has just attached. These must be readable.
+    pub(crate) new_media: usize,
+    pub(crate) clearing: Option<Clearing>,
+}
+
 impl Input {
     pub(crate) fn media(&self) -> Vec<Media> {
-        let Self::Chat { messages, .. } = self else { return Vec::new() };
-        messages.iter().flat_map(Message::media).cloned().collect()
+        let Self::Chat(chat) = self else { return Vec::new() };
+        chat.messages.iter().flat_map(Message::media).cloned().collect()
     }
 }
 
@@ -46,16 +59,22 @@ impl Default for Input {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum RawPrompt {
-    Text(String),
+    Text {
+        text: String,
+        /// The model's start token goes before it, if it has one.
+        start_token: bool,
+    },
     Tokens(Vec<u32>),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Tools {
     /// What the prompt lists. Choices leave it alone, so that they keep the prompt cached.
     pub(crate) offered: Vec<Tool>,
+    /// Tools that a search has found, which the model knows from its result.
+    pub(crate) found: Vec<Tool>,
     /// The names that may be called, if not all.
     pub(crate) allowed: Option<Vec<String>>,
     /// The answer must be a call.
@@ -64,31 +83,57 @@ pub(crate) struct Tools {
     pub(crate) single: bool,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Thinking {
-    pub(crate) enabled: Option<bool>,
-    pub(crate) effort: Option<ReasoningEffort>,
-    pub(crate) budget: Option<usize>,
+/// What a request says about reasoning.
+#[derive(Clone, Debug, Default)]
+pub struct Thinking {
+    /// Whether the model reasons.
+    pub enabled: Option<bool>,
+    /// How hard.
+    pub effort: Option<ReasoningEffort>,
+    /// For how many tokens. `usize::MAX` lifts the default limit.
+    pub budget: Option<usize>,
+    /// The reasoning is left out of the reply.
+    pub hidden: bool,
     /// For the template.
-    pub(crate) variables: Map<String, Value>,
+    pub variables: Map<String, Value>,
+}
+
+/// What a request says about the reply's end.
+#[derive(Clone, Debug, Default)]
+pub struct Stopping {
+    /// The output limit. `usize::MAX` lifts the default one.
+    pub max_tokens: Option<usize>,
+    /// The model may not end its turn before this many tokens, or with `usize::MAX` ever.
+    pub(crate) min_tokens: usize,
+    /// Strings that end the answer.
+    pub strings: Vec<String>,
+    /// The one that did stays in it.
+    pub(crate) keeps_string: bool,
+    /// Tokens that end the reply, besides the model's own.
+    pub token_ids: Vec<u32>,
 }
 
 /// What a request says about sampling.
-#[derive(Debug, Default)]
-pub(crate) struct Draws {
-    pub(crate) temperature: Option<f32>,
-    pub(crate) top_p: Option<f32>,
-    pub(crate) top_k: Option<usize>,
-    pub(crate) min_p: Option<f32>,
-    pub(crate) presence_penalty: Option<f32>,
-    pub(crate) frequency_penalty: Option<f32>,
-    pub(crate) seed: Option<u64>,
+#[derive(Clone, Debug, Default)]
+#[expect(missing_docs, reason = "each is the member of `Sampling` that has its name")]
+pub struct Draws {
+    pub temperature: Option<f32>,
+    pub top_p: Option<f32>,
+    pub top_k: Option<usize>,
+    pub min_p: Option<f32>,
+    pub repetition_penalty: Option<f32>,
+    pub repetition_window: Option<Option<usize>>,
+    pub presence_penalty: Option<f32>,
+    pub frequency_penalty: Option<f32>,
+    pub seed: Option<u64>,
     pub(crate) bias: Vec<(u32, f32)>,
 }
 
 impl Draws {
     pub(crate) fn over(&self, base: Sampling) -> Sampling {
         Sampling {
+            repetition_penalty: self.repetition_penalty.unwrap_or(base.repetition_penalty),
+            repetition_window: self.repetition_window.unwrap_or(base.repetition_window),
             presence_penalty: self.presence_penalty.unwrap_or(base.presence_penalty),
             frequency_penalty: self.frequency_penalty.unwrap_or(base.frequency_penalty),
             top_k: self.top_k.unwrap_or(base.top_k),
@@ -96,7 +141,21 @@ impl Draws {
             min_p: self.min_p.unwrap_or(base.min_p),
             top_p: self.top_p.unwrap_or(base.top_p),
             seed: self.seed.unwrap_or(base.seed),
-            ..base
         }
+    }
+}
+
+impl Thinking {
+    /// What to ask of the template. `defaults` fill in what the request leaves open.
+    pub fn prompt_options(&self, defaults: &PromptOptions) -> PromptOptions {
+        let reasons = |effort: ReasoningEffort| effort != ReasoningEffort::None;
+        // Clients often send a standing effort beside the switch, so the switch wins.
+        let thinking = (self.enabled)
+            .or(self.effort.map(reasons))
+            .or(defaults.thinking)
+            .or(defaults.reasoning_effort.map(reasons));
+        let efforts = [self.effort, defaults.reasoning_effort];
+        let effort = efforts.into_iter().flatten().find(|&effort| reasons(effort));
+        PromptOptions { thinking, reasoning_effort: effort.filter(|_| thinking != Some(false)) }
     }
 }

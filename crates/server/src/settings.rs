@@ -1,10 +1,13 @@
 //! What a server is made from.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use ninfer_chat::{Template, Tokenizer};
+use ninfer_chat::{PromptOptions, Template, Tokenizer};
 use ninfer_engine::Sampling;
 use ninfer_vision::Vision;
+
+use crate::{AllowedHost, AllowedOrigin};
 
 /// All of a model but its weights.
 #[derive(Debug)]
@@ -12,7 +15,7 @@ pub struct Model {
     /// The name that clients ask for.
     pub id: String,
     /// Its tokenizer.
-    pub tokenizer: Tokenizer,
+    pub tokenizer: Arc<Tokenizer>,
     /// Without one, only Completions are served.
     pub template: Option<Template>,
     /// What reads its images and video, or refuses them.
@@ -27,10 +30,13 @@ pub struct Model {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Settings {
-    /// What clients must present, if anything.
-    pub api_key: Option<String>,
-    /// Whether pages from any origin may call the API.
-    pub cors: bool,
+    /// Clients must present one of these, if there are any. Each has its own cached prefixes and
+    /// stored Responses.
+    pub api_keys: Vec<String>,
+    /// The web pages that may call the API, besides local ones.
+    pub cors_origins: Vec<AllowedOrigin>,
+    /// The public names by which the server may be called. `None` leaves the name unchecked.
+    pub allowed_hosts: Option<Vec<AllowedHost>>,
     /// Requests that may wait beside those that run.
     pub max_pending: usize,
     /// How long a request may wait.
@@ -44,11 +50,11 @@ pub struct Settings {
     /// Requests whose media is decoded at once.
     pub media_threads: usize,
     /// The output limit of a request that sets none.
-    pub default_max_tokens: usize,
+    pub default_max_tokens: Option<usize>,
     /// The reasoning limit of a request that sets none.
     pub default_thinking_budget: Option<usize>,
-    /// Turns reasoning off for requests that do not ask for it.
-    pub no_thinking: bool,
+    /// Whether the model reasons, and how hard, where a request does not say.
+    pub default_reasoning: PromptOptions,
     /// Asks the template to keep earlier turns' reasoning, unless the request says otherwise.
     pub preserve_thinking: bool,
     /// Overrides every request's temperature with zero.
@@ -59,6 +65,10 @@ pub struct Settings {
     pub store_records: usize,
     /// The most bytes of them.
     pub store_bytes: usize,
+    /// The most log-probabilities for one request, alternatives included.
+    pub max_log_probs: usize,
+    /// The most pieces of a stream that may wait for its client to read them.
+    pub max_backlog: usize,
     /// How long a stream may be silent.
     pub keep_alive: Duration,
     /// How long a client may be silent while it sends a request or between requests, or leave a
@@ -73,22 +83,25 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            api_key: None,
-            cors: false,
+            api_keys: Vec::new(),
+            cors_origins: Vec::new(),
+            allowed_hosts: Some(Vec::new()),
             max_pending: 256,
             pending_timeout: Duration::from_secs(300),
             max_request_bytes: 32 << 20,
             preparing_timeout: Duration::from_secs(300),
             media_live_bytes: 2 << 30,
             media_threads: 4,
-            default_max_tokens: 8192,
+            default_max_tokens: None,
             default_thinking_budget: None,
-            no_thinking: false,
+            default_reasoning: PromptOptions::default(),
             preserve_thinking: false,
             greedy: false,
             seed: None,
             store_records: 1024,
             store_bytes: 256 << 20,
+            max_log_probs: 1 << 23,
+            max_backlog: 1 << 20,
             keep_alive: Duration::from_secs(5),
             client_timeout: Duration::from_secs(120),
             drain_timeout: Duration::from_secs(25),

@@ -1,5 +1,6 @@
 //! Why a prompt's media cannot be used.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use ninfer_chat::MediaKind;
@@ -9,7 +10,7 @@ use ninfer_models::{MAX_VISION_TOKENS, MediaError};
 /// A refusal or a failure. It reads as `image 2: CAUSE` where one item is at fault.
 #[derive(Debug)]
 pub struct Error {
-    item: Option<Item>,
+    item: Option<Place>,
     cause: Cause,
 }
 
@@ -32,12 +33,23 @@ pub enum ErrorKind {
     Cancelled,
 }
 
-#[derive(Debug)]
-struct Item {
+/// Where an image or a video stands among a prompt's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
     index: usize,
     kind: MediaKind,
     /// Counts from one, among those of its kind.
     number: usize,
+}
+
+/// The places of items of these kinds.
+pub(crate) fn places(kinds: impl Iterator<Item = MediaKind>) -> impl Iterator<Item = Place> {
+    let mut counts = HashMap::new();
+    kinds.enumerate().map(move |(index, kind)| {
+        let number = counts.entry(kind).or_insert(0);
+        *number += 1;
+        Place { index, kind, number: *number }
+    })
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,12 +76,8 @@ pub(crate) enum Cause {
 }
 
 impl Error {
-    /// A fault in item `index` of those whose kinds are `kinds`.
-    pub(crate) fn of(index: usize, kinds: impl Iterator<Item = MediaKind>, cause: Cause) -> Self {
-        let kinds: Vec<_> = kinds.take(index + 1).collect();
-        let kind = kinds[index];
-        let number = kinds.iter().filter(|&&other| other == kind).count();
-        Self { item: Some(Item { index, kind, number }), cause }
+    pub(crate) fn at(place: Place, cause: Cause) -> Self {
+        Self { item: Some(place), cause }
     }
 
     pub(crate) fn general(cause: impl Into<Cause>) -> Self {
@@ -110,7 +118,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(Item { kind, number, .. }) = &self.item {
+        if let Some(Place { kind, number, .. }) = &self.item {
             write!(formatter, "{kind} {number}: ")?;
         }
         self.cause.fmt(formatter)

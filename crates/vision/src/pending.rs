@@ -6,7 +6,7 @@ use ninfer_models::{Layout, Plan, Prepared};
 use ninfer_program::Prompt;
 
 use crate::cache::Cache;
-use crate::error::Cause;
+use crate::error::{Cause, Place};
 use crate::{Error, File, decoder};
 
 /// A prompt whose length is known.
@@ -18,6 +18,7 @@ pub struct Pending {
 
 pub(crate) struct Item {
     pub(crate) file: File,
+    pub(crate) place: Place,
     pub(crate) plan: Plan,
     /// Held from the cache, so that decoding an earlier item cannot push it out.
     pub(crate) picture: Option<Prepared>,
@@ -34,11 +35,22 @@ impl Pending {
         self.items.iter().map(|item| item.plan.pixel_bytes()).sum()
     }
 
+    /// Decodes every file that can be, and gives the errors of the others.
+    pub fn decode_each(&mut self, cancelled: &dyn Fn() -> bool) -> Vec<Error> {
+        let mut errors = Vec::new();
+        for index in 0..self.items.len() {
+            match self.picture(&self.items[index], cancelled) {
+                Ok(picture) => self.items[index].picture = Some(picture),
+                Err(cause) => errors.push(Error::at(self.items[index].place, cause)),
+            }
+        }
+        errors
+    }
+
     /// The model's input. Files are decoded one at a time, and only their scaled pixels are kept.
     pub fn decode(self, cancelled: &dyn Fn() -> bool) -> Result<Prompt, Error> {
-        let kinds = || self.items.iter().map(|item| item.file.kind);
-        let pictures = self.items.iter().enumerate().map(|(index, item)| {
-            self.picture(item, cancelled).map_err(|cause| Error::of(index, kinds(), cause))
+        let pictures = self.items.iter().map(|item| {
+            self.picture(item, cancelled).map_err(|cause| Error::at(item.place, cause))
         });
         let pictures = pictures.collect::<Result<_, _>>()?;
         Ok(self.layout.prompt(pictures))

@@ -8,7 +8,7 @@ use ninfer_fetch::{MAX_MEDIA_BYTES, Sources};
 use ninfer_models::{Layout, MAX_VISION_TOKENS, MediaError, Processor};
 
 use crate::cache::Cache;
-use crate::error::Cause;
+use crate::error::{Cause, places};
 use crate::pending::Item;
 use crate::{DECODES, Error, File, Pending, decoder};
 
@@ -51,23 +51,40 @@ impl Vision {
         Ok(())
     }
 
-    /// Reads each source, after [`admit`](Self::admit).
+    /// Reads each source, after [`admit`](Self::admit), up to the first that fails.
     pub fn read(&self, media: &[Media], cancelled: &dyn Fn() -> bool) -> Result<Vec<File>, Error> {
         self.admit(media)?;
+        self.read_each(media, cancelled).collect()
+    }
+
+    /// Reads the sources one by one, whether or not those before have failed.
+    pub fn read_each(
+        &self,
+        media: &[Media],
+        cancelled: &dyn Fn() -> bool,
+    ) -> impl Iterator<Item = Result<File, Error>> {
         let mut left = self.max_bytes;
-        let mut read = |Media { kind, source }: &Media| {
+        let places = places(media.iter().map(|item| item.kind));
+        media.iter().zip(places).map(move |(item, place)| {
+            self.admit(std::slice::from_ref(item))?;
             if cancelled() {
-                return Err(Cause::Cancelled);
+                return Err(Error::at(place, Cause::Cancelled));
             }
-            let bytes = self.sources.read(source, left, cancelled).map_err(|error| {
-                if error.is_over_limit() { Cause::Bytes(self.max_bytes) } else { error.into() }
+            let bytes = self.sources.read(&item.source, left, cancelled).map_err(|error| {
+                let over = error.is_over_limit();
+                Error::at(place, if over { Cause::Bytes(self.max_bytes) } else { error.into() })
             })?;
             left -= bytes.len();
-            Ok(File::new(*kind, bytes))
-        };
-        let fault = |index, cause| Error::of(index, media.iter().map(|item| item.kind), cause);
-        let files = media.iter().enumerate();
-        files.map(|(index, item)| read(item).map_err(|cause| fault(index, cause))).collect()
+            Ok(File::new(item.kind, bytes))
+        })
+    }
+
+    /// Refuses a file for what its own header shows, as [`lay_out`](Self::lay_out) would.
+    pub fn check(&self, file: &File) -> Result<(), Error> {
+        if self.cache.get(file.key()).is_none() {
+            decoder::plan(self.processor()?, file).map_err(Error::general)?;
+        }
+        Ok(())
     }
 
     /// Checks the files' headers against the limits, and gives each its tokens in `prompt`, where
@@ -84,8 +101,8 @@ impl Vision {
             return Ok(Pending { layout: Layout::of_text(prompt.tokens.clone()), items, cache });
         }
         let (processor, mut tokens) = (self.processor()?, 0);
-        for (index, file) in files.iter().enumerate() {
-            let fault = |cause| Error::of(index, files.iter().map(|file| file.kind), cause);
+        for (file, place) in files.iter().zip(places(files.iter().map(|file| file.kind))) {
+            let fault = |cause| Error::at(place, cause);
             let (plan, picture) = match cache.get(file.key()) {
                 Some((plan, picture)) => (plan, Some(picture)),
                 None if cancelled() => return Err(fault(Cause::Cancelled)),
@@ -95,7 +112,7 @@ impl Vision {
             if tokens > MAX_VISION_TOKENS {
                 return Err(fault(Cause::Tokens));
             }
-            items.push(Item { file: file.clone(), plan, picture });
+            items.push(Item { file: file.clone(), place, plan, picture });
         }
         let plans: Vec<_> = items.iter().map(|item| item.plan.clone()).collect();
         let layout =

@@ -54,6 +54,7 @@ pub struct OutputStream<'a> {
     /// it quotes the user, and those are only text.
     tags: Option<(u32, u32)>,
     raw: bool,
+    shows_special: bool,
     drop_first_space: bool,
     utf8: Utf8Repair,
     sections: Sections,
@@ -83,6 +84,7 @@ impl<'a> OutputStream<'a> {
             stop_ids: [tokenizer.stop_ids(), &options.stop_ids].concat(),
             tags,
             raw: options.raw,
+            shows_special: options.raw,
             drop_first_space: tokenizer.pads_first_word() && !options.raw,
             utf8: Utf8Repair::default(),
             budget_left: options.thinking_budget,
@@ -90,6 +92,11 @@ impl<'a> OutputStream<'a> {
             cut_off,
             cut_off_done: 0,
         })
+    }
+
+    /// Shows control tokens or leaves them out. Unless this is called, only raw output shows them.
+    pub fn show_special_tokens(&mut self, shown: bool) {
+        self.shows_special = shown;
     }
 
     /// Takes the next generated token.
@@ -150,7 +157,7 @@ impl<'a> OutputStream<'a> {
                 self.sections.push(&self.utf8.flush());
                 self.sections.close();
             }
-            _ if self.tokenizer.is_special(id) && !self.raw => {}
+            _ if self.tokenizer.is_special(id) && !self.shows_special => {}
             _ => self.sections.push(&self.utf8.push(bytes)),
         }
     }

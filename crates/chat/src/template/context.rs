@@ -77,6 +77,9 @@ fn message(shield: &Shield, turn: &Message, habits: Habits) -> Value {
     if let Some(id) = &turn.tool_call_id {
         message["tool_call_id"] = shield.mark(id).into();
     }
+    if let Some(name) = &turn.name {
+        message["name"] = shield.mark(name).into();
+    }
     message
 }
 

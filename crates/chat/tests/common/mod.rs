@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ninfer_chat::Resources;
+use ninfer_chat::{Conversation, Media, MediaKind, Message, Resources, Role, ToolCall};
+use serde_json::Value;
 
 pub(crate) fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
@@ -26,4 +27,45 @@ pub(crate) fn byte_level() -> Resources {
 /// A model in Llama 2's manner, which has no tokens for reasoning.
 pub(crate) fn sentence_piece() -> Resources {
     resources_in(&data("sentence-piece"))
+}
+
+/// An array of messages as transformers takes them, or an object with `messages` and `tools`.
+pub(crate) fn conversation(value: Value) -> Conversation {
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let text = |value: &Value| value.as_str().map(String::from);
+    let mut messages = Vec::new();
+    for turn in list(value.get("messages").unwrap_or(&value)) {
+        let role = match turn["role"].as_str().unwrap() {
+            "system" => Role::System,
+            "developer" => Role::Developer,
+            "user" => Role::User,
+            "assistant" => Role::Assistant,
+            _ => Role::Tool,
+        };
+        let mut message = Message::new(role, "");
+        message.content = text(&turn["content"]);
+        for part in list(&turn["content"]) {
+            match (text(&part["text"]), text(&part["image"]), text(&part["video"])) {
+                (Some(text), ..) => message.push_text(&text),
+                (_, Some(it), _) => {
+                    message.push_media(Media { kind: MediaKind::Image, source: it.into() })
+                }
+                (.., it) => {
+                    message.push_media(Media { kind: MediaKind::Video, source: it.unwrap().into() })
+                }
+            }
+        }
+        message.reasoning_content = text(&turn["reasoning_content"]);
+        message.tool_call_id = text(&turn["tool_call_id"]);
+        for call in list(&turn["tool_calls"]) {
+            let function = call.get("function").unwrap_or(&call);
+            message.tool_calls.push(ToolCall {
+                id: text(&call["id"]),
+                name: text(&function["name"]).unwrap(),
+                arguments: function["arguments"].as_object().unwrap().clone(),
+            });
+        }
+        messages.push(message);
+    }
+    Conversation { messages, tools: list(&value["tools"]) }
 }

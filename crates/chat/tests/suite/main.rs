@@ -3,7 +3,6 @@
 mod calls;
 #[path = "../common/mod.rs"]
 mod common;
-mod messages;
 mod output;
 mod prompts;
 mod requests;

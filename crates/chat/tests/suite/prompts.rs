@@ -3,14 +3,10 @@ use ninfer_chat::{
 };
 use serde_json::{Value, json};
 
-use crate::common::{byte_level, sentence_piece};
+use crate::common::{byte_level, conversation, sentence_piece};
 use crate::{assert_fails, id_of, spelled};
 
 const NO_THINKING: PromptOptions = PromptOptions { thinking: Some(false), reasoning_effort: None };
-
-fn conversation(file: Value) -> Conversation {
-    Conversation::from_json(file.to_string().as_bytes()).unwrap()
-}
 
 fn render(
     source: &str,

@@ -1,6 +1,6 @@
 //! Conversations that a template would refuse.
 
-use ninfer_chat::{Conversation, PromptOptions, RequestOptions, Template, Tokenizer};
+use ninfer_chat::{PromptOptions, RequestOptions, Template, Tokenizer};
 use serde_json::{Value, json};
 
 use crate::common::byte_level;
@@ -11,7 +11,7 @@ const PLAIN: &str = "{% for m in messages %}[{{ m.role }}:{{ m.content }}]{% end
 /// The prompt, with `|` after its preamble.
 fn render(source: &str, conversation: Value) -> String {
     let tokenizer = Tokenizer::new(&byte_level()).unwrap();
-    let conversation = Conversation::from_json(conversation.to_string().as_bytes()).unwrap();
+    let conversation = crate::common::conversation(conversation);
     let (options, extras) = (PromptOptions::default(), RequestOptions::default());
     let template = Template::from_source(source.as_bytes()).unwrap();
     let prompt = template.render_request(&tokenizer, conversation, &options, &extras).unwrap();

@@ -43,9 +43,9 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    pub(crate) fn run(self) -> Result<()> {
+    pub(crate) fn run(mut self) -> Result<()> {
         let drafting = self.draft.drafting()?;
-        let conversation = self.input.conversation(self.reply.chat_template.as_deref())?;
+        let conversation = self.input.conversation(&mut self.reply, &mut self.sampling)?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
         let (tokenizer, resources) = self.model.tokenizer(&model)?;

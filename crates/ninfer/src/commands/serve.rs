@@ -1,11 +1,11 @@
 //! `ninfer serve`: the HTTP server.
 
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Args;
+use ninfer_chat::{PromptOptions, ReasoningEffort};
 use ninfer_engine::Sharing;
 use ninfer_models::Model;
 use ninfer_program::{Backend, PAGE_TOKENS};
@@ -13,12 +13,11 @@ use ninfer_server::{Server, Settings};
 use tracing::{info, warn};
 
 use crate::backends::BackendOptions;
-use crate::files;
 use crate::load::{self, Loaded, Parts};
 use crate::options::parse::within;
 use crate::options::{
-    ContextOptions, DraftOptions, MOST_TOKENS, MediaOptions, ModelOptions, Opened, SamplingOptions,
-    SpillOptions, TowerOptions, template,
+    ContextOptions, DraftOptions, MOST_TOKENS, MediaOptions, ModelOptions, NetworkOptions, Opened,
+    SamplingOptions, SpillOptions, TowerOptions, template,
 };
 
 const MOST_SEQUENCES: usize = 1024;
@@ -33,7 +32,7 @@ pub(crate) struct Serve {
     #[command(flatten)]
     model: ModelOptions,
     #[command(flatten)]
-    network: Network,
+    network: NetworkOptions,
     #[command(flatten)]
     requests: Requests,
     #[command(flatten)]
@@ -67,29 +66,6 @@ pub(crate) struct Serve {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Network")]
-struct Network {
-    /// The address to listen on
-    #[arg(long, default_value = "127.0.0.1")]
-    host: String,
-    /// The port to listen on; 0 takes any that is free
-    #[arg(long, value_name = "N", default_value_t = 8080)]
-    port: u16,
-    /// The key that clients must present; other users can see it in a flag
-    #[arg(long, value_name = "KEY", env = "NINFER_API_KEY", hide_env_values = true)]
-    api_key: Option<String>,
-    /// A file that holds the key; it takes precedence
-    #[arg(long, value_name = "FILE")]
-    api_key_file: Option<PathBuf>,
-    /// Let web pages from any origin call the API
-    #[arg(long)]
-    cors: bool,
-    /// The name that clients ask for [default: the model's own]
-    #[arg(long, value_name = "ID")]
-    model_id: Option<String>,
-}
-
-#[derive(Args)]
 #[command(next_help_heading = "Requests")]
 struct Requests {
     /// Replies generated at once [default: what fits, up to 64]
@@ -111,16 +87,18 @@ struct Requests {
     #[arg(long, value_name = "N", value_parser = within(1..=1024usize))]
     #[arg(default_value_t = Settings::default().max_request_bytes >> 20)]
     max_request_mib: usize,
-    /// The output limit of a request that sets none
+    /// The output limit of a request that sets none [default: whatever the context holds]
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_TOKENS))]
-    #[arg(default_value_t = Settings::default().default_max_tokens)]
-    default_max_tokens: usize,
+    default_max_tokens: Option<usize>,
     /// The reasoning limit of a request that sets none
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_TOKENS))]
     default_thinking_budget: Option<usize>,
     /// Answer without reasoning, unless a request asks for it
     #[arg(long)]
     no_thinking: bool,
+    /// For a request that names none: none, minimal, low, medium, high, xhigh or max
+    #[arg(long, value_name = "EFFORT")]
+    reasoning_effort: Option<ReasoningEffort>,
     /// Ask the template to keep earlier turns' reasoning
     #[arg(long)]
     preserve_thinking: bool,
@@ -157,16 +135,10 @@ impl Serve {
     pub(crate) fn run(self) -> Result<()> {
         self.inherited.warn();
         let drafting = self.draft.drafting()?;
-        let settings = self.settings()?;
+        let mut settings = self.settings();
         // Before the model is loaded, so that a port in use is found at once.
-        let Network { host, port, .. } = &self.network;
-        let listener = TcpListener::bind((host.as_str(), *port)).with_context(|| {
-            format!("cannot listen on {host:?}, port {port}; see --host and --port")
-        })?;
+        let listener = self.network.listen(&mut settings)?;
         let address = listener.local_addr()?;
-        if settings.api_key.is_none() && !address.ip().is_loopback() {
-            warn!("anyone who can reach {address} may use this server; see --api-key-file");
-        }
 
         let backend = self.backend.open()?;
         let model = self.model.open()?;
@@ -201,7 +173,7 @@ impl Serve {
             id: self.network.model_id.clone().unwrap_or_else(|| model.name().into()),
             thinking: sampling(true),
             direct: sampling(false),
-            tokenizer,
+            tokenizer: tokenizer.into(),
             template,
             vision: self.media.vision(None, settings),
         })
@@ -234,17 +206,18 @@ impl Serve {
         Ok(loaded)
     }
 
-    fn settings(&self) -> Result<Settings> {
+    fn settings(&self) -> Settings {
         let (requests, mut settings) = (&self.requests, Settings::default());
-        settings.api_key = self.network.key()?;
-        settings.cors = self.network.cors;
         settings.max_pending = requests.max_pending_requests;
         settings.pending_timeout = Duration::from_millis(requests.pending_timeout_ms);
         settings.drain_timeout = Duration::from_millis(requests.drain_timeout_ms);
         settings.max_request_bytes = requests.max_request_mib << 20;
         settings.default_max_tokens = requests.default_max_tokens;
         settings.default_thinking_budget = requests.default_thinking_budget;
-        settings.no_thinking = requests.no_thinking;
+        settings.default_reasoning = PromptOptions {
+            thinking: requests.no_thinking.then_some(false),
+            reasoning_effort: requests.reasoning_effort,
+        };
         settings.preserve_thinking = requests.preserve_thinking;
         settings.store_records = requests.response_store_max_records;
         settings.store_bytes = requests.response_store_max_mib << 20;
@@ -253,22 +226,6 @@ impl Serve {
         settings.stats_interval = Some(Duration::from_millis(self.log_stats_interval_ms.into()))
             .filter(|interval| !interval.is_zero());
         self.media.apply(&mut settings);
-        Ok(settings)
-    }
-}
-
-impl Network {
-    fn key(&self) -> Result<Option<String>> {
-        let key = match &self.api_key_file {
-            Some(path) => Some(String::from_utf8_lossy(&files::read(path, 1)?).into_owned()),
-            None => self.api_key.clone(),
-        };
-        let Some(key) = key else { return Ok(None) };
-        let key = key.trim_start_matches('\u{feff}').trim();
-        ensure!(
-            !key.is_empty() && key.bytes().all(|byte| matches!(byte, b' '..=b'~')),
-            "the API key must be one line of printable ASCII, and not empty"
-        );
-        Ok(Some(key.into()))
+        settings
     }
 }

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ninfer_chat::{Conversation, Media, MediaKind, Message, Role};
+use ninfer_server::RequestFile;
 use tracing::warn;
 
+use super::{ReplyOptions, SamplingOptions};
 use crate::{files, stdin};
 
 /// For the messages file, the prompt file and piped text, each.
@@ -23,7 +25,7 @@ pub(crate) struct InputOptions {
     /// Standing instructions for the model
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
-    /// A conversation in JSON: an array of messages, or an object with messages and tools
+    /// A conversation in JSON: an array of messages, or a request as the server takes it
     #[arg(long, value_name = "FILE")]
     #[arg(conflicts_with_all = ["prompt", "prompt_file", "system", "image", "video"])]
     messages: Option<PathBuf>,
@@ -39,9 +41,13 @@ pub(crate) struct InputOptions {
 }
 
 impl InputOptions {
-    /// `template` is the one file of the request that another group of flags names.
-    pub(crate) fn conversation(&self, template: Option<&Path>) -> Result<Conversation> {
-        let piped = self.has_piped_text(template);
+    /// The conversation. A messages file may also fill in what the other flags leave open.
+    pub(crate) fn conversation(
+        &self,
+        reply: &mut ReplyOptions,
+        sampling: &mut SamplingOptions,
+    ) -> Result<Conversation> {
+        let piped = self.has_piped_text(reply.chat_template.as_deref());
         if let Some(path) = &self.messages {
             if piped {
                 warn!(
@@ -50,7 +56,10 @@ impl InputOptions {
                 );
             }
             let json = files::read(path, INPUT_MIB)?;
-            return Conversation::from_json(&json).with_context(|| files::name(path));
+            let file = RequestFile::read(json).with_context(|| files::name(path))?;
+            reply.fill_from(&file);
+            sampling.fill_from(&file.draws);
+            return Ok(file.conversation);
         }
 
         let mut turn = Message::new(Role::User, "");

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ninfer_chat::{
-    Conversation, OutputOptions, OutputStream, Prompt, PromptOptions, ReasoningEffort, Resources,
-    Template, Tokenizer,
+    Conversation, OutputOptions, OutputStream, Prompt, PromptOptions, ReasoningEffort,
+    RequestOptions, Resources, Template, Tokenizer,
 };
+use ninfer_server::{RequestFile, Thinking};
 
 use super::MOST_TOKENS;
 use super::parse::within;
@@ -48,6 +49,9 @@ pub(crate) struct ReplyOptions {
     /// List the generated token ids on stderr
     #[arg(long)]
     pub(crate) print_token_ids: bool,
+    /// Set for a messages file, which is rendered as the server would.
+    #[arg(skip)]
+    saved: Option<(Thinking, RequestOptions)>,
 }
 
 /// The template in `file`, or else the model's own.
@@ -62,6 +66,20 @@ impl ReplyOptions {
         template(self.chat_template.as_deref(), resources)
     }
 
+    /// Takes from a saved request what no flag gives.
+    pub(crate) fn fill_from(&mut self, file: &RequestFile) {
+        let stopping = &file.stopping;
+        self.max_new = self.max_new.or(stopping.max_tokens.filter(|&most| most != usize::MAX));
+        self.stop.extend_from_slice(&stopping.strings);
+        self.stop_token_id.extend(&stopping.token_ids);
+        let extras = RequestOptions {
+            variables: file.thinking.variables.clone(),
+            continue_last_turn: file.continued,
+            token_limit: None,
+        };
+        self.saved = Some((file.thinking.clone(), extras));
+    }
+
     /// The prompt for the model's next turn, and the stream that will read its reply.
     pub(crate) fn begin<'a>(
         &self,
@@ -72,18 +90,28 @@ impl ReplyOptions {
     ) -> Result<(Prompt, OutputStream<'a>)> {
         let thinking = self.no_thinking.then_some(false);
         let options = PromptOptions { thinking, reasoning_effort: self.reasoning_effort };
-        let prompt = template.render(tokenizer, conversation, &options)?;
+        let prompt = match &self.saved {
+            Some((saved, extras)) => {
+                let has_flag = thinking.is_some() || self.reasoning_effort.is_some();
+                let options = if has_flag { options } else { saved.prompt_options(&options) };
+                template.render_request(tokenizer, conversation.clone(), &options, extras)?
+            }
+            None => template.render(tokenizer, conversation, &options)?,
+        };
         ensure!(
             self.thinking_budget.is_none() || prompt.thinking,
             "--thinking-budget needs thinking, which is off or not in this model's template; drop it"
         );
+        // As on the server, a saved budget is moot without reasoning, and suits any limit.
+        let saved_budget = self.saved.as_ref().and_then(|(saved, _)| saved.budget);
+        let saved_budget = saved_budget.filter(|_| prompt.thinking);
         let options = OutputOptions {
             stop: self.stop.clone(),
             reasoning_stop: self.reasoning_stop.clone(),
             stop_ids: self.stop_token_id.clone(),
             raw: self.raw_output,
-            thinking_budget: self.thinking_budget,
-            output_limit,
+            thinking_budget: self.thinking_budget.or(saved_budget),
+            output_limit: output_limit.filter(|_| self.thinking_budget.is_some()),
         };
         let stream = OutputStream::new(tokenizer, prompt.in_reasoning, options)?;
         Ok((prompt, stream))

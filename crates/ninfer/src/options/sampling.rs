@@ -5,6 +5,7 @@ use clap::Args;
 use ninfer_chat::{SamplingDefaults, Tokenizer};
 use ninfer_engine::Sampling;
 use ninfer_models::{Model, Preset};
+use ninfer_server::Draws;
 use tracing::{info, warn};
 
 use super::MOST_TOKENS;
@@ -70,6 +71,24 @@ impl SamplingOptions {
             top_p: self.top_p.unwrap_or(base.top_p),
             ..base
         }
+    }
+
+    /// Takes from a saved request each setting that no flag gives.
+    pub(crate) fn fill_from(&mut self, saved: &Draws) {
+        let window =
+            saved.repetition_window.map(|it| it.map_or(-1, |n| n.min(MOST_TOKENS) as isize));
+        *self = Self {
+            greedy: self.greedy,
+            temperature: self.temperature.or(saved.temperature),
+            top_p: self.top_p.or(saved.top_p),
+            min_p: self.min_p.or(saved.min_p),
+            top_k: self.top_k.or(saved.top_k),
+            repetition_penalty: self.repetition_penalty.or(saved.repetition_penalty),
+            repeat_last_n: self.repeat_last_n.or(window),
+            presence_penalty: self.presence_penalty.or(saved.presence_penalty),
+            frequency_penalty: self.frequency_penalty.or(saved.frequency_penalty),
+            seed: self.seed.or(saved.seed),
+        };
     }
 
     /// The flag's seed, or a fresh one that is short enough to type again.

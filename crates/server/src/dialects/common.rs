@@ -1,54 +1,73 @@
-//! Members that every dialect spells alike.
+//! Members that every dialect reads alike, with the spellings of llama.cpp, LM Studio and vLLM.
 
-use std::mem::replace;
-
-use ninfer_chat::{Format, Media, Message, ReasoningEffort, Role, Tool, ToolCall};
-use serde_json::{Map, Value, json};
+use ninfer_chat::Format;
+use serde_json::{Value, json};
 
 use super::field::Field;
+use super::{sampling, unsupported};
 use crate::error::Result;
 use crate::generation::Tally;
-use crate::request::{Draws, Thinking};
+use crate::request::{Request, Stopping};
 
 pub(super) const ANY_COUNT: std::ops::RangeInclusive<usize> = 0..=u32::MAX as usize;
+/// The most replies to one request.
+pub(super) const MOST_CHOICES: usize = 128;
 const MOST_STOPS: usize = 32;
 const MOST_STOP_BYTES: usize = 256;
-const MOST_BIASES: usize = 4096;
-const MOST_TOOLS: usize = 4096;
-const MOST_NAME_BYTES: usize = 1024;
+const MOST_SALT_BYTES: usize = 1024;
 
-pub(super) fn draws(body: &Field<'_>) -> Result<Draws> {
-    body.get("repetition_penalty").lacks("a repetition penalty", |value| *value == 1.0)?;
-    let top_k = match body.get("top_k").integer(-1..=i64::from(u32::MAX))? {
-        None | Some(0) => None,
-        Some(count) => Some(usize::try_from(count).unwrap_or(usize::MAX)),
-    };
-    let seed = body.get("seed").integer(i128::from(i64::MIN)..=i128::from(u64::MAX))?;
-    Ok(Draws {
-        temperature: body.get("temperature").number(0.0..=2.0)?,
-        top_p: body.get("top_p").number(0.0..=1.0)?,
-        top_k,
-        min_p: body.get("min_p").number(0.0..=1.0)?,
-        presence_penalty: body.get("presence_penalty").number(-2.0..=2.0)?,
-        frequency_penalty: body.get("frequency_penalty").number(-2.0..=2.0)?,
-        seed: seed.map(|seed| seed as u64),
-        bias: bias(&body.get("logit_bias"))?,
+/// A request without its input, tools and reasoning. `format` is the dialect's own member for that.
+pub(super) fn request(body: &Field<'_>, format: &Field<'_>) -> Result<Request> {
+    unsupported::refuse(body)?;
+    let salt = body.get("cache_salt");
+    if salt.text()?.is_some_and(|salt| salt.len() > MOST_SALT_BYTES) {
+        return Err(salt.fault(format!("may have at most {MOST_SALT_BYTES} bytes")));
+    }
+    let choices = body.first(&["n", "n_cmpl"]).integer(1..=MOST_CHOICES)?.unwrap_or(1);
+    body.get("best_of").lacks("choosing among replies", |it| *it == 1 || *it == choices)?;
+    Ok(Request {
+        format: guided(body)?.map_or_else(|| own_format(format), Ok)?,
+        draws: sampling::read(body)?,
+        stopping: stopping(body)?,
+        special_tokens: body.get("skip_special_tokens").flag()?.map(|skip| !skip),
+        extra_choices: choices - 1,
+        stream: body.get("stream").is_true()?,
+        cache_salt: salt.text()?.map(Into::into),
+        ..Request::default()
     })
 }
 
-fn bias(field: &Field<'_>) -> Result<Vec<(u32, f32)>> {
-    let Some(amounts) = field.object()? else { return Ok(Vec::new()) };
-    if amounts.len() > MOST_BIASES {
-        return Err(field.fault(format!("may name at most {MOST_BIASES} tokens")));
-    }
-    let entries = amounts.keys().map(|key| {
-        let token = key.parse().map_err(|_| field.fault("must have token ids as its keys"))?;
-        Ok((token, field.get(key).number(-100.0..=100.0)?.unwrap_or(0.0)))
-    });
-    entries.collect()
+/// The same, for a dialect that has room for only one reply.
+pub(super) fn single_request(body: &Field<'_>, format: &Field<'_>) -> Result<Request> {
+    body.first(&["n", "n_cmpl"]).lacks("more than one reply", |it| *it == 1)?;
+    request(body, format)
 }
 
-pub(super) fn stops(field: &Field<'_>) -> Result<Vec<String>> {
+/// A number of tokens. Local servers' clients write -1 or -2 for no limit, which is `usize::MAX`.
+pub(super) fn limit(field: &Field<'_>) -> Result<Option<usize>> {
+    let count = field.integer(-2..=i128::from(u64::MAX))?;
+    Ok(count.map(|count| usize::try_from(count).unwrap_or(usize::MAX)))
+}
+
+fn stopping(body: &Field<'_>) -> Result<Stopping> {
+    let limits =
+        ["max_completion_tokens", "max_output_tokens", "max_tokens", "max_new_tokens", "n_predict"];
+    let least = body.first(&["min_tokens", "min_new_tokens"]).integer(ANY_COUNT)?.unwrap_or(0);
+    let ids = body.get("stop_token_ids");
+    if ids.items()?.len() > MOST_STOPS {
+        return Err(ids.fault(format!("may have at most {MOST_STOPS} ids")));
+    }
+    let id = |item: Field<'_>| item.integer(0..=u32::MAX)?.ok_or_else(|| item.fault("is required"));
+    Ok(Stopping {
+        max_tokens: limit(&body.first(&limits))?,
+        min_tokens: if body.get("ignore_eos").is_true()? { usize::MAX } else { least },
+        strings: stops(&body.first(&["stop", "stop_sequences"]))?,
+        keeps_string: body.get("include_stop_str_in_output").is_true()?,
+        token_ids: ids.items()?.map(id).collect::<Result<_>>()?,
+    })
+}
+
+fn stops(field: &Field<'_>) -> Result<Vec<String>> {
     let mut stops = field.texts()?;
     stops.retain(|stop| !stop.is_empty());
     if stops.len() > MOST_STOPS || stops.iter().any(|stop| stop.len() > MOST_STOP_BYTES) {
@@ -58,128 +77,31 @@ pub(super) fn stops(field: &Field<'_>) -> Result<Vec<String>> {
     Ok(stops)
 }
 
-/// `effort` is the dialect's own member for it.
-pub(super) fn thinking(body: &Field<'_>, effort: Field<'_>) -> Result<Thinking> {
-    let kwargs = body.get("chat_template_kwargs");
-    let mut variables = kwargs.object()?.cloned().unwrap_or_default();
-    variables.retain(|name, _| !["enable_thinking", "reasoning_effort"].contains(&name.as_str()));
-    if let Some(preserve) = body.get("preserve_thinking").flag()? {
-        variables.insert("preserve_thinking".into(), preserve.into());
-    }
-    let effort = effort.or(kwargs.get("reasoning_effort"));
-    let named = effort.text()?.map(str::parse::<ReasoningEffort>).transpose();
-    let budget = body.get("thinking_budget").integer(ANY_COUNT)?;
-    let enabled = body.get("enable_thinking").or(kwargs.get("enable_thinking")).flag()?;
-    Ok(Thinking {
-        enabled: if budget == Some(0) { Some(false) } else { enabled },
-        effort: named.map_err(|error| effort.fault(error))?,
-        budget: budget.filter(|&budget| budget > 0),
-        variables,
-    })
-}
-
-/// The items of a list of tools.
-pub(super) fn tool_list<'a>(field: &Field<'a>) -> Result<Vec<Field<'a>>> {
-    let items = field.items()?;
-    if items.len() > MOST_TOOLS {
-        return Err(field.fault(format!("may have at most {MOST_TOOLS} tools")));
-    }
-    Ok(items.collect())
-}
-
-/// `schema` names the member that holds the schema of its arguments.
-pub(super) fn tool(field: &Field<'_>, schema: &str) -> Result<Tool> {
-    let (name, parameters) = (field.get("name"), field.get(schema));
-    let text = name.required_text()?;
-    let breaks_markup = |letter: char| letter.is_control() || "<>\"".contains(letter);
-    if text.is_empty()
-        || text.len() > MOST_NAME_BYTES
-        || text.contains(breaks_markup)
-        || text.trim() != text
-    {
-        let rule = "bytes, and no quote, angle bracket, control character or outer space";
-        return Err(name.fault(format!("must have 1 to {MOST_NAME_BYTES} {rule}")));
-    }
-    let none = json!({ "type": "object", "properties": {} });
-    Ok(Tool {
-        name: text.into(),
-        description: field.get("description").text()?.map(Into::into),
-        parameters: parameters.object()?.map_or(none, |_| parameters.value.clone()),
-        strict: field.get("strict").is_true()?,
-    })
-}
-
-/// An earlier call. Arguments that are no JSON object are kept as text, since the client cannot
-/// change its history, and the model should see its mistake.
-pub(super) fn call(id: &Field<'_>, name: &str, arguments: &Field<'_>) -> Result<ToolCall> {
-    let arguments = match arguments.value {
-        Value::String(text) if text.trim().is_empty() => Map::new(),
-        Value::String(text) => serde_json::from_str(text)
-            .unwrap_or_else(|_| Map::from_iter([("arguments".into(), text.as_str().into())])),
-        _ => arguments.object()?.cloned().unwrap_or_default(),
-    };
-    Ok(ToolCall { id: id.text()?.map(Into::into), name: name.into(), arguments })
-}
-
-/// Makes a tool's `message` the result of call `id`.
-pub(super) fn result(id: &Field<'_>, mut message: Message) -> Result<Message> {
-    message.tool_call_id = id.text()?.map(Into::into);
-    Ok(message)
-}
-
-/// A piece of a turn's content.
-pub(super) enum Part<'a> {
-    Text(&'a str),
-    Media(Media),
-}
-
-/// A turn of these parts, with `separator` between neighbouring texts.
-pub(super) fn turn_of<'a>(
-    role: Role,
-    parts: impl IntoIterator<Item = Part<'a>>,
-    separator: &str,
-) -> Message {
-    let (mut turn, mut gap) = (Message::new(role, ""), "");
-    for part in parts {
-        match part {
-            Part::Text(text) => {
-                turn.push_text(replace(&mut gap, separator));
-                turn.push_text(text);
-            }
-            Part::Media(media) => {
-                turn.push_media(media);
-                gap = "";
-            }
-        }
-    }
-    turn
-}
-
-/// Puts each turn's results in the order of its calls, which is all that ties them in a prompt.
-pub(super) fn order_results(messages: &mut [Message]) {
-    for turns in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
-        let [caller, results @ ..] = turns else { continue };
-        let calls = caller.tool_calls.iter().enumerate().rev();
-        let places: std::collections::HashMap<_, _> =
-            calls.map(|(at, call)| (&call.id, at)).collect();
-        results
-            .sort_by_key(|result| places.get(&result.tool_call_id).copied().unwrap_or(usize::MAX));
-    }
-}
-
-pub(super) fn role(field: &Field<'_>) -> Result<Role> {
-    Ok(match field.required_text()? {
-        "system" => Role::System,
-        "developer" => Role::Developer,
-        "user" => Role::User,
-        "assistant" => Role::Assistant,
-        "tool" | "function" => Role::Tool,
-        _ => return Err(field.fault("must be system, developer, user, assistant or tool")),
+/// vLLM's and llama.cpp's members for a format.
+fn guided(body: &Field<'_>) -> Result<Option<Format>> {
+    let member =
+        |name| body.get("structured_outputs").get(name).or(body.get(&format!("guided_{name}")));
+    member("grammar").or(body.get("grammar")).lacks("a grammar", |value| value == "")?;
+    member("structural_tag").lacks("a structural tag", |_| false)?;
+    member("whitespace_pattern").lacks("a pattern for white space", |_| false)?;
+    let loose = |schema| Some(Format::Json { schema, strict: false });
+    let schema = member("json").or(body.get("json_schema"));
+    let choices = member("choice").texts()?;
+    Ok(if let Some(pattern) = member("regex").text()? {
+        Some(Format::Regex(pattern.into()))
+    } else if let Value::String(text) = schema.value {
+        loose(serde_json::from_str(text).map_err(|_| schema.fault("must be a JSON schema"))?)
+    } else if schema.object()?.is_some() {
+        loose(schema.value.clone())
+    } else if member("json_object").is_true()? {
+        loose(json!({ "type": "object" }))
+    } else {
+        (!choices.is_empty()).then_some(Format::Choice(choices))
     })
 }
 
 /// A `type`, beside a `schema` or a `json_schema` that holds one.
-pub(super) fn format(field: &Field<'_>) -> Result<Format> {
+pub(super) fn own_format(field: &Field<'_>) -> Result<Format> {
     let schema = field.get("json_schema").get("schema").or(field.get("schema"));
     schema.object()?;
     let strict = field.get("json_schema").get("strict").or(field.get("strict")).is_true()?;

@@ -1,47 +1,58 @@
 //! OpenAI's Completions: prompts that no template touches.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::common::{self, MOST_CHOICES};
 use super::field::Field;
 use super::openai::{self, ALTERNATIVES, Envelope};
-use super::{Context, Events, Presenter, common};
+use super::reply_json::{Columns, Json};
+use super::{Context, Events, Presenter};
 use crate::error::{ApiError, Result, Vendor};
-use crate::generation::{Block, End, TokenOdds, Transcript, Update};
-use crate::prepare::MOST_CHOICES;
+use crate::generation::{Block, End, Transcript, Update};
 use crate::request::{Input, RawPrompt, Request};
 
 const OBJECT: &str = "text_completion";
+/// Each reply repeats its prompt, so `n` multiplies it.
+const MOST_ECHOED_BYTES: usize = 64 << 20;
 
 pub(crate) fn read(value: &Value, context: &Context<'_>) -> Result<(Request, Box<dyn Presenter>)> {
     let body = openai::body(value, context)?;
-    let mut request = openai::request(&body)?;
+    let mut request = common::request(&body, &body.get("response_format"))?;
     let per_prompt = request.extra_choices + 1;
     body.get("suffix").lacks("a suffix", |value| value == "")?;
-    body.get("best_of")
-        .lacks("choosing among replies", |value| *value == 1 || *value == per_prompt)?;
-    request.log_probs = body.get("logprobs").integer(ALTERNATIVES)?;
+    let log_probs = body.get("logprobs");
+    request.log_probs = match log_probs.value {
+        Value::Bool(wanted) => wanted.then_some(0),
+        _ => log_probs.integer(ALTERNATIVES)?,
+    };
+    let echo = body.get("echo").is_true()?;
+    request.scores_prompt = echo && request.log_probs.is_some();
 
-    let prompts = prompts(&body.get("prompt"), MOST_CHOICES / per_prompt)?;
-    let echo = body.get("echo");
-    let echoes = prompts.iter().map(|prompt| match (echo.is_true()?, prompt, request.log_probs) {
-        (false, ..) => Ok(String::new()),
-        (true, RawPrompt::Text(text), None) => Ok(text.clone()),
-        _ => Err(echo.fault("is not supported with token ids or logprobs")),
+    let start_token = body.get("add_special_tokens").flag()? != Some(false);
+    let prompts = prompts(&body.get("prompt"), MOST_CHOICES / per_prompt, start_token)?;
+    let texts = prompts.iter().map(|prompt| match prompt {
+        RawPrompt::Text { text, .. } if echo => Some(text.clone()),
+        _ => None,
     });
     let presenter = Completion {
         envelope: Envelope::new("cmpl-", &body, &request, context.model)?,
-        echoes: echoes.collect::<Result<_>>()?,
-        sent: request.log_probs.map(|_| vec![(0, 0); prompts.len() * per_prompt]),
+        texts: texts.collect(),
+        sent: vec![Sent { owes_echo: echo, ..Sent::default() }; prompts.len() * per_prompt],
+        log_probs: request.log_probs.is_some(),
     };
+    if presenter.held_bytes() * per_prompt > MOST_ECHOED_BYTES {
+        let limit = format!("may repeat at most {MOST_ECHOED_BYTES} bytes in all");
+        return Err(body.get("echo").fault(limit));
+    }
     request.input = Input::Raw(prompts);
     Ok((request, Box::new(presenter)))
 }
 
-fn prompts(field: &Field<'_>, most: usize) -> Result<Vec<RawPrompt>> {
+fn prompts(field: &Field<'_>, most: usize, start_token: bool) -> Result<Vec<RawPrompt>> {
     let one = |field: Field<'_>| {
         let id = |value: &Value| u32::try_from(value.as_u64()?).ok();
         let prompt = match field.value {
-            Value::String(text) => Some(RawPrompt::Text(text.clone())),
+            Value::String(text) => Some(RawPrompt::Text { text: text.clone(), start_token }),
             Value::Array(ids) => ids.iter().map(id).collect::<Option<_>>().map(RawPrompt::Tokens),
             _ => None,
         };
@@ -60,65 +71,89 @@ fn prompts(field: &Field<'_>, most: usize) -> Result<Vec<RawPrompt>> {
 
 struct Completion {
     envelope: Envelope,
-    /// What goes before each prompt's replies.
-    echoes: Vec<String>,
-    /// If log-probabilities are wanted, how many each choice has sent, and their characters.
-    sent: Option<Vec<(usize, usize)>>,
+    /// Each prompt that is to be repeated and came as text.
+    texts: Vec<Option<String>>,
+    /// For each choice.
+    sent: Vec<Sent>,
+    log_probs: bool,
+}
+
+/// How far a choice has got.
+#[derive(Clone, Copy, Default)]
+struct Sent {
+    /// Its prompt has yet to be repeated.
+    owes_echo: bool,
+    log_probs: usize,
+    /// The characters of their tokens.
+    characters: usize,
+}
+
+/// A token's share of the text's characters. One that is split belongs to the token that begins it.
+fn characters(bytes: &[u8]) -> usize {
+    bytes.iter().filter(|byte| !(0x80..0xc0).contains(*byte)).count()
 }
 
 impl Completion {
-    fn echo(&self, choice: usize) -> &str {
-        &self.echoes[choice / self.envelope.per_prompt]
-    }
+    /// A choice with `more` text, and all else of the reply that has not been sent.
+    fn choice<'a>(&mut self, index: usize, more: &str, reply: &'a Transcript) -> Json<'a> {
+        let sent = &mut self.sent[index];
+        let mut columns = Columns { reply, tokens: Vec::new(), offsets: Vec::new() };
+        let mut text = String::new();
+        if std::mem::take(&mut sent.owes_echo) {
+            let ids = &reply.prompt.ids;
+            let spelled = Vec::from_iter(ids.iter().flat_map(|&id| reply.spelling(id)).copied());
+            let given = self.texts[index / self.envelope.per_prompt].clone();
+            text = given.unwrap_or_else(|| String::from_utf8_lossy(&spelled).into());
+            sent.characters = text.chars().count();
+            // A start token and SentencePiece's first space are no part of the text.
+            let added = characters(&spelled).saturating_sub(sent.characters);
+            let odds = [None].into_iter().chain(reply.prompt_log_probs.iter().map(Some));
+            let mut offset = 0usize;
+            for (&token, odds) in ids.iter().zip(odds) {
+                columns.tokens.push((token, odds));
+                columns.offsets.push(offset.saturating_sub(added));
+                offset += characters(reply.spelling(token));
+            }
+        }
+        for (token, odds) in &reply.log_probs[sent.log_probs..] {
+            columns.tokens.push((*token, Some(odds)));
+            columns.offsets.push(sent.characters);
+            sent.characters += characters(reply.spelling(*token));
+        }
+        sent.log_probs = reply.log_probs.len();
 
-    fn choice(&mut self, index: usize, text: &str, reply: &Transcript) -> Value {
-        let unsent = self.sent.as_mut().map(|sent| {
-            let (count, characters) = &mut sent[index];
-            let entries = &reply.log_probs[std::mem::replace(count, reply.log_probs.len())..];
-            let spell = |odds: &TokenOdds| String::from_utf8_lossy(&odds.bytes).into_owned();
-            let tokens: Vec<_> = entries.iter().map(|entry| spell(&entry.drawn)).collect();
-            let offsets = tokens.iter().map(|token| {
-                std::mem::replace(characters, *characters + token.chars().count())
-            });
-            let top = entries.iter().map(|entry| {
-                let all = entry.top.iter().chain([&entry.drawn]);
-                all.map(|odds| (spell(odds), odds.log_prob.into())).collect::<Map<_, _>>()
-            });
-            json!({
-                "text_offset": offsets.collect::<Value>(),
-                "token_logprobs": entries.iter().map(|entry| entry.drawn.log_prob).collect::<Value>(),
-                "top_logprobs": top.collect::<Value>(),
-                "tokens": tokens,
-            })
-        });
         let end = reply.end.as_ref().map(End::name);
-        json!({ "index": index, "text": text, "logprobs": unsent, "finish_reason": end })
+        let choice = json!({ "index": index, "text": text + more, "finish_reason": end });
+        let log_probs = if self.log_probs { Json::Columns(columns) } else { Value::Null.into() };
+        Json::with(choice, "logprobs", log_probs)
     }
 }
 
 impl Presenter for Completion {
-    fn whole(&mut self, replies: &[Transcript]) -> Value {
-        let choices = replies.iter().enumerate().map(|(index, reply)| {
-            let text = self.echo(index).to_owned() + &reply.text();
-            self.choice(index, &text, reply)
-        });
-        let choices = choices.collect();
-        self.envelope.whole(OBJECT, choices, replies)
+    fn whole(&mut self, replies: &[Transcript]) -> String {
+        let choice = |(index, reply): (_, _)| self.choice(index, &Transcript::text(reply), reply);
+        let choices = replies.iter().enumerate().map(choice).collect();
+        self.envelope.whole(OBJECT, choices, replies).text()
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.texts.iter().flatten().map(String::len).sum()
     }
 
     fn update(&mut self, choice: usize, update: &Update, reply: &Transcript, events: &mut Events) {
         let text = match update {
-            Update::Started if !self.echo(choice).is_empty() => self.echo(choice).into(),
-            Update::Block(Block::Text(text)) => text.clone(),
-            Update::Ended(_) => String::new(),
+            // The prompt's log-probabilities are known only once it has been run.
+            Update::Started if self.sent[choice].owes_echo && !self.log_probs => "",
+            Update::Block(Block::Text(text)) => text,
+            Update::Ended(_) => "",
             _ => return,
         };
-        let choices = vec![self.choice(choice, &text, reply)];
-        let mut chunk = self.envelope.chunk(OBJECT, choices);
+        let mut chunk = self.envelope.chunk(OBJECT);
         if reply.end.is_some() {
             chunk["timings"] = common::timings(reply.tally);
         }
-        events.data(&chunk);
+        let choices = vec![self.choice(choice, text, reply)];
+        events.data(Json::with(chunk, "choices", Json::Array(choices)));
     }
 
     fn close(&mut self, replies: &[Transcript], events: &mut Events) {
@@ -126,6 +161,6 @@ impl Presenter for Completion {
     }
 
     fn fail(&mut self, error: &ApiError, events: &mut Events) {
-        events.data(&error.body(Vendor::OpenAi));
+        events.data(error.body(Vendor::OpenAi));
     }
 }

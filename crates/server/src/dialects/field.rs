@@ -32,6 +32,11 @@ impl<'a> Field<'a> {
         if self.is_given() { self } else { other }
     }
 
+    /// The first of these members that is given.
+    pub(super) fn first(&self, keys: &[&str]) -> Self {
+        self.get(keys.iter().find(|key| !self.value[key].is_null()).unwrap_or(&keys[0]))
+    }
+
     pub(super) fn is_given(&self) -> bool {
         !self.value.is_null()
     }

@@ -4,9 +4,18 @@ pub(crate) mod anthropic;
 pub(crate) mod chat;
 mod common;
 pub(crate) mod completions;
+mod content;
 mod field;
+mod files;
 mod openai;
+mod reply_json;
 pub(crate) mod responses;
+mod sampling;
+mod thinking;
+mod toolbox;
+mod tools;
+mod turns;
+mod unsupported;
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -14,6 +23,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
+use self::reply_json::Json;
 use crate::error::{ApiError, Result};
 use crate::generation::{Transcript, Update};
 use crate::request::Request;
@@ -25,11 +35,24 @@ pub(crate) type Dialect = fn(&Value, &Context<'_>) -> Result<(Request, Box<dyn P
 pub(crate) struct Context<'a> {
     pub(crate) model: &'a str,
     pub(crate) store: &'a Arc<responses::Store>,
+    pub(crate) key: KeyId,
+    /// The most JSON values in a conversation.
+    pub(crate) most_values: usize,
 }
+
+/// Which of the API keys a client has presented.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct KeyId(pub(crate) usize);
 
 /// Writes the replies to one request, either whole or as a stream.
 pub(crate) trait Presenter: Send {
-    fn whole(&mut self, replies: &[Transcript]) -> Value;
+    /// The response's JSON.
+    fn whole(&mut self, replies: &[Transcript]) -> String;
+
+    /// The memory that it keeps of the request's body, beyond the prompt.
+    fn held_bytes(&self) -> usize {
+        0
+    }
 
     /// Begins the stream, perhaps while the request still waits.
     fn open(&mut self, _: &mut Events) {}
@@ -53,13 +76,16 @@ pub(crate) trait Presenter: Send {
 pub(crate) struct Events(String);
 
 impl Events {
-    fn data(&mut self, data: &Value) {
-        let _ = write!(self.0, "data: {data}\n\n");
+    fn data<'a>(&mut self, data: impl Into<Json<'a>>) {
+        let _ = write!(self.0, "data: {}\n\n", data.into().text());
     }
 
     /// An event that is named after its `type`.
-    fn named(&mut self, data: &Value) {
-        let _ = writeln!(self.0, "event: {}", data["type"].as_str().unwrap_or_default());
+    fn named<'a>(&mut self, data: impl Into<Json<'a>>) {
+        let data = data.into();
+        if let Json::Plain(object) | Json::With(object, ..) = &data {
+            let _ = writeln!(self.0, "event: {}", object["type"].as_str().unwrap_or_default());
+        }
         self.data(data);
     }
 

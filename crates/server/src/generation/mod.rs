@@ -15,7 +15,7 @@ use ninfer_engine::{Sampling, Task};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-pub(crate) use transcript::{Block, Call, End, LogProb, Tally, TokenOdds, Transcript, Update};
+pub(crate) use transcript::{Block, Call, End, Tally, Transcript, Update};
 pub(crate) use worker::spawn;
 
 use crate::error::{ApiError, Result};
@@ -57,12 +57,22 @@ pub(crate) struct Plan {
     pub(crate) sampling: Sampling,
     pub(crate) bias: Arc<[(u32, f32)]>,
     pub(crate) banned: Vec<u32>,
+    /// Only plans with the same salt share cached prefixes.
+    pub(crate) cache_salt: u64,
+    /// How many alternatives to report with each token's log-probability.
     pub(crate) log_probs: Option<usize>,
+    /// The prompt's tokens get log-probabilities too.
+    pub(crate) scores_prompt: bool,
     /// Each reply takes its own copy when it starts.
     pub(crate) guide: Option<Arc<Guide>>,
     /// An empty answer would break the guide's promise, so the turn may not end during reasoning.
     pub(crate) must_answer: bool,
     pub(crate) output: OutputOptions,
+    pub(crate) special_tokens: Option<bool>,
+    pub(crate) keeps_stop_string: bool,
+    pub(crate) hides_reasoning: bool,
+    /// The model may not end its turn before this many tokens.
+    pub(crate) min_tokens: usize,
     pub(crate) max_tokens: usize,
     /// The tools that may be called.
     pub(crate) tools: Arc<[Tool]>,
@@ -79,6 +89,8 @@ impl Plan {
             None => ninfer_engine::Prompt::new(&self.prompt.ids, task),
         };
         prompt.checkpoint = Some(self.prompt.history);
+        prompt.cache_salt = self.cache_salt;
+        prompt.prompt_log_probs = self.log_probs.filter(|_| self.scores_prompt);
         prompt
     }
 

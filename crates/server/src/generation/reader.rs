@@ -6,7 +6,7 @@ use std::vec::Drain;
 use ninfer_chat::{CallStream, Delta, OutputStream, Phase, Segment, Tokenizer, Tool};
 use ninfer_engine::LogProbs;
 
-use super::{Block, Call, End, LogProb, Plan, TokenOdds, Update};
+use super::{Block, Call, End, Plan, Update};
 use crate::dialects::random_id;
 use crate::error::{ApiError, Result};
 
@@ -15,7 +15,6 @@ use crate::error::{ApiError, Result};
 const LAST_TOKENS: usize = 128;
 
 pub(super) struct Reader<'a> {
-    tokenizer: &'a Tokenizer,
     stream: OutputStream<'a>,
     raw: bool,
     /// The tokens that may still come.
@@ -29,6 +28,8 @@ struct Answer {
     tools: Arc<[Tool]>,
     calls: Option<CallStream>,
     single_call: bool,
+    keeps_stop_string: bool,
+    hides_reasoning: bool,
     called: bool,
     /// The reasoning so far, if tools may be called.
     reasoning: String,
@@ -39,11 +40,14 @@ impl<'a> Reader<'a> {
     /// `limit` is the most tokens that the reply can have.
     pub(super) fn new(tokenizer: &'a Tokenizer, plan: &Plan, limit: usize) -> Result<Self> {
         let stream = OutputStream::new(tokenizer, plan.prompt.in_reasoning, plan.output.clone());
+        let mut stream = stream.map_err(|e| ApiError::invalid("invalid_value", e))?;
+        if let Some(shown) = plan.special_tokens {
+            stream.show_special_tokens(shown);
+        }
         let mut calls = (!plan.tools.is_empty()).then(|| CallStream::new(plan.tools.clone()));
         calls.iter_mut().filter(|_| !plan.streamed).for_each(CallStream::hold_calls);
         Ok(Self {
-            tokenizer,
-            stream: stream.map_err(|e| ApiError::invalid("invalid_value", e))?,
+            stream,
             raw: plan.output.raw,
             room: limit,
             reasoning_tokens: 0,
@@ -51,6 +55,8 @@ impl<'a> Reader<'a> {
                 tools: plan.tools.clone(),
                 calls,
                 single_call: plan.single_call,
+                keeps_stop_string: plan.keeps_stop_string,
+                hides_reasoning: plan.hides_reasoning,
                 called: false,
                 reasoning: String::new(),
                 updates: Vec::new(),
@@ -69,19 +75,13 @@ impl<'a> Reader<'a> {
             self.answer.calls.iter_mut().for_each(CallStream::hold_calls);
         }
         let before = self.stream.phase();
-        let mut delta = self.stream.push(token);
+        let delta = self.stream.push(token);
         let reasons = [before, self.stream.phase()].contains(&Phase::Reasoning) && !self.raw;
         self.reasoning_tokens += usize::from(reasons);
-        if let Some(LogProbs { drawn, top }) = log_probs.filter(|_| !reasons) {
-            let odds = |(token, log_prob)| TokenOdds {
-                bytes: self.tokenizer.token_bytes(token).to_vec(),
-                log_prob,
-            };
-            let top = top.into_iter().map(odds).collect();
-            self.answer.updates.push(Update::LogProb(LogProb { drawn: odds((token, drawn)), top }));
+        if let Some(odds) = log_probs.filter(|_| !reasons) {
+            self.answer.updates.push(Update::LogProb(token, odds));
         }
-        let stop_string = delta.stop_string.take();
-        self.answer.show(delta);
+        let stop_string = self.answer.show(delta);
         stop_string.map(End::StopString).or(self.answer.has_its_one_call().then_some(End::Calls))
     }
 
@@ -93,9 +93,8 @@ impl<'a> Reader<'a> {
     /// Gives what was held back, and the end to report.
     pub(super) fn finish(self, end: End) -> (Vec<Update>, End) {
         let Self { stream, mut answer, .. } = self;
-        let (phase, mut delta) = (stream.phase(), stream.finish());
-        let stop_string = delta.stop_string.take();
-        answer.show(delta);
+        let phase = stream.phase();
+        let stop_string = answer.show(stream.finish());
         if phase == Phase::Reasoning && end == End::Turn {
             answer.show_calls_in_reasoning();
         }
@@ -107,19 +106,26 @@ impl<'a> Reader<'a> {
 }
 
 impl Answer {
-    fn show(&mut self, delta: Delta) {
+    /// Gives the stop string that has ended the reply, if one has.
+    fn show(&mut self, mut delta: Delta) -> Option<String> {
+        if let Some(stop) = delta.stop_string.as_ref().filter(|_| self.keeps_stop_string) {
+            delta.content += stop;
+            // Every later delta names it again.
+            self.keeps_stop_string = false;
+        }
         if self.calls.is_some() {
             self.reasoning += &delta.reasoning;
         }
-        if !delta.reasoning.is_empty() {
+        if !delta.reasoning.is_empty() && !self.hides_reasoning {
             self.updates.push(Update::Block(Block::Reasoning(delta.reasoning)));
         }
         let segments = match &mut self.calls {
-            _ if delta.content.is_empty() => return,
+            _ if delta.content.is_empty() => Vec::new(),
             Some(calls) => calls.push(&delta.content),
             None => vec![Segment::Text(delta.content)],
         };
         segments.into_iter().for_each(|segment| self.show_segment(segment));
+        delta.stop_string
     }
 
     /// Qwen's models sometimes forget to close their reasoning before they call, which would leave

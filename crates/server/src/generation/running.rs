@@ -8,7 +8,7 @@ use ninfer_engine::{Engine, LogProbs, SequenceId};
 
 use super::reader::Reader;
 use super::scribe::{Note, Notes};
-use super::{Client, End, Job, Plan, Tally};
+use super::{Client, End, Job, Plan, Tally, Update};
 use crate::error::{ApiError, Result};
 
 pub(super) struct Running<'a> {
@@ -64,7 +64,7 @@ impl<'a> Running<'a> {
         self.prefilled = self.tally.cached;
         engine.expect_sharing(self.id, prompt.preamble)?;
         engine.bias(self.id, bias)?;
-        engine.ban(self.id, &self.plan.banned);
+        self.ban(engine, self.plan.min_tokens > 0);
         if let Some(alternatives) = *log_probs {
             engine.keep_log_probs(self.id, alternatives);
         }
@@ -74,9 +74,13 @@ impl<'a> Running<'a> {
     }
 
     /// Notes how far the prompt has got, and returns how many more of its tokens have been run.
-    pub(super) fn note_prefill(&mut self, engine: &Engine, notes: &mut Notes) -> usize {
+    pub(super) fn note_prefill(&mut self, engine: &mut Engine, notes: &mut Notes) -> usize {
         if self.prefilled == self.tally.prompt {
             return 0;
+        }
+        if self.plan.scores_prompt {
+            let scores = engine.take_prompt_log_probs(self.id);
+            notes.add(self.id, self.tally, Note::Scored(Update::PromptLogProbs(scores)));
         }
         let more = engine.cached(self.id).min(self.tally.prompt).saturating_sub(self.prefilled);
         if more > 0 {
@@ -101,13 +105,19 @@ impl<'a> Running<'a> {
         if self.tally.generated > 0 {
             self.tally.decode = self.started.elapsed() - self.tally.prefill;
         }
-        if self.tokenizer.stop_ids().contains(&token) {
+        if self.tokenizer.stop_ids().contains(&token) || self.plan.output.stop_ids.contains(&token)
+        {
             self.tally.generated += 1;
+            // Harnesses take the last entry after a prompt's to be the generated token's.
+            if let Some(odds) = engine.take_log_probs(self.id).filter(|_| self.plan.scores_prompt) {
+                notes.add(self.id, self.tally, Note::Scored(Update::LogProb(token, odds)));
+            }
             return Ok(Some(End::Turn));
         }
         if let (Some(guide), Some(watcher)) = (&mut self.guide, &self.watcher) {
             guide.push(watcher.stream().phase(), token).map_err(grammar_failure)?;
         }
+        let could_end = self.tally.generated >= self.plan.min_tokens;
         let mut end = self.take(token, engine.take_log_probs(self.id), notes);
 
         let forced = self.watcher.as_ref().map(|watcher| watcher.stream().forced_tokens().to_vec());
@@ -116,6 +126,9 @@ impl<'a> Running<'a> {
                 engine.force(self.id, &[token])?;
                 end = self.take(token, None, notes);
             }
+        }
+        if !could_end && self.tally.generated >= self.plan.min_tokens {
+            self.ban(engine, false);
         }
         if end.is_none() {
             self.steer(engine)?;
@@ -137,11 +150,15 @@ impl<'a> Running<'a> {
     fn steer(&mut self, engine: &mut Engine) -> Result<()> {
         let (Some(guide), Some(watcher)) = (&mut self.guide, &self.watcher) else { return Ok(()) };
         let phase = watcher.stream().phase();
-        let goes_on = self.plan.must_answer && phase == Phase::Reasoning;
-        let ends = if goes_on { self.tokenizer.stop_ids() } else { &[] };
-        engine.ban(self.id, &[&self.plan.banned, ends].concat());
         engine.restrict(self.id, guide.allowed(phase).map_err(grammar_failure)?);
+        self.ban(engine, self.plan.must_answer && phase == Phase::Reasoning);
         Ok(())
+    }
+
+    /// Bans the plan's tokens, and if the model `must_go_on`, those that end its turn.
+    fn ban(&self, engine: &mut Engine, must_go_on: bool) {
+        let ends = if must_go_on { self.tokenizer.stop_ids() } else { &[] };
+        engine.ban(self.id, &[&self.plan.banned, ends].concat());
     }
 }
 

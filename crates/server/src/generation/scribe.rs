@@ -23,6 +23,8 @@ pub(super) enum Note {
     },
     Started,
     Prefilled(usize),
+    /// An update that needs no reading.
+    Scored(Update),
     Token(u32, Option<LogProbs>),
     Ended(Result<End>),
     Cancelled,
@@ -76,6 +78,7 @@ pub(super) fn run(batches: mpsc::Receiver<Batch>, tokenizer: &Tokenizer, metrics
         match note {
             Note::Started => report(Update::Started),
             Note::Prefilled(tokens) => report(Update::Prefilled(tokens)),
+            Note::Scored(update) => report(update),
             Note::Opened { .. } | Note::Token(..) => {
                 reader.iter_mut().flat_map(Reader::updates).for_each(report);
             }

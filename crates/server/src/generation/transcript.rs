@@ -1,8 +1,12 @@
 //! A reply as it is reported, piece by piece, and the pieces put together.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use ninfer_engine::Drafts;
+use ninfer_chat::Tokenizer;
+use ninfer_engine::{Drafts, LogProbs};
+
+use super::{Plan, Tokens};
 
 #[derive(Debug)]
 pub(crate) enum Update {
@@ -10,8 +14,10 @@ pub(crate) enum Update {
     Started,
     /// This many of the prompt's tokens have been run.
     Prefilled(usize),
-    /// It comes before the text that its token completes.
-    LogProb(LogProb),
+    /// For more of the prompt's tokens, from the second on.
+    PromptLogProbs(Vec<LogProbs>),
+    /// A generated token. It comes before the text that the token completes.
+    LogProb(u32, LogProbs),
     /// More of the last block if that is text of the same kind, and otherwise a new one.
     Block(Block),
     /// More of the last block, which is a call.
@@ -38,18 +44,6 @@ pub(crate) struct Call {
     pub(crate) arguments: String,
     /// Only in a stream can a call be left without this.
     pub(crate) whole: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct LogProb {
-    pub(crate) drawn: TokenOdds,
-    pub(crate) top: Vec<TokenOdds>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct TokenOdds {
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) log_prob: f32,
 }
 
 impl Block {
@@ -99,23 +93,48 @@ pub(crate) struct Tally {
     pub(crate) drafts: Drafts,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Transcript {
+    tokenizer: Arc<Tokenizer>,
+    pub(crate) prompt: Arc<Tokens>,
+    pub(crate) prompt_log_probs: Vec<LogProbs>,
     /// Neighbouring text of one kind is joined.
     pub(crate) blocks: Vec<Block>,
-    pub(crate) log_probs: Vec<LogProb>,
+    pub(crate) log_probs: Vec<(u32, LogProbs)>,
     pub(crate) tally: Tally,
     pub(crate) end: Option<End>,
 }
 
 impl Transcript {
+    pub(crate) fn new(tokenizer: &Arc<Tokenizer>, plan: &Plan) -> Self {
+        Self {
+            tokenizer: tokenizer.clone(),
+            prompt: plan.prompt.clone(),
+            prompt_log_probs: Vec::new(),
+            blocks: Vec::new(),
+            log_probs: Vec::new(),
+            tally: Tally::default(),
+            end: None,
+        }
+    }
+
+    /// A token's bytes, which need not be whole UTF-8.
+    pub(crate) fn spelling(&self, token: u32) -> &[u8] {
+        self.tokenizer.token_bytes(token)
+    }
+
+    pub(crate) fn has_log_probs(&self) -> bool {
+        !(self.log_probs.is_empty() && self.prompt_log_probs.is_empty())
+    }
+
     pub(crate) fn absorb(&mut self, update: &Update, tally: Tally) {
         self.tally = tally;
         match (update, self.blocks.last_mut()) {
             (Update::Block(Block::Reasoning(more)), Some(Block::Reasoning(text)))
             | (Update::Block(Block::Text(more)), Some(Block::Text(text))) => *text += more,
             (Update::Block(block), _) => self.blocks.push(block.clone()),
-            (Update::LogProb(log_prob), _) => self.log_probs.push(log_prob.clone()),
+            (Update::PromptLogProbs(more), _) => self.prompt_log_probs.extend_from_slice(more),
+            (Update::LogProb(token, odds), _) => self.log_probs.push((*token, odds.clone())),
             (Update::Ended(end), _) => self.end = Some(end.clone()),
             (Update::Arguments(more), Some(Block::Call(call))) => call.arguments += more,
             (Update::CallEnded { whole }, Some(Block::Call(call))) => call.whole = *whole,

@@ -154,7 +154,7 @@ impl Worker<'_> {
             }
         }
         for reply in &mut self.running {
-            let more = reply.note_prefill(&self.engine, &mut self.notes);
+            let more = reply.note_prefill(&mut self.engine, &mut self.notes);
             self.metrics.prefilled_tokens.inc_by(more as u64);
         }
         for event in events {

@@ -1,13 +1,15 @@
-//! A request's body: read within limits, then parsed.
+//! A request's body, read within limits.
 
 use axum::body::{Body, HttpBody};
 use futures_util::StreamExt;
-use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::App;
 use crate::error::{ApiError, Result};
+
+/// Bodies of the largest size that may be in memory at once.
+pub(super) const LARGEST_BODIES: usize = 16;
 
 /// A request's share of the memory for bodies. It is taken as bytes arrive, so that a client that
 /// only promises them holds nothing.
@@ -15,13 +17,26 @@ use crate::error::{ApiError, Result};
 pub(super) struct Room(Option<OwnedSemaphorePermit>);
 
 impl Room {
+    /// One request never takes more than half of it all, so that it can be served and others too.
     pub(super) fn grow(&mut self, app: &App, bytes: usize) -> Result<()> {
+        let most = (LARGEST_BODIES / 2 * app.settings().max_request_bytes).min(u32::MAX as usize);
+        let bytes = bytes.min(most - self.bytes());
         let more = app.body_bytes.clone().try_acquire_many_owned(bytes as u32);
         match (&mut self.0, more.or(Err(ApiError::Overloaded))?) {
             (Some(held), more) => held.merge(more),
             (none, more) => *none = Some(more),
         }
         Ok(())
+    }
+
+    /// Gives back all but `bytes`.
+    pub(super) fn shrink_to(&mut self, bytes: usize) {
+        let spare = self.bytes().saturating_sub(bytes);
+        drop(self.0.as_mut().and_then(|held| held.split(spare)));
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
     }
 }
 
@@ -43,41 +58,4 @@ pub(super) async fn read(app: &App, body: Body) -> Result<(Vec<u8>, Room)> {
         bytes.extend_from_slice(&chunk);
     }
     Ok((bytes, room))
-}
-
-pub(super) fn parse(mut bytes: Vec<u8>) -> Result<Value> {
-    mend_surrogates(&mut bytes);
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    serde_json::from_slice(text).map_err(|error| {
-        ApiError::invalid("invalid_json", format!("the body is not valid JSON: {error}"))
-    })
-}
-
-/// JavaScript clients cut long tool output in the middle of an emoji, and escape the half that is
-/// left. It stays in their history, so refusing it would end the conversation for good.
-fn mend_surrogates(json: &mut [u8]) {
-    let unit = |json: &[u8], at: usize| {
-        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
-    };
-    let mut at = 0;
-    while let Some(found) = json.get(at..).and_then(|rest| rest.iter().position(|&b| b == b'\\')) {
-        at += found;
-        match (unit(json, at), unit(json, at + 6)) {
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 6,
-            (Some(0xd800..0xe000), _) => json[at..at + 6].copy_from_slice(b"\\ufffd"),
-            _ => {}
-        }
-        at += 2;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_lone_surrogates_are_replaced() {
-        let bytes = br#""\ud83d\ude00 \ud83d \ude00\ud83d\ud83d\ude00 \\ud83d""#.to_vec();
-        let parsed = super::parse(bytes).unwrap();
-        assert_eq!(parsed, "😀 \u{fffd} \u{fffd}\u{fffd}😀 \\ud83d");
-    }
 }

@@ -5,36 +5,38 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
-use axum::extract::Request as HttpRequest;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
 use axum::response::{IntoResponse, Response};
-use serde_json::Value;
 use tokio::time::{self, timeout, timeout_at};
 
 use super::App;
-use super::gate::{RequestId, json};
-use super::intake::{self, Accepted};
+use super::body::Room;
+use super::gate::{Caller, json_text};
+use super::intake::{self, Accepted, Held};
 use crate::dialects::{Dialect, Events, Presenter};
 use crate::error::{ApiError, Result};
 use crate::generation::{Report, Reports, Ticket, Transcript};
 
 pub(super) async fn generate(
     app: Arc<App>,
-    http: HttpRequest,
+    caller: Caller,
+    body: Body,
     dialect: Dialect,
 ) -> Result<Response> {
-    let (mut head, body) = http.into_parts();
-    let RequestId(request_id) = head.extensions.remove().expect("the gate gives each an id");
+    let Caller { request_id, key } = caller;
     let arrived = Instant::now();
-    let Accepted { plans, stream, presenter, place: _place } =
-        intake::accept(&app, body, dialect).await?;
+    let Accepted { plans, stream, presenter, held } =
+        intake::accept(&app, key, body, dialect).await?;
+    let Held { place: _place, room: _room } = held;
 
-    let replies = plans.iter().map(|_| Transcript::default()).collect();
+    let tokenizer = &app.preparer.model.tokenizer;
+    let replies = plans.iter().map(|plan| Transcript::new(tokenizer, plan)).collect();
     let reports = app.generator.submit(plans, Ticket { request_id, arrived, _place })?;
-    let exchange = Exchange { reports, presenter, replies, failed: false };
+    let max_backlog = if stream { app.settings().max_backlog } else { usize::MAX };
+    let exchange = Exchange { reports, presenter, replies, max_backlog, failed: false, _room };
     match stream {
         true => exchange.stream(app.settings().keep_alive).await,
-        false => exchange.whole().await.map(|reply| json(&reply)),
+        false => exchange.whole(&app).await.map(json_text),
     }
 }
 
@@ -42,11 +44,16 @@ struct Exchange {
     reports: Reports,
     presenter: Box<dyn Presenter>,
     replies: Vec<Transcript>,
+    max_backlog: usize,
     failed: bool,
+    _room: Room,
 }
 
 impl Exchange {
     async fn receive(&mut self) -> Result<Report> {
+        if self.reports.len() > self.max_backlog {
+            return Err(ApiError::SlowReader);
+        }
         let report = self.reports.recv().await.unwrap_or(Err(ApiError::Unavailable))?;
         self.replies[report.choice].absorb(&report.update, report.tally);
         Ok(report)
@@ -56,11 +63,15 @@ impl Exchange {
         self.replies.iter().all(|reply| reply.end.is_some())
     }
 
-    async fn whole(mut self) -> Result<Value> {
+    async fn whole(mut self, app: &App) -> Result<String> {
         while !self.is_complete() {
             self.receive().await?;
         }
-        Ok(self.presenter.whole(&self.replies))
+        if !self.replies.iter().any(Transcript::has_log_probs) {
+            return Ok(self.presenter.whole(&self.replies));
+        }
+        // These can run to many megabytes, and this thread carries every client's tokens.
+        app.lanes.text.run(move |_| Ok(self.presenter.whole(&self.replies))).await
     }
 
     /// The status is held back while the request waits, so that a failure can still have its own,

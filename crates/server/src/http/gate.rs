@@ -1,13 +1,14 @@
-//! What every request passes through: the key, CORS, its id, and the shape of its error.
+//! What every request passes through: its host and origin, the key, its id, and the shape of its
+//! error.
 
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
-    ACCESS_CONTROL_EXPOSE_HEADERS, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER,
+    ACCESS_CONTROL_EXPOSE_HEADERS, AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN, RETRY_AFTER, VARY,
 };
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, body::Body};
@@ -16,14 +17,24 @@ use subtle::ConstantTimeEq;
 use tracing::info;
 
 use super::App;
-use crate::dialects::random_id;
-use crate::error::{ApiError, Vendor};
+use crate::dialects::{KeyId, random_id};
+use crate::error::{ApiError, Result, Vendor};
+use crate::origins::{allows_host, allows_origin};
+use crate::{AllowedOrigin, Settings};
 
+/// Who sent a request that has passed.
 #[derive(Clone)]
-pub(super) struct RequestId(pub(super) String);
+pub(super) struct Caller {
+    pub(super) request_id: String,
+    pub(super) key: KeyId,
+}
 
 pub(super) fn json(value: &Value) -> Response {
-    ([(CONTENT_TYPE, "application/json")], Body::from(value.to_string())).into_response()
+    json_text(value.to_string())
+}
+
+pub(super) fn json_text(text: String) -> Response {
+    ([(CONTENT_TYPE, "application/json")], Body::from(text)).into_response()
 }
 
 /// [`pass`] writes the body, since it knows the vendor.
@@ -33,27 +44,17 @@ impl IntoResponse for ApiError {
     }
 }
 
-pub(super) async fn pass(
-    State(app): State<Arc<App>>,
-    mut request: Request,
-    next: Next,
-) -> Response {
-    let (settings, path, id) = (app.settings(), request.uri().path(), random_id("req_"));
+pub(super) async fn pass(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let settings = app.settings();
+    let id = random_id("req_");
+    let path = request.uri().path();
     let vendor = if path.starts_with("/v1/messages") { Vendor::Anthropic } else { Vendor::OpenAi };
-    let (is_api, is_open) = (path.starts_with("/v1/"), path == "/health");
-    let admitted = |key: &String| is_open || presents(request.headers(), key);
-    let mut response = if settings.cors && request.method() == Method::OPTIONS {
-        // The wildcard does not cover Authorization.
-        let headers = (ACCESS_CONTROL_ALLOW_HEADERS, "Authorization, *");
-        let methods = (ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE, OPTIONS");
-        (StatusCode::NO_CONTENT, [headers, methods]).into_response()
-    } else if settings.api_key.as_ref().is_none_or(admitted) {
-        request.extensions_mut().insert(RequestId(id.clone()));
-        next.run(request).await
-    } else {
-        ApiError::WrongKey.into_response()
-    };
+    let is_api = path.starts_with("/v1/");
 
+    let (mut response, reader) = match check_page(settings, request.headers()) {
+        Ok(reader) => (admit(settings, &id, request, next).await, reader),
+        Err(error) => (error.into_response(), None),
+    };
     if let Some(error) = response.extensions_mut().remove::<ApiError>() {
         response = refusal(&error, vendor, &id);
     }
@@ -63,20 +64,67 @@ pub(super) async fn pass(
     let headers = response.headers_mut();
     let name = if vendor == Vendor::Anthropic { "request-id" } else { "x-request-id" };
     headers.insert(name, id.try_into().expect("ids are letters and digits"));
-    if settings.cors {
-        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    headers.insert(VARY, ORIGIN.into());
+    if let Some(reader) = reader {
+        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, reader);
         headers.insert(ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(name));
     }
     response
 }
 
-fn presents(headers: &HeaderMap, key: &str) -> bool {
+/// Refuses a request from a foreign web page. Otherwise gives the origin that may read the response.
+fn check_page(settings: &Settings, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
+    let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase();
+    let host = headers.get(HOST).map(text).unwrap_or_default();
+    if settings.allowed_hosts.as_ref().is_some_and(|allowed| !allows_host(allowed, &host)) {
+        return Err(ApiError::ForeignHost(host));
+    }
+    if settings.cors_origins.contains(&AllowedOrigin::any()) {
+        return Ok(Some(HeaderValue::from_static("*")));
+    }
+    match headers.get(ORIGIN) {
+        Some(origin) if !allows_origin(&settings.cors_origins, &text(origin), &host) => {
+            Err(ApiError::ForeignOrigin(text(origin)))
+        }
+        origin => Ok(origin.cloned()),
+    }
+}
+
+async fn admit(settings: &Settings, id: &str, mut request: Request, next: Next) -> Response {
+    if request.method() == Method::OPTIONS {
+        return preflight();
+    }
+    match presented_key(request.headers(), &settings.api_keys) {
+        Some(key) => _ = request.extensions_mut().insert(Caller { request_id: id.into(), key }),
+        None if request.uri().path() == "/health" => {}
+        None => return ApiError::WrongKey.into_response(),
+    }
+    next.run(request).await
+}
+
+fn preflight() -> Response {
+    let headers = [
+        // The wildcard does not cover Authorization.
+        (ACCESS_CONTROL_ALLOW_HEADERS, "Authorization, *"),
+        (ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE, OPTIONS"),
+        (HeaderName::from_static("access-control-allow-private-network"), "true"),
+    ];
+    (StatusCode::NO_CONTENT, headers).into_response()
+}
+
+/// A server without keys takes all its clients as one.
+fn presented_key(headers: &HeaderMap, keys: &[String]) -> Option<KeyId> {
+    if keys.is_empty() {
+        return Some(KeyId::default());
+    }
     let bearer = headers.get(AUTHORIZATION).and_then(|value| {
         let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
         scheme.eq_ignore_ascii_case(b"bearer ").then_some(token)
     });
-    let given = bearer.into_iter().chain(headers.get("x-api-key").map(HeaderValue::as_bytes));
-    given.map(<[u8]>::trim_ascii).any(|given| given.ct_eq(key.as_bytes()).into())
+    let mut given = bearer.into_iter().chain(headers.get("x-api-key").map(HeaderValue::as_bytes));
+    let index_of =
+        |given: &[u8]| keys.iter().position(|key| given.trim_ascii().ct_eq(key.as_bytes()).into());
+    given.find_map(index_of).map(KeyId)
 }
 
 fn refusal(error: &ApiError, vendor: Vendor, id: &str) -> Response {

@@ -3,25 +3,29 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use ninfer_chat::Media;
 use ninfer_vision::{File, Pending, SourceKind};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::App;
 use super::body::{self, Room};
-use crate::dialects::{Context, Dialect, Presenter};
+use crate::dialects::{Context, Dialect, KeyId, Presenter};
 use crate::error::{ApiError, Result};
 use crate::generation::{Pictures, Plan};
+use crate::json::Extent;
 use crate::prepare::{Cancelled, Preparer};
 use crate::request::Request;
+use crate::{attachments, json};
+
+/// A body may have a JSON value for each of this many bytes of the largest one.
+const BYTES_PER_VALUE: usize = 32;
 
 /// A request that is ready for the queue.
 pub(super) struct Accepted {
     pub(super) plans: Vec<Plan>,
     pub(super) stream: bool,
     pub(super) presenter: Box<dyn Presenter>,
-    pub(super) place: OwnedSemaphorePermit,
+    pub(super) held: Held,
 }
 
 /// A request that has been parsed, and what it holds meanwhile.
@@ -31,83 +35,137 @@ struct Parsed {
     held: Held,
 }
 
-struct Held {
-    place: OwnedSemaphorePermit,
-    room: Room,
+pub(super) struct Held {
+    pub(super) place: OwnedSemaphorePermit,
+    pub(super) room: Room,
 }
 
-pub(super) async fn count(app: &Arc<App>, body: Body, dialect: Dialect) -> Result<usize> {
-    let Parsed { request, mut held, .. } = parse(app, body, dialect).await?;
-    in_time(app, prepare(app, request, &mut held, Preparer::count)).await
+pub(super) async fn count(
+    app: &Arc<App>,
+    key: KeyId,
+    body: Body,
+    dialect: Dialect,
+) -> Result<usize> {
+    let Parsed { request, mut held, .. } = parse(app, key, body, dialect).await?;
+    in_time(app, async {
+        let (request, files) = read_media(app, request, &mut held).await?;
+        prepare(app, request, files, Preparer::count).await
+    })
+    .await
 }
 
-pub(super) async fn accept(app: &Arc<App>, body: Body, dialect: Dialect) -> Result<Accepted> {
-    let Parsed { request, presenter, mut held } = parse(app, body, dialect).await?;
+pub(super) async fn accept(
+    app: &Arc<App>,
+    key: KeyId,
+    body: Body,
+    dialect: Dialect,
+) -> Result<Accepted> {
+    let Parsed { request, presenter, mut held } = parse(app, key, body, dialect).await?;
     let stream = request.stream;
-    let plans = in_time(app, async {
-        let (mut plans, pending) = prepare(app, request, &mut held, Preparer::plans).await?;
-        if let Some(pending) = pending {
-            let pictures = Arc::new(decode(app, pending).await?);
-            plans.iter_mut().for_each(|plan| plan.pictures = Some(pictures.clone()));
-        }
-        Ok(plans)
-    });
-    Ok(Accepted { plans: plans.await?, stream, presenter, place: held.place })
+    let plans = in_time(app, plan(app, key, request, &mut held)).await?;
+    let prompts = plans.chunk_by(|a, b| Arc::ptr_eq(&a.prompt, &b.prompt));
+    let prompt_bytes: usize = prompts.map(|same| size_of_val(&same[0].prompt.ids[..])).sum();
+    held.room.shrink_to(prompt_bytes + presenter.held_bytes());
+    Ok(Accepted { plans, stream, presenter, held })
 }
 
 async fn in_time<T>(app: &App, work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(app.settings().preparing_timeout, work).await.or(Err(ApiError::QueueTimeout))?
 }
 
-async fn parse(app: &Arc<App>, body: Body, dialect: Dialect) -> Result<Parsed> {
-    let (bytes, room) = body::read(app, body).await?;
+async fn parse(app: &Arc<App>, key: KeyId, body: Body, dialect: Dialect) -> Result<Parsed> {
+    let (bytes, mut room) = body::read(app, body).await?;
     let place = app.places.clone().try_acquire_owned().or(Err(ApiError::Overloaded))?;
     let shared = app.clone();
     let work = move |_: Cancelled<'_>| {
-        let context = Context { model: &shared.preparer.model.id, store: &shared.store };
-        let (request, presenter) = dialect(&body::parse(bytes)?, &context)?;
+        let app = &*shared;
+        let most_values =
+            (app.settings().max_request_bytes / BYTES_PER_VALUE).max(2 * app.preparer.context);
+        let extent = Extent::of(&bytes);
+        extent.check(most_values)?;
+        room.grow(app, extent.parsed_bytes() - bytes.len())?;
+        let value = json::parse(bytes).map_err(|error| {
+            ApiError::invalid("invalid_json", format!("the body is not valid JSON: {error}"))
+        })?;
+        let context =
+            Context { model: &app.preparer.model.id, store: &app.store, key, most_values };
+        let (request, presenter) = dialect(&value, &context)?;
+        room.grow(app, request.recalled_bytes)?;
         Ok(Parsed { request, presenter, held: Held { place, room } })
     };
     app.lanes.text.run(work).await
 }
 
-/// Reads the request's files, and then does `work`.
+async fn plan(app: &Arc<App>, key: KeyId, request: Request, held: &mut Held) -> Result<Vec<Plan>> {
+    let (mut request, mut files) = read_media(app, request, held).await?;
+    let work = move |preparer: &Preparer, request, files: &[File], cancelled: Cancelled<'_>| {
+        preparer.plans(request, key, files, cancelled)
+    };
+    if files.is_empty() {
+        return Ok(prepare(app, request, files, work).await?.0);
+    }
+    // A second round is needed only if a file with a sound header turns out to be damaged.
+    loop {
+        let (mut plans, pending) = prepare(app, request.clone(), files.clone(), work).await?;
+        let Some(pending) = pending else { return Ok(plans) };
+        match decode(app, pending).await? {
+            Ok(pictures) => {
+                let pictures = Arc::new(pictures);
+                plans.iter_mut().for_each(|plan| plan.pictures = Some(pictures.clone()));
+                return Ok(plans);
+            }
+            Err(errors) => files = attachments::drop_damaged(&mut request, files, errors)?,
+        }
+    }
+}
+
+/// Does `work` on the threads that suit the request.
 async fn prepare<T: Send + 'static>(
     app: &Arc<App>,
     request: Request,
-    held: &mut Held,
-    work: fn(&Preparer, Request, &[File], Cancelled<'_>) -> Result<T>,
+    files: Vec<File>,
+    work: impl FnOnce(&Preparer, Request, &[File], Cancelled<'_>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (media, preparer) = (request.input.media(), app.preparer.clone());
-    let lane = if media.is_empty() { &app.lanes.text } else { &app.lanes.decoding };
-    let files = read(app, media, held).await?;
+    let preparer = app.preparer.clone();
+    let lane = if files.is_empty() { &app.lanes.text } else { &app.lanes.decoding };
     lane.run(move |cancelled| work(&preparer, request, &files, cancelled)).await
 }
 
-async fn read(app: &Arc<App>, media: Vec<Media>, held: &mut Held) -> Result<Vec<File>> {
+async fn read_media(
+    app: &Arc<App>,
+    mut request: Request,
+    held: &mut Held,
+) -> Result<(Request, Vec<File>)> {
+    let media = request.input.media();
     if media.is_empty() {
-        return Ok(Vec::new());
+        return Ok((request, Vec::new()));
     }
-    let preparer = app.preparer.clone();
-    preparer.model.vision.admit(&media)?;
     let downloads = media.iter().any(|item| SourceKind::of(&item.source) == SourceKind::Url);
     let lane = if downloads { &app.lanes.downloads } else { &app.lanes.decoding };
     if downloads {
         held.place =
             app.download_places.clone().try_acquire_owned().or(Err(ApiError::Overloaded))?;
     }
-    let files =
-        lane.run(move |cancelled| Ok(preparer.model.vision.read(&media, cancelled)?)).await?;
-    // A short body may name large files, or a stored conversation that has them.
+    let preparer = app.preparer.clone();
+    let work = move |cancelled: Cancelled<'_>| {
+        let files = attachments::read(&preparer.model.vision, &mut request, cancelled)?;
+        Ok((request, files))
+    };
+    let (request, files) = lane.run(work).await?;
+    // A short body may name large files.
     held.room.grow(app, files.iter().map(File::size).sum())?;
     if downloads {
         // It was admitted before, so it waits for a place, ahead of new requests.
         held.place = app.places.clone().acquire_owned().await.expect("it is never closed");
     }
-    Ok(files)
+    Ok((request, files))
 }
 
-async fn decode(app: &App, pending: Pending) -> Result<Pictures> {
+/// The pictures, or the errors of the files that did not decode.
+async fn decode(
+    app: &App,
+    mut pending: Pending,
+) -> Result<Result<Pictures, Vec<ninfer_vision::Error>>> {
     let (bytes, most) = (pending.pixel_bytes(), app.settings().media_live_bytes);
     if bytes > most {
         let limit = format!("the pictures need {bytes} bytes, past --media-live-mib; send less");
@@ -116,7 +174,12 @@ async fn decode(app: &App, pending: Pending) -> Result<Pictures> {
     // The limit on vision tokens keeps this far within a `u32`.
     let room = app.pixel_bytes.clone().acquire_many_owned(bytes as u32);
     let _room = room.await.expect("it is never closed");
-    let work =
-        move |cancelled: Cancelled<'_>| Ok(Pictures { input: pending.decode(cancelled)?, _room });
+    let work = move |cancelled: Cancelled<'_>| {
+        let errors = pending.decode_each(cancelled);
+        if !errors.is_empty() {
+            return Ok(Err(errors));
+        }
+        Ok(Ok(Pictures { input: pending.decode(cancelled)?, _room }))
+    };
     app.lanes.decoding.run(work).await
 }

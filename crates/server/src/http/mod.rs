@@ -1,10 +1,12 @@
-//! The listener, its connections, and how they end.
+//! The server: what its routes share, and how it starts and stops.
 
 mod body;
+mod connections;
 mod exchange;
 mod gate;
 mod intake;
 mod lanes;
+mod models;
 mod routes;
 
 use std::io;
@@ -15,16 +17,14 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
 use ninfer_engine::Engine;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tokio::time::timeout;
+use tracing::info;
 
+use self::body::LARGEST_BODIES;
+use self::connections::Connections;
 use self::lanes::Lanes;
 use crate::dialects::responses::Store;
 use crate::generation::{self, Generator};
@@ -32,12 +32,8 @@ use crate::metrics::Metrics;
 use crate::prepare::Preparer;
 use crate::{Model, Settings};
 
-/// Bodies of the largest size that may be in memory at once.
-const LARGEST_BODIES: usize = 16;
 /// How long clients have to read the error that ends a drain.
 const LAST_WORDS: Duration = Duration::from_secs(2);
-/// Accepting fails mostly for want of descriptors, which takes a while to pass.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// What every route can reach.
 struct App {
@@ -54,6 +50,8 @@ struct App {
     /// The same for decoded pictures.
     pixel_bytes: Arc<Semaphore>,
     lanes: Lanes,
+    /// The replies that can run at once.
+    concurrency: usize,
     created: u64,
 }
 
@@ -110,6 +108,7 @@ impl Server {
                 body_bytes,
                 pixel_bytes,
                 lanes,
+                concurrency: capacity.spans,
                 created,
             }
             .into(),
@@ -153,9 +152,13 @@ impl Server {
             let metrics = app.metrics.clone();
             runtime.spawn(async move { metrics.log_throughput(period).await });
         }
+        #[cfg(unix)]
+        connections::raise_descriptor_limit();
         runtime.block_on(async {
-            let connections = accept(listener.try_into()?, &app, &stops).await;
-            drain(connections, &app, &stops).await;
+            let router = routes::router(app.clone());
+            let connections = Connections::new(router, app.settings().client_timeout);
+            select(pin!(stopped(&stops)), pin!(connections.accept(listener.try_into()?))).await;
+            drain(&connections, &app, &stops).await;
             io::Result::Ok(())
         })?;
         drop((runtime, app));
@@ -167,40 +170,10 @@ async fn stopped(stops: &Semaphore) {
     stops.acquire().await.expect("it is never closed").forget();
 }
 
-async fn accept(
-    listener: tokio::net::TcpListener,
-    app: &Arc<App>,
-    stops: &Semaphore,
-) -> GracefulShutdown {
-    let service = TowerToHyperService::new(routes::router(app.clone()));
-    let (connections, mut http) = (GracefulShutdown::new(), http1::Builder::new());
-    let patience = app.settings().client_timeout;
-    http.timer(TokioTimer::new()).header_read_timeout(patience);
-    let mut stop = pin!(stopped(stops));
-    while let Either::Right((accepted, _)) = select(&mut stop, pin!(listener.accept())).await {
-        match accepted {
-            Ok((socket, _)) => {
-                // Otherwise a token would wait for the one before it to be acknowledged.
-                let _ = socket.set_nodelay(true);
-                // Ends a connection whose client has vanished or stopped reading.
-                #[cfg(target_os = "linux")]
-                let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(patience));
-                let connection = http.serve_connection(TokioIo::new(socket), service.clone());
-                tokio::spawn(connections.watch(connection));
-            }
-            Err(error) => {
-                warn!("a connection could not be accepted: {error}");
-                sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
-    connections
-}
-
-async fn drain(connections: GracefulShutdown, app: &App, stops: &Semaphore) {
+async fn drain(connections: &Connections, app: &App, stops: &Semaphore) {
     let patience = app.settings().drain_timeout;
     info!("stopping; requests have {} s to finish, or until a second signal", patience.as_secs());
-    let mut closed = pin!(connections.shutdown());
+    let mut closed = pin!(connections.close());
     let given_up = pin!(timeout(patience, stopped(stops)));
     if let Either::Right(_) = select(&mut closed, given_up).await {
         app.generator.abort();

@@ -2,26 +2,30 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Body;
-use axum::extract::{Path, RawQuery, Request, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
-use serde_json::{Value, json};
+use axum::{Extension, Router};
+use serde_json::json;
 
-use super::gate::{self, json};
-use super::{App, exchange, intake};
+use super::gate::{self, Caller, json, json_text};
+use super::{App, exchange, intake, models};
 use crate::dialects::{Dialect, anthropic, chat, check_model, completions, responses};
 use crate::error::{ApiError, Result};
+use crate::prepare::Cancelled;
 
 type Shared = State<Arc<App>>;
+type Sender = Extension<Caller>;
 
 pub(super) fn router(app: Arc<App>) -> Router {
     let generate = |dialect: Dialect| {
-        post(move |State(app): Shared, request: Request| exchange::generate(app, request, dialect))
+        post(move |State(app): Shared, Extension(caller): Sender, body: Body| {
+            exchange::generate(app, caller, body, dialect)
+        })
     };
     let lacking = |feature: &'static str| -> MethodRouter<Arc<App>> {
         post(async move || {
@@ -31,7 +35,12 @@ pub(super) fn router(app: Arc<App>) -> Router {
     Router::new()
         .route("/health", get(health))
         .route("/metrics", get(metrics))
-        .route("/v1/models", get(models))
+        .route("/props", get(async |State(app): Shared| json(&models::properties(&app))))
+        .route(
+            "/api/v0/models",
+            get(async |State(app): Shared| json(&models::lm_studio_list(&app))),
+        )
+        .route("/v1/models", get(async |State(app): Shared| json(&models::list(&app))))
         .route("/v1/models/{*id}", get(model))
         .route("/v1/chat/completions", generate(chat::read))
         .route("/v1/completions", generate(completions::read))
@@ -66,47 +75,46 @@ async fn metrics(State(app): Shared) -> impl IntoResponse {
     ([(CONTENT_TYPE, format)], app.metrics.text())
 }
 
-/// With both vendors' members, since they share the route.
-fn description(app: &App) -> Value {
-    let (id, context) = (&app.preparer.model.id, app.preparer.context);
-    json!({
-        "id": id, "object": "model", "created": app.created, "owned_by": "ninfer",
-        "max_model_len": context, "type": "model", "display_name": id,
-    })
-}
-
-async fn models(State(app): Shared) -> Response {
-    json(&json!({ "object": "list", "data": [description(&app)], "has_more": false }))
-}
-
 async fn model(State(app): Shared, Path(id): Path<String>) -> Result<Response> {
     check_model(&id, &app.preparer.model.id)?;
-    Ok(json(&description(&app)))
+    Ok(json(&models::description(&app)))
 }
 
-async fn count_messages(State(app): Shared, body: Body) -> Result<Response> {
-    let count = intake::count(&app, body, anthropic::read).await?;
+async fn count_messages(State(app): Shared, caller: Sender, body: Body) -> Result<Response> {
+    let count = intake::count(&app, caller.key, body, anthropic::read).await?;
     Ok(json(&json!({ "input_tokens": count })))
 }
 
-async fn count_response(State(app): Shared, body: Body) -> Result<Response> {
-    let count = intake::count(&app, body, responses::read).await?;
+async fn count_response(State(app): Shared, caller: Sender, body: Body) -> Result<Response> {
+    let count = intake::count(&app, caller.key, body, responses::read).await?;
     Ok(json(&json!({ "object": "response.input_tokens", "input_tokens": count })))
 }
 
-async fn fetch_response(State(app): Shared, Path(id): Path<String>) -> Result<Response> {
-    Ok(json(&app.store.get(&id)?.response))
+async fn fetch_response(
+    State(app): Shared,
+    caller: Sender,
+    Path(id): Path<String>,
+) -> Result<Response> {
+    Ok(json_text(app.store.get(caller.key, &id)?.response.text().into()))
 }
 
-async fn delete_response(State(app): Shared, Path(id): Path<String>) -> Result<Response> {
-    app.store.remove(&id)?;
+async fn delete_response(
+    State(app): Shared,
+    caller: Sender,
+    Path(id): Path<String>,
+) -> Result<Response> {
+    app.store.remove(caller.key, &id)?;
     Ok(json(&json!({ "id": id, "object": "response.deleted", "deleted": true })))
 }
 
 async fn input_items(
     State(app): Shared,
+    caller: Sender,
     Path(id): Path<String>,
     RawQuery(query): RawQuery,
 ) -> Result<Response> {
-    Ok(json(&app.store.get(&id)?.input_page(&query.unwrap_or_default())?))
+    let record = app.store.get(caller.key, &id)?;
+    let query = query.unwrap_or_default();
+    let page = move |_: Cancelled<'_>| Ok(json(&responses::input_page(&record, &query)?));
+    app.lanes.text.run(page).await
 }

@@ -110,3 +110,111 @@ fn the_billing_header_does_not_reach_the_prompt() {
     assert_eq!(ask("2b")["input_tokens"], 17);
     assert!(!server.prompt().contains("billing"));
 }
+
+fn text(text: &str) -> Value {
+    json!({ "type": "text", "text": text })
+}
+
+#[test]
+fn omitted_thinking_travels_in_its_signature() {
+    let server = serve();
+    let script = format!("pondering</think>\n\n{}", xml_call("f", &[]));
+    let thinking = json!({ "thinking": { "type": "adaptive", "display": "omitted" } });
+    let mut request = with_tool(with(says(&script), thinking));
+    let content = server.post(MESSAGES, &request).json(200)["content"].take();
+    let events = server.stream(MESSAGES, &request).finish().events();
+    assert_eq!(content[0]["thinking"], "");
+    assert_eq!(joined(&events, "/delta/thinking"), "");
+    assert_eq!(joined(&events, "/delta/signature"), content[0]["signature"]);
+
+    request["messages"].as_array_mut().unwrap().extend([
+        json!({ "role": "assistant", "content": content }),
+        json!({ "role": "user", "content": [{ "type": "tool_result", "status": "failed" }] }),
+    ]);
+    server.post(MESSAGES, &request).json(200);
+    assert!(server.prompt().contains("assistant\n⟦think⟧\npondering\n⟦/think⟧"));
+    assert!(server.prompt().contains("[tool_error]"));
+}
+
+#[test]
+fn a_history_from_the_vendor_is_served() {
+    let server = serve();
+    let hosted = [
+        "server_tool_use",
+        "web_search_tool_result",
+        "mcp_tool_use",
+        "mcp_tool_result",
+        "fallback",
+    ];
+    let mut blocks = vec![json!({ "type": "compaction", "content": "In short." })];
+    blocks.extend(hosted.map(|kind| json!({ "type": kind })));
+    blocks.push(text("Found."));
+    let added =
+        json!({ "type": "tool_definition", "definition": { "name": "g", "input_schema": {} } });
+    let changes = json!([
+        { "type": "tool_removal", "tool": { "type": "tool_reference", "name": "f" } },
+        { "type": "tool_addition", "tool": added },
+        text("Passing."),
+    ]);
+    let messages = json!([
+        { "role": "user", "content": "Forgotten." },
+        { "role": "assistant", "content": blocks },
+        { "role": "system", "content": changes, "clear_at": "next_user_message" },
+        { "role": "user", "content": "Go" },
+        { "role": "system", "output_config": { "effort": "low" } },
+    ]);
+    server
+        .post(MESSAGES, &with_tool(json!({ "messages": messages, "system": "Rules." })))
+        .json(200);
+    let prompt = server.prompt();
+    for kept in ["Rules.", "In short.", "assistant\nFound.", "\"name\": \"g\"", "Effort: low"] {
+        assert!(prompt.contains(kept), "{kept}: {prompt}");
+    }
+    for gone in ["Forgotten.", "Passing.", "\"name\": \"f\""] {
+        assert!(!prompt.contains(gone), "{gone}: {prompt}");
+    }
+}
+
+#[test]
+fn edits_clear_old_results_and_reasoning_once_they_are_due() {
+    let server = serve();
+    let mut messages = Vec::new();
+    for turn in ["1", "2", "3"] {
+        let thought = json!({ "type": "thinking", "thinking": format!("thought{turn}") });
+        let call = json!({ "type": "tool_use", "id": turn, "name": format!("f{turn}"), "input": { "a": "argument" } });
+        let result = json!({ "type": "tool_result", "tool_use_id": turn, "content": format!("result{turn}").repeat(20) });
+        messages.extend([
+            json!({ "role": "user", "content": "Go" }),
+            json!({ "role": "assistant", "content": [thought, call] }),
+            json!({ "role": "user", "content": [result] }),
+        ]);
+    }
+    let left = |stem: &str, edit: Value| {
+        let request = json!({
+            "messages": messages, "preserve_thinking": true, "max_tokens": 1,
+            "context_management": { "edits": [edit] },
+        });
+        server.post(MESSAGES, &request).json(200);
+        ["1", "2", "3"].map(|turn| server.prompt().contains(&format!("{stem}{turn}")))
+    };
+    let amount = |kind: &str, value: usize| json!({ "type": kind, "value": value });
+    let results = |more: Value| {
+        let edit = json!({ "type": "clear_tool_uses_20250919", "keep": amount("tool_uses", 1) });
+        left("result", with(edit, more))
+    };
+    assert_eq!(results(json!({})), [true; 3]);
+    assert_eq!(results(json!({ "trigger": amount("input_tokens", 100) })), [false, false, true]);
+    let due = json!({ "trigger": amount("tool_uses", 2) });
+    assert_eq!(results(with(due.clone(), json!({ "exclude_tools": ["f1"] }))), [true, false, true]);
+    assert_eq!(
+        results(with(due.clone(), json!({ "clear_at_least": amount("input_tokens", 999) }))),
+        [true; 3]
+    );
+    results(with(due, json!({ "clear_tool_inputs": true })));
+    assert_eq!(server.prompt().matches("argument").count(), 1);
+
+    let thoughts =
+        |keep| left("thought", json!({ "type": "clear_thinking_20251015", "keep": keep }));
+    assert_eq!(thoughts(json!("all")), [true; 3]);
+    assert_eq!(thoughts(amount("thinking_turns", 2)), [false, true, true]);
+}

@@ -250,3 +250,33 @@ fn completions_take_text_and_ids() {
         "12345"
     );
 }
+
+#[test]
+fn a_call_comes_back_in_the_form_of_its_tool() {
+    let server = serve();
+    let script = says(&xml_call("f", &[("input", "a\"b")]).repeat(2));
+    let format =
+        json!({ "type": "grammar", "grammar": { "syntax": "regex", "definition": "a.b" } });
+    let tools = json!([{ "type": "custom", "custom": { "name": "f", "format": format } }]);
+    let custom = with(script.clone(), json!({ "tools": tools, "max_tokens": 999 }));
+    let message = server.post(CHAT, &custom).json(200)["choices"][0]["message"].take();
+    assert_eq!(message["tool_calls"][1]["custom"], json!({ "name": "f", "input": "a\"b" }));
+    assert!(server.prompt().contains("grammar:\\na.b"));
+    let events = server.stream(CHAT, &custom).finish().events();
+    assert_eq!(joined(&events, "/choices/0/delta/tool_calls/0/custom/input"), "a\"ba\"b");
+
+    let legacy = with(script, json!({ "functions": [{ "name": "f" }], "function_call": "auto" }));
+    let old = server.post(CHAT, &legacy).json(200)["choices"][0].take();
+    let arguments = r#"{"input":"a\"b"}"#;
+    assert_eq!(old["message"]["function_call"], json!({ "name": "f", "arguments": arguments }));
+    assert_eq!(old["finish_reason"], "function_call");
+    let events = server.stream(CHAT, &legacy).finish().events();
+    assert_eq!(joined(&events, "/choices/0/delta/function_call/arguments"), arguments);
+
+    for made in [&message, &old["message"]] {
+        let result = json!({ "role": "function", "name": "f", "content": "ok" });
+        let turns = json!([{ "role": "user", "content": "Go" }, made, result]);
+        server.post(CHAT, &json!({ "messages": turns })).json(200);
+        assert!(server.prompt().contains("<function=f>\n<parameter=input>\na\"b\n</parameter>"));
+    }
+}

@@ -35,7 +35,7 @@ fn a_bad_member_is_named() {
     let server = serve();
     let cases = [
         (json!({ "temperature": 3 }), "temperature"),
-        (json!({ "max_tokens": -1 }), "max_tokens"),
+        (json!({ "max_tokens": -3 }), "max_tokens"),
         (json!({ "n": 129 }), "n"),
         (json!({ "stream": "yes" }), "stream"),
         (json!({ "stop": [1] }), "stop[0]"),
@@ -44,7 +44,7 @@ fn a_bad_member_is_named() {
         (json!({ "messages": [] }), "messages"),
         (json!({ "messages": [3] }), "messages[0].role"),
         (
-            json!({ "messages": [{ "role": "user", "content": [{ "type": "file" }] }] }),
+            json!({ "messages": [{ "role": "user", "content": [{ "type": "hologram" }] }] }),
             "messages[0].content[0].type",
         ),
         (json!({ "tools": [function("a>b", json!({}))] }), "tools[0].function.name"),
@@ -149,24 +149,4 @@ fn unknown_names_and_broken_bodies_get_json() {
     Pending::raw(server.address, (chunked.to_owned() + &" ".repeat(1001)).as_bytes())
         .finish()
         .json(413);
-}
-
-#[test]
-fn the_key_guards_all_but_health_and_preflight() {
-    let server = serve_with(|setup| {
-        (setup.settings.api_key, setup.settings.cors) = (Some("k3y".into()), true)
-    });
-    let ask = |line, headers| Pending::send(server.address, line, headers, "").finish();
-    for right in ["Authorization: bearer k3y\r\n", "Authorization: Bearer no\r\nX-Api-Key: k3y\r\n"]
-    {
-        ask("GET /v1/models", right).json(200);
-    }
-    for wrong in ["", "Authorization: k3y\r\n", "x-api-key: k3\r\n", "x-api-key: k3yy\r\n"] {
-        assert_eq!(ask("GET /metrics", wrong).json(401)["error"]["code"], "invalid_api_key");
-    }
-    assert_eq!(ask("POST /v1/messages", "").json(401)["error"]["type"], "authentication_error");
-    assert_eq!(ask("GET /health", "").json(200)["status"], "ok");
-    let preflight = ask("OPTIONS /v1/messages", "");
-    assert!(preflight.status == 204 && preflight.head.contains("allow-origin: *"));
-    assert!(!serve().ask("GET /health").head.contains("allow-origin"));
 }

@@ -1,7 +1,9 @@
 //! The HTTP API, on a back end that says what it is told to and on the tiny synthetic model.
 
+mod access;
 mod agents;
 mod anthropic;
+mod attachments;
 mod caching;
 mod calls;
 mod chat;
@@ -12,7 +14,10 @@ mod drafting;
 mod errors;
 #[cfg(feature = "media")]
 mod media;
+mod members;
+mod request_files;
 mod responses;
+mod scoring;
 mod strain;
 
 use serde_json::{Value, json};

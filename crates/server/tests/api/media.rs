@@ -233,3 +233,31 @@ fn a_download_that_takes_too_long_is_a_gateway_timeout() {
     let request = asks(CHAT, "image", &format!("http://{}", site.local_addr().unwrap()));
     assert_eq!(server.post(CHAT, &request).json(504)["error"]["code"], "media_fetch_timeout");
 }
+
+#[test]
+fn bad_media_in_an_earlier_turn_becomes_a_note_and_the_rest_is_seen() {
+    let server = seeing(|setup| setup.capacity.context = 2048);
+    let wide = picture("wide.png");
+    // The first has no header, the second a sound one and too little after it.
+    let bad = [uri(b"<svg/>"), uri(&wide[..wide.len() / 2]), "no-such-file.png".into()];
+    let count = |path: &str, urls: &[&String]| {
+        let parts: Vec<_> = urls.iter().map(|url| part(path, "image", url)).collect();
+        let turns =
+            json!([{ "role": "user", "content": parts }, { "role": "user", "content": "?" }]);
+        let usage = server.post(path, &with(of_turns(turns), json!({ "max_tokens": 1 }))).json(200)
+            ["usage"]
+            .take();
+        let members = ["prompt_tokens", "input_tokens", "cache_read_input_tokens"];
+        members.iter().filter_map(|member| usage[member].as_u64()).sum::<u64>()
+    };
+    let good = uri(&wide);
+    for path in [CHAT, MESSAGES, RESPONSES] {
+        for url in &bad {
+            server.post(path, &asks(path, "image", url)).json(400);
+        }
+        let one_note = count(path, &[&bad[0], &good]) - count(path, &[&good]);
+        assert!(one_note > 10);
+        let all = count(path, &[&bad[0], &bad[1], &bad[2], &good]);
+        assert_eq!(all, count(path, &[&bad[0], &bad[0], &bad[0], &good]));
+    }
+}

@@ -23,7 +23,7 @@ fn agent_request() -> Value {
             { "type": "custom", "name": "patch", "format": { "type": "grammar", "definition": "start: /.+/" } },
         ],
         "prompt_cache_key": "k", "client_metadata": { "a": "b" },
-        "include": ["reasoning.encrypted_content"], "reasoning": { "effort": "low", "summary": "auto" },
+        "include": ["reasoning.encrypted_content"], "reasoning": { "effort": "low" },
     })
 }
 
@@ -138,4 +138,154 @@ fn a_stored_response_is_continued_listed_and_deleted() {
         server.post("/v1/responses/input_tokens", &says("Hi")).json(200)["input_tokens"],
         27
     );
+}
+
+fn user(text: &str) -> Value {
+    json!({ "role": "user", "content": text })
+}
+
+#[test]
+fn reasoning_is_summarised_and_can_be_sent_back_unread() {
+    let server = serve();
+    let request = with(agent_request(), json!({ "reasoning": { "summary": "auto" } }));
+    let events = server.stream(RESPONSES, &request).finish().events();
+    let of_summary: Vec<_> = events.iter().filter(|it| it["summary_index"] == 0).cloned().collect();
+    let mut names: Vec<_> = of_summary.iter().map(|it| it["type"].as_str().unwrap()).collect();
+    names.dedup();
+    let steps = ["part.added", "text.delta", "text.done", "part.done"];
+    assert_eq!(names, steps.map(|step| format!("response.reasoning_summary_{step}")));
+    assert_eq!(joined(&of_summary, "/delta"), "hm");
+    let item = &events.last().unwrap()["response"]["output"][0];
+    assert_eq!(item["summary"], json!([{ "type": "summary_text", "text": "hm" }]));
+
+    for (packed, reasoning) in [(&item["encrypted_content"], "hm"), (&json!("gAAAAAxyz"), "")] {
+        let item = json!({ "type": "reasoning", "summary": [], "encrypted_content": packed });
+        let input = json!([user("Go"), item, { "type": "function_call_output", "output": "ok" }]);
+        server.post(RESPONSES, &json!({ "input": input })).json(200);
+        assert!(server.prompt().contains(&format!("assistant\n⟦think⟧\n{reasoning}\n⟦/think⟧")));
+    }
+}
+
+#[test]
+fn a_tool_that_a_search_finds_can_be_called_and_the_prefix_stays_cached() {
+    let server = serve();
+    let search = json!({ "type": "tool_search", "execution": "client" });
+    let ask = |more| {
+        server.post(RESPONSES, &with(with(says(""), json!({ "tools": [search] })), more)).json(200)
+    };
+    let first = ask(json!({ "input": xml_call("tool_search", &[("query", "time")]) }));
+    let call = &first["output"][0];
+    assert_eq!([&call["type"], &call["execution"]], ["tool_search_call", "client"]);
+    assert_eq!(call["arguments"], json!({ "query": "time" }));
+
+    let clocks = json!({ "type": "namespace", "name": "time", "description": "Of clocks.", "tools": [{ "type": "function", "name": "now" }] });
+    let found = json!({ "type": "tool_search_output", "execution": "client", "call_id": call["call_id"], "tools": [clocks] });
+    let script = user(&xml_call("time__now", &[]));
+    let second = ask(json!({ "previous_response_id": first["id"], "input": [found, script] }));
+    assert!(
+        server.prompt().contains("tool\nThese tools can now be called:")
+            && server.prompt().contains("Of clocks.")
+    );
+    assert!(second["usage"]["input_tokens_details"]["cached_tokens"].as_u64() > Some(200));
+    let third = ask(json!({ "previous_response_id": second["id"], "input": [script] }));
+    for call in [&second["output"][0], &third["output"][0]] {
+        assert_eq!([&call["namespace"], &call["name"]], ["time", "now"]);
+    }
+}
+
+#[test]
+fn the_vendors_tools_that_a_client_runs_are_served() {
+    let server = serve();
+    let cases = [
+        ("apply_patch", ("path", "a"), "/operation/path", json!("a"), json!(null), "completed"),
+        (
+            "shell",
+            ("commands", "[\"ls\"]"),
+            "/action/commands",
+            json!(["ls"]),
+            json!([{ "stdout": "out" }]),
+            "out",
+        ),
+        (
+            "local_shell",
+            ("command", "[\"ls\"]"),
+            "/action/type",
+            json!("exec"),
+            json!("out"),
+            "out",
+        ),
+    ];
+    for (name, argument, place, value, output, shown) in cases {
+        let request =
+            with(says(&xml_call(name, &[argument])), json!({ "tools": [{ "type": name }] }));
+        let events = server.stream(RESPONSES, &request).finish().events();
+        let response = &events.last().unwrap()["response"];
+        let call = &response["output"][0];
+        assert_eq!(call["type"], format!("{name}_call"));
+        assert_eq!(call.pointer(place), Some(&value));
+        assert_eq!(events[events.len() - 2]["item"], *call);
+
+        let result = json!({ "type": format!("{name}_call_output"), "call_id": call["call_id"], "status": "completed", "output": output });
+        let next = json!({ "previous_response_id": response["id"], "input": [result], "max_output_tokens": 1 });
+        server.post(RESPONSES, &next).json(200);
+        let prompt = server.prompt();
+        let (before, after) = prompt.split_once("⟦im_start⟧tool\n").unwrap();
+        assert!(
+            before.contains(&format!("⟦tool_call⟧\n<function={name}>")) && after.contains(shown)
+        );
+    }
+}
+
+#[test]
+fn items_change_the_tools_and_settings_and_hosted_ones_are_passed_over() {
+    let server = serve();
+    let function = |name| json!({ "type": "function", "name": name });
+    let hosted = [
+        "web_search_call",
+        "computer_call_output",
+        "mcp_list_tools",
+        "program",
+        "tool_search_call",
+        "shell_call_output",
+    ];
+    let mut input = Vec::from(hosted.map(|kind| json!({ "type": kind })));
+    let task = json!([{ "type": "input_text", "text": "Task:" }, { "type": "encrypted_content", "encrypted_content": "Count." }]);
+    input.extend([
+        json!({ "type": "additional_tools", "role": "developer", "tools": [function("b"), function("c")] }),
+        json!({ "type": "configuration_update", "reasoning": { "effort": "xhigh" }, "tools": { "replace": [{ "reference": function("b") }, { "reference": function("c") }] } }),
+        json!({ "type": "configuration_update", "tools": { "remove": [function("b")], "add": [{ "definition": function("d") }] } }),
+        json!({ "type": "compaction", "encrypted_content": "gAAAAA" }),
+        json!({ "type": "agent_message", "author": "lead", "recipient": "second", "content": task }),
+    ]);
+    let request = json!({ "input": input, "tools": [function("a")], "reasoning": { "effort": "low" }, "max_output_tokens": 1 });
+    server.post(RESPONSES, &request).json(200);
+    let prompt = server.prompt();
+    let offered =
+        ["a", "b", "c", "d"].map(|name| prompt.contains(&format!("\"name\": \"{name}\"")));
+    assert_eq!(offered, [false, false, true, true]);
+    assert!(prompt.contains("Effort: xhigh") && prompt.contains("[Attachment left out (a summary"));
+    assert!(
+        prompt.contains("user\nFrom: lead\nTo: second\nTask:\nCount.")
+            && !prompt.contains("tool\n")
+    );
+
+    let trigger = json!({ "input": [user("x"), { "type": "compaction_trigger" }] });
+    assert_eq!(server.post(RESPONSES, &trigger).json(400)["error"]["param"], "input[1]");
+}
+
+#[test]
+fn a_long_chain_is_stored_once_and_pushes_nobody_out() {
+    let server = serve_with(|setup| setup.settings.store_bytes = 400_000);
+    let other = server.post(RESPONSES, &says("other")).json(200);
+    // A hosted tool's item is stored, and takes none of the context.
+    let bulk = json!({ "type": "image_generation_call", "result": "A".repeat(10_000) });
+    let mut previous = Value::Null;
+    for _ in 0..30 {
+        let more = json!({ "input": [bulk, user("x")], "previous_response_id": previous });
+        previous = server.post(RESPONSES, &with(says(""), more)).json(200)["id"].take();
+    }
+    assert_eq!(server.prompt().matches("user\nx").count(), 30);
+    server
+        .post(RESPONSES, &with(says("x"), json!({ "previous_response_id": other["id"] })))
+        .json(200);
 }

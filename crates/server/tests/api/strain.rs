@@ -188,3 +188,36 @@ fn stopping_twice_fails_them_with_an_error() {
     assert_eq!(running.finish().events().last().unwrap()["error"]["code"], "service_unavailable");
     server.join();
 }
+
+#[test]
+fn a_refusal_reaches_a_client_that_sends_its_whole_body_first() {
+    let server = serve_with(|setup| setup.settings.max_request_bytes = 1000);
+    // More than the sockets' buffers hold.
+    let body = " ".repeat(32 << 20);
+    for (line, status) in [("POST /v1/messages", 413), ("POST /v1/nowhere", 404)] {
+        Pending::send(server.address, line, "", &body).finish().json(status);
+    }
+}
+
+#[test]
+fn a_body_of_too_many_values_is_refused_unparsed() {
+    let server = serve_with(|setup| setup.settings.max_request_bytes = 1 << 20);
+    let ones = "1,".repeat(40_000);
+    // Neither is whole JSON, which parsing would have found.
+    for body in [format!("{{\"prompt\":[{ones}"), format!("{{\"arguments\":\"[{ones}")] {
+        let response = Pending::send(server.address, "POST /v1/completions", "", &body).finish();
+        assert_eq!(response.json(400)["error"]["code"], "context_length_exceeded");
+    }
+}
+
+#[test]
+fn a_stream_that_falls_far_behind_is_ended() {
+    let server = serve_with(|setup| setup.settings.max_backlog = 1000);
+    // The settings come back in the first event, which fills the sockets' buffers.
+    let mut request = says(&"x".repeat(1500));
+    request["metadata"] = json!({ "padding": " ".repeat(16 << 20) });
+    let unread = server.stream(RESPONSES, &request);
+    eventually(|| server.metric("replies_total{end=\"stop\"}") == 1);
+    let last = unread.finish().events().pop().unwrap();
+    assert_eq!(last["response"]["error"]["code"], "request_timeout");
+}

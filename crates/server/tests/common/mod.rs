@@ -100,6 +100,7 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
 
     let (thinking, direct, template) =
         (Sampling::GREEDY, Sampling::GREEDY, Some(template.unwrap()));
+    let tokenizer = Arc::new(tokenizer);
     let model = Model { id: "org/tiny".into(), tokenizer, template, vision, thinking, direct };
     let server = Server::new(engine, model, setup.settings).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

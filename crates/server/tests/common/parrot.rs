@@ -161,21 +161,23 @@ fn fold(state: u64, tokens: &[u32]) -> u64 {
 
 impl Caches {
     fn select(&self, pick: &Pick<'_>, token: u32) -> Selection {
-        if pick.adjustments.is_empty() && !pick.all_logits && pick.top == 1 {
+        if pick.adjustments.is_empty() && !pick.all_logits && pick.top == 1 && pick.target.is_none()
+        {
             let candidates = vec![Candidate { token, logit: LEAD }];
             return Selection { candidates, ..Selection::default() };
         }
         let mut logits = vec![0.0; self.vocab];
         logits[token as usize] = LEAD;
         pick.adjustments.iter().for_each(|&(token, amount)| logits[token as usize] += amount);
-        if pick.all_logits {
-            return Selection { logits, ..Selection::default() };
+        let total = logits.iter().map(|logit| logit.exp()).sum::<f32>().ln();
+        let target_log_prob = pick.target.map(|target| logits[target as usize] - total);
+        let mut candidates = Vec::new();
+        if pick.top > 0 {
+            candidates.extend((0..).zip(&logits).map(|(token, &logit)| Candidate { token, logit }));
+            candidates.sort_by(Candidate::by_rank);
+            candidates.truncate(pick.top);
         }
-        let all = (0..).zip(logits).map(|(token, logit)| Candidate { token, logit });
-        let mut candidates: Vec<_> = all.collect();
-        candidates.sort_by(Candidate::by_rank);
-        candidates.truncate(pick.top);
-        Selection { candidates, ..Selection::default() }
+        Selection { candidates, target_log_prob, logits: if pick.all_logits { logits } else { Vec::new() } }
     }
 }
 

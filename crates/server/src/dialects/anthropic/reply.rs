@@ -2,13 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::dialects::{Events, Presenter, random_id};
+use crate::dialects::{Events, Presenter, random_id, thinking};
 use crate::error::{ApiError, Vendor};
 use crate::generation::{Block, End, Tally, Transcript, Update};
 
 pub(super) struct Messages {
     id: String,
     model: String,
+    /// Reasoning is sent only in its signature.
+    omits_thinking: bool,
     started: bool,
     /// The blocks that have been started.
     blocks: usize,
@@ -17,19 +19,21 @@ pub(super) struct Messages {
 }
 
 impl Messages {
-    pub(super) fn new(model: &str) -> Self {
-        Self { id: random_id("msg_"), model: model.into(), started: false, blocks: 0, open: false }
+    pub(super) fn new(model: &str, omits_thinking: bool) -> Self {
+        let id = random_id("msg_");
+        Self { id, model: model.into(), omits_thinking, started: false, blocks: 0, open: false }
     }
 
     /// Clients drop a thinking block that has no signature. It is never checked.
-    fn signature(&self) -> &str {
-        &self.id
+    fn signature(&self, reasoning: &str) -> String {
+        if self.omits_thinking { thinking::pack(reasoning) } else { self.id.clone() }
     }
 
     fn block(&self, block: &Block) -> Value {
         match block {
             Block::Reasoning(text) => {
-                json!({ "type": "thinking", "thinking": text, "signature": self.signature() })
+                let shown = if self.omits_thinking { "" } else { text };
+                json!({ "type": "thinking", "thinking": shown, "signature": self.signature(text) })
             }
             Block::Text(text) => json!({ "type": "text", "text": text }),
             Block::Call(call) => {
@@ -52,7 +56,7 @@ impl Messages {
 
     fn delta(&self, delta: Value, events: &mut Events) {
         let index = self.blocks - 1;
-        events.named(&json!({ "type": "content_block_delta", "index": index, "delta": delta }));
+        events.named(json!({ "type": "content_block_delta", "index": index, "delta": delta }));
     }
 
     fn start_block(&mut self, block: &Block, events: &mut Events) {
@@ -64,7 +68,7 @@ impl Messages {
         }
         let index = self.blocks;
         events.named(
-            &json!({ "type": "content_block_start", "index": index, "content_block": empty }),
+            json!({ "type": "content_block_start", "index": index, "content_block": empty }),
         );
         (self.blocks, self.open) = (index + 1, true);
     }
@@ -75,10 +79,11 @@ impl Messages {
             return;
         }
         let index = self.blocks - 1;
-        if let Block::Reasoning(_) = reply.blocks[index] {
-            self.delta(json!({ "type": "signature_delta", "signature": self.signature() }), events);
+        if let Block::Reasoning(text) = &reply.blocks[index] {
+            let signature = self.signature(text);
+            self.delta(json!({ "type": "signature_delta", "signature": signature }), events);
         }
-        events.named(&json!({ "type": "content_block_stop", "index": index }));
+        events.named(json!({ "type": "content_block_stop", "index": index }));
     }
 }
 
@@ -104,15 +109,15 @@ fn usage(tally: Tally) -> Value {
 }
 
 impl Presenter for Messages {
-    fn whole(&mut self, replies: &[Transcript]) -> Value {
-        self.message(&replies[0])
+    fn whole(&mut self, replies: &[Transcript]) -> String {
+        self.message(&replies[0]).to_string()
     }
 
     fn update(&mut self, _: usize, update: &Update, reply: &Transcript, events: &mut Events) {
         match update {
             Update::Started => {
                 self.started = true;
-                events.named(&json!({ "type": "message_start", "message": self.message(reply) }));
+                events.named(json!({ "type": "message_start", "message": self.message(reply) }));
             }
             Update::Block(block) => {
                 if reply.blocks.len() > self.blocks {
@@ -120,6 +125,7 @@ impl Presenter for Messages {
                     self.start_block(block, events);
                 }
                 let delta = match block {
+                    Block::Reasoning(_) if self.omits_thinking => return,
                     Block::Reasoning(text) => json!({ "type": "thinking_delta", "thinking": text }),
                     Block::Text(text) => json!({ "type": "text_delta", "text": text }),
                     Block::Call(_) => return,
@@ -130,25 +136,25 @@ impl Presenter for Messages {
                 self.delta(json!({ "type": "input_json_delta", "partial_json": more }), events);
             }
             Update::CallEnded { .. } | Update::Ended(_) => self.stop_block(reply, events),
-            Update::Prefilled(_) | Update::LogProb(_) => {}
+            Update::Prefilled(_) | Update::PromptLogProbs(_) | Update::LogProb(..) => {}
         }
     }
 
     fn keep_alive(&mut self, events: &mut Events) {
         events.keep_alive();
         if self.started {
-            events.named(&json!({ "type": "ping" }));
+            events.named(json!({ "type": "ping" }));
         }
     }
 
     fn close(&mut self, replies: &[Transcript], events: &mut Events) {
         let ((reason, sequence), usage) = (stop(&replies[0]), usage(replies[0].tally));
         let delta = json!({ "stop_reason": reason, "stop_sequence": sequence });
-        events.named(&json!({ "type": "message_delta", "delta": delta, "usage": usage }));
-        events.named(&json!({ "type": "message_stop" }));
+        events.named(json!({ "type": "message_delta", "delta": delta, "usage": usage }));
+        events.named(json!({ "type": "message_stop" }));
     }
 
     fn fail(&mut self, error: &ApiError, events: &mut Events) {
-        events.named(&error.body(Vendor::Anthropic));
+        events.named(error.body(Vendor::Anthropic));
     }
 }

@@ -1,8 +1,12 @@
 //! A `chat.completion`, or its chunks.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
-use crate::dialects::openai::{Envelope, log_probs};
+use crate::dialects::openai::Envelope;
+use crate::dialects::reply_json::Json;
+use crate::dialects::tools::CustomInput;
 use crate::dialects::{Events, Presenter, common};
 use crate::error::{ApiError, Vendor};
 use crate::generation::{Block, Call, End, Transcript, Update};
@@ -11,67 +15,133 @@ const CHUNK: &str = "chat.completion.chunk";
 
 pub(super) struct Chat {
     pub(super) envelope: Envelope,
-    /// If log-probabilities are wanted, how many each choice has sent.
-    pub(super) sent_log_probs: Option<Vec<usize>>,
+    /// By the tool's name.
+    pub(super) forms: HashMap<String, CallForm>,
+    /// For each choice.
+    pub(super) sent: Vec<Sent>,
+    pub(super) log_probs: bool,
     pub(super) progress: bool,
     pub(super) timings_per_token: bool,
 }
 
-fn call(call: &Call) -> Value {
-    let function = json!({ "name": call.name, "arguments": call.arguments });
-    json!({ "id": format!("call_{}", call.id), "type": "function", "function": function })
+/// A call comes back in the form in which its tool was declared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CallForm {
+    Function,
+    Custom,
+    /// From `functions`, to `function_call`.
+    Legacy,
+}
+
+/// How far a choice's stream has got.
+#[derive(Default)]
+pub(super) struct Sent {
+    log_probs: usize,
+    calls: usize,
+    custom_input: CustomInput,
 }
 
 impl Chat {
+    fn call(&self, call: &Call) -> Value {
+        let id = format!("call_{}", call.id);
+        let function = json!({ "name": call.name, "arguments": call.arguments });
+        match self.forms[&call.name] {
+            CallForm::Function => json!({ "id": id, "type": "function", "function": function }),
+            CallForm::Custom => {
+                let input = CustomInput::whole(&call.arguments);
+                json!({ "id": id, "type": "custom", "custom": { "name": call.name, "input": input } })
+            }
+            CallForm::Legacy => function,
+        }
+    }
+
+    fn is_legacy(&self, reply: &Transcript) -> bool {
+        reply.calls().any(|call| self.forms[&call.name] == CallForm::Legacy)
+    }
+
+    fn message(&self, reply: &Transcript) -> Value {
+        let text = reply.text();
+        let mut calls: Vec<_> = reply.calls().map(|call| self.call(call)).collect();
+        let content = (!text.is_empty() || calls.is_empty()).then_some(text);
+        let mut message = json!({ "role": "assistant", "content": content, "refusal": null });
+        if let Some(reasoning) = reply.reasoning() {
+            message["reasoning_content"] = reasoning.into();
+        }
+        if self.is_legacy(reply) {
+            message["function_call"] = calls.remove(0);
+        } else if !calls.is_empty() {
+            message["tool_calls"] = calls.into();
+        }
+        message
+    }
+
+    /// The delta that begins the reply's last call, or that adds `more` to its arguments.
+    fn call_delta(&mut self, choice: usize, call: &Call, more: Option<&str>) -> Value {
+        let form = self.forms[&call.name];
+        let mut delta = match (more, form) {
+            (None, _) => {
+                self.sent[choice].calls += 1;
+                self.sent[choice].custom_input = CustomInput::default();
+                self.call(call)
+            }
+            (Some(more), CallForm::Function) => json!({ "function": { "arguments": more } }),
+            (Some(more), CallForm::Legacy) => json!({ "arguments": more }),
+            (Some(_), CallForm::Custom) => {
+                json!({ "custom": { "input": self.sent[choice].custom_input.advance(&call.arguments) } })
+            }
+        };
+        if form == CallForm::Legacy {
+            return json!({ "function_call": delta });
+        }
+        delta["index"] = (self.sent[choice].calls - 1).into();
+        json!({ "tool_calls": [delta] })
+    }
+
     /// `member` is the name of `message` in it.
-    fn choice(&mut self, index: usize, member: &str, message: Value, reply: &Transcript) -> Value {
-        let unsent = self.sent_log_probs.as_mut().map(|sent| {
-            let first = std::mem::replace(&mut sent[index], reply.log_probs.len());
-            json!({ "content": log_probs(&reply.log_probs[first..]), "refusal": null })
+    fn choice<'a>(
+        &mut self,
+        index: usize,
+        member: &str,
+        message: Value,
+        reply: &'a Transcript,
+    ) -> Json<'a> {
+        let first = std::mem::replace(&mut self.sent[index].log_probs, reply.log_probs.len());
+        let unsent = Json::LogProbs(reply, first..reply.log_probs.len());
+        let log_probs = match self.log_probs {
+            true => Json::with(json!({ "refusal": null }), "content", unsent),
+            false => Value::Null.into(),
+        };
+        let end = reply.end.as_ref().map(|end| match end {
+            End::Calls if self.is_legacy(reply) => "function_call",
+            _ => end.name(),
         });
-        let end = reply.end.as_ref().map(End::name);
-        json!({ "index": index, member: message, "logprobs": unsent, "finish_reason": end })
+        let choice = json!({ "index": index, member: message, "finish_reason": end });
+        Json::with(choice, "logprobs", log_probs)
     }
 }
 
 impl Presenter for Chat {
-    fn whole(&mut self, replies: &[Transcript]) -> Value {
-        let choices = replies.iter().enumerate().map(|(index, reply)| {
-            let (text, calls): (_, Vec<_>) = (reply.text(), reply.calls().map(call).collect());
-            let content = (!text.is_empty() || calls.is_empty()).then_some(text);
-            let mut message = json!({ "role": "assistant", "content": content, "refusal": null });
-            if let Some(reasoning) = reply.reasoning() {
-                message["reasoning_content"] = reasoning.into();
-            }
-            if !calls.is_empty() {
-                message["tool_calls"] = calls.into();
-            }
-            self.choice(index, "message", message, reply)
-        });
-        let choices = choices.collect();
-        self.envelope.whole("chat.completion", choices, replies)
+    fn whole(&mut self, replies: &[Transcript]) -> String {
+        let choice = |(index, reply)| self.choice(index, "message", self.message(reply), reply);
+        let choices = replies.iter().enumerate().map(choice).collect();
+        self.envelope.whole("chat.completion", choices, replies).text()
     }
 
     fn update(&mut self, choice: usize, update: &Update, reply: &Transcript, events: &mut Events) {
-        let delta = match update {
-            Update::Started => json!({ "role": "assistant", "content": "" }),
-            Update::Block(Block::Reasoning(text)) => json!({ "reasoning_content": text }),
-            Update::Block(Block::Text(text)) => json!({ "content": text }),
-            Update::Block(Block::Call(made)) => {
-                let mut made = call(made);
-                made["index"] = (reply.calls().count() - 1).into();
-                json!({ "tool_calls": [made] })
+        let delta = match (update, reply.blocks.last()) {
+            (Update::Started, _) => json!({ "role": "assistant", "content": "" }),
+            (Update::Block(Block::Reasoning(text)), _) => json!({ "reasoning_content": text }),
+            (Update::Block(Block::Text(text)), _) => json!({ "content": text }),
+            (Update::Block(Block::Call(call)), _) => self.call_delta(choice, call, None),
+            (Update::Arguments(more), Some(Block::Call(call))) => {
+                self.call_delta(choice, call, Some(more))
             }
-            Update::Arguments(more) => {
-                let index = reply.calls().count() - 1;
-                json!({ "tool_calls": [{ "index": index, "function": { "arguments": more } }] })
-            }
-            Update::Prefilled(_) if self.progress => json!({}),
-            Update::Ended(_) => json!({}),
-            Update::Prefilled(_) | Update::LogProb(_) | Update::CallEnded { .. } => return,
+            (Update::Prefilled(_), _) if self.progress => json!({}),
+            (Update::Ended(_), _) => json!({}),
+            _ => return,
         };
-        let choices = vec![self.choice(choice, "delta", delta, reply)];
-        let (mut chunk, tally) = (self.envelope.chunk(CHUNK, choices), reply.tally);
+        let mut chunk = self.envelope.chunk(CHUNK);
+        let tally = reply.tally;
         if let Update::Prefilled(processed) = update {
             chunk["prompt_progress"] = json!({
                 "total": tally.prompt, "cache": tally.cached, "processed": processed,
@@ -81,7 +151,8 @@ impl Presenter for Chat {
         if self.timings_per_token || reply.end.is_some() {
             chunk["timings"] = common::timings(tally);
         }
-        events.data(&chunk);
+        let choices = vec![self.choice(choice, "delta", delta, reply)];
+        events.data(Json::with(chunk, "choices", Json::Array(choices)));
     }
 
     fn close(&mut self, replies: &[Transcript], events: &mut Events) {
@@ -89,6 +160,6 @@ impl Presenter for Chat {
     }
 
     fn fail(&mut self, error: &ApiError, events: &mut Events) {
-        events.data(&error.body(Vendor::OpenAi));
+        events.data(error.body(Vendor::OpenAi));
     }
 }

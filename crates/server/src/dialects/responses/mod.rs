@@ -1,70 +1,113 @@
 //! OpenAI's Responses.
 
+mod builtin;
 mod input;
+mod items;
+mod listing;
+mod recall;
 mod reply;
 mod store;
 mod tools;
 
-use ninfer_chat::{Message, Role};
 use serde_json::{Value, json};
 
+pub(crate) use listing::input_page;
 pub(crate) use store::Store;
 
-use super::common::{self, ANY_COUNT};
+use self::input::History;
+use self::items::Items;
+use self::recall::Recall;
 use super::field::Field;
 use super::openai::{self, ALTERNATIVES};
-use super::{Context, Presenter, now, random_id};
+use super::{Context, Presenter, common, now, random_id, thinking, turns};
 use crate::error::Result;
-use crate::request::{Input, Request};
+use crate::request::{Chat, Input, Request, Thinking};
+
+const PRESERVE_THINKING: &str = "preserve_thinking";
 
 pub(crate) fn read(value: &Value, context: &Context<'_>) -> Result<(Request, Box<dyn Presenter>)> {
     let body = openai::body(value, context)?;
-    body.get("background").lacks("a background response", |value| *value == false)?;
-    body.get("conversation").lacks("a stored conversation", |_| false)?;
-    body.get("prompt").lacks("a stored prompt", |_| false)?;
+    refuse_hosted_features(&body)?;
+    let previous = body.get("previous_response_id").text()?;
+    let previous = previous.map(|id| context.store.get(context.key, id)).transpose()?;
+    let previous = previous.map(|record| record.exchange.clone());
 
-    let previous = body.get("previous_response_id").text()?.map(|id| context.store.get(id));
-    let previous = previous.transpose()?;
-    let mut history = previous.as_ref().map_or(Vec::new(), |record| record.history.clone());
-    let items = input::read(&body.get("input"), context.store, &mut history)?;
-    let instructions = body.get("instructions").text()?.filter(|text| !text.is_empty());
-    let mut messages = Vec::from_iter(instructions.map(|text| Message::new(Role::Developer, text)));
-    messages.extend_from_slice(&history);
+    let mut history = History::new(&body)?;
+    let mut recall = Recall::new(context);
+    if let Some(previous) = &previous {
+        recall.replay(previous, &mut history)?;
+    }
+    let input = recall.read(&body.get("input"), &mut history)?;
+    let History { mut messages, new_media, catalogue, effort, format, .. } = history;
     if messages.is_empty() {
         return Err(body.get("input").fault("is required"));
     }
-    common::order_results(&mut messages);
+    turns::order_results(&mut messages);
 
-    let (offered, routes) = tools::read(&body.get("tools"))?;
-    let mut thinking = common::thinking(&body, body.get("reasoning").get("effort"))?;
-    if let Some(inherited) = previous.and_then(|record| record.preserve_thinking.clone()) {
-        thinking.variables.entry("preserve_thinking").or_insert(inherited);
+    let mut request = common::single_request(&body, &body.get("text").get("format"))?;
+    let (tools, routes) = catalogue.choose(&body)?;
+    request.input = Input::Chat(Chat { messages, new_media, ..Chat::default() });
+    request.tools = tools;
+    request.format = format.unwrap_or(request.format);
+    request.thinking = reasoning(&body, previous.as_ref().and_then(|it| it.preserve_thinking))?;
+    request.thinking.effort = effort.or(request.thinking.effort);
+    request.recalled_bytes = recall.extent.parsed_bytes();
+    let only_warms = body.get("prompt_cache_options").get("prewarm").is_true()?;
+    if only_warms || body.get("generate").flag()? == Some(false) {
+        request.stopping.max_tokens = Some(0);
     }
-    let alternatives = body.get("top_logprobs").integer(ALTERNATIVES)?.unwrap_or(0);
     let included = body.get("include").texts()?;
-    let log_probs =
-        alternatives > 0 || included.iter().any(|it| it == "message.output_text.logprobs");
+    let includes = |name: &str| included.iter().any(|it| it == name);
+    let alternatives = body.get("top_logprobs").integer(ALTERNATIVES)?.unwrap_or(0);
+    let log_probs = alternatives > 0 || includes("message.output_text.logprobs");
+    request.log_probs = log_probs.then_some(alternatives);
+
     let stored = body.get("store").flag()? != Some(false);
-    let record = stored.then(|| store::Record {
-        response: Value::Null,
-        items,
-        history,
-        preserve_thinking: thinking.variables.get("preserve_thinking").cloned(),
+    let draft = stored.then(|| store::Draft {
+        store: context.store.clone(),
+        owner: context.key,
+        previous,
+        input: Value::from(input).to_string(),
+        preserve_thinking: request
+            .thinking
+            .variables
+            .get(PRESERVE_THINKING)
+            .and_then(Value::as_bool),
     });
-    let request = Request {
-        input: Input::Chat { messages, continued: false },
-        tools: openai::tools(&body, offered, tools::name)?,
-        format: common::format(&body.get("text").get("format"))?,
-        thinking,
-        draws: common::draws(&body)?,
-        max_tokens: body.get("max_output_tokens").integer(ANY_COUNT)?,
-        log_probs: log_probs.then_some(alternatives),
-        stream: body.get("stream").is_true()?,
-        ..Request::default()
+    let summary = body.get("reasoning").first(&["summary", "generate_summary"]).text()?;
+    let items = Items {
+        stem: random_id(""),
+        routes,
+        summarises: summary.is_some_and(|kind| kind != "none"),
+        // A client that stores nothing has no other way to send reasoning back.
+        packs_reasoning: includes("reasoning.encrypted_content") || !stored,
     };
-    let record = record.map(|record| (context.store.clone(), record));
-    let presenter = reply::Responses::new(blank(&body, context.model), routes, record);
+    let presenter = reply::Responses::new(blank(&body, context.model), items, draft);
     Ok((request, Box::new(presenter)))
+}
+
+fn refuse_hosted_features(body: &Field<'_>) -> Result<()> {
+    body.get("background").lacks("a background response", |value| *value == false)?;
+    body.get("conversation").lacks("a stored conversation", |_| false)?;
+    body.get("prompt").lacks("a stored prompt", |_| false)?;
+    body.get("context_management").lacks("compaction", |value| *value == json!([]))?;
+    let reasoning = body.get("reasoning");
+    reasoning.get("mode").lacks("this mode", |value| value == "standard")?;
+    reasoning.get("experimental").get("persistent").lacks("persistent reasoning", |_| false)
+}
+
+/// `preserves` is what the previous response was asked.
+fn reasoning(body: &Field<'_>, preserves: Option<bool>) -> Result<Thinking> {
+    let mut thinking = thinking::read(body, body.get("reasoning").get("effort"))?;
+    let preserves = match body.get("reasoning").get("context").text()? {
+        Some("all_turns") => Some(true),
+        Some("current_turn") => Some(false),
+        _ => preserves,
+    };
+    if let Some(preserves) = preserves {
+        thinking.variables.entry(PRESERVE_THINKING).or_insert(preserves.into());
+    }
+    Ok(thinking)
 }
 
 /// A response without output, which repeats the request's settings.

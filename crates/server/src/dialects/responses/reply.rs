@@ -1,199 +1,200 @@
 //! A `response`, or its events.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 
-use super::store::Record;
-use super::tools::{CustomInput, Routes};
-use super::{Store, input};
-use crate::dialects::field::Field;
-use crate::dialects::openai::log_probs;
-use crate::dialects::{Events, Presenter, now, random_id};
+use super::items::{self, Items, part};
+use super::store::Draft;
+use super::tools::Kind;
+use crate::dialects::reply_json::Json;
+use crate::dialects::tools::CustomInput;
+use crate::dialects::{Events, Presenter, now};
 use crate::error::ApiError;
-use crate::generation::{Block, Call, End, LogProb, Transcript, Update};
+use crate::generation::{Block, End, Transcript, Update};
+use crate::json::Extent;
 
 pub(super) struct Responses {
     /// The response so far, without output.
     response: Value,
-    routes: Routes,
-    /// What to store once the output is added to it, and where.
-    record: Option<(Arc<Store>, Record)>,
-    /// What its items' ids are made from.
-    stem: String,
+    items: Items,
+    draft: Option<Draft>,
+    held_bytes: usize,
     /// The items that have been added.
-    items: usize,
-    /// The last of them as it was added, if it has yet to be ended.
-    open: Option<Value>,
-    /// Its input so far, if it is a custom tool's call.
-    custom: Option<CustomInput>,
+    added: usize,
+    /// The last of them, if it has yet to be ended.
+    open: Option<Open>,
     sent_log_probs: usize,
     events: usize,
 }
 
-/// How one kind of item is streamed.
-struct Kind {
+struct Open {
+    id: String,
+    tracks: &'static [Track],
+    /// Its input so far, if it is a custom tool's call.
+    custom_input: CustomInput,
+}
+
+/// A text within an item that grows as it is streamed.
+struct Track {
     /// The first part of its `delta` and `done` events' names.
     event: &'static str,
-    /// The member that grows: the item's own, or for `text` that of its one content part.
+    /// What the `done` event calls the whole text.
     member: &'static str,
+    /// The part that holds it, unless the item does so itself.
+    part: Option<Part>,
 }
 
-fn kind(item: &Value) -> Kind {
-    let (event, member) = match item["type"].as_str() {
-        Some("reasoning") => ("reasoning_text", "text"),
-        Some("message") => ("output_text", "text"),
-        Some("custom_tool_call") => ("custom_tool_call_input", "input"),
-        _ => ("function_call_arguments", "arguments"),
-    };
-    Kind { event, member }
+struct Part {
+    kind: &'static str,
+    /// The first part of its `added` and `done` events' names.
+    event: &'static str,
+    /// The member that gives its place in the item.
+    index: &'static str,
 }
+
+const fn content(kind: &'static str) -> Track {
+    let part = Part { kind, event: "content_part", index: "content_index" };
+    Track { event: kind, member: "text", part: Some(part) }
+}
+
+const MESSAGE: &[Track] = &[content("output_text")];
+const REASONING: &[Track] = &[
+    content("reasoning_text"),
+    Track {
+        event: "reasoning_summary_text",
+        member: "text",
+        part: Some(Part {
+            kind: "summary_text",
+            event: "reasoning_summary_part",
+            index: "summary_index",
+        }),
+    },
+];
+const FUNCTION: &[Track] =
+    &[Track { event: "function_call_arguments", member: "arguments", part: None }];
+const CUSTOM: &[Track] = &[Track { event: "custom_tool_call_input", member: "input", part: None }];
 
 impl Responses {
-    pub(super) fn new(
-        response: Value,
-        routes: Routes,
-        record: Option<(Arc<Store>, Record)>,
-    ) -> Self {
+    pub(super) fn new(response: Value, items: Items, draft: Option<Draft>) -> Self {
+        let held_bytes = Extent::of(response.to_string().as_bytes()).parsed_bytes()
+            + draft.as_ref().map_or(0, |draft| draft.input.len());
         Self {
             response,
-            routes,
-            record,
-            stem: random_id(""),
-            items: 0,
+            items,
+            draft,
+            held_bytes,
+            added: 0,
             open: None,
-            custom: None,
             sent_log_probs: 0,
             events: 0,
         }
     }
 
-    fn item(&self, index: usize, block: &Block, odds: &[LogProb]) -> Value {
-        let id = |prefix| format!("{prefix}_{}{index:x}", self.stem);
-        match block {
-            Block::Reasoning(text) => json!({
-                "id": id("rs"), "type": "reasoning", "summary": [],
-                "content": [{ "type": "reasoning_text", "text": text }],
-            }),
-            Block::Text(text) => json!({
-                "id": id("msg"), "type": "message", "role": "assistant", "status": "completed",
-                "content": [{
-                    "type": "output_text", "text": text, "annotations": [], "logprobs": log_probs(odds),
-                }],
-            }),
-            Block::Call(call) => self.call(id("fc"), call),
-        }
-    }
-
-    fn call(&self, id: String, call: &Call) -> Value {
-        let route = &self.routes[&call.name];
-        let (kind, member, text) = match route.custom {
-            false => ("function_call", "arguments", call.arguments.clone()),
-            true => ("custom_tool_call", "input", CustomInput::whole(&call.arguments)),
-        };
-        let mut item = json!({
-            "id": id, "type": kind, "status": "completed", "call_id": format!("call_{}", call.id),
-            "name": route.name, member: text,
-        });
-        if let Some(namespace) = &route.namespace {
-            item["namespace"] = namespace.as_str().into();
-        }
-        item
-    }
-
-    /// An item as it ends up. The first message has the log-probabilities.
-    fn whole_item(&self, index: usize, reply: &Transcript) -> Value {
-        let first = reply.blocks.iter().position(|block| matches!(block, Block::Text(_)));
-        let odds = if first == Some(index) { &reply.log_probs[..] } else { &[] };
-        let mut item = self.item(index, &reply.blocks[index], odds);
-        let is_cut = reply.end.as_ref().is_some_and(End::is_cut) && index + 1 == reply.blocks.len();
-        if is_cut && item["type"] == "message" {
-            item["status"] = "incomplete".into();
-        }
-        item
-    }
-
-    fn send(&mut self, name: &str, mut event: Value, events: &mut Events) {
-        event["type"] = format!("response.{name}").into();
-        event["sequence_number"] = self.events.into();
+    /// Makes `members` the next event.
+    fn event(&mut self, name: &str, mut members: Value) -> Value {
+        members["type"] = format!("response.{name}").into();
+        members["sequence_number"] = self.events.into();
         self.events += 1;
-        events.named(&event);
+        members
+    }
+
+    /// The same, for an event about a track of the open item.
+    fn track_event(&mut self, open: &Open, track: &Track, name: &str, mut members: Value) -> Value {
+        members["item_id"] = open.id.as_str().into();
+        members["output_index"] = (self.added - 1).into();
+        if let Some(part) = &track.part {
+            members[part.index] = 0.into();
+        }
+        self.event(name, members)
     }
 
     fn send_response(&mut self, name: &str, events: &mut Events) {
-        self.send(name, json!({ "response": self.response }), events);
+        events.named(self.event(name, json!({ "response": self.response })));
     }
 
-    /// Sends an event about the inside of the open item.
-    fn send_within(&mut self, name: &str, item: &Value, mut event: Value, events: &mut Events) {
-        event["item_id"] = item["id"].clone();
-        event["output_index"] = (self.items - 1).into();
-        if kind(item).member == "text" {
-            event["content_index"] = 0.into();
+    fn add_item(&mut self, block: &Block, events: &mut Events) {
+        let index = self.added;
+        self.added += 1;
+        let item = self.items.begun(index, block);
+        events
+            .named(self.event("output_item.added", json!({ "output_index": index, "item": item })));
+        let tracks = match block {
+            Block::Reasoning(_) if self.items.summarises => REASONING,
+            Block::Reasoning(_) => &REASONING[..1],
+            Block::Text(_) => MESSAGE,
+            Block::Call(call) => match self.items.routes[&call.name].kind {
+                Kind::Function => FUNCTION,
+                Kind::Custom => CUSTOM,
+                Kind::Builtin(_) => &[],
+            },
+        };
+        let open =
+            Open { id: self.items.id(index, block), tracks, custom_input: CustomInput::default() };
+        for track in tracks {
+            let Some(Part { kind, event, .. }) = track.part else { continue };
+            let members = json!({ "part": part(kind, "") });
+            events.named(self.track_event(&open, track, &format!("{event}.added"), members));
         }
-        self.send(name, event, events);
+        self.open = Some(open);
     }
 
-    fn add_item(&mut self, mut item: Value, events: &mut Events) {
-        let member = kind(&item).member;
-        let part = item.get_mut("content").map(|content| {
-            let mut part = std::mem::replace(content, json!([]))[0].take();
-            part[member] = "".into();
-            part
-        });
-        if part.is_none() {
-            item[member] = "".into();
+    /// Adds `more` to the open item, which is the reply's last block.
+    fn extend_item(&mut self, more: &str, reply: &Transcript, events: &mut Events) {
+        let Some(mut open) = self.open.take() else { return };
+        let block = &reply.blocks[self.added - 1];
+        let more = match block {
+            Block::Call(call) if self.items.routes[&call.name].kind == Kind::Custom => {
+                &open.custom_input.advance(&call.arguments)
+            }
+            _ => more,
+        };
+        for track in open.tracks.iter().filter(|_| !more.is_empty()) {
+            let name = format!("{}.delta", track.event);
+            let event = self.track_event(&open, track, &name, json!({ "delta": more }));
+            if let Block::Text(_) = block {
+                let first = std::mem::replace(&mut self.sent_log_probs, reply.log_probs.len());
+                let unsent = Json::LogProbs(reply, first..reply.log_probs.len());
+                events.named(Json::with(event, "logprobs", unsent));
+            } else {
+                events.named(event);
+            }
         }
-        if let Some(status) = item.get_mut("status") {
-            *status = "in_progress".into();
-        }
-        self.send("output_item.added", json!({ "output_index": self.items, "item": item }), events);
-        self.items += 1;
-        if let Some(part) = part {
-            self.send_within("content_part.added", &item, json!({ "part": part }), events);
-        }
-        self.custom = (member == "input").then(CustomInput::default);
-        self.open = Some(item);
-    }
-
-    /// Adds `text` to the open item.
-    fn extend_item(&mut self, text: &str, reply: &Transcript, events: &mut Events) {
-        let Some(item) = self.open.take_if(|_| !text.is_empty()) else { return };
-        let mut delta = json!({ "delta": text });
-        if item["type"] == "message" {
-            let first = std::mem::replace(&mut self.sent_log_probs, reply.log_probs.len());
-            delta["logprobs"] = log_probs(&reply.log_probs[first..]);
-        }
-        self.send_within(&format!("{}.delta", kind(&item).event), &item, delta, events);
-        self.open = Some(item);
+        self.open = Some(open);
     }
 
     /// Clients run a call when its item is done, so an abandoned one never is.
     fn end_item(&mut self, reply: &Transcript, events: &mut Events) {
-        let Some(index) = self.items.checked_sub(1) else { return };
-        if self.open.take().is_none() || reply.blocks[index].is_partial() {
+        let Some(open) = self.open.take() else { return };
+        let index = self.added - 1;
+        let block = &reply.blocks[index];
+        if block.is_partial() {
             return;
         }
-        let item = self.whole_item(index, reply);
-        let (Kind { event, member }, part) = (kind(&item), item["content"].get(0));
-        let mut done = json!({});
-        for key in [member, "name", "logprobs"] {
-            if let Some(value) = part.unwrap_or(&item).get(key) {
-                done[key] = value.clone();
+        let item = self.items.plain(index, reply);
+        let scored = |object: Value| match block {
+            Block::Text(_) => Json::with(object, "logprobs", items::log_probs(index, reply)),
+            _ => object.into(),
+        };
+        for track in open.tracks {
+            let done = match block {
+                Block::Reasoning(text) | Block::Text(text) => json!({ "text": text }),
+                Block::Call(_) => json!({ track.member: item[track.member], "name": item["name"] }),
+            };
+            let text = done["text"].as_str().unwrap_or_default().to_owned();
+            let name = format!("{}.done", track.event);
+            events.named(scored(self.track_event(&open, track, &name, done)));
+            if let Some(Part { kind, event, .. }) = track.part {
+                let event = self.track_event(&open, track, &format!("{event}.done"), json!({}));
+                events.named(Json::with(event, "part", scored(part(kind, &text))));
             }
         }
-        self.send_within(&format!("{event}.done"), &item, done, events);
-        if let Some(part) = part {
-            self.send_within("content_part.done", &item, json!({ "part": part }), events);
-        }
-        self.send("output_item.done", json!({ "output_index": index, "item": item }), events);
+        let event = self.event("output_item.done", json!({ "output_index": index }));
+        events.named(Json::with(event, "item", self.items.whole(index, reply)));
     }
 
-    /// Fills in the response, and stores it.
-    fn complete(&mut self, reply: &Transcript) {
-        let kept = (0..reply.blocks.len()).filter(|&at| !reply.blocks[at].is_partial());
-        let output: Vec<_> = kept.map(|at| self.whole_item(at, reply)).collect();
-        let (response, tally) = (&mut self.response, reply.tally);
+    /// The finished response, which is stored too.
+    fn complete<'a>(&mut self, reply: &'a Transcript) -> Json<'a> {
+        let mut response = self.response.take();
+        let tally = reply.tally;
         if reply.end.as_ref().is_some_and(End::is_cut) {
             response["status"] = "incomplete".into();
             response["incomplete_details"] = json!({ "reason": "max_output_tokens" });
@@ -203,24 +204,30 @@ impl Responses {
         }
         response["usage"] = json!({
             "input_tokens": tally.prompt,
-            "input_tokens_details": { "cached_tokens": tally.cached },
+            "input_tokens_details": { "cached_tokens": tally.cached, "cache_write_tokens": 0 },
             "output_tokens": tally.generated,
             "output_tokens_details": { "reasoning_tokens": tally.reasoning },
             "total_tokens": tally.prompt + tally.generated,
         });
-        response["output"] = output.clone().into();
-        if let Some((store, mut record)) = self.record.take() {
-            let mut remember = |item| input::add(&mut record.history, &Field::body(item)?);
-            output.iter().try_for_each(&mut remember).expect("every output item is an input item");
-            store.insert(Record { response: response.clone(), ..record });
+        let id = response["id"].as_str().unwrap_or_default().to_owned();
+        let kept = || (0..reply.blocks.len()).filter(|&at| !reply.blocks[at].is_partial());
+        let output = kept().map(|at| self.items.whole(at, reply)).collect();
+        let response = Json::with(response, "output", Json::Array(output));
+        if let Some(draft) = self.draft.take() {
+            let output: Value = kept().map(|at| self.items.plain(at, reply)).collect();
+            draft.save(&id, response.text(), &self.items.stem, output.to_string());
         }
+        response
     }
 }
 
 impl Presenter for Responses {
-    fn whole(&mut self, replies: &[Transcript]) -> Value {
-        self.complete(&replies[0]);
-        self.response.take()
+    fn whole(&mut self, replies: &[Transcript]) -> String {
+        self.complete(&replies[0]).text()
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.held_bytes
     }
 
     fn open(&mut self, events: &mut Events) {
@@ -231,21 +238,18 @@ impl Presenter for Responses {
     fn update(&mut self, _: usize, update: &Update, reply: &Transcript, events: &mut Events) {
         match update {
             Update::Block(block) => {
-                if reply.blocks.len() > self.items {
+                if reply.blocks.len() > self.added {
                     self.end_item(reply, events);
-                    self.add_item(self.item(self.items, block, &[]), events);
+                    self.add_item(block, events);
                 }
                 if let Block::Reasoning(text) | Block::Text(text) = block {
                     self.extend_item(text, reply, events);
                 }
             }
-            Update::Arguments(more) => {
-                let input = self.custom.as_mut().zip(reply.calls().last());
-                let input = input.map(|(input, call)| input.advance(&call.arguments));
-                self.extend_item(input.as_ref().unwrap_or(more), reply, events);
-            }
+            Update::Arguments(more) => self.extend_item(more, reply, events),
             Update::CallEnded { .. } | Update::Ended(_) => self.end_item(reply, events),
-            Update::Started | Update::Prefilled(_) | Update::LogProb(_) => {}
+            Update::Started | Update::Prefilled(_) => {}
+            Update::PromptLogProbs(_) | Update::LogProb(..) => {}
         }
     }
 
@@ -256,9 +260,9 @@ impl Presenter for Responses {
     }
 
     fn close(&mut self, replies: &[Transcript], events: &mut Events) {
-        self.complete(&replies[0]);
-        let name = if self.response["status"] == "completed" { "completed" } else { "incomplete" };
-        self.send_response(name, events);
+        let is_cut = replies[0].end.as_ref().is_some_and(End::is_cut);
+        let event = self.event(if is_cut { "incomplete" } else { "completed" }, json!({}));
+        events.named(Json::with(event, "response", self.complete(&replies[0])));
     }
 
     fn fail(&mut self, error: &ApiError, events: &mut Events) {

@@ -1,104 +1,146 @@
 //! Presents each kind of tool to the model as a function, and remembers the way back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ninfer_chat::Tool;
-use serde_json::{Value, json};
 
-use crate::dialects::common;
+use super::builtin::Builtin;
 use crate::dialects::field::Field;
+use crate::dialects::toolbox::{Source, Toolbox};
+use crate::dialects::{openai, tools};
 use crate::error::Result;
-
-/// The one argument of a custom tool, which takes free text.
-pub(super) const CUSTOM_ARGUMENT: &str = "input";
-
-/// Reads a custom tool's text out of its call's arguments, as they grow.
-#[derive(Default)]
-pub(super) struct CustomInput {
-    /// The bytes of the arguments that have been read, and of the text that they gave.
-    read: usize,
-    given: usize,
-}
-
-impl CustomInput {
-    pub(super) fn whole(arguments: &str) -> String {
-        let arguments: Value = serde_json::from_str(arguments).unwrap_or_default();
-        arguments[CUSTOM_ARGUMENT].as_str().unwrap_or_default().into()
-    }
-
-    /// The text that is new in `arguments`, which never end within an escape.
-    pub(super) fn advance(&mut self, arguments: &str) -> String {
-        let opening = format!("{{\"{CUSTOM_ARGUMENT}\":\"");
-        let unread = arguments.strip_prefix(&opening).map(|text| &text[self.read..]);
-        let more = match unread.map(|text| (text, serde_json::from_str(&format!("\"{text}\"")))) {
-            Some((text, Ok(more))) => {
-                self.read += text.len();
-                more
-            }
-            // The string has ended, or is not the first argument.
-            _ if arguments.ends_with('}') => {
-                Self::whole(arguments).get(self.given..).unwrap_or_default().into()
-            }
-            _ => String::new(),
-        };
-        self.given += more.len();
-        more
-    }
-}
+use crate::request::Tools;
 
 /// How the client knows a tool.
-#[derive(Default)]
 pub(super) struct Route {
     pub(super) namespace: Option<String>,
     pub(super) name: String,
-    pub(super) custom: bool,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Function,
+    Custom,
+    Builtin(Builtin),
 }
 
 /// By the name that the model knows.
 pub(super) type Routes = HashMap<String, Route>;
 
-pub(super) fn read(list: &Field<'_>) -> Result<(Vec<Tool>, Routes)> {
-    let (mut offered, mut routes) = (Vec::new(), Routes::new());
-    for field in common::tool_list(list)? {
-        let (namespace, members) = match field.kind()? {
-            "namespace" => {
-                let namespace = common::tool(&field, "parameters")?.name;
-                (Some(namespace), common::tool_list(&field.get("tools"))?)
-            }
-            _ => (None, vec![field]),
-        };
-        for member in members {
-            let custom = match member.kind()? {
-                "" | "function" => false,
-                "custom" => true,
-                // A hosted tool is the vendor's to run, so the model is not told of it.
-                _ => continue,
-            };
-            let mut tool = common::tool(&member, "parameters")?;
-            if custom {
-                make_custom(&mut tool, &member.get("format"))?;
-            }
-            let known_as = qualified(namespace.as_deref(), &tool.name);
-            let name = std::mem::replace(&mut tool.name, known_as.clone());
-            routes.insert(known_as, Route { namespace: namespace.clone(), name, custom });
-            offered.push(tool);
+pub(super) struct Catalogue {
+    toolbox: Toolbox<Route>,
+    /// The model's names for the tools of each namespace.
+    namespaces: HashMap<String, HashSet<String>>,
+}
+
+impl Catalogue {
+    pub(super) fn new() -> Self {
+        Self { toolbox: Toolbox::new(), namespaces: HashMap::new() }
+    }
+
+    /// Adds a list of tools and namespaces, and gives them as the model sees them.
+    pub(super) fn add_all(&mut self, list: &Field<'_>, source: Source) -> Result<Vec<Tool>> {
+        let mut added = Vec::new();
+        for field in tools::list(list)? {
+            added.extend(self.add(&field, source)?);
         }
+        Ok(added)
     }
-    Ok((offered, routes))
+
+    fn add(&mut self, field: &Field<'_>, source: Source) -> Result<Vec<Tool>> {
+        let (namespace, mut about, members) = match field.kind()? {
+            "namespace" => {
+                let Tool { name, description, .. } = tools::function(field, "parameters")?;
+                (Some(name), description, tools::list(&field.get("tools"))?)
+            }
+            _ => (None, None, vec![field.clone()]),
+        };
+        let mut added = Vec::new();
+        for member in members {
+            let Some((mut tool, kind)) = read(&member)? else { continue };
+            let known_as = qualified(namespace.as_deref(), &tool.name);
+            let name = std::mem::replace(&mut tool.name, known_as);
+            // Templates have no place for a namespace, so its first tool says what it is for.
+            if let Some(about) = about.take().filter(|about| !about.is_empty()) {
+                let own = tool.description.unwrap_or_default();
+                tool.description = Some(format!("{about}\n\n{own}").trim_end().into());
+            }
+            if let Some(namespace) = &namespace {
+                self.namespaces.entry(namespace.clone()).or_default().insert(tool.name.clone());
+            }
+            let route = Route { namespace: namespace.clone(), name, kind };
+            self.toolbox.add(tool.clone(), route, source)?;
+            added.push(tool);
+        }
+        Ok(added)
+    }
+
+    /// Applies the `tools` of a `configuration_update`.
+    pub(super) fn update(&mut self, update: &Field<'_>) -> Result<()> {
+        if update.get("replace").is_given() {
+            self.toolbox.remove_all();
+        }
+        for reference in tools::list(&update.get("remove"))? {
+            self.set_available(&reference, false)?;
+        }
+        for entry in tools::list(&update.first(&["replace", "add"]))? {
+            match entry.get("definition") {
+                definition if definition.is_given() => _ = self.add(&definition, Source::Update)?,
+                _ => self.set_available(&entry.get("reference"), true)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn set_available(&mut self, reference: &Field<'_>, available: bool) -> Result<()> {
+        for name in names(&self.namespaces, reference)? {
+            self.toolbox.set_available(&name, available);
+        }
+        Ok(())
+    }
+
+    /// The tools that are left, under the body's choice.
+    pub(super) fn choose(self, body: &Field<'_>) -> Result<(Tools, Routes)> {
+        let (tools, routes) = self.toolbox.finish();
+        let names = |reference: &Field<'_>| {
+            let is_direct = matches!(reference.kind()?, "" | "function" | "custom" | "tool");
+            let mut names = names(&self.namespaces, reference)?;
+            names.retain(|name| is_direct || routes.contains_key(name));
+            Ok(names)
+        };
+        Ok((openai::choose(body, &body.get("tool_choice"), tools, names)?, routes))
+    }
 }
 
-fn make_custom(tool: &mut Tool, format: &Field<'_>) -> Result<()> {
-    let mut input = json!({ "type": "string" });
-    if let Some(grammar) = format.get("definition").text()? {
-        input["description"] = format!("Text that follows this grammar:\n{grammar}").into();
-    }
-    tool.parameters = json!({
-        "type": "object", "properties": { CUSTOM_ARGUMENT: input }, "required": [CUSTOM_ARGUMENT],
-    });
-    Ok(())
+/// `None` for a hosted tool, which is the vendor's to run, so that the model is not told of it.
+fn read(field: &Field<'_>) -> Result<Option<(Tool, Kind)>> {
+    Ok(match field.kind()? {
+        "" | "function" => Some((tools::function(field, "parameters")?, Kind::Function)),
+        "custom" => Some((tools::custom(field)?, Kind::Custom)),
+        kind => match Builtin::named(kind).filter(|builtin| !builtin.is_hosted(field.value)) {
+            Some(builtin) => Some((builtin.tool(field)?, Kind::Builtin(builtin))),
+            None => None,
+        },
+    })
 }
 
-/// The model's name for the tool that a call or a choice refers to.
+/// The model's names for the tools that a choice or an update refers to.
+fn names(
+    namespaces: &HashMap<String, HashSet<String>>,
+    reference: &Field<'_>,
+) -> Result<Vec<String>> {
+    Ok(match reference.kind()? {
+        "" | "function" | "custom" | "tool" => vec![name(reference)?],
+        "namespace" => {
+            let members = namespaces.get(reference.get("name").required_text()?);
+            members.into_iter().flatten().cloned().collect()
+        }
+        kind => Vec::from_iter(Builtin::named(kind).map(|builtin| builtin.name().into())),
+    })
+}
+
+/// The model's name for the function or custom tool that a call or a choice refers to.
 pub(super) fn name(field: &Field<'_>) -> Result<String> {
     Ok(qualified(field.get("namespace").text()?, field.get("name").required_text()?))
 }

@@ -1,0 +1,62 @@
+//! Clears old tool results from a conversation that has grown long, as Anthropic's
+//! `clear_tool_uses` edit asks.
+
+use std::collections::HashSet;
+
+use ninfer_chat::{Message, Role};
+
+const CLEARED: &str = "[This result was cleared to save context.]";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Clearing {
+    pub(crate) trigger: Trigger,
+    /// The latest calls that stay whole.
+    pub(crate) keep: usize,
+    /// Clearing spoils the cached prefix, so it is skipped unless it saves this many tokens.
+    pub(crate) least_tokens: usize,
+    /// The tools whose results are never cleared.
+    pub(crate) spared_tools: HashSet<String>,
+    /// The tools whose arguments are cleared too. `None` is all of them.
+    pub(crate) cleared_inputs: Option<HashSet<String>>,
+}
+
+/// What a conversation must have more of.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Trigger {
+    Tokens(usize),
+    Calls(usize),
+}
+
+impl Clearing {
+    /// Whether it applies to `messages`, whose prompt has `tokens`.
+    pub(crate) fn is_due(&self, messages: &[Message], tokens: usize) -> bool {
+        match self.trigger {
+            Trigger::Tokens(most) => tokens > most,
+            Trigger::Calls(most) => calls(messages) > most,
+        }
+    }
+
+    /// Pictures stay, since their files have been read by now.
+    pub(crate) fn apply(&self, messages: &mut [Message]) {
+        let old = calls(messages).saturating_sub(self.keep);
+        let mut cleared = HashSet::new();
+        for call in messages.iter_mut().flat_map(|turn| &mut turn.tool_calls).take(old) {
+            if self.spared_tools.contains(&call.name) {
+                continue;
+            }
+            cleared.insert(call.id.clone());
+            if self.cleared_inputs.as_ref().is_none_or(|tools| tools.contains(&call.name)) {
+                call.arguments.clear();
+            }
+        }
+        for turn in messages {
+            if turn.role == Role::Tool && cleared.contains(&turn.tool_call_id) {
+                turn.replace_text(CLEARED);
+            }
+        }
+    }
+}
+
+fn calls(messages: &[Message]) -> usize {
+    messages.iter().map(|turn| turn.tool_calls.len()).sum()
+}

@@ -1,0 +1,130 @@
+//! JSON that is written straight from a reply. As a tree of values, log-probabilities would take
+//! more than ten times the memory of their text.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use ninfer_engine::LogProbs;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::Value;
+
+use crate::generation::Transcript;
+
+/// JSON has no infinity, and OpenAI writes this for a token that is all but impossible.
+const LEAST_LOG_PROB: f32 = -9999.0;
+
+pub(super) enum Json<'a> {
+    Plain(Value),
+    Array(Vec<Self>),
+    /// An object, with one member added or replaced.
+    With(Value, &'static str, Box<Self>),
+    /// Some of a reply's log-probabilities, as Chat Completions and Responses list them.
+    LogProbs(&'a Transcript, Range<usize>),
+    /// The same in the form of Completions.
+    Columns(Columns<'a>),
+}
+
+/// Tokens with their log-probabilities, which a prompt's first lacks, and their places in the text.
+pub(super) struct Columns<'a> {
+    pub(super) reply: &'a Transcript,
+    pub(super) tokens: Vec<(u32, Option<&'a LogProbs>)>,
+    pub(super) offsets: Vec<usize>,
+}
+
+impl<'a> Json<'a> {
+    pub(super) fn with(object: Value, key: &'static str, member: Self) -> Self {
+        Self::With(object, key, Box::new(member))
+    }
+
+    pub(super) fn text(&self) -> String {
+        serde_json::to_string(self).expect("every key is a string")
+    }
+}
+
+impl From<Value> for Json<'_> {
+    fn from(value: Value) -> Self {
+        Self::Plain(value)
+    }
+}
+
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Plain(value) => value.serialize(serializer),
+            Self::Array(items) => items.serialize(serializer),
+            Self::With(object, key, member) => {
+                let mut map = serializer.serialize_map(None)?;
+                let others = object.as_object().into_iter().flatten();
+                for (name, value) in others.filter(|(name, _)| name != key) {
+                    map.serialize_entry(name, value)?;
+                }
+                map.serialize_entry(key, member)?;
+                map.end()
+            }
+            Self::LogProbs(reply, range) => serializer.collect_seq(
+                reply.log_probs[range.clone()].iter().map(|(token, odds)| {
+                    let top = odds.top.iter().map(|&(token, odds)| Entry::new(reply, token, odds));
+                    let top_logprobs = Some(top.collect());
+                    Entry { top_logprobs, ..Entry::new(reply, *token, odds.drawn) }
+                }),
+            ),
+            Self::Columns(columns) => columns.serialize(serializer),
+        }
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Entry<'a> {
+    token: Cow<'a, str>,
+    logprob: f32,
+    bytes: &'a [u8],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    top_logprobs: Option<Vec<Self>>,
+}
+
+impl<'a> Entry<'a> {
+    fn new(reply: &'a Transcript, token: u32, log_prob: f32) -> Self {
+        let bytes = reply.spelling(token);
+        let logprob = log_prob.max(LEAST_LOG_PROB);
+        Self { token: String::from_utf8_lossy(bytes), logprob, bytes, top_logprobs: None }
+    }
+}
+
+impl Serialize for Columns<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let reply = self.reply;
+        let drawn = |&(token, odds): &(u32, Option<&LogProbs>)| {
+            odds.map(|odds| Entry::new(reply, token, odds.drawn).logprob)
+        };
+        let texts = self.tokens.iter().map(|&(id, _)| String::from_utf8_lossy(reply.spelling(id)));
+        let top =
+            self.tokens.iter().map(|&(token, odds)| odds.map(|odds| Top { reply, token, odds }));
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("text_offset", &self.offsets)?;
+        map.serialize_entry("token_logprobs", &Vec::from_iter(self.tokens.iter().map(drawn)))?;
+        map.serialize_entry("top_logprobs", &Vec::from_iter(top))?;
+        map.serialize_entry("tokens", &Vec::from_iter(texts))?;
+        map.end()
+    }
+}
+
+/// The likeliest tokens and the one that stands here, keyed by their text.
+struct Top<'a> {
+    reply: &'a Transcript,
+    token: u32,
+    odds: &'a LogProbs,
+}
+
+impl Serialize for Top<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut entries: Vec<Entry<'_>> = Vec::new();
+        for &(token, log_prob) in self.odds.top.iter().chain([&(self.token, self.odds.drawn)]) {
+            let entry = Entry::new(self.reply, token, log_prob);
+            // Parts of characters all read alike. The likeliest must stay, as harnesses compare with it.
+            if entries.iter().all(|better| better.token != entry.token) {
+                entries.push(entry);
+            }
+        }
+        serializer.collect_map(entries.into_iter().map(|entry| (entry.token, entry.logprob)))
+    }
+}

@@ -1,0 +1,113 @@
+//! The output items that a reply's blocks become.
+
+use serde_json::{Value, json};
+
+use super::tools::{Kind, Routes};
+use crate::dialects::reply_json::Json;
+use crate::dialects::thinking;
+use crate::dialects::tools::CustomInput;
+use crate::generation::{Block, Call, End, Transcript};
+
+pub(super) struct Items {
+    /// What their ids are made from.
+    pub(super) stem: String,
+    pub(super) routes: Routes,
+    /// Some clients show only summaries, so the reasoning stands as its own.
+    pub(super) summarises: bool,
+    pub(super) packs_reasoning: bool,
+}
+
+impl Items {
+    pub(super) fn id(&self, index: usize, block: &Block) -> String {
+        let prefix = match block {
+            Block::Reasoning(_) => "rs",
+            Block::Text(_) => "msg",
+            Block::Call(_) => "fc",
+        };
+        format!("{prefix}_{}{index:x}", self.stem)
+    }
+
+    /// The item for a block that has only begun.
+    pub(super) fn begun(&self, index: usize, block: &Block) -> Value {
+        let id = self.id(index, block);
+        match block {
+            Block::Reasoning(_) => {
+                json!({ "id": id, "type": "reasoning", "summary": [], "content": [] })
+            }
+            Block::Text(_) => json!({
+                "id": id, "type": "message", "role": "assistant", "status": "in_progress",
+                "content": [],
+            }),
+            Block::Call(call) => self.call(id, call, "in_progress"),
+        }
+    }
+
+    /// An item as it ends up, but for its log-probabilities.
+    pub(super) fn plain(&self, index: usize, reply: &Transcript) -> Value {
+        let block = &reply.blocks[index];
+        let mut item = self.begun(index, block);
+        match block {
+            Block::Reasoning(text) => {
+                item["content"] = json!([part("reasoning_text", text)]);
+                if self.summarises {
+                    item["summary"] = json!([part("summary_text", text)]);
+                }
+                if self.packs_reasoning {
+                    item["encrypted_content"] = thinking::pack(text).into();
+                }
+            }
+            Block::Text(text) => {
+                let is_last = index + 1 == reply.blocks.len();
+                let is_cut = is_last && reply.end.as_ref().is_some_and(End::is_cut);
+                item["status"] = if is_cut { "incomplete" } else { "completed" }.into();
+                item["content"] = json!([part("output_text", text)]);
+            }
+            Block::Call(_) => item["status"] = "completed".into(),
+        }
+        item
+    }
+
+    /// An item as it ends up.
+    pub(super) fn whole<'a>(&self, index: usize, reply: &'a Transcript) -> Json<'a> {
+        let item = self.plain(index, reply);
+        let Block::Text(text) = &reply.blocks[index] else { return item.into() };
+        let part = Json::with(part("output_text", text), "logprobs", log_probs(index, reply));
+        Json::with(item, "content", Json::Array(vec![part]))
+    }
+
+    fn call(&self, id: String, call: &Call, status: &str) -> Value {
+        let route = &self.routes[&call.name];
+        let name = &route.name;
+        let mut item = match route.kind {
+            Kind::Function => {
+                json!({ "type": "function_call", "name": name, "arguments": call.arguments })
+            }
+            Kind::Custom => {
+                let input = CustomInput::whole(&call.arguments);
+                json!({ "type": "custom_tool_call", "name": name, "input": input })
+            }
+            Kind::Builtin(builtin) => builtin.item(&call.arguments),
+        };
+        item["id"] = id.into();
+        item["call_id"] = format!("call_{}", call.id).into();
+        item["status"] = status.into();
+        if let Some(namespace) = &route.namespace {
+            item["namespace"] = namespace.as_str().into();
+        }
+        item
+    }
+}
+
+/// A part of a message's content, or of reasoning's content or summary.
+pub(super) fn part(kind: &str, text: &str) -> Value {
+    match kind {
+        "output_text" => json!({ "type": kind, "text": text, "annotations": [], "logprobs": [] }),
+        _ => json!({ "type": kind, "text": text }),
+    }
+}
+
+/// The first message has all of a reply's.
+pub(super) fn log_probs(index: usize, reply: &Transcript) -> Json<'_> {
+    let first = reply.blocks.iter().position(|block| matches!(block, Block::Text(_)));
+    Json::LogProbs(reply, 0..if first == Some(index) { reply.log_probs.len() } else { 0 })
+}

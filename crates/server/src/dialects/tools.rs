@@ -1,0 +1,96 @@
+//! Tools as clients declare them. The model sees each as a function.
+
+use ninfer_chat::{Tool, ToolCall};
+use serde_json::{Map, Value, json};
+
+use super::field::Field;
+use crate::error::Result;
+
+pub(super) const MOST_TOOLS: usize = 4096;
+const MOST_NAME_BYTES: usize = 1024;
+/// The one argument of a custom tool, which takes free text.
+const CUSTOM_ARGUMENT: &str = "input";
+
+/// The items of a list of tools.
+pub(super) fn list<'a>(field: &Field<'a>) -> Result<Vec<Field<'a>>> {
+    let items = field.items()?;
+    if items.len() > MOST_TOOLS {
+        return Err(field.fault(format!("may have at most {MOST_TOOLS} tools")));
+    }
+    Ok(items.collect())
+}
+
+/// `schema` names the member that holds the schema of its arguments.
+pub(super) fn function(field: &Field<'_>, schema: &str) -> Result<Tool> {
+    let (name, parameters) = (field.get("name"), field.get(schema));
+    let text = name.required_text()?;
+    let breaks_markup = |letter: char| letter.is_control() || "<>\"".contains(letter);
+    if text.is_empty()
+        || text.len() > MOST_NAME_BYTES
+        || text.contains(breaks_markup)
+        || text.trim() != text
+    {
+        let rule = "bytes, and no quote, angle bracket, control character or outer space";
+        return Err(name.fault(format!("must have 1 to {MOST_NAME_BYTES} {rule}")));
+    }
+    let none = json!({ "type": "object", "properties": {} });
+    Ok(Tool {
+        name: text.into(),
+        description: field.get("description").text()?.map(Into::into),
+        parameters: parameters.object()?.map_or(none, |_| parameters.value.clone()),
+        strict: field.get("strict").is_true()?,
+    })
+}
+
+/// A tool that takes free text. Its grammar is only shown to the model.
+pub(super) fn custom(field: &Field<'_>) -> Result<Tool> {
+    let format = field.get("format");
+    let mut input = json!({ "type": "string" });
+    if let Some(grammar) = format.get("grammar").or(format).get("definition").text()? {
+        input["description"] = format!("Text that follows this grammar:\n{grammar}").into();
+    }
+    let parameters = json!({
+        "type": "object", "properties": { CUSTOM_ARGUMENT: input }, "required": [CUSTOM_ARGUMENT],
+    });
+    Ok(Tool { parameters, ..function(field, "parameters")? })
+}
+
+/// An earlier call of a custom tool.
+pub(super) fn custom_call(id: &Field<'_>, name: String, input: &Field<'_>) -> Result<ToolCall> {
+    let arguments = Map::from_iter([(CUSTOM_ARGUMENT.into(), input.required_text()?.into())]);
+    Ok(ToolCall { id: id.text()?.map(Into::into), name, arguments })
+}
+
+/// Reads a custom tool's text out of its call's arguments, as they grow.
+#[derive(Default)]
+pub(super) struct CustomInput {
+    /// The bytes of the arguments that have been read, and of the text that they gave.
+    read: usize,
+    given: usize,
+}
+
+impl CustomInput {
+    pub(super) fn whole(arguments: &str) -> String {
+        let arguments: Value = serde_json::from_str(arguments).unwrap_or_default();
+        arguments[CUSTOM_ARGUMENT].as_str().unwrap_or_default().into()
+    }
+
+    /// The text that is new in `arguments`, which never end within an escape.
+    pub(super) fn advance(&mut self, arguments: &str) -> String {
+        let opening = format!("{{\"{CUSTOM_ARGUMENT}\":\"");
+        let unread = arguments.strip_prefix(&opening).map(|text| &text[self.read..]);
+        let more = match unread.map(|text| (text, serde_json::from_str(&format!("\"{text}\"")))) {
+            Some((text, Ok(more))) => {
+                self.read += text.len();
+                more
+            }
+            // The string has ended, or is not the first argument.
+            _ if arguments.ends_with('}') => {
+                Self::whole(arguments).get(self.given..).unwrap_or_default().into()
+            }
+            _ => String::new(),
+        };
+        self.given += more.len();
+        more
+    }
+}

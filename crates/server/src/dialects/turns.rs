@@ -1,0 +1,125 @@
+//! Puts a conversation's turns together from their parts, calls and results.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::mem::replace;
+
+use ninfer_chat::{Media, Message, Role, ToolCall};
+use serde_json::{Map, Value};
+
+use super::field::Field;
+use crate::attachments;
+use crate::error::Result;
+
+/// A piece of a turn's content.
+pub(super) enum Part<'a> {
+    Text(Cow<'a, str>),
+    Media(Media),
+}
+
+impl<'a> Part<'a> {
+    pub(super) fn text(field: &Field<'a>) -> Result<Self> {
+        Ok(Self::Text(field.required_text()?.into()))
+    }
+}
+
+/// Whether the user has just written a turn, and so can still change what is attached to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Age {
+    New,
+    Earlier,
+}
+
+impl Age {
+    /// The age of each of a list of messages. Instructions and the start of a reply may follow the
+    /// new one.
+    pub(super) fn of_each(list: &Field<'_>) -> impl Iterator<Item = Self> + use<> {
+        let items = list.value.as_array().map_or(&[][..], Vec::as_slice);
+        let is_begun_reply = |last: &Value| last["role"] == "assistant";
+        let asked = &items[..items.len() - usize::from(items.last().is_some_and(is_begun_reply))];
+        let instructs = |item: &Value| item["role"] == "system" || item["role"] == "developer";
+        let last = asked.iter().rposition(|item| !instructs(item));
+        let first_new = last.filter(|&at| items[at]["role"] == "user").unwrap_or(items.len());
+        (0..items.len()).map(move |at| if at < first_new { Self::Earlier } else { Self::New })
+    }
+
+    /// Refuses `field` in a new turn. In an earlier one, [a note](attachments) stands for it.
+    pub(super) fn unreadable(
+        self,
+        field: &Field<'_>,
+        what: &str,
+        why: &str,
+    ) -> Result<Part<'static>> {
+        match self {
+            Self::New => Err(field.fault(format!("{what} cannot be read: {why}"))),
+            Self::Earlier => Ok(Part::Text(attachments::note(what, why).into())),
+        }
+    }
+}
+
+/// A turn of these parts, with `separator` between neighbouring texts.
+pub(super) fn turn_of(role: Role, parts: Vec<Part<'_>>, separator: &str) -> Message {
+    let mut turn = Message::new(role, "");
+    let mut gap = "";
+    for part in parts {
+        match part {
+            Part::Text(text) => {
+                turn.push_text(replace(&mut gap, separator));
+                turn.push_text(&text);
+            }
+            Part::Media(media) => {
+                turn.push_media(media);
+                gap = "";
+            }
+        }
+    }
+    turn
+}
+
+/// The last turn if it has this role, or else a new one that does.
+pub(super) fn last_turn(messages: &mut Vec<Message>, role: Role) -> &mut Message {
+    if messages.last().is_none_or(|last| last.role != role) {
+        messages.push(Message::new(role, ""));
+    }
+    messages.last_mut().expect("one was just added")
+}
+
+/// An earlier call. Arguments that are no JSON object are kept as text, since the client cannot
+/// change its history, and the model should see its mistake.
+pub(super) fn call(id: &Field<'_>, name: &str, arguments: &Field<'_>) -> Result<ToolCall> {
+    let arguments = match arguments.value {
+        Value::String(text) if text.trim().is_empty() => Map::new(),
+        Value::String(text) => serde_json::from_str(text)
+            .unwrap_or_else(|_| Map::from_iter([("arguments".into(), text.as_str().into())])),
+        _ => arguments.object()?.cloned().unwrap_or_default(),
+    };
+    Ok(ToolCall { id: id.text()?.map(Into::into), name: name.into(), arguments })
+}
+
+/// Makes a tool's `message` the result of call `id`.
+pub(super) fn result(id: &Field<'_>, mut message: Message) -> Result<Message> {
+    message.tool_call_id = id.text()?.map(Into::into);
+    Ok(message)
+}
+
+/// Puts each turn's results in the order of its calls, which is all that ties them in a prompt.
+pub(super) fn order_results(messages: &mut [Message]) {
+    for turns in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
+        let [caller, results @ ..] = turns else { continue };
+        let calls = caller.tool_calls.iter().enumerate().rev();
+        let places: HashMap<_, _> = calls.map(|(at, call)| (&call.id, at)).collect();
+        results
+            .sort_by_key(|result| places.get(&result.tool_call_id).copied().unwrap_or(usize::MAX));
+    }
+}
+
+pub(super) fn role(field: &Field<'_>) -> Result<Role> {
+    Ok(match field.required_text()? {
+        "system" => Role::System,
+        "developer" => Role::Developer,
+        "user" => Role::User,
+        "assistant" => Role::Assistant,
+        "tool" | "function" => Role::Tool,
+        _ => return Err(field.fault("must be system, developer, user, assistant or tool")),
+    })
+}

@@ -1,0 +1,85 @@
+//! Reads JSON from clients, within a bound on the memory that this takes.
+
+use serde_json::Value;
+
+use crate::error::{ApiError, Result};
+
+/// About what one parsed value takes, with its key and its container's spare room.
+const VALUE_BYTES: usize = 2 * size_of::<Value>();
+
+/// How large a JSON text is.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Extent {
+    bytes: usize,
+    /// At least as many as it holds.
+    values: usize,
+}
+
+impl Extent {
+    /// Signs within strings count too, since a call's arguments are JSON within a string.
+    pub(crate) fn of(json: &[u8]) -> Self {
+        let values = json.iter().filter(|sign| matches!(sign, b',' | b'[' | b'{')).count();
+        Self { bytes: json.len(), values }
+    }
+
+    /// The memory that the text takes once it is parsed.
+    pub(crate) fn parsed_bytes(self) -> usize {
+        self.bytes + self.values * VALUE_BYTES
+    }
+
+    /// Only a prompt far past the context has so many values, so clients are led to shorten it:
+    /// OpenAI's go by this code, and Anthropic's by the first words.
+    pub(crate) fn check(self, most_values: usize) -> Result<()> {
+        if self.values <= most_values {
+            return Ok(());
+        }
+        let message = format!(
+            "prompt is too long: the request has {} commas and opening brackets, past the limit of \
+             {most_values}; send less, or see --max-request-mib",
+            self.values
+        );
+        Err(ApiError::invalid("context_length_exceeded", message))
+    }
+}
+
+impl std::ops::Add for Extent {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { bytes: self.bytes + other.bytes, values: self.values + other.values }
+    }
+}
+
+pub(crate) fn parse(mut bytes: Vec<u8>) -> serde_json::Result<Value> {
+    mend_surrogates(&mut bytes);
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+}
+
+/// JavaScript clients cut long tool output in the middle of an emoji, and escape the half that is
+/// left. It stays in their history, so refusing it would end the conversation for good.
+fn mend_surrogates(json: &mut [u8]) {
+    let unit = |json: &[u8], at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let mut at = 0;
+    while let Some(found) = json.get(at..).and_then(|rest| rest.iter().position(|&b| b == b'\\')) {
+        at += found;
+        match (unit(json, at), unit(json, at + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 6,
+            (Some(0xd800..0xe000), _) => json[at..at + 6].copy_from_slice(b"\\ufffd"),
+            _ => {}
+        }
+        at += 2;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_lone_surrogates_are_replaced() {
+        let bytes = br#""\ud83d\ude00 \ud83d \ude00\ud83d\ud83d\ude00 \\ud83d""#.to_vec();
+        let parsed = super::parse(bytes).unwrap();
+        assert_eq!(parsed, "😀 \u{fffd} \u{fffd}\u{fffd}😀 \\ud83d");
+    }
+}

@@ -1,4 +1,5 @@
-//! Makes room on the device: what was used least recently moves to the host, or is forgotten.
+//! Makes room on the device: the page that was used least recently, or the snapshot that is worth
+//! least, moves to the host or is forgotten.
 //!
 //! Places on the host are numbered after the device's pages and slots. All that follows a page on
 //! the host is on the host too, since leaves go first.
@@ -7,7 +8,8 @@ use std::mem::take;
 
 use ninfer_program::{Direction, Spill, Stored, Transfer};
 
-use super::{Cache, DEVICE, HOST, Page};
+use super::worth::{Worth, worths};
+use super::{Cache, DEVICE, HOST, Page, Snapshot};
 
 impl Cache {
     pub(crate) fn add_host(&mut self, places: Spill) {
@@ -55,35 +57,44 @@ impl Cache {
         self.pages[to as usize] = page;
     }
 
-    /// A slot on the device, unless sequences use them all.
-    pub(super) fn take_slot(&mut self) -> Option<u32> {
+    /// A slot on the device, unless sequences use them all. It is for the `coming` snapshot, or for
+    /// a sequence that has yet to read the slot `source`.
+    pub(super) fn take_slot(
+        &mut self,
+        coming: Option<Snapshot>,
+        source: Option<u32>,
+    ) -> Option<u32> {
         if let Some(slot) = self.tiers[DEVICE].empty_slots.pop() {
             return Some(slot);
         }
-        let mut snapshot = self.snapshots.swap_remove(self.oldest_snapshot(DEVICE)?);
-        let slot = snapshot.slot;
-        if !snapshot.is_stale()
-            && let Some(place) = self.take_host_slot(snapshot.used)
+        // The one that is coming makes a spare of its conversation's latest.
+        let worths = worths(&[&self.snapshots, coming.as_slice()].concat());
+        let least = |eligible: &dyn Fn(u32) -> bool| {
+            let indices =
+                (0..self.snapshots.len()).filter(|&index| eligible(self.snapshots[index].slot));
+            indices.reduce(|least, index| if worths[index] < worths[least] { index } else { least })
+        };
+        let evicted = least(&|slot| self.slot_tier(slot) == DEVICE)?;
+        let displaced = least(&|slot| self.slot_tier(slot) == HOST && Some(slot) != source)
+            .filter(|&index| worths[index] < worths[evicted]);
+
+        let slot = self.snapshots[evicted].slot;
+        if worths[evicted] > Worth::NOTHING
+            && let Some(place) = self.tiers[HOST].empty_slots.pop()
         {
-            self.copy(Stored::Slot, slot, place);
-            snapshot.slot = place;
-            self.snapshots.push(snapshot);
+            self.spill_snapshot(evicted, place);
+        } else if let Some(displaced) = displaced {
+            self.spill_snapshot(evicted, self.snapshots[displaced].slot);
+            self.snapshots.swap_remove(displaced);
+        } else {
+            self.snapshots.swap_remove(evicted);
         }
         Some(slot)
     }
 
-    fn take_host_slot(&mut self, used: u64) -> Option<u32> {
-        self.tiers[HOST].empty_slots.pop().or_else(|| {
-            let oldest =
-                self.oldest_snapshot(HOST).filter(|&index| self.snapshots[index].used < used)?;
-            Some(self.snapshots.swap_remove(oldest).slot)
-        })
-    }
-
-    fn oldest_snapshot(&self, tier: usize) -> Option<usize> {
-        let there = (0..self.snapshots.len())
-            .filter(|&index| self.slot_tier(self.snapshots[index].slot) == tier);
-        there.min_by_key(|&index| self.snapshots[index].used)
+    fn spill_snapshot(&mut self, index: usize, place: u32) {
+        self.copy(Stored::Slot, self.snapshots[index].slot, place);
+        self.snapshots[index].slot = place;
     }
 
     /// Orders a copy from one tier to the other.

@@ -13,6 +13,8 @@ pub(crate) struct Hit {
     pub(crate) pages: Vec<u32>,
     /// How far the prompt agrees with an earlier prompt, whether or not that can be resumed.
     pub(crate) agreed: usize,
+    /// The same, among the earlier prompts that then went on differently.
+    pub(crate) parted: usize,
 }
 
 pub(crate) fn common_prefix(a: &[Key], b: &[Key]) -> usize {
@@ -26,6 +28,7 @@ impl Cache {
     /// what followed, which is done only where that saves more than it loses.
     pub(crate) fn find(&self, realm: Realm, tokens: &[Key]) -> Hit {
         let mut agreed = 0;
+        let mut parted = 0;
         let mut places: Vec<(usize, u32)> = Vec::new();
         let roots = self.roots.iter().filter(|&&root| self.page(root).realm == realm);
         let mut unvisited: Vec<_> = roots.map(|&root| (root, 0, self.free_pages())).collect();
@@ -35,6 +38,9 @@ impl Cache {
                 continue;
             }
             let common = common_prefix(&page.tokens, &tokens[start..]);
+            if common < page.asked.min(tokens.len() - start) {
+                parted = parted.max(start + common);
+            }
             // Each page that no sequence uses takes a free one, wherever it is now.
             let Some(room) = room.checked_sub(usize::from(page.users == 0)).filter(|_| common > 0)
             else {
@@ -70,7 +76,7 @@ impl Cache {
         let last = best.map(|(_, page)| page);
         let mut pages: Vec<_> = std::iter::successors(last, |&p| self.page(p).parent).collect();
         pages.reverse();
-        Hit { tokens: best.map_or(0, |(end, _)| end), pages, agreed }
+        Hit { tokens: best.map_or(0, |(end, _)| end), pages, agreed, parted }
     }
 
     /// The asked-for tokens that would be lost if a page kept only its first `kept`.

@@ -6,15 +6,19 @@
 
 mod eviction;
 mod lookup;
+mod snapshots;
 mod spoiling;
+mod worth;
 
 use std::collections::BTreeSet;
 use std::mem::{replace, take};
 
-use ninfer_program::{Capacity, PAGE_TOKENS, Spill, Stored, Transfer};
+use ninfer_program::{Capacity, PAGE_TOKENS, Spill, Transfer};
 
 pub(crate) use lookup::{Hit, common_prefix};
+pub(crate) use snapshots::Purpose;
 
+use self::snapshots::Snapshot;
 use self::spoiling::Health;
 use crate::SequenceId;
 use crate::text::Key;
@@ -42,26 +46,6 @@ struct Page {
     users: usize,
     /// When its last user left. A page's time is always later than its children's.
     released: u64,
-}
-
-/// Recurrent state after `end` tokens, the last of which is in `page`.
-#[derive(Clone, Copy, Debug)]
-struct Snapshot {
-    page: u32,
-    end: usize,
-    slot: u32,
-    /// The entries of its journal that belong to those tokens.
-    accepted: usize,
-    used: u64,
-    /// It lies where conversations part, so one of them moving on does not make it stale.
-    shared: bool,
-}
-
-impl Snapshot {
-    /// Whether its conversation has moved past it.
-    fn is_stale(&self) -> bool {
-        self.used == 0
-    }
 }
 
 /// A state slot, and how much of its journal has been accepted.
@@ -161,28 +145,7 @@ impl Cache {
                 self.move_page(replace(number, page), page);
             }
         }
-
-        let now = self.tick();
-        let mut source = None;
-        for snapshot in &mut self.snapshots {
-            if hit.pages.get((snapshot.end - 1) / PAGE_TOKENS) != Some(&snapshot.page) {
-                continue;
-            }
-            let resumed = snapshot.end == hit.tokens;
-            // The conversation has moved past the others, so they are the first to go.
-            snapshot.used = if resumed { now + 1 } else { u64::from(snapshot.shared) * now };
-            source = source.or(resumed.then_some(*snapshot));
-        }
-        self.tick();
-        let slot = self.take_slot().expect("there is a slot for each open sequence");
-        let state = State { slot, accepted: source.map_or(0, |source| source.accepted) };
-        match source.map(|source| source.slot).filter(|&source| source != slot) {
-            Some(source) if self.slot_tier(source) == HOST => {
-                self.copy(Stored::Slot, source, slot);
-                (state, None)
-            }
-            source => (state, source),
-        }
+        self.claim_state(hit)
     }
 
     /// Adds an empty page to the end of a sequence's, unless every page is in use.
@@ -206,39 +169,17 @@ impl Cache {
         }
     }
 
-    /// Where to copy a sequence's state after `end` tokens, unless it is kept already or every slot
-    /// is in use.
-    pub(crate) fn add_snapshot(
+    /// Takes back what a sequence held after `end` tokens, of which `asked` were its history. Its
+    /// slot becomes a snapshot, unless there is one at most `near` tokens before.
+    pub(crate) fn release(
         &mut self,
         pages: &[u32],
+        state: State,
         end: usize,
-        accepted: usize,
-        shared: bool,
-    ) -> Option<u32> {
-        let (page, used) = (pages[(end - 1) / PAGE_TOKENS], self.tick());
-        if let Some(kept) = self.snapshots.iter_mut().find(|s| (s.page, s.end) == (page, end)) {
-            kept.shared |= shared;
-            return None;
-        }
-        let slot = self.take_slot()?;
-        self.snapshots.push(Snapshot { page, end, slot, accepted, used, shared });
-        Some(slot)
-    }
-
-    /// Takes back what a sequence held after `end` tokens. Its slot becomes a snapshot, unless
-    /// there is one at most `near` tokens before.
-    pub(crate) fn release(&mut self, pages: &[u32], state: State, end: usize, near: usize) {
-        let State { slot, accepted } = state;
-        let covered = self.snapshots.iter().any(|snapshot| {
-            pages.get((snapshot.end - 1) / PAGE_TOKENS) == Some(&snapshot.page)
-                && snapshot.end + near >= end
-        });
-        if self.recurrent && end > 0 && !covered {
-            let (page, used) = (pages[(end - 1) / PAGE_TOKENS], self.tick());
-            self.snapshots.push(Snapshot { page, end, slot, accepted, used, shared: false });
-        } else {
-            self.tiers[DEVICE].empty_slots.push(slot);
-        }
+        asked: usize,
+        near: usize,
+    ) {
+        self.release_state(pages, state, end, asked, near);
         for &number in pages.iter().rev() {
             let now = self.tick();
             let page = &mut self.pages[number as usize];
@@ -289,13 +230,6 @@ impl Cache {
         self.tiers[tier].empty_pages.push(number);
         self.siblings(page.parent).retain(|&sibling| sibling != number);
         self.drop_snapshots(number, 0);
-    }
-
-    fn drop_snapshots(&mut self, page: u32, after: usize) {
-        let dropped = self.snapshots.extract_if(.., |s| s.page == page && s.end > after);
-        for Snapshot { slot, .. } in dropped.collect::<Vec<_>>() {
-            self.tiers[self.slot_tier(slot)].empty_slots.push(slot);
-        }
     }
 
     fn siblings(&mut self, parent: Option<u32>) -> &mut Vec<u32> {

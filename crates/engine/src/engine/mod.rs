@@ -4,6 +4,7 @@ mod drafting;
 mod room;
 mod steering;
 mod step;
+mod suspension;
 
 use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Program};
 
@@ -12,7 +13,7 @@ pub use room::{Admission, Usage};
 pub use step::Outcome;
 
 use self::drafting::Head;
-use crate::cache::{Cache, Realm};
+use crate::cache::{Cache, Purpose, Realm};
 use crate::sequence::Sequence;
 use crate::{Error, LogProbs, Prompt, Task, Tower};
 
@@ -38,6 +39,8 @@ pub struct Engine {
     takes_snapshots: bool,
     /// Oldest first.
     sequences: Vec<(SequenceId, Sequence)>,
+    /// Open sequences that hold no place, and that no step looks at.
+    suspended: Vec<(SequenceId, Sequence)>,
     cache: Cache,
     /// The id that the next sequence will have.
     next_id: SequenceId,
@@ -63,6 +66,7 @@ impl Engine {
             vocab: program.vocab().min(program.embedded_tokens()),
             takes_snapshots: recurrent && capacity.slots > capacity.spans,
             sequences: Vec::new(),
+            suspended: Vec::new(),
             cache: Cache::new(&capacity, recurrent),
             next_id: SequenceId(0),
             shares_prefixes: false,
@@ -112,6 +116,10 @@ impl Engine {
 
     /// Gives back a sequence's pages and slot.
     pub fn close(&mut self, id: SequenceId) {
+        if let Some(index) = self.suspended.iter().position(|&(suspended, _)| suspended == id) {
+            self.suspended.remove(index);
+            return;
+        }
         let index = self.index(id);
         // A snapshot costs a slot, which is too much for saving less than a page.
         self.vacate(index, PAGE_TOKENS);
@@ -137,7 +145,7 @@ impl Engine {
         self.sequences[index].1.start(prompt);
         self.resume(index)?;
         if let Some(at) = prompt.checkpoint {
-            self.add_checkpoint(index, at, false)?;
+            self.add_checkpoint(index, at, Purpose::History)?;
         }
         Ok(self.cached(id))
     }
@@ -145,7 +153,7 @@ impl Engine {
     /// Says that other conversations are expected to share this many tokens of a sequence's prompt,
     /// as they do a system prompt. A recurrent model then takes a snapshot there.
     pub fn expect_sharing(&mut self, id: SequenceId, tokens: usize) -> Result<(), Error> {
-        self.add_checkpoint(self.index(id), tokens, true)
+        self.add_checkpoint(self.index(id), tokens, Purpose::Shared)
     }
 
     /// How many of a sequence's tokens have been run.
@@ -185,11 +193,13 @@ impl Engine {
         Realm { owner: (!self.shares_prefixes).then_some(self.next_id), salt }
     }
 
-    fn add_checkpoint(&mut self, index: usize, at: usize, shared: bool) -> Result<(), Error> {
+    fn add_checkpoint(&mut self, index: usize, at: usize, purpose: Purpose) -> Result<(), Error> {
         if self.takes_snapshots {
+            let sequence = &mut self.sequences[index].1;
             // Only whole pages can have several users.
-            let at = if shared { at - at % PAGE_TOKENS } else { at };
-            self.sequences[index].1.add_checkpoint(at, shared);
+            let at = if purpose >= Purpose::Shared { at - at % PAGE_TOKENS } else { at };
+            let forked = purpose == Purpose::Shared && at <= sequence.parted;
+            sequence.add_checkpoint(at, if forked { Purpose::Fork } else { purpose });
         }
         self.snapshot_if_due(index)
     }
@@ -197,9 +207,13 @@ impl Engine {
     fn snapshot_if_due(&mut self, index: usize) -> Result<(), Error> {
         let sequence = &mut self.sequences[index].1;
         if let Some(slot) = sequence.slot
-            && let Some(shared) = sequence.take_due_checkpoint()
-            && let Some(copy) =
-                self.cache.add_snapshot(&sequence.pages, sequence.cached, sequence.accepted, shared)
+            && let Some(purpose) = sequence.take_due_checkpoint()
+            && let Some(copy) = self.cache.add_snapshot(
+                &sequence.pages,
+                sequence.cached,
+                sequence.accepted,
+                purpose,
+            )
         {
             self.transfer()?;
             self.executor.copy_state(slot, copy)?;

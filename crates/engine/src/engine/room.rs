@@ -3,8 +3,9 @@
 use ninfer_program::{Direction, PAGE_TOKENS, Spill, Stored};
 
 use super::Engine;
-use crate::cache::{Realm, State, common_prefix};
+use crate::cache::{Purpose, Realm, State, common_prefix};
 use crate::scheduler::Grant;
+use crate::sequence::Sequence;
 use crate::text::{Key, keys};
 use crate::{Error, Prompt};
 
@@ -83,31 +84,47 @@ impl Engine {
     /// Whether a new sequence should start on this prompt.
     pub fn admission(&mut self, prompt: &Prompt<'_>) -> Result<Admission, Error> {
         let context = self.capacity.context;
-        let paused = self.sequences.iter().any(|(_, sequence)| sequence.is_paused(context));
-        if paused || self.sequences.len() == self.capacity.spans {
+        let full = self.is_full();
+        let realm = self.next_realm(prompt.cache_salt);
+        let prefills = |running: &Sequence| {
+            let runs = running.slot.is_some() && running.is_busy(context);
+            runs && running.realm == realm && running.text.len() >= running.cached + PAGE_TOKENS
+        };
+        // A full engine is asked at every step, so that must not cost a pass over the prompt.
+        if full && !self.sequences.iter().any(|(_, running)| prefills(running)) {
             return Ok(Admission::Full);
         }
         if prompt.tokens.is_empty() || prompt.check_places().is_err() {
             // Starting it gives the reason.
-            return Ok(Admission::Now);
+            return Ok(if full { Admission::Full } else { Admission::Now });
         }
         let tokens = keys(prompt);
         let reusable = &tokens[..prompt.first_pick()];
-        let realm = self.next_realm(prompt.cache_salt);
+        // This goes before a lack of room, so that no room is made for a prompt that would wait.
         for index in 0..self.sequences.len() {
             let running = &self.sequences[index].1;
-            if running.realm != realm || running.text.len() < running.cached + PAGE_TOKENS {
+            if !prefills(running) {
                 continue;
             }
             let common = common_prefix(running.text.keys(), reusable);
             let shared = common - common % PAGE_TOKENS;
-            if running.is_busy(context) && shared > running.cached && shared >= WORTH_SHARING {
-                self.add_checkpoint(index, shared, true)?;
+            if shared > running.cached && shared >= WORTH_SHARING {
+                self.add_checkpoint(index, shared, Purpose::Fork)?;
                 return Ok(Admission::AfterSharedPrefix);
             }
         }
-        let fits = self.has_room(realm, reusable, tokens.len());
+        let fits = !full && self.has_room(realm, reusable, tokens.len());
         Ok(if fits { Admission::Now } else { Admission::Full })
+    }
+
+    /// Whether every place is taken, or a sequence that has one is waiting for pages.
+    pub(super) fn is_full(&self) -> bool {
+        self.sequences.len() == self.capacity.spans || self.paused().next().is_some()
+    }
+
+    /// Whether a sequence that has given up its pages could go on.
+    pub(super) fn has_room_for(&self, sequence: &Sequence) -> bool {
+        self.has_room(sequence.realm, sequence.reusable(), sequence.text.len())
     }
 
     /// Whether a sequence of `length` tokens would leave each of the others room for the tokens
@@ -131,13 +148,14 @@ impl Engine {
         let (State { slot, accepted }, source) = self.cache.claim(&mut hit, sequence.asked);
         (sequence.slot, sequence.accepted) = (Some(slot), accepted);
         (sequence.cached, sequence.pages) = (hit.tokens, hit.pages);
+        sequence.parted = hit.parted;
         self.transfer()?;
         if let Some(source) = source {
             self.executor.copy_state(source, slot)?;
         }
         // Two prompts have parted here, so a third is likely to.
         if self.shares_prefixes && hit.agreed >= hit.tokens + WORTH_SHARING {
-            self.add_checkpoint(index, hit.agreed, true)?;
+            self.add_checkpoint(index, hit.agreed, Purpose::Shared)?;
         }
         self.snapshot_if_due(index)
     }
@@ -147,7 +165,7 @@ impl Engine {
         for index in 0..self.sequences.len() {
             let sequence = &self.sequences[index].1;
             if sequence.is_paused(self.capacity.context) {
-                if !self.has_room(sequence.realm, sequence.reusable(), sequence.text.len()) {
+                if !self.has_room_for(sequence) {
                     break;
                 }
                 self.resume(index)?;
@@ -163,7 +181,7 @@ impl Engine {
             head.orphans.extend(sequence.owed_leg());
         }
         if let Some((pages, state, end)) = sequence.vacate() {
-            self.cache.release(&pages, state, end, near);
+            self.cache.release(&pages, state, end, sequence.asked, near);
         }
     }
 

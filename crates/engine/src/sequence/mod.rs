@@ -11,7 +11,7 @@ pub use drafts::Drafts;
 
 use self::drafts::Drafting;
 use self::prompt_scores::PromptScores;
-use crate::cache::{Realm, State};
+use crate::cache::{Purpose, Realm, State};
 use crate::leg::Leg;
 use crate::sampling::Sampler;
 use crate::scheduler::Work;
@@ -32,7 +32,7 @@ enum Activity {
 #[derive(Clone, Copy, Debug)]
 struct Checkpoint {
     at: usize,
-    shared: bool,
+    purpose: Purpose,
 }
 
 #[derive(Default)]
@@ -42,6 +42,8 @@ pub(crate) struct Sequence {
     pub(crate) text: Text,
     /// How many of its tokens the next prompt is expected to share.
     pub(crate) asked: usize,
+    /// How many of its tokens an earlier prompt shared, before it went on differently.
+    pub(crate) parted: usize,
     /// How many of its tokens are in the pages and the state slot.
     pub(crate) cached: usize,
     pub(crate) pages: Vec<u32>,
@@ -92,17 +94,17 @@ impl Sequence {
     }
 
     /// Asks for a snapshot, unless the position is behind or outside the sequence.
-    pub(crate) fn add_checkpoint(&mut self, at: usize, shared: bool) {
+    pub(crate) fn add_checkpoint(&mut self, at: usize, purpose: Purpose) {
         if (self.cached.max(1)..=self.text.len()).contains(&at) {
-            self.checkpoints.push(Checkpoint { at, shared });
+            self.checkpoints.push(Checkpoint { at, purpose });
         }
     }
 
-    /// If a snapshot is due now, whether it is a shared one.
-    pub(crate) fn take_due_checkpoint(&mut self) -> Option<bool> {
+    /// If a snapshot is due now, its purpose.
+    pub(crate) fn take_due_checkpoint(&mut self) -> Option<Purpose> {
         let passed = self.checkpoints.extract_if(.., |checkpoint| checkpoint.at <= self.cached);
         let due = passed.filter(|checkpoint| checkpoint.at == self.cached);
-        due.map(|checkpoint| checkpoint.shared).max()
+        due.map(|checkpoint| checkpoint.purpose).max()
     }
 
     /// The position of the next logits that it needs, and the end of what it has to run.

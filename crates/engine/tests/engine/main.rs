@@ -9,3 +9,4 @@ mod reuse;
 mod salts;
 mod sharing;
 mod sizing;
+mod snapshots;

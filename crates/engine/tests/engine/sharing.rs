@@ -44,7 +44,7 @@ pub(crate) fn text(seed: u64, length: usize) -> Vec<u32> {
 }
 
 /// Starts a prompt whose last five tokens open the model's turn. Returns how many were cached.
-fn start(engine: &mut Engine, tokens: &[u32], system: usize) -> (SequenceId, usize) {
+pub(crate) fn start(engine: &mut Engine, tokens: &[u32], system: usize) -> (SequenceId, usize) {
     let (id, checkpoint) = (engine.open().unwrap(), tokens.len().checked_sub(5));
     let cached = engine.start(id, &Prompt { checkpoint, ..Prompt::new(tokens, GENERATE) }).unwrap();
     engine.expect_sharing(id, system).unwrap();
@@ -52,7 +52,12 @@ fn start(engine: &mut Engine, tokens: &[u32], system: usize) -> (SequenceId, usi
 }
 
 /// Adds an answer of `length` to `tokens`, and returns how many were cached.
-fn ask(engine: &mut Engine, tokens: &mut Vec<u32>, system: usize, length: usize) -> usize {
+pub(crate) fn ask(
+    engine: &mut Engine,
+    tokens: &mut Vec<u32>,
+    system: usize,
+    length: usize,
+) -> usize {
     let (id, cached) = start(engine, tokens, system);
     let end = tokens.len() + length;
     while tokens.len() < end {
@@ -79,7 +84,15 @@ fn under_pressure_everyone_gets_what_they_would_alone_and_everything_comes_back(
         }
         let mut past = vec![text(1, 300), text(2, 70), Vec::new()];
         let mut running: Vec<(SequenceId, Vec<u32>, usize)> = Vec::new();
+        let mut suspended = Vec::new();
         for round in 0.. {
+            if !running.is_empty() && rng.u8(..40) == 0 {
+                let run = running.remove(rng.usize(..running.len()));
+                engine.suspend(run.0);
+                suspended.push(run);
+            } else if rng.u8(..10) == 0 {
+                running.extend(suspended.pop_if(|run| engine.try_resume(run.0).unwrap()));
+            }
             let mut tokens = past[rng.usize(..past.len())].clone();
             tokens.truncate(if rng.bool() { 450 } else { rng.usize(..450) });
             tokens.extend(text(rng.u64(..3), rng.usize(1..50)));
@@ -103,7 +116,7 @@ fn under_pressure_everyone_gets_what_they_would_alone_and_everything_comes_back(
                 past.push(tokens);
             }
             assert!(round < 5000, "seed {seed} makes no progress");
-            if round >= 600 && running.is_empty() {
+            if round >= 600 && running.is_empty() && suspended.is_empty() {
                 break;
             }
         }

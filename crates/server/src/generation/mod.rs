@@ -1,5 +1,6 @@
 //! The engine's thread: what it is given, and what it gives back.
 
+mod queue;
 mod reader;
 mod running;
 mod scribe;

@@ -1,6 +1,5 @@
 //! The loop that admits requests and steps the engine.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -9,6 +8,7 @@ use std::{io, thread};
 use ninfer_engine::{Admission, Engine, Error, Event, Outcome};
 use tracing::{error, info};
 
+use super::queue::Queue;
 use super::running::Running;
 use super::scribe::{self, Note, Notes};
 use super::{Flags, Generator, Job};
@@ -37,8 +37,8 @@ pub(crate) fn spawn(
     let scribe = scribe.spawn(move || scribe::run(batches, &read.0.model.tokenizer, &read.1))?;
     let thread = thread::Builder::new().name("engine".into()).spawn(move || {
         let (preparer, metrics) = (&*preparer, &*metrics);
-        let (waiting, running) = Default::default();
-        let mut worker = Worker { engine, preparer, metrics, notes, waiting, running };
+        let (queue, running) = Default::default();
+        let mut worker = Worker { engine, preparer, metrics, notes, queue, running };
         // Dropped first: a request whose channel closes without an end reports the engine as
         // unavailable, and by then the health check must agree.
         let alive = Alive(shared);
@@ -56,18 +56,21 @@ struct Worker<'a> {
     preparer: &'a Preparer,
     metrics: &'a Metrics,
     notes: Notes,
-    waiting: VecDeque<Job>,
+    queue: Queue<'a>,
+    /// Oldest first, as in the engine.
     running: Vec<Running<'a>>,
 }
 
 impl Worker<'_> {
     fn run(&mut self, inbox: &mpsc::Receiver<Job>, flags: &Flags) -> Result<(), Error> {
         while !flags.abort.load(Relaxed) {
-            if self.waiting.is_empty() && self.running.is_empty() {
+            if self.queue.is_empty() {
                 let Some(job) = self.publish().then(|| inbox.recv().ok()).flatten() else { break };
-                self.waiting.push_back(job);
+                self.queue.add(job);
             }
-            self.waiting.extend(inbox.try_iter());
+            for job in inbox.try_iter() {
+                self.queue.add(job);
+            }
             self.drop_abandoned();
             self.admit()?;
             if !self.publish() {
@@ -81,46 +84,92 @@ impl Worker<'_> {
 
     /// False if nobody is left to tell the clients.
     fn publish(&mut self) -> bool {
-        self.metrics.set_load(self.running.len(), self.waiting.len(), self.engine.usage());
+        self.metrics.set_load(self.running.len(), self.queue.waiting(), self.engine.usage());
         self.notes.hand_over()
     }
 
     fn drop_abandoned(&mut self) {
-        self.waiting.retain(|job| !job.client.reports.is_closed());
-        while let Some(index) = self.running.iter().position(|r| r.client.reports.is_closed()) {
-            self.retire(index, Note::Cancelled);
+        for request in self.queue.take_abandoned() {
+            let running =
+                self.running.extract_if(.., |it| Arc::ptr_eq(&it.client, &request.client));
+            for reply in running.chain(request.suspended) {
+                self.engine.close(reply.id);
+                self.notes.add(reply.id, reply.tally, Note::Cancelled);
+            }
         }
     }
 
-    /// Starts waiting requests in order of arrival, and fails those that have waited too long.
+    /// Gives places to the requests that they are due to, and fails those that have waited too long.
     fn admit(&mut self) -> Result<(), Error> {
-        let mut full = false;
-        for _ in 0..self.waiting.len() {
-            let Some(job) = self.waiting.pop_front() else { break };
-            let admission = match full {
-                true => Admission::Full,
-                false => self.engine.admission(&job.plan.engine_prompt())?,
-            };
-            full = admission == Admission::Full;
-            let waited = job.client.ticket.arrived.elapsed();
-            if admission == Admission::Now {
-                self.metrics.queue_seconds.observe(waited.as_secs_f64());
-                self.start(job)?;
-            } else if full
-                && waited > self.preparer.settings.pending_timeout
-                && !job.client.served.load(Relaxed)
-            {
-                info!(request = %job.client.ticket.request_id, end = %"queue_timeout", "done");
-                self.metrics.count_reply("queue_timeout");
-                job.client.send(Err(ApiError::QueueTimeout));
+        // The engine pauses its youngest, which may have come late through no fault of its own.
+        let paused =
+            self.engine.paused().filter_map(|id| self.running.iter().find(|it| it.id == id));
+        if let Some(places) = paused.map(|reply| self.queue.places(&reply.client)).min() {
+            self.make_room(places);
+        }
+
+        self.queue.begin_round();
+        // If one reply's room is not enough, the next is taken only after a step, which may show
+        // that it is not needed.
+        let mut made_room = false;
+        while let Some(places) = self.queue.due().map(|request| request.places) {
+            if self.admit_due()? != Admission::Full {
+                made_room = false;
+            } else if !made_room && self.make_room(places) {
+                made_room = true;
             } else {
-                self.waiting.push_back(job);
+                self.fail_overdue();
+                break;
             }
         }
         Ok(())
     }
 
+    /// Offers a place to the request that it is due to.
+    fn admit_due(&mut self) -> Result<Admission, Error> {
+        let request = self.queue.due().expect("a request is waiting");
+        if let Some(reply) = request.suspended.last() {
+            if !self.engine.try_resume(reply.id)? {
+                return Ok(Admission::Full);
+            }
+            self.running.extend(request.suspended.pop());
+            request.places += 1;
+            return Ok(Admission::Now);
+        }
+        let admission = self.engine.admission(&request.unstarted[0].plan.engine_prompt())?;
+        request.stands_aside = admission == Admission::AfterSharedPrefix;
+        if let Some(job) = request.unstarted.pop_front_if(|_| admission == Admission::Now) {
+            request.places += 1;
+            self.start(job)?;
+        }
+        Ok(admission)
+    }
+
+    /// Suspends a reply for the sake of a request that holds `places`, if another owes it one. A
+    /// reply may run to the end of the context, so waiting for one to end could take minutes.
+    fn make_room(&mut self, places: usize) -> bool {
+        let Some(request) = self.queue.owing(places) else { return false };
+        // The youngest has the least to run again, should the cache lose it.
+        let youngest = self.running.iter().rposition(|it| Arc::ptr_eq(&it.client, &request.client));
+        let reply = self.running.remove(youngest.expect("its places are running replies"));
+        self.engine.suspend(reply.id);
+        request.places -= 1;
+        request.suspended.push(reply);
+        true
+    }
+
+    fn fail_overdue(&mut self) {
+        for request in self.queue.take_overdue(self.preparer.settings.pending_timeout) {
+            info!(request = %request.client.ticket.request_id, end = %"queue_timeout", "done");
+            for _ in &request.unstarted {
+                self.metrics.count_reply("queue_timeout");
+            }
+            request.client.send(Err(ApiError::QueueTimeout));
+        }
+    }
+
     fn start(&mut self, job: Job) -> Result<(), Error> {
+        self.metrics.queue_seconds.observe(job.client.ticket.arrived.elapsed().as_secs_f64());
         job.client.served.store(true, Relaxed);
         let tokenizer = &self.preparer.model.tokenizer;
         let mut reply = Running::new(&mut self.engine, job, tokenizer, &mut self.notes)?;
@@ -179,6 +228,7 @@ impl Worker<'_> {
 
     fn retire(&mut self, index: usize, last: Note) {
         let reply = self.running.remove(index);
+        self.queue.release(&reply.client);
         self.engine.close(reply.id);
         self.notes.add(reply.id, reply.tally, last);
     }

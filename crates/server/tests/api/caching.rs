@@ -42,6 +42,25 @@ fn forty_system_prompts_all_stay_cached() {
 }
 
 #[test]
+fn six_conversations_in_eight_slots_all_resume() {
+    let server = serve_with(|setup| setup.capacity.slots = 8);
+    let mut requests =
+        ["a", "b", "c", "d", "e", "f"].map(|it| request(&"s".repeat(200), &it.repeat(100)));
+    let mut lengths = [0; 6];
+    for turn in 0..5 {
+        for (request, length) in requests.iter_mut().zip(&mut lengths) {
+            let [reused, all] = cached(&server, request);
+            // Only the opening of the model's turn is run again.
+            assert!(reused + 30 >= *length, "turn {turn} reused {reused} of {length}");
+            *length = all;
+            let messages = request["messages"].as_array_mut().unwrap();
+            messages.push(json!({ "role": "assistant", "content": "Shortened." }));
+            messages.push(json!({ "role": "user", "content": "more".repeat(20) }));
+        }
+    }
+}
+
+#[test]
 fn what_the_device_has_no_room_for_comes_back_from_host_memory() {
     let requests = ["a", "b", "c", "d"].map(|letter| request(&letter.repeat(510), "Hi"));
     for (spill, least) in [(Spill::default(), 0), (Spill { pages: 40, slots: 12 }, 512)] {

@@ -1,7 +1,7 @@
 use ninfer_chat::{
     Conversation, Error, Message, Prompt, PromptOptions, ReasoningEffort, Role, Template, Tokenizer,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::common::{byte_level, conversation, sentence_piece};
 use crate::{assert_fails, id_of, spelled};

@@ -121,3 +121,21 @@ fn a_reader_that_leaves_gets_no_panic() {
     let output = command.arg(TINY).stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), &*output.stderr), (Some(1), &b""[..]));
 }
+
+#[test]
+fn a_saved_request_sets_what_no_flag_does() {
+    let home = Home::new();
+    let request = serde_json::json!({
+        "model": "m", "system": "Rules.", "messages": [{ "role": "user", "content": "hi" }],
+        "temperature": 2, "top_k": 50, "seed": 4, "stream": true,
+    });
+    home.write("saved.json", request.to_string());
+    let typed = "--system Rules. --prompt hi --no-thinking --temperature 2 --top-k 50";
+    let saved = ids(&home, "--messages saved.json");
+    assert_eq!(saved, ids(&home, &format!("{typed} --seed 4")));
+    assert_eq!(
+        ids(&home, "--messages saved.json --seed 5"),
+        ids(&home, &format!("{typed} --seed 5"))
+    );
+    assert_ne!(ids(&home, "--messages saved.json --seed 5"), saved);
+}

@@ -2,7 +2,8 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::Child;
+use std::process::{Child, Command};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -19,19 +20,34 @@ struct Server {
 impl Server {
     fn start(home: &Home, model: &str, flags: &str) -> Self {
         let arguments = [&["serve", model, "--port", "0"][..], &words(flags)].concat();
-        let (mut child, mut log) = (home.command(&arguments).spawn().unwrap(), String::new());
+        Self::of(home.command(&arguments))
+    }
+
+    fn of(mut command: Command) -> Self {
+        let (mut child, mut log) = (command.spawn().unwrap(), String::new());
         let mut stderr = BufReader::new(child.stderr.as_mut().unwrap());
         while !log.contains(" at http://") && stderr.read_line(&mut log).unwrap() > 0 {}
         let address = log.split_once(" at http://").expect(&log).1.trim().into();
         Self { child, address, log }
     }
 
-    fn post(&self, path: &str, body: &Value) -> Value {
-        let (mut socket, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
-        write!(socket, "POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len())
-            .unwrap();
+    /// The whole response. `head` is a request line and headers, each with its line break.
+    fn exchange(&self, head: &str, body: &str) -> String {
+        let mut socket = TcpStream::connect(&self.address).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        write!(socket, "{head}Content-Length: {}\r\n\r\n{body}", body.len()).unwrap();
         let mut response = String::new();
         socket.read_to_string(&mut response).unwrap();
+        response
+    }
+
+    /// The status that a request with this header gets.
+    fn status(&self, header: &str) -> String {
+        self.exchange(&format!("GET /v1/models HTTP/1.0\r\n{header}\r\n"), "")[9..12].into()
+    }
+
+    fn post(&self, path: &str, body: &Value) -> Value {
+        let response = self.exchange(&format!("POST {path} HTTP/1.0\r\n"), &body.to_string());
         serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap()
     }
 
@@ -77,4 +93,54 @@ fn host_memory_keeps_prompts_unless_it_is_turned_off() {
     }
     let server = Server::start(&home, TINY, "--backend cpu --kv-capacity 128 --host-kv-mib 64");
     assert!(server.log.contains("in host memory already"), "{}", server.log);
+}
+
+const SMALL: &str = "--backend cpu --threads 1 --kv-capacity 128";
+
+#[test]
+fn the_key_file_holds_a_key_a_line_however_it_was_saved() {
+    let home = Home::new();
+    home.write("keys", "\u{feff}# Ann\r\n one \r\n\r\ntwo\r\n");
+    let server = Server::start(&home, TINY, &format!("{SMALL} --api-key-file keys --api-key flag"));
+    let statuses =
+        ["one", "two", "# Ann", "", "flag"].map(|key| server.status(&format!("x-api-key: {key}")));
+    assert_eq!(statuses, ["200", "200", "401", "401", "401"]);
+}
+
+#[test]
+fn flags_let_pages_and_names_in() {
+    let home = Home::new();
+    let headers = [
+        "Origin: https://a.example",
+        "Origin: https://b.example",
+        "Host: a.example",
+        "Host: b.example",
+    ];
+    for (flags, expected) in [
+        ("", ["403", "403", "403", "403"]),
+        ("--cors", ["200", "200", "403", "403"]),
+        ("--cors-origins https://c.example,https://a.example", ["200", "403", "403", "403"]),
+        ("--allowed-hosts a.example --allowed-hosts c.example", ["403", "403", "200", "403"]),
+    ] {
+        let server = Server::start(&home, TINY, format!("{SMALL} {flags}").trim());
+        assert_eq!(headers.map(|header| server.status(header)), expected, "{flags}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn idle_connections_keep_nobody_out_under_a_low_descriptor_limit() {
+    // The soft limit can be raised, and the hard one cannot.
+    for limit in ["-Sn", "-n"] {
+        let mut command = Command::new("sh");
+        let script = format!("ulimit {limit} 40 && exec \"$0\" serve {TINY} --port 0 {SMALL}");
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_ninfer")]);
+        command.stderr(std::process::Stdio::piped());
+        let server = Server::of(command);
+        let idle: Vec<_> = (0..50).map(|_| TcpStream::connect(&server.address).unwrap()).collect();
+        assert_eq!(server.status("Host: localhost"), "200");
+        idle[0].set_nonblocking(true).unwrap();
+        let was_closed = idle[0].peek(&mut [0]).is_ok();
+        assert_eq!(was_closed, limit == "-n");
+    }
 }

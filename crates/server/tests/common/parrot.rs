@@ -177,7 +177,11 @@ impl Caches {
             candidates.sort_by(Candidate::by_rank);
             candidates.truncate(pick.top);
         }
-        Selection { candidates, target_log_prob, logits: if pick.all_logits { logits } else { Vec::new() } }
+        Selection {
+            candidates,
+            target_log_prob,
+            logits: if pick.all_logits { logits } else { Vec::new() },
+        }
     }
 }
 

@@ -1,17 +1,35 @@
 //! Constrained decoding: which tokens keep an answer within a grammar.
+//!
+//! Schemas are written out in llguidance's variant of Lark. Its own JSON compiler gets only strings
+//! and numbers, since it fixes the order of an object's members and knows nothing of the XML style.
 
+mod calls;
+mod guide;
+mod json;
+mod keywords;
 mod lark;
+mod matcher;
+mod members;
+mod order;
+mod scalars;
+mod size;
+mod writer;
+mod xml;
 
 use std::fmt;
 use std::sync::Arc;
 
-use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
-use llguidance::{Matcher, ParserFactory};
+use llguidance::{Matcher, ParserFactory, regex_to_lark};
 use serde_json::Value;
 
 use crate::tools::{CALL_CLOSE, CALL_OPEN};
-use crate::{CallStyle, Error, Phase, THINK_OPEN, Tokenizer, Tool};
+use crate::{CallStyle, Error, THINK_OPEN, Tokenizer, Tool};
+use calls::Calls;
+pub use guide::Guide;
+use lark::{Rules, either, literal};
+use matcher::failure;
+use writer::{Rigour, Writer};
 
 /// What the text of an answer must be.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,19 +63,9 @@ pub struct Constraint<'a> {
 
 /// Compiles grammars for one tokenizer.
 pub struct Grammars {
-    factory: ParserFactory,
+    factory: Arc<ParserFactory>,
     think_open: Option<u32>,
     line_breaks: Arc<[u32]>,
-}
-
-/// One answer's way through its grammar. Reasoning is not constrained.
-pub struct Guide {
-    matcher: Matcher,
-    /// The token with which the model may open its reasoning.
-    think_open: Option<u32>,
-    line_breaks: Arc<[u32]>,
-    /// How many more tokens of line breaks may follow the reasoning.
-    breaks_left: usize,
 }
 
 impl Grammars {
@@ -77,74 +85,63 @@ impl Grammars {
         let trie = TokTrie::from(&TokRxInfo::new(ids.end, end), &words).with_eos_tokens(ends);
         let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
         let mut factory = ParserFactory::new_simple(&environment).map_err(failure)?;
-        // Its messages would otherwise quote the output, and go to stderr.
-        factory.quiet().limits_mut().verbose_errors = false;
+        *factory.quiet().limits_mut() = matcher::limits();
         let line_breaks = ids.filter(|&id| matches!(tokenizer.token_bytes(id), b"\n" | b"\n\n"));
         Ok(Self {
-            factory,
+            factory: Arc::new(factory),
             think_open: tokenizer.added_id(THINK_OPEN),
             line_breaks: line_breaks.collect(),
         })
     }
 
     /// A guide for one answer. `thinking` is [the prompt's](crate::Prompt).
+    ///
+    /// Beside free text, only strict tools are held to their schemas. Otherwise all are, and those
+    /// that are not strict as far as their schemas can be enforced.
     pub fn guide(&self, constraint: Constraint<'_>, thinking: bool) -> Result<Guide, Error> {
-        let compile = |loose| {
-            let source = lark::grammar(constraint, loose)?;
-            let parser = self.factory.create_parser(TopLevelGrammar::from_lark(source));
-            let mut matcher = Matcher::new(Ok(parser.map_err(failure)?));
-            matcher.compute_mask().map_err(failure)?;
-            Ok::<_, Error>(matcher)
+        let Constraint { format, tools, style } = constraint;
+        let is_free = format == Some(&Format::Text);
+        let (start, calls) = matcher::on_deep_stack(|| {
+            let start = (!is_free).then(|| self.start(format, !tools.is_empty()));
+            let calls =
+                (!tools.is_empty()).then(|| Calls::new(&self.factory, tools, style, !is_free));
+            Ok((start.transpose()?, calls.transpose()?))
+        })?;
+        Ok(Guide::new(self, start, calls, thinking))
+    }
+
+    /// The grammar of an answer in `format`, or of the tag that opens its first call.
+    fn start(&self, format: Option<&Format>, may_call: bool) -> Result<Matcher, Error> {
+        let compile = |rules: Rules, answer: Option<String>| {
+            let call = may_call.then(calls::opening);
+            let start = either(answer.into_iter().chain(call));
+            let start = start.ok_or(Error::Grammar("it allows no answer".into()))?;
+            matcher::compile(&self.factory, rules.source(&start)?)
         };
-        // Only a strict tool's schema has to be one that can be enforced.
-        let has_loose_tools = constraint.tools.iter().any(|tool| !tool.strict);
-        let matcher = match compile(false) {
-            Err(_) if has_loose_tools => compile(true),
-            compiled => compiled,
-        }?;
-        Ok(Guide {
-            matcher,
-            think_open: self.think_open.filter(|_| thinking),
-            line_breaks: self.line_breaks.clone(),
-            breaks_left: 0,
-        })
-    }
-}
-
-impl Guide {
-    /// A bit for each token that may come next, or `None` if any may.
-    pub fn allowed(&mut self, phase: Phase) -> Result<Option<Vec<u32>>, Error> {
-        if phase == Phase::Reasoning {
-            return Ok(None);
-        }
-        let mut mask = self.matcher.compute_mask_or_eos().map_err(failure)?;
-        if let Some(open) = self.think_open.filter(|_| phase == Phase::Start) {
-            mask.allow_token(open);
-        }
-        if self.breaks_left > 0 {
-            self.line_breaks.iter().for_each(|&id| mask.allow_token(id));
-        }
-        Ok(Some(mask.as_slice().to_vec()))
-    }
-
-    /// Takes a token that was drawn in `phase`.
-    pub fn push(&mut self, phase: Phase, id: u32) -> Result<(), Error> {
-        let opens = self.think_open.take() == Some(id) && phase == Phase::Start;
-        if phase == Phase::Reasoning || opens {
-            self.breaks_left = 2;
-        } else if self.breaks_left > 0 && self.line_breaks.contains(&id) {
-            self.breaks_left -= 1;
-        } else {
-            self.breaks_left = 0;
-            self.matcher.consume_token(id).map_err(failure)?;
-        }
-        Ok(())
-    }
-}
-
-impl Clone for Guide {
-    fn clone(&self) -> Self {
-        Self { matcher: self.matcher.deep_clone(), line_breaks: self.line_breaks.clone(), ..*self }
+        let answer = match format {
+            None | Some(Format::Text) => None,
+            Some(Format::Regex(pattern)) => {
+                size::check_bytes(pattern.len())?;
+                Some(format!("/{}/", regex_to_lark(pattern, "dw")))
+            }
+            Some(Format::Choice(texts)) => {
+                size::check_bytes(texts.iter().map(|text| text.len() + 3).sum())?;
+                either(texts.iter().map(|text| literal(text)))
+            }
+            Some(Format::Json { schema, strict }) => {
+                size::measure(schema)?;
+                let attempt = |rigour| {
+                    let mut writer = Writer::new(schema, rigour);
+                    let answer = writer.json_answer()?;
+                    Ok::<_, Error>(compile(writer.rules, Some(answer)))
+                };
+                return match attempt(if *strict { Rigour::Strict } else { Rigour::WellFormed })? {
+                    Err(_) if !strict => attempt(Rigour::Outline)?,
+                    compiled => compiled,
+                };
+            }
+        };
+        compile(Rules::default(), answer)
     }
 }
 
@@ -152,15 +149,4 @@ impl fmt::Debug for Grammars {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Grammars").finish_non_exhaustive()
     }
-}
-
-impl fmt::Debug for Guide {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Guide").finish_non_exhaustive()
-    }
-}
-
-/// The lines after the first quote the generated grammar, which the user has never seen.
-fn failure(error: impl fmt::Display) -> Error {
-    Error::Grammar(error.to_string().lines().next().unwrap_or_default().into())
 }

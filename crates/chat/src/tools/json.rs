@@ -1,133 +1,167 @@
 //! Calls in the JSON style.
 
-use serde_json::{Map, Value};
+use std::sync::Arc;
 
-use super::preview::Preview;
-use super::schema::Argument;
-use super::{Parsed, Tool};
-use crate::ToolCall;
+use super::arguments::Arguments;
+use super::literal::{Literal, Quotes};
+use super::{Parsed, Tool, is_space};
 
 /// The depth inside the object of arguments.
 const ARGUMENTS: usize = 2;
+const ARGUMENTS_KEYS: [&str; 2] = ["arguments", "parameters"];
 /// The longest spelling of one character: a pair of surrogates.
 const LONGEST_ESCAPE: usize = 12;
 
-/// Collects one JSON object.
-#[derive(Debug, Default)]
-pub(super) struct Object {
+/// Collects one object.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Call {
     text: String,
     depth: usize,
-    in_string: bool,
-    escaped: bool,
+    quotes: Quotes,
+    /// How many strings have ended.
+    strings: usize,
+    /// Where the tool's name ends, if it is the first member.
+    name_end: Option<usize>,
     place: Place,
+    /// How many members have been passed on to `arguments`.
+    passed: usize,
+    pub(super) arguments: Option<Arguments>,
 }
 
-/// How far the arguments have been previewed.
-#[derive(Debug, Default)]
+/// How far the arguments have been passed on. Offsets say where the current one starts.
+#[derive(Clone, Debug, Default)]
 enum Place {
     #[default]
     Before,
-    /// An argument starts at this offset.
-    Member(usize),
-    /// Its value is a string, which is in the preview up to `shown`.
-    Text { member: usize, key: String, shown: usize },
+    Key(usize),
+    /// Its colon has come, and nothing else.
+    Colon(usize),
+    Value(usize),
+    /// Its value is a string, which has been shown up to `shown`.
+    Text {
+        member: usize,
+        key: String,
+        mark: char,
+        shown: usize,
+    },
     /// The rest comes when the call is whole.
     After,
 }
 
-impl Object {
+impl Call {
     /// Takes the next character, of which the first must be `{`.
-    pub(super) fn push(&mut self, letter: char, tools: &[Tool], preview: &mut Preview) -> Parsed {
-        let escaped = std::mem::take(&mut self.escaped);
+    pub(super) fn push(&mut self, letter: char, tools: &Arc<[Tool]>) -> Parsed {
+        let was_quoted = self.quotes.open.is_some();
+        self.quotes.push(letter);
+        self.text.push(letter);
         match letter {
-            // Models often break a line inside a string, which JSON forbids.
-            ..' ' if self.in_string && !escaped => {
-                self.text += &format!("\\u{:04x}", letter as u32);
-                self.preview(letter, tools, preview);
-                return Parsed::Unfinished;
-            }
-            '\\' => self.escaped = !escaped,
-            '"' if !escaped => self.in_string = !self.in_string,
-            '{' | '[' if !self.in_string => self.depth += 1,
-            '}' | ']' if !self.in_string => self.depth -= 1,
-            '<' if !self.in_string => return Parsed::Broken,
+            _ if was_quoted && self.quotes.open.is_none() => self.end_string(tools),
+            _ if was_quoted => {}
+            '{' | '[' | '(' => self.depth += 1,
+            '}' | ']' | ')' => self.depth -= 1,
+            '<' => return Parsed::Broken,
             _ => {}
         }
-        self.text.push(letter);
-        self.preview(letter, tools, preview);
+        if self.depth >= ARGUMENTS {
+            self.place = self.next_place(letter, tools).unwrap_or(Place::After);
+        } else if !matches!(self.place, Place::Before) {
+            self.place = Place::After;
+        }
         match self.depth {
-            0 => call(&self.text, tools).map_or(Parsed::Broken, Parsed::Call),
+            0 => self.finish(tools).unwrap_or(Parsed::Broken),
             _ => Parsed::Unfinished,
         }
     }
 
-    fn preview(&mut self, letter: char, tools: &[Tool], preview: &mut Preview) {
-        if self.depth == ARGUMENTS {
-            self.place = self.next_place(letter, tools, preview).unwrap_or(Place::After);
-        } else if self.depth < ARGUMENTS && !matches!(self.place, Place::Before) {
-            self.place = Place::After;
+    /// What has followed the tool's name.
+    pub(super) fn after_name(&self) -> Option<&str> {
+        Some(&self.text[self.name_end?..])
+    }
+
+    fn end_string(&mut self, tools: &Arc<[Tool]>) {
+        self.strings += 1;
+        if self.strings == 2 && self.depth == 1 {
+            self.arguments = members(&format!("{}}}", self.text)).and_then(|it| named(&it, tools));
+            self.name_end = self.arguments.as_ref().map(|_| self.text.len());
         }
     }
 
-    fn next_place(&mut self, letter: char, tools: &[Tool], preview: &mut Preview) -> Option<Place> {
+    fn next_place(&mut self, letter: char, tools: &Arc<[Tool]>) -> Option<Place> {
         let (text, end) = (&self.text, self.text.len());
-        let members = |json: String| serde_json::from_str::<Map<String, Value>>(&json).ok();
-        let last = |json| members(json)?.into_iter().next_back();
-        let schema = preview.tool.map(|tool| &tools[tool].parameters);
+        let is_mark = self.depth == ARGUMENTS && self.quotes.open.is_none();
         Some(match std::mem::take(&mut self.place) {
             Place::Before => {
-                let call = members(format!("{text}}}}}"))?;
-                let (name, key) = (call.get("name")?, call.keys().next_back()?);
-                ["arguments", "parameters"].contains(&key.as_str()).then_some(())?;
-                preview.tool = Some(tools.iter().position(|tool| tool.name == *name)?);
-                Place::Member(end)
+                let call = members(&format!("{text}}}}}"))?;
+                ARGUMENTS_KEYS.contains(&call.last()?.0.as_str()).then_some(())?;
+                self.arguments.insert(named(&call, tools)?).begun = true;
+                Place::Key(end)
             }
-            Place::Member(start) if letter == ',' && !self.in_string => {
-                let (key, value) = last(format!("{{{}}}", &text[start..end - 1]))?;
-                preview.end(&key, &Argument::new(schema?, &key).mend(value));
-                Place::Member(end)
-            }
-            Place::Member(member) if self.in_string && opens_value(text) => {
-                match last(format!("{{{}\"}}", &text[member..])) {
-                    Some((key, _)) if Argument::new(schema?, &key).admits_strings() => {
-                        Place::Text { member, key, shown: end }
-                    }
-                    _ => Place::Member(member),
+            Place::Key(member) if is_mark && letter == ':' => Place::Colon(member),
+            Place::Colon(member) if self.quotes.open.is_some() => {
+                let (key, _) = members(&format!("{{{}{letter}}}", &text[member..]))?.pop()?;
+                let arguments = self.arguments.as_ref()?;
+                if arguments.may_show(&key) && arguments.expected(&key).admits_free_text() {
+                    Place::Text { member, key, mark: letter, shown: end }
+                } else {
+                    Place::Value(member)
                 }
             }
-            Place::Text { member, shown, .. } if !self.in_string => {
-                (shown + 1 == end).then_some(Place::Member(member))?
-            }
-            Place::Text { member, key, mut shown } => {
+            Place::Colon(member) if !is_space(letter) => Place::Value(member),
+            Place::Text { member, .. } if self.quotes.open.is_none() => Place::Value(member),
+            Place::Text { member, key, mark, mut shown } => {
                 (end - shown <= LONGEST_ESCAPE).then_some(())?;
-                if let Ok(more) = serde_json::from_str::<String>(&format!("\"{}\"", &text[shown..]))
-                {
-                    preview.extend(&key, &more);
+                let unshown = Literal::parse(&format!("{mark}{}{mark}", &text[shown..]));
+                if let Some(Literal::Text(more)) = unshown {
+                    self.arguments.as_mut()?.extend(&key, &more);
                     shown = end;
                 }
-                Place::Text { member, key, shown }
+                Place::Text { member, key, mark, shown }
+            }
+            Place::Value(member) if is_mark && letter == ',' => {
+                let (key, value) = members(&format!("{{{}}}", &text[member..]))?.pop()?;
+                self.arguments.as_mut()?.add_value(&key, value);
+                self.passed += 1;
+                Place::Key(end)
             }
             place => place,
         })
     }
+
+    fn finish(&mut self, tools: &Arc<[Tool]>) -> Option<Parsed> {
+        let call = members(&self.text)?;
+        let fresh = named(&call, tools)?;
+        let arguments = self.arguments.get_or_insert(fresh);
+        for (key, value) in arguments_of(call)?.into_iter().skip(self.passed) {
+            arguments.add_value(&key, value);
+        }
+        Some(arguments.finish(0))
+    }
 }
 
-fn opens_value(text: &str) -> bool {
-    text.strip_suffix('"').is_some_and(|before| before.trim_end().ends_with(':'))
+fn members(text: &str) -> Option<Vec<(String, Literal)>> {
+    let Literal::Map(members) = Literal::parse(text)? else { return None };
+    Some(members)
 }
 
-fn call(text: &str, tools: &[Tool]) -> Option<ToolCall> {
-    let mut call: Map<String, Value> = serde_json::from_str(text).ok()?;
-    let name = call.get("name")?;
-    let tool = tools.iter().find(|tool| tool.name == *name)?;
-    let arguments = match call.remove("arguments").or_else(|| call.remove("parameters")) {
-        None | Some(Value::Null) => Map::new(),
-        Some(Value::Object(arguments)) => arguments,
-        Some(quoted) => serde_json::from_str(quoted.as_str()?).ok()?,
-    };
-    let mended = arguments.into_iter().map(|(key, value)| {
-        let value = Argument::new(&tool.parameters, &key).mend(value);
-        (key, value)
-    });
-    Some(ToolCall { id: None, name: tool.name.clone(), arguments: mended.collect() })
+/// The tool that a call names, if it names just one.
+fn named(call: &[(String, Literal)], tools: &Arc<[Tool]>) -> Option<Arguments> {
+    let mut names = call.iter().filter(|(key, _)| key == "name").map(|(_, name)| name);
+    let first @ Literal::Text(name) = names.next()? else { return None };
+    names.all(|other| other == first).then(|| Arguments::new(tools, name))?
+}
+
+fn arguments_of(call: Vec<(String, Literal)>) -> Option<Vec<(String, Literal)>> {
+    let (mut given, others): (Vec<_>, Vec<_>) =
+        call.into_iter().partition(|(key, _)| ARGUMENTS_KEYS.contains(&key.as_str()));
+    match given.pop().map(|(_, value)| value) {
+        _ if !given.is_empty() => None,
+        Some(Literal::Map(arguments)) => Some(arguments),
+        Some(Literal::Text(quoted)) => members(&quoted),
+        Some(Literal::Null) => Some(Vec::new()),
+        Some(_) => None,
+        // Other members may be arguments in the wrong place, which a call must not lose.
+        None => {
+            others.iter().all(|(key, _)| ["name", "id", "type"].contains(&&**key)).then(Vec::new)
+        }
+    }
 }

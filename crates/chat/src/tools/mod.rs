@@ -1,13 +1,19 @@
 //! Tools on offer, and the calls that a model writes.
 
+mod arguments;
+pub(crate) mod formats;
 mod json;
-mod preview;
+pub(crate) mod literal;
+pub(crate) mod pattern;
 pub(crate) mod schema;
 mod stream;
+mod typing;
+pub(crate) mod validate;
 mod xml;
 
 use serde_json::{Value, json};
 
+pub(crate) use stream::Position;
 pub use stream::{CallStream, Segment};
 
 pub(crate) const CALL_OPEN: &str = "<tool_call>";
@@ -43,7 +49,7 @@ impl Tool {
 }
 
 /// How a template asks the model to write what goes between `<tool_call>` and `</tool_call>`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CallStyle {
     /// `<function=NAME>`, then `<parameter=KEY>` and a value for each argument.
     Xml,
@@ -54,7 +60,15 @@ pub enum CallStyle {
 /// What some text amounts to.
 #[derive(Debug)]
 enum Parsed {
-    Call(crate::ToolCall),
+    /// A whole call. Its last `unread` bytes begin the next one.
+    Call {
+        unread: usize,
+    },
     Unfinished,
     Broken,
+}
+
+/// White space between tags, or between the parts of a value.
+fn is_space(letter: char) -> bool {
+    matches!(letter, ' ' | '\t' | '\r' | '\n')
 }

@@ -3,11 +3,14 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use serde_json::Value;
+use super::arguments::Arguments;
+use super::{
+    CALL_CLOSE, CALL_OPEN, CallStyle, FUNCTION_CLOSE, FUNCTION_OPEN, PARAMETER_CLOSE, Parsed, Tool,
+    json, xml,
+};
 
-use super::json::Object;
-use super::preview::Preview;
-use super::{CALL_CLOSE, CALL_OPEN, FUNCTION_CLOSE, FUNCTION_OPEN, Parsed, Tool, xml};
+/// Tags that are dropped after a call, however many of them come.
+const CLOSING_TAGS: [&str; 3] = [CALL_CLOSE, FUNCTION_CLOSE, PARAMETER_CLOSE];
 
 /// A part of an answer.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,26 +27,36 @@ pub enum Segment {
     Abandoned,
 }
 
-#[derive(Debug)]
+/// Where in a call the answer is.
+pub(crate) enum Position<'a> {
+    Outside,
+    /// `<tool_call>` has come, and then this, in which no name has ended.
+    Opening(&'a str),
+    Named {
+        tool: usize,
+        style: CallStyle,
+        after_name: &'a str,
+    },
+}
+
+/// Offsets are into what is held.
+#[derive(Clone, Debug)]
 enum State {
     /// What is held is white space, and then perhaps the beginning of a tag.
     Text,
-    /// The same, just after a call, where its closing tag may come.
+    /// The same, just after a call, where its closing tags may come.
     AfterCall,
-    /// `<tool_call>` has come, and what follows it starts at this offset.
+    /// `<tool_call>` has come, and what follows its white space starts here.
     Opened(usize),
-    /// `<function=` starts at this offset, and the name may have ended.
-    Xml {
-        start: usize,
-        named: bool,
-        cursor: xml::Cursor,
-    },
-    Json(Object),
+    /// `<function=` has come, and the name starts here.
+    Naming(usize),
+    Xml(xml::Call),
+    Json(json::Call),
 }
 
 /// Splits an answer into text and calls, in either style. The result does not depend on how the
 /// answer is cut, but for calls that are abandoned.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CallStream {
     tools: Arc<[Tool]>,
     state: State,
@@ -51,8 +64,9 @@ pub struct CallStream {
     held: String,
     /// The length of the white space that `held` starts with.
     space: usize,
-    preview: Preview,
-    /// How much of the preview has been given, if its call has begun.
+    /// Where in `held` the call's `<tool_call>` ends, if it has one.
+    opened: Option<usize>,
+    /// How much of the call's arguments has been given, if it has begun.
     given: Option<usize>,
     /// Calls that have not begun wait until they are whole.
     cautious: bool,
@@ -67,7 +81,7 @@ impl CallStream {
             state: State::Text,
             held: String::new(),
             space: 0,
-            preview: Preview::default(),
+            opened: None,
             given: None,
             cautious: false,
             ready: Vec::new(),
@@ -81,18 +95,26 @@ impl CallStream {
 
     /// Takes more of the answer, and gives what that settles.
     pub fn push(&mut self, text: &str) -> Vec<Segment> {
-        text.chars().for_each(|letter| self.read(letter));
+        for letter in text.chars() {
+            self.read(letter);
+        }
         if !self.cautious || self.given.is_some() {
-            self.give_preview();
+            if let State::Xml(call) = &mut self.state {
+                call.show();
+            }
+            if self.state.arguments().is_some_and(|arguments| arguments.begun) {
+                self.give_arguments();
+            }
         }
         take(&mut self.ready)
     }
 
     /// Gives what was held back. `ended` says that the model ended its turn, and was not cut off.
     pub fn finish(mut self, ended: bool) -> Vec<Segment> {
-        match self.state {
-            State::Xml { start, .. } if ended => {
-                self.settle(xml::parse(&self.held[start..], &self.tools, true));
+        match &mut self.state {
+            State::Xml(call) if ended => {
+                let parsed = call.finish();
+                self.settle(parsed);
             }
             State::AfterCall => self.held.clear(),
             _ => {}
@@ -101,17 +123,29 @@ impl CallStream {
         self.ready
     }
 
-    fn give_preview(&mut self) {
-        if let State::Xml { start, named: true, cursor } = &mut self.state {
-            while cursor.advance(&self.held[*start..], &self.tools, &mut self.preview).is_some() {}
+    pub(crate) fn position(&self) -> Position<'_> {
+        let named = match &self.state {
+            State::Xml(call) => Some((CallStyle::Xml, call.after_name())),
+            State::Json(call) => call.after_name().map(|text| (CallStyle::Json, text)),
+            _ => None,
+        };
+        match (named, self.state.arguments(), self.opened) {
+            (Some((style, after_name)), Some(arguments), _) => {
+                Position::Named { tool: arguments.tool, style, after_name }
+            }
+            (_, _, Some(opened)) => Position::Opening(&self.held[opened..]),
+            _ => Position::Outside,
         }
-        let Some(tool) = self.preview.tool else { return };
+    }
+
+    fn give_arguments(&mut self) {
+        let Some(arguments) = self.state.arguments() else { return };
         if self.given.is_none() {
-            self.ready.push(Segment::Begun(self.tools[tool].name.clone()));
+            self.ready.push(Segment::Begun(arguments.name().into()));
         }
-        let given = self.given.replace(self.preview.json.len()).unwrap_or(0);
-        if given < self.preview.json.len() {
-            self.ready.push(Segment::Arguments(self.preview.json[given..].into()));
+        let given = self.given.replace(arguments.json.len()).unwrap_or(0);
+        if given < arguments.json.len() {
+            self.ready.push(Segment::Arguments(arguments.json[given..].into()));
         }
     }
 
@@ -119,51 +153,29 @@ impl CallStream {
         self.held.push(letter);
         let parsed = match &mut self.state {
             State::Text | State::AfterCall => return self.read_text(letter),
-            State::Opened(start) => {
-                let body = self.held[*start..].trim_start();
-                *start = self.held.len() - body.len();
-                if body == "{" {
-                    let mut object = Object::default();
-                    object.push(letter, &self.tools, &mut self.preview);
-                    self.state = State::Json(object);
-                } else if body == FUNCTION_OPEN {
-                    self.state =
-                        State::Xml { start: *start, named: false, cursor: Default::default() };
-                } else if !FUNCTION_OPEN.starts_with(body) {
-                    self.settle(Parsed::Broken);
-                }
-                return;
-            }
-            State::Xml { start, named, .. } => {
-                let body = &self.held[*start..];
-                let closes = body.ends_with(FUNCTION_CLOSE) || body.ends_with(CALL_CLOSE);
-                if *named && !closes || !*named && !matches!(letter, '>' | '\n') {
-                    return;
-                }
-                *named = true;
-                xml::parse(body, &self.tools, false)
-            }
-            State::Json(object) => object.push(letter, &self.tools, &mut self.preview),
+            &mut State::Opened(start) => self.read_opening(start),
+            &mut State::Naming(start) => self.read_name(start, letter),
+            State::Xml(call) => call.push(letter),
+            State::Json(call) => call.push(letter, &self.tools),
         };
         self.settle(parsed);
     }
 
     fn read_text(&mut self, letter: char) {
-        let after_call = matches!(self.state, State::AfterCall);
+        let closing: &[&str] =
+            if matches!(self.state, State::AfterCall) { &CLOSING_TAGS } else { &[] };
         let tag = &self.held[self.space..];
         if letter.is_whitespace() && tag.len() == letter.len_utf8() {
             self.space = self.held.len();
         } else if tag == CALL_OPEN {
-            self.state = State::Opened(self.held.len());
+            self.open();
         } else if tag == FUNCTION_OPEN {
             // Qwen's coder models sometimes leave the outer tag out.
-            self.state = State::Xml { start: self.space, named: false, cursor: Default::default() };
-        } else if after_call && tag == CALL_CLOSE {
-            (self.held, self.space) = (String::new(), 0);
-        } else if !(CALL_OPEN.starts_with(tag)
-            || FUNCTION_OPEN.starts_with(tag)
-            || after_call && CALL_CLOSE.starts_with(tag))
-        {
+            self.state = State::Naming(self.held.len());
+        } else if closing.contains(&tag) {
+            self.held.clear();
+            self.space = 0;
+        } else if ![CALL_OPEN, FUNCTION_OPEN].iter().chain(closing).any(|it| it.starts_with(tag)) {
             self.state = State::Text;
             if tag.len() == letter.len_utf8() {
                 return self.release(self.held.len());
@@ -174,28 +186,63 @@ impl CallStream {
         }
     }
 
+    fn open(&mut self) {
+        self.state = State::Opened(self.held.len());
+        self.opened = Some(self.held.len());
+    }
+
+    fn read_opening(&mut self, start: usize) -> Parsed {
+        match self.held[start..].trim_start() {
+            "" => self.state = State::Opened(self.held.len()),
+            CALL_OPEN => self.open(),
+            FUNCTION_OPEN => self.state = State::Naming(self.held.len()),
+            "{" => {
+                let mut call = json::Call::default();
+                call.push('{', &self.tools);
+                self.state = State::Json(call);
+            }
+            body if CALL_OPEN.starts_with(body) || FUNCTION_OPEN.starts_with(body) => {}
+            _ => return Parsed::Broken,
+        }
+        Parsed::Unfinished
+    }
+
+    fn read_name(&mut self, start: usize, letter: char) -> Parsed {
+        match letter {
+            '<' => Parsed::Broken,
+            '>' | '\n' => {
+                let name = &self.held[start..self.held.len() - 1];
+                let named = |name| Arguments::new(&self.tools, name);
+                let Some(arguments) = named(name).or_else(|| named(xml::bare(name))) else {
+                    return Parsed::Broken;
+                };
+                self.state = State::Xml(xml::Call::new(arguments));
+                Parsed::Unfinished
+            }
+            _ => Parsed::Unfinished,
+        }
+    }
+
     fn settle(&mut self, parsed: Parsed) {
         match parsed {
             Parsed::Unfinished => {}
             Parsed::Broken => {
-                (self.state, self.preview) = (State::Text, Preview::default());
+                self.state = State::Text;
+                self.opened = None;
                 self.ready.extend(self.given.take().map(|_| Segment::Abandoned));
                 self.release(self.held.len());
             }
-            Parsed::Call(call) => {
-                let (Preview { tool, json: shown, .. }, whole) =
-                    (take(&mut self.preview), Value::Object(call.arguments).to_string());
-                // A JSON member that is written twice takes its last value, unlike the preview.
-                let named = tool.is_some_and(|tool| self.tools[tool].name == call.name);
-                let given = self.given.take();
-                let kept = given.filter(|&given| named && whole.starts_with(&shown[..given]));
-                if kept.is_none() {
-                    self.ready.extend(given.map(|_| Segment::Abandoned));
-                    self.ready.push(Segment::Begun(call.name));
+            Parsed::Call { unread } => {
+                self.give_arguments();
+                self.ready.push(Segment::Whole);
+                self.state = State::AfterCall;
+                self.opened = None;
+                self.given = None;
+                self.space = 0;
+                let held = take(&mut self.held);
+                for letter in held[held.len() - unread..].chars() {
+                    self.read(letter);
                 }
-                let rest = whole[kept.unwrap_or(0)..].into();
-                self.ready.extend([Segment::Arguments(rest), Segment::Whole]);
-                (self.state, self.held, self.space) = (State::AfterCall, String::new(), 0);
             }
         }
     }
@@ -208,6 +255,16 @@ impl CallStream {
             Some(Segment::Text(ready)) => ready.extend(text),
             _ if length > 0 => self.ready.push(Segment::Text(text.collect())),
             _ => {}
+        }
+    }
+}
+
+impl State {
+    fn arguments(&self) -> Option<&Arguments> {
+        match self {
+            Self::Xml(call) => Some(&call.arguments),
+            Self::Json(call) => call.arguments.as_ref(),
+            _ => None,
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Tool calls, parsed as they stream.
 
-use ninfer_chat::{CallStream, Segment, Tool};
+use ninfer_chat::{CallStream, Segment};
 use serde_json::json;
+
+use crate::guided::tool;
 
 fn stream() -> CallStream {
     let parameters = json!({
@@ -11,11 +13,22 @@ fn stream() -> CallStream {
             "o": { "$ref": "#/$defs/o" },
             "maybe": { "type": ["string", "null"] },
             "loop": { "$ref": "#/properties/loop" },
+            "any": {},
+            "flag": { "allOf": [{ "$ref": "#/definitions/a%20flag" }] },
+            "real": { "type": "number" },
+            "ids": { "type": "array", "items": { "$ref": "#/properties/n" } },
+            "names": { "anyOf": [{ "items": { "type": "string" } }, { "type": "string" }] },
+            "version": { "type": ["number", "string"] },
+            "wrap": { "oneOf": [{ "type": "boolean" }, { "const": "auto" }] },
+            "level": { "enum": [1, "2", "None", null] },
         },
         "$defs": { "o": { "properties": {} } },
+        "definitions": { "a flag": { "type": "boolean" } },
     });
-    let tool = Tool { name: "f".into(), description: None, parameters, strict: false };
-    CallStream::new([tool].into())
+    let variant =
+        |kind: &str| json!({ "properties": { "kind": { "const": kind }, "v": { "type": kind } } });
+    let union = json!({ "anyOf": [variant("string"), variant("integer")] });
+    CallStream::new([tool("f", parameters, false), tool("u", union, false)].into())
 }
 
 /// Text as it is, each whole call as `«name arguments»`, and how many calls were abandoned.
@@ -89,11 +102,149 @@ fn xml_values_are_typed_by_their_schemas() {
         ("n", "", "{}"),
         ("o", r#"{"z": 1, "a": [true]}"#, r#"{"o":{"z":1,"a":[true]}}"#),
         ("maybe", "null", r#"{"maybe":null}"#),
-        ("loop", "7", r#"{"loop":"7"}"#),
-        ("undeclared", "7", r#"{"undeclared":"7"}"#),
+        ("loop", "7", r#"{"loop":7}"#),
+        ("undeclared", "7", r#"{"undeclared":7}"#),
     ];
     for (key, value, arguments) in cases {
         assert_reads(&xml(&[(key, value)]), &format!("«f {arguments}»"));
+    }
+}
+
+#[track_caller]
+fn assert_typed(cases: &[(&str, &str, &str)]) {
+    for (key, text, value) in cases {
+        assert_reads(&xml(&[(key, text)]), &format!("«f {{\"{key}\":{value}}}»"));
+    }
+}
+
+#[test]
+fn a_declared_string_stays_one_byte_for_byte() {
+    for text in [
+        "02134",
+        r#"{"a":1}"#,
+        r#""quoted""#,
+        "True",
+        "a\r\nb\r",
+        "ends in </parameter>",
+        "  <parameter name=\"a\">1</parameter>\n  <parameter name=\"b\">2</parameter>\n</bean>",
+        "<function>\n</function>\nmore\n</tool_call>\nmore",
+        "a\n<parameter=undeclared>\nb <parameter=n> c",
+        &format!("Call it so:\n{}\n{}\nDone.", xml(&[("n", "1")]), xml(&[("s", "x")])),
+    ] {
+        assert_typed(&[("s", text, &json!(text).to_string())]);
+    }
+}
+
+#[test]
+fn values_may_have_other_spellings_than_json() {
+    assert_typed(&[
+        ("flag", "True", "true"),
+        ("flag", "FALSE", "false"),
+        ("flag", r#""true""#, "true"),
+        ("n", "5.0", "5"),
+        ("n", "-1.5e3", "-1500"),
+        ("n", "'5'", "5"),
+        ("n", "+1_000", "1000"),
+        ("n", "5.5", "5.5"),
+        ("n", "0644", r#""0644""#),
+        ("n", "123456789012345678901234567890", "123456789012345678901234567890"),
+        ("real", ".5", "0.5"),
+        ("real", "5.0", "5.0"),
+        ("real", "1e999", r#""1e999""#),
+        ("ids", "(1, 2.0, '3', None,)", "[1,2,3,null]"),
+        ("ids", "(1)", r#""(1)""#),
+        ("ids", r#""[1]""#, "[1]"),
+        (
+            "o",
+            r#"{'a': 'it\'s "\xe9"', b: [True,], 3: (),}"#,
+            r#"{"a":"it's \"é\"","b":[true],"3":[]}"#,
+        ),
+        ("o", r#"{"a": "</parameter></function>"}"#, r#"{"a":"</parameter></function>"}"#),
+    ]);
+    let deep = "[".repeat(100_000);
+    assert_eq!(read(&[&xml(&[("ids", &deep)])], true), format!("«f {}»", json!({ "ids": deep })));
+}
+
+#[test]
+fn a_value_takes_a_type_that_its_union_allows() {
+    assert_typed(&[
+        ("names", r#"["a", 'b']"#, r#"["a","b"]"#),
+        ("names", "[1]", r#""[1]""#),
+        ("names", "[draft] a", r#""[draft] a""#),
+        ("names", "7", r#""7""#),
+        ("version", "1.5", "1.5"),
+        ("version", "1.10", r#""1.10""#),
+        ("version", "1.2.3", r#""1.2.3""#),
+        ("wrap", "true", "true"),
+        ("wrap", "auto", r#""auto""#),
+        ("level", "1", "1"),
+        ("level", "2", r#""2""#),
+        ("level", "None", r#""None""#),
+        ("level", "null", "null"),
+        ("any", r#"{"id": 7}"#, r#"{"id":7}"#),
+        ("any", "True story", r#""True story""#),
+    ]);
+    for (kind, value) in [("string", r#""5""#), ("integer", "5")] {
+        let call = xml(&[("v", "5"), ("kind", kind)]).replace("=f>", "=u>");
+        assert_reads(&call, &format!(r#"«u {{"v":{value},"kind":"{kind}"}}»"#));
+    }
+}
+
+#[test]
+fn tags_may_be_doubled_left_out_or_without_their_line_breaks() {
+    let call = xml(&[("s", "a b"), ("n", "5")]);
+    let expected = r#"«f {"s":"a b","n":5}»"#;
+    let tags =
+        ["<tool_call>\n", "<function=f>\n", "<parameter=s>\n", "</parameter>\n", "</function>\n"];
+    let mut faulty = Vec::from(tags.map(|tag| call.replace(tag, &tag.repeat(2))));
+    faulty.extend([
+        format!("{call}\n</tool_call>"),
+        call.replace("</parameter>\n", ""),
+        call.replace("</parameter>\n", "").replace("</function>\n", ""),
+        call.replace("</parameter>\n", "").replace("\n</tool_call>", ""),
+        call.replace("</function>\n", ""),
+        call.replace("\n</parameter>", "</parameter>"),
+        call.replace("\n</parameter>", "</parameter></parameter>"),
+        call.replace('\n', ""),
+        call.replace('\n', "").replace("</parameter>", ""),
+        call.replace('\n', "\r\n"),
+        call.replace("=f>", "=f").replace("=n>", "=n"),
+        call.replace("=f>", "=\"f\">").replace("=n>", "= 'n'>"),
+    ]);
+    for text in &faulty {
+        assert_reads(text, expected);
+        assert_reads(&format!("{text}\n{text}"), &expected.repeat(2));
+    }
+    let unclosed = call.replace("</function>\n</tool_call>", "");
+    assert_reads(&unclosed.repeat(2), &expected.repeat(2));
+    assert_reads("<function=f>\n<function=u>\n</function>", "«f {}»«u {}»");
+}
+
+#[test]
+fn a_repeated_argument_must_keep_its_value() {
+    let object = |members| format!(r#"<tool_call>{{"name":"f","arguments":{{{members}}}}}"#);
+    let expected = r#"«f {"s":"a","n":1}»"#;
+    assert_reads(&xml(&[("s", "a"), ("n", "1"), ("s", "a"), ("n", "1.0")]), expected);
+    assert_reads(&object(r#""s":"a","n":1,"s":"a","n":"1""#), expected);
+    for text in [
+        xml(&[("s", "a"), ("s", "ab"), ("n", "1")]),
+        object(r#""s":"a","s":"ab","n":1"#),
+        object(r#""s":"a"},"arguments":{"s":"b""#),
+        r#"<tool_call>{"name":"f","arguments":{"s":"a"},"name":"u"}"#.into(),
+    ] {
+        assert_reads(&text, &text);
+    }
+}
+
+#[test]
+fn long_runs_of_markup_are_read_in_one_pass() {
+    for filler in ["</parameter> ", "x</function>", "\n<parameter=", " ", "</parameter>.\n"] {
+        let value = format!("x</parameter>{}.", filler.repeat(50_000));
+        let text = xml(&[("s", &value)]);
+        assert!(
+            read(&letters(&text), true) == format!("«f {}»", json!({ "s": value })),
+            "{filler}"
+        );
     }
 }
 
@@ -108,6 +259,14 @@ fn json_calls_are_read_and_mended() {
         ),
         (r#"{"name": "f", "arguments": {"s": 5}}"#, r#"{"s":"5"}"#),
         (r#"{"name": "f"}"#, "{}"),
+        (
+            r#"{'name': 'f', 'arguments': {'s': '"}\'', 'flag': True, 'ids': (5.0, '6'),},}"#,
+            r#"{"s":"\"}'","flag":true,"ids":[5,6]}"#,
+        ),
+        (
+            r#"{"name": "f", "arguments": {"wrap": "true", "version": "1", "level": "2"}}"#,
+            r#"{"wrap":true,"version":"1","level":"2"}"#,
+        ),
     ];
     for (call, arguments) in cases {
         assert_reads(
@@ -137,7 +296,8 @@ fn anything_else_stays_text() {
         "<tool_call>{\"name\": \"f\", \"arguments\": {</tool_call>",
         "<function=f>\n<parameter=s>\nnever closed",
         "<function=f> prose </function>",
-        &xml(&[("n", "1"), ("n", "2")]),
+        "<tool_call>{\"name\": \"f\", \"s\": \"a\"}",
+        "<function=f>\n<parameter=s>\na\n</parameter>\nprose\n</function>\n</tool_call>",
     ] {
         assert_reads(text, text);
     }
@@ -187,7 +347,7 @@ fn arguments_come_as_they_are_written() {
 
 #[test]
 fn any_markup_reads_the_same_in_pieces() {
-    let xml = "<parameter=s>|<parameter=n>|<parameter=maybe>|</parameter>|</parameter>|</function>|\n|null|7|é|\"|<";
+    let xml = "<parameter=s>|<parameter=n>|<parameter=maybe>|</parameter>|</parameter>|</function>|\n|null|7|é|\"|<|\r|[|<parameter=names>|</tool_call>|<function=f>";
     let json = r#""s":|"n":|"s":"|"7"|",|"|,|[|]|{|}|}}|\|\u00e9|é|:|"name":"f""#;
     let mut rng = fastrand::Rng::with_seed(0);
     for (start, parts) in [("<function=f>", xml), (r#"<tool_call>{"name":"f","arguments":{"#, json)]
@@ -195,11 +355,9 @@ fn any_markup_reads_the_same_in_pieces() {
         let parts: Vec<_> = parts.split('|').collect();
         for _ in 0..3000 {
             let rest: String =
-                (0..rng.usize(..8)).map(|_| parts[rng.usize(..parts.len())]).collect();
+                (0..rng.usize(..12)).map(|_| parts[rng.usize(..parts.len())]).collect();
             let (text, ended) = (start.to_owned() + &rest, rng.bool());
             assert_eq!(read(&letters(&text), ended), read(&[&text], ended));
         }
     }
-    let twice = r#"<tool_call>{"name":"f","arguments":{"s":"a","s":"b"}}"#;
-    assert_eq!(read_all(&letters(twice), true), (r#"«f {"s":"b"}»"#.into(), 1));
 }

@@ -1,11 +1,16 @@
 //! The public API, on the small models in `data/`.
 
+mod agreement;
 mod calls;
 #[path = "../common/mod.rs"]
 mod common;
+mod generators;
+mod grammars;
+mod guided;
 mod output;
 mod prompts;
 mod requests;
+mod schemas;
 mod tokenizer;
 
 use ninfer_chat::Tokenizer;

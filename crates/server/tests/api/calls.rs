@@ -66,3 +66,19 @@ fn a_call_that_is_cut_is_never_finished() {
         }
     }
 }
+
+#[test]
+fn a_careless_call_streams_what_was_meant_or_is_never_finished() {
+    let server = serve();
+    let [request, _] = requests();
+    let stream =
+        |path, call: &str| server.stream(path, &with(request.clone(), says(call))).finish();
+    let careless = "<function=f>\n<parameter=s>\na\n<parameter=n>5.0</parameter></parameter>";
+    let conflicting = xml_call("f", &[("s", "a"), ("s", "b")]);
+    for (path, pointer, runs) in DIALECTS {
+        let response = stream(path, careless);
+        assert_eq!(joined(&response.events(), pointer), r#"{"s":"a","n":5}"#);
+        assert!(response.body.contains(runs));
+        assert!(!stream(path, &conflicting).body.contains(runs));
+    }
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::common::{CHAT, MESSAGES, RESPONSES, Served, Setup, says, serve, serve_with, with};
-use crate::{function, xml_call};
+use crate::{function, object_of, xml_call};
 
 fn schema() -> Value {
     json!({
@@ -117,17 +117,25 @@ fn each_dialect_has_its_spelling() {
 #[test]
 fn a_schema_that_cannot_be_enforced_is_refused_unless_it_is_only_a_hint() {
     let server = serve();
+    let post = |schema: &Value, strict: bool| {
+        let format = json!({ "type": "json_schema", "schema": schema, "strict": strict });
+        server.post(CHAT, &with(says("[1]"), json!({ "response_format": format })))
+    };
+    let set = json!({ "type": "array", "uniqueItems": true, "description": "d".repeat(300_000) });
+    assert_eq!(post(&set, false).json(200)["choices"][0]["message"]["content"], "[1]");
+    let error = post(&object_of(json!({ "a": set })), true).json(400)["error"].take();
+    assert_eq!(error["code"], "invalid_schema");
+    assert!(error["message"].as_str().unwrap().contains("`uniqueItems` at #/properties/a "));
+
     let deep = (0..70).fold(json!({}), |inner, _| json!({ "items": inner }));
     let cases = [
-        (json!({ "type": "array", "uniqueItems": true }), "invalid_schema"),
         (json!({ "$ref": "other.json" }), "invalid_schema"),
         (json!({ "type": "string", "pattern": "(" }), "invalid_schema"),
-        (json!({ "description": "d".repeat(300_000) }), "schema_too_large"),
+        (json!({ "const": "d".repeat(300_000) }), "schema_too_large"),
         (deep, "schema_too_large"),
     ];
     for (schema, code) in cases {
-        let asks = json!({ "response_format": { "type": "json_schema", "schema": schema } });
-        assert_eq!(server.post(CHAT, &with(says("x"), asks)).json(400)["error"]["code"], code);
+        assert_eq!(post(&schema, false).json(400)["error"]["code"], code);
     }
     let tool =
         function("f", json!({ "properties": { "a": { "type": "string", "pattern": "(?=x)" } } }));
@@ -139,13 +147,16 @@ fn a_schema_that_cannot_be_enforced_is_refused_unless_it_is_only_a_hint() {
 }
 
 #[test]
-fn references_cannot_multiply_a_schema() {
-    let reference = json!({ "$ref": "#/$defs/big" });
-    let properties: Value = (0..3000).map(|at| (format!("p{at}"), reference.clone())).collect();
-    let big = json!({ "type": "object", "description": "d".repeat(100_000) });
-    let mut tool = function("f", json!({ "properties": properties, "$defs": { "big": big } }));
-    tool["function"]["strict"] = true.into();
-    let server = serve_with(|setup| setup.capacity.context = 1 << 18);
-    let error = server.post(CHAT, &with(says("x"), json!({ "tools": [tool] }))).json(400);
-    assert!(error["error"]["message"].as_str().unwrap().contains("repeat too much"));
+fn a_strict_tool_does_not_hold_the_one_beside_it() {
+    let mut strict = function("strict", schema());
+    strict["function"]["strict"] = true.into();
+    let tools = json!({ "tools": [function("loose", schema()), strict] });
+    let call = |name| xml_call(name, &[("code", "a/1"), ("count", "7"), ("colour", "rod")]);
+    let request = with(says(&format!("{}\n{}", call("loose"), call("strict"))), tools);
+    for server in [serve(), serve_with(Setup::draft)] {
+        let calls =
+            server.post(CHAT, &request).json(200)["choices"][0]["message"]["tool_calls"].take();
+        assert_eq!(calls[0]["function"]["arguments"], r#"{"code":"a/1","count":7,"colour":"rod"}"#);
+        assert_eq!(calls[1]["function"]["arguments"], r#"{"code":"a/1","count":7,"colour":"red"}"#);
+    }
 }

@@ -1,0 +1,131 @@
+//! Writes answers under a guide, a byte at a time.
+
+use std::sync::LazyLock;
+
+use ninfer_chat::{
+    CallStream, CallStyle, Constraint, Error, Format, Grammars, Guide, Phase, Segment, Tokenizer,
+    Tool,
+};
+use serde_json::{Map, Value, json};
+
+use crate::{common, id_of};
+
+pub(crate) const STYLES: [CallStyle; 2] = [CallStyle::Xml, CallStyle::Json];
+
+struct Model {
+    grammars: Grammars,
+    /// The token of each byte that UTF-8 uses.
+    tokens: Vec<u32>,
+    end: u32,
+}
+
+static MODEL: LazyLock<Model> = LazyLock::new(|| {
+    let tokenizer = Tokenizer::new(&common::byte_level()).unwrap();
+    Model {
+        grammars: Grammars::new(&tokenizer).unwrap(),
+        tokens: (0..=0xf4).map(|byte| id_of(&tokenizer, [byte])).collect(),
+        end: tokenizer.stop_ids()[0],
+    }
+});
+
+pub(crate) fn tool(name: &str, parameters: Value, strict: bool) -> Tool {
+    Tool { name: name.into(), description: None, parameters, strict }
+}
+
+/// An object that requires all of these properties.
+pub(crate) fn record(properties: Value) -> Value {
+    let required: Vec<_> = properties.as_object().unwrap().keys().collect();
+    json!({ "type": "object", "properties": properties, "required": required })
+}
+
+/// A well-formed call.
+pub(crate) fn call(style: CallStyle, name: &str, arguments: &Value) -> String {
+    let parameter = |(key, value): (&String, &Value)| {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        format!("<parameter={key}>\n{text}\n</parameter>\n")
+    };
+    let body = match style {
+        CallStyle::Json => json!({ "name": name, "arguments": arguments }).to_string(),
+        CallStyle::Xml => {
+            let parameters: String = arguments.as_object().unwrap().iter().map(parameter).collect();
+            format!("<function={name}>\n{parameters}</function>")
+        }
+    };
+    format!("<tool_call>\n{body}\n</tool_call>")
+}
+
+/// The arguments of each call in `text`, which must have nothing else.
+#[track_caller]
+pub(crate) fn arguments_in(text: &str, tools: &[Tool]) -> Vec<Map<String, Value>> {
+    let mut stream = CallStream::new(tools.into());
+    let mut segments = stream.push(text);
+    // As though it were cut, so that the end of the turn completes nothing.
+    segments.extend(stream.finish(false));
+    let arguments = |segment| match segment {
+        Segment::Arguments(json) => Some(serde_json::from_str(&json).unwrap()),
+        Segment::Begun(_) | Segment::Whole => None,
+        other => panic!("{other:?} in {text:?}"),
+    };
+    segments.into_iter().filter_map(arguments).collect()
+}
+
+#[derive(Clone)]
+pub(crate) struct Answer {
+    guide: Guide,
+    /// `None` if anything may come.
+    mask: Option<Vec<u32>>,
+    pub(crate) written: Vec<u8>,
+}
+
+impl Answer {
+    pub(crate) fn new(
+        format: Option<&Format>,
+        tools: &[Tool],
+        style: CallStyle,
+    ) -> Result<Self, Error> {
+        let mut guide = MODEL.grammars.guide(Constraint { format, tools, style }, false)?;
+        Ok(Self { mask: guide.allowed(Phase::Answer)?, guide, written: Vec::new() })
+    }
+
+    /// An answer that must be calls.
+    pub(crate) fn of_calls(tools: &[Tool], style: CallStyle) -> Result<Self, Error> {
+        Self::new(None, tools, style)
+    }
+
+    pub(crate) fn of_json(schema: &Value, strict: bool) -> Result<Self, Error> {
+        Self::new(Some(&Format::Json { schema: schema.clone(), strict }), &[], CallStyle::Json)
+    }
+
+    fn allows_token(&self, id: u32) -> bool {
+        self.mask.as_ref().is_none_or(|mask| mask[id as usize / 32] >> (id % 32) & 1 == 1)
+    }
+
+    pub(crate) fn allowed_bytes(&self) -> Vec<u8> {
+        (0..=0xf4).filter(|&byte| self.allows_token(MODEL.tokens[usize::from(byte)])).collect()
+    }
+
+    pub(crate) fn may_end(&self) -> bool {
+        self.allows_token(MODEL.end)
+    }
+
+    /// Writes as much of `text` as is allowed, and says whether that is all of it.
+    pub(crate) fn write(&mut self, text: impl AsRef<[u8]>) -> bool {
+        for &byte in text.as_ref() {
+            let id = MODEL.tokens[usize::from(byte)];
+            if !self.allows_token(id) {
+                return false;
+            }
+            self.written.push(byte);
+            let mask =
+                self.guide.push(Phase::Answer, id).and_then(|()| self.guide.allowed(Phase::Answer));
+            self.mask = mask.unwrap_or_else(|e| panic!("{e} at {}", self.written.escape_ascii()));
+        }
+        true
+    }
+
+    /// Whether the answer may be `text`.
+    pub(crate) fn may_be(&self, text: &str) -> bool {
+        let mut answer = self.clone();
+        answer.write(text) && answer.may_end()
+    }
+}

@@ -54,3 +54,30 @@ impl LogProbs {
         Ok(Self { drawn: drawn.min(0.0), top: top.collect() })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_known_tokens_alternatives_have_their_own_log_probabilities() {
+        // Token `t` has a chance of `t + 1` in 5050.
+        let exact = |token: u32| ((token + 1) as f32 / 5050.0).ln();
+        let logits: Vec<f32> = (0..100).map(|token| exact(token) + 7.0).collect();
+        for count in [0, 1, 5, 70] {
+            for token in [3, 99] {
+                let pick = LogProbs::pick(token, count);
+                let answer = Selection {
+                    candidates: rank(all(&logits), pick.top),
+                    target_log_prob: pick.target.map(exact),
+                    logits: if pick.all_logits { logits.clone() } else { Vec::new() },
+                };
+                let LogProbs { drawn, top } = LogProbs::of_answer(&answer, token, count).unwrap();
+                assert!((drawn - exact(token)).abs() < 1e-5);
+                assert!(top.iter().map(|best| best.0).eq((0..100).rev().take(count)));
+                assert!(top.iter().all(|&(best, found)| (found - exact(best)).abs() < 1e-5));
+                assert!(top.iter().all(|&(best, found)| (best == token) == (found == drawn)));
+            }
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Reads JSON from clients, within a bound on the memory that this takes.
 
+use memchr::{memchr, memchr_iter, memchr3_iter};
 use serde_json::Value;
 
 use crate::error::{ApiError, Result};
@@ -11,15 +12,24 @@ const VALUE_BYTES: usize = 2 * size_of::<Value>();
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Extent {
     bytes: usize,
-    /// At least as many as it holds.
+    /// At least as many as it holds, with each container counted as the several that it costs.
     values: usize,
 }
 
 impl Extent {
-    /// Signs within strings count too, since a call's arguments are JSON within a string.
+    /// Signs within strings count too, escaped or not, since a call's arguments are JSON within a
+    /// string.
     pub(crate) fn of(json: &[u8]) -> Self {
-        let values = json.iter().filter(|sign| matches!(sign, b',' | b'[' | b'{')).count();
-        Self { bytes: json.len(), values }
+        let weight = |sign| match sign {
+            b',' => 1,
+            b'[' => 2,
+            b'{' => 4,
+            _ => 0,
+        };
+        let plain = memchr3_iter(b',', b'[', b'{', json).map(|at| weight(json[at]));
+        let escaped =
+            memchr_iter(b'\\', json).filter_map(|at| escaped_unit(json, at)?.try_into().ok());
+        Self { bytes: json.len(), values: plain.chain(escaped.map(weight)).sum() }
     }
 
     /// The memory that the text takes once it is parsed.
@@ -34,7 +44,7 @@ impl Extent {
             return Ok(());
         }
         let message = format!(
-            "prompt is too long: the request has {} commas and opening brackets, past the limit of \
+            "prompt is too long: the request has about {} JSON values, past the limit of \
              {most_values}; send less, or see --max-request-mib",
             self.values
         );
@@ -50,6 +60,15 @@ impl std::ops::Add for Extent {
     }
 }
 
+/// The values within `value`, and itself.
+pub(crate) fn count_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(count_values).sum(),
+        Value::Object(members) => members.values().map(count_values).sum(),
+        _ => 0,
+    }
+}
+
 pub(crate) fn parse(mut bytes: Vec<u8>) -> serde_json::Result<Value> {
     mend_surrogates(&mut bytes);
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
@@ -58,20 +77,22 @@ pub(crate) fn parse(mut bytes: Vec<u8>) -> serde_json::Result<Value> {
 /// JavaScript clients cut long tool output in the middle of an emoji, and escape the half that is
 /// left. It stays in their history, so refusing it would end the conversation for good.
 fn mend_surrogates(json: &mut [u8]) {
-    let unit = |json: &[u8], at: usize| {
-        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
-    };
     let mut at = 0;
-    while let Some(found) = json.get(at..).and_then(|rest| rest.iter().position(|&b| b == b'\\')) {
+    while let Some(found) = json.get(at..).and_then(|rest| memchr(b'\\', rest)) {
         at += found;
-        match (unit(json, at), unit(json, at + 6)) {
+        match (escaped_unit(json, at), escaped_unit(json, at + 6)) {
             (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 6,
             (Some(0xd800..0xe000), _) => json[at..at + 6].copy_from_slice(b"\\ufffd"),
             _ => {}
         }
         at += 2;
     }
+}
+
+/// The UTF-16 unit that a `\u` escape at this place stands for.
+fn escaped_unit(json: &[u8], at: usize) -> Option<u16> {
+    let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+    u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
 }
 
 #[cfg(test)]

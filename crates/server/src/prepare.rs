@@ -16,10 +16,12 @@ use crate::dialects::KeyId;
 use crate::error::{ApiError, Result};
 use crate::generation::{Plan, Tokens};
 use crate::request::{Chat, Input, RawPrompt, Request, Tools};
-use crate::{Model, Settings};
+use crate::{Model, Settings, json};
 
 /// Counting is for prompts that may not fit, but not for any size.
 const MOST_COUNTED_TOKENS: usize = 1 << 19;
+/// A template may leave values out, so this many are rendered whatever the context.
+const UNCHECKED_VALUES: usize = 1 << 17;
 
 /// Tells whether nobody is waiting for the result any more.
 pub(crate) type Cancelled<'a> = &'a dyn Fn() -> bool;
@@ -55,7 +57,7 @@ impl Preparer {
         files: &[File],
         cancelled: Cancelled<'_>,
     ) -> Result<(Vec<Plan>, Option<Pending>)> {
-        let (callable, mut pending) = (callable(&request.tools)?, None);
+        let mut pending = None;
         let (prompts, raw) = match take(&mut request.input) {
             Input::Chat(chat) => {
                 let mut prompt = self.render_cleared(chat, &request, self.context)?;
@@ -73,6 +75,7 @@ impl Preparer {
 
         let thinking = prompts.iter().any(|prompt| prompt.thinking);
         let sampling = self.sampling(&request, thinking);
+        let callable = callable(&request.tools)?;
         let forbids_calls = callable.is_empty() && !request.tools.offered.is_empty();
         let guide = self.guide(&request, &callable, thinking)?;
         let max_tokens = self.max_tokens(&request, &prompts)?;
@@ -195,6 +198,16 @@ impl Preparer {
         // Each turn takes a token at least, and rendering this many would take long.
         if messages.len() > self.context {
             return Err(self.refusal(Error::TooLong(messages.len())));
+        }
+        // The same goes for each value that is shown, which rendering would copy several times.
+        let schemas = request.tools.offered.iter().map(|tool| &tool.parameters);
+        let calls = messages.iter().flat_map(|turn| &turn.tool_calls);
+        let shown = schemas
+            .chain(calls.flat_map(|call| call.arguments.values()))
+            .chain(request.thinking.variables.values());
+        let values = shown.map(json::count_values).sum();
+        if values > limit.max(UNCHECKED_VALUES) {
+            return Err(self.refusal(Error::TooLong(values)));
         }
         let options = request.thinking.prompt_options(&self.settings.default_reasoning);
         let mut variables = request.thinking.variables.clone();

@@ -80,7 +80,7 @@ async fn parse(app: &Arc<App>, key: KeyId, body: Body, dialect: Dialect) -> Resu
     let work = move |_: Cancelled<'_>| {
         let app = &*shared;
         let most_values =
-            (app.settings().max_request_bytes / BYTES_PER_VALUE).max(2 * app.preparer.context);
+            (app.settings().max_request_bytes / BYTES_PER_VALUE).max(4 * app.preparer.context);
         let extent = Extent::of(&bytes);
         extent.check(most_values)?;
         room.grow(app, extent.parsed_bytes() - bytes.len())?;

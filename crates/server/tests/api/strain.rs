@@ -203,8 +203,9 @@ fn a_refusal_reaches_a_client_that_sends_its_whole_body_first() {
 fn a_body_of_too_many_values_is_refused_unparsed() {
     let server = serve_with(|setup| setup.settings.max_request_bytes = 1 << 20);
     let ones = "1,".repeat(40_000);
-    // Neither is whole JSON, which parsing would have found.
-    for body in [format!("{{\"prompt\":[{ones}"), format!("{{\"arguments\":\"[{ones}")] {
+    let escaped = ones.replace(',', "\\u002C");
+    // None is whole JSON, which parsing would have found.
+    for body in [format!("[{ones}"), format!("\"[{escaped}"), "{\"a\":".repeat(10_000)] {
         let response = Pending::send(server.address, "POST /v1/completions", "", &body).finish();
         assert_eq!(response.json(400)["error"]["code"], "context_length_exceeded");
     }
@@ -220,4 +221,11 @@ fn a_stream_that_falls_far_behind_is_ended() {
     eventually(|| server.metric("replies_total{end=\"stop\"}") == 1);
     let last = unread.finish().events().pop().unwrap();
     assert_eq!(last["response"]["error"]["code"], "request_timeout");
+}
+
+#[test]
+fn more_values_than_tokens_never_reach_the_template() {
+    let mut request = says("x");
+    request["chat_template_kwargs"] = json!({ "unused": vec![1; 200_000] });
+    assert_eq!(serve().post(CHAT, &request).json(400)["error"]["code"], "context_length_exceeded");
 }

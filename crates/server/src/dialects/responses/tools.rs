@@ -39,7 +39,7 @@ impl Catalogue {
         Self { toolbox: Toolbox::new(), namespaces: HashMap::new() }
     }
 
-    /// Adds a list of tools and namespaces, and gives them as the model sees them.
+    /// Adds a list of tools and namespaces. Those of a search are given back, as the model sees them.
     pub(super) fn add_all(&mut self, list: &Field<'_>, source: Source) -> Result<Vec<Tool>> {
         let mut added = Vec::new();
         for field in tools::list(list)? {
@@ -70,8 +70,8 @@ impl Catalogue {
                 self.namespaces.entry(namespace.clone()).or_default().insert(tool.name.clone());
             }
             let route = Route { namespace: namespace.clone(), name, kind };
-            self.toolbox.add(tool.clone(), route, source)?;
-            added.push(tool);
+            added.extend((source == Source::Search).then(|| tool.clone()));
+            self.toolbox.add(tool, route, source)?;
         }
         Ok(added)
     }

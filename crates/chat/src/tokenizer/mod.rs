@@ -2,16 +2,19 @@
 
 mod config;
 mod generation;
+mod long;
 mod memo;
 pub(crate) mod shield;
 mod spelling;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::OnceLock;
 
-use tokenizers::{Model, OffsetType, PreTokenizer, Token};
+use tokenizers::{Encoding, Model, OffsetType, PreTokenizer, Token};
 
 pub use generation::SamplingDefaults;
+use long::{Pipeline, SHORT_BYTES, Text};
 use memo::Memo;
 use shield::Shield;
 use spelling::Spellings;
@@ -26,6 +29,8 @@ pub struct Tokenizer {
     spellings: Spellings,
     shield: Shield,
     memo: Memo,
+    /// Made for the first long text, since most runs have none.
+    long: OnceLock<Result<Pipeline, String>>,
     /// `bos_token`, `eos_token` and the like, for templates.
     named_tokens: BTreeMap<String, String>,
     stop_ids: Vec<u32>,
@@ -47,6 +52,7 @@ impl Tokenizer {
             memo: Memo::new(&added.values().collect::<Vec<_>>())?,
             stop_ids: config.stop_ids(&inner, spellings.count()),
             sampling_defaults: config.sampling_defaults(),
+            long: OnceLock::new(),
             inner,
             spellings,
             named_tokens,
@@ -71,17 +77,38 @@ impl Tokenizer {
     /// Tokenises a document as transformers' `tokenizer(text)` does: with the model's start token
     /// if it has one, and with control-token spellings taken as those tokens.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
-        let encoding = self.inner.encode_fast(text, true);
-        Ok(encoding.map_err(|e| Error::Encode(e.to_string()))?.get_ids().to_vec())
+        let encode = || {
+            if text.len() <= SHORT_BYTES {
+                return Ok(self.inner.encode_fast(text, true)?.get_ids().to_vec());
+            }
+            self.frame(self.encode_long(text, Text::Plain)?)
+        };
+        encode().map_err(|e| Error::Encode(e.to_string()))
+    }
+
+    fn encode_long(&self, text: &str, kind: Text) -> tokenizers::Result<Vec<u32>> {
+        let pipeline =
+            self.long.get_or_init(|| Pipeline::new(&self.inner).map_err(|e| e.to_string()));
+        pipeline.as_ref().map_err(String::as_str)?.encode(self, text, kind)
+    }
+
+    /// Adds a document's start and end tokens, which the library puts around a stand-in for `ids`.
+    fn frame(&self, ids: Vec<u32>) -> tokenizers::Result<Vec<u32>> {
+        const STAND_IN: u32 = u32::MAX;
+        let body = Encoding::from_tokens(vec![Token::new(STAND_IN, String::new(), (0, 0))], 0);
+        let framed = self.inner.post_process(body, None, true)?;
+        let around: Vec<_> = framed.get_ids().split(|&id| id == STAND_IN).collect();
+        Ok(around.join(ids.as_slice()))
     }
 
     /// Refuses a text that is far past `limit` tokens, at a cost that follows the limit and not the
     /// text. A text that passes may still be somewhat too long.
     pub fn check_length(&self, text: &str, limit: usize) -> Result<(), Error> {
-        const PIECE_BYTES: usize = 32 << 10;
+        /// Long enough to take the quicker path.
+        const PIECE_BYTES: usize = 2 * SHORT_BYTES;
         /// More tokens than a cut in the middle of a word can add.
         const CUT_TOKENS: usize = 64;
-        /// Tokenising a text whole takes some 200 times its size in memory.
+        /// Past this, even a large limit is worth checking first.
         const MOST_UNCHECKED_BYTES: usize = 2 << 20;
         if text.len() <= limit.saturating_mul(8).min(MOST_UNCHECKED_BYTES) {
             return Ok(());
@@ -117,6 +144,9 @@ impl Tokenizer {
     }
 
     fn encode_piece(&self, text: &str) -> Result<memo::Tokens, Error> {
+        if text.len() > SHORT_BYTES {
+            return self.encode_long_piece(text);
+        }
         let encode = || {
             let added = self.inner.get_added_vocabulary();
             let mut pieces = added.extract_and_normalize(self.inner.get_normalizer(), text);
@@ -136,6 +166,19 @@ impl Tokenizer {
         let encoding = encode().map_err(|e| Error::Encode(e.to_string()))?;
         let ends = encoding.get_offsets().iter().map(|&(_, end)| end as u32);
         Ok(encoding.get_ids().iter().copied().zip(ends).collect())
+    }
+
+    /// The tokens' ends are counted back from the text's, so they are right where a prompt's history
+    /// ends. Before any text that normalising shortened they are late, which only shortens a prefix.
+    fn encode_long_piece(&self, text: &str) -> Result<memo::Tokens, Error> {
+        let ids =
+            self.encode_long(text, Text::Shielded).map_err(|e| Error::Encode(e.to_string()))?;
+        let mut later: usize = ids.iter().map(|&id| self.token_bytes(id).len()).sum();
+        let with_end = |id| {
+            later -= self.token_bytes(id).len();
+            (id, text.len().saturating_sub(later) as u32)
+        };
+        Ok(ids.into_iter().map(with_end).collect())
     }
 
     /// Some vocabularies can reach a control token by merging; such a one is spelled out instead.

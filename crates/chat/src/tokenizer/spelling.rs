@@ -112,3 +112,14 @@ fn byte_of_letter(letter: char) -> Option<u8> {
         _ => None,
     }
 }
+
+/// The reverse of [`byte_of_letter`].
+pub(super) fn letter_of_byte(byte: u8) -> char {
+    let code = match u32::from(byte) {
+        code @ 0..=0x20 => 0x100 + code,
+        code @ 0x7f..=0xa0 => 0x121 + code - 0x7f,
+        0xad => 0x143,
+        code => code,
+    };
+    char::from_u32(code).expect("none of these is a surrogate")
+}

@@ -7,6 +7,7 @@ mod common;
 mod generators;
 mod grammars;
 mod guided;
+mod long_texts;
 mod output;
 mod prompts;
 mod requests;

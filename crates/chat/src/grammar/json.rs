@@ -10,6 +10,8 @@ use super::writer::{Container, Writer, unsatisfiable};
 use crate::Error;
 use crate::tools::schema::{Kind, Schema, Shape};
 
+/// References can chain them all, and each link takes stack, here and in llguidance.
+const MOST_CONTAINERS: usize = 2048;
 /// Free white space would let a model fill its whole output with it.
 const COMMA: &str = "/, ?/";
 const COLON: &str = "/: ?/";
@@ -72,6 +74,10 @@ impl<'a> Writer<'a> {
                 return Ok(Some(name.clone()));
             }
             None => {}
+        }
+        if self.containers.len() == MOST_CONTAINERS {
+            let fault = format!("more than {MOST_CONTAINERS} arrays and objects");
+            return Err(Error::GrammarTooLarge(fault));
         }
         let name = self.rules.reserve();
         self.containers

@@ -1,6 +1,6 @@
 //! Which schemas are enforced, and how the rest are refused.
 
-use ninfer_chat::Error;
+use ninfer_chat::{CallStyle, Error};
 use serde_json::{Value, json};
 
 use crate::assert_fails;
@@ -75,6 +75,16 @@ fn a_long_limit_on_a_string_with_a_pattern_is_enforced() {
 }
 
 #[test]
+fn only_a_strict_tool_counts_a_long_xml_value() {
+    let parameters = record(json!({ "v": { "type": "string", "maxLength": 4097 } }));
+    let text = call(CallStyle::Xml, "f", &json!({ "v": "x".repeat(4098) }));
+    for strict in [false, true] {
+        let answer = Answer::of_calls(&[tool("f", parameters.clone(), strict)], CallStyle::Xml);
+        assert_eq!(answer.unwrap().may_be(&text), !strict);
+    }
+}
+
+#[test]
 fn a_formats_members_keep_their_order() {
     let schema = json!({ "properties": { "why": {}, "maybe": {}, "answer": {} }, "required": ["why", "answer"] });
     let answer = Answer::of_json(&schema, true).unwrap();
@@ -128,10 +138,14 @@ fn references_and_unions_cannot_multiply_a_schema() {
 }
 
 #[test]
-fn a_long_chain_of_references_fits_the_stack() {
-    let link = |at: usize| {
-        (at.to_string(), json!({ "items": { "$ref": format!("#/$defs/{}", (at + 1) % 5000) } }))
+fn the_longest_chain_of_references_fits_the_stack() {
+    let ring = |length: usize| {
+        let link = |at| {
+            let next = json!({ "$ref": format!("#/$defs/{}", (at + 1) % length) });
+            (format!("{at}"), json!({ "additionalProperties": next }))
+        };
+        json!({ "$ref": "#/$defs/0", "$defs": (0..length).map(link).collect::<Value>() })
     };
-    let schema = json!({ "$ref": "#/$defs/0", "$defs": (0..5000).map(link).collect::<Value>() });
-    assert!(Answer::of_json(&schema, true).unwrap().may_be("[[[]],[]]"));
+    assert!(Answer::of_json(&ring(2048), true).unwrap().may_be(r#"{"a":{"b":{}}}"#));
+    assert!(is_too_large(&ring(2049)));
 }

@@ -93,7 +93,6 @@ impl Preparer {
             pictures: None,
             sampling,
             guide: guide.map(Arc::new),
-            must_answer: request.tools.required || request.format != Format::Text,
             tools: callable.into(),
             single_call: request.tools.single,
             streamed: request.stream,

@@ -10,6 +10,7 @@ use super::lark::{ANY_TEXT, either, literal};
 use super::matcher;
 use super::writer::{Rigour, Writer};
 use crate::Error;
+use crate::tools::LONGEST_COUNTED_TEXT;
 use crate::tools::formats;
 use crate::tools::literal::Literal;
 use crate::tools::pattern::Pattern;
@@ -26,9 +27,6 @@ const WIDEST_BOUND: f64 = (i64::MAX - 1023) as f64;
 const FINEST_STEP: f64 = 1e-6;
 /// A larger limit on a length or count cannot be reached within any context.
 pub(super) const LARGEST_COUNT: usize = 1 << 30;
-/// To count a string without quotes, the lexer keeps states for each letter that is written. A
-/// larger limit is worth that memory only to a strict schema.
-const LONGEST_COUNTED_TEXT: u64 = 4096;
 /// What one trial counts as, in steps.
 const TRIAL_FUEL: usize = 256;
 
@@ -84,9 +82,8 @@ impl<'a> Writer<'a> {
                 continue;
             }
             let mut limits = self.string_limits(shape)?;
-            if self.rigour != Rigour::Strict {
-                limits.retain(|it| it.schema["maxLength"].as_u64() <= Some(LONGEST_COUNTED_TEXT));
-            }
+            limits
+                .retain(|it| it.schema["maxLength"].as_u64() <= Some(LONGEST_COUNTED_TEXT as u64));
             let Some(limits) = self.enforceable("string", limits)? else { continue };
             let regexes: Vec<_> = limits.iter().map(Limit::regex).collect();
             alternatives.push(if regexes.is_empty() {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::literal::{Literal, escaped, quoted};
 use super::typing::Expected;
-use super::{Parsed, Tool};
+use super::{LONGEST_COUNTED_TEXT, Parsed, Tool};
 
 #[derive(Clone, Debug)]
 pub(super) struct Arguments {
@@ -22,8 +22,9 @@ pub(super) struct Arguments {
     values: HashMap<String, Literal>,
     /// Keys and texts that wait for the end, since their types depend on the other arguments.
     waiting: Vec<(String, String)>,
-    /// An argument has two values, and either might be the wrong one to act on.
-    conflict: bool,
+    /// An argument has two values, either of which might be the wrong one to act on, or is too long
+    /// for a strict tool.
+    broken: bool,
 }
 
 impl Arguments {
@@ -37,7 +38,7 @@ impl Arguments {
             shown: 0,
             values: HashMap::new(),
             waiting: Vec::new(),
-            conflict: false,
+            broken: false,
         })
     }
 
@@ -74,7 +75,7 @@ impl Arguments {
 
     /// Whether this argument may be [shown](Self::extend) before it ends.
     pub(super) fn may_show(&self, key: &str) -> bool {
-        !self.conflict && self.waiting.is_empty() && !self.values.contains_key(key)
+        !self.broken && self.waiting.is_empty() && !self.values.contains_key(key)
     }
 
     /// How many bytes of the unfinished argument have been shown.
@@ -101,6 +102,10 @@ impl Arguments {
     /// Takes a whole argument in the XML style.
     pub(super) fn add_text(&mut self, key: &str, text: &str) {
         let value = self.expected(key).read(text);
+        if self.tools[self.tool].strict && text.len() > LONGEST_COUNTED_TEXT {
+            self.broken |=
+                matches!(&value, Some(it @ Literal::Text(_)) if !self.expected(key).fits(it));
+        }
         let shapes = self.taking(key).0;
         let differs = |shape| Expected(vec![shape]).member(key).read(text) != value;
         let is_ambiguous = self.shown == 0 && shapes.len() > 1 && shapes.into_iter().any(differs);
@@ -118,7 +123,7 @@ impl Arguments {
                 self.add(&key, value);
             }
         }
-        if self.conflict {
+        if self.broken {
             return Parsed::Broken;
         }
         self.json += if self.json.is_empty() { "{}" } else { "}" };
@@ -145,11 +150,11 @@ impl Arguments {
 
     fn add(&mut self, key: &str, value: Literal) {
         if let Some(earlier) = self.values.get(key) {
-            self.conflict |= *earlier != value;
+            self.broken |= *earlier != value;
             return;
         }
         match (std::mem::take(&mut self.shown), &value) {
-            _ if self.conflict => {}
+            _ if self.broken => {}
             (0, _) => {
                 self.write_key(key);
                 self.json += &value.to_string();
@@ -158,7 +163,7 @@ impl Arguments {
                 self.json += &escaped(&text[shown..]);
                 self.json.push('"');
             }
-            _ => self.conflict = true,
+            _ => self.broken = true,
         }
         self.values.insert(key.into(), value);
     }

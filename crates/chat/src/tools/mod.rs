@@ -22,6 +22,9 @@ pub(crate) const FUNCTION_OPEN: &str = "<function=";
 pub(crate) const FUNCTION_CLOSE: &str = "</function>";
 pub(crate) const PARAMETER_OPEN: &str = "<parameter=";
 pub(crate) const PARAMETER_CLOSE: &str = "</parameter>";
+/// The largest `maxLength` to which a grammar holds an XML value, since its lexer keeps states for
+/// each letter that it counts. A strict tool's longer values are checked once they are whole.
+pub(crate) const LONGEST_COUNTED_TEXT: usize = 4096;
 
 /// A function that the model may call.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,6 +1,6 @@
 //! Which schemas are enforced, and how the rest are refused.
 
-use ninfer_chat::{CallStyle, Error};
+use ninfer_chat::{CallStream, CallStyle, Error, Segment};
 use serde_json::{Value, json};
 
 use crate::assert_fails;
@@ -75,12 +75,19 @@ fn a_long_limit_on_a_string_with_a_pattern_is_enforced() {
 }
 
 #[test]
-fn only_a_strict_tool_counts_a_long_xml_value() {
-    let parameters = record(json!({ "v": { "type": "string", "maxLength": 4097 } }));
-    let text = call(CallStyle::Xml, "f", &json!({ "v": "x".repeat(4098) }));
-    for strict in [false, true] {
-        let answer = Answer::of_calls(&[tool("f", parameters.clone(), strict)], CallStyle::Xml);
-        assert_eq!(answer.unwrap().may_be(&text), !strict);
+fn a_strict_tools_long_xml_value_is_no_call_past_its_limit() {
+    for (limit, length, strict) in
+        [(4096, 4097, true), (4097, 4098, true), (4097, 4097, true), (4097, 4098, false)]
+    {
+        let parameters = record(json!({ "v": { "type": "string", "maxLength": limit } }));
+        let tools = [tool("f", parameters, strict)];
+        let text = call(CallStyle::Xml, "f", &json!({ "v": "x".repeat(length) }));
+        let is_allowed = Answer::of_calls(&tools, CallStyle::Xml).unwrap().may_be(&text);
+        let mut stream = CallStream::new(tools.into());
+        let mut segments = stream.push(&text);
+        segments.extend(stream.finish(true));
+        let is_call = is_allowed && segments.iter().any(|it| matches!(it, Segment::Whole));
+        assert_eq!(is_call, length <= limit || !strict, "{limit} {length} {strict}");
     }
 }
 

@@ -37,6 +37,8 @@ pub(crate) struct Family {
 pub struct Presets {
     /// For a reply that opens with reasoning.
     pub thinking: Preset,
+    /// The same for code, where the authors give another.
+    pub thinking_for_code: Option<Preset>,
     /// For any other reply.
     pub direct: Preset,
 }

@@ -8,6 +8,7 @@ use crate::config::{Config, Defaults, FeedForward, Fields, MAX_LAYERS};
 /// From the model cards.
 const PRESETS: Presets = Presets {
     thinking: Preset { temperature: 0.6, top_p: 0.95, top_k: 20 },
+    thinking_for_code: None,
     direct: Preset { temperature: 0.7, top_p: 0.8, top_k: 20 },
 };
 

@@ -15,6 +15,7 @@ use crate::tower::Kind;
 /// From the model cards.
 const PRESETS: Presets = Presets {
     thinking: Preset { temperature: 1.0, top_p: 0.95, top_k: 20 },
+    thinking_for_code: Some(Preset { temperature: 0.6, top_p: 0.95, top_k: 20 }),
     direct: Preset { temperature: 0.7, top_p: 0.8, top_k: 20 },
 };
 

@@ -4,7 +4,7 @@
 use clap::Args;
 use ninfer_chat::{SamplingDefaults, Tokenizer};
 use ninfer_engine::Sampling;
-use ninfer_models::{Model, Preset};
+use ninfer_models::{Model, Preset, Presets};
 use ninfer_server::Draws;
 use tracing::{info, warn};
 
@@ -121,7 +121,7 @@ fn recommended(model: &Model, own: &SamplingDefaults, thinking: bool) -> Samplin
         None => amended(GENERAL, own),
         Some(presets) if thinking => amended(presets.thinking, own),
         // A file has room for one set of values, and the family's own files hold those for thinking.
-        Some(presets) if amended(presets.thinking, own) == presets.thinking => presets.direct,
+        Some(presets) if is_for_thinking(&presets, own) => presets.direct,
         Some(presets) => amended(presets.direct, own),
     };
     Sampling {
@@ -135,6 +135,11 @@ fn recommended(model: &Model, own: &SamplingDefaults, thinking: bool) -> Samplin
         top_p,
         ..neutral
     }
+}
+
+fn is_for_thinking(presets: &Presets, own: &SamplingDefaults) -> bool {
+    let own = amended(presets.thinking, own);
+    own == presets.thinking || Some(own) == presets.thinking_for_code
 }
 
 fn amended(preset: Preset, own: &SamplingDefaults) -> Preset {

@@ -28,6 +28,8 @@ fn each_setting_is_the_flags_or_the_files_or_the_presets() {
         ("qwen3.5-moe", &json!({}), "", "temperature 1, top-k 20, top-p 0.95"),
         ("qwen3.5", &json!({}), "--no-thinking", "temperature 0.7, top-k 20, top-p 0.8"),
         ("qwen3.5", &json!({}), "--no-thinking --temperature 0", "greedy"),
+        ("qwen3.5", &thinking, "", "temperature 0.6, top-k 20, top-p 0.95"),
+        ("qwen3.5", &thinking, "--no-thinking", "temperature 0.7, top-k 20, top-p 0.8"),
         ("qwen3", &thinking, "", "temperature 0.6, top-k 20, top-p 0.95"),
         ("qwen3", &thinking, "--no-thinking", "temperature 0.7, top-k 20, top-p 0.8"),
         ("qwen3", &thinking, "--top-k -1", "temperature 0.6, top-k off, top-p 0.95"),

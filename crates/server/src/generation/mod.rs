@@ -66,8 +66,6 @@ pub(crate) struct Plan {
     pub(crate) scores_prompt: bool,
     /// Each reply takes its own copy when it starts.
     pub(crate) guide: Option<Arc<Guide>>,
-    /// An empty answer would break the guide's promise, so the turn may not end during reasoning.
-    pub(crate) must_answer: bool,
     pub(crate) output: OutputOptions,
     pub(crate) special_tokens: Option<bool>,
     pub(crate) keeps_stop_string: bool,

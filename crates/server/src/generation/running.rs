@@ -151,7 +151,8 @@ impl<'a> Running<'a> {
         let (Some(guide), Some(watcher)) = (&mut self.guide, &self.watcher) else { return Ok(()) };
         let phase = watcher.stream().phase();
         engine.restrict(self.id, guide.allowed(phase).map_err(grammar_failure)?);
-        self.ban(engine, self.plan.must_answer && phase == Phase::Reasoning);
+        // The guide does not hold reasoning, so ending there would give no answer, or an unchecked call.
+        self.ban(engine, phase == Phase::Reasoning);
         Ok(())
     }
 

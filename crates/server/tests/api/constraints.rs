@@ -160,3 +160,14 @@ fn a_strict_tool_does_not_hold_the_one_beside_it() {
         assert_eq!(calls[1]["function"]["arguments"], r#"{"code":"a/1","count":7,"colour":"red"}"#);
     }
 }
+
+#[test]
+fn a_strict_tool_cannot_be_called_from_unclosed_reasoning() {
+    let mut tool = function("f", schema());
+    tool["function"]["strict"] = true.into();
+    let asks = json!({ "tools": [tool], "enable_thinking": true, "max_tokens": 200 });
+    let request = with(says(&xml_call("f", &[("colour", "grey")])), asks);
+    let choice = serve().post(CHAT, &request).json(200)["choices"][0].take();
+    assert!(choice["message"]["reasoning_content"].as_str().unwrap().contains("grey"));
+    assert_eq!(choice["message"]["tool_calls"], Value::Null);
+}

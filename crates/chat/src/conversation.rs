@@ -171,6 +171,11 @@ pub enum Role {
 }
 
 impl Role {
+    /// Whether its turns give instructions, and are no part of the exchange itself.
+    pub fn instructs(self) -> bool {
+        matches!(self, Self::System | Self::Developer)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::System => "system",

@@ -6,42 +6,76 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::time::{Duration, Instant};
 
-use ninfer_vision::{Error, ErrorKind, File, Vision};
+use ninfer_chat::{Conversation, Role};
+use ninfer_vision::{Error, ErrorKind, File, SourceKind, Vision};
 
 use crate::error::Result;
 use crate::prepare::Cancelled;
 use crate::request::{Input, Request};
+
+const UNSEEN: &str = "this model cannot see it";
+/// Earlier turns' URLs are fetched again with every turn. Each has this share of the time for all,
+/// and after this many have failed the rest are not tried.
+const STALLS_OUTLASTED: u32 = 5;
+const MOST_FAILED_DOWNLOADS: usize = 16;
 
 /// Tells the model that `what` stood here.
 pub(crate) fn note(what: impl Display, reason: impl Display) -> String {
     format!("[Attachment left out ({what}): {reason}.]\n")
 }
 
-/// Reads the request's images and videos, and gives the files of those that stay in it.
+/// Puts a note in place of each image and video before the last turn, for a model that sees none.
+/// Gives their number.
+pub fn hide_earlier_media(conversation: &mut Conversation) -> usize {
+    let mut count = 0;
+    let new = conversation.messages.iter().rposition(|turn| !turn.role.instructs());
+    let new = new.filter(|&at| conversation.messages[at].role == Role::User);
+    for turn in conversation.messages.iter_mut().take(new.unwrap_or(usize::MAX)) {
+        count += turn.media().count();
+        turn.replace_media(|media| Some(note(media.kind, UNSEEN)));
+    }
+    count
+}
+
+/// Reads the request's images and videos, and gives the files of those that stay in it. Those of
+/// earlier turns have `patience` in all for their downloads.
 pub(crate) fn read(
     vision: &Vision,
     request: &mut Request,
+    patience: Duration,
     cancelled: Cancelled<'_>,
 ) -> Result<Vec<File>> {
     let media = request.input.media();
     let earlier = earlier_media(request);
     // Before anything is downloaded.
     vision.admit(&media[earlier..])?;
+    let mut reader = vision.reader(&media);
+    let new = (earlier..media.len()).map(|index| reader.read(index, cancelled));
+    let new = new.collect::<Result<Vec<_>, _>>()?;
+
     let mut files = Vec::new();
     let mut unreadable = HashMap::new();
-    for (index, file) in vision.read_each(&media, cancelled).enumerate() {
-        if index >= earlier {
-            files.push(file?);
-            continue;
-        }
-        match file.and_then(|file| vision.check(&file).map(|()| file)) {
+    let mut failed_downloads = 0;
+    let last_deadline = Instant::now() + patience;
+    // From the latest back, so that what the limits leave out is the oldest.
+    for index in (0..earlier).rev() {
+        let is_url = SourceKind::of(&media[index].source) == SourceKind::Url;
+        let deadline = last_deadline.min(Instant::now() + patience / STALLS_OUTLASTED);
+        let is_hopeless = failed_downloads >= MOST_FAILED_DOWNLOADS;
+        let given_up = || cancelled() || is_url && (is_hopeless || Instant::now() > deadline);
+        match reader.read(index, &given_up).and_then(|file| vision.check(&file).map(|()| file)) {
             Ok(file) => files.push(file),
-            Err(error) => _ = unreadable.insert(index, reason(error)?),
+            Err(error) if cancelled() => return Err(error.into()),
+            Err(error) => {
+                failed_downloads += usize::from(is_url);
+                unreadable.insert(index, reason(&error));
+            }
         }
     }
     replace(request, &unreadable);
-    Ok(files)
+    Ok(files.into_iter().rev().chain(new).collect())
 }
 
 /// Takes the files that did not decode out of the request and out of `files`.
@@ -53,8 +87,9 @@ pub(crate) fn drop_damaged(
     let earlier = earlier_media(request);
     let mut unreadable = HashMap::new();
     for error in errors {
-        match error.item().filter(|&index| index < earlier) {
-            Some(index) => unreadable.insert(index, reason(error)?),
+        match error.item().filter(|&index| index < earlier && error.kind() != ErrorKind::Cancelled)
+        {
+            Some(index) => unreadable.insert(index, reason(&error)),
             None => return Err(error.into()),
         };
     }
@@ -70,13 +105,14 @@ fn earlier_media(request: &Request) -> usize {
 }
 
 /// It must be the same in every turn, or the cached prefix would end there.
-fn reason(error: Error) -> Result<&'static str> {
+fn reason(error: &Error) -> &'static str {
     match error.kind() {
-        ErrorKind::Unavailable => Ok("this model cannot see it"),
-        ErrorKind::Invalid => Ok("the file is damaged, or of a kind that cannot be read"),
-        ErrorKind::OverLimit => Ok("it is too large"),
-        ErrorKind::Download | ErrorKind::TimedOut => Ok("it could not be downloaded"),
-        ErrorKind::TooMany | ErrorKind::Cancelled => Err(error.into()),
+        ErrorKind::Unavailable => UNSEEN,
+        ErrorKind::Invalid => "the file is damaged, or of a kind that cannot be read",
+        ErrorKind::OverLimit | ErrorKind::TooMany => "it is too large",
+        ErrorKind::Download | ErrorKind::TimedOut | ErrorKind::Cancelled => {
+            "it could not be downloaded"
+        }
     }
 }
 

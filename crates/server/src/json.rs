@@ -45,7 +45,7 @@ impl Extent {
         }
         let message = format!(
             "prompt is too long: the request has about {} JSON values, past the limit of \
-             {most_values}; send less, or see --max-request-mib",
+             {most_values}; send fewer prompts or turns, or see --max-request-mib",
             self.values
         );
         Err(ApiError::invalid("context_length_exceeded", message))

@@ -18,6 +18,7 @@ mod request;
 mod request_file;
 mod settings;
 
+pub use attachments::hide_earlier_media;
 pub use http::{Server, Stopper};
 pub use origins::{AllowedHost, AllowedOrigin};
 pub use request::{Draws, Stopping, Thinking};

@@ -67,10 +67,12 @@ impl RequestFile {
     }
 }
 
-/// In a file that was written by hand, this is a misspelling, which would drop the question.
+/// In a file that was written by hand, this is a misspelling, which would drop the turn.
 fn refuse_missing_content(body: &Value) -> Result<()> {
     let mut turns = body["messages"].as_array().into_iter().flatten();
-    match turns.position(|turn| turn["role"] == "user" && turn.get("content").is_none()) {
+    let may_lack_it =
+        |turn: &Value| turn["role"] == "assistant" || !turn["output_config"].is_null();
+    match turns.position(|turn| turn.get("content").is_none() && !may_lack_it(turn)) {
         Some(index) => Err(ApiError::field(format!("messages[{index}].content"), "is required")),
         None => Ok(()),
     }
@@ -88,6 +90,7 @@ fn dialect(body: &Value) -> Dialect {
         !block["source"].is_null() || kinds.iter().any(|kind| block["type"] == *kind)
     };
     let is_anthropic = !body["system"].is_null()
+        || !body["stop_sequences"].is_null()
         || !body["output_config"].is_null()
         || list(&body["tools"]).any(|tool| !tool["input_schema"].is_null())
         || list(&body["messages"]).flat_map(|turn| list(&turn["content"])).any(is_anthropic_block);
@@ -106,6 +109,7 @@ fn refuse_what_needs_a_server(request: &Request) -> Result<()> {
     let features = [
         ("response_format", request.format != Format::Text),
         ("tool_choice", tools.required || tools.allowed.is_some()),
+        ("parallel_tool_calls", tools.single && !tools.offered.is_empty()),
         ("n", request.extra_choices > 0),
         ("logprobs", request.log_probs.is_some()),
         ("logit_bias", !request.draws.bias.is_empty()),

@@ -17,7 +17,7 @@ pub use file::File;
 pub use ninfer_fetch::{AddressRange, MAX_MEDIA_BYTES, SourceKind, Sources};
 pub use ninfer_models::Processor;
 pub use pending::Pending;
-pub use vision::{CACHE_BYTES, Vision};
+pub use vision::{CACHE_BYTES, Reader, Vision};
 
 /// Whether this build has FFmpeg.
 pub const DECODES: bool = cfg!(feature = "media");

@@ -8,7 +8,7 @@ use ninfer_fetch::{MAX_MEDIA_BYTES, Sources};
 use ninfer_models::{Layout, MAX_VISION_TOKENS, MediaError, Processor};
 
 use crate::cache::Cache;
-use crate::error::{Cause, places};
+use crate::error::{Cause, Place, places};
 use crate::pending::Item;
 use crate::{DECODES, Error, File, Pending, decoder};
 
@@ -54,29 +54,14 @@ impl Vision {
     /// Reads each source, after [`admit`](Self::admit), up to the first that fails.
     pub fn read(&self, media: &[Media], cancelled: &dyn Fn() -> bool) -> Result<Vec<File>, Error> {
         self.admit(media)?;
-        self.read_each(media, cancelled).collect()
+        let mut reader = self.reader(media);
+        (0..media.len()).map(|index| reader.read(index, cancelled)).collect()
     }
 
-    /// Reads the sources one by one, whether or not those before have failed.
-    pub fn read_each(
-        &self,
-        media: &[Media],
-        cancelled: &dyn Fn() -> bool,
-    ) -> impl Iterator<Item = Result<File, Error>> {
-        let mut left = self.max_bytes;
-        let places = places(media.iter().map(|item| item.kind));
-        media.iter().zip(places).map(move |(item, place)| {
-            self.admit(std::slice::from_ref(item))?;
-            if cancelled() {
-                return Err(Error::at(place, Cause::Cancelled));
-            }
-            let bytes = self.sources.read(&item.source, left, cancelled).map_err(|error| {
-                let over = error.is_over_limit();
-                Error::at(place, if over { Cause::Bytes(self.max_bytes) } else { error.into() })
-            })?;
-            left -= bytes.len();
-            Ok(File::new(item.kind, bytes))
-        })
+    /// Reads sources one by one, in any order, whether or not others have failed.
+    pub fn reader<'a>(&'a self, media: &'a [Media]) -> Reader<'a> {
+        let places = places(media.iter().map(|item| item.kind)).collect();
+        Reader { vision: self, media, places, bytes_left: self.max_bytes }
     }
 
     /// Refuses a file for what its own header shows, as [`lay_out`](Self::lay_out) would.
@@ -128,6 +113,33 @@ impl Vision {
             return Err(Error::general(Cause::NoDecoder));
         }
         self.processor.as_ref().ok_or_else(|| Error::general(Cause::NoTower))
+    }
+}
+
+/// One prompt's sources, which share a limit on their bytes.
+pub struct Reader<'a> {
+    vision: &'a Vision,
+    media: &'a [Media],
+    places: Vec<Place>,
+    bytes_left: usize,
+}
+
+impl Reader<'_> {
+    /// Reads the source with this index.
+    pub fn read(&mut self, index: usize, cancelled: &dyn Fn() -> bool) -> Result<File, Error> {
+        let item = &self.media[index];
+        let fault = |cause| Error::at(self.places[index], cause);
+        self.vision.admit(std::slice::from_ref(item))?;
+        if cancelled() {
+            return Err(fault(Cause::Cancelled));
+        }
+        let bytes = match self.vision.sources.read(&item.source, self.bytes_left, cancelled) {
+            Err(error) if error.is_over_limit() => Err(Cause::Bytes(self.vision.max_bytes)),
+            read => read.map_err(Cause::from),
+        };
+        let bytes = bytes.map_err(fault)?;
+        self.bytes_left -= bytes.len();
+        Ok(File::new(item.kind, bytes))
     }
 }
 

@@ -107,7 +107,7 @@ impl Template {
 }
 
 pub(super) fn instructs(turn: &Message) -> bool {
-    matches!(turn.role, Role::System | Role::Developer)
+    turn.role.instructs()
 }
 
 /// Some templates drop every system turn but the first, without a word. They treat the rest alike,

@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use ninfer_engine::Sampling;
 use ninfer_models::Model;
 use ninfer_program::Backend;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::backends::BackendOptions;
 use crate::load;
@@ -45,15 +45,19 @@ pub(crate) struct Answer {
 impl Answer {
     pub(crate) fn run(mut self) -> Result<()> {
         let drafting = self.draft.drafting()?;
-        let conversation = self.input.conversation(&mut self.reply, &mut self.sampling)?;
+        let mut conversation = self.input.conversation(&mut self.reply, &mut self.sampling)?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
         let (tokenizer, resources) = self.model.tokenizer(&model)?;
         let template = self.reply.template(&resources)?;
         let max_new = self.reply.max_new;
 
+        let has_media = conversation.media().next().is_some();
+        let tower = if has_media { self.tower.needed(&model)? } else { None };
+        if tower.is_none() && ninfer_server::hide_earlier_media(&mut conversation) > 0 {
+            warn!("no vision tower is loaded, so notes stand for earlier turns' images and video");
+        }
         let media: Vec<_> = conversation.media().cloned().collect();
-        let tower = if media.is_empty() { None } else { self.tower.needed(&model)? };
         let pictures = Pictures::new(tower.as_ref().map(|tower| tower.processor.clone()));
         let files = pictures.read(&media)?;
         let (mut prompt, stream) =

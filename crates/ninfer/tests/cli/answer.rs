@@ -139,3 +139,14 @@ fn a_saved_request_sets_what_no_flag_does() {
     );
     assert_ne!(ids(&home, "--messages saved.json --seed 5"), saved);
 }
+
+#[test]
+fn a_model_without_a_tower_gets_a_note_for_an_earlier_turns_picture() {
+    let home = Home::new();
+    let shown = r#"{"role": "user", "content": [{"image": "a.png"}]}"#;
+    home.write("new.json", format!("[{shown}]"));
+    home.write("earlier.json", format!(r#"[{shown}, {{"role": "user", "content": "Go on."}}]"#));
+    home.run("TINY --messages new.json --backend cpu").refused("not supported");
+    let outcome = home.compute("TINY --messages earlier.json --max-new 1");
+    assert!(outcome.stderr.contains("notes stand for"), "{outcome:?}");
+}

@@ -25,8 +25,9 @@ pub(super) fn request(body: &Field<'_>, format: &Field<'_>) -> Result<Request> {
     }
     let choices = body.first(&["n", "n_cmpl"]).integer(1..=MOST_CHOICES)?.unwrap_or(1);
     body.get("best_of").lacks("choosing among replies", |it| *it == 1 || *it == choices)?;
+    let format = format.clone().or(body.get("response_format"));
     Ok(Request {
-        format: guided(body)?.map_or_else(|| own_format(format), Ok)?,
+        format: guided(body)?.map_or_else(|| own_format(&format), Ok)?,
         draws: sampling::read(body)?,
         stopping: stopping(body)?,
         special_tokens: body.get("skip_special_tokens").flag()?.map(|skip| !skip),
@@ -84,6 +85,7 @@ fn guided(body: &Field<'_>) -> Result<Option<Format>> {
     member("grammar").or(body.get("grammar")).lacks("a grammar", |value| value == "")?;
     member("structural_tag").lacks("a structural tag", |_| false)?;
     member("whitespace_pattern").lacks("a pattern for white space", |_| false)?;
+    member("disable_additional_properties").lacks("changing the schema", |it| *it == false)?;
     let loose = |schema| Some(Format::Json { schema, strict: false });
     let schema = member("json").or(body.get("json_schema"));
     let choices = member("choice").texts()?;

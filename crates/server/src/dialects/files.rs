@@ -8,6 +8,11 @@ use super::turns::{Age, Part};
 use crate::error::Result;
 
 pub(super) const NOT_INLINE: &str = "this server takes only files that are sent with the request";
+/// For data that comes without a type. The decoder goes by the content.
+const MEDIA_EXTENSIONS: [(MediaKind, &[&str]); 2] = [
+    (MediaKind::Image, &["png", "jpg", "jpeg", "webp", "gif", "bmp", "tif", "tiff"]),
+    (MediaKind::Video, &["mp4", "mov", "mkv", "webm"]),
+];
 
 /// `data` is a data URI, or base64 alone. A fault is reported at `place`.
 pub(super) fn read(
@@ -35,8 +40,10 @@ pub(super) fn read(
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         return Ok(Part::Text(labelled(&[("File", name)], &text).into()));
     }
-    for kind in [MediaKind::Image, MediaKind::Video] {
-        if uri.starts_with(&format!("data:{kind}/")) {
+    let extension = name.and_then(|name| name.rsplit_once('.')).map(|(_, it)| it.to_lowercase());
+    for (kind, extensions) in MEDIA_EXTENSIONS {
+        let is_named_so = extension.as_deref().is_some_and(|it| extensions.contains(&it));
+        if is_named_so || uri.starts_with(&format!("data:{kind}/")) {
             return Ok(Part::Media(Media { kind, source: uri.into() }));
         }
     }

@@ -70,9 +70,17 @@ pub(super) struct CustomInput {
 }
 
 impl CustomInput {
+    /// A model may misname the one argument, or write several. Then the tool gets what was written,
+    /// and can say what is wrong with it.
     pub(super) fn whole(arguments: &str) -> String {
-        let arguments: Value = serde_json::from_str(arguments).unwrap_or_default();
-        arguments[CUSTOM_ARGUMENT].as_str().unwrap_or_default().into()
+        let members: Map<String, Value> = serde_json::from_str(arguments).unwrap_or_default();
+        let only = members.values().next().filter(|_| members.len() == 1);
+        match members.get(CUSTOM_ARGUMENT).or(only) {
+            Some(Value::String(text)) => text.clone(),
+            Some(other) => other.to_string(),
+            None if members.is_empty() => String::new(),
+            None => arguments.into(),
+        }
     }
 
     /// The text that is new in `arguments`, which never end within an escape.

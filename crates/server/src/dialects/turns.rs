@@ -11,6 +11,10 @@ use super::field::Field;
 use crate::attachments;
 use crate::error::Result;
 
+/// The roles of messages, and the types of items, that a client adds around the user's own words.
+const INSTRUCTIONS: [&str; 5] =
+    ["system", "developer", "configuration_update", "current_time_reminder", "reasoning_deadline"];
+
 /// A piece of a turn's content.
 pub(super) enum Part<'a> {
     Text(Cow<'a, str>),
@@ -37,7 +41,10 @@ impl Age {
         let items = list.value.as_array().map_or(&[][..], Vec::as_slice);
         let is_begun_reply = |last: &Value| last["role"] == "assistant";
         let asked = &items[..items.len() - usize::from(items.last().is_some_and(is_begun_reply))];
-        let instructs = |item: &Value| item["role"] == "system" || item["role"] == "developer";
+        let instructs = |item: &Value| {
+            let label = item["role"].as_str().or(item["type"].as_str());
+            label.is_some_and(|label| INSTRUCTIONS.contains(&label))
+        };
         let last = asked.iter().rposition(|item| !instructs(item));
         let first_new = last.filter(|&at| items[at]["role"] == "user").unwrap_or(items.len());
         (0..items.len()).map(move |at| if at < first_new { Self::Earlier } else { Self::New })

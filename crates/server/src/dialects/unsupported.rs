@@ -13,6 +13,7 @@ use crate::error::Result;
 enum Off {
     /// Zero, false, or anything empty.
     Nothing,
+    /// One, or true.
     One,
     /// This number or any lower.
     UpTo(f64),
@@ -22,10 +23,15 @@ enum Off {
     Words(&'static [&'static str]),
 }
 
-const MEMBERS: [(&[&str], &str, Off); 27] = [
+const MEMBERS: [(&[&str], &str, Off); 32] = [
     (&["typical_p", "typ_p", "typical"], "typical sampling", Off::One),
     (&["tfs_z", "tfs"], "tail-free sampling", Off::One),
     (&["top_a"], "top-a sampling", Off::Nothing),
+    (&["epsilon_cutoff", "eta_cutoff"], "sampling with a cut-off", Off::Nothing),
+    (&["encoder_repetition_penalty"], "a bonus for the prompt's tokens", Off::One),
+    (&["guidance_scale"], "classifier-free guidance", Off::One),
+    (&["generation_prompt"], "another opening of the reply", Off::Nothing),
+    (&["parse_tool_calls"], "leaving calls unparsed", Off::One),
     (&["top_n_sigma"], "top-n-sigma sampling", Off::UpTo(0.0)),
     (&["dynatemp_range", "smoothing_factor"], "a dynamic temperature", Off::Nothing),
     (&["mirostat", "mirostat_mode"], "Mirostat", Off::Nothing),
@@ -37,7 +43,11 @@ const MEMBERS: [(&[&str], &str, Off); 27] = [
     (&["use_beam_search"], "beam search", Off::Nothing),
     (&["num_beams", "length_penalty"], "beam search", Off::One),
     (&["no_repeat_ngram_size", "repetition_detection"], "a ban on repeated text", Off::Nothing),
-    (&["bad_words", "allowed_token_ids"], "a list of permitted or banned words", Off::Nothing),
+    (
+        &["bad_words", "banned_tokens", "banned_strings", "allowed_token_ids"],
+        "a list of permitted or banned words",
+        Off::Nothing,
+    ),
     (&["logits_processors", "lora"], "changing the model", Off::Nothing),
     (&["n_indent"], "stopping by indentation", Off::Nothing),
     (&["t_max_predict_ms"], "a time limit", Off::UpTo(0.0)),
@@ -74,7 +84,7 @@ impl Off {
             (Self::Nothing, Value::Array(items)) => items.is_empty(),
             (Self::Nothing, Value::Object(members)) => members.is_empty(),
             (Self::Nothing, _) => *value == 0.0 || *value == false || value == "",
-            (Self::One, _) => *value == 1.0,
+            (Self::One, _) => *value == 1.0 || *value == true,
             (Self::UpTo(most), _) => value.as_f64().is_some_and(|number| number <= most),
             (Self::UsualStages, Value::Array(names)) => {
                 let names = names.iter().filter_map(Value::as_str);

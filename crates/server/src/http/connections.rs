@@ -52,6 +52,8 @@ impl Connections {
                     pauses += 1;
                     if pauses == PAUSES_BEFORE_SHEDDING {
                         warn!("closing idle connections, since no more can be accepted: {error}");
+                    }
+                    if pauses % PAUSES_BEFORE_SHEDDING == 0 {
                         self.closing.send_replace(());
                     }
                 }
@@ -88,9 +90,8 @@ impl Connections {
                 }
                 told
             };
-            drop(closing);
             if !was_told_to_close {
-                let _ = timeout(patience, linger(&socket)).await;
+                select(pin!(timeout(patience, linger(&socket))), pin!(closing.changed())).await;
             }
         });
     }

@@ -148,7 +148,9 @@ async fn read_media(
     }
     let preparer = app.preparer.clone();
     let work = move |cancelled: Cancelled<'_>| {
-        let files = attachments::read(&preparer.model.vision, &mut request, cancelled)?;
+        // The rest of the time is for the new turn's downloads, and for decoding.
+        let patience = preparer.settings.preparing_timeout / 3;
+        let files = attachments::read(&preparer.model.vision, &mut request, patience, cancelled)?;
         Ok((request, files))
     };
     let (request, files) = lane.run(work).await?;

@@ -95,7 +95,7 @@ async fn fetch_response(
     caller: Sender,
     Path(id): Path<String>,
 ) -> Result<Response> {
-    Ok(json_text(app.store.get(caller.key, &id)?.response.text().into()))
+    Ok(json_text(app.store.get(caller.key, &id)?.response.to_string()))
 }
 
 async fn delete_response(

@@ -59,7 +59,10 @@ fn what_cannot_be_read_is_refused_when_new_and_noted_later() {
     }
     for (path, part) in parts {
         let attached = user(json!([part]));
-        let reminder = json!({ "role": "system", "content": "Be brief." });
+        let reminder = match path {
+            RESPONSES => json!({ "type": "current_time_reminder", "current_time": "noon" }),
+            _ => json!({ "role": "system", "content": "Be brief." }),
+        };
         server.post(path, &of_turns(json!([attached]))).json(400);
         server.post(path, &of_turns(json!([attached, reminder]))).json(400);
 

@@ -261,3 +261,29 @@ fn bad_media_in_an_earlier_turn_becomes_a_note_and_the_rest_is_seen() {
         assert_eq!(all, count(path, &[&bad[0], &bad[0], &bad[0], &good]));
     }
 }
+
+#[test]
+fn an_earlier_turns_dead_links_are_given_up_in_time() {
+    let server = seeing(|setup| {
+        setup.sources = allowing_loopback();
+        setup.capacity.context = 4096;
+        setup.settings.preparing_timeout = Duration::from_secs(15);
+    });
+    // It never answers, and one download alone would outlast the time for preparing.
+    let site = TcpListener::bind("127.0.0.1:0").unwrap();
+    let link = part(CHAT, "image", &format!("http://{}/a.png", site.local_addr().unwrap()));
+    let turns =
+        json!([{ "role": "user", "content": vec![link; 30] }, { "role": "user", "content": "?" }]);
+    server.post(CHAT, &with(of_turns(turns), json!({ "max_tokens": 1 }))).json(200);
+}
+
+#[test]
+fn a_picture_may_come_as_a_file() {
+    let file =
+        json!({ "filename": "A.PNG", "file_data": BASE64_STANDARD.encode(picture("wide.png")) });
+    let content =
+        json!([with(file, json!({ "type": "input_file" })), { "type": "text", "text": QUESTION }]);
+    let reply =
+        seeing(|_| {}).post(RESPONSES, &of_turns(json!([{ "role": "user", "content": content }])));
+    assert_eq!(answer(&reply.json(200)), WIDE);
+}

@@ -116,6 +116,11 @@ fn a_broken_rule_is_reported_with_its_place() {
         parse(json!([{"role": "user", "contents": "typo"}])),
         "messages[0].content: is required",
     );
+    let call = json!({"role": "assistant", "tool_calls": [{"name": "f"}]});
+    assert_fails(
+        parse(json!({"system": "a", "messages": [call]})),
+        "messages[0].tool_calls: a call",
+    );
     assert_fails(parse(json!([])), "messages: must have at least one message");
     assert_fails(parse(json!({"input": "a", "logit_bias": {"1": 1}})), "logit_bias: this needs");
     assert_fails(read(b"[\n{,"), "line 2");

@@ -246,11 +246,12 @@ fn items_change_the_tools_and_settings_and_hosted_ones_are_passed_over() {
         "mcp_list_tools",
         "program",
         "tool_search_call",
-        "shell_call_output",
     ];
     let mut input = Vec::from(hosted.map(|kind| json!({ "type": kind })));
     let task = json!([{ "type": "input_text", "text": "Task:" }, { "type": "encrypted_content", "encrypted_content": "Count." }]);
     input.extend([
+        json!({ "type": "shell_call", "call_id": "1", "environment": { "type": "container_auto" } }),
+        json!({ "type": "shell_call_output", "call_id": "1", "output": [] }),
         json!({ "type": "additional_tools", "role": "developer", "tools": [function("b"), function("c")] }),
         json!({ "type": "configuration_update", "reasoning": { "effort": "xhigh" }, "tools": { "replace": [{ "reference": function("b") }, { "reference": function("c") }] } }),
         json!({ "type": "configuration_update", "tools": { "remove": [function("b")], "add": [{ "definition": function("d") }] } }),
@@ -288,4 +289,48 @@ fn a_long_chain_is_stored_once_and_pushes_nobody_out() {
     server
         .post(RESPONSES, &with(says("x"), json!({ "previous_response_id": other["id"] })))
         .json(200);
+}
+
+#[test]
+fn a_response_too_large_to_keep_says_so() {
+    let server = serve_with(|setup| setup.settings.store_bytes = 4000);
+    assert_eq!(server.post(RESPONSES, &says("x")).json(200)["store"], true);
+    assert_eq!(server.post(RESPONSES, &says(&"x".repeat(1500))).json(200)["store"], false);
+}
+
+#[test]
+fn a_custom_tool_gets_what_the_model_wrote_under_any_name() {
+    let server = serve();
+    let cases =
+        [(&[("patch", "a\nb")][..], "a\nb"), (&[("a", "x"), ("b", "y")], r#"{"a":"x","b":"y"}"#)];
+    for (arguments, input) in cases {
+        let tools = json!({ "tools": [{ "type": "custom", "name": "f" }] });
+        let events = server
+            .stream(RESPONSES, &with(says(&xml_call("f", arguments)), tools))
+            .finish()
+            .events();
+        assert_eq!(events.last().unwrap()["response"]["output"][0]["input"], input);
+        assert_eq!(joined(&events, "/delta"), input);
+    }
+}
+
+#[test]
+fn a_misspelt_tool_and_endless_references_are_refused() {
+    let server = serve();
+    let misspelt = json!({ "tools": [{ "type": "fucntion", "name": "f", "parameters": {} }] });
+    assert_eq!(
+        server.post(RESPONSES, &with(says("x"), misspelt)).json(400)["error"]["param"],
+        "tools[0].type"
+    );
+
+    let members: Value = (0..1000).map(|at| json!({ "name": format!("f{at}") })).collect();
+    let reference = json!({ "type": "namespace", "name": "n" });
+    let update =
+        json!({ "type": "configuration_update", "tools": { "remove": vec![&reference; 100] } });
+    let request =
+        json!({ "tools": [with(reference, json!({ "tools": members }))], "input": [update] });
+    assert_eq!(
+        server.post(RESPONSES, &request).json(400)["error"]["param"],
+        "input[0].tools.remove[65]"
+    );
 }

@@ -2,7 +2,7 @@
 //! the tools.
 
 use ninfer_chat::{Message, ReasoningEffort, Role};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::blocks;
 use crate::dialects::field::Field;
@@ -77,6 +77,8 @@ impl History {
         let role = turns::role(&turn.get("role"))?;
         self.effort =
             thinking::effort_of(&turn.get("output_config").get("effort"))?.or(self.effort);
+        turn.get("tool_calls")
+            .lacks("a call in the form of Chat Completions", |it| *it == json!([]))?;
         let content = turn.get("content");
         match content.value {
             Value::String(_) if is_cleared => {}

@@ -113,6 +113,10 @@ impl Presenter for Messages {
         self.message(&replies[0]).to_string()
     }
 
+    fn held_bytes(&self) -> usize {
+        self.model.len()
+    }
+
     fn update(&mut self, _: usize, update: &Update, reply: &Transcript, events: &mut Events) {
         match update {
             Update::Started => {

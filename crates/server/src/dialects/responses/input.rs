@@ -23,9 +23,8 @@ pub(super) struct History {
     /// What the last updates ask for, in place of the request's own members.
     pub(super) effort: Option<ReasoningEffort>,
     pub(super) format: Option<Format>,
-    /// The ids of built-in tools' calls that await their output, which does not itself say whether
-    /// it is a hosted tool's.
-    builtin_calls: HashSet<String>,
+    /// The ids of calls that were passed over. Their outputs do not say that they are hosted.
+    hosted_calls: HashSet<String>,
 }
 
 impl History {
@@ -40,7 +39,7 @@ impl History {
             catalogue,
             effort: None,
             format: None,
-            builtin_calls: HashSet::new(),
+            hosted_calls: HashSet::new(),
         })
     }
 
@@ -112,12 +111,13 @@ impl History {
         let answered = kind.strip_suffix("_call_output");
         let id = item.first(&["call_id", "id"]);
         match called.or(answered).map(Builtin::named) {
-            Some(Some(builtin)) if builtin.is_hosted(item.value) => {}
+            Some(Some(builtin)) if builtin.is_hosted(item.value) => {
+                self.hosted_calls.extend(id.text()?.map(Into::into));
+            }
             Some(Some(builtin)) if called.is_some() => {
-                self.builtin_calls.insert(id.text()?.unwrap_or_default().into());
                 self.add_call(turns::call(&id, builtin.name(), &item.get(builtin.member()))?);
             }
-            Some(Some(_)) if self.builtin_calls.remove(id.text()?.unwrap_or_default()) => {
+            Some(Some(_)) if !self.hosted_calls.contains(id.text()?.unwrap_or_default()) => {
                 let text = match item.get("output").value {
                     Value::String(text) if item.value["status"] != "failed" => text.clone(),
                     Value::String(text) => format!("failed: {text}"),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::store::{Record, missing};
+use super::store::{Record, missing, parse};
 use crate::dialects::random_id;
 use crate::error::{ApiError, Result};
 
@@ -48,8 +48,7 @@ pub(crate) fn input_page(record: &Record, query: &str) -> Result<Value> {
         |key: &str| query.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='));
     let limit = member("limit").unwrap_or("20").parse().ok().filter(|n| (1..=100).contains(n));
     let limit: usize = limit.ok_or(ApiError::field("limit", "must be from 1 to 100"))?;
-    let input = record.exchange.input.parse();
-    let mut items: Vec<_> = input.as_array().into_iter().flatten().collect();
+    let mut items = parse(&record.exchange.input);
     match member("order") {
         Some("asc") => {}
         None | Some("desc") => items.reverse(),
@@ -60,7 +59,7 @@ pub(crate) fn input_page(record: &Record, query: &str) -> Result<Value> {
         items.drain(..=index.ok_or_else(|| missing("item", after))?);
     }
     let page = &items[..limit.min(items.len())];
-    let id = |item: Option<&&Value>| item.map_or(json!(""), |item| item["id"].clone());
+    let id = |item: Option<&Value>| item.map_or(json!(""), |item| item["id"].clone());
     Ok(json!({
         "object": "list", "data": page, "first_id": id(page.first()), "last_id": id(page.last()),
         "has_more": items.len() > limit,

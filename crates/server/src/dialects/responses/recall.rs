@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::input::History;
 use super::listing::listed;
-use super::store::{Exchange, missing};
+use super::store::{Exchange, missing, parse};
 use crate::dialects::Context;
 use crate::dialects::field::Field;
 use crate::dialects::turns::Age;
@@ -32,11 +32,9 @@ impl<'a> Recall<'a> {
     /// Adds the conversation that ends with `last` to `history`.
     pub(super) fn replay(&mut self, last: &Exchange, history: &mut History) -> Result<()> {
         self.count(last.extent)?;
-        for exchange in last.conversation() {
-            for items in [exchange.input.parse(), exchange.output.parse()] {
-                for item in items.as_array().into_iter().flatten() {
-                    history.add(&Field::body(item)?, Age::Earlier)?;
-                }
+        for exchange in Vec::from_iter(last.and_earlier()).into_iter().rev() {
+            for item in parse(&exchange.input).into_iter().chain(parse(&exchange.output)) {
+                history.add(&Field::body(&item)?, Age::Earlier)?;
             }
         }
         Ok(())
@@ -73,9 +71,9 @@ impl<'a> Recall<'a> {
         if let Some(exchange) = self.context.store.maker_of(self.context.key, id)
             && self.opened.insert(Arc::as_ptr(&exchange), exchange.clone()).is_none()
         {
-            self.count(Extent::of(exchange.output.text().as_bytes()))?;
-            for item in exchange.output.parse().as_array_mut().into_iter().flatten() {
-                self.outputs.insert(item["id"].as_str().unwrap_or_default().into(), item.take());
+            self.count(Extent::of(exchange.output.as_bytes()))?;
+            for item in parse(&exchange.output) {
+                self.outputs.insert(item["id"].as_str().unwrap_or_default().into(), item);
             }
         }
         self.outputs.remove(id).ok_or_else(|| missing("item", id))

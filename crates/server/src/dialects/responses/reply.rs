@@ -75,8 +75,10 @@ const CUSTOM: &[Track] = &[Track { event: "custom_tool_call_input", member: "inp
 
 impl Responses {
     pub(super) fn new(response: Value, items: Items, draft: Option<Draft>) -> Self {
+        let continued = draft.as_ref().and_then(|draft| draft.previous.as_ref());
         let held_bytes = Extent::of(response.to_string().as_bytes()).parsed_bytes()
-            + draft.as_ref().map_or(0, |draft| draft.input.len());
+            + draft.as_ref().map_or(0, |draft| draft.input.len())
+            + continued.map_or(0, |previous| previous.conversation_bytes);
         Self {
             response,
             items,
@@ -211,13 +213,16 @@ impl Responses {
         });
         let id = response["id"].as_str().unwrap_or_default().to_owned();
         let kept = || (0..reply.blocks.len()).filter(|&at| !reply.blocks[at].is_partial());
-        let output = kept().map(|at| self.items.whole(at, reply)).collect();
-        let response = Json::with(response, "output", Json::Array(output));
+        let with_output = |response| {
+            let output = kept().map(|at| self.items.whole(at, reply)).collect();
+            Json::with(response, "output", Json::Array(output))
+        };
         if let Some(draft) = self.draft.take() {
             let output: Value = kept().map(|at| self.items.plain(at, reply)).collect();
-            draft.save(&id, response.text(), &self.items.stem, output.to_string());
+            let text = with_output(response.clone()).text();
+            response["store"] = draft.save(&id, text, &self.items.stem, output.to_string()).into();
         }
-        response
+        with_output(response)
     }
 }
 

@@ -14,35 +14,42 @@ use crate::dialects::KeyId;
 use crate::error::{ApiError, Result};
 use crate::json::Extent;
 
-/// What a text costs beyond its bytes: its share of a record, and the allocator's due.
-const OVERHEAD_BYTES: usize = 128;
+/// What a record or an exchange costs beyond its text.
+const OVERHEAD_BYTES: usize = 256;
 
 pub(crate) struct Store {
     most_records: usize,
     most_bytes: usize,
-    /// The cost of every text that is alive.
-    used_bytes: Arc<AtomicUsize>,
+    contents: Mutex<Contents>,
+}
+
+#[derive(Default)]
+struct Contents {
     /// Most recently used last.
-    records: Mutex<VecDeque<Arc<Record>>>,
+    records: VecDeque<Arc<Record>>,
+    /// The cost of the records, and of every exchange that one of them needs.
+    bytes: usize,
 }
 
 pub(crate) struct Record {
     owner: KeyId,
     id: String,
-    pub(crate) response: Text,
+    pub(crate) response: Box<str>,
     pub(super) exchange: Arc<Exchange>,
 }
 
-/// One request's items and its response's.
+/// One request's items and its response's, each as an array.
 pub(super) struct Exchange {
     previous: Option<Arc<Self>>,
-    pub(super) input: Text,
-    pub(super) output: Text,
+    pub(super) input: Box<str>,
+    pub(super) output: Box<str>,
     /// What the ids of `output`'s items have after their prefix.
     stem: String,
     /// Of the whole conversation up to here.
     pub(super) extent: Extent,
-    cost: usize,
+    pub(super) conversation_bytes: usize,
+    /// The stored records and exchanges that need it. It changes only under the store's lock.
+    users: AtomicUsize,
     pub(super) preserve_thinking: Option<bool>,
 }
 
@@ -56,38 +63,25 @@ pub(super) struct Draft {
     pub(super) preserve_thinking: Option<bool>,
 }
 
-/// JSON that counts towards the store's size for as long as it lives.
-pub(crate) struct Text {
-    json: Box<str>,
-    used_bytes: Arc<AtomicUsize>,
+/// Reads the items of an [`Exchange`].
+pub(super) fn parse(items: &str) -> Vec<Value> {
+    serde_json::from_str(items).expect("it was written as an array, from a body")
 }
 
-impl Text {
-    pub(crate) fn text(&self) -> &str {
-        &self.json
-    }
-
-    pub(super) fn parse(&self) -> Value {
-        serde_json::from_str(&self.json).expect("it was written as JSON, from a body")
-    }
-
-    fn cost(&self) -> usize {
-        self.json.len() + OVERHEAD_BYTES
-    }
-}
-
-impl Drop for Text {
-    fn drop(&mut self) {
-        self.used_bytes.fetch_sub(self.cost(), Relaxed);
+impl Record {
+    fn bytes(&self) -> usize {
+        self.response.len() + OVERHEAD_BYTES
     }
 }
 
 impl Exchange {
-    /// The conversation up to and with this one, oldest first.
-    pub(super) fn conversation(&self) -> Vec<&Self> {
-        let mut all: Vec<_> = successors(Some(self), |later| later.previous.as_deref()).collect();
-        all.reverse();
-        all
+    /// This one, and then each that came before.
+    pub(super) fn and_earlier(&self) -> impl Iterator<Item = &Self> {
+        successors(Some(self), |later| later.previous.as_deref())
+    }
+
+    fn bytes(&self) -> usize {
+        self.input.len() + self.output.len() + OVERHEAD_BYTES
     }
 }
 
@@ -102,75 +96,103 @@ impl Drop for Exchange {
 }
 
 impl Draft {
-    /// `output` is an array of items whose ids have `stem`.
-    pub(super) fn save(self, id: &str, response: String, stem: &str, output: String) {
+    /// False if it is too large for the store. `output` is an array of items whose ids have `stem`.
+    pub(super) fn save(self, id: &str, response: String, stem: &str, output: String) -> bool {
         let Self { store, owner, previous, input, preserve_thinking } = self;
-        let mut extent = Extent::of(input.as_bytes()) + Extent::of(output.as_bytes());
-        let [input, output, response] = [input, output, response].map(|json| store.text(json));
-        let mut cost = input.cost() + output.cost();
-        if let Some(previous) = &previous {
-            extent = extent + previous.extent;
-            cost += previous.cost;
-        }
-        // It could not be kept even alone, so nothing is dropped for its sake.
-        if cost + response.cost() > store.most_bytes {
-            return;
-        }
-        let stem = stem.into();
-        let exchange = Exchange { previous, input, output, stem, extent, cost, preserve_thinking };
-        store.insert(Record { owner, id: id.into(), response, exchange: exchange.into() });
+        let earlier = previous.as_ref().map(|it| (it.extent, it.conversation_bytes));
+        let (earlier_extent, earlier_bytes) = earlier.unwrap_or_default();
+        let mut exchange = Exchange {
+            previous,
+            extent: earlier_extent + Extent::of(input.as_bytes()) + Extent::of(output.as_bytes()),
+            input: input.into(),
+            output: output.into(),
+            stem: stem.into(),
+            conversation_bytes: earlier_bytes,
+            users: AtomicUsize::new(0),
+            preserve_thinking,
+        };
+        exchange.conversation_bytes += exchange.bytes();
+        let exchange = Arc::new(exchange);
+        store.insert(Record { owner, id: id.into(), response: response.into(), exchange })
     }
 }
 
 impl Store {
     pub(crate) fn new(most_records: usize, most_bytes: usize) -> Self {
-        Self { most_records, most_bytes, used_bytes: Arc::default(), records: Mutex::default() }
+        Self { most_records, most_bytes, contents: Mutex::default() }
     }
 
     pub(crate) fn get(&self, owner: KeyId, id: &str) -> Result<Arc<Record>> {
-        let mut records = self.lock();
-        let record = take(&mut records, owner, id)?;
-        records.push_back(record.clone());
+        let mut contents = self.lock();
+        let index = contents.index_of(owner, id)?;
+        let record = contents.records.remove(index).expect("it was just found");
+        contents.records.push_back(record.clone());
         Ok(record)
     }
 
     pub(crate) fn remove(&self, owner: KeyId, id: &str) -> Result<()> {
-        take(&mut self.lock(), owner, id).map(drop)
+        let mut contents = self.lock();
+        let index = contents.index_of(owner, id)?;
+        contents.remove(index);
+        Ok(())
     }
 
     /// The exchange whose output may have the item with this id.
     pub(super) fn maker_of(&self, owner: KeyId, item: &str) -> Option<Arc<Exchange>> {
         let (_, rest) = item.split_once('_')?;
-        let records = self.lock();
-        let own = records.iter().rev().filter(|record| record.owner == owner);
+        let contents = self.lock();
+        let own = contents.records.iter().rev().filter(|record| record.owner == owner);
         own.map(|record| &record.exchange).find(|it| rest.starts_with(&it.stem)).cloned()
     }
 
-    fn insert(&self, record: Record) {
-        let mut records = self.lock();
-        records.push_back(Arc::new(record));
-        while self.used_bytes.load(Relaxed) > self.most_bytes || records.len() > self.most_records {
-            if records.pop_front().is_none() {
-                break;
-            }
+    fn insert(&self, record: Record) -> bool {
+        // What could not be kept even alone pushes nothing out.
+        if self.most_records == 0
+            || record.bytes() + record.exchange.conversation_bytes > self.most_bytes
+        {
+            return false;
         }
+        let mut contents = self.lock();
+        contents.add(record);
+        while contents.bytes > self.most_bytes || contents.records.len() > self.most_records {
+            contents.remove(0);
+        }
+        true
     }
 
-    fn text(&self, json: String) -> Text {
-        let text = Text { json: json.into(), used_bytes: self.used_bytes.clone() };
-        self.used_bytes.fetch_add(text.cost(), Relaxed);
-        text
-    }
-
-    fn lock(&self) -> MutexGuard<'_, VecDeque<Arc<Record>>> {
-        self.records.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Another key's record is as good as absent.
-fn take(records: &mut VecDeque<Arc<Record>>, owner: KeyId, id: &str) -> Result<Arc<Record>> {
-    let index = records.iter().rposition(|record| record.owner == owner && record.id == id);
-    index.and_then(|index| records.remove(index)).ok_or_else(|| missing("response", id))
+impl Contents {
+    /// Another key's record is as good as absent.
+    fn index_of(&self, owner: KeyId, id: &str) -> Result<usize> {
+        let index = self.records.iter().rposition(|it| it.owner == owner && it.id == id);
+        index.ok_or_else(|| missing("response", id))
+    }
+
+    fn add(&mut self, record: Record) {
+        self.bytes += record.bytes();
+        for exchange in record.exchange.and_earlier() {
+            if exchange.users.fetch_add(1, Relaxed) > 0 {
+                break;
+            }
+            self.bytes += exchange.bytes();
+        }
+        self.records.push_back(Arc::new(record));
+    }
+
+    fn remove(&mut self, index: usize) {
+        let record = self.records.remove(index).expect("the index is a record's");
+        self.bytes -= record.bytes();
+        for exchange in record.exchange.and_earlier() {
+            if exchange.users.fetch_sub(1, Relaxed) > 1 {
+                break;
+            }
+            self.bytes -= exchange.bytes();
+        }
+    }
 }
 
 pub(super) fn missing(kind: &str, id: &str) -> ApiError {
@@ -199,10 +221,21 @@ mod tests {
         store.remove(KeyId::default(), "a").unwrap();
         save(&store, "too long", Some("b"), 40_000);
         assert!(has("b") && !has("too long"));
-        assert!(store.used_bytes.load(Relaxed) > 80_000);
+        assert!(store.lock().bytes > 80_000);
         save(&store, "c", None, 40_000);
         assert!(has("c") && !has("b"));
-        assert_eq!(store.used_bytes.load(Relaxed), 40_000 + 3 * OVERHEAD_BYTES);
+        assert_eq!(store.lock().bytes, 40_000 + 2 * OVERHEAD_BYTES);
+    }
+
+    #[test]
+    fn a_conversation_that_only_a_running_request_holds_pushes_nothing_out() {
+        let store = Arc::new(Store::new(9, 100_000));
+        save(&store, "a", None, 70_000);
+        let _running = store.get(KeyId::default(), "a").unwrap().exchange.clone();
+        save(&store, "small", None, 10);
+        save(&store, "b", None, 40_000);
+        let kept = ["a", "small", "b"].map(|id| store.get(KeyId::default(), id).is_ok());
+        assert_eq!(kept, [false, true, true]);
     }
 
     #[test]
@@ -213,6 +246,6 @@ mod tests {
             save(&store, "a", Some("a"), 0);
         }
         store.remove(KeyId::default(), "a").unwrap();
-        assert_eq!(store.used_bytes.load(Relaxed), 0);
+        assert_eq!(store.lock().bytes, 0);
     }
 }

@@ -1,5 +1,6 @@
 //! Presents each kind of tool to the model as a function, and remembers the way back.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use ninfer_chat::Tool;
@@ -10,6 +11,9 @@ use crate::dialects::toolbox::{Source, Toolbox};
 use crate::dialects::{openai, tools};
 use crate::error::Result;
 use crate::request::Tools;
+
+/// A short reference to a namespace stands for many tools, and can be repeated.
+const MOST_EXPANDED: usize = 16 * tools::MOST_TOOLS;
 
 /// How the client knows a tool.
 pub(super) struct Route {
@@ -30,13 +34,20 @@ pub(super) type Routes = HashMap<String, Route>;
 
 pub(super) struct Catalogue {
     toolbox: Toolbox<Route>,
-    /// The model's names for the tools of each namespace.
-    namespaces: HashMap<String, HashSet<String>>,
+    namespaces: Namespaces,
+}
+
+#[derive(Default)]
+struct Namespaces {
+    /// The model's names for the tools of each.
+    members: HashMap<String, HashSet<String>>,
+    /// How many tools the references to them have stood for so far.
+    expanded: Cell<usize>,
 }
 
 impl Catalogue {
     pub(super) fn new() -> Self {
-        Self { toolbox: Toolbox::new(), namespaces: HashMap::new() }
+        Self { toolbox: Toolbox::new(), namespaces: Namespaces::default() }
     }
 
     /// Adds a list of tools and namespaces. Those of a search are given back, as the model sees them.
@@ -67,7 +78,11 @@ impl Catalogue {
                 tool.description = Some(format!("{about}\n\n{own}").trim_end().into());
             }
             if let Some(namespace) = &namespace {
-                self.namespaces.entry(namespace.clone()).or_default().insert(tool.name.clone());
+                self.namespaces
+                    .members
+                    .entry(namespace.clone())
+                    .or_default()
+                    .insert(tool.name.clone());
             }
             let route = Route { namespace: namespace.clone(), name, kind };
             added.extend((source == Source::Search).then(|| tool.clone()));
@@ -120,20 +135,27 @@ fn read(field: &Field<'_>) -> Result<Option<(Tool, Kind)>> {
         "custom" => Some((tools::custom(field)?, Kind::Custom)),
         kind => match Builtin::named(kind).filter(|builtin| !builtin.is_hosted(field.value)) {
             Some(builtin) => Some((builtin.tool(field)?, Kind::Builtin(builtin))),
+            // No hosted tool has both, so this is a function whose type is misspelt.
+            None if field.get("name").is_given() && field.get("parameters").is_given() => {
+                return Err(field.unknown_kind());
+            }
             None => None,
         },
     })
 }
 
 /// The model's names for the tools that a choice or an update refers to.
-fn names(
-    namespaces: &HashMap<String, HashSet<String>>,
-    reference: &Field<'_>,
-) -> Result<Vec<String>> {
+fn names(namespaces: &Namespaces, reference: &Field<'_>) -> Result<Vec<String>> {
     Ok(match reference.kind()? {
         "" | "function" | "custom" | "tool" => vec![name(reference)?],
         "namespace" => {
-            let members = namespaces.get(reference.get("name").required_text()?);
+            let members = namespaces.members.get(reference.get("name").required_text()?);
+            namespaces.expanded.update(|count| count + members.map_or(0, HashSet::len));
+            if namespaces.expanded.get() > MOST_EXPANDED {
+                let limit =
+                    format!("references may stand for at most {MOST_EXPANDED} tools in all");
+                return Err(reference.fault(limit));
+            }
             members.into_iter().flatten().cloned().collect()
         }
         kind => Vec::from_iter(Builtin::named(kind).map(|builtin| builtin.name().into())),

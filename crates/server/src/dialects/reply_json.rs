@@ -7,6 +7,7 @@ use std::ops::Range;
 use ninfer_engine::LogProbs;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::generation::Transcript;
 
@@ -15,6 +16,8 @@ const LEAST_LOG_PROB: f32 = -9999.0;
 
 pub(super) enum Json<'a> {
     Plain(Value),
+    /// As the model wrote it. A [`Value`] would round long numbers.
+    Raw(&'a RawValue),
     Array(Vec<Self>),
     /// An object, with one member added or replaced.
     With(Value, &'static str, Box<Self>),
@@ -51,6 +54,7 @@ impl Serialize for Json<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Plain(value) => value.serialize(serializer),
+            Self::Raw(json) => json.serialize(serializer),
             Self::Array(items) => items.serialize(serializer),
             Self::With(object, key, member) => {
                 let mut map = serializer.serialize_map(None)?;

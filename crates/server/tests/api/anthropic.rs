@@ -218,3 +218,10 @@ fn edits_clear_old_results_and_reasoning_once_they_are_due() {
     assert_eq!(thoughts(json!("all")), [true; 3]);
     assert_eq!(thoughts(amount("thinking_turns", 2)), [false, true, true]);
 }
+
+#[test]
+fn a_long_number_keeps_its_digits() {
+    let digits = "123456789012345678901234567890";
+    let reply = serve().post(MESSAGES, &with_tool(says(&xml_call("f", &[("n", digits)]))));
+    assert!(reply.body.contains(&format!(r#""input":{{"n":{digits}}}"#)), "{reply:?}");
+}

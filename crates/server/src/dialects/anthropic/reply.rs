@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::dialects::reply_json::Json;
 use crate::dialects::{Events, Presenter, random_id, thinking};
 use crate::error::{ApiError, Vendor};
 use crate::generation::{Block, End, Tally, Transcript, Update};
@@ -29,6 +30,7 @@ impl Messages {
         if self.omits_thinking { thinking::pack(reasoning) } else { self.id.clone() }
     }
 
+    /// A call is without its input.
     fn block(&self, block: &Block) -> Value {
         match block {
             Block::Reasoning(text) => {
@@ -38,18 +40,17 @@ impl Messages {
             Block::Text(text) => json!({ "type": "text", "text": text }),
             Block::Call(call) => {
                 let id = format!("toolu_{}", call.id);
-                let input = serde_json::from_str(&call.arguments).unwrap_or(json!({}));
-                json!({ "type": "tool_use", "id": id, "name": call.name, "input": input })
+                json!({ "type": "tool_use", "id": id, "name": call.name, "input": {} })
             }
         }
     }
 
+    /// It is without its content.
     fn message(&self, reply: &Transcript) -> Value {
-        let content: Value = reply.blocks.iter().map(|block| self.block(block)).collect();
         let (reason, sequence) = stop(reply);
         json!({
             "id": self.id, "type": "message", "role": "assistant", "model": self.model,
-            "content": content, "stop_reason": reason, "stop_sequence": sequence,
+            "content": [], "stop_reason": reason, "stop_sequence": sequence,
             "usage": usage(reply.tally),
         })
     }
@@ -110,7 +111,14 @@ fn usage(tally: Tally) -> Value {
 
 impl Presenter for Messages {
     fn whole(&mut self, replies: &[Transcript]) -> String {
-        self.message(&replies[0]).to_string()
+        let content = replies[0].blocks.iter().map(|block| match block {
+            Block::Call(call) => {
+                let input = serde_json::from_str(&call.arguments).expect("the call is whole");
+                Json::with(self.block(block), "input", Json::Raw(input))
+            }
+            _ => self.block(block).into(),
+        });
+        Json::with(self.message(&replies[0]), "content", Json::Array(content.collect())).text()
     }
 
     fn held_bytes(&self) -> usize {

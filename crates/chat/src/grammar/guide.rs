@@ -4,11 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use llguidance::Matcher;
-use llguidance::toktrie::{TokEnv, TokTrie};
+use llguidance::toktrie::{SimpleVob, TokEnv, TokTrie};
+use serde_json::Value;
 
 use super::Grammars;
 use super::calls::Calls;
+use super::keys::JsonKeys;
 use super::matcher::failure;
+use super::repeats::{KeyEnds, Used, limits_keys};
 use crate::tools::Position;
 use crate::{CallStream, Error, Phase, Segment};
 
@@ -18,6 +21,11 @@ pub struct Guide {
     /// `None` while any token may come.
     matcher: Option<Matcher>,
     watch: Option<Watch>,
+    /// Those of the JSON that a grammar is holding, if one is.
+    keys: Option<JsonKeys>,
+    key_ends: Arc<KeyEnds>,
+    /// The schema that is being followed may run out of new keys.
+    limits_keys: bool,
     /// The token with which the model may open its reasoning.
     think_open: Option<u32>,
     line_breaks: Arc<[u32]>,
@@ -34,6 +42,8 @@ struct Watch {
     /// Bytes that end in the middle of a character.
     unread: Vec<u8>,
     stage: Stage,
+    /// Where in the call the JSON starts whose keys are kept.
+    json_start: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +54,9 @@ enum Stage {
     Free,
     Name,
     Arguments,
+    /// A call that one token took past its name and out of its grammar. The parser leaves it as text
+    /// unless it follows its schema.
+    Astray,
 }
 
 impl Guide {
@@ -51,18 +64,22 @@ impl Guide {
         grammars: &Grammars,
         start: Option<Matcher>,
         calls: Option<Calls>,
+        schema: Option<&Value>,
         thinking: bool,
     ) -> Self {
         let watch = calls.map(|calls| {
             let mut parser = CallStream::new(calls.tools.clone());
             parser.hold_calls();
             let stage = if start.is_some() { Stage::Start } else { Stage::Free };
-            Watch { calls: Arc::new(calls), parser, unread: Vec::new(), stage }
+            Watch { calls: Arc::new(calls), parser, unread: Vec::new(), stage, json_start: None }
         });
         Self {
             vocabulary: grammars.factory.tok_env().clone(),
             matcher: start,
             watch,
+            keys: schema.map(|_| JsonKeys::default()),
+            limits_keys: schema.is_some_and(limits_keys),
+            key_ends: grammars.key_ends.clone(),
             think_open: grammars.think_open.filter(|_| thinking),
             line_breaks: grammars.line_breaks.clone(),
             breaks_left: 0,
@@ -75,6 +92,7 @@ impl Guide {
             return Ok(None);
         };
         let mut mask = matcher.compute_mask_or_eos().map_err(failure)?;
+        self.ban_repeated_keys(&mut mask);
         if let Some(open) = self.think_open.filter(|_| phase == Phase::Start) {
             mask.allow_token(open);
         }
@@ -82,6 +100,20 @@ impl Guide {
             self.line_breaks.iter().for_each(|&id| mask.allow_token(id));
         }
         Ok(Some(mask.as_slice().to_vec()))
+    }
+
+    fn ban_repeated_keys(&mut self, mask: &mut SimpleVob) {
+        let call = self.watch.as_ref().filter(|watch| watch.stage == Stage::Arguments);
+        let used = Used {
+            trie: self.vocabulary.tok_trie(),
+            json: self.keys.as_ref(),
+            call: call.map(|watch| &watch.parser),
+            unread: call.map_or(&[], |watch| &watch.unread),
+        };
+        used.ban_repeats(mask, &self.key_ends);
+        if let Some(matcher) = self.matcher.as_mut().filter(|_| self.limits_keys) {
+            used.ban_dead_ends(mask, matcher);
+        }
     }
 
     /// Takes a token that was drawn in `phase`.
@@ -97,8 +129,25 @@ impl Guide {
                 matcher.consume_token(id).map_err(failure)?;
             }
             self.follow(id)?;
+            self.note_keys(id);
         }
         Ok(())
+    }
+
+    fn note_keys(&mut self, id: u32) {
+        let Some(watch) = self.watch.as_mut().filter(|watch| watch.stage != Stage::Start) else {
+            let bytes = self.vocabulary.tok_trie().token(id);
+            return self.keys.iter_mut().for_each(|keys| keys.read(bytes));
+        };
+        let json = watch.parser.open_json().filter(|_| watch.stage == Stage::Arguments);
+        let start = json.map(|(start, _)| start);
+        if std::mem::replace(&mut watch.json_start, start) != start || start.is_none() {
+            self.keys = None;
+        }
+        if let Some((_, text)) = json {
+            let keys = self.keys.get_or_insert_default();
+            keys.read(text.as_bytes().get(keys.offset()..).unwrap_or_default());
+        }
     }
 
     /// Changes the grammar if this token opens a call, or ends a tool's name.
@@ -118,11 +167,19 @@ impl Guide {
                 self.matcher = catch_up(watch.calls.names(), text, trie).ok();
                 watch.stage = if self.matcher.is_some() { Stage::Name } else { Stage::Free };
             }
-            Position::Named { tool, style, after_name } if watch.stage != Stage::Arguments => {
+            Position::Named { .. } if matches!(watch.stage, Stage::Arguments | Stage::Astray) => {}
+            Position::Named { tool, style, after_name } => {
                 let matcher = watch.calls.arguments(tool, style)?;
-                self.matcher = matcher.map(|it| catch_up(it, after_name, trie)).transpose()?;
-                watch.stage = if self.matcher.is_some() { Stage::Arguments } else { Stage::Free };
+                self.limits_keys =
+                    matcher.is_some() && limits_keys(&watch.calls.tools[tool].parameters);
+                (self.matcher, watch.stage) = match matcher.map(|it| catch_up(it, after_name, trie))
+                {
+                    Some(Ok(matcher)) => (Some(matcher), Stage::Arguments),
+                    Some(Err(_)) => (None, Stage::Astray),
+                    None => (None, Stage::Free),
+                };
             }
+            Position::Outside if watch.stage == Stage::Astray => watch.stage = Stage::Free,
             _ => {}
         }
         Ok(())
@@ -161,6 +218,8 @@ impl Clone for Guide {
             vocabulary: self.vocabulary.clone(),
             matcher: self.matcher.as_ref().map(Matcher::deep_clone),
             watch: self.watch.clone(),
+            keys: self.keys.clone(),
+            key_ends: self.key_ends.clone(),
             line_breaks: self.line_breaks.clone(),
             ..*self
         }

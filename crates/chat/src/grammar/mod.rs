@@ -6,11 +6,13 @@
 mod calls;
 mod guide;
 mod json;
+mod keys;
 mod keywords;
 mod lark;
 mod matcher;
 mod members;
 mod order;
+mod repeats;
 mod scalars;
 mod size;
 mod writer;
@@ -29,6 +31,7 @@ use calls::Calls;
 pub use guide::Guide;
 use lark::{Rules, either, literal};
 use matcher::failure;
+use repeats::KeyEnds;
 use writer::{Rigour, Writer};
 
 /// What the text of an answer must be.
@@ -66,6 +69,7 @@ pub struct Grammars {
     factory: Arc<ParserFactory>,
     think_open: Option<u32>,
     line_breaks: Arc<[u32]>,
+    key_ends: Arc<KeyEnds>,
 }
 
 impl Grammars {
@@ -91,6 +95,7 @@ impl Grammars {
             factory: Arc::new(factory),
             think_open: tokenizer.added_id(THINK_OPEN),
             line_breaks: line_breaks.collect(),
+            key_ends: Arc::new(KeyEnds::new(environment.tok_trie())),
         })
     }
 
@@ -107,7 +112,11 @@ impl Grammars {
                 (!tools.is_empty()).then(|| Calls::new(&self.factory, tools, style, !is_free));
             Ok((start.transpose()?, calls.transpose()?))
         })?;
-        Ok(Guide::new(self, start, calls, thinking))
+        let schema = match format {
+            Some(Format::Json { schema, .. }) => Some(schema),
+            _ => None,
+        };
+        Ok(Guide::new(self, start, calls, schema, thinking))
     }
 
     /// The grammar of an answer in `format`, or of the tag that opens its first call.

@@ -15,7 +15,7 @@ use crate::tools::schema::{Kind, Shape};
 use crate::tools::validate::fits;
 
 /// The terminals that every call's grammar uses, each with its definition.
-const TERMINALS: [(&str, &str); 14] = [
+const TERMINALS: &[(&str, &str)] = &[
     // Any bytes. Only in this spelling does llguidance see that nothing follows a forbidden tag;
     // otherwise it searches all texts for a way on, until its fuel runs out.
     ("ANY", r"~/[^\s\S]/"),
@@ -25,18 +25,31 @@ const TERMINALS: [(&str, &str); 14] = [
     // What follows a value: the next argument, or the end of the call.
     ("NEXT", r#""<parameter=""#),
     ("END", r#""</function>" "\n"? "</tool_call>""#),
-    ("CALL_TAG", r#""<tool_call>" | "</tool_call>" | "<function=" | "</function>""#),
-    ("CALL_CLOSER", r#"LINES ("</function>" | "</tool_call>") SPACE"#),
-    ("CLOSER", r#"ANY "</parameter>" SPACE"#),
-    // Text that neither closes a value nor quotes a call.
-    ("PLAIN", r#"~((LINES ("</parameter>" | "<function=") | CLOSER (NEXT | CALL_TAG)) ANY)"#),
-    // Nor does this end a value that was left open.
-    ("SIMPLE", "PLAIN & ~((LINES NEXT | CALL_CLOSER CALL_TAG) ANY)"),
-    // Nor will it, whichever tag comes next.
-    ("SETTLED", "SIMPLE & ~CLOSER & ~CALL_CLOSER"),
-    ("QUOTE", r#""<function=" ~(ANY "</function>" ANY) "</function>""#),
-    ("CONTENT", r#"SIMPLE | (SETTLED & LINES) QUOTE ((PLAIN & ~CLOSER & ANY "\n") QUOTE)* PLAIN"#),
-    ("CLOSE", r#""\n</parameter>" ("\n"? "</parameter>")?"#),
+    ("CLOSING", r#""</parameter>" | "</function>" | "</tool_call>""#),
+    ("TAG", r#""<parameter" | "<function" | "<tool_call>" | CLOSING"#),
+    // Only text without tags may end carelessly, so a value cannot begin with such an ending.
+    ("PLAIN", "~(ANY TAG ANY)"),
+    ("RUN", r#"(SPACE (CLOSING | "<tool_call>"))* SPACE"#),
+    ("CALL_END", r#"PLAIN CLOSING RUN ("</tool_call>" | "<tool_call>" RUN "<function=")"#),
+    ("VALUE_END", r#"((PLAIN & LINES) | PLAIN ("</parameter>" SPACE)+) NEXT"#),
+    // Nor can it go on after a line that closes nothing.
+    ("STRAY", r#"(~(ANY "<parameter" ANY) & LINES) "</parameter>" /[ \t]*[\r\n<]/"#),
+    ("CARELESS", "VALUE_END | STRAY | (CALL_END & (LINES TAG ANY))"),
+    // An argument that a value quotes. A regular expression cannot count, so the elements within
+    // it hold no others.
+    ("KEY_TAG", r#"NEXT /[^<>\n]*>/"#),
+    ("QUOTING", r#""\n" KEY_TAG | KEY_TAG /[\r\n]/"#),
+    ("FLAT", r#"~(ANY (/<parameter[= ]/ | "</parameter>") ANY)"#),
+    ("QUOTE", r#"QUOTING FLAT (/<parameter[= ]/ FLAT "</parameter>" FLAT)* "</parameter>""#),
+    // The text around quoted arguments, which never ends the value with its tags on their own lines.
+    ("EXACT_END", r#""\n</parameter>" SPACE "\n" (NEXT | "</function>" SPACE "</tool_call>")"#),
+    ("UNQUOTED", "~(ANY (QUOTING | EXACT_END) ANY)"),
+    ("LEAD", r#"UNQUOTED & ~(ANY (KEY_TAG | "\n</parameter>" SPACE))"#),
+    // A value, and the line break after it.
+    ("CONTENT", "((LEAD QUOTE)* UNQUOTED) & ~(CARELESS ANY)"),
+    ("CLOSE", r#""\n</parameter>" ("\n"? "</parameter>")? "\n"?"#),
+    // These tags within one line are only a mention.
+    ("APART", r#"~(ANY "</parameter></function></tool_call>")"#),
 ];
 
 /// Templates show earlier calls as Python prints them, and models copy that.
@@ -51,7 +64,7 @@ impl<'a> Writer<'a> {
         }
         let mut ways = Vec::new();
         for shape in shapes {
-            let Some(entries) = self.xml_entries(shape, shapes.len() == 1)? else { continue };
+            let Some(entries) = self.xml_entries(shape)? else { continue };
             let counts = shape.counts("minProperties", "maxProperties");
             let Some(sequence) = order::sequence(&mut self.rules, entries, counts, false) else {
                 continue;
@@ -62,13 +75,9 @@ impl<'a> Writer<'a> {
         Ok(either(ways))
     }
 
-    fn xml_entries(
-        &mut self,
-        shape: &Shape<'a>,
-        is_alone: bool,
-    ) -> Result<Option<Vec<Entry>>, Error> {
+    fn xml_entries(&mut self, shape: &Shape<'a>) -> Result<Option<Vec<Entry>>, Error> {
         let Some(members) = self.members(shape, Setting::XmlArguments)? else { return Ok(None) };
-        let is_closed = !shape.takes_other_arguments();
+        let owns_keys = shape.is_map() || !shape.takes_other_arguments();
         let mut entries = Vec::new();
         for member in members {
             let shapes = self.shapes(&member.schema)?;
@@ -76,27 +85,29 @@ impl<'a> Writer<'a> {
             let brackets =
                 brackets.into_iter().filter(|&(kind, _)| shapes.iter().any(|it| it.admits(kind)));
             let brackets = either(brackets.map(|(_, bracket)| literal(bracket)));
-            // Where the parser may take a value for JSON, only a new line ends a string within it.
-            let gap = if is_alone && brackets.is_none() { r#""\n"?"# } else { r#""\n""# };
+            // The strings of an array or object may hold tags, after which the end must be exact.
+            let has_strings = brackets.is_some();
             let other = self.xml_literal(&shapes)?;
             let text = self.bare_strings(&shapes)?.map(|text| match other {
                 Some(_) if text != ANY_TEXT => making_way(&text, brackets),
                 _ => text,
             });
-            let mut value_before = |next, may_stay_open| {
+            let mut value_before = |next, is_sure| {
                 let text = text
                     .as_ref()
-                    .map(|text| self.rules.lexeme(string(text, gap, next, may_stay_open)));
+                    .map(|text| self.rules.lexeme(string(text, &member.key, next, is_sure)));
                 let other = other.as_ref().map(|other| {
-                    let end = self
-                        .rules
-                        .lexeme(format!(r#"(CLOSE "\n"? | "</parameter>" {gap}) {next}"#));
+                    let end = self.rules.lexeme(match is_sure {
+                        _ if has_strings => format!(r#""\n</parameter>\n" {next}"#),
+                        true => format!("CLOSE {next} | {}", closed_in_line(next)),
+                        false => format!("CLOSE {next}"),
+                    });
                     format!("{other} {end}")
                 });
                 either(text.into_iter().chain(other)).map(|value| self.rules.rule(value))
             };
-            // Only a key that the tool declares is sure to end a value that was left open.
-            match value_before("NEXT", is_closed).zip(value_before("END", true)) {
+            // Only a key of the tool's own is sure to end a value that lacks its closing line.
+            match value_before("NEXT", owns_keys).zip(value_before("END", true)) {
                 Some((more, last)) => {
                     let head = self.rules.lexeme(format!(r#"{} ">\n""#, member.key));
                     entries.push(Entry { presence: member.presence, head, more, last });
@@ -129,10 +140,17 @@ fn making_way(text: &str, brackets: Option<String>) -> String {
 }
 
 /// A string that matches `text`, its closing tag, and the markup that comes `next`.
-fn string(text: &str, gap: &str, next: &str, may_stay_open: bool) -> String {
-    let closed = format!(r#"({text} & CONTENT) CLOSE "\n"?"#);
-    let closed_in_line =
-        format!(r#"({text} & CONTENT & ~CLOSER & ~(ANY "\n")) "</parameter>" {gap}"#);
-    let open = if may_stay_open { format!(r#" | ({text} & SETTLED) "\n""#) } else { String::new() };
-    format!("({closed} | {closed_in_line}{open}) {next}")
+fn string(text: &str, key: &str, next: &str, is_sure: bool) -> String {
+    let exact = format!(r#"(({text} "\n") & CONTENT) "</parameter>\n""#);
+    let closed = format!("({exact} | ({text} & PLAIN) CLOSE) {next}");
+    if !is_sure {
+        return closed;
+    }
+    let open = format!(r#"({text} & PLAIN & ~(ANY "</" {key} ">")) "\n" {next}"#);
+    format!(r#"{closed} | {open} | ({text} & PLAIN & ~(ANY "\n")) {}"#, closed_in_line(next))
+}
+
+/// A closing tag on the value's last line, and the markup that comes `next`.
+fn closed_in_line(next: &str) -> String {
+    format!(r#"(("</parameter>" "\n"? {next}) & APART)"#)
 }

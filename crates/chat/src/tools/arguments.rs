@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::literal::{Literal, escaped, quoted};
 use super::typing::Expected;
-use super::{LONGEST_COUNTED_TEXT, Parsed, Tool};
+use super::{Parsed, Tool};
 
 #[derive(Clone, Debug)]
 pub(super) struct Arguments {
@@ -22,8 +22,7 @@ pub(super) struct Arguments {
     values: HashMap<String, Literal>,
     /// Keys and texts that wait for the end, since their types depend on the other arguments.
     waiting: Vec<(String, String)>,
-    /// An argument has two values, either of which might be the wrong one to act on, or is too long
-    /// for a strict tool.
+    /// An argument has two values or two ends, either of which might be the wrong one to act on.
     broken: bool,
 }
 
@@ -51,9 +50,13 @@ impl Arguments {
         self.root().0.iter().any(|shape| shape.declares(key))
     }
 
-    /// Whether the tool's schema has a place for this key.
-    pub(super) fn takes(&self, key: &str) -> bool {
-        self.root().0.iter().any(|shape| shape.takes_argument(key))
+    /// Whether this key is sure to be an argument's, and not a mention of the tag.
+    pub(super) fn owns(&self, key: &str) -> bool {
+        self.root().0.iter().any(|shape| shape.declares(key) || shape.is_map())
+    }
+
+    pub(super) fn distrust(&mut self) {
+        self.broken = true;
     }
 
     pub(super) fn expected(&self, key: &str) -> Expected<'_> {
@@ -102,10 +105,6 @@ impl Arguments {
     /// Takes a whole argument in the XML style.
     pub(super) fn add_text(&mut self, key: &str, text: &str) {
         let value = self.expected(key).read(text);
-        if self.tools[self.tool].strict && text.len() > LONGEST_COUNTED_TEXT {
-            self.broken |=
-                matches!(&value, Some(it @ Literal::Text(_)) if !self.expected(key).fits(it));
-        }
         let shapes = self.taking(key).0;
         let differs = |shape| Expected(vec![shape]).member(key).read(text) != value;
         let is_ambiguous = self.shown == 0 && shapes.len() > 1 && shapes.into_iter().any(differs);
@@ -123,7 +122,10 @@ impl Arguments {
                 self.add(&key, value);
             }
         }
-        if self.broken {
+        // A grammar does not count the letters of a long string, and does not hold a call at all if
+        // one token took it past its name and out of its schema.
+        let whole = Literal::Map(self.values.drain().collect());
+        if self.broken || self.tools[self.tool].strict && !self.root().fits(&whole) {
             return Parsed::Broken;
         }
         self.json += if self.json.is_empty() { "{}" } else { "}" };

@@ -202,23 +202,29 @@ impl<'a> Reader<'a> {
         let mut text = String::new();
         loop {
             match self.next()? {
-                '\\' => text.push(self.escape()?),
+                '\\' => text.push(self.escape(mark)?),
                 letter if letter == mark => return Some(text),
                 letter => text.push(letter),
             }
         }
     }
 
-    fn escape(&mut self) -> Option<char> {
+    /// Between double quotes, JSON's escapes count, and between single ones, those that Python prints.
+    /// Any other backslash may be meant as itself, as in `out\x64`, so the text spells nothing.
+    fn escape(&mut self, mark: char) -> Option<char> {
+        let is_json = mark == '"';
         match self.next()? {
-            letter @ ('"' | '\'' | '\\' | '/') => Some(letter),
-            'b' => Some('\u{8}'),
-            'f' => Some('\u{c}'),
+            letter if letter == mark || letter == '\\' => Some(letter),
+            '/' if is_json => Some('/'),
+            'b' if is_json => Some('\u{8}'),
+            'f' if is_json => Some('\u{c}'),
             'n' => Some('\n'),
             'r' => Some('\r'),
             't' => Some('\t'),
-            'x' => char::from_u32(self.hex(2)?),
-            'U' => char::from_u32(self.hex(8)?),
+            // Python prints `\x80` to `\x9f` too, but `\x86` is far more often a folder.
+            'x' if !is_json => char::from_u32(self.hex(2)?)
+                .filter(|letter| letter.is_ascii_control() || "\u{a0}\u{ad}".contains(*letter)),
+            'U' if !is_json => char::from_u32(self.hex(8)?).filter(|letter| *letter > '\u{ffff}'),
             'u' => {
                 let unit = self.hex(4)?;
                 char::from_u32(unit).or_else(|| {

@@ -257,6 +257,11 @@ impl<'a> Shape<'a> {
         invites || uses("patternProperties") || !uses("properties") && !uses("additionalProperties")
     }
 
+    /// Whether a tool of this shape leaves all its keys to the model.
+    pub(crate) fn is_map(&self) -> bool {
+        self.keyword("properties").next().is_none() && self.takes_other_arguments()
+    }
+
     /// Whether a tool of this shape takes this argument.
     pub(crate) fn takes_argument(&self, key: &str) -> bool {
         self.declares(key) || self.takes_other_arguments()

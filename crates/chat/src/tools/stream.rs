@@ -138,6 +138,25 @@ impl CallStream {
         }
     }
 
+    /// The JSON that is being written within a call, and where it starts among the call's values.
+    pub(crate) fn open_json(&self) -> Option<(usize, &str)> {
+        match &self.state {
+            State::Xml(call) => call.open_json(),
+            State::Json(call) => Some((0, call.after_name()?)),
+            _ => None,
+        }
+    }
+
+    /// Whether the bytes in `more` would open an XML argument that the call already has.
+    pub(crate) fn repeats_argument(&self, more: &[&[u8]]) -> bool {
+        matches!(&self.state, State::Xml(call) if call.repeats(more))
+    }
+
+    /// Whether they would end in the beginning of such an argument's tag.
+    pub(crate) fn nears_repeat(&self, more: &[&[u8]]) -> bool {
+        matches!(&self.state, State::Xml(call) if call.nears_repeat(more))
+    }
+
     fn give_arguments(&mut self) {
         let Some(arguments) = self.state.arguments() else { return };
         if self.given.is_none() {

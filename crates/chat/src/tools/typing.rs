@@ -69,12 +69,18 @@ impl<'a> Expected<'a> {
     /// rest. `None` if it left the argument empty.
     pub(super) fn read(&self, text: &str) -> Option<Literal> {
         let as_text = Literal::Text(text.into());
-        if self.kinds().0 == [Kind::String] || self.lists(text) {
+        if self.lists(text) {
             return Some(as_text);
         }
         if !self.admits_free_text() {
-            let is_empty = text.trim_matches(is_space).is_empty();
-            return (!is_empty).then(|| Literal::parse(text).map_or(as_text, |it| self.mend(it)));
+            return match text.trim_matches(is_space) {
+                "" => None,
+                word if self.lists(word) => Some(Literal::Text(word.into())),
+                word => Some(Literal::parse(word).map_or(as_text, |it| self.mend(it))),
+            };
+        }
+        if self.kinds().0 == [Kind::String] {
+            return Some(as_text);
         }
         Some(match Literal::parse(text) {
             None | Some(Literal::Text(_)) => as_text,
@@ -137,7 +143,7 @@ fn survives_as_number(text: &str) -> bool {
 }
 
 impl Kinds {
-    fn has(&self, kind: Kind) -> bool {
+    pub(super) fn has(&self, kind: Kind) -> bool {
         self.0.contains(&kind)
     }
 

@@ -1,6 +1,8 @@
-//! Tells whether a value has a shape, in order to choose among the members of a union.
+//! Tells whether a value has a shape, to choose among the members of a union or check a strict call.
 //!
 //! Keywords that no grammar enforces are passed over, and once the fuel is spent everything fits.
+
+use std::collections::HashSet;
 
 use serde_json::Value;
 
@@ -48,8 +50,9 @@ pub(crate) fn fits_unlisted(value: &Literal, shape: &Shape<'_>, fuel: &mut usize
                 follows(&Literal::Text(key.clone()), &shape.key_schema(), fuel)
                     && follows(value, &shape.member(key, fuel), fuel)
             };
-            counts(members.len(), "minProperties", "maxProperties")
-                && shape.required().all(|key| members.iter().any(|(own, _)| own == key))
+            let keys: HashSet<_> = members.iter().map(|(key, _)| key.as_str()).collect();
+            counts(keys.len(), "minProperties", "maxProperties")
+                && shape.required().all(|key| keys.contains(key))
                 && members.iter().all(is_allowed)
         }
     }
@@ -58,7 +61,8 @@ pub(crate) fn fits_unlisted(value: &Literal, shape: &Shape<'_>, fuel: &mut usize
 fn is_in_range(number: f64, shape: &Shape<'_>) -> bool {
     let bounds = |name| shape.keyword(name).filter_map(Value::as_f64);
     // Decimal steps are not exact in binary.
-    let divides = |step: f64| (number / step - (number / step).round()).abs() < 1e-6;
+    let is_whole = |steps: f64| (steps - steps.round()).abs() < 1e-6 + steps.abs() * 1e-15;
+    let divides = |step: f64| is_whole(number / step);
     bounds("minimum").all(|bound| number >= bound)
         && bounds("maximum").all(|bound| number <= bound)
         && bounds("exclusiveMinimum").all(|bound| number > bound)

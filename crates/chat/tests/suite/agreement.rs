@@ -4,7 +4,7 @@ use fastrand::Rng;
 use ninfer_chat::CallStyle;
 use serde_json::{Value, json};
 
-use crate::guided::{Answer, arguments_in, call, record, tool};
+use crate::guided::{Answer, STYLES, arguments_in, call, record, tool};
 
 /// What a careless model might try, whole or in part.
 const XML_PIECES: [&str; 30] = [
@@ -130,6 +130,36 @@ fn any_finished_call_is_read_whole_and_follows_its_schema() {
 }
 
 #[test]
+fn a_map_with_few_keys_to_choose_from_never_repeats_one() {
+    let map = json!({
+        "additionalProperties": { "enum": [1, 2] },
+        "propertyNames": { "pattern": "^(a|aa|ba)$" },
+        "minProperties": 3,
+    });
+    let is_full = |map: &Value| map.as_object().unwrap().len() == 3;
+    let mut rng = Rng::with_seed(3);
+    // Any byte that is allowed, so that every dead end is found.
+    let mut wander = |mut answer: Answer| {
+        while !answer.may_end() {
+            assert!(
+                answer.written.len() < 400
+                    && answer.write(rng.choice(answer.allowed_bytes()).as_slice())
+            );
+        }
+        String::from_utf8(answer.written).unwrap()
+    };
+    for _ in 0..5 {
+        for style in STYLES {
+            let tools = [tool("f", map.clone(), false)];
+            let text = wander(Answer::of_calls(&tools, style).unwrap());
+            assert!(is_full(&json!(arguments_in(&text, &tools)[0])), "{text}");
+        }
+        let text = wander(Answer::of_json(&map, true).unwrap());
+        assert!(is_full(&serde_json::from_str(&text).unwrap()) && text.matches(':').count() == 3);
+    }
+}
+
+#[test]
 fn a_string_that_the_grammar_takes_is_read_byte_for_byte() {
     let pieces = [
         "\n",
@@ -142,6 +172,8 @@ fn a_string_that_the_grammar_takes_is_read_byte_for_byte() {
         "<parameter=b>",
         "<function=",
         "\n<function=g>",
+        "<parameter x>",
+        "\n</parameter>\n",
         "</function>",
         "<tool_call>",
         "</tool_call>",
@@ -155,7 +187,8 @@ fn a_string_that_the_grammar_takes_is_read_byte_for_byte() {
         let value: String =
             (0..rng.usize(..7)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
         // This one is spelled just like a doubled tag.
-        if format!("\n{value}").trim_end().ends_with("\n</parameter>") {
+        let before = format!("\n{value}");
+        if before.strip_suffix("\n</parameter>").is_some_and(|before| !before.contains('<')) {
             continue;
         }
         let arguments = json!({ "a": value, "b": 1 });

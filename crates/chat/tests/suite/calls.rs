@@ -20,6 +20,7 @@ fn stream() -> CallStream {
             "names": { "anyOf": [{ "items": { "type": "string" } }, { "type": "string" }] },
             "version": { "type": ["number", "string"] },
             "wrap": { "oneOf": [{ "type": "boolean" }, { "const": "auto" }] },
+            "unit": { "type": "string", "enum": ["c", "f"] },
             "level": { "enum": [1, "2", "None", null] },
         },
         "$defs": { "o": { "properties": {} } },
@@ -100,6 +101,10 @@ fn xml_values_are_typed_by_their_schemas() {
         ("n", "None", r#"{"n":null}"#),
         ("n", "seven", r#"{"n":"seven"}"#),
         ("n", "", "{}"),
+        ("unit", "\"c\"", r#"{"unit":"c"}"#),
+        ("unit", " c ", r#"{"unit":"c"}"#),
+        ("unit", " k", r#"{"unit":" k"}"#),
+        ("unit", "", "{}"),
         ("o", r#"{"z": 1, "a": [true]}"#, r#"{"o":{"z":1,"a":[true]}}"#),
         ("maybe", "null", r#"{"maybe":null}"#),
         ("loop", "7", r#"{"loop":7}"#),
@@ -128,7 +133,7 @@ fn a_declared_string_stays_one_byte_for_byte() {
         "ends in </parameter>",
         "  <parameter name=\"a\">1</parameter>\n  <parameter name=\"b\">2</parameter>\n</bean>",
         "<function>\n</function>\nmore\n</tool_call>\nmore",
-        "a\n<parameter=undeclared>\nb <parameter=n> c",
+        "a\n<parameter=undeclared>\nb\n</parameter>\nb <parameter=n> c",
         &format!("Call it so:\n{}\n{}\nDone.", xml(&[("n", "1")]), xml(&[("s", "x")])),
     ] {
         assert_typed(&[("s", text, &json!(text).to_string())]);
@@ -156,13 +161,35 @@ fn values_may_have_other_spellings_than_json() {
         ("ids", r#""[1]""#, "[1]"),
         (
             "o",
-            r#"{'a': 'it\'s "\xe9"', b: [True,], 3: (),}"#,
-            r#"{"a":"it's \"é\"","b":[true],"3":[]}"#,
+            r#"{'a': 'it\'s "\x1b"', b: [True,], 3: (),}"#,
+            r#"{"a":"it's \"\u001b\"","b":[true],"3":[]}"#,
         ),
         ("o", r#"{"a": "</parameter></function>"}"#, r#"{"a":"</parameter></function>"}"#),
     ]);
     let deep = "[".repeat(100_000);
     assert_eq!(read(&[&xml(&[("ids", &deep)])], true), format!("«f {}»", json!({ "ids": deep })));
+}
+
+#[test]
+fn a_backslash_that_may_be_meant_as_itself_is_never_decoded() {
+    for text in [
+        r#""bin\x64""#,
+        r#""\x1b""#,
+        r#""\U0001f600""#,
+        r#""echo \'a\'""#,
+        r"'bin\x64'",
+        r"'bin\x86'",
+        r"'\U00000041'",
+        r"'C:\bin'",
+        r"'C:\files'",
+        r"'s/\//'",
+    ] {
+        let list = format!("[{text}]");
+        assert_typed(&[("names", &list, &json!(list).to_string())]);
+        let call = format!(r#"<tool_call>{{"name":"f","arguments":{{"s":{text}}}}}"#);
+        assert_reads(&call, &call);
+    }
+    assert_typed(&[("names", r#"['\x00\U0001f600', "\b\/"]"#, r#"["\u0000😀","\b/"]"#)]);
 }
 
 #[test]

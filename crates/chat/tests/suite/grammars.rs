@@ -1,6 +1,6 @@
 //! What a grammar asks of calls.
 
-use ninfer_chat::{CallStyle, Format, Tool};
+use ninfer_chat::{CallStream, CallStyle, Format, Segment, Tool};
 use serde_json::{Value, json};
 
 use crate::guided::{Answer, STYLES, arguments_in, call, record, tool};
@@ -172,6 +172,33 @@ fn a_string_ends_wherever_the_parser_ends_it() {
 }
 
 #[test]
+fn a_key_that_the_model_makes_up_comes_once_in_its_object() {
+    let map = json!({ "additionalProperties": integer(), "minProperties": 2 });
+    let nested = record(json!({ "v": { "type": "array", "items": map } }));
+    let twice = |text: &str| text.replace("é2", "é");
+    let pair = json!({ "é": 1, "é2": 2 });
+    for (schema, value) in [(map, pair.clone()), (nested, json!({ "v": [pair, pair] }))] {
+        let tools = [tool("f", schema.clone(), false)];
+        for style in STYLES {
+            let answer = Answer::of_calls(&tools, style).unwrap();
+            let text = call(style, "f", &value);
+            assert!(answer.may_be(&format!("{text}\n{text}")), "{text}");
+            assert!(!answer.may_be(&twice(&text)), "{text}");
+        }
+        let answer = Answer::of_json(&schema, true).unwrap();
+        assert!(answer.may_be(&value.to_string()) && !answer.may_be(&twice(&value.to_string())));
+    }
+    // What only looks like a key may come again.
+    let quoted = "<function/>\n<parameter=a>\n1\n</parameter>";
+    let strings = json!({ "a": "a", "b": r#"","a":{"k":1,"k":2}"#, "c": quoted });
+    assert_holds(
+        json!({ "additionalProperties": { "type": "string" } }),
+        json!([strings]),
+        json!([]),
+    );
+}
+
+#[test]
 fn beside_free_text_only_strict_tools_are_held() {
     let tools = [counter("loose", false), counter("strict", true)];
     for style in STYLES {
@@ -191,6 +218,18 @@ fn beside_free_text_only_strict_tools_are_held() {
         assert!(answer.may_be(&bare(json!(1))));
         assert!(!answer.may_be(&bare(json!("x"))));
     }
+}
+
+#[test]
+fn a_strict_call_that_one_token_takes_out_of_its_grammar_stays_text() {
+    let tools = [counter("f", true)];
+    let mut answer = Answer::new(Some(&Format::Text), &tools, CallStyle::Xml).unwrap();
+    assert!(answer.write("<function=f") && answer.write_spanning());
+    assert!(answer.write("function>\n</tool_call>") && answer.may_end());
+    let text = String::from_utf8(answer.written.clone()).unwrap();
+    assert_eq!(CallStream::new(tools.into()).push(&text), [Segment::Text(text)]);
+    assert!(answer.may_be(&call(CallStyle::Xml, "f", &json!({ "n": 1 }))));
+    assert!(!answer.may_be(&call(CallStyle::Xml, "f", &json!({ "n": "x" }))));
 }
 
 #[test]

@@ -12,18 +12,31 @@ use crate::{common, id_of};
 
 pub(crate) const STYLES: [CallStyle; 2] = [CallStyle::Xml, CallStyle::Json];
 
+/// A token that ends one tag and begins the next, as real vocabularies have.
+const SPANNING: &str = "></";
+
 struct Model {
     grammars: Grammars,
     /// The token of each byte that UTF-8 uses.
     tokens: Vec<u32>,
+    spanning: u32,
     end: u32,
 }
 
 static MODEL: LazyLock<Model> = LazyLock::new(|| {
-    let tokenizer = Tokenizer::new(&common::byte_level()).unwrap();
+    let mut resources = common::byte_level();
+    let mut file: Value = serde_json::from_slice(&resources["tokenizer.json"]).unwrap();
+    let added = file["added_tokens"].as_array_mut().unwrap();
+    let mut token = added.last().unwrap().clone();
+    token["id"] = (token["id"].as_u64().unwrap() + 1).into();
+    token["content"] = SPANNING.into();
+    added.push(token);
+    resources.insert("tokenizer.json".into(), file.to_string().into());
+    let tokenizer = Tokenizer::new(&resources).unwrap();
     Model {
         grammars: Grammars::new(&tokenizer).unwrap(),
         tokens: (0..=0xf4).map(|byte| id_of(&tokenizer, [byte])).collect(),
+        spanning: id_of(&tokenizer, SPANNING),
         end: tokenizer.stop_ids()[0],
     }
 });
@@ -110,16 +123,21 @@ impl Answer {
 
     /// Writes as much of `text` as is allowed, and says whether that is all of it.
     pub(crate) fn write(&mut self, text: impl AsRef<[u8]>) -> bool {
-        for &byte in text.as_ref() {
-            let id = MODEL.tokens[usize::from(byte)];
-            if !self.allows_token(id) {
-                return false;
-            }
-            self.written.push(byte);
-            let mask =
-                self.guide.push(Phase::Answer, id).and_then(|()| self.guide.allowed(Phase::Answer));
-            self.mask = mask.unwrap_or_else(|e| panic!("{e} at {}", self.written.escape_ascii()));
+        text.as_ref().iter().all(|&byte| self.write_token(MODEL.tokens[usize::from(byte)], &[byte]))
+    }
+
+    pub(crate) fn write_spanning(&mut self) -> bool {
+        self.write_token(MODEL.spanning, SPANNING.as_bytes())
+    }
+
+    fn write_token(&mut self, id: u32, bytes: &[u8]) -> bool {
+        if !self.allows_token(id) {
+            return false;
         }
+        self.written.extend(bytes);
+        let mask =
+            self.guide.push(Phase::Answer, id).and_then(|()| self.guide.allowed(Phase::Answer));
+        self.mask = mask.unwrap_or_else(|e| panic!("{e} at {}", self.written.escape_ascii()));
         true
     }
 

@@ -8,6 +8,7 @@ mod generators;
 mod grammars;
 mod guided;
 mod long_texts;
+mod markup;
 mod output;
 mod prompts;
 mod requests;

@@ -1,73 +1,77 @@
 //! Finds where an argument's value ends.
 //!
-//! Nothing is escaped in this style, so a value may hold any tag. A tag ends it only if what follows
-//! is the markup that would follow a value. `grammar/xml.rs` states the same rules.
+//! Nothing is escaped in this style, so a value may hold any tag. It ends at a run of tags that leads
+//! to the next argument or to the end of the call. That run may be careless only if the value holds
+//! no tag before it: once it does, a careless ending cannot be told from more of the same markup.
+//! `grammar/xml.rs` states the same rules.
 
 use super::tag::Tag;
 use crate::tools::arguments::Arguments;
-use crate::tools::is_space;
 use crate::tools::literal::Quotes;
+use crate::tools::schema::Kind;
 use crate::tools::typing::Kinds;
+use crate::tools::{CALL_CLOSE, CALL_OPEN, FUNCTION_CLOSE, PARAMETER_CLOSE, PARAMETER_OPEN};
 
 /// How much of a value is looked at to tell whether it is a string. If that does not tell, it is
 /// shown when it ends.
 const TELLING_BYTES: usize = 40;
+/// How a `parameter` element begins, in a call or in any other XML.
+const ELEMENT: &str = "<parameter";
+const MARKUP: [&str; 6] =
+    [ELEMENT, "<function", CALL_OPEN, PARAMETER_CLOSE, FUNCTION_CLOSE, CALL_CLOSE];
 
 /// An argument that has begun. Offsets are into the call's text.
 #[derive(Clone, Debug)]
 pub(super) struct OpenValue {
     pub(super) key: String,
-    start: usize,
-    /// It has a line break, so only a tag that starts a line stands in for `</parameter>`.
+    pub(super) start: usize,
     has_lines: bool,
-    tail: Option<Tail>,
-    quotation: Quotation,
-    /// It holds a line that starts with `</parameter>`, which may have been meant as its end.
-    has_stray_close: bool,
-    syntax: Syntax,
+    /// Where its first tag starts.
+    markup: Option<usize>,
+    /// Where its first `parameter` element starts.
+    element: Option<usize>,
+    /// How many elements are open in an argument that it quotes, that one included.
+    quoted: usize,
+    run: Option<Run>,
+    /// It has gone on past a `</parameter>` line that closed nothing, and may have been its end.
+    pub(super) is_doubtful: bool,
+    /// The strings of an array or object.
+    strings: Option<Quotes>,
     kinds: Kinds,
     /// It may be a string that its schema does not list.
     is_text: bool,
     may_show: bool,
 }
 
-/// Tags that end the value if the right one comes next, and otherwise belong to it.
+/// Tags with only white space between them, which end the value if they lead on to the right one.
 #[derive(Clone, Copy, Debug)]
-struct Tail {
+struct Run {
     at: usize,
     first: Tag,
+    last: Tag,
+    length: usize,
     starts_line: bool,
+    /// It is laid out as a call's tags are, and not as a mention of them within a line.
+    stands_apart: bool,
     /// Where a `<tool_call>` among them starts.
     next_call: Option<usize>,
 }
 
-/// A value may quote a call, from a line that starts with `<function=` up to `</function>`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Quotation {
-    Never,
-    Inside,
-    After,
+/// What is known of a `<parameter=KEY>`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Opener {
+    pub(super) has_key: bool,
+    /// The key is one of the tool's own.
+    pub(super) is_argument: bool,
+    pub(super) ends_line: bool,
 }
 
-/// Tags within the strings of an array or object are text.
-#[derive(Clone, Debug)]
-enum Syntax {
-    Unknown,
-    Text,
-    Literal(Quotes),
-}
-
-/// What a tag does to a value.
-pub(super) enum Outcome {
-    Continues,
-    /// The value ends at `end`, and the tag is the call's. It may belong to the `next_call`.
-    Ends {
-        end: usize,
-        is_closed: bool,
-        next_call: Option<usize>,
-    },
-    /// It may end here or at an earlier tag.
-    Ambiguous,
+/// Where a value ends.
+pub(super) struct End {
+    pub(super) at: usize,
+    pub(super) is_closed: bool,
+    /// Where the next call's `<tool_call>` starts, if it has come.
+    pub(super) next_call: Option<usize>,
 }
 
 impl OpenValue {
@@ -77,10 +81,12 @@ impl OpenValue {
         Self {
             start,
             has_lines: false,
-            tail: None,
-            quotation: Quotation::Never,
-            has_stray_close: false,
-            syntax: if kinds.has_containers() { Syntax::Unknown } else { Syntax::Text },
+            markup: None,
+            element: None,
+            quoted: 0,
+            run: None,
+            is_doubtful: false,
+            strings: kinds.has_containers().then(Quotes::default),
             is_text: expected.admits_free_text(),
             may_show: arguments.may_show(&key),
             kinds,
@@ -88,84 +94,107 @@ impl OpenValue {
         }
     }
 
-    /// Takes each letter, whether or not it is part of a tag.
-    pub(super) fn note(&mut self, letter: char) {
+    /// Whether a grammar has it written as JSON.
+    pub(super) fn is_json(&self) -> bool {
+        self.kinds.has_containers() && !self.is_text
+    }
+
+    /// Takes each letter, whether or not it is part of a tag. `text` ends with it.
+    pub(super) fn note(&mut self, letter: char, text: &str) {
         self.has_lines |= letter == '\n';
-        match &mut self.syntax {
-            Syntax::Unknown if is_space(letter) => {}
-            Syntax::Unknown if "[{(".contains(letter) => {
-                self.syntax = Syntax::Literal(Quotes::default());
-            }
-            Syntax::Unknown => self.syntax = Syntax::Text,
-            // No string of JSON spans lines, so a stray quote hides tags only up to here.
-            Syntax::Literal(quotes) if letter == '\n' => *quotes = Quotes::default(),
-            Syntax::Literal(quotes) => quotes.push(letter),
-            Syntax::Text => {}
+        self.strings.iter_mut().for_each(|strings| strings.push(letter));
+        let start_of = |tag: &str| text.ends_with(tag).then(|| text.len() - tag.len());
+        self.markup = self.markup.or_else(|| MARKUP.into_iter().find_map(start_of));
+        self.element = self.element.or_else(|| start_of(ELEMENT));
+        if self.quoted > 0 && (text.ends_with(PARAMETER_OPEN) || text.ends_with("<parameter ")) {
+            self.quoted += 1;
         }
     }
 
-    /// Something has come that is no tag or white space, so the tags before it are text too.
-    pub(super) fn go_on(&mut self) {
-        if let Some(tail) = self.tail.take() {
-            self.has_stray_close |= tail.first == Tag::ParameterClose && tail.starts_line;
+    /// Something has come that does not lead to an end, so the tags before it are text too.
+    pub(super) fn go_on(&mut self, text: &str) {
+        let Some(run) = self.run.take() else { return };
+        let closes_nothing = self.element.is_none_or(|element| element > run.at);
+        if run.first == Tag::ParameterClose && run.starts_line && closes_nothing {
+            let after = text[run.at + PARAMETER_CLOSE.len()..].trim_start_matches([' ', '\t']);
+            self.is_doubtful |= after.starts_with(['\r', '\n', '<']);
         }
     }
 
-    /// Takes a tag that starts `at` this offset. `is_argument` says that it opens one of the tool's.
-    pub(super) fn tag(&mut self, tag: Tag, at: usize, text: &str, is_argument: bool) -> Outcome {
-        if self.quotation == Quotation::Inside {
-            if tag == Tag::FunctionClose {
-                self.quotation = Quotation::After;
-            }
-            return Outcome::Continues;
-        }
-        let is_quoted = matches!(&self.syntax, Syntax::Literal(quotes) if quotes.open.is_some());
-        if is_quoted && tag != Tag::ParameterClose {
-            self.go_on();
-            return Outcome::Continues;
+    /// Takes a tag that starts `at` this offset. If that ends the value, the tag is the call's.
+    pub(super) fn tag(&mut self, tag: Tag, at: usize, text: &str, opener: Opener) -> Option<End> {
+        if self.quoted > 0 {
+            self.quoted -= usize::from(tag == Tag::ParameterClose);
+            return None;
         }
         let starts_line = text[..at].ends_with('\n') && at > self.start;
-        let is_block = text[self.start..].starts_with(['\r', '\n']);
-        if let Some(tail) = &mut self.tail {
-            match (tail.first, tag) {
-                // A well-formed string may end in the letters of its own closing tag.
-                (Tag::ParameterClose, Tag::ParameterClose)
-                    if self.is_text && is_block && starts_line && !tail.starts_line => {}
-                (first, _) if first == tag => return Outcome::Continues,
-                (Tag::ParameterClose, _)
-                | (Tag::FunctionClose, Tag::CallClose)
-                | (_, Tag::FunctionOpen) => return self.end_at_tail(),
-                (_, Tag::CallOpen) => {
-                    tail.next_call.get_or_insert(at);
-                    return Outcome::Continues;
+        // A value that starts on its tag's line has no layout to go by.
+        let is_inline = !text[self.start..].starts_with(['\r', '\n'])
+            && self.strings.as_ref().is_none_or(|strings| strings.open.is_none());
+        let stands_apart = starts_line || opener.ends_line || is_inline;
+        if let Some(mut run) = self.run {
+            run.stands_apart |= stands_apart;
+            let is_exact = run.starts_line || is_inline || !self.kinds.has(Kind::String);
+            let is_plain = self.is_plain_before(run.at);
+            // Whether the tag ends the value, if it belongs to the run at all.
+            let ends = match (run.last, tag) {
+                (Tag::FunctionClose, Tag::CallClose) => Some(run.stands_apart),
+                _ if !is_plain && !starts_line => None,
+                (Tag::ParameterClose, Tag::ParameterOpen) => {
+                    let is_next = opener.is_argument || is_exact && opener.has_key;
+                    (is_next && run.stands_apart).then_some(true)
                 }
-                _ => {}
+                (Tag::ParameterClose, Tag::FunctionClose) => Some(false),
+                _ if !is_plain => None,
+                // A well-formed string may end in the letters of its own closing tag.
+                (Tag::ParameterClose, Tag::ParameterClose) => {
+                    let is_next_line = || text[run.at..at].matches('\n').count() <= 1;
+                    (run.length == 1 && is_next_line() && (is_exact || !starts_line))
+                        .then_some(false)
+                }
+                (_, Tag::ParameterOpen | Tag::ParameterClose) => None,
+                (_, Tag::CallClose) => Some(run.stands_apart && run.first != Tag::CallClose),
+                (_, Tag::FunctionClose | Tag::CallOpen) => Some(false),
+                (_, Tag::FunctionOpen) => {
+                    let is_closed = run.first == Tag::ParameterClose && is_exact;
+                    (run.stands_apart && (is_closed || run.next_call.is_some())).then_some(true)
+                }
+            };
+            if let Some(ends) = ends {
+                let next_call = run.next_call.or((tag == Tag::CallOpen).then_some(at));
+                self.run = Some(Run { last: tag, length: run.length + 1, next_call, ..run });
+                return ends.then(|| run.end());
             }
+            self.go_on(text);
         }
-        self.go_on();
-        let may_close = self.quotation == Quotation::Never && (starts_line || !self.has_lines);
-        let tail = Some(Tail { at, first: tag, starts_line, next_call: None });
+        let is_plain = self.is_plain_before(at);
+        let may_stay_open = is_plain && (starts_line || is_inline && !self.has_lines);
+        let run = Run {
+            at,
+            first: tag,
+            last: tag,
+            length: 1,
+            starts_line,
+            stands_apart,
+            next_call: None,
+        };
         match tag {
-            Tag::ParameterClose => self.tail = tail,
-            Tag::FunctionClose | Tag::CallClose if may_close => self.tail = tail,
-            Tag::ParameterOpen if may_close && is_argument => {
-                self.tail = tail;
-                return self.end_at_tail();
-            }
-            Tag::FunctionOpen if starts_line => self.quotation = Quotation::Inside,
+            Tag::ParameterClose if is_plain || starts_line => self.run = Some(run),
+            Tag::FunctionClose | Tag::CallClose if may_stay_open => self.run = Some(run),
+            Tag::ParameterOpen if may_stay_open && opener.is_argument => return Some(run.end()),
+            Tag::ParameterOpen if stands_apart && text.ends_with('>') => self.quoted = 1,
             _ => {}
         }
-        Outcome::Continues
+        None
     }
 
-    /// Ends the value before the tags that have just come, if any have.
-    pub(super) fn end_at_tail(&self) -> Outcome {
-        let Some(Tail { at, first, next_call, .. }) = self.tail else { return Outcome::Continues };
-        let is_closed = first == Tag::ParameterClose;
-        if self.has_stray_close && !is_closed {
-            return Outcome::Ambiguous;
-        }
-        Outcome::Ends { end: at, is_closed, next_call }
+    fn is_plain_before(&self, at: usize) -> bool {
+        self.markup.is_none_or(|markup| markup >= at)
+    }
+
+    /// Where the value ends if the turn ends here.
+    pub(super) fn end_with_turn(&self) -> Option<End> {
+        self.run.filter(|run| self.is_plain_before(run.at)).map(Run::end)
     }
 
     /// The value in `text`, which ends with it. The line break at each end belongs to the tag.
@@ -178,7 +207,7 @@ impl OpenValue {
 
     /// Shows as much of `text` as is sure to be the beginning of a string.
     pub(super) fn show(&self, text: &str, arguments: &mut Arguments) {
-        let text = &text[..self.tail.map_or(text.len(), |tail| tail.at)];
+        let text = &text[..self.run.map_or(text.len(), |run| run.at)];
         let sure = self.content(text);
         let sure = sure.strip_suffix('\r').unwrap_or(sure);
         let is_string =
@@ -187,5 +216,11 @@ impl OpenValue {
         if self.is_text && self.may_show && sure.len() > shown && (shown > 0 || is_string()) {
             arguments.extend(&self.key, &sure[shown..]);
         }
+    }
+}
+
+impl Run {
+    fn end(self) -> End {
+        End { at: self.at, is_closed: self.first == Tag::ParameterClose, next_call: self.next_call }
     }
 }

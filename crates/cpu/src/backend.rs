@@ -1,6 +1,7 @@
 //! The processor as a [`Backend`].
 
-use ninfer_program::{Backend, Capacity, Error, Executor, Program, free_host_memory};
+use ninfer_host::free_host_memory;
+use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support, limits};
 
 use crate::isa::with_simd;
 use crate::{Isa, executor, simd};
@@ -35,6 +36,9 @@ pub struct Cpu {
 }
 
 impl Cpu {
+    /// What it can run.
+    pub const SUPPORT: Support = Support { backend: "cpu", lacks: limits::exceeded_by };
+
     /// By default, as many threads as this process may run at once, and the fastest instruction
     /// set that the processor has.
     pub fn new(threads: Option<usize>, isa: Option<Isa>) -> Result<Self, CpuError> {
@@ -67,6 +71,10 @@ impl Backend for Cpu {
         format!("cpu ({}, {} thread{plural})", self.isa.name(), self.threads)
     }
 
+    fn support(&self) -> Support {
+        Self::SUPPORT
+    }
+
     fn free_memory(&self) -> Result<u64, Error> {
         Ok(free_host_memory())
     }
@@ -85,6 +93,7 @@ impl Backend for Cpu {
         capacity: &Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
+        Self::SUPPORT.check(program, &[])?;
         with_simd!(self.isa, s => executor::load(s, self.threads, program, capacity, progress))
             .unwrap_or_else(|| Err(Error::Device(CpuError::Unavailable(self.isa).into())))
     }

@@ -1,7 +1,8 @@
 //! A loaded program: its memory, and the loop over its ops.
 
 use ninfer_program::{
-    Buffer, BufferShape, Capacity, Error, Executor, Op, Pass, Program, Selection, Span, StepRules,
+    Buffer, BufferShape, Capacity, Error, Executor, InFlight, Op, Pass, Program, Selection, Span,
+    StepRules,
 };
 
 use crate::matmul::Store;
@@ -71,6 +72,7 @@ pub(crate) fn load<S: Simd>(
         workspace: Region::new(workspace_bytes(program, capacity))?,
         counting: (0..capacity.tokens.max(capacity.picks) as u32).collect(),
         rotations: Rotations::default(),
+        in_flight: InFlight::default(),
         store: Store::load::<S>(program, &mut pool, progress)?,
         pool,
     }))
@@ -93,6 +95,7 @@ struct Loaded<S> {
     /// 0, 1, 2 and so on, for products that take all rows.
     counting: Vec<u32>,
     rotations: Rotations,
+    in_flight: InFlight<Vec<Selection>>,
     pool: Pool,
 }
 
@@ -110,8 +113,8 @@ fn written(op: &Op) -> Buffer {
     }
 }
 
-impl<S: Simd> Executor for Loaded<S> {
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+impl<S: Simd> Loaded<S> {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
         self.rules.check(pass, spans)?;
         let step = Step::new(spans);
         self.rotations.forget();
@@ -154,6 +157,19 @@ impl<S: Simd> Executor for Loaded<S> {
             }
         }
         Ok(selections)
+    }
+}
+
+impl<S: Simd> Executor for Loaded<S> {
+    fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        let outputs = self.compute(pass, spans)?;
+        self.in_flight.set(outputs);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+        self.in_flight.take()
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! Results are the same to the bit on one thread and on more threads than there are cores.
 
 use ninfer_cpu::Cpu;
-use ninfer_program::{Backend, Capacity, Error, Executor, Pass, Program, Selection, Span};
+use ninfer_program::{Backend, Capacity, Error, Executor, Pass, Program, Selection, Span, Support};
 
 /// Two of a thing, which must always agree.
 struct Twins<T>([T; 2]);
@@ -9,6 +9,10 @@ struct Twins<T>([T; 2]);
 impl Backend for Twins<Cpu> {
     fn description(&self) -> String {
         self.0[0].description()
+    }
+
+    fn support(&self) -> Support {
+        self.0[0].support()
     }
 
     fn free_memory(&self) -> Result<u64, Error> {
@@ -35,13 +39,15 @@ impl Backend for Twins<Cpu> {
 }
 
 impl Executor for Twins<Box<dyn Executor>> {
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
-        let answers = self.0[0].run_pass(pass, spans)?;
-        assert!(
-            answers == self.0[1].run_pass(pass, spans)?,
-            "the number of threads changed a result"
-        );
-        Ok(answers)
+    fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
+        self.0[0].submit(pass, spans)?;
+        self.0[1].submit(pass, spans)
+    }
+
+    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+        let outputs = self.0[0].collect()?;
+        assert!(outputs == self.0[1].collect()?, "the number of threads changed a result");
+        Ok(outputs)
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use std::env;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
-use ninfer_program::{Backend, Capacity, Error, Executor, Program};
+use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support, limits};
 
 use crate::driver::{Context, DeviceMemory, Driver, Requirement, Stream};
 use crate::executor::{CudaExecutor, Switches};
@@ -33,6 +33,9 @@ pub struct Cuda {
 }
 
 impl Cuda {
+    /// What it can run.
+    pub const SUPPORT: Support = Support { backend: "cuda", lacks: limits::exceeded_by };
+
     /// Finds the driver, and checks that it and card number `device` can run `kernels`.
     pub fn open(device: usize, kernels: &Kernels) -> Result<Self, CudaError> {
         Self::open_with(Driver::find()?, device, kernels)
@@ -195,6 +198,10 @@ impl Backend for Cuda {
         Family::ALL.into_iter().filter_map(note).collect()
     }
 
+    fn support(&self) -> Support {
+        Self::SUPPORT
+    }
+
     fn free_memory(&self) -> Result<u64, Error> {
         Ok(self.context.free_memory()?)
     }
@@ -216,6 +223,7 @@ impl Backend for Cuda {
         capacity: &Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
+        Self::SUPPORT.check(program, &[])?;
         self.load_for(&self.trusted_card(program, capacity)?, program, capacity, progress)
     }
 }

@@ -1,6 +1,8 @@
 //! A loaded program, and how a step runs.
 
-use ninfer_program::{Error, Executor, Pass, Selection, Span, Spill, Transfer};
+use ninfer_program::{
+    Error, Executor, InFlight, Pass, Selection, Span, Spill, SwapBytes, Transfer,
+};
 
 use crate::CudaError;
 use crate::driver::{DeviceMemory, HostMemory, Stream};
@@ -31,6 +33,7 @@ pub(crate) struct CudaExecutor {
     /// The step's tables, and then its answers.
     staging: HostMemory,
     places: HostPlaces,
+    in_flight: InFlight<Vec<Selection>>,
     _memory: DeviceMemory,
 }
 
@@ -59,6 +62,7 @@ impl CudaExecutor {
             profiler: switches.profiler,
             staging,
             places: HostPlaces::default(),
+            in_flight: InFlight::default(),
             _memory: memory,
         })
     }
@@ -89,17 +93,35 @@ impl CudaExecutor {
     }
 }
 
-impl Executor for CudaExecutor {
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+impl CudaExecutor {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
         self.lowered.rules.check(pass, spans)?;
         // A step that succeeds has already waited, for its answers.
         Ok(self.step(pass, spans).inspect_err(|_| _ = self.stream.wait())?)
+    }
+}
+
+impl Executor for CudaExecutor {
+    fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        let outputs = self.compute(pass, spans)?;
+        self.in_flight.set(outputs);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+        self.in_flight.take()
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
         self.lowered.rules.check_slot(from)?;
         self.lowered.rules.check_slot(to)?;
         Ok(self.lowered.slots.copy(&self.stream, from, to)?)
+    }
+
+    fn swap_bytes(&self) -> Option<SwapBytes> {
+        let page = self.lowered.caches.values().map(|pool| pool.bytes as u64).sum();
+        Some(SwapBytes { page, slot: self.lowered.slots.pool.bytes as u64 })
     }
 
     fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {

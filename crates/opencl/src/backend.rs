@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ninfer_program::{Backend, Capacity, Error, Executor, Program, free_host_memory};
+use ninfer_host::free_host_memory;
+use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support, limits};
 
 use crate::device::Device;
 use crate::executor::Loaded;
@@ -16,6 +17,9 @@ const RESERVED_SHARE: u64 = 16;
 pub struct OpenCl(Arc<Device>);
 
 impl OpenCl {
+    /// What it can run.
+    pub const SUPPORT: Support = Support { backend: "opencl", lacks: limits::exceeded_by };
+
     /// Opens a device by its place in [`devices`](crate::devices). `None` takes the best GPU, or
     /// else the first device.
     pub fn open(device: Option<usize>) -> Result<Self, OpenClError> {
@@ -43,6 +47,10 @@ impl Backend for OpenCl {
         let Device { info, tuning, .. } = &*self.0;
         let sub_groups = if tuning.sub_groups { ", sub-groups" } else { "" };
         format!("opencl ({}{sub_groups}{})", info.name, if tuning.half { ", fp16" } else { "" })
+    }
+
+    fn support(&self) -> Support {
+        Self::SUPPORT
     }
 
     fn free_memory(&self) -> Result<u64, Error> {
@@ -73,6 +81,7 @@ impl Backend for OpenCl {
         capacity: &Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
+        Self::SUPPORT.check(program, &[])?;
         let plan = ops::plan(program, capacity, self.0.tuning);
         Ok(Box::new(Loaded::new(&self.0, program, plan, progress)?))
     }

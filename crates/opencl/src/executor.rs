@@ -5,8 +5,10 @@ use std::ptr;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use ninfer_host::free_host_memory;
 use ninfer_program::{
-    Error, Executor, Pass, Program, Selection, Span, Spill, StepRules, Transfer, free_host_memory,
+    Error, Executor, InFlight, Pass, Program, Selection, Span, Spill, StepRules, SwapBytes,
+    Transfer,
 };
 use opencl3::kernel::Kernel;
 use rayon::prelude::*;
@@ -15,7 +17,7 @@ use crate::device::{Device, Memory};
 use crate::error::Result;
 use crate::plan::{Entry, Mem, Parts, Plan, Stage};
 use crate::queue::Queue;
-use crate::spill::Places;
+use crate::spill::{Places, bytes};
 use crate::step::Step;
 use crate::upload;
 
@@ -32,6 +34,7 @@ pub(crate) struct Loaded {
     /// `None` where the device computes from the host's memory.
     places: Option<Places>,
     step: Mem,
+    in_flight: InFlight<Vec<Selection>>,
     /// Kept between steps only to save allocating it.
     table: Vec<u32>,
     queue: Queue,
@@ -59,6 +62,7 @@ impl Loaded {
             slots: plan.slots,
             places: device.spills.then(Places::default),
             step: plan.step,
+            in_flight: InFlight::default(),
             table: Vec::new(),
             queue,
             kernels,
@@ -66,8 +70,8 @@ impl Loaded {
     }
 }
 
-impl Executor for Loaded {
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+impl Loaded {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
         self.rules.check(pass, spans)?;
         let step = Step::new(spans, &mut self.table);
         self.queue.write(&self.memory[self.step.0], 0, &self.table)?;
@@ -78,6 +82,19 @@ impl Executor for Loaded {
         self.queue.finish()?;
         Ok(run.selections.take())
     }
+}
+
+impl Executor for Loaded {
+    fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        let outputs = self.compute(pass, spans)?;
+        self.in_flight.set(outputs);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+        self.in_flight.take()
+    }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
         self.rules.check_slot(from)?;
@@ -87,6 +104,11 @@ impl Executor for Loaded {
             self.queue.copy(&self.memory[mem.0], from, to, bytes)?;
         }
         Ok(())
+    }
+
+    fn swap_bytes(&self) -> Option<SwapBytes> {
+        self.places.as_ref()?;
+        Some(SwapBytes { page: bytes(&self.pages) as u64, slot: bytes(&self.slots) as u64 })
     }
 
     fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {

@@ -14,7 +14,7 @@ pub(crate) struct Places {
     slots: Vec<Vec<u8>>,
 }
 
-fn bytes(parts: &Parts) -> usize {
+pub(crate) fn bytes(parts: &Parts) -> usize {
     parts.iter().map(|&(_, bytes)| bytes).sum()
 }
 

@@ -1,11 +1,15 @@
 //! What every back end provides.
 
-use crate::{Capacity, Error, Pass, Program, Selection, Span, Spill, Transfer};
+use crate::{Capacity, Error, Pass, Program, Selection, Span, Spill, Support, SwapBytes, Transfer};
 
 /// A device that can run programs.
 pub trait Backend: Send + Sync {
     /// The back end and its device, for people: `cpu (AVX2, 8 threads)`.
     fn description(&self) -> String;
+
+    /// What it can run. [`load`](Self::load) refuses any other program, and
+    /// [`footprint`](Self::footprint) means nothing for one.
+    fn support(&self) -> Support;
 
     /// The kernels of this build that no program loaded so far has relied on, each with the reason.
     fn untested_kernels(&self) -> Vec<String> {
@@ -39,10 +43,24 @@ pub trait Backend: Send + Sync {
 }
 
 /// A loaded program with its KV pages and state slots.
+///
+/// A step is submitted and later collected, and the caller is free in between. One step is in flight
+/// at a time. The device does everything in the order of the calls, so copies may be asked for
+/// while a step runs.
 pub trait Executor: Send {
-    /// Runs one pass's ops over the spans' tokens, and answers their picks in order. A step that
-    /// breaks the [`StepRules`](crate::StepRules) is refused and changes nothing.
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error>;
+    /// Starts one pass's ops over the spans' tokens. A back end that computes on the host has done
+    /// them when this returns. A step that breaks the [`StepRules`](crate::StepRules) is refused
+    /// and changes nothing.
+    fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error>;
+
+    /// Waits for the submitted step, and answers its spans' logits requests in order.
+    fn collect(&mut self) -> Result<Vec<Selection>, Error>;
+
+    /// Submits a step and waits for it.
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+        self.submit(pass, spans)?;
+        self.collect()
+    }
 
     /// Runs the main pass.
     fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
@@ -51,6 +69,11 @@ pub trait Executor: Send {
 
     /// Copies one slot's recurrent state and journal over another's, to take or restore a snapshot.
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error>;
+
+    /// What each place of [`reserve_spill`](Self::reserve_spill) costs; `None` where that gives none.
+    fn swap_bytes(&self) -> Option<SwapBytes> {
+        None
+    }
 
     /// Sets aside host memory for [`spill`](Self::spill), in place of any before, and says how much
     /// it could have. A back end that computes from host memory has no use for any: `None`.

@@ -3,9 +3,24 @@
 /// A failure to build, load or run a program.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The ops' shapes disagree, or pass one of the [`limits`](crate::limits).
+    /// The ops' shapes disagree.
     #[error("the model's shape cannot be run: {0}")]
     Shape(String),
+    /// The back end has no kernel for one of the ops.
+    #[error(
+        "the {backend} back end cannot run this model's {op} op, which has {lacking}{}",
+        instead.map(|other| format!("; --backend {other} can")).unwrap_or_default()
+    )]
+    Unsupported {
+        /// The back end that was asked.
+        backend: &'static str,
+        /// The op's [name](crate::Op::name).
+        op: &'static str,
+        /// What about the op it cannot do.
+        lacking: String,
+        /// A back end that can run the program.
+        instead: Option<&'static str>,
+    },
     /// A step does not fit the program or the capacity that it was loaded with.
     #[error("invalid step: {0}")]
     Step(String),

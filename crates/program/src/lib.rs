@@ -9,29 +9,31 @@ mod buffer;
 mod builder;
 mod capacity;
 mod error;
-mod host;
+mod in_flight;
 mod kv;
 pub mod limits;
 mod ops;
-mod picture;
 mod program;
+mod prompt;
 mod rules;
-mod spill;
 mod step;
+mod support;
+mod swap;
 
 pub use backend::{Backend, Executor};
 pub use buffer::{Buffer, BufferShape, Columns, Rows};
 pub use builder::Builder;
 pub use capacity::{Capacity, PAGE_TOKENS};
 pub use error::Error;
-pub use host::free_host_memory;
+pub use in_flight::InFlight;
 pub use kv::{KvDtype, KvFormat};
 pub use ops::{
     Attention, Axes, DeltaNet, Embed, Experts, Feed, Finish, Gather, HeadOrder, Linear, Mlp, Norm,
     Op, Reach, RmsNorm, Rope, Select, SharedExpert, Take, Vector,
 };
-pub use picture::{Picture, Placed, Prompt, Sheet};
 pub use program::{Pass, Program};
+pub use prompt::{Picture, Placed, Prompt, Sheet};
 pub use rules::StepRules;
-pub use spill::{Direction, Spill, Stored, Transfer};
 pub use step::{Candidate, Given, Pick, Selection, Span};
+pub use support::Support;
+pub use swap::{Direction, Spill, Stored, SwapBytes, Transfer};

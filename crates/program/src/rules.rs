@@ -169,7 +169,7 @@ impl StepRules {
     }
 
     fn check_pick(pick: &Pick<'_>, vocab: usize) -> Result<(), Error> {
-        require!(Step, pick.top <= limits::TOP, "top {} is past {}", pick.top, limits::TOP);
+        require!(Step, pick.top <= limits::TOP_K, "top {} is past {}", pick.top, limits::TOP_K);
         let rising = pick.adjustments.is_sorted_by(|a, b| a.0 < b.0);
         require!(Step, rising, "adjustments are not in rising order of token");
         let highest = pick.adjustments.last().map(|&(token, _)| token).max(pick.target);

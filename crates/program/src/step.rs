@@ -55,7 +55,7 @@ impl Span<'_> {
 pub struct Pick<'a> {
     /// Amounts to add to some tokens' logits before anything is reported, in rising order of token.
     pub adjustments: &'a [(u32, f32)],
-    /// How many of the best tokens to rank: at most [`limits::TOP`](crate::limits::TOP).
+    /// How many of the best tokens to rank: at most [`limits::TOP_K`](crate::limits::TOP_K).
     pub top: usize,
     /// A token whose log-probability is wanted.
     pub target: Option<u32>,

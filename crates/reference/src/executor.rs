@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use ninfer_program::{
-    Capacity, Direction, Error, Executor, Op, PAGE_TOKENS, Pass, Program, Selection, Span, Spill,
-    StepRules, Stored, Transfer,
+    Capacity, Direction, Error, Executor, InFlight, Op, PAGE_TOKENS, Pass, Program, Selection,
+    Span, Spill, StepRules, Stored, SwapBytes, Transfer,
 };
 
 use crate::attention::{Cache, attention};
@@ -13,6 +13,7 @@ use crate::delta_net::{States, delta_net};
 use crate::experts::experts;
 use crate::linear::{Weights, embed, linear};
 use crate::math::Table;
+use crate::page_bytes;
 use crate::rows::{feed, gather, norm};
 use crate::select::select;
 
@@ -22,6 +23,7 @@ pub(crate) struct Interpreter {
     rules: StepRules,
     weights: Weights,
     buffers: Vec<Table>,
+    in_flight: InFlight<Vec<Selection>>,
     /// By the op's position in the program, like `states`.
     caches: HashMap<usize, Cache>,
     states: HashMap<usize, States>,
@@ -44,6 +46,7 @@ impl Interpreter {
             caches: HashMap::new(),
             states: HashMap::new(),
             reserved: Spill::default(),
+            in_flight: InFlight::default(),
         }
     }
 
@@ -61,8 +64,8 @@ impl Interpreter {
     }
 }
 
-impl Executor for Interpreter {
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+impl Interpreter {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
         self.rules.check(pass, spans)?;
         let Self { program, weights, buffers, .. } = self;
         let mut selections = Vec::new();
@@ -91,12 +94,31 @@ impl Executor for Interpreter {
         }
         Ok(selections)
     }
+}
+
+impl Executor for Interpreter {
+    fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        let outputs = self.compute(pass, spans)?;
+        self.in_flight.set(outputs);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+        self.in_flight.take()
+    }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
         self.rules.check_slot(from)?;
         self.rules.check_slot(to)?;
         self.copy(Stored::Slot, from, to);
         Ok(())
+    }
+
+    fn swap_bytes(&self) -> Option<SwapBytes> {
+        let page = page_bytes(&self.program);
+        let slot = self.program.slot_bytes() + self.program.journal_bytes(self.capacity.drafts);
+        Some(SwapBytes { page, slot })
     }
 
     fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {

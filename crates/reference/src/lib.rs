@@ -12,7 +12,7 @@ mod math;
 mod rows;
 mod select;
 
-use ninfer_program::{Backend, Capacity, Error, Executor, Op, PAGE_TOKENS, Program};
+use ninfer_program::{Backend, Capacity, Error, Executor, Op, PAGE_TOKENS, Program, Support};
 
 /// The scalar back end.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,9 @@ pub struct Reference {
 }
 
 impl Reference {
+    /// It defines the ops, so it runs them all.
+    pub const SUPPORT: Support = Support::everything("reference");
+
     /// A back end that reports `free_memory` bytes as free.
     pub fn new(free_memory: u64) -> Self {
         Self { free_memory }
@@ -39,19 +42,17 @@ impl Backend for Reference {
         "reference (scalar)".into()
     }
 
+    fn support(&self) -> Support {
+        Self::SUPPORT
+    }
+
     fn free_memory(&self) -> Result<u64, Error> {
         Ok(self.free_memory)
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
         let weights: u64 = program.matrices().into_iter().map(linear::Weights::bytes).sum();
-        let cached_values = program.ops().iter().enumerate().map(|(index, op)| match op {
-            Op::Attention(op) if program.cache_owner(index) == index => {
-                2 * (op.kv_heads * op.head_dim) as u64
-            }
-            _ => 0,
-        });
-        let page = 4 * PAGE_TOKENS as u64 * cached_values.sum::<u64>();
+        let page = page_bytes(program);
         // An op builds its products beside the buffer that they go to.
         let buffers = 3 * program.buffer_bytes(capacity);
         let slot = program.slot_bytes() + program.journal_bytes(capacity.drafts);
@@ -71,4 +72,15 @@ impl Backend for Reference {
     ) -> Result<Box<dyn Executor>, Error> {
         Ok(Box::new(executor::Interpreter::new(program, capacity, progress)))
     }
+}
+
+/// One page of every cache. Keys and values are held in single precision, whatever their format.
+fn page_bytes(program: &Program) -> u64 {
+    let cached_values = program.ops().iter().enumerate().map(|(index, op)| match op {
+        Op::Attention(op) if program.cache_owner(index) == index => {
+            2 * (op.kv_heads * op.head_dim) as u64
+        }
+        _ => 0,
+    });
+    4 * PAGE_TOKENS as u64 * cached_values.sum::<u64>()
 }

@@ -50,7 +50,7 @@ fn select(vocab: usize, width: usize) -> Result<Trial, Error> {
         Question { top: 1, ..Question::default() },
         Question { top: 20, adjustments: penalties(1 + vocab / 300), ..Question::default() },
         Question { target: Some(last), ..Question::default() },
-        Question { top: limits::TOP, target: Some(0), ..Question::default() },
+        Question { top: limits::TOP_K, target: Some(0), ..Question::default() },
         Question { top: 3, adjustments: banned_and_forced, target: Some(2), all_logits: true },
         Question { top: 7, adjustments: penalties(1), target: Some(1), all_logits: false },
     ];

@@ -111,7 +111,8 @@ fn add_scaled<S: Simd>(s: S, sum: &mut [f32], factor: f32, values: &[f32]) {
 fn choose<S: Simd>(s: S, pool: &mut Pool, op: &Experts, logits: Table<'_>, choices: &mut [Choice]) {
     let choices = Shared::new(choices);
     pool.run(logits.rows.div_ceil(ROUTED_ROWS), &|task, _| {
-        let best = &mut [Candidate { token: 0, logit: 0.0 }; limits::CHOSEN_EXPERTS][..op.chosen];
+        let best =
+            &mut [Candidate { token: 0, logit: 0.0 }; limits::EXPERTS_PER_TOKEN][..op.chosen];
         for row in piece(task, ROUTED_ROWS, logits.rows) {
             rank(s, &logits.row(row)[..op.count()], best);
             // SAFETY: each row belongs to one task.

@@ -60,9 +60,9 @@ impl Selector {
     pub(crate) fn new(loader: &mut Loader, op: &Select) -> Result<Self, CudaError> {
         let picks = loader.capacity.picks;
         let sizes = [
-            8 * slices(op.vocab) * limits::TOP,
+            8 * slices(op.vocab) * limits::TOP_K,
             8 * slices(op.vocab),
-            4 * answer_words(limits::TOP),
+            4 * answer_words(limits::TOP_K),
         ];
         let [leaders, sums, answers] =
             loader.scratch_parts(sizes.map(|bytes| bytes.saturating_mul(picks)));
@@ -83,7 +83,7 @@ impl Selector {
 
     /// The most words that a step's answers take.
     pub(crate) fn most_words(capacity: &Capacity) -> usize {
-        capacity.picks * answer_words(limits::TOP)
+        capacity.picks * answer_words(limits::TOP_K)
     }
 
     /// Ends the step: it returns when the card is idle.

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use ninfer_program::{Backend, Capacity, Error, Executor, Program};
+use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support};
 
 use super::mock::Mock;
 use crate::families::Family;
@@ -14,6 +14,10 @@ struct Listener(Mutex<Vec<Family>>);
 impl Backend for Listener {
     fn description(&self) -> String {
         "a listener".into()
+    }
+
+    fn support(&self) -> Support {
+        Support::everything("listener")
     }
 
     fn free_memory(&self) -> Result<u64, Error> {

@@ -26,14 +26,14 @@ impl LogProbs {
     /// the alternatives' log-probabilities follow only from the token's logit, which it reports
     /// only among all.
     pub(crate) fn pick(token: u32, count: usize) -> Pick<'static> {
-        let top = if count <= limits::TOP { count } else { 0 };
+        let top = if count <= limits::TOP_K { count } else { 0 };
         Pick { target: Some(token), top, all_logits: count > 0, ..Pick::default() }
     }
 
     /// Reads the answer to [`pick`](Self::pick).
     pub(crate) fn of_answer(answer: &Selection, token: u32, count: usize) -> Result<Self, Error> {
         let Selection { candidates, target_log_prob, logits } = answer;
-        if count > limits::TOP {
+        if count > limits::TOP_K {
             return Self::of_logits(logits, token, count);
         }
         let unanswered = || ninfer_program::Error::Step("a pick's target got no answer".into());

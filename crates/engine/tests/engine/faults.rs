@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use ninfer_engine::{Drafter, Engine, Error, Event, Prompt, Sampling, SequenceId, Task};
-use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Pass, Program, Selection, Span};
+use ninfer_program::{
+    Backend, Capacity, Executor, InFlight, PAGE_TOKENS, Pass, Program, Selection, Span, Support,
+};
 
 use crate::hashing::{Hashing, next_token, program};
 use crate::sharing::{GENERATE, capacity, text};
@@ -24,11 +26,16 @@ struct Glitched {
     position: Arc<Mutex<Option<usize>>>,
     /// The pages, and the places in them, that hold a NaN.
     nans: HashSet<(u32, usize)>,
+    in_flight: InFlight<Vec<Selection>>,
 }
 
 impl Backend for Glitching {
     fn description(&self) -> String {
         DEVICE.description()
+    }
+
+    fn support(&self) -> Support {
+        DEVICE.support()
     }
 
     fn free_memory(&self) -> Answer<u64> {
@@ -50,12 +57,17 @@ impl Backend for Glitching {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Answer<Box<dyn Executor>> {
         let sound = DEVICE.load(program, capacity, progress)?;
-        Ok(Box::new(Glitched { sound, position: self.position.clone(), nans: HashSet::new() }))
+        Ok(Box::new(Glitched {
+            sound,
+            position: self.position.clone(),
+            nans: HashSet::new(),
+            in_flight: InFlight::default(),
+        }))
     }
 }
 
-impl Executor for Glitched {
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Answer<Vec<Selection>> {
+impl Glitched {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Answer<Vec<Selection>> {
         let mut selections = self.sound.run_pass(pass, spans)?;
         let mut answers = selections.iter_mut();
         for span in spans.iter().filter(|_| pass == Pass::Main) {
@@ -78,6 +90,19 @@ impl Executor for Glitched {
             }
         }
         Ok(selections)
+    }
+}
+
+impl Executor for Glitched {
+    fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Answer<()> {
+        self.in_flight.check_idle()?;
+        let outputs = self.compute(pass, spans)?;
+        self.in_flight.set(outputs);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Answer<Vec<Selection>> {
+        self.in_flight.take()
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Answer<()> {

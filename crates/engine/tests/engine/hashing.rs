@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ninfer_program::{
     Backend, Builder, Candidate, Capacity, DeltaNet, Direction, Error, Executor, Feed, HeadOrder,
-    Op, PAGE_TOKENS, Pass, Pick, Program, RmsNorm, Rows, Selection, Span, Spill, StepRules, Stored,
-    Take, Transfer,
+    InFlight, Op, PAGE_TOKENS, Pass, Pick, Program, RmsNorm, Rows, Selection, Span, Spill,
+    StepRules, Stored, Support, Take, Transfer,
 };
 use ninfer_weights::Matrix;
 
@@ -111,6 +111,7 @@ struct Caches {
     /// For each row of the last step, the hash of its sequence so far.
     rows: Vec<u64>,
     reserved: Spill,
+    in_flight: InFlight<Vec<Selection>>,
     host_pages: HashMap<u32, Page>,
     host_slots: HashMap<u32, Slot>,
 }
@@ -118,6 +119,10 @@ struct Caches {
 impl Backend for Hashing {
     fn description(&self) -> String {
         "the test device".into()
+    }
+
+    fn support(&self) -> Support {
+        Support::everything("hashing")
     }
 
     fn free_memory(&self) -> Result<u64, Error> {
@@ -146,6 +151,7 @@ impl Backend for Hashing {
             slots: (program.slot_bytes() > 0).then(|| vec![stale; capacity.slots]),
             rows: Vec::new(),
             reserved: Spill::default(),
+            in_flight: InFlight::default(),
             host_pages: HashMap::new(),
             host_slots: HashMap::new(),
         }))
@@ -216,8 +222,8 @@ impl Caches {
     }
 }
 
-impl Executor for Caches {
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+impl Caches {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
         self.rules.check(pass, spans)?;
         let (recalled, mut selections) = (std::mem::take(&mut self.rows), Vec::new());
         for span in spans {
@@ -233,6 +239,19 @@ impl Executor for Caches {
             }
         }
         Ok(selections)
+    }
+}
+
+impl Executor for Caches {
+    fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        let outputs = self.compute(pass, spans)?;
+        self.in_flight.set(outputs);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+        self.in_flight.take()
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {

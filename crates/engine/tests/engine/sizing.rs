@@ -1,7 +1,7 @@
 //! The plan fits what is free, or says how far it falls short.
 
 use ninfer_engine::{Context, Demand, Sharing};
-use ninfer_program::{Backend, Capacity, Error, Executor, Program};
+use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support};
 
 use crate::hashing::{Hashing, program};
 
@@ -23,6 +23,10 @@ struct Integrated(Hashing);
 impl Backend for Integrated {
     fn description(&self) -> String {
         self.0.description()
+    }
+
+    fn support(&self) -> Support {
+        self.0.support()
     }
 
     fn free_memory(&self) -> Result<u64, Error> {

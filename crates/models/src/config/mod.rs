@@ -167,7 +167,7 @@ impl FeedForward {
         let count = fields.count(key, limits::EXPERTS)?;
         Ok(Self::Experts(ExpertsShape {
             count,
-            chosen: fields.count("num_experts_per_tok", count.min(limits::CHOSEN_EXPERTS))?,
+            chosen: fields.count("num_experts_per_tok", count.min(limits::EXPERTS_PER_TOKEN))?,
             width: fields.count("moe_intermediate_size", MAX_WIDTH)?,
             shared_width,
         }))

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
-use ninfer_program::{PAGE_TOKENS, Spill, free_host_memory};
+use ninfer_host::free_host_memory;
+use ninfer_program::{PAGE_TOKENS, Spill};
 use tracing::{info, warn};
 
 use super::parse::within;

@@ -39,7 +39,7 @@ struct Selector {
 pub(super) fn select(plan: &mut Plan, op: &Select) {
     let (logits, variant) = (plan.buffer(op.logits), plan.variant(&SELECT, 256));
     let segments = op.vocab.div_ceil(HELD * variant.group);
-    let results = [8, limits::TOP + SUMMARIES, segments, logits.rows];
+    let results = [8, limits::TOP_K + SUMMARIES, segments, logits.rows];
     let selector = Selector {
         logits,
         vocab: op.vocab,

@@ -1,8 +1,8 @@
 //! Paged attention.
 
-use super::{Shapes, check_range};
+use super::Shapes;
 use crate::error::require;
-use crate::{Buffer, Columns, Error, KvDtype, RmsNorm, Rows, Vector, limits};
+use crate::{Buffer, Columns, Error, KvDtype, RmsNorm, Rows, Vector};
 
 /// Normalises and rotates each query and key head, appends keys and values to this op's own pages,
 /// and attends to the sequence so far *as stored*, with the scale `1 / sqrt(head_dim)`.
@@ -20,7 +20,7 @@ pub struct Attention {
     pub heads: usize,
     /// Divides `heads`.
     pub kv_heads: usize,
-    /// At most [`limits::HEAD_DIM`].
+    /// Values in each head.
     pub head_dim: usize,
     /// Applied to each query head before it is rotated.
     pub query_norm: Option<RmsNorm>,
@@ -90,7 +90,7 @@ impl Attention {
 
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
         let Self { heads, kv_heads, head_dim, .. } = *self;
-        check_range("the attention head size", head_dim, limits::HEAD_DIM)?;
+        require!(Shape, head_dim > 0, "attention heads are empty");
         let grouped = heads > 0 && heads.is_multiple_of(kv_heads);
         require!(Shape, grouped, "{heads} query heads cannot share {kv_heads} KV heads");
         let turned = 2 * self.rope.frequencies.len();

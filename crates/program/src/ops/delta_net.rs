@@ -1,8 +1,8 @@
 //! The gated delta net.
 
-use super::{Shapes, check_range};
+use super::Shapes;
 use crate::error::require;
-use crate::{Buffer, Columns, Error, RmsNorm, Rows, Vector, limits};
+use crate::{Buffer, Columns, Error, RmsNorm, Rows, Vector};
 
 /// A causal convolution and SiLU over `qkv`, then for each token and value head, with a
 /// single-precision state `S` of `value_dim` by `key_dim`:
@@ -31,9 +31,9 @@ pub struct DeltaNet {
     pub key_heads: usize,
     /// The number of value heads.
     pub value_heads: usize,
-    /// At most [`limits::HEAD_DIM`].
+    /// Values in each query and key head.
     pub key_dim: usize,
-    /// At most [`limits::HEAD_DIM`].
+    /// Values in each value head.
     pub value_dim: usize,
     /// Which key head each value head reads.
     pub head_order: HeadOrder,
@@ -67,7 +67,7 @@ impl DeltaNet {
         2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
     }
 
-    /// The convolution's length: at most [`limits::CONV_TAPS`].
+    /// The convolution's length.
     pub fn taps(&self) -> usize {
         self.convolution.len() / self.channels()
     }
@@ -92,14 +92,13 @@ impl DeltaNet {
 
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
         let Self { key_heads, value_heads, value_dim, .. } = *self;
-        check_range("the delta-net key size", self.key_dim, limits::HEAD_DIM)?;
-        check_range("the delta-net value size", value_dim, limits::HEAD_DIM)?;
+        require!(Shape, self.key_dim > 0 && value_dim > 0, "delta-net heads are empty");
         let grouped = value_heads > 0 && value_heads.is_multiple_of(key_heads);
         require!(Shape, grouped, "{value_heads} value heads cannot share {key_heads} key heads");
         self.decay.check("the delta net's decay", value_heads)?;
         self.dt_bias.check("the delta net's bias", value_heads)?;
         self.norm.weight.check("the delta net's norm", value_dim)?;
-        check_range("the convolution's length", self.taps(), limits::CONV_TAPS)?;
+        require!(Shape, self.taps() > 0, "the convolution has no taps");
         self.convolution.check("the convolution", self.taps() * self.channels())?;
         let width = value_heads * value_dim;
         let parts = [self.qkv, self.z, self.a, self.b];

@@ -2,8 +2,9 @@
 
 use ninfer_weights::Matrix;
 
-use super::{Shapes, check_matrix, check_range};
-use crate::{Buffer, Error, RmsNorm, Rows, limits};
+use super::{Shapes, check_matrix};
+use crate::error::require;
+use crate::{Buffer, Error, RmsNorm, Rows};
 
 /// With `h = norm(x)`, takes the `chosen` largest of `router * h` (the lower index on a tie), gives
 /// them the softmax of their logits as weights, and updates each row in place:
@@ -17,9 +18,9 @@ pub struct Experts {
     pub residual: Buffer,
     /// Makes `h`.
     pub norm: RmsNorm,
-    /// One row per expert: at most [`limits::EXPERTS`].
+    /// One row per expert.
     pub router: Matrix,
-    /// At most [`limits::CHOSEN_EXPERTS`].
+    /// How many routed experts each token uses.
     pub chosen: usize,
     /// Every expert's rows, expert after expert, in each of the three matrices.
     pub routed: Mlp,
@@ -77,9 +78,8 @@ impl Experts {
     }
 
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
-        check_range("the number of experts", self.count(), limits::EXPERTS)?;
-        let most = limits::CHOSEN_EXPERTS.min(self.count());
-        check_range("the number of experts per token", self.chosen, most)?;
+        let routable = (1..=self.count()).contains(&self.chosen);
+        require!(Shape, routable, "a token cannot use {} of {} experts", self.chosen, self.count());
         self.norm.weight.check("the experts' norm", self.hidden())?;
         self.routed.check(self.count(), self.hidden())?;
         if let Some(shared) = &self.shared {

@@ -45,6 +45,21 @@ pub enum Op {
 }
 
 impl Op {
+    /// The op's name, for messages.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Embed(_) => "Embed",
+            Self::Feed(_) => "LoadEmbeds",
+            Self::Norm(_) => "Norm",
+            Self::Linear(_) => "Linear",
+            Self::Attention(_) => "Attention",
+            Self::DeltaNet(_) => "DeltaNet",
+            Self::Experts(_) => "Experts",
+            Self::Gather(_) => "Gather",
+            Self::Select(_) => "Select",
+        }
+    }
+
     /// The op's weight matrices.
     pub fn matrices(&self) -> Vec<&Matrix> {
         match self {
@@ -141,11 +156,6 @@ impl Shapes<'_> {
         let end = part.start.saturating_add(width);
         self.expect(what, part.buffer, rows, self.of(part.buffer).width.max(end))
     }
-}
-
-fn check_range(what: &str, value: usize, most: usize) -> Result<(), Error> {
-    require!(Shape, (1..=most).contains(&value), "{what} is {value}; 1 to {most} are supported");
-    Ok(())
 }
 
 fn check_matrix(what: &str, matrix: &Matrix, rows: usize, cols: usize) -> Result<(), Error> {

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use ninfer_chat::Tokenizer;
 use ninfer_program::{
-    Backend, Candidate, Capacity, Direction, Error, Executor, PAGE_TOKENS, Pass, Pick, Program,
-    Selection, Span, Spill, StepRules, Stored, Transfer,
+    Backend, Candidate, Capacity, Direction, Error, Executor, InFlight, PAGE_TOKENS, Pass, Pick,
+    Program, Selection, Span, Spill, StepRules, Stored, Support, Transfer,
 };
 
 /// The scripted token's lead over all the others.
@@ -44,6 +44,7 @@ struct Caches {
     pages: Vec<[u32; PAGE_TOKENS]>,
     slots: Vec<Slot>,
     host: Spill,
+    in_flight: InFlight<Vec<Selection>>,
     host_pages: HashMap<u32, [u32; PAGE_TOKENS]>,
     host_slots: HashMap<u32, Slot>,
 }
@@ -124,6 +125,10 @@ impl Backend for Parrot {
         "the parrot".into()
     }
 
+    fn support(&self) -> Support {
+        Support::everything("parrot")
+    }
+
     fn free_memory(&self) -> Result<u64, Error> {
         Ok(u64::MAX)
     }
@@ -149,6 +154,7 @@ impl Backend for Parrot {
             pages: vec![[0; PAGE_TOKENS]; capacity.pages],
             slots: vec![Slot::default(); capacity.slots],
             host: Spill::default(),
+            in_flight: InFlight::default(),
             host_pages: HashMap::new(),
             host_slots: HashMap::new(),
         }))
@@ -185,8 +191,8 @@ impl Caches {
     }
 }
 
-impl Executor for Caches {
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+impl Caches {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
         self.rules.check(pass, spans)?;
         let controls = &self.parrot.controls;
         let step = controls.steps.fetch_add(1, SeqCst) + 1;
@@ -216,6 +222,19 @@ impl Executor for Caches {
             }
         }
         Ok(selections)
+    }
+}
+
+impl Executor for Caches {
+    fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        let outputs = self.compute(pass, spans)?;
+        self.in_flight.set(outputs);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+        self.in_flight.take()
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {

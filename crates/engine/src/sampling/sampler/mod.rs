@@ -65,17 +65,17 @@ impl Sampler {
     /// A number of the back end's best tokens that is sure to decide the draw, if it ranks as many.
     fn top(&self) -> Option<usize> {
         let wanted = self.settings.candidates().saturating_add(self.banned.len());
-        if wanted > limits::TOP || self.allowed.is_some() || self.alternatives.is_some() {
+        if wanted > limits::TOP_K || self.allowed.is_some() || self.alternatives.is_some() {
             return None;
         }
         let Some(repetition) = &self.repetition else { return Some(wanted) };
         // Each token that the host lowers lets one more in, but one that it raises could be any.
         let moved = repetition.tokens() + self.adjustments.len();
-        let enough = wanted + moved <= limits::TOP
+        let enough = wanted + moved <= limits::TOP_K
             && repetition.only_lowers()
             && self.adjustments.iter().all(|&(_, amount)| amount <= 0.0);
         // Asking for all that it ranks lets the answers serve after drafts too.
-        enough.then_some(limits::TOP)
+        enough.then_some(limits::TOP_K)
     }
 
     /// Works out the penalties that would follow each of these drafts.

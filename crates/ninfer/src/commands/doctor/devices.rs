@@ -5,8 +5,9 @@ use std::io;
 use indicatif::HumanBytes;
 use ninfer_cpu::Isa;
 use ninfer_cuda::{CardInfo, Cuda, CudaError, Probe};
+use ninfer_host::free_host_memory;
 use ninfer_opencl::DeviceInfo;
-use ninfer_program::{Backend, free_host_memory};
+use ninfer_program::Backend;
 use serde_json::{Value, json};
 
 use super::Findings;

@@ -9,6 +9,15 @@ pub struct Spill {
     pub slots: usize,
 }
 
+/// The host memory that one place takes, the back end's padding included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SwapBytes {
+    /// A place for a KV page.
+    pub page: u64,
+    /// A place for a state slot; zero unless the model is recurrent.
+    pub slot: u64,
+}
+
 /// What a [`Transfer`] copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stored {

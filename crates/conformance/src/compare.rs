@@ -1,6 +1,6 @@
 //! The error bounds.
 
-use ninfer_program::Selection;
+use ninfer_program::LogitsOutput;
 
 /// The standard deviation of the error that the rounding allowed to a back end causes, relative to
 /// the size of a result.
@@ -27,8 +27,8 @@ const LOG_PROB_BOUND: f32 = 1e-3;
 
 /// The largest share of a bound that `found` uses, or where it first passes one.
 pub(crate) fn steps(
-    found: &[Vec<Selection>],
-    expected: &[Vec<Selection>],
+    found: &[Vec<LogitsOutput>],
+    expected: &[Vec<LogitsOutput>],
     noise: f32,
 ) -> Result<f32, String> {
     let mut worst = 0.0f32;
@@ -39,7 +39,7 @@ pub(crate) fn steps(
     Ok(worst)
 }
 
-fn step(found: &[Selection], expected: &[Selection], noise: f32) -> Result<f32, String> {
+fn step(found: &[LogitsOutput], expected: &[LogitsOutput], noise: f32) -> Result<f32, String> {
     if found.len() != expected.len() {
         return Err(format!("{} answers", found.len()));
     }
@@ -56,21 +56,21 @@ fn step(found: &[Selection], expected: &[Selection], noise: f32) -> Result<f32, 
 
 /// Checks one answer, and appends its errors relative to the row's size.
 fn row(
-    found: &Selection,
-    expected: &Selection,
+    found: &LogitsOutput,
+    expected: &LogitsOutput,
     noise: f32,
     errors: &mut Vec<f32>,
 ) -> Result<f32, String> {
     if found.candidates != expected.candidates {
         return Err(format!("ranked {:?}, not {:?}", found.candidates, expected.candidates));
     }
-    let mut worst = match (found.target_log_prob, expected.target_log_prob) {
+    let mut worst = match (found.target_logprob, expected.target_logprob) {
         (None, None) => Some(0.0),
         (Some(found), Some(expected)) => share(distance(found, expected), LOG_PROB_BOUND),
         _ => None,
     }
     .ok_or_else(|| {
-        format!("log-probability {:?}, not {:?}", found.target_log_prob, expected.target_log_prob)
+        format!("log-probability {:?}, not {:?}", found.target_logprob, expected.target_logprob)
     })?;
     if found.logits.len() != expected.logits.len() {
         return Err(format!("{} values, not {}", found.logits.len(), expected.logits.len()));
@@ -106,7 +106,7 @@ mod tests {
     use super::*;
 
     fn verdict(change: impl Fn(&mut Vec<f32>)) -> Result<f32, String> {
-        let expected = Selection { logits: vec![1.0; 1000], ..Selection::default() };
+        let expected = LogitsOutput { logits: vec![1.0; 1000], ..LogitsOutput::default() };
         let mut found = expected.clone();
         change(&mut found.logits);
         steps(&[vec![found]], &[vec![expected]], noise::BF16)

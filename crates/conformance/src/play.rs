@@ -1,8 +1,8 @@
 //! Plays a script the way an engine would: scattered pages, reused slots, snapshots.
 
 use ninfer_program::{
-    Backend, Capacity, Direction, Error, Executor, Given, KvDtype, Op, PAGE_TOKENS, Pass, Pick,
-    Program, Selection, Span, Spill, Stored, Transfer,
+    Backend, Capacity, Direction, Error, Executor, InputEmbeds, KvDtype, LogitsOutput,
+    LogitsRequest, Op, PAGE_TOKENS, Pass, Program, Span, Stored, SwapSpace, Transfer,
 };
 
 use crate::Failure;
@@ -24,7 +24,7 @@ impl Script {
         backend: &dyn Backend,
         program: &Program,
         kv: KvDtype,
-    ) -> Result<Vec<Vec<Selection>>, Failure> {
+    ) -> Result<Vec<Vec<LogitsOutput>>, Failure> {
         let capacity = self.capacity(kv);
         let mut executor = backend.load(program, &capacity, &|_| {})?;
         if !matches!(executor.run(&[Span::default()]), Err(Error::Step(_))) {
@@ -41,7 +41,7 @@ impl Script {
                 Event::Step(pass, ref parts) => {
                     answers.push(player.run(pass, parts, answers.len())?)
                 }
-                Event::Spill { sequence, pages } => player.spill(sequence, pages)?,
+                Event::Swap { sequence, pages } => player.swap(sequence, pages)?,
                 Event::Fork { from, to, pages: count } => {
                     let shared = player.pages[from][..count].to_vec();
                     player.pages[to][..count].copy_from_slice(&shared);
@@ -67,7 +67,7 @@ impl Script {
         Capacity {
             tokens: in_step(|part| part.tokens),
             spans: in_step(|_| 1),
-            picks: in_step(|part| part.picks),
+            logit_rows: in_step(|part| part.picks),
             context,
             pages: self.next.len() * context.div_ceil(PAGE_TOKENS),
             slots: self.next.len(),
@@ -76,26 +76,27 @@ impl Script {
         }
     }
 
-    fn pick(&self, index: usize) -> Pick<'_> {
+    fn pick(&self, index: usize) -> LogitsRequest<'_> {
         if self.questions.is_empty() {
-            return Pick { all_logits: true, ..Pick::default() };
+            return LogitsRequest { all_logits: true, ..LogitsRequest::default() };
         }
         let Question { ref adjustments, top, target, all_logits } =
             self.questions[index % self.questions.len()];
-        Pick { adjustments, top, target, all_logits }
+        LogitsRequest { logit_bias: adjustments, top_k: top, target, all_logits }
     }
 }
 
 impl Player<'_> {
-    fn run(&mut self, pass: Pass, parts: &[Part], turn: usize) -> Result<Vec<Selection>, Error> {
+    fn run(&mut self, pass: Pass, parts: &[Part], turn: usize) -> Result<Vec<LogitsOutput>, Error> {
         let count: usize = parts.iter().map(|part| part.tokens).sum();
         let table =
             Some(self.program.embedded_tokens()).filter(|&rows| rows > 0).unwrap_or(INPUT_ROWS);
         let tokens: Vec<u32> = (0..count).map(|row| ((row + 37 * turn) % table) as u32).collect();
-        let picks: Vec<Pick<'_>> = (0..count).map(|row| self.script.pick(row + turn)).collect();
+        let picks: Vec<LogitsRequest<'_>> =
+            (0..count).map(|row| self.script.pick(row + turn)).collect();
         let coordinates: Vec<[u32; 3]> =
             tokens.iter().map(|token| [200_000 + token, token % 13, 5000 + token % 29]).collect();
-        let width = self.program.given_width();
+        let width = self.program.input_embeds_width();
         let values = Data::new().values((count + turn) * width, -2.0, 2.0);
         let mut values = &values[turn * width..];
         let given = parts.iter().map(|part| {
@@ -112,42 +113,43 @@ impl Player<'_> {
             Span {
                 tokens: &tokens[rows.clone()],
                 start: part.start,
-                pages: &self.pages[part.sequence]
+                block_table: &self.pages[part.sequence]
                     [..(part.start + part.tokens).div_ceil(PAGE_TOKENS)],
                 slot: part.sequence as u32,
                 coordinates: spatial.then(|| &coordinates[rows]),
-                picks: &picks[end - part.picks..end],
-                given,
+                logit_rows: &picks[end - part.picks..end],
+                input_embeds: given,
                 drafts: part.drafts,
                 accepted: part.accepted,
-                recall: part.recall,
+                previous_row: part.recall,
             }
         });
         self.executor.run_pass(pass, &spans.collect::<Vec<_>>())
     }
 
     /// A span's given rows: all where they are needed, and otherwise every other run of five, or none.
-    fn given<'a>(&self, pass: Pass, values: &'a [f32], phase: usize) -> Vec<Given<'a>> {
+    fn given<'a>(&self, pass: Pass, values: &'a [f32], phase: usize) -> Vec<InputEmbeds<'a>> {
         let partial = self.program.ops()[self.program.pass(pass)].iter().find_map(|op| match op {
-            Op::Feed(feed) => Some(feed.partial),
+            Op::LoadEmbeds(feed) => Some(feed.partial),
             _ => None,
         });
         match partial {
-            Some(false) => vec![Given { first: 0, values }],
+            Some(false) => vec![InputEmbeds { first: 0, values }],
             Some(true) if phase % 3 < 2 => {
-                let runs = (0..).step_by(5).zip(values.chunks(5 * self.program.given_width()));
+                let runs =
+                    (0..).step_by(5).zip(values.chunks(5 * self.program.input_embeds_width()));
                 runs.skip(phase % 3)
                     .step_by(2)
-                    .map(|(first, values)| Given { first, values })
+                    .map(|(first, values)| InputEmbeds { first, values })
                     .collect()
             }
             _ => Vec::new(),
         }
     }
 
-    fn spill(&mut self, sequence: usize, pages: usize) -> Result<(), Error> {
-        let wanted = Spill { pages: pages + 1, slots: 2 };
-        if self.executor.reserve_spill(wanted) != Some(wanted) {
+    fn swap(&mut self, sequence: usize, pages: usize) -> Result<(), Error> {
+        let wanted = SwapSpace { pages: pages + 1, slots: 2 };
+        if self.executor.reserve_swap(wanted) != Some(wanted) {
             return Ok(());
         }
         let transfers = |direction, pages: &[u32]| {
@@ -156,9 +158,9 @@ impl Player<'_> {
             all.map(|(stored, device, host)| Transfer { stored, direction, device, host })
                 .collect::<Vec<_>>()
         };
-        self.executor.spill(&transfers(Direction::Out, &self.pages[sequence][..pages]))?;
+        self.executor.swap(&transfers(Direction::Out, &self.pages[sequence][..pages]))?;
         self.run(Pass::Main, &[Part { sequence, tokens: 1, ..Part::default() }], 0)?;
         self.pages[sequence].rotate_left(1);
-        self.executor.spill(&transfers(Direction::In, &self.pages[sequence][..pages]))
+        self.executor.swap(&transfers(Direction::In, &self.pages[sequence][..pages]))
     }
 }

@@ -20,7 +20,7 @@ pub(crate) struct Next {
     accepted: usize,
 }
 
-/// An owned [`Pick`].
+/// An owned [`LogitsRequest`].
 #[derive(Default)]
 pub(crate) struct Question {
     pub(crate) adjustments: Vec<(u32, f32)>,
@@ -32,7 +32,7 @@ pub(crate) struct Question {
 pub(crate) enum Event {
     Step(Pass, Vec<Part>),
     /// Moves a sequence to the host, and back to other pages.
-    Spill {
+    Swap {
         sequence: usize,
         pages: usize,
     },
@@ -102,14 +102,14 @@ impl Script {
             recall,
             ..Part::default()
         });
-        self.events.push(Event::Step(Pass::Draft, parts.collect()));
+        self.events.push(Event::Step(Pass::Mtp, parts.collect()));
         self
     }
 
     /// Sends a sequence to the host and back, if the back end spills.
     pub(crate) fn spill(mut self, sequence: usize) -> Self {
         let pages = self.next(sequence).start.div_ceil(PAGE_TOKENS);
-        self.events.push(Event::Spill { sequence, pages });
+        self.events.push(Event::Swap { sequence, pages });
         self
     }
 

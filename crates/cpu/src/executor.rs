@@ -1,8 +1,8 @@
 //! A loaded program: its memory, and the loop over its ops.
 
 use ninfer_program::{
-    Buffer, BufferShape, Capacity, Error, Executor, InFlight, Op, Pass, Program, Selection, Span,
-    StepRules,
+    Buffer, BufferShape, Capacity, Error, Executor, InFlight, LogitsOutput, Op, Pass, Program,
+    Span, StepRules,
 };
 
 use crate::matmul::Store;
@@ -65,12 +65,12 @@ pub(crate) fn load<S: Simd>(
         program: program.clone(),
         capacity: *capacity,
         rules: StepRules::new(program, capacity),
-        given_width: program.given_width(),
+        given_width: program.input_embeds_width(),
         buffers: buffers.collect::<Result<_, _>>()?,
         caches: caches.collect::<Result<_, _>>()?,
         owners: (0..program.ops().len()).map(|index| program.cache_owner(index)).collect(),
         workspace: Region::new(workspace_bytes(program, capacity))?,
-        counting: (0..capacity.tokens.max(capacity.picks) as u32).collect(),
+        counting: (0..capacity.tokens.max(capacity.logit_rows) as u32).collect(),
         rotations: Rotations::default(),
         in_flight: InFlight::default(),
         store: Store::load::<S>(program, &mut pool, progress)?,
@@ -95,14 +95,14 @@ struct Loaded<S> {
     /// 0, 1, 2 and so on, for products that take all rows.
     counting: Vec<u32>,
     rotations: Rotations,
-    in_flight: InFlight<Vec<Selection>>,
+    in_flight: InFlight<Vec<LogitsOutput>>,
     pool: Pool,
 }
 
 fn written(op: &Op) -> Buffer {
     match op {
         Op::Embed(op) => op.output,
-        Op::Feed(op) => op.output,
+        Op::LoadEmbeds(op) => op.output,
         Op::Norm(op) => op.output.buffer,
         Op::Linear(op) => op.output,
         Op::Attention(op) => op.output,
@@ -114,7 +114,7 @@ fn written(op: &Op) -> Buffer {
 }
 
 impl<S: Simd> Loaded<S> {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.rules.check(pass, spans)?;
         let step = Step::new(spans);
         self.rotations.forget();
@@ -144,7 +144,7 @@ impl<S: Simd> Loaded<S> {
             };
             match op {
                 Op::Embed(_) => ops::embed(context),
-                Op::Feed(op) => ops::feed(op, self.given_width, context),
+                Op::LoadEmbeds(op) => ops::feed(op, self.given_width, context),
                 Op::Norm(op) => ops::norm(op, context),
                 Op::Linear(op) => ops::linear(op, context),
                 Op::Attention(op) => {
@@ -168,7 +168,7 @@ impl<S: Simd> Executor for Loaded<S> {
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+    fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         self.in_flight.take()
     }
 

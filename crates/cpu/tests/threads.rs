@@ -1,7 +1,9 @@
 //! Results are the same to the bit on one thread and on more threads than there are cores.
 
 use ninfer_cpu::Cpu;
-use ninfer_program::{Backend, Capacity, Error, Executor, Pass, Program, Selection, Span, Support};
+use ninfer_program::{
+    Backend, Capacity, Error, Executor, LogitsOutput, Pass, Program, Span, Support,
+};
 
 /// Two of a thing, which must always agree.
 struct Twins<T>([T; 2]);
@@ -44,7 +46,7 @@ impl Executor for Twins<Box<dyn Executor>> {
         self.0[1].submit(pass, spans)
     }
 
-    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+    fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         let outputs = self.0[0].collect()?;
         assert!(outputs == self.0[1].collect()?, "the number of threads changed a result");
         Ok(outputs)

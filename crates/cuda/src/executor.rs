@@ -1,7 +1,7 @@
 //! A loaded program, and how a step runs.
 
 use ninfer_program::{
-    Error, Executor, InFlight, Pass, Selection, Span, Spill, SwapBytes, Transfer,
+    Error, Executor, InFlight, LogitsOutput, Pass, Span, SwapBytes, SwapSpace, Transfer,
 };
 
 use crate::CudaError;
@@ -33,7 +33,7 @@ pub(crate) struct CudaExecutor {
     /// The step's tables, and then its answers.
     staging: HostMemory,
     places: HostPlaces,
-    in_flight: InFlight<Vec<Selection>>,
+    in_flight: InFlight<Vec<LogitsOutput>>,
     _memory: DeviceMemory,
 }
 
@@ -67,7 +67,7 @@ impl CudaExecutor {
         })
     }
 
-    fn step(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, CudaError> {
+    fn step(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, CudaError> {
         let Self { stream, lowered, overlap, .. } = self;
         let staging = self.staging.words();
         let tables = lowered.layout.write(pass, spans, staging);
@@ -94,7 +94,7 @@ impl CudaExecutor {
 }
 
 impl CudaExecutor {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.lowered.rules.check(pass, spans)?;
         // A step that succeeds has already waited, for its answers.
         Ok(self.step(pass, spans).inspect_err(|_| _ = self.stream.wait())?)
@@ -109,7 +109,7 @@ impl Executor for CudaExecutor {
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+    fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         self.in_flight.take()
     }
 
@@ -124,7 +124,7 @@ impl Executor for CudaExecutor {
         Some(SwapBytes { page, slot: self.lowered.slots.pool.bytes as u64 })
     }
 
-    fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+    fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
         // The old places go first, since the system may not pin both. No copy may still use them.
         _ = self.stream.wait();
         self.places = HostPlaces::default();
@@ -132,7 +132,7 @@ impl Executor for CudaExecutor {
         Some(self.places.granted)
     }
 
-    fn spill(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
+    fn swap(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
         self.lowered.rules.check_transfers(transfers, self.places.granted)?;
         Ok(self.places.transfer(&self.stream, &self.lowered, transfers)?)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ninfer_program::{Capacity, Pass, Pick, Program, Span};
+use ninfer_program::{Capacity, LogitsRequest, Pass, Program, Span};
 
 use crate::CudaError;
 use crate::driver::{Graph, Stream};
@@ -32,10 +32,10 @@ fn common_steps(capacity: &Capacity, has_draft_pass: bool) -> Vec<Uniform> {
     let mut kinds: Vec<_> =
         lengths.clone().map(|length| one(Pass::Main, length, length, 0)).collect();
     kinds.extend((capacity.drafts > 0).then(|| one(Pass::Main, 1, 1, 1)));
-    kinds.extend(lengths.filter(|_| has_draft_pass).map(|length| one(Pass::Draft, length, 1, 0)));
+    kinds.extend(lengths.filter(|_| has_draft_pass).map(|length| one(Pass::Mtp, length, 1, 0)));
     let batches = kinds.into_iter().filter(|kind| kind.length <= capacity.context).map(|kind| {
         let most =
-            (capacity.tokens.min(GRAPH_TOKENS) / kind.length).min(capacity.picks / kind.picks);
+            (capacity.tokens.min(GRAPH_TOKENS) / kind.length).min(capacity.logit_rows / kind.picks);
         (1..=most.min(capacity.spans)).map(move |spans| Uniform { spans, ..kind })
     });
     batches.flatten().collect()
@@ -47,7 +47,7 @@ pub(crate) struct Graphs(HashMap<Shape, Graph>);
 impl Graphs {
     /// An upper bound on the card's memory that a program's graphs take.
     pub(crate) fn most_bytes(program: &Program, capacity: &Capacity) -> u64 {
-        let steps = common_steps(capacity, program.has_draft_pass());
+        let steps = common_steps(capacity, program.has_mtp_pass());
         steps.iter().map(|step| OP_BYTES * program.pass(step.pass).len() as u64).sum()
     }
 
@@ -58,12 +58,12 @@ impl Graphs {
         overlap: bool,
         words: &mut [u32],
     ) -> Result<Self, CudaError> {
-        let (tokens, picks) = ([0; BRIEF_TOKENS], [Pick::default(); BRIEF_TOKENS]);
+        let (tokens, picks) = ([0; BRIEF_TOKENS], [LogitsRequest::default(); BRIEF_TOKENS]);
         let mut graphs = HashMap::new();
         for uniform in common_steps(&lowered.capacity, lowered.has_draft_pass()) {
             let Uniform { pass, accepted, .. } = uniform;
             let (tokens, picks) = (&tokens[..uniform.length], &picks[..uniform.picks]);
-            let span = Span { tokens, pages: &[0], picks, ..Span::default() };
+            let span = Span { tokens, block_table: &[0], logit_rows: picks, ..Span::default() };
             // A tower takes no step without given rows.
             if lowered.rules.check(pass, &[span]).is_err() {
                 continue;
@@ -79,7 +79,7 @@ impl Graphs {
     pub(crate) fn find(&self, step: &Step) -> Option<&Graph> {
         let recorded = step.profile.is_none()
             && step.tables.runs.count == 0
-            && step.spans.iter().all(|span| span.given.is_empty());
+            && step.spans.iter().all(|span| span.input_embeds.is_empty());
         self.0.get(&step.tables.shape).filter(|_| recorded)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ninfer_program::{Buffer, Capacity, Gather, Op, Pass, Program, Rows, StepRules, Take};
+use ninfer_program::{Buffer, Capacity, Gather, GatherRows, Op, Pass, Program, Rows, StepRules};
 
 use crate::CudaError;
 use crate::driver::Kernel;
@@ -48,14 +48,14 @@ impl Lowered {
         };
         let mut weights = Weights::default();
         lowered.add_pass(program, Pass::Main, loader, &mut weights)?;
-        if program.has_draft_pass() {
-            lowered.add_pass(program, Pass::Draft, loader, &mut weights)?;
+        if program.has_mtp_pass() {
+            lowered.add_pass(program, Pass::Mtp, loader, &mut weights)?;
         }
         Ok(lowered)
     }
 
     pub(crate) fn pass(&self, pass: Pass) -> &LoweredPass {
-        &self.passes[usize::from(pass == Pass::Draft)]
+        &self.passes[usize::from(pass == Pass::Mtp)]
     }
 
     pub(crate) fn has_draft_pass(&self) -> bool {
@@ -81,7 +81,9 @@ impl Lowered {
             let op = &program.ops()[index];
             lowered.push(match op {
                 Op::Embed(op) => (Rows::Tokens, weights.embed(loader, op)?),
-                Op::Feed(op) => (Rows::Tokens, ops::feed(loader, op, program.given_width())),
+                Op::LoadEmbeds(op) => {
+                    (Rows::Tokens, ops::feed(loader, op, program.input_embeds_width()))
+                }
                 Op::Norm(op) => (rows(op.input), ops::norm(loader, op)?),
                 Op::Linear(op) => (rows(op.output), weights.linear(loader, op)?),
                 Op::Experts(op) => (Rows::Tokens, experts(loader, op, weights)?),
@@ -108,8 +110,8 @@ impl Lowered {
 
 /// Whether a later step reads what a step leaves in `buffer`.
 fn is_recalled(program: &Program, buffer: Buffer) -> bool {
-    program.ops()[program.pass(Pass::Draft)].iter().any(
-        |op| matches!(*op, Op::Gather(Gather { input, take: Take::Recalled, .. }) if input == buffer),
+    program.ops()[program.pass(Pass::Mtp)].iter().any(
+        |op| matches!(*op, Op::Gather(Gather { input, rows: GatherRows::PreviousHidden, .. }) if input == buffer),
     )
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ninfer_program::{Direction, Spill, Stored, Transfer};
+use ninfer_program::{Direction, Stored, SwapSpace, Transfer};
 
 use crate::CudaError;
 use crate::driver::{Context, HostMemory, Ptr, Stream};
@@ -30,19 +30,19 @@ impl Pool {
 /// The host holds one pool after another, as the card does, so that neighbours move in one copy.
 #[derive(Default)]
 pub(crate) struct HostPlaces {
-    pub(crate) granted: Spill,
+    pub(crate) granted: SwapSpace,
     memory: Option<HostMemory>,
 }
 
 /// Each pool, with what it holds and its number of places on the host.
-fn pools(lowered: &Lowered, places: Spill) -> impl Iterator<Item = (Pool, Stored, usize)> {
+fn pools(lowered: &Lowered, places: SwapSpace) -> impl Iterator<Item = (Pool, Stored, usize)> {
     let caches = lowered.caches.values().map(move |&pool| (pool, Stored::Page, places.pages));
     caches.chain([(lowered.slots.pool, Stored::Slot, places.slots)])
 }
 
 impl HostPlaces {
     /// Asks for less and less, until the system pins it.
-    pub(crate) fn reserve(context: &Arc<Context>, lowered: &Lowered, wanted: Spill) -> Self {
+    pub(crate) fn reserve(context: &Arc<Context>, lowered: &Lowered, wanted: SwapSpace) -> Self {
         let mut granted = wanted;
         loop {
             let sizes =
@@ -54,7 +54,7 @@ impl HostPlaces {
             if let memory @ Some(_) = HostMemory::pinned(context, bytes.div_ceil(4)) {
                 return Self { granted, memory };
             }
-            granted = Spill { pages: granted.pages / 2, slots: granted.slots / 2 };
+            granted = SwapSpace { pages: granted.pages / 2, slots: granted.slots / 2 };
         }
     }
 

@@ -29,7 +29,7 @@ impl Step<'_> {
     pub(crate) fn rows(&self, rows: Rows) -> u32 {
         match rows {
             Rows::Tokens => self.tables.token_ids.count,
-            Rows::Picks => self.tables.picks.count,
+            Rows::Logits => self.tables.picks.count,
         }
     }
 

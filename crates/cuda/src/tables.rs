@@ -154,9 +154,9 @@ pub(crate) fn most_chunks(capacity: &Capacity) -> usize {
 
 /// Every adjustment of a step, pick after pick.
 pub(crate) fn adjustments(spans: &[Span<'_>]) -> impl Iterator<Item = AdjustmentRecord> {
-    spans.iter().flat_map(|span| span.picks).zip(0..).flat_map(|(asked, pick)| {
+    spans.iter().flat_map(|span| span.logit_rows).zip(0..).flat_map(|(asked, pick)| {
         let record = move |&(token, amount)| AdjustmentRecord { pick, token, amount };
-        asked.adjustments.iter().map(record)
+        asked.logit_bias.iter().map(record)
     })
 }
 
@@ -166,7 +166,7 @@ impl Layout {
         let parts = |longest| parts_wanted.count(capacity.spans, longest);
         let tables = [
             (capacity.tokens, 5),
-            (capacity.picks, size_of::<PickRecord>() / 4),
+            (capacity.logit_rows, size_of::<PickRecord>() / 4),
             (capacity.spans, size_of::<SpanRecord>() / 4 + capacity.pages_per_span()),
             (most_runs(capacity), 2 * size_of::<SpanRecord>() / 4),
             (parts(1).max(parts(2)), size_of::<PartRecord>() / 4),
@@ -202,11 +202,11 @@ impl Layout {
             } else {
                 runs.push(record)
             }
-            let numbered = span.picks.iter().zip((1..=span.picks.len() as u32).rev());
+            let numbered = span.logit_rows.iter().zip((1..=span.logit_rows.len() as u32).rev());
             picks.extend(numbered.map(|(pick, left)| PickRecord {
                 end: row,
                 left,
-                top: pick.top as u32,
+                top: pick.top_k as u32,
                 target: pick.target.unwrap_or(u32::MAX),
             }));
         }
@@ -220,7 +220,7 @@ impl Layout {
         };
         let part_count = self.parts_wanted.count(briefs.len(), shape.longest as usize);
         let (parts, chunks) = (cut_parts(&mut briefs, part_count), cut_chunks(&mut runs));
-        let recalling = spans.iter().filter(|_| pass == Pass::Draft);
+        let recalling = spans.iter().filter(|_| pass == Pass::Mtp);
         let used_pages = |span: &Span<'_>| span.end().div_ceil(PAGE_TOKENS);
 
         let mut writer = Writer { start: self.start, words, used: 0 };
@@ -230,13 +230,15 @@ impl Layout {
             coordinates: writer.table(
                 spans.iter().flat_map(|span| (0..span.tokens.len()).map(|at| span.coordinate(at))),
             ),
-            recalls: writer
-                .table(recalling.flat_map(|span| (span.recall as u32..).take(span.tokens.len()))),
+            recalls: writer.table(
+                recalling.flat_map(|span| (span.previous_row as u32..).take(span.tokens.len())),
+            ),
             picks: writer.table(picks),
             briefs: writer.table(briefs),
             parts: writer.table(parts),
-            pages: writer
-                .table(spans.iter().flat_map(|span| &span.pages[..used_pages(span)]).copied()),
+            pages: writer.table(
+                spans.iter().flat_map(|span| &span.block_table[..used_pages(span)]).copied(),
+            ),
             runs: writer.table(runs.iter().copied()),
             chunks: writer.table(chunks),
             replays: writer.table(runs.iter().filter_map(SpanRecord::replay)),
@@ -336,14 +338,14 @@ impl Writer<'_> {
 
 #[cfg(test)]
 mod tests {
-    use ninfer_program::{KvDtype, Pick};
+    use ninfer_program::{KvDtype, LogitsRequest};
 
     use super::*;
 
     const CAPACITY: Capacity = Capacity {
         tokens: 32,
         spans: 32,
-        picks: 32,
+        logit_rows: 32,
         context: 131_072,
         pages: 1 << 16,
         slots: 32,
@@ -353,9 +355,14 @@ mod tests {
 
     fn decode(wanted: usize, starts: &[usize]) -> (Tables, Vec<PartRecord>) {
         let parts_wanted = PartsWanted { single: wanted, several: wanted };
-        let (pages, picks) = (vec![0; CAPACITY.pages_per_span()], [Pick::default()]);
-        let span =
-            |&start| Span { tokens: &[0], start, pages: &pages, picks: &picks, ..Span::default() };
+        let (pages, picks) = (vec![0; CAPACITY.pages_per_span()], [LogitsRequest::default()]);
+        let span = |&start| Span {
+            tokens: &[0],
+            start,
+            block_table: &pages,
+            logit_rows: &picks,
+            ..Span::default()
+        };
         let mut words = vec![0; Layout::most_words(&CAPACITY, parts_wanted)];
         let spans: Vec<_> = starts.iter().map(span).collect();
         let tables =

@@ -1,8 +1,8 @@
 //! Small programs that show whether a family of kernels agrees with the portable ones on a card.
 
 use ninfer_program::{
-    Attention, Axes, Buffer, Builder, Capacity, Error, Executor, Finish, KvDtype, Op, PAGE_TOKENS,
-    Pick, Program, Reach, Rope, Rows, Span,
+    Attention, AttentionMask, Axes, Buffer, Builder, Capacity, Epilogue, Error, Executor, KvDtype,
+    LogitsRequest, Op, PAGE_TOKENS, Program, Rope, Rows, Span,
 };
 use ninfer_weights::{Format, Matrix, minifloat};
 
@@ -54,7 +54,7 @@ fn linear(format: Format, narrow: bool) -> Result<Program, Error> {
     let mut builder = Builder::default();
     let input = builder.embed(Matrix::from_values(COLS, inputs(COLS)));
     let matrix = |seed| Matrix::random(format, ROWS, COLS, seed, 0.03).with_narrow_inputs(narrow);
-    let output = builder.project(input, None, vec![matrix(2), matrix(3)], Finish::SwiGlu);
+    let output = builder.project(input, None, vec![matrix(2), matrix(3)], Epilogue::SwiGlu);
     expose(builder, output, ROWS)
 }
 
@@ -75,7 +75,7 @@ fn attention(head_dim: usize) -> Result<Program, Error> {
         query_norm: None,
         key_norm: None,
         rope: Rope { frequencies: vec![0.3, 0.01].into(), axes: Axes::TIME, amplitude: 1.0 },
-        reach: Reach::Causal,
+        mask: AttentionMask::Causal,
         output,
     }));
     expose(builder, output, width)
@@ -96,7 +96,7 @@ fn play(
     let capacity = Capacity {
         tokens: TOKENS,
         spans: 1,
-        picks: TOKENS,
+        logit_rows: TOKENS,
         context,
         pages: pages.len(),
         slots: 1,
@@ -105,15 +105,15 @@ fn play(
     };
     let mut executor = load(program, &capacity)?;
     let tokens: Vec<u32> = (0..TOKENS as u32).collect();
-    let picks = [Pick { all_logits: true, ..Pick::default() }; TOKENS];
+    let picks = [LogitsRequest { all_logits: true, ..LogitsRequest::default() }; TOKENS];
     let mut rows = Vec::new();
     for length in LENGTHS {
         let start = rows.len();
         let span = Span {
             tokens: &tokens[TOKENS - length..],
             start,
-            pages: &pages[..(start + length).div_ceil(PAGE_TOKENS)],
-            picks: &picks[..length],
+            block_table: &pages[..(start + length).div_ceil(PAGE_TOKENS)],
+            logit_rows: &picks[..length],
             ..Span::default()
         };
         rows.extend(executor.run(&[span])?.into_iter().map(|answer| answer.logits));

@@ -1,6 +1,6 @@
 //! A span that owns its lists, so that it can be built from parts and outlive its sequence.
 
-use ninfer_program::{Executor, Pass, Pick, Selection, Span};
+use ninfer_program::{Executor, LogitsOutput, LogitsRequest, Pass, Span};
 
 use crate::Error;
 use crate::text::Rows;
@@ -23,21 +23,21 @@ pub(crate) struct Leg {
 pub(crate) fn run(
     executor: &mut dyn Executor,
     pass: Pass,
-    legs: &[(Leg, Vec<Pick<'_>>)],
-) -> Result<Vec<Selection>, Error> {
+    legs: &[(Leg, Vec<LogitsRequest<'_>>)],
+) -> Result<Vec<LogitsOutput>, Error> {
     let given: Vec<Vec<_>> =
         legs.iter().map(|(leg, _)| leg.rows.iter().map(Rows::given).collect()).collect();
     let spans = legs.iter().zip(&given).map(|((leg, picks), given)| Span {
         tokens: &leg.tokens,
         start: leg.start,
-        pages: &leg.pages,
+        block_table: &leg.pages,
         slot: leg.slot,
         coordinates: leg.coordinates.as_deref(),
-        picks,
-        given,
+        logit_rows: picks,
+        input_embeds: given,
         drafts: leg.drafts,
         accepted: leg.accepted,
-        recall: leg.recall,
+        previous_row: leg.recall,
     });
     Ok(executor.run_pass(pass, &spans.collect::<Vec<_>>())?)
 }

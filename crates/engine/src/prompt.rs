@@ -1,6 +1,6 @@
 //! What a sequence is asked to do.
 
-use ninfer_program::Placed;
+use ninfer_program::PlacedPicture;
 
 use crate::{Error, Sampling};
 
@@ -21,7 +21,7 @@ pub struct Prompt<'a> {
     /// See [`ninfer_program::Prompt::coordinates`].
     pub coordinates: &'a [[u32; 3]],
     /// The pictures among the tokens, in order. They need a [`Tower`](crate::Tower).
-    pub placed: &'a [Placed],
+    pub placed: &'a [PlacedPicture],
     /// What to do.
     pub task: Task,
     /// How many leading tokens the next prompt is expected to share. Recurrent state cannot be cut
@@ -53,14 +53,14 @@ impl<'a> Prompt<'a> {
     pub fn of(input: &'a ninfer_program::Prompt, task: Task) -> Self {
         Self {
             coordinates: &input.coordinates,
-            placed: &input.placed,
+            placed: &input.pictures,
             ..Self::new(&input.tokens, task)
         }
     }
 
     /// Refuses pictures that overlap or lie outside the tokens, and a wrong number of coordinates.
     pub(crate) fn check_places(&self) -> Result<(), Error> {
-        let mut runs = self.placed.iter().flat_map(|placed| &placed.runs);
+        let mut runs = self.placed.iter().flat_map(|placed| &placed.placeholders);
         let end =
             runs.try_fold(0, |end, run| (end <= run.start && !run.is_empty()).then_some(run.end));
         let located = [0, self.tokens.len()].contains(&self.coordinates.len());

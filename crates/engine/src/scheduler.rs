@@ -29,7 +29,7 @@ pub(crate) fn schedule(work: &[Work], capacity: &Capacity) -> Vec<Grant> {
     let mut shares = vec![0; work.len()];
     let mut share_out = |order: &[usize], room: usize| {
         order.iter().fold(0, |given, &index| {
-            let usable = work[index].tokens.min(work[index].unpicked + capacity.picks);
+            let usable = work[index].tokens.min(work[index].unpicked + capacity.logit_rows);
             let more = (usable - shares[index]).min(room - given);
             shares[index] += more;
             given + more
@@ -43,7 +43,7 @@ pub(crate) fn schedule(work: &[Work], capacity: &Capacity) -> Vec<Grant> {
 
     // A prompt that is scored would take every pick, so those that need only one go before it.
     prompts.sort_by_key(|&index| work[index].tokens > work[index].unpicked + 1);
-    let mut free_picks = capacity.picks;
+    let mut free_picks = capacity.logit_rows;
     let grants = decoding.into_iter().chain(prompts).filter_map(|index| {
         let unpicked = work[index].unpicked;
         let tokens = shares[index].min(unpicked + free_picks);
@@ -60,8 +60,16 @@ mod tests {
 
     fn grants(work: &[(usize, usize)], picks: usize) -> Vec<(usize, usize, usize)> {
         let kv = ninfer_program::KvDtype::Bf16;
-        let capacity =
-            Capacity { tokens: 10, spans: 3, picks, context: 0, pages: 0, slots: 0, drafts: 0, kv };
+        let capacity = Capacity {
+            tokens: 10,
+            spans: 3,
+            logit_rows: picks,
+            context: 0,
+            pages: 0,
+            slots: 0,
+            drafts: 0,
+            kv,
+        };
         let work: Vec<_> =
             work.iter().map(|&(tokens, unpicked)| Work { tokens, unpicked }).collect();
         schedule(&work, &capacity).iter().map(|g| (g.index, g.tokens, g.picks)).collect()

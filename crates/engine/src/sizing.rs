@@ -137,7 +137,7 @@ impl Demand {
         let shaped = |context: usize, sequences: usize, snapshots: usize| Capacity {
             tokens: step.max(sequences),
             spans: sequences,
-            picks: self.decoding_rows(sequences),
+            logit_rows: self.decoding_rows(sequences),
             context,
             pages: context.max(sharing.pool_tokens.unwrap_or(0)).div_ceil(PAGE_TOKENS),
             slots: sequences + snapshots,
@@ -188,7 +188,7 @@ impl Demand {
             drafts: self.drafts.min(limits::DRAFTS),
             tokens,
             spans: sequences,
-            picks: if self.scoring {
+            logit_rows: if self.scoring {
                 SCORING_PICKS.min(tokens).max(sequences)
             } else {
                 self.decoding_rows(sequences)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ninfer_program::{Given, Picture};
+use ninfer_program::{InputEmbeds, Picture};
 
 use crate::Prompt;
 
@@ -44,7 +44,7 @@ pub(crate) fn keys(prompt: &Prompt<'_>) -> Vec<Key> {
     let mut keys: Vec<Key> = prompt.tokens.iter().copied().map(Key::from).collect();
     for placed in prompt.placed {
         let words = placed.digest.as_chunks().0.iter().map(|&word| Key::from_le_bytes(word));
-        for (position, word) in placed.runs.iter().cloned().flatten().zip(words.cycle()) {
+        for (position, word) in placed.placeholders.iter().cloned().flatten().zip(words.cycle()) {
             keys[position] = word | PICTURE_BIT;
         }
     }
@@ -54,7 +54,7 @@ pub(crate) fn keys(prompt: &Prompt<'_>) -> Vec<Key> {
 impl Text {
     pub(crate) fn new(prompt: &Prompt<'_>) -> Self {
         let runs = prompt.placed.iter().flat_map(|placed| {
-            placed.runs.iter().cloned().enumerate().map(|(sheet, positions)| Run {
+            placed.placeholders.iter().cloned().enumerate().map(|(sheet, positions)| Run {
                 positions,
                 picture: placed.picture.clone(),
                 sheet,
@@ -131,7 +131,7 @@ impl Text {
 }
 
 impl Rows {
-    pub(crate) fn given(&self) -> Given<'_> {
-        Given { first: self.first, values: &self.all[self.part.clone()] }
+    pub(crate) fn given(&self) -> InputEmbeds<'_> {
+        InputEmbeds { first: self.first, values: &self.all[self.part.clone()] }
     }
 }

@@ -1,7 +1,8 @@
 //! A loaded vision tower: sheets in, the text model's input rows out.
 
 use ninfer_program::{
-    Backend, Capacity, Executor, Given, KvDtype, Op, PAGE_TOKENS, Pick, Program, Sheet, Span, Take,
+    Backend, Capacity, Executor, GatherRows, ImageTile, InputEmbeds, KvDtype, LogitsRequest, Op,
+    PAGE_TOKENS, Program, Span,
 };
 
 use crate::Error;
@@ -20,9 +21,9 @@ pub struct Tower {
 
 fn group(program: &Program) -> usize {
     let groups = program.ops().iter().filter_map(|op| match op {
-        Op::Gather(op) => match op.take {
-            Take::Picked { group } => Some(group),
-            Take::Recalled => None,
+        Op::Gather(op) => match op.rows {
+            GatherRows::Logits { group } => Some(group),
+            GatherRows::PreviousHidden => None,
         },
         _ => None,
     });
@@ -33,7 +34,7 @@ fn capacity(program: &Program, patches: usize) -> Capacity {
     Capacity {
         tokens: patches,
         spans: SHEETS,
-        picks: patches / group(program),
+        logit_rows: patches / group(program),
         context: patches,
         // Each sheet starts a page.
         pages: patches / PAGE_TOKENS + SHEETS,
@@ -66,28 +67,33 @@ impl Tower {
 
     /// The most tokens that one sheet may stand for.
     pub fn most_tokens(&self) -> usize {
-        self.capacity.picks
+        self.capacity.logit_rows
     }
 
     /// Each sheet's output rows, end to end. Together the sheets must fit one step.
-    pub fn encode(&mut self, sheets: &[Sheet]) -> Result<Vec<Vec<f32>>, Error> {
+    pub fn encode(&mut self, sheets: &[ImageTile]) -> Result<Vec<Vec<f32>>, Error> {
         let lengths = || sheets.iter().map(|sheet| sheet.coordinates.len());
         let longest = lengths().max().unwrap_or(0);
         let (tokens, picks) = (
             vec![0; longest],
-            vec![Pick { all_logits: true, ..Pick::default() }; longest / self.group],
+            vec![
+                LogitsRequest { all_logits: true, ..LogitsRequest::default() };
+                longest / self.group
+            ],
         );
         let pages: Vec<u32> = (0..self.capacity.pages as u32).collect();
         let mut pages = pages.as_slice();
-        let given: Vec<_> =
-            sheets.iter().map(|sheet| [Given { first: 0, values: &sheet.values }]).collect();
+        let given: Vec<_> = sheets
+            .iter()
+            .map(|sheet| [InputEmbeds { first: 0, values: &sheet.pixel_values }])
+            .collect();
         let spans = lengths().enumerate().map(|(index, length)| Span {
             tokens: &tokens[..length],
-            pages: pages.split_off(..length.div_ceil(PAGE_TOKENS)).unwrap_or_default(),
+            block_table: pages.split_off(..length.div_ceil(PAGE_TOKENS)).unwrap_or_default(),
             slot: index as u32,
             coordinates: Some(&sheets[index].coordinates),
-            picks: &picks[..length / self.group],
-            given: &given[index],
+            logit_rows: &picks[..length / self.group],
+            input_embeds: &given[index],
             ..Span::default()
         });
         let rows = self.executor.run(&spans.collect::<Vec<_>>())?;
@@ -108,7 +114,7 @@ impl Tower {
             });
             let count = fitting.count().max(1);
             let (batch, rest) = runs.split_at_mut(count);
-            let sheets: Vec<_> = batch.iter().map(|run| run.picture.sheet(run.sheet)).collect();
+            let sheets: Vec<_> = batch.iter().map(|run| run.picture.tile(run.sheet)).collect();
             let tokens = sheets.iter().map(|sheet| sheet.coordinates.len() / self.group);
             if !tokens.eq(batch.iter().map(|run| run.positions.len())) {
                 return Err(Error::Misplaced);

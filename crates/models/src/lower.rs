@@ -1,8 +1,9 @@
 //! From a config and its weights to ops.
 
 use ninfer_program::{
-    Attention, Buffer, Builder, Columns, DeltaNet, Error, Experts, Feed, Finish, Linear, Mlp, Norm,
-    Op, Program, Reach, RmsNorm, Rope, Rows, SharedExpert, Take, Vector,
+    Attention, AttentionMask, Buffer, Builder, Columns, DeltaNet, Epilogue, Error, Experts,
+    GatherRows, Linear, LoadEmbeds, Mlp, Norm, Op, Program, RmsNorm, Rope, Rows, SharedExpert,
+    Vector,
 };
 use ninfer_weights::Matrix;
 
@@ -35,15 +36,15 @@ pub(crate) fn lower(
     let norm = lowering.norm(Part::FinalNorm.into());
     let head = lowering.matrix(config.head());
     let picked = lowering.builder.gather(residual);
-    let logits = lowering.builder.project(picked, Some(norm), vec![head.clone()], Finish::Store);
+    let logits = lowering.builder.project(picked, Some(norm), vec![head.clone()], Epilogue::Store);
     let Some(hidden) = hidden else { return lowering.builder.finish(logits, tokens) };
 
     let (head, ids) = proposal.map_or((head, None), |it| (it.head, Some(it.tokens)));
     let scored = ids.as_ref().map_or(tokens, Vec::len);
-    lowering.builder.begin_draft_pass(logits, tokens, ids);
+    lowering.builder.begin_mtp_pass(logits, tokens, ids);
     lowering.draft_pass(hidden, options.pictures);
     let picked = lowering.builder.gather(hidden);
-    let logits = lowering.builder.project(picked, None, vec![head], Finish::Store);
+    let logits = lowering.builder.project(picked, None, vec![head], Epilogue::Store);
     lowering.builder.finish(logits, scored)
 }
 
@@ -51,7 +52,7 @@ pub(crate) fn lower(
 fn embed(builder: &mut Builder, weights: &Weights, pictures: bool) -> Buffer {
     let output = builder.embed(weights[&Part::Embedding.into()].clone());
     if pictures {
-        builder.push(Op::Feed(Feed { start: 0, partial: true, output }));
+        builder.push(Op::LoadEmbeds(LoadEmbeds { start: 0, partial: true, output }));
     }
     output
 }
@@ -71,13 +72,13 @@ impl Lowering<'_> {
     fn draft_pass(&mut self, hidden: Buffer, pictures: bool) {
         self.draft = true;
         let width = self.config.hidden;
-        let recalled = self.builder.take(hidden, Take::Recalled);
+        let recalled = self.builder.gather_rows(hidden, GatherRows::PreviousHidden);
         let embedded = embed(&mut self.builder, self.weights, pictures);
         let joined = self.builder.buffer(Rows::Tokens, 2 * width);
         self.normalise(embedded, Part::EmbeddingNorm, joined.columns(0));
         self.normalise(recalled, Part::HiddenNorm, joined.columns(width));
         let projection = self.matrix(Part::DraftProjection.into());
-        self.residual = self.builder.project(joined, None, vec![projection], Finish::Store);
+        self.residual = self.builder.project(joined, None, vec![projection], Epilogue::Store);
         self.layer(0, &self.config.draft_layer());
         self.normalise(self.residual, Part::FinalNorm, hidden.columns(0));
     }
@@ -111,7 +112,7 @@ impl Lowering<'_> {
             query_norm,
             key_norm,
             rope: self.rope.clone(),
-            reach: Reach::Causal,
+            mask: AttentionMask::Causal,
             output,
         }));
         self.add_to_residual(output, Part::AttentionOutput.of(layer));
@@ -145,7 +146,7 @@ impl Lowering<'_> {
         let output = self.builder.buffer(Rows::Tokens, width);
         let norm = self.norm(Part::FeedForwardNorm.of(layer));
         let halves = [Part::Gate.of(layer), Part::Up.of(layer)];
-        self.linear(self.residual, Some(norm), &halves, Finish::SwiGlu, output);
+        self.linear(self.residual, Some(norm), &halves, Epilogue::SwiGlu, output);
         self.add_to_residual(output, Part::Down.of(layer));
     }
 
@@ -156,7 +157,7 @@ impl Lowering<'_> {
             residual: self.residual,
             norm: self.norm(Part::FeedForwardNorm.of(layer)),
             router: matrix(Part::Router),
-            chosen: shape.chosen,
+            top_k: shape.chosen,
             routed: mlp(Part::ExpertGate, Part::ExpertUp, Part::ExpertDown),
             shared: shape.shared_width.map(|_| SharedExpert {
                 score: matrix(Part::SharedScore),
@@ -180,12 +181,12 @@ impl Lowering<'_> {
         });
         let output = self.builder.buffer(Rows::Tokens, width);
         let norm = self.norm(Part::InputNorm.of(layer));
-        self.linear(self.residual, Some(norm), &present, Finish::Store, output);
+        self.linear(self.residual, Some(norm), &present, Epilogue::Store, output);
         starts.map(|start| output.columns(start))
     }
 
     fn add_to_residual(&mut self, input: Buffer, parameter: Parameter) {
-        self.linear(input, None, &[parameter], Finish::Add, self.residual);
+        self.linear(input, None, &[parameter], Epilogue::Add, self.residual);
     }
 
     fn linear(
@@ -193,14 +194,21 @@ impl Lowering<'_> {
         input: Buffer,
         norm: Option<RmsNorm>,
         parameters: &[Parameter],
-        finish: Finish,
+        finish: Epilogue,
         output: Buffer,
     ) {
         let matrices = parameters.iter().map(|&parameter| self.matrix(parameter)).collect();
         let biases = parameters.iter().filter_map(|one| self.find(one.with_bias()));
         let bias: Vector = biases.flat_map(Matrix::to_values).collect();
         let bias = (!bias.is_empty()).then_some(bias);
-        self.builder.push(Op::Linear(Linear { input, norm, matrices, bias, finish, output }));
+        self.builder.push(Op::Linear(Linear {
+            input,
+            norm,
+            matrices,
+            bias,
+            epilogue: finish,
+            output,
+        }));
     }
 
     fn normalise(&mut self, input: Buffer, part: Part, output: Columns) {

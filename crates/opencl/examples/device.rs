@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use ninfer_models::Model;
 use ninfer_opencl::{OpenCl, Options};
-use ninfer_program::{Backend, Capacity, KvDtype, PAGE_TOKENS, Pick, Span};
+use ninfer_program::{Backend, Capacity, KvDtype, LogitsRequest, PAGE_TOKENS, Span};
 use ninfer_weights::Format;
 use rayon::prelude::*;
 
@@ -94,7 +94,7 @@ fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<(
     let capacity = Capacity {
         tokens: most(|work| work.sequences * work.tokens),
         spans,
-        picks: spans,
+        logit_rows: spans,
         context: most(|work| work.pages() * PAGE_TOKENS),
         pages: most(|work| work.sequences * work.pages()),
         slots: spans,
@@ -105,8 +105,10 @@ fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<(
     let mut executor = device.load(&program, &capacity, &|_| {})?;
     println!("reads {:.0} GB/s; {model} loaded in {:.1?}", bandwidth / 1e9, start.elapsed());
 
-    let (pages, picks) =
-        (Vec::from_iter(0..capacity.pages as u32), [Pick { top: 20, ..Pick::default() }]);
+    let (pages, picks) = (
+        Vec::from_iter(0..capacity.pages as u32),
+        [LogitsRequest { top_k: 20, ..LogitsRequest::default() }],
+    );
     for (name, work) in names.iter().zip(work) {
         let mut step = |index: usize| {
             let token = |row| ((index * capacity.tokens + row) * 7919 % program.vocab()) as u32;
@@ -114,7 +116,14 @@ fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<(
             let sequences = (0..).zip(tokens.chunks(work.tokens).zip(pages.chunks(work.pages())));
             let spans = sequences.map(|(slot, (tokens, pages))| {
                 let start = work.depth + index * work.tokens;
-                Span { tokens, start, pages, slot, picks: &picks, ..Span::default() }
+                Span {
+                    tokens,
+                    start,
+                    block_table: pages,
+                    slot,
+                    logit_rows: &picks,
+                    ..Span::default()
+                }
             });
             executor.run(&spans.collect::<Vec<_>>()).map(drop)
         };

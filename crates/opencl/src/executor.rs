@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use ninfer_host::free_host_memory;
 use ninfer_program::{
-    Error, Executor, InFlight, Pass, Program, Selection, Span, Spill, StepRules, SwapBytes,
+    Error, Executor, InFlight, LogitsOutput, Pass, Program, Span, StepRules, SwapBytes, SwapSpace,
     Transfer,
 };
 use opencl3::kernel::Kernel;
@@ -34,7 +34,7 @@ pub(crate) struct Loaded {
     /// `None` where the device computes from the host's memory.
     places: Option<Places>,
     step: Mem,
-    in_flight: InFlight<Vec<Selection>>,
+    in_flight: InFlight<Vec<LogitsOutput>>,
     /// Kept between steps only to save allocating it.
     table: Vec<u32>,
     queue: Queue,
@@ -71,7 +71,7 @@ impl Loaded {
 }
 
 impl Loaded {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.rules.check(pass, spans)?;
         let step = Step::new(spans, &mut self.table);
         self.queue.write(&self.memory[self.step.0], 0, &self.table)?;
@@ -92,7 +92,7 @@ impl Executor for Loaded {
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+    fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         self.in_flight.take()
     }
 
@@ -111,14 +111,14 @@ impl Executor for Loaded {
         Some(SwapBytes { page: bytes(&self.pages) as u64, slot: bytes(&self.slots) as u64 })
     }
 
-    fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+    fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
         let places = self.places.as_mut()?;
         *places = Places::default();
         *places = Places::new(wanted, [&self.pages, &self.slots], free_host_memory());
         Some(places.reserved())
     }
 
-    fn spill(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
+    fn swap(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
         let Some(places) = &mut self.places else {
             return Err(Error::Step("no host memory is set aside".into()));
         };
@@ -135,7 +135,7 @@ pub(crate) struct Run<'a> {
     pub(crate) step: Step,
     pub(crate) spans: &'a [Span<'a>],
     /// The pass's last stage leaves the answers here.
-    pub(crate) selections: Cell<Vec<Selection>>,
+    pub(crate) selections: Cell<Vec<LogitsOutput>>,
     loaded: &'a Loaded,
     launches: Cell<usize>,
 }

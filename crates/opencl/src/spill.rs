@@ -1,6 +1,6 @@
 //! Host memory for the pages and slots of a device that has memory of its own.
 
-use ninfer_program::{Direction, Spill, Stored, Transfer};
+use ninfer_program::{Direction, Stored, SwapSpace, Transfer};
 
 use crate::device::Memory;
 use crate::error::Result;
@@ -20,7 +20,7 @@ pub(crate) fn bytes(parts: &Parts) -> usize {
 
 impl Places {
     /// As many of the `wanted` places as `room` bytes hold, in the same proportion.
-    pub(crate) fn new(wanted: Spill, [pages, slots]: [&Parts; 2], room: u64) -> Self {
+    pub(crate) fn new(wanted: SwapSpace, [pages, slots]: [&Parts; 2], room: u64) -> Self {
         let size =
             |count: usize, parts| count as f64 * (bytes(parts) + size_of::<Vec<u8>>()) as f64;
         let needed = size(wanted.pages, pages) + size(wanted.slots, slots);
@@ -29,8 +29,8 @@ impl Places {
         Self { pages: places(wanted.pages), slots: places(wanted.slots) }
     }
 
-    pub(crate) fn reserved(&self) -> Spill {
-        Spill { pages: self.pages.len(), slots: self.slots.len() }
+    pub(crate) fn reserved(&self) -> SwapSpace {
+        SwapSpace { pages: self.pages.len(), slots: self.slots.len() }
     }
 
     pub(crate) fn copy(

@@ -20,7 +20,7 @@ pub(crate) struct Step {
 
 pub(crate) fn most_words(capacity: &Capacity) -> usize {
     let spans = capacity.spans.saturating_mul(SPAN_WORDS + capacity.pages_per_span());
-    spans.saturating_add(capacity.tokens * TOKEN_WORDS + capacity.picks * PICK_WORDS)
+    spans.saturating_add(capacity.tokens * TOKEN_WORDS + capacity.logit_rows * PICK_WORDS)
 }
 
 impl Step {
@@ -28,7 +28,7 @@ impl Step {
     pub(crate) fn new(spans: &[Span<'_>], table: &mut Vec<u32>) -> Self {
         let pages = |span: &Span<'_>| span.end().div_ceil(PAGE_TOKENS);
         let tokens = spans.iter().map(|span| span.tokens.len()).sum();
-        let picks = spans.iter().map(|span| span.picks.len()).sum();
+        let picks = spans.iter().map(|span| span.logit_rows.len()).sum();
         let spans_start = tokens * TOKEN_WORDS;
         let picks_start = spans_start + spans.len() * SPAN_WORDS;
 
@@ -42,17 +42,17 @@ impl Step {
         let mut picked = Vec::new();
         for span in spans {
             let words = [row, span.tokens.len(), span.start, span.slot as usize, pages_start];
-            let drafting = [span.drafts, span.accepted, span.recall, accepted];
+            let drafting = [span.drafts, span.accepted, span.previous_row, accepted];
             table.extend(words.into_iter().chain(drafting).map(|word| word as u32));
             row += span.tokens.len();
             accepted += span.accepted;
             pages_start += pages(span);
-            for (left, pick) in (1..=span.picks.len() as u32).rev().zip(span.picks) {
+            for (left, pick) in (1..=span.logit_rows.len() as u32).rev().zip(span.logit_rows) {
                 picked.extend([row as u32, left, pick.target.unwrap_or(0)]);
             }
         }
         table.extend(picked);
-        table.extend(spans.iter().flat_map(|span| &span.pages[..pages(span)]));
+        table.extend(spans.iter().flat_map(|span| &span.block_table[..pages(span)]));
 
         let most_pages = spans.iter().map(pages).max().unwrap_or(0);
         Self { tokens, spans: spans.len(), picks, most_pages, picks_start }
@@ -61,7 +61,7 @@ impl Step {
     pub(crate) fn rows(&self, rows: Rows) -> usize {
         match rows {
             Rows::Tokens => self.tokens,
-            Rows::Picks => self.picks,
+            Rows::Logits => self.picks,
         }
     }
 }

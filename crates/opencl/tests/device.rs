@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use ninfer_opencl::{OpenCl, Options};
-use ninfer_program::{Backend, Builder, Capacity, Finish, KvDtype, Program};
+use ninfer_program::{Backend, Builder, Capacity, Epilogue, KvDtype, Program};
 use ninfer_weights::{Format, Matrix};
 
 const CAPACITY: Capacity = Capacity {
     tokens: 1,
     spans: 1,
-    picks: 1,
+    logit_rows: 1,
     context: 1,
     pages: 1,
     slots: 1,
@@ -101,7 +101,7 @@ fn with_head(head: fn(&Matrix) -> Matrix) -> (Program, u64) {
     let (mut builder, table) = (Builder::default(), table(0));
     let embedded = builder.embed(table.clone());
     let picked = builder.gather(embedded);
-    let logits = builder.project(picked, None, vec![head(&table)], Finish::Store);
+    let logits = builder.project(picked, None, vec![head(&table)], Epilogue::Store);
     (builder.finish(logits, 4096).expect("the shapes agree"), table.bytes())
 }
 

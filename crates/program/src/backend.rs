@@ -1,6 +1,8 @@
 //! What every back end provides.
 
-use crate::{Capacity, Error, Pass, Program, Selection, Span, Spill, Support, SwapBytes, Transfer};
+use crate::{
+    Capacity, Error, LogitsOutput, Pass, Program, Span, Support, SwapBytes, SwapSpace, Transfer,
+};
 
 /// A device that can run programs.
 pub trait Backend: Send + Sync {
@@ -54,35 +56,35 @@ pub trait Executor: Send {
     fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error>;
 
     /// Waits for the submitted step, and answers its spans' logits requests in order.
-    fn collect(&mut self) -> Result<Vec<Selection>, Error>;
+    fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error>;
 
     /// Submits a step and waits for it.
-    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+    fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.submit(pass, spans)?;
         self.collect()
     }
 
     /// Runs the main pass.
-    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+    fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.run_pass(Pass::Main, spans)
     }
 
     /// Copies one slot's recurrent state and journal over another's, to take or restore a snapshot.
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error>;
 
-    /// What each place of [`reserve_spill`](Self::reserve_spill) costs; `None` where that gives none.
+    /// What each place of [`reserve_swap`](Self::reserve_swap) costs; `None` where that gives none.
     fn swap_bytes(&self) -> Option<SwapBytes> {
         None
     }
 
-    /// Sets aside host memory for [`spill`](Self::spill), in place of any before, and says how much
+    /// Sets aside host memory for [`spill`](Self::swap), in place of any before, and says how much
     /// it could have. A back end that computes from host memory has no use for any: `None`.
-    fn reserve_spill(&mut self, _wanted: Spill) -> Option<Spill> {
+    fn reserve_swap(&mut self, _wanted: SwapSpace) -> Option<SwapSpace> {
         None
     }
 
     /// Makes the copies in order, after the steps so far and before the next.
-    fn spill(&mut self, _transfers: &[Transfer]) -> Result<(), Error> {
+    fn swap(&mut self, _transfers: &[Transfer]) -> Result<(), Error> {
         Err(Error::Step("no host memory is set aside".into()))
     }
 }

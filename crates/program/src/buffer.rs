@@ -34,7 +34,7 @@ pub enum Rows {
     /// Each token of the step, span after span.
     Tokens,
     /// Each pick of the step, span after span. Ops on such rows are skipped when there are none.
-    Picks,
+    Logits,
 }
 
 /// The shape of a buffer.

@@ -7,8 +7,8 @@ use ninfer_weights::Matrix;
 use crate::error::require;
 use crate::ops::Shapes;
 use crate::{
-    Buffer, BufferShape, Embed, Error, Feed, Finish, Gather, Linear, Op, Program, Reach, RmsNorm,
-    Rows, Select, Take,
+    AttentionMask, Buffer, BufferShape, Embed, Epilogue, Error, Gather, GatherRows, Linear,
+    LoadEmbeds, Op, Program, RmsNorm, Rows, Select,
 };
 
 /// Collects ops in the order that they run.
@@ -46,10 +46,17 @@ impl Builder {
         input: Buffer,
         norm: Option<RmsNorm>,
         matrices: Vec<Matrix>,
-        finish: Finish,
+        finish: Epilogue,
     ) -> Buffer {
         let output = self.buffer(self.values[input.0].rows, finish.width(&matrices));
-        self.push(Op::Linear(Linear { input, norm, matrices, bias: None, finish, output }));
+        self.push(Op::Linear(Linear {
+            input,
+            norm,
+            matrices,
+            bias: None,
+            epilogue: finish,
+            output,
+        }));
         output
     }
 
@@ -60,37 +67,37 @@ impl Builder {
             norm: None,
             matrices: vec![matrix],
             bias: None,
-            finish: Finish::Add,
+            epilogue: Epilogue::Add,
             output: residual,
         }));
     }
 
-    /// Appends a [`Feed`] that every token has a given row for, and returns its output.
-    pub fn feed(&mut self, start: usize, width: usize) -> Buffer {
+    /// Appends a [`LoadEmbeds`] that every token has a given row for, and returns its output.
+    pub fn load_embeds(&mut self, start: usize, width: usize) -> Buffer {
         let output = self.buffer(Rows::Tokens, width);
-        self.push(Op::Feed(Feed { start, partial: false, output }));
+        self.push(Op::LoadEmbeds(LoadEmbeds { start, partial: false, output }));
         output
     }
 
     /// Appends a [`Gather`] of one row per pick, and returns its output.
     pub fn gather(&mut self, input: Buffer) -> Buffer {
-        self.take(input, Take::Picked { group: 1 })
+        self.gather_rows(input, GatherRows::Logits { group: 1 })
     }
 
     /// Appends any [`Gather`] and returns its output.
-    pub fn take(&mut self, input: Buffer, take: Take) -> Buffer {
+    pub fn gather_rows(&mut self, input: Buffer, take: GatherRows) -> Buffer {
         let width = self.values[input.0].width;
         let output = match take {
-            Take::Picked { group } => self.buffer(Rows::Picks, width.saturating_mul(group)),
-            Take::Recalled => self.buffer(Rows::Tokens, width),
+            GatherRows::Logits { group } => self.buffer(Rows::Logits, width.saturating_mul(group)),
+            GatherRows::PreviousHidden => self.buffer(Rows::Tokens, width),
         };
-        self.push(Op::Gather(Gather { input, take, output }));
+        self.push(Op::Gather(Gather { input, rows: take, output }));
         output
     }
 
     /// Ends the main pass with its [`Select`]; what follows is the draft pass. `tokens` gives the id
     /// behind each logit of a head that scores only some.
-    pub fn begin_draft_pass(&mut self, logits: Buffer, vocab: usize, tokens: Option<Vec<u32>>) {
+    pub fn begin_mtp_pass(&mut self, logits: Buffer, vocab: usize, tokens: Option<Vec<u32>>) {
         self.push(Op::Select(Select { logits, vocab }));
         self.main = Some((self.ops.len(), vocab));
         self.draft_tokens = tokens;
@@ -152,7 +159,7 @@ impl Builder {
 
 fn recalled(op: &Op) -> Option<Buffer> {
     match op {
-        Op::Gather(Gather { input, take: Take::Recalled, .. }) => Some(*input),
+        Op::Gather(Gather { input, rows: GatherRows::PreviousHidden, .. }) => Some(*input),
         _ => None,
     }
 }
@@ -177,7 +184,7 @@ fn check_passes(ops: &[Op], main: usize) -> Result<(), Error> {
             Op::DeltaNet(_) => {
                 require!(Shape, index < main, "the draft pass is recurrent");
             }
-            Op::Attention(op) if op.reach == Reach::Span => {
+            Op::Attention(op) if op.mask == AttentionMask::Bidirectional => {
                 let heads = (op.kv_heads, op.head_dim);
                 let alike = *scratch.get_or_insert(heads) == heads;
                 require!(Shape, alike, "attention ops that share pages differ in shape");

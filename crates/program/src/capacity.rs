@@ -13,7 +13,7 @@ pub struct Capacity {
     /// Spans in one step.
     pub spans: usize,
     /// Picks in one step.
-    pub picks: usize,
+    pub logit_rows: usize,
     /// Positions in one sequence.
     pub context: usize,
     /// KV pages. A page number names [`PAGE_TOKENS`] positions in every attention layer.
@@ -31,7 +31,7 @@ impl Capacity {
     pub fn rows(&self, rows: Rows) -> usize {
         match rows {
             Rows::Tokens => self.tokens,
-            Rows::Picks => self.picks,
+            Rows::Logits => self.logit_rows,
         }
     }
 

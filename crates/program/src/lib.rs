@@ -28,12 +28,12 @@ pub use error::Error;
 pub use in_flight::InFlight;
 pub use kv::{KvDtype, KvFormat};
 pub use ops::{
-    Attention, Axes, DeltaNet, Embed, Experts, Feed, Finish, Gather, HeadOrder, Linear, Mlp, Norm,
-    Op, Reach, RmsNorm, Rope, Select, SharedExpert, Take, Vector,
+    Attention, AttentionMask, Axes, DeltaNet, Embed, Epilogue, Experts, Gather, GatherRows,
+    HeadOrder, Linear, LoadEmbeds, Mlp, Norm, Op, RmsNorm, Rope, Select, SharedExpert, Vector,
 };
 pub use program::{Pass, Program};
-pub use prompt::{Picture, Placed, Prompt, Sheet};
+pub use prompt::{ImageTile, Picture, PlacedPicture, Prompt};
 pub use rules::StepRules;
-pub use step::{Candidate, Given, Pick, Selection, Span};
+pub use step::{Candidate, InputEmbeds, LogitsOutput, LogitsRequest, Span};
 pub use support::Support;
-pub use swap::{Direction, Spill, Stored, SwapBytes, Transfer};
+pub use swap::{Direction, Stored, SwapBytes, SwapSpace, Transfer};

@@ -26,7 +26,7 @@ pub fn exceeded_by(op: &Op) -> Option<String> {
         Op::DeltaNet(op) => past("values in a head", op.key_dim.max(op.value_dim), HEAD_DIM)
             .or_else(|| past("convolution taps", op.taps(), CONV_TAPS)),
         Op::Experts(op) => past("experts", op.count(), EXPERTS)
-            .or_else(|| past("experts per token", op.chosen, EXPERTS_PER_TOKEN)),
+            .or_else(|| past("experts per token", op.top_k, EXPERTS_PER_TOKEN)),
         _ => None,
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ninfer_weights::Matrix;
 
-use crate::{Buffer, BufferShape, Capacity, KvDtype, Op, PAGE_TOKENS, Reach};
+use crate::{AttentionMask, Buffer, BufferShape, Capacity, KvDtype, Op, PAGE_TOKENS};
 
 /// A model as data. Only [`Builder`](crate::Builder) makes one, so its shapes always agree.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub enum Pass {
     /// The model itself.
     Main,
     /// The head that guesses the token after next. It has no recurrent state.
-    Draft,
+    Mtp,
 }
 
 impl Program {
@@ -38,12 +38,12 @@ impl Program {
     pub fn pass(&self, pass: Pass) -> Range<usize> {
         match pass {
             Pass::Main => 0..self.main,
-            Pass::Draft => self.main..self.ops.len(),
+            Pass::Mtp => self.main..self.ops.len(),
         }
     }
 
-    /// Whether there is a [`Pass::Draft`].
-    pub fn has_draft_pass(&self) -> bool {
+    /// Whether there is a [`Pass::Mtp`].
+    pub fn has_mtp_pass(&self) -> bool {
         self.main < self.ops.len()
     }
 
@@ -52,19 +52,20 @@ impl Program {
         self.draft_tokens.as_ref()
     }
 
-    /// The width of a [`Given`](crate::Given) row; zero without a [`Feed`](crate::Feed).
-    pub fn given_width(&self) -> usize {
+    /// The width of a [`InputEmbeds`](crate::InputEmbeds) row; zero without a [`LoadEmbeds`](crate::LoadEmbeds).
+    pub fn input_embeds_width(&self) -> usize {
         let ends = self.ops.iter().map(|op| match op {
-            Op::Feed(feed) => feed.start + self.shape(feed.output).width,
+            Op::LoadEmbeds(feed) => feed.start + self.shape(feed.output).width,
             _ => 0,
         });
         ends.max().unwrap_or(0)
     }
 
-    /// The op whose KV cache the op at `index` uses: itself, but that all ops of [`Reach::Span`]
+    /// The op whose KV cache the op at `index` uses: itself, but that all ops of [`AttentionMask::Bidirectional`]
     /// use the first one's.
     pub fn cache_owner(&self, index: usize) -> usize {
-        let scratch = |op: &Op| matches!(op, Op::Attention(op) if op.reach == Reach::Span);
+        let scratch =
+            |op: &Op| matches!(op, Op::Attention(op) if op.mask == AttentionMask::Bidirectional);
         self.ops.iter().position(scratch).filter(|_| scratch(&self.ops[index])).unwrap_or(index)
     }
 
@@ -151,7 +152,7 @@ impl Program {
                 Op::Embed(_) => 0,
                 Op::Experts(experts) => {
                     let routed: u64 = experts.routed.matrices().map(Matrix::bytes).iter().sum();
-                    let passed_over = 1.0 - experts.chosen as f64 / experts.count() as f64;
+                    let passed_over = 1.0 - experts.top_k as f64 / experts.count() as f64;
                     all - (routed as f64 * passed_over.powf(sequences as f64)).round() as u64
                 }
                 _ => all,

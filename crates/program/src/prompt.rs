@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 /// What a tower attends to at once: a picture, a tile of one, or a pair of frames.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sheet {
-    /// One [given](crate::Given) row per patch.
-    pub values: Vec<f32>,
+pub struct ImageTile {
+    /// One [given](crate::InputEmbeds) row per patch.
+    pub pixel_values: Vec<f32>,
     /// Each patch's RoPE coordinates.
     pub coordinates: Vec<[u32; 3]>,
 }
@@ -16,25 +16,25 @@ pub struct Sheet {
 /// An image or a video. Sheets are many times larger than pixels, and are not needed where the
 /// picture's tokens are cached, so they are made on demand.
 pub trait Picture: Send + Sync {
-    /// The sheet behind [`Placed::runs`]`[index]`.
-    fn sheet(&self, index: usize) -> Sheet;
+    /// The sheet behind [`PlacedPicture::placeholders`]`[index]`.
+    fn tile(&self, index: usize) -> ImageTile;
 }
 
-impl Picture for Vec<Sheet> {
-    fn sheet(&self, index: usize) -> Sheet {
+impl Picture for Vec<ImageTile> {
+    fn tile(&self, index: usize) -> ImageTile {
         self[index].clone()
     }
 }
 
 /// A picture and the tokens that stand for it.
 #[derive(Clone)]
-pub struct Placed {
+pub struct PlacedPicture {
     /// A cryptographic hash of all that decides the sheets. Prompts share cached tokens by it.
     pub digest: [u8; 32],
     /// The tower's input.
     pub picture: Arc<dyn Picture>,
     /// For each sheet, the positions that take the tower's output rows, in rising order.
-    pub runs: Vec<Range<usize>>,
+    pub placeholders: Vec<Range<usize>>,
 }
 
 /// A model's input.
@@ -46,7 +46,7 @@ pub struct Prompt {
     /// from the largest of them.
     pub coordinates: Vec<[u32; 3]>,
     /// The pictures, in order.
-    pub placed: Vec<Placed>,
+    pub pictures: Vec<PlacedPicture>,
 }
 
 impl From<Vec<u32>> for Prompt {
@@ -55,8 +55,8 @@ impl From<Vec<u32>> for Prompt {
     }
 }
 
-impl fmt::Debug for Placed {
+impl fmt::Debug for PlacedPicture {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "a picture at {:?}", self.runs)
+        write!(formatter, "a picture at {:?}", self.placeholders)
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::error::require;
 use crate::{
-    Capacity, Error, Op, PAGE_TOKENS, Pass, Pick, Program, Reach, Span, Spill, Stored, Take,
-    Transfer, limits,
+    AttentionMask, Capacity, Error, GatherRows, LogitsRequest, Op, PAGE_TOKENS, Pass, Program,
+    Span, Stored, SwapSpace, Transfer, limits,
 };
 
 /// The bounds of one loaded program. Every executor checks each step against them before it
@@ -34,13 +34,13 @@ impl PassRules {
         let mut rules = Self { group: 1, ..Self::default() };
         for op in ops {
             match op {
-                Op::Feed(op) => {
+                Op::LoadEmbeds(op) => {
                     rules.takes_given = true;
                     rules.needs_given |= !op.partial;
                 }
-                Op::Attention(op) => rules.whole |= op.reach == Reach::Span,
+                Op::Attention(op) => rules.whole |= op.mask == AttentionMask::Bidirectional,
                 Op::Gather(op) => {
-                    if let Take::Picked { group } = op.take {
+                    if let GatherRows::Logits { group } = op.rows {
                         rules.group = rules.group.max(group);
                     }
                 }
@@ -59,9 +59,9 @@ impl StepRules {
         Self {
             capacity: *capacity,
             embedded: program.embedded_tokens(),
-            given_width: program.given_width(),
+            given_width: program.input_embeds_width(),
             main: of(Pass::Main),
-            draft: program.has_draft_pass().then(|| of(Pass::Draft)),
+            draft: program.has_mtp_pass().then(|| of(Pass::Mtp)),
         }
     }
 
@@ -69,17 +69,15 @@ impl StepRules {
     pub fn check(&self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
         let rules = match pass {
             Pass::Main => self.main,
-            Pass::Draft => {
-                self.draft.ok_or_else(|| Error::Step("there is no draft pass".into()))?
-            }
+            Pass::Mtp => self.draft.ok_or_else(|| Error::Step("there is no draft pass".into()))?,
         };
         let tokens: usize = spans.iter().map(|span| span.tokens.len()).sum();
-        let picks: usize = spans.iter().map(|span| span.picks.len()).sum();
+        let picks: usize = spans.iter().map(|span| span.logit_rows.len()).sum();
         require!(Step, !spans.is_empty(), "it has no spans");
         for (what, count, most) in [
             ("spans", spans.len(), self.capacity.spans),
             ("tokens", tokens, self.capacity.tokens),
-            ("picks", picks, self.capacity.picks),
+            ("picks", picks, self.capacity.logit_rows),
         ] {
             require!(Step, count <= most, "{count} {what}, with room for {most}");
         }
@@ -100,7 +98,11 @@ impl StepRules {
     }
 
     /// Refuses transfers that name anything past the capacity or the `reserved` places.
-    pub fn check_transfers(&self, transfers: &[Transfer], reserved: Spill) -> Result<(), Error> {
+    pub fn check_transfers(
+        &self,
+        transfers: &[Transfer],
+        reserved: SwapSpace,
+    ) -> Result<(), Error> {
         for transfer in transfers {
             let (device, host) = match transfer.stored {
                 Stored::Page => (self.capacity.pages, reserved.pages),
@@ -117,7 +119,7 @@ impl StepRules {
         let length = span.tokens.len();
         require!(Step, length > 0, "a span has no tokens");
         require!(Step, span.start.saturating_add(length) <= context, "a span ends past {context}");
-        let picked = span.picks.len().saturating_mul(rules.group);
+        let picked = span.logit_rows.len().saturating_mul(rules.group);
         require!(Step, picked <= length, "a span has more picks than its tokens give");
         require!(
             Step,
@@ -132,26 +134,34 @@ impl StepRules {
             span.accepted <= span.start.saturating_sub(1),
             "more is accepted than was drafted"
         );
-        let recalled = span.recall.saturating_add(length);
+        let recalled = span.previous_row.saturating_add(length);
         require!(Step, recalled <= tokens, "a span recalls rows past {tokens}");
         let located = span.coordinates.is_none_or(|all| all.len() == length);
         require!(Step, located, "a span's coordinates and tokens differ in number");
         let listed = |&token: &u32| (token as usize) < self.embedded;
         let known = self.embedded == 0 || span.tokens.iter().all(listed);
         require!(Step, known, "a token is past the model's {} embeddings", self.embedded);
-        require!(Step, span.end() <= span.pages.len() * PAGE_TOKENS, "a span has too few pages");
-        let listed = span.pages.len() <= self.capacity.pages_per_span();
+        require!(
+            Step,
+            span.end() <= span.block_table.len() * PAGE_TOKENS,
+            "a span has too few pages"
+        );
+        let listed = span.block_table.len() <= self.capacity.pages_per_span();
         require!(Step, listed, "a span has more pages than the context needs");
-        let present = span.pages.iter().all(|&page| (page as usize) < pages);
+        let present = span.block_table.iter().all(|&page| (page as usize) < pages);
         require!(Step, present, "a page is past the pool of {pages}");
         self.check_slot(span.slot)?;
-        span.picks.iter().try_for_each(|pick| Self::check_pick(pick, rules.vocab))
+        span.logit_rows.iter().try_for_each(|pick| Self::check_pick(pick, rules.vocab))
     }
 
     fn check_given(&self, span: &Span<'_>, rules: PassRules) -> Result<(), Error> {
-        require!(Step, rules.takes_given || span.given.is_empty(), "the model takes no given rows");
+        require!(
+            Step,
+            rules.takes_given || span.input_embeds.is_empty(),
+            "the model takes no given rows"
+        );
         let (mut end, mut total) = (0, 0);
-        for given in span.given {
+        for given in span.input_embeds {
             let (width, values) = (self.given_width, given.values.len());
             let whole = values > 0 && values.is_multiple_of(width);
             require!(Step, whole, "{values} given values are not rows of {width}");
@@ -168,11 +178,11 @@ impl StepRules {
         Ok(())
     }
 
-    fn check_pick(pick: &Pick<'_>, vocab: usize) -> Result<(), Error> {
-        require!(Step, pick.top <= limits::TOP_K, "top {} is past {}", pick.top, limits::TOP_K);
-        let rising = pick.adjustments.is_sorted_by(|a, b| a.0 < b.0);
+    fn check_pick(pick: &LogitsRequest<'_>, vocab: usize) -> Result<(), Error> {
+        require!(Step, pick.top_k <= limits::TOP_K, "top {} is past {}", pick.top_k, limits::TOP_K);
+        let rising = pick.logit_bias.is_sorted_by(|a, b| a.0 < b.0);
         require!(Step, rising, "adjustments are not in rising order of token");
-        let highest = pick.adjustments.last().map(|&(token, _)| token).max(pick.target);
+        let highest = pick.logit_bias.last().map(|&(token, _)| token).max(pick.target);
         let known = highest.is_none_or(|token| (token as usize) < vocab);
         require!(Step, known, "a pick names a token past the vocabulary of {vocab}");
         Ok(())
@@ -183,11 +193,13 @@ impl StepRules {
         let first_written = |span: &Span<'_>| span.start / PAGE_TOKENS;
         let mut written: Vec<u32> = spans
             .iter()
-            .flat_map(|span| &span.pages[first_written(span)..span.end().div_ceil(PAGE_TOKENS)])
+            .flat_map(|span| {
+                &span.block_table[first_written(span)..span.end().div_ceil(PAGE_TOKENS)]
+            })
             .copied()
             .collect();
         written.sort_unstable();
-        let mut read = spans.iter().flat_map(|span| &span.pages[..first_written(span)]);
+        let mut read = spans.iter().flat_map(|span| &span.block_table[..first_written(span)]);
         let exclusive = written.is_sorted_by(|a, b| a < b)
             && read.all(|page| written.binary_search(page).is_err());
         require!(Step, exclusive, "a page that is written is also used elsewhere");

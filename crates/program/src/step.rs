@@ -10,28 +10,28 @@ pub struct Span<'a> {
     pub start: usize,
     /// Position `p` lives in page `pages[p / PAGE_TOKENS]`. Spans may share pages that none of them
     /// writes. Positions past the span's end may hold stale values.
-    pub pages: &'a [u32],
+    pub block_table: &'a [u32],
     /// The sequence's state slot, which no other span of the step uses.
     pub slot: u32,
     /// Each token's time, height and width for RoPE, where they differ from its position.
     pub coordinates: Option<&'a [[u32; 3]]>,
     /// What to report after each of the span's last `picks.len()` tokens.
-    pub picks: &'a [Pick<'a>],
-    /// Rows for [`Feed`](crate::Feed), in rising order and without overlap.
-    pub given: &'a [Given<'a>],
+    pub logit_rows: &'a [LogitsRequest<'a>],
+    /// Rows for [`LoadEmbeds`](crate::LoadEmbeds), in rising order and without overlap.
+    pub input_embeds: &'a [InputEmbeds<'a>],
     /// How many of the last tokens are tentative; never the first. They get outputs and KV as
     /// usual, but go to the slot's journal, which they replace, and not into its state.
     pub drafts: usize,
     /// How many of the journal's entries enter the slot's state before this span's tokens do.
     /// `start` counts them.
     pub accepted: usize,
-    /// For [`Take::Recalled`](crate::Take::Recalled): the row of the previous step that the span's first token takes.
-    pub recall: usize,
+    /// For [`GatherRows::PreviousHidden`](crate::GatherRows::PreviousHidden): the row of the previous step that the span's first token takes.
+    pub previous_row: usize,
 }
 
 /// Rows that the host supplies for consecutive tokens of a span.
 #[derive(Clone, Copy, Debug)]
-pub struct Given<'a> {
+pub struct InputEmbeds<'a> {
     /// The first of those tokens, counted from the span's first.
     pub first: usize,
     /// At least one row of [`given_width`](crate::Program::given_width) values.
@@ -52,11 +52,11 @@ impl Span<'_> {
 
 /// What to report about the logits that follow one token.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pick<'a> {
+pub struct LogitsRequest<'a> {
     /// Amounts to add to some tokens' logits before anything is reported, in rising order of token.
-    pub adjustments: &'a [(u32, f32)],
+    pub logit_bias: &'a [(u32, f32)],
     /// How many of the best tokens to rank: at most [`limits::TOP_K`](crate::limits::TOP_K).
-    pub top: usize,
+    pub top_k: usize,
     /// A token whose log-probability is wanted.
     pub target: Option<u32>,
     /// Whether every logit is wanted.
@@ -80,14 +80,14 @@ impl Candidate {
     }
 }
 
-/// The answer to one [`Pick`].
+/// The answer to one [`LogitsRequest`].
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selection {
+pub struct LogitsOutput {
     /// The best `top` tokens, or the whole vocabulary if that is smaller, [by
     /// rank](Candidate::by_rank).
     pub candidates: Vec<Candidate>,
     /// The natural logarithm of the target's probability, if the pick had a target.
-    pub target_log_prob: Option<f32>,
+    pub target_logprob: Option<f32>,
     /// Every token's adjusted logit if the pick asked for them, and otherwise empty.
     pub logits: Vec<f32>,
 }

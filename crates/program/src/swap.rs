@@ -2,7 +2,7 @@
 
 /// Numbers of places in host memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Spill {
+pub struct SwapSpace {
     /// Places for a KV page.
     pub pages: usize,
     /// Places for a state slot, with its journal.

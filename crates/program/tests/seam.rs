@@ -1,8 +1,9 @@
 //! The checks that let back ends index without checks of their own, and the byte counts.
 
 use ninfer_program::{
-    Attention, Axes, Builder, Capacity, Direction, Finish, Given, KvDtype, Op, Pass, Pick, Program,
-    Reach, Rope, Rows, Span, Spill, StepRules, Stored, Take, Transfer,
+    Attention, AttentionMask, Axes, Builder, Capacity, Direction, Epilogue, GatherRows,
+    InputEmbeds, KvDtype, LogitsRequest, Op, Pass, Program, Rope, Rows, Span, StepRules, Stored,
+    SwapSpace, Transfer,
 };
 use ninfer_weights::{Format, Matrix};
 
@@ -15,7 +16,7 @@ fn program(layers: usize, kv_heads: usize) -> Result<Program, ninfer_program::Er
     let (mut builder, table) = (Builder::default(), matrix(100, 64));
     let residual = builder.embed(table.clone());
     for _ in 0..layers {
-        let qkv = builder.project(residual, None, vec![matrix(128, 64)], Finish::Store);
+        let qkv = builder.project(residual, None, vec![matrix(128, 64)], Epilogue::Store);
         let output = builder.buffer(Rows::Tokens, 64);
         builder.push(Op::Attention(Attention {
             query: qkv.columns(0),
@@ -28,13 +29,13 @@ fn program(layers: usize, kv_heads: usize) -> Result<Program, ninfer_program::Er
             query_norm: None,
             key_norm: None,
             rope: Rope { frequencies: vec![1.0; 16].into(), axes: Axes::TIME, amplitude: 1.0 },
-            reach: Reach::Causal,
+            mask: AttentionMask::Causal,
             output,
         }));
         builder.project_onto(output, matrix(64, 64), residual);
     }
     let picked = builder.gather(residual);
-    let logits = builder.project(picked, None, vec![table], Finish::Store);
+    let logits = builder.project(picked, None, vec![table], Epilogue::Store);
     builder.finish(logits, 90)
 }
 
@@ -59,55 +60,64 @@ fn shapes_that_disagree_are_refused() {
     assert!(program(1, 0).unwrap_err().to_string().contains("cannot share 0 KV heads"));
     assert!(program(1, 2).unwrap_err().to_string().contains("128 wide, not 160"));
     let mut builder = Builder::default();
-    let unwritten = builder.buffer(Rows::Picks, 8);
+    let unwritten = builder.buffer(Rows::Logits, 8);
     assert!(builder.finish(unwritten, 8).unwrap_err().to_string().contains("no op has written"));
 }
 
 #[test]
 fn steps_that_would_index_out_of_range_or_race_are_refused() {
     let kv = KvDtype::Bf16;
-    let capacity =
-        Capacity { tokens: 4, spans: 2, picks: 1, context: 128, pages: 3, slots: 2, drafts: 1, kv };
+    let capacity = Capacity {
+        tokens: 4,
+        spans: 2,
+        logit_rows: 1,
+        context: 128,
+        pages: 3,
+        slots: 2,
+        drafts: 1,
+        kv,
+    };
     let rules = StepRules::new(&program(1, 1).unwrap(), &capacity);
-    let good = Span { tokens: &[99], start: 64, pages: &[0, 1], ..Span::default() };
-    let other = Span { pages: &[0, 2], slot: 1, ..good };
+    let good = Span { tokens: &[99], start: 64, block_table: &[0, 1], ..Span::default() };
+    let other = Span { block_table: &[0, 2], slot: 1, ..good };
     rules.check(Pass::Main, &[good, other]).unwrap();
 
-    let none = Pick::default();
-    let (far, wide) = ([Pick { target: Some(90), ..none }], [Pick { top: 65, ..none }]);
-    let unsorted = [Pick { adjustments: &[(2, 1.0), (2, 1.0)], ..none }];
+    let none = LogitsRequest::default();
+    let (far, wide) =
+        ([LogitsRequest { target: Some(90), ..none }], [LogitsRequest { top_k: 65, ..none }]);
+    let unsorted = [LogitsRequest { logit_bias: &[(2, 1.0), (2, 1.0)], ..none }];
     for (spans, reason) in [
         (vec![], "no spans"),
         (vec![Span { tokens: &[0; 5], ..good }], "5 tokens"),
         (vec![Span { tokens: &[100], ..good }], "100 embeddings"),
         (vec![Span { start: usize::MAX, ..good }], "ends past 128"),
-        (vec![Span { pages: &[0], ..good }], "too few pages"),
-        (vec![Span { pages: &[0, 3], ..good }], "past the pool"),
+        (vec![Span { block_table: &[0], ..good }], "too few pages"),
+        (vec![Span { block_table: &[0, 3], ..good }], "past the pool"),
         (vec![Span { slot: 2, ..good }], "slot 2 of 2"),
         (vec![Span { coordinates: Some(&[]), ..good }], "coordinates"),
-        (vec![Span { picks: &far, ..good }], "past the vocabulary"),
-        (vec![Span { picks: &wide, ..good }], "top 65"),
-        (vec![Span { picks: &unsorted, ..good }], "rising order"),
+        (vec![Span { logit_rows: &far, ..good }], "past the vocabulary"),
+        (vec![Span { logit_rows: &wide, ..good }], "top 65"),
+        (vec![Span { logit_rows: &unsorted, ..good }], "rising order"),
         (vec![Span { drafts: 1, ..good }], "first token is a draft"),
         (vec![Span { accepted: 2, ..good }], "2 drafts, with room for 1"),
         (vec![Span { start: 1, accepted: 1, ..good }], "more is accepted"),
-        (vec![Span { recall: 4, ..good }], "recalls rows past 4"),
+        (vec![Span { previous_row: 4, ..good }], "recalls rows past 4"),
         (
-            vec![Span { given: &[Given { first: 0, values: &[0.0] }], ..good }],
+            vec![Span { input_embeds: &[InputEmbeds { first: 0, values: &[0.0] }], ..good }],
             "takes no given rows",
         ),
         (vec![good, Span { slot: 0, ..other }], "two spans use slot 0"),
-        (vec![good, Span { pages: &[0, 1], ..other }], "also used elsewhere"),
-        (vec![good, Span { pages: &[1, 2], ..other }], "also used elsewhere"),
+        (vec![good, Span { block_table: &[0, 1], ..other }], "also used elsewhere"),
+        (vec![good, Span { block_table: &[1, 2], ..other }], "also used elsewhere"),
     ] {
         let refusal = rules.check(Pass::Main, &spans).unwrap_err().to_string();
         assert!(refusal.contains(reason), "{refusal:?} lacks {reason:?}");
     }
-    assert!(rules.check(Pass::Draft, &[good]).unwrap_err().to_string().contains("no draft pass"));
+    assert!(rules.check(Pass::Mtp, &[good]).unwrap_err().to_string().contains("no draft pass"));
 
     let page = Transfer { stored: Stored::Page, direction: Direction::Out, device: 2, host: 4 };
     let allowed =
-        |transfer| rules.check_transfers(&[transfer], Spill { pages: 5, slots: 5 }).is_ok();
+        |transfer| rules.check_transfers(&[transfer], SwapSpace { pages: 5, slots: 5 }).is_ok();
     let others = [Transfer { host: 5, ..page }, Transfer { stored: Stored::Slot, ..page }];
     assert!(allowed(page) && !others.into_iter().any(allowed));
 }
@@ -115,20 +125,33 @@ fn steps_that_would_index_out_of_range_or_race_are_refused() {
 #[test]
 fn a_tower_needs_a_whole_row_for_each_token_and_a_whole_group_for_each_pick() {
     let mut builder = Builder::default();
-    let fed = builder.feed(1, 2);
-    let merged = builder.take(fed, Take::Picked { group: 2 });
+    let fed = builder.load_embeds(1, 2);
+    let merged = builder.gather_rows(fed, GatherRows::Logits { group: 2 });
     let kv = KvDtype::Bf16;
-    let capacity =
-        Capacity { tokens: 4, spans: 1, picks: 2, context: 4, pages: 1, slots: 1, drafts: 0, kv };
+    let capacity = Capacity {
+        tokens: 4,
+        spans: 1,
+        logit_rows: 2,
+        context: 4,
+        pages: 1,
+        slots: 1,
+        drafts: 0,
+        kv,
+    };
     let rules = StepRules::new(&builder.finish(merged, 4).unwrap(), &capacity);
     let check = |rows: &[(usize, usize)], picks: usize| {
         let given: Vec<_> = rows
             .iter()
-            .map(|&(first, count)| Given { first, values: &[0.0; 9][..count] })
+            .map(|&(first, count)| InputEmbeds { first, values: &[0.0; 9][..count] })
             .collect();
-        let picks = vec![Pick::default(); picks];
-        let span =
-            Span { tokens: &[7, 7], pages: &[0], given: &given, picks: &picks, ..Span::default() };
+        let picks = vec![LogitsRequest::default(); picks];
+        let span = Span {
+            tokens: &[7, 7],
+            block_table: &[0],
+            input_embeds: &given,
+            logit_rows: &picks,
+            ..Span::default()
+        };
         rules.check(Pass::Main, &[span]).map_err(|refusal| refusal.to_string())
     };
     check(&[(0, 3), (1, 3)], 1).unwrap();
@@ -149,15 +172,16 @@ fn the_draft_pass_sees_the_main_one_only_through_a_buffer_that_nothing_else_take
         let mut builder = Builder::default();
         let hidden = builder.embed(matrix(10, 8));
         let picked = builder.gather(hidden);
-        builder.begin_draft_pass(picked, 8, None);
-        let input = if recall { builder.take(hidden, Take::Recalled) } else { hidden };
-        let next = builder.project(input, None, vec![matrix(8, 8)], Finish::Store);
+        builder.begin_mtp_pass(picked, 8, None);
+        let input =
+            if recall { builder.gather_rows(hidden, GatherRows::PreviousHidden) } else { hidden };
+        let next = builder.project(input, None, vec![matrix(8, 8)], Epilogue::Store);
         let picked = builder.gather(next);
         builder.finish(picked, 8)
     };
     let program = build(true).unwrap();
     let written: Vec<_> = program.ops().iter().map(|op| op.buffers().1).collect();
-    assert_eq!(program.pass(Pass::Draft), 3..7);
+    assert_eq!(program.pass(Pass::Mtp), 3..7);
     assert!(!written[1..].contains(&written[0]));
     assert!(build(false).unwrap_err().to_string().contains("no op has written"));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ninfer_program::{Attention, KvDtype, PAGE_TOKENS, Reach, Rope, Span};
+use ninfer_program::{Attention, AttentionMask, KvDtype, PAGE_TOKENS, Rope, Span};
 use rayon::prelude::*;
 
 use crate::kv::as_stored;
@@ -31,7 +31,8 @@ pub(crate) fn attention(
 
     let mut outputs = Table::new();
     for span in spans {
-        let place = |position: usize| (span.pages[position / PAGE_TOKENS], position % PAGE_TOKENS);
+        let place =
+            |position: usize| (span.block_table[position / PAGE_TOKENS], position % PAGE_TOKENS);
         let first = outputs.len();
         let heads = |part, count, index| {
             columns(buffers, part, first + index, count * op.head_dim).chunks_exact(op.head_dim)
@@ -53,9 +54,9 @@ pub(crate) fn attention(
         let stored: Vec<&Entry> =
             (0..span.end()).map(|past| cache.get(&place(past)).unwrap_or(&blank)).collect();
         outputs.par_extend((0..span.tokens.len()).into_par_iter().map(|index| {
-            let seen = match op.reach {
-                Reach::Causal => &stored[..=span.start + index],
-                Reach::Span => &stored[..],
+            let seen = match op.mask {
+                AttentionMask::Causal => &stored[..=span.start + index],
+                AttentionMask::Bidirectional => &stored[..],
             };
             let mut output = Vec::new();
             for (head, query) in heads(op.query, op.heads, index).enumerate() {

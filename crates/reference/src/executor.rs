@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use ninfer_program::{
-    Capacity, Direction, Error, Executor, InFlight, Op, PAGE_TOKENS, Pass, Program, Selection,
-    Span, Spill, StepRules, Stored, SwapBytes, Transfer,
+    Capacity, Direction, Error, Executor, InFlight, LogitsOutput, Op, PAGE_TOKENS, Pass, Program,
+    Span, StepRules, Stored, SwapBytes, SwapSpace, Transfer,
 };
 
 use crate::attention::{Cache, attention};
@@ -23,12 +23,12 @@ pub(crate) struct Interpreter {
     rules: StepRules,
     weights: Weights,
     buffers: Vec<Table>,
-    in_flight: InFlight<Vec<Selection>>,
+    in_flight: InFlight<Vec<LogitsOutput>>,
     /// By the op's position in the program, like `states`.
     caches: HashMap<usize, Cache>,
     states: HashMap<usize, States>,
     /// Host places are further pages and slots, numbered after the device's.
-    reserved: Spill,
+    reserved: SwapSpace,
 }
 
 impl Interpreter {
@@ -45,7 +45,7 @@ impl Interpreter {
             buffers: vec![Table::new(); program.buffers().len()],
             caches: HashMap::new(),
             states: HashMap::new(),
-            reserved: Spill::default(),
+            reserved: SwapSpace::default(),
             in_flight: InFlight::default(),
         }
     }
@@ -65,14 +65,14 @@ impl Interpreter {
 }
 
 impl Interpreter {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.rules.check(pass, spans)?;
         let Self { program, weights, buffers, .. } = self;
         let mut selections = Vec::new();
         for index in program.pass(pass) {
             let (output, rows) = match &program.ops()[index] {
                 Op::Embed(op) => (op.output, embed(op, weights, spans)),
-                Op::Feed(op) => (op.output, feed(op, program, spans, buffers)),
+                Op::LoadEmbeds(op) => (op.output, feed(op, program, spans, buffers)),
                 Op::Norm(op) => (op.output.buffer, norm(op, program, buffers)),
                 Op::Linear(op) => (op.output, linear(op, weights, buffers)),
                 Op::Attention(op) => {
@@ -104,7 +104,7 @@ impl Executor for Interpreter {
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+    fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         self.in_flight.take()
     }
 
@@ -121,12 +121,12 @@ impl Executor for Interpreter {
         Some(SwapBytes { page, slot })
     }
 
-    fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+    fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
         self.reserved = wanted;
         Some(wanted)
     }
 
-    fn spill(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
+    fn swap(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
         self.rules.check_transfers(transfers, self.reserved)?;
         for &Transfer { stored, direction, device, host } in transfers {
             let place = host + self.capacity.pages.max(self.capacity.slots) as u32;

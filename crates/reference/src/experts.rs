@@ -13,7 +13,7 @@ pub(crate) fn experts(op: &Experts, weights: &Weights, buffers: &[Table]) -> Tab
     // Each expert's rows and their shares, so that its weights are decoded once per step.
     let mut routed = vec![Vec::new(); op.count()];
     for (row, logits) in weights.multiply(&op.router, 0..op.count(), &inputs).iter().enumerate() {
-        let chosen = best(logits, op.chosen);
+        let chosen = best(logits, op.top_k);
         let shares = softmax(&chosen.iter().map(|expert| expert.logit).collect::<Vec<_>>());
         for (expert, share) in chosen.iter().zip(shares) {
             routed[expert.token as usize].push((row, share));

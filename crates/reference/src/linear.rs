@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use ninfer_program::{Embed, Finish, Linear, Program, Span};
+use ninfer_program::{Embed, Epilogue, Linear, Program, Span};
 use ninfer_weights::{Matrix, MatrixId, Row};
 use rayon::prelude::*;
 
@@ -77,12 +77,12 @@ pub(crate) fn linear(op: &Linear, weights: &Weights, buffers: &[Table]) -> Table
         if let Some(bias) = &op.bias {
             add_scaled(output, 1.0, bias);
         }
-        match op.finish {
-            Finish::Store => {}
-            Finish::Add => add_scaled(output, 1.0, &buffers[op.output.index()][row]),
-            Finish::Gelu => output.iter_mut().for_each(|x| *x = gelu(*x)),
-            Finish::GeluTanh => output.iter_mut().for_each(|x| *x = gelu_tanh(*x)),
-            Finish::SwiGlu => {
+        match op.epilogue {
+            Epilogue::Store => {}
+            Epilogue::Add => add_scaled(output, 1.0, &buffers[op.output.index()][row]),
+            Epilogue::Gelu => output.iter_mut().for_each(|x| *x = gelu(*x)),
+            Epilogue::GeluTanh => output.iter_mut().for_each(|x| *x = gelu_tanh(*x)),
+            Epilogue::SwiGlu => {
                 let (gate, up) = output.split_at(op.output_width());
                 *output = swiglu(gate, up);
             }

@@ -1,17 +1,22 @@
 //! The ops that fill, normalise and move rows.
 
-use ninfer_program::{Feed, Gather, Norm, Program, Span, Take};
+use ninfer_program::{Gather, GatherRows, LoadEmbeds, Norm, Program, Span};
 
 use crate::math::{Table, add_scaled, normalise};
 
-pub(crate) fn feed(op: &Feed, program: &Program, spans: &[Span<'_>], buffers: &[Table]) -> Table {
+pub(crate) fn feed(
+    op: &LoadEmbeds,
+    program: &Program,
+    spans: &[Span<'_>],
+    buffers: &[Table],
+) -> Table {
     let width = program.shape(op.output).width;
     let mut rows = buffers[op.output.index()].clone();
     rows.resize(spans.iter().map(|span| span.tokens.len()).sum(), Vec::new());
     let mut first = 0;
     for span in spans {
-        for given in span.given {
-            let values = given.values.chunks_exact(program.given_width());
+        for given in span.input_embeds {
+            let values = given.values.chunks_exact(program.input_embeds_width());
             for (row, values) in rows[first + given.first..].iter_mut().zip(values) {
                 *row = values[op.start..][..width].to_vec();
             }
@@ -48,15 +53,15 @@ pub(crate) fn gather(
     let (mut rows, mut end) = (Table::new(), 0);
     for span in spans {
         end += span.tokens.len();
-        match op.take {
-            Take::Picked { group } => {
-                let picked = &input[end - span.picks.len() * group..end];
+        match op.rows {
+            GatherRows::Logits { group } => {
+                let picked = &input[end - span.logit_rows.len() * group..end];
                 rows.extend(picked.chunks(group).map(<[_]>::concat));
             }
-            Take::Recalled => {
+            GatherRows::PreviousHidden => {
                 // What a row that the previous step lacked reads as.
                 let blank = vec![0.0; program.shape(op.input).width];
-                let recalled = span.recall..span.recall + span.tokens.len();
+                let recalled = span.previous_row..span.previous_row + span.tokens.len();
                 rows.extend(recalled.map(|row| input.get(row).unwrap_or(&blank).clone()));
             }
         }

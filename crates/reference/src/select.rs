@@ -1,20 +1,20 @@
 //! The answers to picks.
 
-use ninfer_program::{Candidate, Select, Selection, Span};
+use ninfer_program::{Candidate, LogitsOutput, Select, Span};
 
 use crate::math::{Table, log_sum_exp};
 
-pub(crate) fn select(op: &Select, spans: &[Span<'_>], buffers: &[Table]) -> Vec<Selection> {
-    let picks = spans.iter().flat_map(|span| span.picks).zip(&buffers[op.logits.index()]);
+pub(crate) fn select(op: &Select, spans: &[Span<'_>], buffers: &[Table]) -> Vec<LogitsOutput> {
+    let picks = spans.iter().flat_map(|span| span.logit_rows).zip(&buffers[op.logits.index()]);
     let answers = picks.map(|(pick, row)| {
         let mut logits = row[..op.vocab].to_vec();
-        for &(token, amount) in pick.adjustments {
+        for &(token, amount) in pick.logit_bias {
             logits[token as usize] += amount;
         }
         let log_prob = |token| (f64::from(logits[token as usize]) - log_sum_exp(&logits)) as f32;
-        Selection {
-            candidates: best(&logits, pick.top),
-            target_log_prob: pick.target.map(log_prob),
+        LogitsOutput {
+            candidates: best(&logits, pick.top_k),
+            target_logprob: pick.target.map(log_prob),
             logits: if pick.all_logits { logits } else { Vec::new() },
         }
     });

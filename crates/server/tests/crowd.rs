@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use fastrand::Rng;
-use ninfer_program::{Capacity, Spill};
+use ninfer_program::{Capacity, SwapSpace};
 use serde_json::{Value, json};
 
 use common::client::{Pending, joined};
@@ -91,7 +91,7 @@ fn everyone_who_stays_is_answered_and_everything_comes_back() {
     crowd(|_| {});
     let server = crowd(|setup| {
         setup.draft();
-        setup.spill = Spill { pages: 24, slots: 6 };
+        setup.spill = SwapSpace { pages: 24, slots: 6 };
     });
     let counts = ["drafted_tokens_total", "accepted_tokens_total", "kv_pages_spilled"];
     let counts = counts.map(|name| server.metric(name));
@@ -102,8 +102,14 @@ fn everyone_who_stays_is_answered_and_everything_comes_back() {
 fn crowd(change: fn(&mut Setup)) -> Served {
     let server = serve_with(|setup| {
         let (spans, slots) = (CLIENTS as usize, CLIENTS as usize + 8);
-        setup.capacity =
-            Capacity { spans, picks: spans, slots, context: 1024, pages: 40, ..setup.capacity };
+        setup.capacity = Capacity {
+            spans,
+            logit_rows: spans,
+            slots,
+            context: 1024,
+            pages: 40,
+            ..setup.capacity
+        };
         (setup.settings.max_pending, setup.settings.store_records) = (1, 16);
         change(setup);
     });
@@ -155,7 +161,8 @@ fn a_short_request_passes_one_whose_choices_hold_every_place_or_every_page() {
     {
         let server = serve_with(|setup| {
             let picks = spans;
-            setup.capacity = Capacity { spans, picks, pages, context: 1024, ..setup.capacity };
+            setup.capacity =
+                Capacity { spans, logit_rows: picks, pages, context: 1024, ..setup.capacity };
             setup.settings.keep_alive = Duration::from_millis(20);
         });
         server.hold_after(0);

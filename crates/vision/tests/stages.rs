@@ -99,7 +99,7 @@ mod decoding {
                 lay_out((name, &vision(name)), spelled, &[picture("wide.png")]).unwrap();
             let input = pending.decode(&|| false).unwrap();
             assert_eq!(input.tokens, prompt.tokens);
-            let runs = &input.placed[0].runs;
+            let runs = &input.pictures[0].placeholders;
             let placeholder = input.tokens[runs[0].start];
             assert_eq!(
                 input.tokens.iter().filter(|&&token| token == placeholder).count(),
@@ -114,9 +114,9 @@ mod decoding {
         let by_value = inline(&fs::read(&*by_path.source).unwrap());
         let media = [by_path, picture("tall.png"), by_value.clone()];
         let first =
-            lay_out((QWEN, &vision), "", &media).unwrap().1.decode(&|| false).unwrap().placed;
+            lay_out((QWEN, &vision), "", &media).unwrap().1.decode(&|| false).unwrap().pictures;
         let (_, pending) = lay_out((QWEN, &vision), "", &[by_value]).unwrap();
-        let again = &pending.decode(&|| false).unwrap().placed[0].picture;
+        let again = &pending.decode(&|| false).unwrap().pictures[0].picture;
         let shared = first.iter().map(|placed| Arc::ptr_eq(&placed.picture, again));
         assert_eq!(shared.collect::<Vec<_>>(), [true, false, true]);
     }

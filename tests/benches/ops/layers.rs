@@ -1,8 +1,8 @@
 //! Programs that repeat one op, each time with weights and caches of its own.
 
 use ninfer_program::{
-    Attention, Axes, Buffer, Builder, DeltaNet, Experts, Finish, HeadOrder, Mlp, Op, Program,
-    Reach, RmsNorm, Rope, Rows, SharedExpert, Vector,
+    Attention, AttentionMask, Axes, Buffer, Builder, DeltaNet, Epilogue, Experts, HeadOrder, Mlp,
+    Op, Program, RmsNorm, Rope, Rows, SharedExpert, Vector,
 };
 use ninfer_weights::{Format, Matrix};
 
@@ -40,7 +40,7 @@ impl Layer {
         match self {
             Self::Linear(format) => {
                 let matrices = vec![matrix(format, 17408, 5120, seed)];
-                builder.project(input, Some(norm(5120)), matrices, Finish::Store)
+                builder.project(input, Some(norm(5120)), matrices, Epilogue::Store)
             }
             Self::Experts(format) => {
                 builder.push(experts(format, input, seed));
@@ -78,7 +78,7 @@ fn experts(format: Format, residual: Buffer, seed: u64) -> Op {
         residual,
         norm: norm(2048),
         router: matrix(Format::Bf16, 256, 2048, 4 * seed + 3),
-        chosen: 8,
+        top_k: 8,
         routed: mlp(256),
         shared: Some(SharedExpert { score: matrix(Format::Bf16, 1, 2048, seed), mlp: mlp(1) }),
     })
@@ -116,7 +116,7 @@ fn attention(input: Buffer, output: Buffer) -> Op {
         query_norm: Some(norm(256)),
         key_norm: Some(norm(256)),
         rope: Rope { frequencies, axes: Axes::Interleaved([11, 10]), amplitude: 1.0 },
-        reach: Reach::Causal,
+        mask: AttentionMask::Causal,
         output,
     })
 }

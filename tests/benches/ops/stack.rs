@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ninfer_program::{Backend, Capacity, Executor, KvDtype, PAGE_TOKENS, Pick, Span};
+use ninfer_program::{Backend, Capacity, Executor, KvDtype, LogitsRequest, PAGE_TOKENS, Span};
 
 use crate::cost;
 use crate::layers::{Layer, TOKENS};
@@ -43,7 +43,7 @@ impl Stack {
         let capacity = Capacity {
             tokens: PAGE_TOKENS.max(work.sequences * work.tokens),
             spans: work.sequences,
-            picks: work.sequences,
+            logit_rows: work.sequences,
             context,
             pages,
             slots: work.sequences,
@@ -66,7 +66,8 @@ impl Stack {
     /// sequence of its own, which is far quicker than one long prefill.
     fn fill_cache(&mut self) {
         for pages in self.pages[..self.work.depth / PAGE_TOKENS].chunks(1) {
-            let span = Span { tokens: &self.tokens[..PAGE_TOKENS], pages, ..Span::default() };
+            let span =
+                Span { tokens: &self.tokens[..PAGE_TOKENS], block_table: pages, ..Span::default() };
             self.executor.run(&[span]).expect("the step fits");
         }
     }
@@ -74,15 +75,15 @@ impl Stack {
     pub(crate) fn time_per_layer(&mut self, steps: u64) -> Duration {
         let Work { sequences, tokens, depth, .. } = self.work;
         // A pick makes the step wait for the device.
-        let picks = [Pick { top: 1, ..Pick::default() }];
+        let picks = [LogitsRequest { top_k: 1, ..LogitsRequest::default() }];
         let parts = self.tokens.chunks(tokens).zip(self.pages.chunks(self.pages.len() / sequences));
         let spans = parts.zip(0..).map(|((tokens, pages), slot)| Span {
             tokens,
             start: depth + 1,
-            pages,
+            block_table: pages,
             slot,
             coordinates: None,
-            picks: &picks,
+            logit_rows: &picks,
             ..Span::default()
         });
         let (spans, started): (Vec<_>, _) = (spans.collect(), Instant::now());

@@ -3,7 +3,7 @@
 use libtest_mimic::{Completion, Failed, Trial};
 use ninfer_engine::{Context, Demand, Drafter, Drafts, Engine, Event, Prompt, Sampling, Task};
 use ninfer_models::{DraftHead, Model, ProgramOptions};
-use ninfer_program::{Backend, Capacity, KvDtype, PAGE_TOKENS, Pass, Pick, Program, Span};
+use ninfer_program::{Backend, Capacity, KvDtype, LogitsRequest, PAGE_TOKENS, Pass, Program, Span};
 use ninfer_tests::Subject;
 use serde::Deserialize;
 
@@ -64,7 +64,7 @@ fn logits_agree(
     let capacity = Capacity {
         tokens: CONTEXT,
         spans: 1,
-        picks: CONTEXT,
+        logit_rows: CONTEXT,
         context: CONTEXT,
         pages: CONTEXT / PAGE_TOKENS,
         slots: 1,
@@ -73,21 +73,26 @@ fn logits_agree(
     };
     let mut executor = backend.load(program, &capacity, &|_| ())?;
     let (tokens, pages) = (&document.sequence.tokens, Vec::from_iter(0..capacity.pages as u32));
-    let (count, span) = (tokens.len() - 2, Span { pages: &pages, ..Span::default() });
+    let (count, span) = (tokens.len() - 2, Span { block_table: &pages, ..Span::default() });
     executor.run(&[Span { tokens: &tokens[..count], ..span }])?;
 
-    let pick = |&next| Pick { top: 2, target: Some(next), all_logits: true, ..Pick::default() };
+    let pick = |&next| LogitsRequest {
+        top_k: 2,
+        target: Some(next),
+        all_logits: true,
+        ..LogitsRequest::default()
+    };
     let picks: Vec<_> = tokens[2..].iter().map(pick).collect();
-    let first = Span { tokens: &tokens[1..=count], picks: &picks, ..span };
-    let rows = executor.run_pass(Pass::Draft, &[first])?;
+    let first = Span { tokens: &tokens[1..=count], logit_rows: &picks, ..span };
+    let rows = executor.run_pass(Pass::Mtp, &[first])?;
     let scores: Vec<_> = rows.iter().map(Score::of).collect();
     compare("the head", &scores, &Vec::from_iter(document.sequence.scores()), bounds)?;
     let (last, width) = (&rows[count - 1].logits, program.vocab());
     compare_rows("its last logits", last, &document.last_logits, width, bounds)?;
 
     let (tokens, picks) = (&tokens[count + 1..], &picks[..1]);
-    let further = Span { tokens, picks, start: count, recall: count - 1, ..span };
-    let further = &executor.run_pass(Pass::Draft, &[further])?[0].logits;
+    let further = Span { tokens, logit_rows: picks, start: count, previous_row: count - 1, ..span };
+    let further = &executor.run_pass(Pass::Mtp, &[further])?[0].logits;
     compare_rows("a second draft's logits", further, &document.further_logits, width, bounds)
 }
 

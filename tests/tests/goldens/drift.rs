@@ -1,7 +1,7 @@
 //! How far two runs over the same tokens may differ.
 
 use libtest_mimic::Failed;
-use ninfer_program::Selection;
+use ninfer_program::LogitsOutput;
 
 /// The lead from which the top token must be the same.
 const CLEAR_LEAD: f32 = 0.25;
@@ -18,9 +18,9 @@ pub(crate) struct Score {
 
 impl Score {
     /// From the answer to a pick of the top two, with a target.
-    pub(crate) fn of(selection: &Selection) -> Self {
+    pub(crate) fn of(selection: &LogitsOutput) -> Self {
         let [first, second] = [0, 1].map(|rank| selection.candidates[rank]);
-        let log_prob = selection.target_log_prob.expect("the pick has a target");
+        let log_prob = selection.target_logprob.expect("the pick has a target");
         Self { log_prob, top: first.token, lead: first.logit - second.logit }
     }
 }

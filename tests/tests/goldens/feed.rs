@@ -1,7 +1,9 @@
 //! The ways of cutting sequences into steps.
 
 use libtest_mimic::Failed;
-use ninfer_program::{Backend, Capacity, Executor, KvDtype, PAGE_TOKENS, Pick, Program, Span};
+use ninfer_program::{
+    Backend, Capacity, Executor, KvDtype, LogitsRequest, PAGE_TOKENS, Program, Span,
+};
 
 use crate::data::Sequence;
 use crate::drift::Score;
@@ -32,7 +34,7 @@ impl Loaded {
         let capacity = Capacity {
             tokens: CONTEXT,
             spans: SEQUENCES,
-            picks: CONTEXT,
+            logit_rows: CONTEXT,
             context: CONTEXT,
             pages: SEQUENCES * CONTEXT / PAGE_TOKENS,
             slots: SEQUENCES,
@@ -69,7 +71,7 @@ impl Loaded {
         let spans: Vec<_> = lanes.iter().map(|lane| lane.span(feed, step)).collect();
         let mut selections = self.0.run(&spans)?.into_iter();
         let sizes: Vec<_> =
-            spans.iter().map(|span| (span.tokens.len(), span.picks.len())).collect();
+            spans.iter().map(|span| (span.tokens.len(), span.logit_rows.len())).collect();
         for (lane, (tokens, picks)) in lanes.iter_mut().zip(sizes) {
             lane.fed += tokens;
             lane.scores.extend(selections.by_ref().take(picks).map(|it| Score::of(&it)));
@@ -84,7 +86,7 @@ struct Lane<'a> {
     slot: usize,
     pages: Vec<u32>,
     /// One after each token but the last.
-    picks: Vec<Pick<'static>>,
+    picks: Vec<LogitsRequest<'static>>,
     fed: usize,
     scores: Vec<Score>,
 }
@@ -93,7 +95,11 @@ impl<'a> Lane<'a> {
     fn new(slot: usize, sequence: &'a Sequence) -> Self {
         // Backwards, and among the other lanes' pages.
         let pages = (0..CONTEXT / PAGE_TOKENS).rev().map(|page| (page * SEQUENCES + slot) as u32);
-        let pick = |&next: &u32| Pick { top: 2, target: Some(next), ..Pick::default() };
+        let pick = |&next: &u32| LogitsRequest {
+            top_k: 2,
+            target: Some(next),
+            ..LogitsRequest::default()
+        };
         let picks = sequence.tokens[1..].iter().map(pick).collect();
         Self { sequence, slot, pages: pages.collect(), picks, fed: 0, scores: Vec::new() }
     }
@@ -114,10 +120,10 @@ impl<'a> Lane<'a> {
         Span {
             tokens: &self.sequence.tokens[self.fed..end],
             start: self.fed,
-            pages: &self.pages,
+            block_table: &self.pages,
             slot: self.slot as u32,
             coordinates: None,
-            picks: &self.picks[(given - 1).clamp(self.fed, end)..end],
+            logit_rows: &self.picks[(given - 1).clamp(self.fed, end)..end],
             ..Span::default()
         }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use libtest_mimic::{Completion, Failed, Trial};
 use ninfer_engine::Tower;
 use ninfer_models::Model;
-use ninfer_program::{Backend, Program, Sheet};
+use ninfer_program::{Backend, ImageTile, Program};
 use ninfer_reference::Reference;
 use ninfer_tests::Subject;
 use ninfer_weights::Format;
@@ -67,9 +67,9 @@ impl Check {
         for (name, tokens) in self.sheets {
             let picture = scene::read(name, 1)?.remove(0);
             let prepared = processor.plan_image(picture.size())?.image(&picture);
-            let mut sheet = prepared.picture().sheet(0);
+            let mut sheet = prepared.picture().tile(0);
             sheet.coordinates.truncate(tokens.saturating_mul(processor.group()));
-            sheet.values.truncate(sheet.coordinates.len() * program.given_width());
+            sheet.pixel_values.truncate(sheet.coordinates.len() * program.input_embeds_width());
             sheets.push(sheet);
         }
         let found = encode(backend, &program, &sheets)?;
@@ -80,7 +80,11 @@ impl Check {
     }
 }
 
-fn encode(backend: &dyn Backend, program: &Program, sheets: &[Sheet]) -> Result<Vec<f32>, Failed> {
+fn encode(
+    backend: &dyn Backend,
+    program: &Program,
+    sheets: &[ImageTile],
+) -> Result<Vec<f32>, Failed> {
     let patches = sheets.iter().map(|sheet| sheet.coordinates.len()).sum();
     Ok(Tower::load(backend, program, patches, &|_| ())?.encode(sheets)?.concat())
 }

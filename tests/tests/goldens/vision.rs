@@ -7,7 +7,7 @@ use libtest_mimic::{Completion, Failed, Trial};
 use ninfer_chat::{Conversation, Media, PromptOptions, Template, Tokenizer};
 use ninfer_engine::{Context, Demand, Engine, Tower};
 use ninfer_models::{Model, Processor, ProgramOptions};
-use ninfer_program::{Backend, Program, Prompt, Sheet};
+use ninfer_program::{Backend, ImageTile, Program, Prompt};
 use ninfer_tests::Subject;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -89,9 +89,9 @@ fn agrees(
     let mut encoder = Tower::load(backend, &program, processor.max_sheet_patches(), &|_| ())?;
     for (case, prompt) in golden.cases.iter().zip(&prompts) {
         let mut rows = Vec::new();
-        for (scene, placed) in case.media.iter().zip(&prompt.placed) {
+        for (scene, placed) in case.media.iter().zip(&prompt.pictures) {
             let sheets: Vec<_> =
-                (0..placed.runs.len()).map(|at| placed.picture.sheet(at)).collect();
+                (0..placed.placeholders.len()).map(|at| placed.picture.tile(at)).collect();
             assert_eq!(golden.checksum(&sheets, &program), scene.checksum, "{}", scene.name);
             for sheet in sheets {
                 rows.extend(encoder.encode(&[sheet])?.concat());
@@ -156,9 +156,10 @@ fn prompts(model: &Model, processor: &Processor, cases: &[Case]) -> Result<Vec<P
 
 impl Golden {
     /// Turns the sheets' patches back into bytes, and sums those with weights by their places.
-    fn checksum(&self, sheets: &[Sheet], tower: &Program) -> u64 {
+    fn checksum(&self, sheets: &[ImageTile], tower: &Program) -> u64 {
         let patch = tower.matrices()[0].cols();
-        let rows = sheets.iter().flat_map(|sheet| sheet.values.chunks(tower.given_width()));
+        let rows =
+            sheets.iter().flat_map(|sheet| sheet.pixel_values.chunks(tower.input_embeds_width()));
         let bytes = rows.flat_map(|row| row[..patch].iter().enumerate()).map(|(at, value)| {
             let channel = 3 * at / patch;
             ((value * self.deviation[channel] + self.mean[channel]) * 255.0).round() as u64

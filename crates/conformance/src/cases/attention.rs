@@ -1,6 +1,8 @@
 //! `Attention`, over head shapes and KV types.
 
-use ninfer_program::{Attention, Axes, Builder, Error, KvDtype, KvFormat, Op, Reach, Rope, Rows};
+use ninfer_program::{
+    Attention, AttentionMask, Axes, Builder, Error, KvDtype, KvFormat, Op, Rope, Rows,
+};
 
 use super::{drafts, sequences};
 use crate::compare::noise;
@@ -18,11 +20,11 @@ struct Shape {
     qwen: bool,
     /// Unused columns before each part, which take away its alignment.
     gap: usize,
-    reach: Reach,
+    reach: AttentionMask,
 }
 
 const fn shape(heads: usize, kv_heads: usize, head_dim: usize, pairs: usize, qwen: bool) -> Shape {
-    Shape { heads, kv_heads, head_dim, pairs, qwen, gap: 0, reach: Reach::Causal }
+    Shape { heads, kv_heads, head_dim, pairs, qwen, gap: 0, reach: AttentionMask::Causal }
 }
 
 pub(super) fn cases() -> Vec<Case> {
@@ -46,7 +48,10 @@ pub(super) fn cases() -> Vec<Case> {
     add(large, KvDtype::Bf16, "/drafts", drafts);
     add(odd, KvDtype::Fp8, "/drafts", drafts);
     for (heads, head_dim, pairs) in [(3, 72, 36), (2, 64, 0), (2, 20, 10)] {
-        let tower = Shape { reach: Reach::Span, ..shape(heads, heads, head_dim, pairs, false) };
+        let tower = Shape {
+            reach: AttentionMask::Bidirectional,
+            ..shape(heads, heads, head_dim, pairs, false)
+        };
         add(tower, KvDtype::Bf16, "/whole", sheets);
     }
     cases
@@ -104,16 +109,18 @@ impl Shape {
             rope: Rope {
                 frequencies: frequencies.collect(),
                 axes: match self.reach {
-                    Reach::Span => Axes::Halves,
-                    Reach::Causal if qwen => Axes::Interleaved([pairs.div_ceil(3), pairs / 3]),
-                    Reach::Causal => Axes::TIME,
+                    AttentionMask::Bidirectional => Axes::Halves,
+                    AttentionMask::Causal if qwen => {
+                        Axes::Interleaved([pairs.div_ceil(3), pairs / 3])
+                    }
+                    AttentionMask::Causal => Axes::TIME,
                 },
                 amplitude: if qwen { 1.25 } else { 1.0 },
             },
-            reach: self.reach,
+            mask: self.reach,
             output,
         };
-        if self.reach == Reach::Span {
+        if self.reach == AttentionMask::Bidirectional {
             // An earlier op leaves other values in the pages that the two share.
             let output = builder.buffer(Rows::Tokens, width);
             builder.push(Op::Attention(Attention {
@@ -128,7 +135,7 @@ impl Shape {
         Ok(Trial {
             program,
             kv,
-            script: script.spatial(qwen || self.reach == Reach::Span),
+            script: script.spatial(qwen || self.reach == AttentionMask::Bidirectional),
             noise: noise::ATTENTION,
         })
     }

@@ -1,7 +1,8 @@
 //! A second pass that recalls the first one's rows, and shares its weights and page numbers.
 
 use ninfer_program::{
-    Attention, Axes, Buffer, Builder, Error, Feed, Finish, Norm, Op, Reach, Rope, Rows, Take,
+    Attention, AttentionMask, Axes, Buffer, Builder, Epilogue, Error, GatherRows, LoadEmbeds, Norm,
+    Op, Rope, Rows,
 };
 use ninfer_weights::Format;
 
@@ -24,19 +25,19 @@ fn trial(own_head: bool) -> Result<Trial, Error> {
     let table = data.inputs(WIDTH, 1.0);
     let embed = |builder: &mut Builder| {
         let output = builder.embed(table.clone());
-        builder.push(Op::Feed(Feed { start: 0, partial: true, output }));
+        builder.push(Op::LoadEmbeds(LoadEmbeds { start: 0, partial: true, output }));
         output
     };
     let hidden = builder.buffer(Rows::Tokens, WIDTH);
 
     let input = embed(&mut builder);
     let picked = layer(&mut data, &mut builder, input, hidden);
-    let logits = builder.project(picked, None, vec![table.clone()], Finish::Store);
+    let logits = builder.project(picked, None, vec![table.clone()], Epilogue::Store);
     let (vocab, head) =
         (table.rows(), if own_head { data.matrix(Format::Bf16, 50, WIDTH) } else { table.clone() });
-    builder.begin_draft_pass(logits, vocab, own_head.then(|| (100..150).collect()));
+    builder.begin_mtp_pass(logits, vocab, own_head.then(|| (100..150).collect()));
 
-    let recalled = builder.take(hidden, Take::Recalled);
+    let recalled = builder.gather_rows(hidden, GatherRows::PreviousHidden);
     let joined = builder.buffer(Rows::Tokens, 2 * WIDTH);
     for (start, input) in [(0, embed(&mut builder)), (WIDTH, recalled)] {
         let (norm, output) = (data.norm(WIDTH, 0.01), joined.columns(start));
@@ -46,10 +47,10 @@ fn trial(own_head: bool) -> Result<Trial, Error> {
         joined,
         None,
         vec![data.matrix(Format::Bf16, WIDTH, 2 * WIDTH)],
-        Finish::Store,
+        Epilogue::Store,
     );
     let picked = layer(&mut data, &mut builder, input, hidden);
-    let (rows, logits) = (head.rows(), builder.project(picked, None, vec![head], Finish::Store));
+    let (rows, logits) = (head.rows(), builder.project(picked, None, vec![head], Epilogue::Store));
 
     let mut script = Script::default()
         .picking(&[(0, 70, 0), (1, 5, 1)])
@@ -74,7 +75,7 @@ fn layer(data: &mut Data, builder: &mut Builder, residual: Buffer, hidden: Buffe
         residual,
         None,
         vec![data.matrix(Format::Bf16, 3 * WIDTH, WIDTH)],
-        Finish::Store,
+        Epilogue::Store,
     );
     let output = builder.buffer(Rows::Tokens, WIDTH);
     builder.push(Op::Attention(Attention {
@@ -88,7 +89,7 @@ fn layer(data: &mut Data, builder: &mut Builder, residual: Buffer, hidden: Buffe
         query_norm: None,
         key_norm: None,
         rope: Rope { frequencies: vec![0.3, 0.01].into(), axes: Axes::TIME, amplitude: 1.0 },
-        reach: Reach::Causal,
+        mask: AttentionMask::Causal,
         output,
     }));
     builder.project_onto(output, data.matrix(Format::Bf16, WIDTH, WIDTH), residual);

@@ -78,7 +78,14 @@ impl Shape {
         let routed = mlp(experts, self.routed);
         let shared = self.shared.map(|shape| SharedExpert { score, mlp: mlp(1, shape) });
         let residual = builder.embed(inputs);
-        builder.push(Op::Experts(Experts { residual, norm, router, chosen, routed, shared }));
+        builder.push(Op::Experts(Experts {
+            residual,
+            norm,
+            router,
+            top_k: chosen,
+            routed,
+            shared,
+        }));
 
         // The errors of gate, up and down products add up.
         let noise = 3.0 * product_noise(&self.routed.1);

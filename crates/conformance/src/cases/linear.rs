@@ -1,6 +1,6 @@
 //! `Embed` and `Linear`, in every format.
 
-use ninfer_program::{Builder, Error, Finish, Linear, Op, Rows};
+use ninfer_program::{Builder, Epilogue, Error, Linear, Op, Rows};
 use ninfer_weights::{Format, Matrix};
 
 use super::product_noise;
@@ -17,7 +17,7 @@ struct Shape {
     cols: usize,
     norm: bool,
     bias: bool,
-    finish: Finish,
+    finish: Epilogue,
     lengths: &'static [usize],
 }
 
@@ -33,11 +33,11 @@ pub(super) fn cases() -> Vec<Case> {
         let plain = Shape::plain(&[(format, 77)], 331);
         let aligned = Shape::plain(&[(format, 128), (format, 64)], 512);
         let gated = Shape::plain(&[(format, 136); 2], 576);
-        let added = Shape { finish: Finish::Add, ..Shape::plain(&[(format, 200)], 1088) };
+        let added = Shape { finish: Epilogue::Add, ..Shape::plain(&[(format, 200)], 1088) };
         shapes.extend([
             (format!("{format}/ragged"), Shape { bias: true, lengths: EVERY_TILE, ..plain }),
             (format!("{format}/normed"), Shape { norm: true, ..aligned }),
-            (format!("{format}/swiglu"), Shape { norm: true, finish: Finish::SwiGlu, ..gated }),
+            (format!("{format}/swiglu"), Shape { norm: true, finish: Epilogue::SwiGlu, ..gated }),
             (format!("{format}/add"), added),
         ]);
     }
@@ -46,12 +46,12 @@ pub(super) fn cases() -> Vec<Case> {
     let mixed =
         Shape::plain(&[(Q4, 130), (Q5, 33), (Bf16, 3), (F32, 1), (Q6K, 48), (Fp8, 17)], 320);
     let gated =
-        |gate, up| Shape { finish: Finish::SwiGlu, ..Shape::plain(&[(gate, 45), (up, 45)], 203) };
-    let deep = |format| Shape { finish: Finish::Add, ..Shape::plain(&[(format, 150)], 17_408) };
+        |gate, up| Shape { finish: Epilogue::SwiGlu, ..Shape::plain(&[(gate, 45), (up, 45)], 203) };
+    let deep = |format| Shape { finish: Epilogue::Add, ..Shape::plain(&[(format, 150)], 17_408) };
     shapes.extend(
         [
             ("mixed/store", Shape { norm: true, bias: true, lengths: EVERY_TILE, ..mixed.clone() }),
-            ("mixed/add", Shape { bias: true, finish: Finish::Add, ..mixed }),
+            ("mixed/add", Shape { bias: true, finish: Epilogue::Add, ..mixed }),
             ("mixed/swiglu", Shape { bias: true, ..gated(Q4K, Q8) }),
             (
                 "q4/ragged-swiglu",
@@ -74,7 +74,7 @@ pub(super) fn cases() -> Vec<Case> {
         .map(|(name, shape)| (name.to_owned(), shape)),
     );
 
-    for (name, finish) in [("gelu", Finish::Gelu), ("gelu-tanh", Finish::GeluTanh)] {
+    for (name, finish) in [("gelu", Epilogue::Gelu), ("gelu-tanh", Epilogue::GeluTanh)] {
         let activated =
             |matrices, cols| Shape { bias: true, finish, ..Shape::plain(matrices, cols) };
         shapes.push((
@@ -98,7 +98,7 @@ pub(super) fn cases() -> Vec<Case> {
 impl Shape {
     fn plain(matrices: &[(Format, usize)], cols: usize) -> Self {
         let matrices = matrices.to_vec();
-        Self { matrices, cols, norm: false, bias: false, finish: Finish::Store, lengths: FEW }
+        Self { matrices, cols, norm: false, bias: false, finish: Epilogue::Store, lengths: FEW }
     }
 
     fn trial(&self) -> Result<Trial, Error> {
@@ -108,11 +108,11 @@ impl Shape {
         let products: usize = rows.iter().sum();
         // SwiGLU multiplies two products, each with its own error.
         let (width, factors) =
-            if finish == Finish::SwiGlu { (products / 2, 2.0) } else { (products, 1.0) };
+            if finish == Epilogue::SwiGlu { (products / 2, 2.0) } else { (products, 1.0) };
 
         let input = builder.embed(data.inputs(cols, if self.norm { 0.4 } else { 1.7 }));
         let output = match finish {
-            Finish::Add => builder.embed(data.inputs(width, 1.0)),
+            Epilogue::Add => builder.embed(data.inputs(width, 1.0)),
             _ => builder.buffer(Rows::Tokens, width),
         };
         builder.push(Op::Linear(Linear {
@@ -120,7 +120,7 @@ impl Shape {
             norm: self.norm.then(|| data.norm(cols, 0.01)),
             matrices: self.matrices.iter().map(|&(f, rows)| data.matrix(f, rows, cols)).collect(),
             bias: self.bias.then(|| data.vector(products, -0.5, 0.5)),
-            finish,
+            epilogue: finish,
             output,
         }));
         let script = Script::rows(self.lengths, &[1, 6]);
@@ -134,9 +134,9 @@ fn mlp(format: Format, inner: usize) -> Result<Trial, Error> {
     let (mut data, mut builder) = (Data::new(), Builder::default());
     let input = builder.embed(data.inputs(WIDTH, 0.4));
     let halves = vec![data.matrix(format, inner, WIDTH), data.matrix(format, inner, WIDTH)];
-    let gated = builder.project(input, Some(data.norm(WIDTH, 0.01)), halves, Finish::SwiGlu);
+    let gated = builder.project(input, Some(data.norm(WIDTH, 0.01)), halves, Epilogue::SwiGlu);
     let output =
-        builder.project(gated, None, vec![data.matrix(format, WIDTH, inner)], Finish::Store);
+        builder.project(gated, None, vec![data.matrix(format, WIDTH, inner)], Epilogue::Store);
     let script = Script::rows(&[1, 8, 17, 33, 131], &[1, 6]);
     Ok(Trial::new(expose(builder, output, WIDTH)?, script, 3.0 * product_noise(&[format])))
 }
@@ -147,7 +147,7 @@ fn tied(format: Format) -> Result<Trial, Error> {
     let table = data.matrix(format, 99, 300);
     let embedded = builder.embed(table.clone());
     let picked = builder.gather(embedded);
-    let logits = builder.project(picked, Some(data.norm(300, 1e-3)), vec![table], Finish::Store);
+    let logits = builder.project(picked, Some(data.norm(300, 1e-3)), vec![table], Epilogue::Store);
     let script = Script::rows(&[99], &[1]).picking(&[(0, 40, 0)]).picking(&[(0, 40, 1), (1, 9, 2)]);
     Ok(Trial::new(builder.finish(logits, 97)?, script, product_noise(&[format])))
 }
@@ -158,13 +158,13 @@ fn each_weight(format: Format) -> Result<Trial, Error> {
     let mut builder = Builder::default();
     let input = builder.embed(identity(COLS));
     let output =
-        builder.project(input, None, vec![Data::new().matrix(format, 70, COLS)], Finish::Store);
+        builder.project(input, None, vec![Data::new().matrix(format, 70, COLS)], Epilogue::Store);
     let script = Script::rows(&[COLS, 24], &[1, 1, 8]);
     Ok(Trial::new(expose(builder, output, 70)?, script, noise::BF16))
 }
 
 /// Below -2.5, the two forms of GELU differ by a twentieth or more of their value.
-fn gelu_tail(finish: Finish) -> Result<Trial, Error> {
+fn gelu_tail(finish: Epilogue) -> Result<Trial, Error> {
     const WIDTH: usize = 40;
     let mut builder = Builder::default();
     let values = Data::new().values(INPUT_ROWS * WIDTH, -3.5, -2.5);
@@ -182,6 +182,6 @@ fn identity(width: usize) -> Matrix {
 fn huge(format: Format) -> Result<Trial, Error> {
     let (mut data, mut builder) = (Data::new(), Builder::default());
     let input = builder.embed(data.inputs(192, 300_000.0));
-    let output = builder.project(input, None, vec![data.matrix(format, 64, 192)], Finish::Store);
+    let output = builder.project(input, None, vec![data.matrix(format, 64, 192)], Epilogue::Store);
     Ok(Trial::new(expose(builder, output, 64)?, Script::rows(FEW, &[]), product_noise(&[format])))
 }

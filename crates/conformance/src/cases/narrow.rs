@@ -1,7 +1,7 @@
 //! `Linear` over matrices that allow 8-bit inputs. Such rounding is judged by perplexity, so these
 //! inputs are ones that it leaves as they are, and the bounds are those of any other matrix.
 
-use ninfer_program::{Builder, Error, Finish, RmsNorm};
+use ninfer_program::{Builder, Epilogue, Error, RmsNorm};
 use ninfer_weights::minifloat::{decode_e2m1, decode_e4m3, encode_e2m1, encode_e4m3};
 use ninfer_weights::{Format, Matrix};
 
@@ -14,9 +14,9 @@ pub(super) fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for format in [Format::Fp8, Format::Fp8Block, Format::Nvfp4] {
         let shapes = [
-            ("mixed", Finish::Store, vec![(format, 70), (Format::Bf16, 5), (format, 33)], 331),
-            ("swiglu", Finish::SwiGlu, vec![(format, 136); 2], 576),
-            ("deep", Finish::Store, vec![(format, 40)], 4224),
+            ("mixed", Epilogue::Store, vec![(format, 70), (Format::Bf16, 5), (format, 33)], 331),
+            ("swiglu", Epilogue::SwiGlu, vec![(format, 136); 2], 576),
+            ("deep", Epilogue::Store, vec![(format, 40)], 4224),
         ];
         cases.extend(shapes.map(|(name, finish, matrices, cols)| {
             let name = format!("linear/{format}/8-bit-{name}");
@@ -51,13 +51,13 @@ fn inputs(data: &mut Data, format: Format, cols: usize) -> Matrix {
 
 fn trial(
     format: Format,
-    finish: Finish,
+    finish: Epilogue,
     matrices: &[(Format, usize)],
     cols: usize,
 ) -> Result<Trial, Error> {
     let (mut data, mut builder) = (Data::new(), Builder::default());
     let input = builder.embed(inputs(&mut data, format, cols));
-    let gated = finish == Finish::SwiGlu;
+    let gated = finish == Epilogue::SwiGlu;
     let width = matrices.iter().map(|&(_, rows)| rows).sum::<usize>() / if gated { 2 } else { 1 };
     let matrix = |&(format, rows)| data.matrix(format, rows, cols).with_narrow_inputs(true);
     let matrices: Vec<Matrix> = matrices.iter().map(matrix).collect();

@@ -1,6 +1,6 @@
-//! `Feed`, `Norm`, and `Gather` in groups.
+//! `LoadEmbeds`, `Norm`, and `Gather` in groups.
 
-use ninfer_program::{Builder, Error, Feed, Norm, Op, Rows, Take};
+use ninfer_program::{Builder, Error, GatherRows, LoadEmbeds, Norm, Op, Rows};
 use ninfer_weights::Matrix;
 
 use crate::compare::noise;
@@ -22,7 +22,7 @@ pub(super) fn cases() -> Vec<Case> {
 fn among_tokens() -> Result<Trial, Error> {
     let mut builder = Builder::default();
     let output = builder.embed(Data::new().inputs(75, 1.0));
-    builder.push(Op::Feed(Feed { start: 0, partial: true, output }));
+    builder.push(Op::LoadEmbeds(LoadEmbeds { start: 0, partial: true, output }));
     let script = Script::rows(&[1, 7, 70, 3, 131], &[1, 1, 6]).step(&[(0, 12), (1, 1), (2, 30)]);
     Ok(Trial::new(expose(builder, output, 75)?, script, noise::NONE))
 }
@@ -30,9 +30,9 @@ fn among_tokens() -> Result<Trial, Error> {
 /// A tower's two ends: part of the given rows goes in, and comes out several rows to a pick.
 fn merged(group: usize, width: usize) -> Result<Trial, Error> {
     let mut builder = Builder::default();
-    builder.feed(0, 19);
-    let fed = builder.feed(19, width);
-    let output = builder.take(fed, Take::Picked { group });
+    builder.load_embeds(0, 19);
+    let fed = builder.load_embeds(19, width);
+    let output = builder.gather_rows(fed, GatherRows::Logits { group });
     let script = Script::default()
         .picking(&[(0, group, 1)])
         .picking(&[(0, 600 * group, 600)])
@@ -53,7 +53,7 @@ fn norms(centred: bool, width: usize) -> Result<Trial, Error> {
         let input = builder.embed(Matrix::from_values(width, values));
         norm(&mut builder, input, width, joined.columns(start));
     }
-    let (picked, output) = (builder.gather(joined), builder.buffer(Rows::Picks, 2 * width));
+    let (picked, output) = (builder.gather(joined), builder.buffer(Rows::Logits, 2 * width));
     norm(&mut builder, picked, 2 * width, output.columns(0));
     let script = Script::rows(&[1, 4, 70], &[1, 6]).picking(&[(0, 9, 0)]).picking(&[(0, 9, 2)]);
     Ok(Trial::new(builder.finish(output, 2 * width)?, script, noise::BF16))

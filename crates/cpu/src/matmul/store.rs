@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ninfer_program::{Error, Finish, Mlp, Op, Program};
+use ninfer_program::{Epilogue, Error, Mlp, Op, Program};
 use ninfer_weights::{Matrix, MatrixId};
 
 use super::layout::Layout;
@@ -39,7 +39,7 @@ impl Place {
 /// take turns in memory, so that a gate and its up projection are read as one stream.
 fn sets(op: &Op) -> Vec<(Vec<&Matrix>, usize)> {
     match op {
-        Op::Linear(linear) if linear.finish == Finish::SwiGlu => vec![(op.matrices(), 1)],
+        Op::Linear(linear) if linear.epilogue == Epilogue::SwiGlu => vec![(op.matrices(), 1)],
         Op::Experts(op) => {
             let shared = op.shared.iter().map(|shared| (&shared.score, &shared.mlp, 1));
             let all = [(&op.router, &op.routed, op.count())].into_iter().chain(shared);

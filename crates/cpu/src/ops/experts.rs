@@ -1,7 +1,7 @@
 //! The mixture of experts. Rows are grouped by expert, so each expert's weights are read once.
 
 use bytemuck::{Pod, Zeroable};
-use ninfer_program::{Candidate, Experts, Finish, Mlp, limits};
+use ninfer_program::{Candidate, Epilogue, Experts, Mlp, limits};
 
 use super::Context;
 use super::linear::Projection;
@@ -51,7 +51,7 @@ pub(super) fn workspace_bytes(op: &Experts, tokens: usize) -> usize {
     if let Some(shared) = &op.shared {
         users.extend([&shared.score, &shared.mlp.gate, &shared.mlp.up]);
     }
-    let places = tokens * op.chosen;
+    let places = tokens * op.top_k;
     Input::bytes(&users, tokens)
         + Scratch::bytes::<f32>(tokens * stride(op.count() + 1))
         + Scratch::bytes::<Choice>(places)
@@ -71,11 +71,11 @@ pub(crate) fn experts<S: Simd>(op: &Experts, context: Context<'_, S>) {
     let logits = workspace.take(rows.len() * stride(op.count() + 1));
     let scorers: Vec<_> = sets.iter().map(|set| set[0]).collect();
     let scores = &Output::new(logits, op.count() + 1);
-    Projection { input, weights: &scorers, bias: &[], finish: Finish::Store, output: scores }
+    Projection { input, weights: &scorers, bias: &[], finish: Epilogue::Store, output: scores }
         .run(s, pool, rows);
     let logits = Table::new(logits, rows.len(), op.count() + 1);
 
-    let choices = workspace.take(rows.len() * op.chosen);
+    let choices = workspace.take(rows.len() * op.top_k);
     choose(s, pool, op, logits, choices);
     let assigned = Assignments::sorted(op, choices, workspace.take(choices.len()));
     let routed = assigned.apply(s, pool, input, &sets[0][1..], &mut workspace);
@@ -89,7 +89,7 @@ pub(crate) fn experts<S: Simd>(op: &Experts, context: Context<'_, S>) {
         let (row, columns) = (task / pieces, piece(task % pieces, SUMMED_COLUMNS, width));
         // SAFETY: each piece of each row belongs to one task.
         let out = unsafe { output.part(row, columns.clone()) };
-        for choice in &choices[row * op.chosen..][..op.chosen] {
+        for choice in &choices[row * op.top_k..][..op.top_k] {
             add_scaled(s, out, choice.share, &routed.row(choice.place as usize)[columns.clone()]);
         }
         if let Some(shared) = shared {
@@ -111,12 +111,11 @@ fn add_scaled<S: Simd>(s: S, sum: &mut [f32], factor: f32, values: &[f32]) {
 fn choose<S: Simd>(s: S, pool: &mut Pool, op: &Experts, logits: Table<'_>, choices: &mut [Choice]) {
     let choices = Shared::new(choices);
     pool.run(logits.rows.div_ceil(ROUTED_ROWS), &|task, _| {
-        let best =
-            &mut [Candidate { token: 0, logit: 0.0 }; limits::EXPERTS_PER_TOKEN][..op.chosen];
+        let best = &mut [Candidate { token: 0, logit: 0.0 }; limits::EXPERTS_PER_TOKEN][..op.top_k];
         for row in piece(task, ROUTED_ROWS, logits.rows) {
             rank(s, &logits.row(row)[..op.count()], best);
             // SAFETY: each row belongs to one task.
-            let choices = unsafe { choices.nth(row, op.chosen) };
+            let choices = unsafe { choices.nth(row, op.top_k) };
             for (choice, expert) in choices.iter_mut().zip(&*best) {
                 let share = (expert.logit - best[0].logit).exp();
                 *choice = Choice { expert: expert.token, share, place: 0 };
@@ -147,7 +146,7 @@ impl<'a> Assignments<'a> {
         }
         for (index, choice) in choices.iter_mut().enumerate() {
             let place = &mut places[choice.expert as usize];
-            (rows[*place], choice.place) = ((index / op.chosen) as u32, *place as u32);
+            (rows[*place], choice.place) = ((index / op.top_k) as u32, *place as u32);
             *place += 1;
         }
         Self { rows, batches: all }
@@ -182,7 +181,7 @@ impl<'a> Assignments<'a> {
     ) -> Table<'w> {
         let width = weights[0].rows;
         let results = workspace.take(rows.len() * stride(width));
-        let finish = if weights.len() == 2 { Finish::SwiGlu } else { Finish::Store };
+        let finish = if weights.len() == 2 { Epilogue::SwiGlu } else { Epilogue::Store };
         let output = &Output::new(results, width);
         let projection = Projection { input, weights, bias: &[], finish, output };
         let strips = projection.strips();

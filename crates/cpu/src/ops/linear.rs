@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ninfer_program::{Finish, Linear};
+use ninfer_program::{Epilogue, Linear};
 
 use super::Context;
 use crate::matmul::{Input, MOST_ROWS, STRIP, Sums, Weights};
@@ -20,7 +20,7 @@ pub(crate) fn linear<S: Simd>(op: &Linear, context: Context<'_, S>) {
     let input = Input::prepare(s, pool, source, op.norm.as_ref(), weights, &mut workspace);
     let output = Output::new(output, width);
     let bias = op.bias.as_deref().unwrap_or_default();
-    Projection { input: &input, weights, bias, finish: op.finish, output: &output }
+    Projection { input: &input, weights, bias, finish: op.epilogue, output: &output }
         .run(s, pool, rows);
 }
 
@@ -30,7 +30,7 @@ pub(super) struct Projection<'a> {
     pub(super) weights: &'a [Weights<'a>],
     /// Empty if there is none.
     pub(super) bias: &'a [f32],
-    pub(super) finish: Finish,
+    pub(super) finish: Epilogue,
     pub(super) output: &'a Output<'a>,
 }
 
@@ -38,7 +38,7 @@ impl Projection<'_> {
     /// Strips of output.
     pub(super) fn strips(&self) -> usize {
         match self.finish {
-            Finish::SwiGlu => self.weights[0].strips(),
+            Epilogue::SwiGlu => self.weights[0].strips(),
             _ => self.weights.iter().map(Weights::strips).sum(),
         }
     }
@@ -72,7 +72,7 @@ impl Projection<'_> {
         let sums = scratch.take::<Sums>(rows.len());
         weights.strip(expert, strip).multiply(s, self.input, rows, sums, scratch.rest());
         let mut ups: &mut [Sums] = &mut [];
-        if self.finish == Finish::SwiGlu {
+        if self.finish == Epilogue::SwiGlu {
             ups = scratch.take(rows.len());
             self.weights[1].strip(expert, strip).multiply(s, self.input, rows, ups, scratch);
         }
@@ -91,11 +91,11 @@ impl Projection<'_> {
                 for v in 0..2 {
                     let sum = s.add(s.load(&sums[v]), bias[v]);
                     let value = match self.finish {
-                        Finish::Store => sum,
-                        Finish::Gelu => s.gelu(sum),
-                        Finish::GeluTanh => s.gelu_tanh(sum),
-                        Finish::Add => s.add(sum, s.read(out, v * LANES)),
-                        Finish::SwiGlu => {
+                        Epilogue::Store => sum,
+                        Epilogue::Gelu => s.gelu(sum),
+                        Epilogue::GeluTanh => s.gelu_tanh(sum),
+                        Epilogue::Add => s.add(sum, s.read(out, v * LANES)),
+                        Epilogue::SwiGlu => {
                             s.mul(s.silu(sum), s.add(s.load(&ups[row][v]), up_bias[v]))
                         }
                     };

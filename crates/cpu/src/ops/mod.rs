@@ -31,7 +31,7 @@ pub(crate) fn workspace_bytes(op: &Op, program: &Program, capacity: &Capacity) -
         Op::Attention(op) => attention::workspace_bytes(op, capacity),
         Op::DeltaNet(op) => delta_net::workspace_bytes(op, capacity),
         Op::Experts(op) => experts::workspace_bytes(op, capacity.tokens),
-        Op::Embed(_) | Op::Feed(_) | Op::Norm(_) | Op::Gather(_) | Op::Select(_) => 0,
+        Op::Embed(_) | Op::LoadEmbeds(_) | Op::Norm(_) | Op::Gather(_) | Op::Select(_) => 0,
     }
 }
 
@@ -77,7 +77,7 @@ impl<'a> Step<'a> {
         for span in spans {
             step.spans.push((step.tokens, span));
             step.tokens += span.tokens.len();
-            step.picks += span.picks.len();
+            step.picks += span.logit_rows.len();
         }
         step
     }
@@ -85,7 +85,7 @@ impl<'a> Step<'a> {
     pub(crate) fn rows(&self, rows: Rows) -> usize {
         match rows {
             Rows::Tokens => self.tokens,
-            Rows::Picks => self.picks,
+            Rows::Logits => self.picks,
         }
     }
 

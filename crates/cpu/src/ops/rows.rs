@@ -1,6 +1,6 @@
 //! The ops that only move rows.
 
-use ninfer_program::{Feed, Gather, Take};
+use ninfer_program::{Gather, GatherRows, LoadEmbeds};
 
 use super::Context;
 use crate::matmul::STRIP;
@@ -19,10 +19,10 @@ pub(crate) fn embed<S: Simd>(context: Context<'_, S>) {
     });
 }
 
-pub(crate) fn feed<S>(op: &Feed, given_width: usize, context: Context<'_, S>) {
+pub(crate) fn feed<S>(op: &LoadEmbeds, given_width: usize, context: Context<'_, S>) {
     let Context { step, output, width, .. } = context;
     for &(first, span) in &step.spans {
-        for given in span.given {
+        for given in span.input_embeds {
             let rows = output.chunks_mut(stride(width)).skip(first + given.first);
             for (to, values) in rows.zip(given.values.chunks_exact(given_width)) {
                 to[..width].copy_from_slice(&values[op.start..][..width]);
@@ -34,12 +34,12 @@ pub(crate) fn feed<S>(op: &Feed, given_width: usize, context: Context<'_, S>) {
 pub(crate) fn gather<S>(op: &Gather, context: Context<'_, S>) {
     let Context { step, inputs, output, width, .. } = context;
     let input = inputs.table(op.input);
-    let taken = step.spans.iter().flat_map(|&(first, span)| match op.take {
-        Take::Picked { group } => {
+    let taken = step.spans.iter().flat_map(|&(first, span)| match op.rows {
+        GatherRows::Logits { group } => {
             let end = first + span.tokens.len();
-            end - span.picks.len() * group..end
+            end - span.logit_rows.len() * group..end
         }
-        Take::Recalled => span.recall..span.recall + span.tokens.len(),
+        GatherRows::PreviousHidden => span.previous_row..span.previous_row + span.tokens.len(),
     });
     let rows = output.chunks_mut(stride(width));
     let places = rows.flat_map(|row| row[..width].chunks_exact_mut(input.width));

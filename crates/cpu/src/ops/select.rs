@@ -1,29 +1,30 @@
 //! Answers picks from logits.
 
-use ninfer_program::{Candidate, Pick, Select, Selection};
+use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, Select};
 
 use super::Context;
 use crate::memory::Shared;
 use crate::simd::{LANES, Math, Simd, kernel};
 use crate::table::Output;
 
-pub(crate) fn select<S: Simd>(op: &Select, context: Context<'_, S>) -> Vec<Selection> {
+pub(crate) fn select<S: Simd>(op: &Select, context: Context<'_, S>) -> Vec<LogitsOutput> {
     let Context { s, pool, step, output, width, .. } = context;
-    let picks: Vec<&Pick<'_>> = step.spans.iter().flat_map(|(_, span)| span.picks).collect();
-    let mut selections = vec![Selection::default(); picks.len()];
+    let picks: Vec<&LogitsRequest<'_>> =
+        step.spans.iter().flat_map(|(_, span)| span.logit_rows).collect();
+    let mut selections = vec![LogitsOutput::default(); picks.len()];
     let (logits, answers) = (Output::new(output, width), Shared::new(&mut selections));
     pool.run(picks.len(), &|row, _| {
         // SAFETY: each pick, with its row and its answer, belongs to one task.
         let (logits, answer) = unsafe { (logits.part(row, 0..op.vocab), answers.nth(row, 1)) };
         let pick = picks[row];
-        for &(token, amount) in pick.adjustments {
+        for &(token, amount) in pick.logit_bias {
             logits[token as usize] += amount;
         }
-        let mut candidates = vec![Candidate { token: 0, logit: 0.0 }; pick.top.min(op.vocab)];
+        let mut candidates = vec![Candidate { token: 0, logit: 0.0 }; pick.top_k.min(op.vocab)];
         rank(s, logits, &mut candidates);
-        answer[0] = Selection {
+        answer[0] = LogitsOutput {
             candidates,
-            target_log_prob: pick.target.map(|token| log_prob(s, logits, token as usize)),
+            target_logprob: pick.target.map(|token| log_prob(s, logits, token as usize)),
             logits: if pick.all_logits { logits.to_vec() } else { Vec::new() },
         };
     });

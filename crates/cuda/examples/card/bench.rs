@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use ninfer_cuda::Cuda;
-use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Pick, Span};
+use ninfer_program::{Backend, Capacity, Executor, LogitsRequest, PAGE_TOKENS, Span};
 
 use crate::programs;
 
@@ -52,7 +52,7 @@ pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
     let capacity = Capacity {
         tokens: cuda.preferred_step_tokens().max(picks),
         spans: most(&|work| work.sequences),
-        picks,
+        logit_rows: picks,
         context: most(&|work| work.pages() * PAGE_TOKENS),
         // Only as many as the largest work needs, so that one load serves deep and wide work.
         pages: most(&|work| work.sequences * work.pages()),
@@ -142,16 +142,17 @@ impl Run<'_> {
             (0..sequences * length).map(|_| self.random.u32(..self.vocab)).collect();
         let pages: Vec<_> = (0..(sequences * depth) as u32).collect();
         // Qwen's own settings rank 20 candidates.
-        let picks = &vec![Pick { top: 20, ..Pick::default() }; 1 + drafts];
+        let picks = &vec![LogitsRequest { top_k: 20, ..LogitsRequest::default() }; 1 + drafts];
         let common = Span {
             start: self.position,
-            picks,
+            logit_rows: picks,
             drafts,
             accepted: self.journalled,
             ..Span::default()
         };
         let own = tokens.chunks(length).zip(pages.chunks(depth)).zip(0..);
-        let spans = own.map(|((tokens, pages), slot)| Span { tokens, pages, slot, ..common });
+        let spans =
+            own.map(|((tokens, pages), slot)| Span { tokens, block_table: pages, slot, ..common });
         self.executor.run(&spans.collect::<Vec<_>>())?;
         (self.position, self.journalled) = (self.position + length, drafts);
         Ok(())

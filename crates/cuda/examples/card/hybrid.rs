@@ -60,7 +60,7 @@ pub(crate) fn experts(format: &str) -> Result<Program> {
             residual,
             norm: norm(hidden),
             router: matrix(Format::Bf16, count, hidden, 3),
-            chosen: 8,
+            top_k: 8,
             routed: mlp(count),
             shared: Some(SharedExpert { score: matrix(Format::Bf16, 1, hidden, 4), mlp: mlp(1) }),
         }));

@@ -1,7 +1,7 @@
 //! A program of one Linear, many times over.
 
 use anyhow::{Context, Result, bail};
-use ninfer_program::{Builder, Finish, Linear, Op, Program, RmsNorm, Rows};
+use ninfer_program::{Builder, Epilogue, Linear, Op, Program, RmsNorm, Rows};
 use ninfer_weights::{Format, Matrix};
 
 /// Enough that a step's own cost is lost among them.
@@ -22,9 +22,9 @@ pub(crate) fn program(spec: &str) -> Result<Program> {
     let (rows, cols): (usize, usize) = (rows.parse()?, cols.parse()?);
     let format = named(format)?;
     let (finish, count) = match finish {
-        "store" => (Finish::Store, 1),
-        "add" => (Finish::Add, 1),
-        "swiglu" => (Finish::SwiGlu, 2),
+        "store" => (Epilogue::Store, 1),
+        "add" => (Epilogue::Add, 1),
+        "swiglu" => (Epilogue::SwiGlu, 2),
         _ => bail!("{finish} is no way to finish"),
     };
     let bytes = (count * rows * format.row_bytes(cols)) as u64;
@@ -35,13 +35,20 @@ pub(crate) fn program(spec: &str) -> Result<Program> {
     let mut builder = Builder::default();
     let input = builder.embed(Matrix::random(Format::Bf16, VOCAB, cols, 1, 1.0));
     let output = match finish {
-        Finish::Add => builder.embed(Matrix::random(Format::Bf16, VOCAB, rows, 2, 1.0)),
+        Epilogue::Add => builder.embed(Matrix::random(Format::Bf16, VOCAB, rows, 2, 1.0)),
         _ => builder.buffer(Rows::Tokens, rows),
     };
     let norm = RmsNorm { weight: vec![1.0; cols].into(), epsilon: 1e-6 };
     for matrices in matrices.chunks(count).cycle().take(OPS) {
-        let (norm, matrices) = ((finish != Finish::Add).then(|| norm.clone()), matrices.to_vec());
-        builder.push(Op::Linear(Linear { input, norm, matrices, bias: None, finish, output }));
+        let (norm, matrices) = ((finish != Epilogue::Add).then(|| norm.clone()), matrices.to_vec());
+        builder.push(Op::Linear(Linear {
+            input,
+            norm,
+            matrices,
+            bias: None,
+            epilogue: finish,
+            output,
+        }));
     }
     let picked = builder.gather(output);
     Ok(builder.finish(picked, VOCAB.min(rows))?)
@@ -64,13 +71,20 @@ fn layers(format: Format) -> Result<Program> {
     let mut builder = Builder::default();
     let [residual, mixed] = [WIDTH, 6144].map(|cols| builder.embed(matrix(format, VOCAB, cols)));
     let add = |input, matrices: &Vec<Matrix>| {
-        let (matrices, finish) = (matrices.clone(), Finish::Add);
-        Op::Linear(Linear { input, norm: None, matrices, bias: None, finish, output: residual })
+        let (matrices, finish) = (matrices.clone(), Epilogue::Add);
+        Op::Linear(Linear {
+            input,
+            norm: None,
+            matrices,
+            bias: None,
+            epilogue: finish,
+            output: residual,
+        })
     };
     for _ in 0..OPS / 4 {
-        builder.project(residual, norm.clone(), mixer.clone(), Finish::Store);
+        builder.project(residual, norm.clone(), mixer.clone(), Epilogue::Store);
         builder.push(add(mixed, &out));
-        let gated = builder.project(residual, norm.clone(), halves.clone(), Finish::SwiGlu);
+        let gated = builder.project(residual, norm.clone(), halves.clone(), Epilogue::SwiGlu);
         builder.push(add(gated, &down));
     }
     let picked = builder.gather(residual);

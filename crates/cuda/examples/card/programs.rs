@@ -59,7 +59,7 @@ fn attention(shape: &str) -> Result<Program> {
             axes: ninfer_program::Axes::TIME,
             amplitude: 1.0,
         },
-        reach: ninfer_program::Reach::Causal,
+        mask: ninfer_program::AttentionMask::Causal,
         output,
     };
     (0..ATTENTION_LAYERS).for_each(|_| builder.push(Op::Attention(op.clone())));

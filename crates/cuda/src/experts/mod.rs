@@ -20,7 +20,7 @@ pub(crate) fn experts(
     op: &Experts,
     weights: &mut Weights,
 ) -> Result<Box<dyn DeviceOp>, CudaError> {
-    let (count, hidden, chosen) = (op.count(), op.hidden(), op.chosen);
+    let (count, hidden, chosen) = (op.count(), op.hidden(), op.top_k);
     let per_token = |bytes: usize| bytes.saturating_mul(loader.capacity.tokens);
     let rows = |count: usize, width: usize| per_token(count * 2 * padded(width));
     let shared_width = op.shared.as_ref().map_or(0, |shared| shared.mlp.width());

@@ -1,7 +1,7 @@
 //! A SwiGLU and the Linear that alone reads it. The first writes its results as the second's
 //! panels, which saves a kernel and a trip through memory in single precision.
 
-use ninfer_program::{Buffer, Finish, Linear, Op};
+use ninfer_program::{Buffer, Epilogue, Linear, Op};
 
 use super::layout::TILE_COLS;
 use super::linear::{DeviceLinear, panel_bytes};
@@ -19,7 +19,7 @@ struct DeviceMlp {
 /// The first two of `ops`, if they are such a pair.
 pub(crate) fn leading_mlp(ops: &[Op]) -> Option<[&Linear; 2]> {
     let [Op::Linear(gated), Op::Linear(down), later @ ..] = ops else { return None };
-    let fits = gated.finish == Finish::SwiGlu
+    let fits = gated.epilogue == Epilogue::SwiGlu
         && !gates_apart(gated)
         && !gates_apart(down)
         && gated.output_width().is_multiple_of(TILE_COLS)

@@ -53,7 +53,7 @@ impl Operands {
 
 #[cfg(test)]
 mod tests {
-    use ninfer_program::{Builder, Finish};
+    use ninfer_program::{Builder, Epilogue};
 
     use super::*;
 
@@ -61,8 +61,15 @@ mod tests {
         let buffer = Builder::default().buffer(rows, 64);
         let matrix =
             |&(format, narrow)| Matrix::random(format, 8, 64, 0, 1.0).with_narrow_inputs(narrow);
-        let (matrices, finish) = (matrices.iter().map(matrix).collect(), Finish::Store);
-        let op = Linear { input: buffer, norm: None, matrices, bias: None, finish, output: buffer };
+        let (matrices, finish) = (matrices.iter().map(matrix).collect(), Epilogue::Store);
+        let op = Linear {
+            input: buffer,
+            norm: None,
+            matrices,
+            bias: None,
+            epilogue: finish,
+            output: buffer,
+        };
         Operands::of(&op, rows)
     }
 
@@ -75,6 +82,6 @@ mod tests {
         assert_eq!(of(&[(Bf16, false), (Fp8Block, true)]), Some(Operands::Fp8));
         assert_eq!(of(&[(Fp8, true), (Fp8Block, false)]), None);
         assert_eq!(of(&[(Q4, true)]), None);
-        assert_eq!(operands(&[(Fp8, true)], Rows::Picks), None);
+        assert_eq!(operands(&[(Fp8, true)], Rows::Logits), None);
     }
 }

@@ -1,6 +1,6 @@
 //! A Linear's matrices as the kernels take them: the records of kernels/cuda/linear/products.cuh.
 
-use ninfer_program::{Finish, Linear};
+use ninfer_program::{Epilogue, Linear};
 use ninfer_weights::Matrix;
 
 use super::layout::{Packed, TILE_ROWS};
@@ -101,7 +101,7 @@ impl Pass {
 
 /// Whether the op is a SwiGLU whose matrices cannot share strips.
 pub(super) fn gates_apart(op: &Linear) -> bool {
-    op.finish == Finish::SwiGlu && op.matrices[0].format() != op.matrices[1].format()
+    op.epilogue == Epilogue::SwiGlu && op.matrices[0].format() != op.matrices[1].format()
 }
 
 /// Uploads the op's matrices and biases. If it [`gates_apart`], up's products go to `up`.
@@ -113,7 +113,7 @@ pub(super) fn passes(
 ) -> Result<Vec<Pass>, CudaError> {
     let output = loader.view(op.output.columns(0));
     let runs: Vec<&[Matrix]> = op.matrices.chunk_by(|a, b| a.format() == b.format()).collect();
-    if let (Finish::SwiGlu, [[gate, up]]) = (op.finish, &runs[..]) {
+    if let (Epilogue::SwiGlu, [[gate, up]]) = (op.epilogue, &runs[..]) {
         let matrix = weights.gated(loader, gate, up)?;
         let rows = gate.rows();
         let bias = upload_bias(loader, op, matrix, |row| {
@@ -136,11 +136,11 @@ pub(super) fn passes(
     let together = |finish| {
         segments.chunks(MOST_SEGMENTS).map(|segments| Pass::new(segments, output, finish)).collect()
     };
-    Ok(match op.finish {
+    Ok(match op.epilogue {
         // A GELU is an op of its own.
-        Finish::Store | Finish::Gelu | Finish::GeluTanh => together(DeviceFinish::Store),
-        Finish::Add => together(DeviceFinish::Add),
-        Finish::SwiGlu => vec![
+        Epilogue::Store | Epilogue::Gelu | Epilogue::GeluTanh => together(DeviceFinish::Store),
+        Epilogue::Add => together(DeviceFinish::Add),
+        Epilogue::SwiGlu => vec![
             Pass::new(&segments[..1], output, DeviceFinish::Store),
             Pass::new(&segments[1..], up, DeviceFinish::Store),
         ],

@@ -1,6 +1,6 @@
 //! Launches kernels/cuda/attention.
 
-use ninfer_program::{Attention, KvDtype, KvFormat, Op, PAGE_TOKENS, Program, Reach};
+use ninfer_program::{Attention, AttentionMask, KvDtype, KvFormat, Op, PAGE_TOKENS, Program};
 
 use super::rotor;
 use crate::CudaError;
@@ -156,7 +156,7 @@ pub(crate) fn attention(
         value_format: format_number(kv.values()),
         query_epsilon: rotor::epsilon(op.query_norm.as_ref()),
         key_epsilon: rotor::epsilon(op.key_norm.as_ref()),
-        sees_span: u32::from(op.reach == Reach::Span),
+        sees_span: u32::from(op.mask == AttentionMask::Bidirectional),
         ..Parameters::default()
     };
     let storage = if kv.keys() == KvFormat::Bf16 { "bf16" } else { "packed" };

@@ -1,6 +1,6 @@
 //! Launches kernels/cuda/rows/gather.cu.
 
-use ninfer_program::{Gather, Take};
+use ninfer_program::{Gather, GatherRows};
 
 use crate::CudaError;
 use crate::driver::{Kernel, Ptr};
@@ -23,7 +23,7 @@ struct Parameters {
 
 struct DeviceGather {
     kernel: Kernel,
-    take: Take,
+    take: GatherRows,
     parameters: Parameters,
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn gather(loader: &mut Loader, op: &Gather) -> Result<Box<dyn DeviceO
     let group = loader.buffer(op.output).width / width;
     Ok(Box::new(DeviceGather {
         kernel: loader.kernel("rows-gather", "rows_gather")?,
-        take: op.take,
+        take: op.rows,
         parameters: Parameters {
             input,
             output,
@@ -49,10 +49,10 @@ impl DeviceOp for DeviceGather {
     fn launch(&self, step: &Step) -> Result<(), CudaError> {
         let (picks, recalls) = (step.tables.picks, step.tables.recalls);
         let (rows, parameters) = match self.take {
-            Take::Picked { .. } => {
+            GatherRows::Logits { .. } => {
                 (picks.count, Parameters { picks: picks.ptr, ..self.parameters })
             }
-            Take::Recalled => {
+            GatherRows::PreviousHidden => {
                 (recalls.count, Parameters { recalls: recalls.ptr, ..self.parameters })
             }
         };

@@ -1,6 +1,6 @@
 //! Launches kernels/cuda/rows/gelu.cu, after a Linear has stored its products.
 
-use ninfer_program::{Finish, Linear};
+use ninfer_program::{Epilogue, Linear};
 
 use crate::CudaError;
 use crate::driver::{Kernel, Ptr};
@@ -26,13 +26,13 @@ struct DeviceGelu {
 
 /// The end of `op`, if that is a GELU.
 pub(crate) fn gelu(loader: &Loader, op: &Linear) -> Result<Option<Box<dyn DeviceOp>>, CudaError> {
-    if !matches!(op.finish, Finish::Gelu | Finish::GeluTanh) {
+    if !matches!(op.epilogue, Epilogue::Gelu | Epilogue::GeluTanh) {
         return Ok(None);
     }
     Ok(Some(Box::new(DeviceGelu {
         kernel: loader.kernel("rows-gelu", "rows_gelu")?,
         output: loader.buffer(op.output),
-        by_tanh: op.finish == Finish::GeluTanh,
+        by_tanh: op.epilogue == Epilogue::GeluTanh,
     })))
 }
 

@@ -1,6 +1,6 @@
 //! Launches kernels/cuda/select/select.cu, and reads its answers.
 
-use ninfer_program::{Candidate, Capacity, Pick, Select, Selection, limits};
+use ninfer_program::{Candidate, Capacity, LogitsOutput, LogitsRequest, Select, limits};
 
 use crate::CudaError;
 use crate::driver::{Kernel, Ptr};
@@ -58,7 +58,7 @@ fn slices(vocab: usize) -> usize {
 
 impl Selector {
     pub(crate) fn new(loader: &mut Loader, op: &Select) -> Result<Self, CudaError> {
-        let picks = loader.capacity.picks;
+        let picks = loader.capacity.logit_rows;
         let sizes = [
             8 * slices(op.vocab) * limits::TOP_K,
             8 * slices(op.vocab),
@@ -83,7 +83,7 @@ impl Selector {
 
     /// The most words that a step's answers take.
     pub(crate) fn most_words(capacity: &Capacity) -> usize {
-        capacity.picks * answer_words(limits::TOP_K)
+        capacity.logit_rows * answer_words(limits::TOP_K)
     }
 
     /// Ends the step: it returns when the card is idle.
@@ -91,11 +91,11 @@ impl Selector {
         &self,
         step: &Step,
         staging: &mut [u32],
-    ) -> Result<Vec<Selection>, CudaError> {
-        let picks: Vec<_> = step.spans.iter().flat_map(|span| span.picks).collect();
-        let mut selections = vec![Selection::default(); picks.len()];
+    ) -> Result<Vec<LogitsOutput>, CudaError> {
+        let picks: Vec<_> = step.spans.iter().flat_map(|span| span.logit_rows).collect();
+        let mut selections = vec![LogitsOutput::default(); picks.len()];
         self.adjust(step)?;
-        if picks.iter().any(|pick| pick.top > 0 || pick.target.is_some()) {
+        if picks.iter().any(|pick| pick.top_k > 0 || pick.target.is_some()) {
             self.rank(step, &picks, &mut selections, staging)?;
         } else {
             step.stream.wait()?;
@@ -113,12 +113,12 @@ impl Selector {
     fn rank(
         &self,
         step: &Step,
-        picks: &[&Pick<'_>],
-        selections: &mut [Selection],
+        picks: &[&LogitsRequest<'_>],
+        selections: &mut [LogitsOutput],
         staging: &mut [u32],
     ) -> Result<(), CudaError> {
         let (table, vocab) = (step.tables.picks, self.parameters.vocab as usize);
-        let words = answer_words(picks.iter().map(|pick| pick.top).max().unwrap_or(0));
+        let words = answer_words(picks.iter().map(|pick| pick.top_k).max().unwrap_or(0));
         let parameters =
             Parameters { picks: table.ptr, answer_words: words as u32, ..self.parameters };
         let launch = Launch::new([table.count, slices(vocab) as u32, 1], THREADS);
@@ -127,11 +127,11 @@ impl Selector {
         let answers = &mut staging[..words * picks.len()];
         step.stream.download(bytemuck::cast_slice_mut(answers), parameters.answers)?;
         for ((pick, answer), to) in picks.iter().zip(answers.chunks_exact(words)).zip(selections) {
-            let ranked = answer[1..].as_chunks().0.iter().take(pick.top.min(vocab));
+            let ranked = answer[1..].as_chunks().0.iter().take(pick.top_k.min(vocab));
             to.candidates = ranked
                 .map(|&[token, logit]| Candidate { token, logit: f32::from_bits(logit) })
                 .collect();
-            to.target_log_prob = pick.target.map(|_| f32::from_bits(answer[0]));
+            to.target_logprob = pick.target.map(|_| f32::from_bits(answer[0]));
         }
         Ok(())
     }
@@ -159,7 +159,7 @@ impl Selector {
         &self,
         step: &Step,
         first: usize,
-        selections: &mut [Selection],
+        selections: &mut [LogitsOutput],
     ) -> Result<(), CudaError> {
         let Parameters { logits, vocab, .. } = self.parameters;
         let stride = logits.stride as usize;

@@ -2,7 +2,9 @@
 
 use ninfer_engine::{Context, Demand};
 use ninfer_models::Model;
-use ninfer_program::{Backend, Capacity, Error, Executor, KvDtype, Pick, Program, Span, Spill};
+use ninfer_program::{
+    Backend, Capacity, Error, Executor, KvDtype, LogitsRequest, Program, Span, SwapSpace,
+};
 use ninfer_weights::Format;
 
 use super::mock::{Mock, refuses};
@@ -11,7 +13,7 @@ use crate::Cuda;
 const CAPACITY: Capacity = Capacity {
     tokens: 64,
     spans: 4,
-    picks: 4,
+    logit_rows: 4,
     context: 640,
     pages: 40,
     slots: 4,
@@ -29,9 +31,15 @@ fn open(mock: &Mock) -> Cuda {
 
 fn decode(executor: &mut dyn Executor, sequences: u32, start: usize) -> Result<(), Error> {
     let pages: Vec<u32> = (0..40).collect();
-    let picks = [Pick { top: 20, ..Pick::default() }];
-    let span =
-        |(pages, slot)| Span { tokens: &[7], start, pages, slot, picks: &picks, ..Span::default() };
+    let picks = [LogitsRequest { top_k: 20, ..LogitsRequest::default() }];
+    let span = |(pages, slot)| Span {
+        tokens: &[7],
+        start,
+        block_table: pages,
+        slot,
+        logit_rows: &picks,
+        ..Span::default()
+    };
     executor.run(&pages.chunks(10).zip(0..sequences).map(span).collect::<Vec<_>>()).map(drop)
 }
 
@@ -132,7 +140,7 @@ fn the_host_cache_shrinks_to_what_can_be_pinned() {
     let granted = [4 * bytes, bytes - 1, 0].map(|pinnable| {
         let mut executor = loaded(mock.set("pinnable", u64::MAX)).unwrap();
         mock.set("pinnable", pinnable);
-        let granted = executor.reserve_spill(Spill { pages: 64, slots: 8 }).unwrap();
+        let granted = executor.reserve_swap(SwapSpace { pages: 64, slots: 8 }).unwrap();
         decode(&mut *executor, 2, 1).unwrap();
         (granted.pages, granted.slots)
     });

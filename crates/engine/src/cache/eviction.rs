@@ -6,13 +6,13 @@
 
 use std::mem::take;
 
-use ninfer_program::{Direction, Spill, Stored, Transfer};
+use ninfer_program::{Direction, Stored, SwapSpace, Transfer};
 
 use super::worth::{Worth, worths};
 use super::{Cache, DEVICE, HOST, Page, Snapshot};
 
 impl Cache {
-    pub(crate) fn add_host(&mut self, places: Spill) {
+    pub(crate) fn add_host(&mut self, places: SwapSpace) {
         let (pages, slots) = (self.device.pages, self.device.slots);
         self.pages.resize_with(pages + places.pages, Page::default);
         self.tiers[HOST].empty_pages = (pages as u32..(pages + places.pages) as u32).collect();

@@ -13,7 +13,7 @@ mod worth;
 use std::collections::BTreeSet;
 use std::mem::{replace, take};
 
-use ninfer_program::{Capacity, PAGE_TOKENS, Spill, Transfer};
+use ninfer_program::{Capacity, PAGE_TOKENS, SwapSpace, Transfer};
 
 pub(crate) use lookup::{Hit, common_prefix};
 pub(crate) use snapshots::Purpose;
@@ -70,7 +70,7 @@ pub(crate) struct Cache {
     pages: Vec<Page>,
     roots: Vec<u32>,
     /// The device's numbers of pages and slots.
-    device: Spill,
+    device: SwapSpace,
     tiers: [Tier; 2],
     transfers: Vec<Transfer>,
     snapshots: Vec<Snapshot>,
@@ -88,7 +88,7 @@ impl Cache {
             recurrent,
             pages: (0..capacity.pages).map(|_| Page::default()).collect(),
             roots: Vec::new(),
-            device: Spill { pages: capacity.pages, slots: capacity.slots },
+            device: SwapSpace { pages: capacity.pages, slots: capacity.slots },
             tiers: [device, Tier::default()],
             transfers: Vec::new(),
             snapshots: Vec::new(),
@@ -113,9 +113,9 @@ impl Cache {
     }
 
     /// What the host holds.
-    pub(crate) fn spilled(&self) -> Spill {
+    pub(crate) fn spilled(&self) -> SwapSpace {
         let slots = self.snapshots.iter().filter(|s| self.slot_tier(s.slot) == HOST).count();
-        Spill { pages: self.tiers[HOST].idle_pages.len(), slots }
+        SwapSpace { pages: self.tiers[HOST].idle_pages.len(), slots }
     }
 
     /// How many of these pages some sequence uses.

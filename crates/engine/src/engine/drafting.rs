@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ninfer_program::{PAGE_TOKENS, Pass, Pick, Program};
+use ninfer_program::{LogitsRequest, PAGE_TOKENS, Pass, Program};
 
 use super::{Engine, SequenceId};
 use crate::leg::{self, Leg};
@@ -28,7 +28,7 @@ pub(super) struct Head {
 impl Head {
     pub(super) fn of(program: &Program) -> Option<Self> {
         program
-            .has_draft_pass()
+            .has_mtp_pass()
             .then(|| Self { tokens: program.draft_tokens().cloned(), orphans: Vec::new() })
     }
 }
@@ -55,7 +55,7 @@ impl Engine {
         let context = self.capacity.context;
         // In a full batch the device has no idle arithmetic to spend on guesses.
         let busy = self.sequences.iter().filter(|(_, sequence)| sequence.is_busy(context)).count();
-        let rows = self.capacity.picks.min(self.capacity.tokens) / busy.max(1);
+        let rows = self.capacity.logit_rows.min(self.capacity.tokens) / busy.max(1);
         let most = self.capacity.drafts.min(rows.saturating_sub(1));
         let mut wanted: Vec<usize> = self
             .sequences
@@ -106,9 +106,15 @@ impl Engine {
         let legs = legs.into_iter().map(|(leg, guesser)| {
             rows += leg.tokens.len();
             guessing.extend(guesser.map(|index| (index, rows - 1)));
-            (leg, guesser.iter().map(|_| Pick { top: 1, ..Pick::default() }).collect())
+            (
+                leg,
+                guesser
+                    .iter()
+                    .map(|_| LogitsRequest { top_k: 1, ..LogitsRequest::default() })
+                    .collect(),
+            )
         });
-        let answers = leg::run(&mut *self.executor, Pass::Draft, &legs.collect::<Vec<_>>())?;
+        let answers = leg::run(&mut *self.executor, Pass::Mtp, &legs.collect::<Vec<_>>())?;
         let listed = self.head.as_ref().and_then(|head| head.tokens.as_deref());
         for (&(index, _), answer) in guessing.iter().zip(answers) {
             // A broken head may rank nothing, or nonsense. Any token will do: it is only a guess.

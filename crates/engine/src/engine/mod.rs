@@ -230,7 +230,7 @@ impl Engine {
 
     fn check_pictures(&self, prompt: &Prompt<'_>) -> Result<(), Error> {
         prompt.check_places()?;
-        let runs = prompt.placed.iter().flat_map(|placed| &placed.runs);
+        let runs = prompt.placed.iter().flat_map(|placed| &placed.placeholders);
         let Some(tokens) = runs.map(ExactSizeIterator::len).max() else { return Ok(()) };
         let most = self.tower.as_ref().ok_or(Error::NoTower)?.most_tokens();
         if tokens > most { Err(Error::PictureTooLarge { tokens, most }) } else { Ok(()) }

@@ -1,6 +1,6 @@
 //! Shares the pages among sequences: who may start, who is pre-empted, and who goes on.
 
-use ninfer_program::{Direction, PAGE_TOKENS, Spill, Stored};
+use ninfer_program::{Direction, PAGE_TOKENS, Stored, SwapSpace};
 
 use super::Engine;
 use crate::cache::{Purpose, Realm, State, common_prefix};
@@ -59,12 +59,12 @@ impl Engine {
 
     /// Keeps what the device has no room for in host memory, and returns how much of that could be
     /// had; `None` if the back end computes from there anyway. Call it before the first prompt.
-    pub fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+    pub fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
         let slots = if self.takes_snapshots { wanted.slots } else { 0 };
-        let granted = self.executor.reserve_spill(Spill { slots, ..wanted })?;
+        let granted = self.executor.reserve_swap(SwapSpace { slots, ..wanted })?;
         self.cache.add_host(granted);
         // A model that needs no slots is short of none.
-        Some(Spill { slots: granted.slots + wanted.slots - slots, ..granted })
+        Some(SwapSpace { slots: granted.slots + wanted.slots - slots, ..granted })
     }
 
     /// Makes the copies that the cache has ordered.
@@ -78,7 +78,7 @@ impl Engine {
                 .iter_mut()
                 .for_each(|head| head.orphans.retain(|leg| !leg.pages.contains(&transfer.device)));
         }
-        if transfers.is_empty() { Ok(()) } else { Ok(self.executor.spill(&transfers)?) }
+        if transfers.is_empty() { Ok(()) } else { Ok(self.executor.swap(&transfers)?) }
     }
 
     /// Whether a new sequence should start on this prompt.

@@ -1,6 +1,6 @@
 //! Turns the sequences' work into a step, and its answers into events.
 
-use ninfer_program::{Capacity, PAGE_TOKENS, Pass, Selection};
+use ninfer_program::{Capacity, LogitsOutput, PAGE_TOKENS, Pass};
 
 use super::{Drafter, Engine, Event, SequenceId};
 use crate::cache::Cache;
@@ -80,7 +80,7 @@ impl Engine {
     }
 
     /// Gives a sequence the answers for the last positions that it has run.
-    fn answer(&mut self, index: usize, selections: Vec<Selection>, outcome: &mut Outcome) {
+    fn answer(&mut self, index: usize, selections: Vec<LogitsOutput>, outcome: &mut Outcome) {
         let (id, sequence) = &mut self.sequences[index];
         let earlier_events = outcome.events.len();
         for (position, selection) in (sequence.cached - selections.len()..).zip(selections) {
@@ -111,13 +111,17 @@ impl Engine {
     fn plan(&mut self) -> Result<Vec<Grant>, Error> {
         self.resume_paused()?;
         loop {
-            let Capacity { context, tokens, picks, .. } = self.capacity;
+            let Capacity { context, tokens, logit_rows: picks, .. } = self.capacity;
             let sequences = || self.sequences.iter().map(|(_, sequence)| sequence);
             let work: Vec<_> = sequences().map(|sequence| sequence.work(context)).collect();
             let guessed: usize = sequences().map(|sequence| sequence.drafting.guessed.len()).sum();
             let grants = schedule(
                 &work,
-                &Capacity { tokens: tokens - guessed, picks: picks - guessed, ..self.capacity },
+                &Capacity {
+                    tokens: tokens - guessed,
+                    logit_rows: picks - guessed,
+                    ..self.capacity
+                },
             );
             let reserved = self.reserve_pages(&grants);
             self.transfer()?;
@@ -152,7 +156,7 @@ impl Engine {
         Ok(kept)
     }
 
-    fn run(&mut self, grants: &[Grant]) -> Result<Vec<Selection>, Error> {
+    fn run(&mut self, grants: &[Grant]) -> Result<Vec<LogitsOutput>, Error> {
         grants.iter().for_each(|grant| self.sequences[grant.index].1.anticipate());
         let legs = grants.iter().map(|grant| {
             let sequence = &self.sequences[grant.index].1;

@@ -1,6 +1,6 @@
 //! What the model itself thought of a token.
 
-use ninfer_program::{Candidate, Pick, Selection, limits};
+use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, limits};
 
 use super::rank::{all, rank};
 use crate::Error;
@@ -25,14 +25,23 @@ impl LogProbs {
     /// What to ask the back end about a token that is known beforehand. It does the arithmetic, but
     /// the alternatives' log-probabilities follow only from the token's logit, which it reports
     /// only among all.
-    pub(crate) fn pick(token: u32, count: usize) -> Pick<'static> {
+    pub(crate) fn pick(token: u32, count: usize) -> LogitsRequest<'static> {
         let top = if count <= limits::TOP_K { count } else { 0 };
-        Pick { target: Some(token), top, all_logits: count > 0, ..Pick::default() }
+        LogitsRequest {
+            target: Some(token),
+            top_k: top,
+            all_logits: count > 0,
+            ..LogitsRequest::default()
+        }
     }
 
     /// Reads the answer to [`pick`](Self::pick).
-    pub(crate) fn of_answer(answer: &Selection, token: u32, count: usize) -> Result<Self, Error> {
-        let Selection { candidates, target_log_prob, logits } = answer;
+    pub(crate) fn of_answer(
+        answer: &LogitsOutput,
+        token: u32,
+        count: usize,
+    ) -> Result<Self, Error> {
+        let LogitsOutput { candidates, target_logprob: target_log_prob, logits } = answer;
         if count > limits::TOP_K {
             return Self::of_logits(logits, token, count);
         }
@@ -67,9 +76,9 @@ mod tests {
         for count in [0, 1, 5, 70] {
             for token in [3, 99] {
                 let pick = LogProbs::pick(token, count);
-                let answer = Selection {
-                    candidates: rank(all(&logits), pick.top),
-                    target_log_prob: pick.target.map(exact),
+                let answer = LogitsOutput {
+                    candidates: rank(all(&logits), pick.top_k),
+                    target_logprob: pick.target.map(exact),
                     logits: if pick.all_logits { logits.clone() } else { Vec::new() },
                 };
                 let LogProbs { drawn, top } = LogProbs::of_answer(&answer, token, count).unwrap();

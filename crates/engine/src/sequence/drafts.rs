@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use ninfer_program::Selection;
+use ninfer_program::LogitsOutput;
 
 use super::{Activity, Sequence};
 use crate::leg::Leg;
@@ -27,7 +27,7 @@ pub(crate) struct Drafting {
     /// For the next step to verify.
     pub(crate) guessed: Vec<u32>,
     /// The last step's drafts, each with the answer that follows it.
-    verified: VecDeque<(u32, Selection)>,
+    verified: VecDeque<(u32, LogitsOutput)>,
     /// The position and the row at which its last span began, until the head has run over it.
     pub(crate) owed: Option<(usize, usize)>,
     pub(crate) tally: Drafts,
@@ -35,7 +35,7 @@ pub(crate) struct Drafting {
 }
 
 impl Drafting {
-    pub(crate) fn keep(&mut self, answers: impl Iterator<Item = Selection>) {
+    pub(crate) fn keep(&mut self, answers: impl Iterator<Item = LogitsOutput>) {
         self.tally.drafted += self.guessed.len();
         self.verified = self.guessed.drain(..).zip(answers).collect();
     }
@@ -58,7 +58,7 @@ impl Sequence {
     }
 
     /// The answer after the next verified draft, if that is the token which was drawn.
-    pub(crate) fn accept_draft(&mut self) -> Option<Selection> {
+    pub(crate) fn accept_draft(&mut self) -> Option<LogitsOutput> {
         let (draft, answer) = self.drafting.verified.pop_front()?;
         let usable =
             matches!(&self.activity, Activity::Generating(sampler) if sampler.can_use(&answer));

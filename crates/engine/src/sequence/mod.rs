@@ -5,7 +5,7 @@ mod prompt_scores;
 
 use std::ops::Range;
 
-use ninfer_program::{PAGE_TOKENS, Pick, Selection};
+use ninfer_program::{LogitsOutput, LogitsRequest, PAGE_TOKENS};
 
 pub use drafts::Drafts;
 
@@ -185,7 +185,7 @@ impl Sequence {
     }
 
     /// What to ask about the logits at these positions, and after each guess.
-    pub(crate) fn picks(&self, positions: Range<usize>) -> Vec<Pick<'_>> {
+    pub(crate) fn picks(&self, positions: Range<usize>) -> Vec<LogitsRequest<'_>> {
         let mut picks = Vec::new();
         for position in positions {
             match (&self.activity, self.text.tokens().get(position + 1)) {
@@ -195,7 +195,9 @@ impl Sequence {
                 (Activity::Generating(_), Some(&next)) => {
                     picks.push(self.prompt_scores.pick(position, next));
                 }
-                (_, next) => picks.push(Pick { target: next.copied(), ..Pick::default() }),
+                (_, next) => {
+                    picks.push(LogitsRequest { target: next.copied(), ..LogitsRequest::default() })
+                }
             }
         }
         picks
@@ -213,7 +215,7 @@ impl Sequence {
         &mut self,
         id: SequenceId,
         position: usize,
-        selection: Selection,
+        selection: LogitsOutput,
     ) -> Result<Option<Event>, Error> {
         match (&mut self.activity, self.text.tokens().get(position + 1)) {
             (Activity::Generating(sampler), None) => {
@@ -226,7 +228,7 @@ impl Sequence {
                 Ok(None)
             }
             _ => {
-                let log_prob = selection.target_log_prob.filter(|log_prob| log_prob.is_finite());
+                let log_prob = selection.target_logprob.filter(|log_prob| log_prob.is_finite());
                 Ok(Some(Event::Scored(id, log_prob.ok_or(Error::NotFinite)?)))
             }
         }

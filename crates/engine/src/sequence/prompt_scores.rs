@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::ops::Range;
 
-use ninfer_program::{Pick, Selection};
+use ninfer_program::{LogitsOutput, LogitsRequest};
 
 use crate::{Error, LogProbs, Prompt};
 
@@ -28,17 +28,17 @@ impl PromptScores {
     }
 
     /// What to ask about a position, which `target` follows.
-    pub(super) fn pick(&self, position: usize, target: u32) -> Pick<'static> {
+    pub(super) fn pick(&self, position: usize, target: u32) -> LogitsRequest<'static> {
         // A span's picks have no gaps, so they also cover tokens that were forced after the prompt.
         if self.owed.contains(&position) {
             LogProbs::pick(target, self.alternatives)
         } else {
-            Pick::default()
+            LogitsRequest::default()
         }
     }
 
     /// Takes the answer to the next [`pick`](Self::pick).
-    pub(super) fn record(&mut self, answer: &Selection, target: u32) -> Result<(), Error> {
+    pub(super) fn record(&mut self, answer: &LogitsOutput, target: u32) -> Result<(), Error> {
         if self.owed.next().is_some() {
             self.ready.push(LogProbs::of_answer(answer, target, self.alternatives)?);
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use ninfer_engine::{Drafter, Engine, Error, Event, Prompt, Sampling, SequenceId, Task};
 use ninfer_program::{
-    Backend, Capacity, Executor, InFlight, PAGE_TOKENS, Pass, Program, Selection, Span, Support,
+    Backend, Capacity, Executor, InFlight, LogitsOutput, PAGE_TOKENS, Pass, Program, Span, Support,
 };
 
 use crate::hashing::{Hashing, next_token, program};
@@ -26,7 +26,7 @@ struct Glitched {
     position: Arc<Mutex<Option<usize>>>,
     /// The pages, and the places in them, that hold a NaN.
     nans: HashSet<(u32, usize)>,
-    in_flight: InFlight<Vec<Selection>>,
+    in_flight: InFlight<Vec<LogitsOutput>>,
 }
 
 impl Backend for Glitching {
@@ -67,11 +67,11 @@ impl Backend for Glitching {
 }
 
 impl Glitched {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Answer<Vec<Selection>> {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Answer<Vec<LogitsOutput>> {
         let mut selections = self.sound.run_pass(pass, spans)?;
         let mut answers = selections.iter_mut();
         for span in spans.iter().filter(|_| pass == Pass::Main) {
-            let place = |at: usize| (span.pages[at / PAGE_TOKENS], at % PAGE_TOKENS);
+            let place = |at: usize| (span.block_table[at / PAGE_TOKENS], at % PAGE_TOKENS);
             for at in span.start..span.end() {
                 match self.position.lock().unwrap().take_if(|position| *position == at) {
                     Some(_) => self.nans.insert(place(at)),
@@ -79,10 +79,10 @@ impl Glitched {
                 };
             }
             let first_nan = (0..span.end()).find(|&at| self.nans.contains(&place(at)));
-            for (at, answer) in (span.end() - span.picks.len()..span.end()).zip(&mut answers) {
+            for (at, answer) in (span.end() - span.logit_rows.len()..span.end()).zip(&mut answers) {
                 if first_nan.is_some_and(|first| first <= at) {
                     answer.logits.fill(f32::NAN);
-                    answer.target_log_prob = answer.target_log_prob.and(Some(f32::NAN));
+                    answer.target_logprob = answer.target_logprob.and(Some(f32::NAN));
                     for candidate in &mut answer.candidates {
                         candidate.logit = f32::NAN;
                     }
@@ -101,7 +101,7 @@ impl Executor for Glitched {
         Ok(())
     }
 
-    fn collect(&mut self) -> Answer<Vec<Selection>> {
+    fn collect(&mut self) -> Answer<Vec<LogitsOutput>> {
         self.in_flight.take()
     }
 

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ninfer_program::{
-    Backend, Builder, Candidate, Capacity, DeltaNet, Direction, Error, Executor, Feed, HeadOrder,
-    InFlight, Op, PAGE_TOKENS, Pass, Pick, Program, RmsNorm, Rows, Selection, Span, Spill,
-    StepRules, Stored, Support, Take, Transfer,
+    Backend, Builder, Candidate, Capacity, DeltaNet, Direction, Error, Executor, GatherRows,
+    HeadOrder, InFlight, LoadEmbeds, LogitsOutput, LogitsRequest, Op, PAGE_TOKENS, Pass, Program,
+    RmsNorm, Rows, Span, StepRules, Stored, Support, SwapSpace, Transfer,
 };
 use ninfer_weights::Matrix;
 
@@ -16,7 +16,7 @@ pub(crate) const VOCAB: usize = 4;
 pub(crate) fn program(recurrent: bool) -> Program {
     let mut builder = Builder::default();
     let input = builder.embed(Matrix::from_values(VOCAB, vec![0.0; VOCAB * VOCAB]));
-    builder.push(Op::Feed(Feed { start: 0, partial: true, output: input }));
+    builder.push(Op::LoadEmbeds(LoadEmbeds { start: 0, partial: true, output: input }));
     if recurrent {
         let (part, output) = (input.columns(0), builder.buffer(Rows::Tokens, 1));
         builder.push(Op::DeltaNet(DeltaNet {
@@ -38,9 +38,9 @@ pub(crate) fn program(recurrent: bool) -> Program {
     }
     let logits = builder.gather(input);
     // The head lists the tokens backwards.
-    builder.begin_draft_pass(logits, VOCAB, Some((0..VOCAB as u32).rev().collect()));
-    let recalled = builder.take(input, Take::Recalled);
-    builder.push(Op::Feed(Feed { start: 0, partial: true, output: recalled }));
+    builder.begin_mtp_pass(logits, VOCAB, Some((0..VOCAB as u32).rev().collect()));
+    let recalled = builder.gather_rows(input, GatherRows::PreviousHidden);
+    builder.push(Op::LoadEmbeds(LoadEmbeds { start: 0, partial: true, output: recalled }));
     let logits = builder.gather(recalled);
     builder.finish(logits, VOCAB).unwrap()
 }
@@ -48,8 +48,8 @@ pub(crate) fn program(recurrent: bool) -> Program {
 /// A tower that lays each two patches side by side.
 pub(crate) fn tower() -> Program {
     let mut builder = Builder::default();
-    let patches = builder.feed(0, VOCAB / 2);
-    let rows = builder.take(patches, Take::Picked { group: 2 });
+    let patches = builder.load_embeds(0, VOCAB / 2);
+    let rows = builder.gather_rows(patches, GatherRows::Logits { group: 2 });
     builder.finish(rows, VOCAB).unwrap()
 }
 
@@ -110,8 +110,8 @@ struct Caches {
     slots: Option<Vec<Slot>>,
     /// For each row of the last step, the hash of its sequence so far.
     rows: Vec<u64>,
-    reserved: Spill,
-    in_flight: InFlight<Vec<Selection>>,
+    reserved: SwapSpace,
+    in_flight: InFlight<Vec<LogitsOutput>>,
     host_pages: HashMap<u32, Page>,
     host_slots: HashMap<u32, Slot>,
 }
@@ -150,7 +150,7 @@ impl Backend for Hashing {
             pages: vec![[(u32::MAX, false); PAGE_TOKENS]; capacity.pages],
             slots: (program.slot_bytes() > 0).then(|| vec![stale; capacity.slots]),
             rows: Vec::new(),
-            reserved: Spill::default(),
+            reserved: SwapSpace::default(),
             in_flight: InFlight::default(),
             host_pages: HashMap::new(),
             host_slots: HashMap::new(),
@@ -160,7 +160,7 @@ impl Backend for Hashing {
 
 fn inputs(span: &Span<'_>) -> Vec<u32> {
     let mut tokens = span.tokens.to_vec();
-    for given in span.given {
+    for given in span.input_embeds {
         (given.first..)
             .zip(given.values.chunks(VOCAB))
             .for_each(|(at, row)| tokens[at] = row[0] as u32);
@@ -168,22 +168,22 @@ fn inputs(span: &Span<'_>) -> Vec<u32> {
     tokens
 }
 
-fn select(state: u64, pick: &Pick<'_>) -> Selection {
+fn select(state: u64, pick: &LogitsRequest<'_>) -> LogitsOutput {
     let mut logits = logits_after(state);
-    pick.adjustments.iter().for_each(|&(token, amount)| logits[token as usize] += amount);
-    Selection {
-        candidates: ranked(&logits).into_iter().take(pick.top).collect(),
-        target_log_prob: pick.target.map(|target| -((fold(state, target) % 1_000_000) as f32)),
+    pick.logit_bias.iter().for_each(|&(token, amount)| logits[token as usize] += amount);
+    LogitsOutput {
+        candidates: ranked(&logits).into_iter().take(pick.top_k).collect(),
+        target_logprob: pick.target.map(|target| -((fold(state, target) % 1_000_000) as f32)),
         logits: if pick.all_logits { logits } else { Vec::new() },
     }
 }
 
 impl Caches {
     fn place(&mut self, span: &Span<'_>, position: usize) -> &mut (u32, bool) {
-        &mut self.pages[span.pages[position / PAGE_TOKENS] as usize][position % PAGE_TOKENS]
+        &mut self.pages[span.block_table[position / PAGE_TOKENS] as usize][position % PAGE_TOKENS]
     }
 
-    fn main(&mut self, span: &Span<'_>, selections: &mut Vec<Selection>) {
+    fn main(&mut self, span: &Span<'_>, selections: &mut Vec<LogitsOutput>) {
         let tokens = inputs(span);
         let mut state = hash((0..span.start).map(|position| self.place(span, position).0));
         if let Some(slots) = &mut self.slots {
@@ -200,42 +200,45 @@ impl Caches {
             state = fold(state, token);
             self.rows.push(state);
         }
-        let picked = &self.rows[self.rows.len() - span.picks.len()..];
-        selections.extend(picked.iter().zip(span.picks).map(|(&state, pick)| select(state, pick)));
+        let picked = &self.rows[self.rows.len() - span.logit_rows.len()..];
+        selections
+            .extend(picked.iter().zip(span.logit_rows).map(|(&state, pick)| select(state, pick)));
     }
 
     /// Guesses right three times in four, if it is fed rightly and has run over all that came before.
-    fn head(&mut self, span: &Span<'_>, recalled: &[u64], selections: &mut Vec<Selection>) {
+    fn head(&mut self, span: &Span<'_>, recalled: &[u64], selections: &mut Vec<LogitsOutput>) {
         let informed = (0..span.start).all(|position| self.place(span, position).1);
         for (index, token) in inputs(span).into_iter().enumerate() {
             self.place(span, span.start + index).1 = true;
-            self.rows.push(fold(recalled[span.recall + index], token));
+            self.rows.push(fold(recalled[span.previous_row + index], token));
         }
         let state = self.rows[self.rows.len() - 1];
         let guess = ranked(&logits_after(state))[usize::from(!informed || state.is_multiple_of(4))];
         let candidates = vec![Candidate { token: VOCAB as u32 - 1 - guess.token, ..guess }];
         selections.extend(
-            span.picks
-                .iter()
-                .map(|_| Selection { candidates: candidates.clone(), ..Selection::default() }),
+            span.logit_rows.iter().map(|_| LogitsOutput {
+                candidates: candidates.clone(),
+                ..LogitsOutput::default()
+            }),
         );
     }
 }
 
 impl Caches {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.rules.check(pass, spans)?;
         let (recalled, mut selections) = (std::mem::take(&mut self.rows), Vec::new());
         for span in spans {
             match pass {
                 Pass::Main if self.is_tower => {
-                    let rows = span.given[0].values.chunks(VOCAB);
-                    selections.extend(
-                        rows.map(|row| Selection { logits: row.to_vec(), ..Selection::default() }),
-                    );
+                    let rows = span.input_embeds[0].values.chunks(VOCAB);
+                    selections.extend(rows.map(|row| LogitsOutput {
+                        logits: row.to_vec(),
+                        ..LogitsOutput::default()
+                    }));
                 }
                 Pass::Main => self.main(span, &mut selections),
-                Pass::Draft => self.head(span, &recalled, &mut selections),
+                Pass::Mtp => self.head(span, &recalled, &mut selections),
             }
         }
         Ok(selections)
@@ -250,7 +253,7 @@ impl Executor for Caches {
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+    fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         self.in_flight.take()
     }
 
@@ -260,12 +263,12 @@ impl Executor for Caches {
         Ok(())
     }
 
-    fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+    fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
         self.reserved = wanted;
         Some(wanted)
     }
 
-    fn spill(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
+    fn swap(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
         self.rules.check_transfers(transfers, self.reserved)?;
         for &Transfer { stored, direction, device, host } in transfers {
             let (device, slots) = (device as usize, self.slots.as_deref_mut().unwrap_or_default());

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ninfer_engine::{Drafter, Engine, Error, Event, Prompt, Sampling, Task, Tower};
-use ninfer_program::{Picture, Placed, Sheet};
+use ninfer_program::{ImageTile, Picture, PlacedPicture};
 
 use crate::hashing::{Hashing, VOCAB, logits, next_token, tower};
 use crate::sharing::{GENERATE, engine, text};
@@ -24,10 +24,10 @@ impl Counting {
 }
 
 impl Picture for Counting {
-    fn sheet(&self, index: usize) -> Sheet {
+    fn tile(&self, index: usize) -> ImageTile {
         self.sheets_made.fetch_add(1, Relaxed);
         let values = self.rows(index).flat_map(|row| [row as f32; VOCAB]).collect();
-        Sheet { values, coordinates: vec![[0; 3]; 2 * self.tokens] }
+        ImageTile { pixel_values: values, coordinates: vec![[0; 3]; 2 * self.tokens] }
     }
 }
 
@@ -58,7 +58,11 @@ impl Conversation {
             self.prompt.tokens.resize(self.seen.len(), 0);
             self.say(&[1]);
         }
-        self.prompt.placed.push(Placed { digest: [name; 32], picture: Arc::new(picture), runs });
+        self.prompt.pictures.push(PlacedPicture {
+            digest: [name; 32],
+            picture: Arc::new(picture),
+            placeholders: runs,
+        });
     }
 
     /// Checks and adds an answer. Returns the cached tokens, and the sheets that were encoded.
@@ -127,8 +131,8 @@ fn pictures_that_cannot_be_run_are_refused_at_the_start() {
 
 #[test]
 fn a_picture_that_fails_in_the_tower_fails_only_its_own_sequence() {
-    let sheet = |value, values, patches| Sheet {
-        values: vec![value; values],
+    let sheet = |value, values, patches| ImageTile {
+        pixel_values: vec![value; values],
         coordinates: vec![[0; 3]; patches],
     };
     let not_finite = sheet(f32::NAN, 3 * VOCAB, 6);
@@ -139,7 +143,7 @@ fn a_picture_that_fails_in_the_tower_fails_only_its_own_sequence() {
         let mut sound = Conversation::default();
         sound.show(1, 1, 3);
         let mut broken = sound.prompt.clone();
-        broken.placed[0].picture = Arc::new(vec![sheet]);
+        broken.pictures[0].picture = Arc::new(vec![sheet]);
         let [bad, good] = [&broken, &sound.prompt].map(|prompt| {
             let id = engine.open().unwrap();
             engine.start(id, &Prompt::of(prompt, GENERATE)).unwrap();

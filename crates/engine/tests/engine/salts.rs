@@ -1,7 +1,7 @@
 //! Prompts with different salts learn nothing of each other.
 
 use ninfer_engine::{Admission, Engine, Prompt};
-use ninfer_program::Spill;
+use ninfer_program::SwapSpace;
 
 use crate::sharing::{GENERATE, engine, text};
 
@@ -22,7 +22,7 @@ fn ask(engine: &mut Engine, tokens: &[u32], salt: u64) -> usize {
 fn only_the_same_salt_reuses_a_prompt_from_the_device_or_the_host() {
     for (recurrent, pages) in [(false, 100), (true, 100), (false, 11), (true, 11)] {
         let mut engine = engine(recurrent, 700, 1, pages, 2);
-        engine.reserve_spill(Spill { pages: 40, slots: 8 });
+        engine.reserve_swap(SwapSpace { pages: 40, slots: 8 });
         let tokens = text(1, 600);
         assert_eq!([0, 1, 2].map(|salt| ask(&mut engine, &tokens, salt)), [0; 3]);
         assert_eq!(engine.usage().spilled_pages > 0, pages == 11);

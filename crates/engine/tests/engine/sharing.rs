@@ -5,7 +5,7 @@ use ninfer_engine::{
     Admission, Context, Demand, Drafter, Engine, Error, Event, Prompt, Sampling, SequenceId,
     Sharing, Task,
 };
-use ninfer_program::{Capacity, Spill};
+use ninfer_program::{Capacity, SwapSpace};
 
 use crate::hashing::{Hashing, VOCAB, next_token, program};
 
@@ -15,7 +15,7 @@ pub(crate) fn capacity(context: usize, sequences: usize, pages: usize, spare: us
     Capacity {
         tokens: 150,
         spans: sequences,
-        picks: 4 * sequences,
+        logit_rows: 4 * sequences,
         context,
         pages,
         slots: sequences + spare,
@@ -77,7 +77,7 @@ fn under_pressure_everyone_gets_what_they_would_alone_and_everything_comes_back(
         let mut rng = Rng::with_seed(seed);
         let mut engine = engine(seed % 3 > 0, 700, 6, rng.usize(11..16), rng.usize(..5));
         if seed % 2 == 1 {
-            engine.reserve_spill(Spill { pages: rng.usize(1..30), slots: rng.usize(..6) });
+            engine.reserve_swap(SwapSpace { pages: rng.usize(1..30), slots: rng.usize(..6) });
         }
         if seed % 4 > 1 {
             engine.speculate(if rng.bool() { Drafter::Head } else { Drafter::Ngram }).unwrap();
@@ -137,13 +137,15 @@ fn conversations_that_outgrow_the_device_come_back_from_the_host() {
     for recurrent in [false, true] {
         let second_turns = |spill| {
             let mut engine = engine(recurrent, 700, 1, 11, 1);
-            engine.reserve_spill(spill);
+            engine.reserve_swap(spill);
             let mut conversations = [1, 2, 3, 4].map(|seed| text(seed, 600));
             conversations.iter_mut().for_each(|tokens| _ = ask(&mut engine, tokens, 0, 9));
             conversations.map(|mut tokens| ask(&mut engine, &mut tokens, 0, 9))
         };
-        assert!(second_turns(Spill::default()).iter().all(|&cached| cached <= 64));
-        assert!(second_turns(Spill { pages: 40, slots: 8 }).iter().all(|&cached| cached >= 595));
+        assert!(second_turns(SwapSpace::default()).iter().all(|&cached| cached <= 64));
+        assert!(
+            second_turns(SwapSpace { pages: 40, slots: 8 }).iter().all(|&cached| cached >= 595)
+        );
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which snapshots a recurrent model keeps, when it has too few slots for all.
 
 use ninfer_engine::Engine;
-use ninfer_program::Spill;
+use ninfer_program::SwapSpace;
 
 use crate::hashing::VOCAB;
 use crate::sharing::{ask, engine, start, text};
@@ -13,7 +13,7 @@ const REPLY: usize = 80;
 fn keeping(slots: usize, spilled: bool) -> Engine {
     let on_device = if spilled { 1 } else { slots };
     let mut engine = engine(true, 8000, 1, 600, on_device);
-    engine.reserve_spill(Spill { pages: 0, slots: slots - on_device });
+    engine.reserve_swap(SwapSpace { pages: 0, slots: slots - on_device });
     engine
 }
 

@@ -59,7 +59,7 @@ impl Rules {
                         Window { first: 0, left: column * tile, top: row * tile, size: square };
                     plan.segments.extend([
                         Segment::Text(std::mem::take(&mut label)),
-                        Segment::Sheet(window),
+                        Segment::ImageTile(window),
                     ]);
                 }
                 label += "\n";
@@ -71,7 +71,7 @@ impl Rules {
         let overview = Window { first: plan.sizes.len() - 1, left: 0, top: 0, size: square };
         plan.segments.extend([
             Segment::Text(format!("{label}{BORDER}{OVERVIEW}")),
-            Segment::Sheet(overview),
+            Segment::ImageTile(overview),
             Segment::Text(BORDER.into()),
         ]);
         Plan { first_scaled: Some(scaled), ..plan }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ninfer_chat::Tokenizer;
 use ninfer_picture::Size;
-use ninfer_program::{Placed, Prompt};
+use ninfer_program::{PlacedPicture, Prompt};
 
 use super::MediaError;
 use super::plan::{Plan, Prepared, Segment};
@@ -56,7 +56,7 @@ impl Layout {
             for segment in &plan.segments {
                 match segment {
                     Segment::Text(text) => layout.add_text(&speller.tokens(text)?),
-                    Segment::Sheet(window) => {
+                    Segment::ImageTile(window) => {
                         runs.push(
                             layout.add_sheet(template[at], plan.cutter.token_grid(window.size)),
                         );
@@ -96,9 +96,13 @@ impl Layout {
     /// Unless there is a picture for each plan.
     pub fn prompt(self, pictures: Vec<Prepared>) -> Prompt {
         assert_eq!(pictures.len(), self.runs.len(), "pictures for a layout");
-        let place = |(Prepared { digest, picture }, runs)| Placed { digest, picture, runs };
+        let place = |(Prepared { digest, picture }, runs)| PlacedPicture {
+            digest,
+            picture,
+            placeholders: runs,
+        };
         let placed = pictures.into_iter().zip(self.runs).map(place).collect();
-        Prompt { tokens: self.tokens, coordinates: self.coordinates, placed }
+        Prompt { tokens: self.tokens, coordinates: self.coordinates, pictures: placed }
     }
 
     fn add_text(&mut self, tokens: &[u32]) {

@@ -32,7 +32,7 @@ pub struct Plan {
 #[derive(Clone, Debug)]
 pub(super) enum Segment {
     Text(String),
-    Sheet(Window),
+    ImageTile(Window),
 }
 
 /// An image or a video, ready for the tower.
@@ -114,7 +114,7 @@ impl Plan {
 
     /// A sheet that shows all of the frames from `first` on.
     pub(super) fn whole(&self, first: usize) -> Segment {
-        Segment::Sheet(Window { first, left: 0, top: 0, size: self.size() })
+        Segment::ImageTile(Window { first, left: 0, top: 0, size: self.size() })
     }
 
     pub(super) fn within(self, what: &'static str, most: usize) -> Result<Self, MediaError> {
@@ -124,7 +124,7 @@ impl Plan {
 
     fn windows(&self) -> impl Iterator<Item = Window> {
         self.segments.iter().filter_map(|segment| match segment {
-            Segment::Sheet(window) => Some(*window),
+            Segment::ImageTile(window) => Some(*window),
             Segment::Text(_) => None,
         })
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ninfer_picture::{Rgb, Size};
-use ninfer_program::{Picture, Sheet};
+use ninfer_program::{ImageTile, Picture};
 use rayon::prelude::*;
 
 use crate::tower::{Parts, Piece, Shape};
@@ -89,7 +89,7 @@ impl Sheets {
 
 impl Picture for Sheets {
     /// The patches go token by token, and in row order both among tokens and within one.
-    fn sheet(&self, index: usize) -> Sheet {
+    fn tile(&self, index: usize) -> ImageTile {
         let (window, shape) = (&self.windows[index], &self.cutter.shape);
         let (tokens, merge) = (self.cutter.token_grid(window.size), shape.merge as u32);
         let grid = Size::new(tokens.width * merge, tokens.height * merge);
@@ -109,7 +109,7 @@ impl Picture for Sheets {
             self.copy_patch(window, coordinate, patch);
             self.cutter.copy_position(coordinate, grid, position);
         });
-        Sheet { values, coordinates }
+        ImageTile { pixel_values: values, coordinates }
     }
 }
 

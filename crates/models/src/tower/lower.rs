@@ -1,8 +1,8 @@
 //! From a tower's shape and weights to ops.
 
 use ninfer_program::{
-    Attention, Axes, Buffer, Builder, Error, Finish, Linear, Norm, Op, Program, Reach, RmsNorm,
-    Rope, Rows, Take, Vector,
+    Attention, AttentionMask, Axes, Buffer, Builder, Epilogue, Error, GatherRows, Linear, Norm, Op,
+    Program, RmsNorm, Rope, Rows, Vector,
 };
 use ninfer_weights::Matrix;
 
@@ -13,23 +13,24 @@ const ROPE_BASE: f64 = 1e4;
 /// A given row is a patch's values, and then its row of the position table.
 pub(super) fn lower(shape: &Shape, weights: &Weights) -> Result<Program, Error> {
     let mut builder = Builder::default();
-    let patches = builder.feed(0, shape.patch_values());
-    let residual = builder.feed(shape.patch_values(), shape.width);
+    let patches = builder.load_embeds(0, shape.patch_values());
+    let residual = builder.load_embeds(shape.patch_values(), shape.width);
     let mut lowering = Lowering { shape, weights, builder, residual };
-    lowering.linear(patches, &[Piece::Patch.of(None)], Finish::Add, residual);
+    lowering.linear(patches, &[Piece::Patch.of(None)], Epilogue::Add, residual);
     for layer in (0..shape.layers).map(Some) {
         lowering.attention(layer);
         let normed = lowering.norm(Piece::FeedForwardNorm.of(layer));
         let inner =
             lowering.project(normed, Rows::Tokens, &[Piece::Up.of(layer)], shape.activation);
-        lowering.linear(inner, &[Piece::Down.of(layer)], Finish::Add, residual);
+        lowering.linear(inner, &[Piece::Down.of(layer)], Epilogue::Add, residual);
     }
     let normed = lowering.norm(Piece::FinalNorm.of(None));
-    let mut joined = lowering.builder.take(normed, Take::Picked { group: shape.group() });
+    let mut joined =
+        lowering.builder.gather_rows(normed, GatherRows::Logits { group: shape.group() });
     if shape.kind == Kind::Qwen {
-        joined = lowering.project(joined, Rows::Picks, &[Piece::Merge.of(None)], Finish::Gelu);
+        joined = lowering.project(joined, Rows::Logits, &[Piece::Merge.of(None)], Epilogue::Gelu);
     }
-    let output = lowering.project(joined, Rows::Picks, &[Piece::Output.of(None)], Finish::Store);
+    let output = lowering.project(joined, Rows::Logits, &[Piece::Output.of(None)], Epilogue::Store);
     lowering.builder.finish(output, shape.output)
 }
 
@@ -53,7 +54,7 @@ impl Lowering<'_> {
         let Shape { width, heads, .. } = *self.shape;
         let normed = self.norm(Piece::AttentionNorm.of(layer));
         let weights = Piece::ATTENTION_INPUTS.map(|piece| piece.of(layer));
-        let inputs = self.project(normed, Rows::Tokens, &weights, Finish::Store);
+        let inputs = self.project(normed, Rows::Tokens, &weights, Epilogue::Store);
         let output = self.builder.buffer(Rows::Tokens, width);
         self.builder.push(Op::Attention(Attention {
             query: inputs.columns(0),
@@ -66,10 +67,10 @@ impl Lowering<'_> {
             query_norm: None,
             key_norm: None,
             rope: rope(self.shape),
-            reach: Reach::Span,
+            mask: AttentionMask::Bidirectional,
             output,
         }));
-        self.linear(output, &[Piece::AttentionOutput.of(layer)], Finish::Add, self.residual);
+        self.linear(output, &[Piece::AttentionOutput.of(layer)], Epilogue::Add, self.residual);
     }
 
     /// The layer norm of the residual.
@@ -86,17 +87,30 @@ impl Lowering<'_> {
         output
     }
 
-    fn project(&mut self, input: Buffer, rows: Rows, weights: &[Weight], finish: Finish) -> Buffer {
+    fn project(
+        &mut self,
+        input: Buffer,
+        rows: Rows,
+        weights: &[Weight],
+        finish: Epilogue,
+    ) -> Buffer {
         let width = weights.iter().map(|weight| self.weights[weight].rows()).sum();
         let output = self.builder.buffer(rows, width);
         self.linear(input, weights, finish, output);
         output
     }
 
-    fn linear(&mut self, input: Buffer, weights: &[Weight], finish: Finish, output: Buffer) {
+    fn linear(&mut self, input: Buffer, weights: &[Weight], finish: Epilogue, output: Buffer) {
         let matrices = weights.iter().map(|weight| self.weights[weight].clone()).collect();
         let bias = self.bias(weights);
-        self.builder.push(Op::Linear(Linear { input, norm: None, matrices, bias, finish, output }));
+        self.builder.push(Op::Linear(Linear {
+            input,
+            norm: None,
+            matrices,
+            bias,
+            epilogue: finish,
+            output,
+        }));
     }
 
     fn bias(&self, weights: &[Weight]) -> Option<Vector> {

@@ -53,7 +53,7 @@ impl Tower {
         Ok(Self { processor: Processor::new(&parts)?, parts })
     }
 
-    /// The tower as ops. It takes one [`Sheet`](ninfer_program::Sheet) a span, and gives one row
+    /// The tower as ops. It takes one [`ImageTile`](ninfer_program::ImageTile) a span, and gives one row
     /// for each pick. `quantize` is the text model's; any but BF16 means eight bits here.
     pub fn program(&self, quantize: Option<Format>) -> Result<Program, Error> {
         let program = lower::lower(&self.parts.shape, &self.parts.quantized(quantize)?);

@@ -1,6 +1,6 @@
 //! A tower's dimensions, checked, and their spellings in configs.
 
-use ninfer_program::{Finish, limits};
+use ninfer_program::{Epilogue, limits};
 use serde_json::{Value, json};
 
 use crate::Error;
@@ -41,7 +41,7 @@ pub(crate) struct Shape {
     pub(crate) image: usize,
     pub(crate) epsilon: f32,
     /// In the blocks.
-    pub(crate) activation: Finish,
+    pub(crate) activation: Epilogue,
     /// The text model's width.
     pub(crate) output: usize,
 }
@@ -55,8 +55,8 @@ impl Shape {
         output: usize,
     ) -> Result<Self, Error> {
         let activation = match fields.text("hidden_act")? {
-            None | Some("gelu_pytorch_tanh" | "gelu_new") => Finish::GeluTanh,
-            Some("gelu") => Finish::Gelu,
+            None | Some("gelu_pytorch_tanh" | "gelu_new") => Epilogue::GeluTanh,
+            Some("gelu") => Epilogue::Gelu,
             Some(other) => {
                 return Err(
                     fields.unsupported(format!("the activation {} in its tower", quoted(other)))
@@ -149,7 +149,7 @@ impl Shape {
         if self.epsilon != 1e-6 {
             saved["layer_norm_eps"] = self.epsilon.into();
         }
-        if self.activation == Finish::Gelu {
+        if self.activation == Epilogue::Gelu {
             saved["hidden_act"] = "gelu".into();
         }
         saved

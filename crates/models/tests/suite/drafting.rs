@@ -33,7 +33,7 @@ fn the_head_and_pictures_change_no_logit() {
     let with_all = Model::open(&path).unwrap().program_with(&options).unwrap();
     assert_eq!(run(&with_all, &tokens), run(&program(&path, None), &tokens));
     let ops: Vec<_> =
-        with_all.ops()[with_all.pass(Pass::Draft)].iter().map(|op| format!("{op:?}")).collect();
+        with_all.ops()[with_all.pass(Pass::Mtp)].iter().map(|op| format!("{op:?}")).collect();
     insta::assert_snapshot!(ops.join("\n"));
 }
 

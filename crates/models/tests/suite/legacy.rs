@@ -342,6 +342,6 @@ fn the_tower_of_version_2() {
     let tower = Model::open(&path).unwrap().tower(None).unwrap().unwrap();
     assert_eq!(tower.processor().max_sheet_patches(), 65_536);
     let program = tower.program(None).unwrap();
-    assert_eq!((program.vocab(), program.given_width()), (5120, 1536 + 1152));
+    assert_eq!((program.vocab(), program.input_embeds_width()), (5120, 1536 + 1152));
     assert_eq!(marked(&program.ops()[4], 0), [false, true, false]);
 }

@@ -17,7 +17,7 @@ mod towers;
 use std::path::{Path, PathBuf};
 
 use ninfer_models::Model;
-use ninfer_program::{Backend, Capacity, KvDtype, Pick, Program, Span};
+use ninfer_program::{Backend, Capacity, KvDtype, LogitsRequest, Program, Span};
 use ninfer_reference::Reference;
 use ninfer_weights::{Container, Format, ModelFile};
 
@@ -62,7 +62,7 @@ fn run(program: &Program, tokens: &[u32]) -> Vec<Vec<f32>> {
     let capacity = Capacity {
         tokens: 256,
         spans: 1,
-        picks: 256,
+        logit_rows: 256,
         context: 256,
         pages: 4,
         slots: 1,
@@ -70,8 +70,8 @@ fn run(program: &Program, tokens: &[u32]) -> Vec<Vec<f32>> {
         kv: KvDtype::Bf16,
     };
     let mut executor = Reference::default().load(program, &capacity, &|_| ()).unwrap();
-    let picks = vec![Pick { all_logits: true, ..Pick::default() }; tokens.len()];
-    let span = Span { tokens, pages: &[0, 1, 2, 3], picks: &picks, ..Span::default() };
+    let picks = vec![LogitsRequest { all_logits: true, ..LogitsRequest::default() }; tokens.len()];
+    let span = Span { tokens, block_table: &[0, 1, 2, 3], logit_rows: &picks, ..Span::default() };
     executor.run(&[span]).unwrap().into_iter().map(|selection| selection.logits).collect()
 }
 

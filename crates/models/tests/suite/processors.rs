@@ -138,7 +138,7 @@ fn the_digest_follows_pixels_and_shape() {
             _ => plan.video(frames).unwrap(),
         };
         let layout = processor.lay_out(&tokenizer, &tokenizer.encode(mark).unwrap(), &[plan]);
-        layout.unwrap().prompt(vec![prepared]).placed[0].digest
+        layout.unwrap().prompt(vec![prepared]).pictures[0].digest
     };
     let (wide, tall) = (Size::new(32, 16), Size::new(16, 32));
     let all = [

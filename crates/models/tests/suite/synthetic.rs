@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ninfer_chat::{Conversation, PromptOptions, Template, Tokenizer};
 use ninfer_models::Model;
-use ninfer_program::{Builder, Candidate, Finish, KvDtype, Op, Program};
+use ninfer_program::{Builder, Candidate, Epilogue, KvDtype, Op, Program};
 use ninfer_weights::Format;
 
 use crate::{program, run};
@@ -65,9 +65,9 @@ fn last_router(program: &Program) -> (Program, usize) {
         picked,
         Some(experts.norm.clone()),
         vec![experts.router.clone()],
-        Finish::Store,
+        Epilogue::Store,
     );
-    (builder.finish(scores, experts.count()).unwrap(), experts.chosen)
+    (builder.finish(scores, experts.count()).unwrap(), experts.top_k)
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl Inspect {
         let capacity = Capacity {
             tokens: self.cache.prefill_chunk.unwrap_or(TYPICAL_STEP_TOKENS).min(context),
             spans: 1,
-            picks: 1,
+            logit_rows: 1,
             context,
             pages: context.div_ceil(PAGE_TOKENS),
             slots: 1,

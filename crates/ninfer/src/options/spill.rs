@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
 use ninfer_host::free_host_memory;
-use ninfer_program::{PAGE_TOKENS, Spill};
+use ninfer_program::{PAGE_TOKENS, SwapSpace};
 use tracing::{info, warn};
 
 use super::parse::within;
@@ -42,17 +42,17 @@ impl SpillOptions {
             Some(fitting) => self.host_state_slots.unwrap_or(DEFAULT_SLOTS.min(fitting)),
             None => 0,
         };
-        let wanted = Spill { pages: pages as usize, slots: slots as usize };
-        if wanted == Spill::default() {
+        let wanted = SwapSpace { pages: pages as usize, slots: slots as usize };
+        if wanted == SwapSpace::default() {
             return Ok(());
         }
 
-        let describe = |Spill { pages, slots }| {
+        let describe = |SwapSpace { pages, slots }| {
             let bytes = HumanBytes(pages as u64 * page_bytes + slots as u64 * slot_bytes);
             let snapshots = (slot_bytes > 0).then(|| format!(" and {slots} snapshots"));
             format!("{} tokens{} ({bytes})", pages * PAGE_TOKENS, snapshots.unwrap_or_default())
         };
-        match loaded.engine.reserve_spill(wanted) {
+        match loaded.engine.reserve_swap(wanted) {
             Some(granted) if granted == wanted => info!("host memory keeps {}", describe(granted)),
             Some(granted) => warn!(
                 "host memory could be had for only {} of {}; see --host-kv-mib",

@@ -1,7 +1,7 @@
 //! `Attention`.
 
 use bytemuck::{Pod, Zeroable};
-use ninfer_program::{Attention, Columns, KvFormat, PAGE_TOKENS, Reach, RmsNorm};
+use ninfer_program::{Attention, AttentionMask, Columns, KvFormat, PAGE_TOKENS, RmsNorm};
 
 use crate::executor::Value;
 use crate::plan::{Plan, product};
@@ -115,7 +115,7 @@ pub(super) fn attention(plan: &mut Plan, op: &Attention, owner: usize) {
             quads: quads as u32,
             first_kv_head: held.start as u32,
             kv_heads: count as u32,
-            whole: (op.reach == Reach::Span).into(),
+            whole: (op.mask == AttentionMask::Bidirectional).into(),
             caches,
         });
         plan.then(move |run| {

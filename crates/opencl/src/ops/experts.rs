@@ -1,6 +1,6 @@
 //! `Experts`.
 
-use ninfer_program::{Experts, Finish, Mlp, Rows};
+use ninfer_program::{Epilogue, Experts, Mlp, Rows};
 
 use super::multiply::{Per, Products, Routing, Tile, Work};
 use super::rows::normalise;
@@ -16,11 +16,11 @@ pub(super) fn experts(plan: &mut Plan, op: &Experts) {
     let mut scorers = vec![op.router.clone()];
     scorers.extend(op.shared.as_ref().map(|shared| shared.score.clone()));
     let logits = plan.scratch_table("router", input.rows, op.count() + 1);
-    Products::new(input, &scorers, Finish::Store, logits).plan(plan, dense);
+    Products::new(input, &scorers, Epilogue::Store, logits).plan(plan, dense);
 
     let variant = plan.variant(&EXPERTS, 256);
     let (routing, shares) = route(plan, &variant, op, logits);
-    let routed = plan.scratch_table("routed experts", input.rows * op.chosen, op.hidden());
+    let routed = plan.scratch_table("routed experts", input.rows * op.top_k, op.hidden());
     mlp(
         plan,
         &op.routed,
@@ -56,7 +56,7 @@ pub(super) fn experts(plan: &mut Plan, op: &Experts) {
 
 /// Returns the routes, and each pair's share of its token's result.
 fn route(plan: &mut Plan, variant: &Variant, op: &Experts, logits: Table) -> (Routing, Mem) {
-    let (tuning, experts, chosen) = (plan.tuning, op.count(), op.chosen);
+    let (tuning, experts, chosen) = (plan.tuning, op.count(), op.top_k);
     let most_pairs = logits.rows * chosen;
     let shares = plan.scratch("shares", &[], &[4, most_pairs]);
     let pairs = plan.scratch("pairs", &[], &[8, most_pairs]);
@@ -85,6 +85,7 @@ fn route(plan: &mut Plan, variant: &Variant, op: &Experts, logits: Table) -> (Ro
 
 fn mlp(plan: &mut Plan, mlp: &Mlp, input: Table, output: Table, [up, down]: [Work; 2]) {
     let inner = plan.scratch_table("inside experts", output.rows, mlp.width());
-    Products::new(input, &[mlp.gate.clone(), mlp.up.clone()], Finish::SwiGlu, inner).plan(plan, up);
-    Products::new(inner, std::slice::from_ref(&mlp.down), Finish::Store, output).plan(plan, down);
+    Products::new(input, &[mlp.gate.clone(), mlp.up.clone()], Epilogue::SwiGlu, inner)
+        .plan(plan, up);
+    Products::new(inner, std::slice::from_ref(&mlp.down), Epilogue::Store, output).plan(plan, down);
 }

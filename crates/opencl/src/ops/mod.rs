@@ -22,7 +22,7 @@ pub(crate) fn plan(program: &Program, capacity: &Capacity, tuning: Tuning) -> Pl
             Op::Attention(op) => attention::attention(&mut plan, op, program.cache_owner(index)),
             Op::DeltaNet(op) => delta_net::delta_net(&mut plan, op),
             Op::Experts(op) => experts::experts(&mut plan, op),
-            Op::Feed(op) => rows::feed(&mut plan, op, program.given_width()),
+            Op::LoadEmbeds(op) => rows::feed(&mut plan, op, program.input_embeds_width()),
             Op::Norm(op) => rows::norm(&mut plan, op, program.shape(op.input).rows),
             Op::Gather(op) => rows::gather(&mut plan, op),
             Op::Select(op) => select::select(&mut plan, op),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use ninfer_program::{Finish, Rows};
+use ninfer_program::{Epilogue, Rows};
 use ninfer_weights::Matrix;
 
 use super::rows;
@@ -166,12 +166,17 @@ pub(super) struct Products<'a> {
     pub(super) input: Table,
     pub(super) matrices: &'a [Matrix],
     pub(super) bias: Option<&'a [f32]>,
-    pub(super) finish: Finish,
+    pub(super) finish: Epilogue,
     pub(super) output: Table,
 }
 
 impl<'a> Products<'a> {
-    pub(super) fn new(input: Table, matrices: &'a [Matrix], finish: Finish, output: Table) -> Self {
+    pub(super) fn new(
+        input: Table,
+        matrices: &'a [Matrix],
+        finish: Epilogue,
+        output: Table,
+    ) -> Self {
         Self { input, matrices, bias: None, finish, output }
     }
 
@@ -193,12 +198,12 @@ impl<'a> Products<'a> {
         let (mut parts, mut done) = (Vec::new(), 0);
         for matrices in self.matrices.chunk_by(|a, b| a.format() == b.format()) {
             let (ending, first_output) = match self.finish {
-                Finish::Store => (Ending::Store, done),
-                Finish::Gelu => (Ending::Gelu, done),
-                Finish::GeluTanh => (Ending::GeluTanh, done),
-                Finish::Add => (Ending::Add, done),
-                Finish::SwiGlu if matrices.len() == 2 => (Ending::SwiGlu, 0),
-                Finish::SwiGlu => (if done == 0 { Ending::Store } else { Ending::Gate }, 0),
+                Epilogue::Store => (Ending::Store, done),
+                Epilogue::Gelu => (Ending::Gelu, done),
+                Epilogue::GeluTanh => (Ending::GeluTanh, done),
+                Epilogue::Add => (Ending::Add, done),
+                Epilogue::SwiGlu if matrices.len() == 2 => (Ending::SwiGlu, 0),
+                Epilogue::SwiGlu => (if done == 0 { Ending::Store } else { Ending::Gate }, 0),
             };
             let packing = match ending {
                 Ending::SwiGlu => Packing::gated(matrices, experts),

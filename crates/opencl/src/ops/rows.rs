@@ -1,9 +1,9 @@
-//! `Embed`, `Feed`, `Gather` and the norms.
+//! `Embed`, `LoadEmbeds`, `Gather` and the norms.
 
 use std::slice;
 use std::sync::Arc;
 
-use ninfer_program::{Embed, Feed, Gather, Norm, RmsNorm, Rows, Take};
+use ninfer_program::{Embed, Gather, GatherRows, LoadEmbeds, Norm, RmsNorm, Rows};
 
 use crate::executor::Value;
 use crate::packing::Packing;
@@ -25,13 +25,13 @@ pub(super) fn embed(plan: &mut Plan, op: &Embed) {
     }
 }
 
-pub(super) fn feed(plan: &mut Plan, op: &Feed, given_width: usize) {
+pub(super) fn feed(plan: &mut Plan, op: &LoadEmbeds, given_width: usize) {
     let output = plan.buffer(op.output);
     let columns = [op.start, output.width, given_width];
     plan.then(move |run| {
         let mut first = 0;
         for span in run.spans {
-            for given in span.given {
+            for given in span.input_embeds {
                 let rows = [first + given.first, output.stride()];
                 run.queue().write_rows(run.memory(output.mem), rows, given.values, columns)?;
             }
@@ -43,7 +43,7 @@ pub(super) fn feed(plan: &mut Plan, op: &Feed, given_width: usize) {
 
 pub(super) fn gather(plan: &mut Plan, op: &Gather) {
     let (step, input, output) = (plan.step, plan.buffer(op.input), plan.buffer(op.output));
-    let Take::Picked { group } = op.take else {
+    let GatherRows::Logits { group } = op.rows else {
         let (recall, quads) = (kernel(plan, "recall"), input.stride() / 4);
         return plan.then(move |run| {
             let groups = [recall.groups(quads), run.step.tokens, 1];

@@ -1,7 +1,7 @@
 //! `Select`. The device ranks each segment of a row, so the host reads only the few best of each.
 
 use bytemuck::{Pod, Zeroable};
-use ninfer_program::{Candidate, Pick, Select, Selection, limits};
+use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, Select, limits};
 
 use crate::error::Result;
 use crate::executor::Run;
@@ -51,8 +51,9 @@ pub(super) fn select(plan: &mut Plan, op: &Select) {
         rank: plan.kernel(&variant, "rank"),
     };
     plan.then(move |run| {
-        let picks: Vec<&Pick<'_>> = run.spans.iter().flat_map(|span| span.picks).collect();
-        let mut selections = vec![Selection::default(); picks.len()];
+        let picks: Vec<&LogitsRequest<'_>> =
+            run.spans.iter().flat_map(|span| span.logit_rows).collect();
+        let mut selections = vec![LogitsOutput::default(); picks.len()];
         selector.adjust(run, &picks)?;
         selector.rank(run, &picks, &mut selections)?;
         selector.read_logits(run, &picks, &mut selections)?;
@@ -62,10 +63,10 @@ pub(super) fn select(plan: &mut Plan, op: &Select) {
 }
 
 impl Selector {
-    fn adjust(&self, run: &Run<'_>, picks: &[&Pick<'_>]) -> Result<()> {
+    fn adjust(&self, run: &Run<'_>, picks: &[&LogitsRequest<'_>]) -> Result<()> {
         let rows = picks.iter().zip((0..).step_by(self.logits.stride()));
         let all = rows.flat_map(|(pick, start)| {
-            let adjustments = pick.adjustments.iter();
+            let adjustments = pick.logit_bias.iter();
             adjustments.map(move |&(token, amount)| Adjustment { place: start + token, amount })
         });
         for piece in all.collect::<Vec<_>>().chunks(ADJUSTMENTS) {
@@ -76,9 +77,14 @@ impl Selector {
         Ok(())
     }
 
-    fn rank(&self, run: &Run<'_>, picks: &[&Pick<'_>], selections: &mut [Selection]) -> Result<()> {
-        let ranked = picks.iter().filter(|pick| pick.top > 0 || pick.target.is_some());
-        let Some(top) = ranked.map(|pick| pick.top).max() else { return Ok(()) };
+    fn rank(
+        &self,
+        run: &Run<'_>,
+        picks: &[&LogitsRequest<'_>],
+        selections: &mut [LogitsOutput],
+    ) -> Result<()> {
+        let ranked = picks.iter().filter(|pick| pick.top_k > 0 || pick.target.is_some());
+        let Some(top) = ranked.map(|pick| pick.top_k).max() else { return Ok(()) };
         let Self { logits, vocab, segments, step, results, .. } = *self;
         run.launch(
             self.rank,
@@ -91,9 +97,10 @@ impl Selector {
         let rows = all.chunks(segments * (top + SUMMARIES));
         for ((pick, selection), row) in picks.iter().zip(selections).zip(rows) {
             let segments = row.chunks(top + SUMMARIES);
-            let keys = segments.clone().flat_map(|segment| &segment[..pick.top]);
-            selection.candidates = best(keys.copied().filter(|&key| key != 0).collect(), pick.top);
-            selection.target_log_prob = pick.target.map(|_| {
+            let keys = segments.clone().flat_map(|segment| &segment[..pick.top_k]);
+            selection.candidates =
+                best(keys.copied().filter(|&key| key != 0).collect(), pick.top_k);
+            selection.target_logprob = pick.target.map(|_| {
                 let sums = segments.map(|segment| floats(segment[top]));
                 let peak = sums.clone().fold(f64::NEG_INFINITY, |peak, [own, _]| peak.max(own));
                 let sum: f64 = sums.map(|[own, sum]| sum * (own - peak).exp()).sum();
@@ -106,8 +113,8 @@ impl Selector {
     fn read_logits(
         &self,
         run: &Run<'_>,
-        picks: &[&Pick<'_>],
-        selections: &mut [Selection],
+        picks: &[&LogitsRequest<'_>],
+        selections: &mut [LogitsOutput],
     ) -> Result<()> {
         let (stride, mut values, mut first) = (self.logits.stride(), Vec::new(), 0);
         let alike = picks.chunk_by(|a, b| a.all_logits == b.all_logits);

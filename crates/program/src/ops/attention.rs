@@ -29,19 +29,19 @@ pub struct Attention {
     /// The rotation of queries and keys.
     pub rope: Rope,
     /// What each token sees.
-    pub reach: Reach,
+    pub mask: AttentionMask,
     /// `heads * head_dim` wide.
     pub output: Buffer,
 }
 
 /// The positions that a token attends to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reach {
+pub enum AttentionMask {
     /// Its own and those before.
     Causal,
     /// All of its span, which starts at 0. No later step reads the pages, so such ops
     /// [share them](crate::Program::cache_owner), and have one head shape.
-    Span,
+    Bidirectional,
 }
 
 /// With `n` frequencies, elements `i` and `i + n` of a head turn by the single-precision product

@@ -21,7 +21,7 @@ pub struct Experts {
     /// One row per expert.
     pub router: Matrix,
     /// How many routed experts each token uses.
-    pub chosen: usize,
+    pub top_k: usize,
     /// Every expert's rows, expert after expert, in each of the three matrices.
     pub routed: Mlp,
     /// The expert that every token uses.
@@ -78,8 +78,8 @@ impl Experts {
     }
 
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
-        let routable = (1..=self.count()).contains(&self.chosen);
-        require!(Shape, routable, "a token cannot use {} of {} experts", self.chosen, self.count());
+        let routable = (1..=self.count()).contains(&self.top_k);
+        require!(Shape, routable, "a token cannot use {} of {} experts", self.top_k, self.count());
         self.norm.weight.check("the experts' norm", self.hidden())?;
         self.routed.check(self.count(), self.hidden())?;
         if let Some(shared) = &self.shared {

@@ -18,14 +18,14 @@ pub struct Linear {
     /// Added to the products, before `finish`.
     pub bias: Option<crate::Vector>,
     /// What becomes of the products.
-    pub finish: Finish,
+    pub epilogue: Epilogue,
     /// Rows of the same kind as `input`.
     pub output: Buffer,
 }
 
 /// The last stage of a [`Linear`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Finish {
+pub enum Epilogue {
     /// `output = products`
     Store,
     /// `output += products`
@@ -46,7 +46,7 @@ impl Linear {
 
     /// The width of `output`.
     pub fn output_width(&self) -> usize {
-        self.finish.width(&self.matrices)
+        self.epilogue.width(&self.matrices)
     }
 
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
@@ -56,7 +56,7 @@ impl Linear {
         for matrix in &self.matrices {
             check_matrix("a projection", matrix, matrix.rows(), input.width)?;
         }
-        if self.finish == Finish::SwiGlu {
+        if self.epilogue == Epilogue::SwiGlu {
             let paired = matches!(&self.matrices[..], [gate, up] if gate.rows() == up.rows());
             require!(Shape, paired, "gate and up projections differ: {:?}", self.matrices);
         }
@@ -70,7 +70,7 @@ impl Linear {
     }
 }
 
-impl Finish {
+impl Epilogue {
     pub(crate) fn width(self, matrices: &[Matrix]) -> usize {
         let products: usize = matrices.iter().map(Matrix::rows).sum();
         if self == Self::SwiGlu { products / 2 } else { products }

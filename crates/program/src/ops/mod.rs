@@ -8,13 +8,13 @@ mod norm;
 mod rows;
 mod vector;
 
-pub use attention::{Attention, Axes, Reach, Rope};
+pub use attention::{Attention, AttentionMask, Axes, Rope};
 pub use delta_net::{DeltaNet, HeadOrder};
 pub use experts::{Experts, Mlp, SharedExpert};
-pub use linear::{Finish, Linear};
+pub use linear::{Epilogue, Linear};
 use ninfer_weights::Matrix;
 pub use norm::Norm;
-pub use rows::{Embed, Feed, Gather, Select, Take};
+pub use rows::{Embed, Gather, GatherRows, LoadEmbeds, Select};
 pub use vector::{RmsNorm, Vector};
 
 use crate::error::require;
@@ -27,7 +27,7 @@ pub enum Op {
     /// Looks tokens up in a table.
     Embed(Embed),
     /// Puts rows from the host in place.
-    Feed(Feed),
+    LoadEmbeds(LoadEmbeds),
     /// Normalises rows.
     Norm(Norm),
     /// Normalises, multiplies by matrices, and stores, adds or gates.
@@ -49,7 +49,7 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Embed(_) => "Embed",
-            Self::Feed(_) => "LoadEmbeds",
+            Self::LoadEmbeds(_) => "LoadEmbeds",
             Self::Norm(_) => "Norm",
             Self::Linear(_) => "Linear",
             Self::Attention(_) => "Attention",
@@ -74,7 +74,7 @@ impl Op {
                 }
                 all
             }
-            Self::Feed(_)
+            Self::LoadEmbeds(_)
             | Self::Norm(_)
             | Self::Attention(_)
             | Self::DeltaNet(_)
@@ -93,15 +93,15 @@ impl Op {
     pub(crate) fn buffers_mut(&mut self) -> (Vec<&mut Buffer>, Option<&mut Buffer>) {
         match self {
             Self::Embed(op) => (vec![], Some(&mut op.output)),
-            Self::Feed(Feed { partial: true, output, .. }) => (vec![output], None),
-            Self::Feed(Feed { output, .. }) => (vec![], Some(output)),
+            Self::LoadEmbeds(LoadEmbeds { partial: true, output, .. }) => (vec![output], None),
+            Self::LoadEmbeds(LoadEmbeds { output, .. }) => (vec![], Some(output)),
             // Norms that share a buffer fill it from the left.
             Self::Norm(op) => match op.output.start {
                 0 => (vec![&mut op.input], Some(&mut op.output.buffer)),
                 _ => (vec![&mut op.input, &mut op.output.buffer], None),
             },
-            Self::Linear(op) => match op.finish {
-                Finish::Add => (vec![&mut op.input, &mut op.output], None),
+            Self::Linear(op) => match op.epilogue {
+                Epilogue::Add => (vec![&mut op.input, &mut op.output], None),
                 _ => (vec![&mut op.input], Some(&mut op.output)),
             },
             Self::Attention(op) => {
@@ -124,7 +124,7 @@ impl Op {
         require!(Shape, !empty, "a matrix is empty");
         match self {
             Self::Embed(op) => op.check(shapes),
-            Self::Feed(op) => op.check(shapes),
+            Self::LoadEmbeds(op) => op.check(shapes),
             Self::Norm(op) => op.check(shapes),
             Self::Linear(op) => op.check(shapes),
             Self::Attention(op) => op.check(shapes),

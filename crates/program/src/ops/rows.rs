@@ -15,9 +15,9 @@ pub struct Embed {
     pub output: Buffer,
 }
 
-/// `output[t] = given[t][start..start + width]`, from the span's [`Given`](crate::Given) rows.
+/// `output[t] = given[t][start..start + width]`, from the span's [`InputEmbeds`](crate::InputEmbeds) rows.
 #[derive(Clone, Debug)]
-pub struct Feed {
+pub struct LoadEmbeds {
     /// The first column to take.
     pub start: usize,
     /// Whether tokens may lack a given row. Theirs then keeps what `output` held.
@@ -28,15 +28,15 @@ pub struct Feed {
 
 /// Which rows a [`Gather`] copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Take {
+pub enum GatherRows {
     /// Those of each span's last `picks.len() * group` tokens, to one row per pick.
-    Picked {
+    Logits {
         /// How many consecutive rows are laid side by side.
         group: usize,
     },
     /// `output[t] = input[span.recall + t]` for each span's token `t`, where `input` holds what the
     /// previous step, of either pass, left in it.
-    Recalled,
+    PreviousHidden,
 }
 
 /// Copies rows.
@@ -45,12 +45,12 @@ pub struct Gather {
     /// One row per token.
     pub input: Buffer,
     /// Which rows.
-    pub take: Take,
+    pub rows: GatherRows,
     /// The copies.
     pub output: Buffer,
 }
 
-/// Turns each row of logits into the [`Selection`](crate::Selection) that its pick asks for.
+/// Turns each row of logits into the [`LogitsOutput`](crate::LogitsOutput) that its pick asks for.
 /// A tower has no vocabulary: its "logits" are its output rows, which picks ask for whole.
 #[derive(Clone, Debug)]
 pub struct Select {
@@ -66,7 +66,7 @@ impl Embed {
     }
 }
 
-impl Feed {
+impl LoadEmbeds {
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
         shapes.expect_part("given rows", self.output.columns(0), Rows::Tokens, 1)
     }
@@ -77,9 +77,9 @@ impl Gather {
         let width = shapes.of(self.input).width;
         shapes.expect("a gather's input", self.input, Rows::Tokens, width)?;
         require!(Shape, self.input != self.output, "a gather writes over its input");
-        let (rows, group) = match self.take {
-            Take::Picked { group } => (Rows::Picks, group),
-            Take::Recalled => (Rows::Tokens, 1),
+        let (rows, group) = match self.rows {
+            GatherRows::Logits { group } => (Rows::Logits, group),
+            GatherRows::PreviousHidden => (Rows::Tokens, 1),
         };
         require!(Shape, group > 0, "a gather takes no rows");
         shapes.expect("a gather's output", self.output, rows, width.saturating_mul(group))
@@ -89,6 +89,6 @@ impl Gather {
 impl Select {
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
         require!(Shape, self.vocab > 0, "the vocabulary is empty");
-        shapes.expect_part("the logits", self.logits.columns(0), Rows::Picks, self.vocab)
+        shapes.expect_part("the logits", self.logits.columns(0), Rows::Logits, self.vocab)
     }
 }

@@ -1,6 +1,6 @@
 //! Prefix reuse on a hybrid model, with no hints from the client.
 
-use ninfer_program::Spill;
+use ninfer_program::SwapSpace;
 use serde_json::{Value, json};
 
 use crate::common::{CHAT, Served, says, serve, serve_with, with};
@@ -63,7 +63,7 @@ fn six_conversations_in_eight_slots_all_resume() {
 #[test]
 fn what_the_device_has_no_room_for_comes_back_from_host_memory() {
     let requests = ["a", "b", "c", "d"].map(|letter| request(&letter.repeat(510), "Hi"));
-    for (spill, least) in [(Spill::default(), 0), (Spill { pages: 40, slots: 12 }, 512)] {
+    for (spill, least) in [(SwapSpace::default(), 0), (SwapSpace { pages: 40, slots: 12 }, 512)] {
         let server = serve_with(|setup| {
             (setup.capacity.context, setup.capacity.pages) = (1024, 16);
             (setup.capacity.slots, setup.spill) = (5, spill);

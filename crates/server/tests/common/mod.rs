@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use ninfer_chat::{Template, Tokenizer};
 use ninfer_engine::{Drafter, Engine, Sampling, Tower};
 use ninfer_models::ProgramOptions;
-use ninfer_program::{Backend, Capacity, Spill};
+use ninfer_program::{Backend, Capacity, SwapSpace};
 use ninfer_reference::Reference;
 use ninfer_server::{Model, Server, Settings, Stopper};
 use ninfer_vision::{Sources, Vision};
@@ -33,7 +33,7 @@ pub(crate) struct Setup {
     pub(crate) template: Option<&'static str>,
     /// Runs the model's weights in place of the parrot.
     pub(crate) real: bool,
-    pub(crate) spill: Spill,
+    pub(crate) spill: SwapSpace,
     pub(crate) model: PathBuf,
     pub(crate) sources: Sources,
 }
@@ -41,7 +41,7 @@ pub(crate) struct Setup {
 impl Setup {
     /// Turns drafting by n-grams on.
     pub(crate) fn draft(&mut self) {
-        (self.capacity.drafts, self.capacity.picks) = (5, self.capacity.spans + 20);
+        (self.capacity.drafts, self.capacity.logit_rows) = (5, self.capacity.spans + 20);
     }
 }
 
@@ -58,15 +58,23 @@ pub(crate) fn serve() -> Served {
 
 pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
     let (kv, context) = (Default::default(), 4096);
-    let capacity =
-        Capacity { tokens: 256, spans: 4, picks: 4, context, pages: 256, slots: 12, drafts: 0, kv };
+    let capacity = Capacity {
+        tokens: 256,
+        spans: 4,
+        logit_rows: 4,
+        context,
+        pages: 256,
+        slots: 12,
+        drafts: 0,
+        kv,
+    };
     let template = Some(include_str!("strict.jinja"));
     let mut setup = Setup {
         settings: Settings::default(),
         capacity,
         template,
         real: false,
-        spill: Spill::default(),
+        spill: SwapSpace::default(),
         model: "synthetic:tiny".into(),
         sources: Sources::for_server(Vec::new()),
     };
@@ -93,7 +101,7 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
     });
     let vision = Vision::new(processor, setup.sources);
     engine.share_prefixes();
-    engine.reserve_spill(setup.spill);
+    engine.reserve_swap(setup.spill);
     if setup.capacity.drafts > 0 {
         engine.speculate(Drafter::Ngram).unwrap();
     }

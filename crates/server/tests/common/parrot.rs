@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use ninfer_chat::Tokenizer;
 use ninfer_program::{
-    Backend, Candidate, Capacity, Direction, Error, Executor, InFlight, PAGE_TOKENS, Pass, Pick,
-    Program, Selection, Span, Spill, StepRules, Stored, Support, Transfer,
+    Backend, Candidate, Capacity, Direction, Error, Executor, InFlight, LogitsOutput,
+    LogitsRequest, PAGE_TOKENS, Pass, Program, Span, StepRules, Stored, Support, SwapSpace,
+    Transfer,
 };
 
 /// The scripted token's lead over all the others.
@@ -43,8 +44,8 @@ struct Caches {
     vocab: usize,
     pages: Vec<[u32; PAGE_TOKENS]>,
     slots: Vec<Slot>,
-    host: Spill,
-    in_flight: InFlight<Vec<Selection>>,
+    host: SwapSpace,
+    in_flight: InFlight<Vec<LogitsOutput>>,
     host_pages: HashMap<u32, [u32; PAGE_TOKENS]>,
     host_slots: HashMap<u32, Slot>,
 }
@@ -153,7 +154,7 @@ impl Backend for Parrot {
             vocab: program.vocab(),
             pages: vec![[0; PAGE_TOKENS]; capacity.pages],
             slots: vec![Slot::default(); capacity.slots],
-            host: Spill::default(),
+            host: SwapSpace::default(),
             in_flight: InFlight::default(),
             host_pages: HashMap::new(),
             host_slots: HashMap::new(),
@@ -166,33 +167,36 @@ fn fold(state: u64, tokens: &[u32]) -> u64 {
 }
 
 impl Caches {
-    fn select(&self, pick: &Pick<'_>, token: u32) -> Selection {
-        if pick.adjustments.is_empty() && !pick.all_logits && pick.top == 1 && pick.target.is_none()
+    fn select(&self, pick: &LogitsRequest<'_>, token: u32) -> LogitsOutput {
+        if pick.logit_bias.is_empty()
+            && !pick.all_logits
+            && pick.top_k == 1
+            && pick.target.is_none()
         {
             let candidates = vec![Candidate { token, logit: LEAD }];
-            return Selection { candidates, ..Selection::default() };
+            return LogitsOutput { candidates, ..LogitsOutput::default() };
         }
         let mut logits = vec![0.0; self.vocab];
         logits[token as usize] = LEAD;
-        pick.adjustments.iter().for_each(|&(token, amount)| logits[token as usize] += amount);
+        pick.logit_bias.iter().for_each(|&(token, amount)| logits[token as usize] += amount);
         let total = logits.iter().map(|logit| logit.exp()).sum::<f32>().ln();
         let target_log_prob = pick.target.map(|target| logits[target as usize] - total);
         let mut candidates = Vec::new();
-        if pick.top > 0 {
+        if pick.top_k > 0 {
             candidates.extend((0..).zip(&logits).map(|(token, &logit)| Candidate { token, logit }));
             candidates.sort_by(Candidate::by_rank);
-            candidates.truncate(pick.top);
+            candidates.truncate(pick.top_k);
         }
-        Selection {
+        LogitsOutput {
             candidates,
-            target_log_prob,
+            target_logprob: target_log_prob,
             logits: if pick.all_logits { logits } else { Vec::new() },
         }
     }
 }
 
 impl Caches {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<Selection>, Error> {
+    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.rules.check(pass, spans)?;
         let controls = &self.parrot.controls;
         let step = controls.steps.fetch_add(1, SeqCst) + 1;
@@ -205,9 +209,10 @@ impl Caches {
         let mut selections = Vec::new();
         for span in spans {
             for (at, &token) in (span.start..).zip(span.tokens) {
-                self.pages[span.pages[at / PAGE_TOKENS] as usize][at % PAGE_TOKENS] = token;
+                self.pages[span.block_table[at / PAGE_TOKENS] as usize][at % PAGE_TOKENS] = token;
             }
-            let pages: Vec<_> = span.pages.iter().map(|&page| self.pages[page as usize]).collect();
+            let pages: Vec<_> =
+                span.block_table.iter().map(|&page| self.pages[page as usize]).collect();
             let seen = &pages.as_flattened()[..span.end()];
             let slot = &mut self.slots[span.slot as usize];
             let state = if span.start == 0 { 0 } else { slot.state };
@@ -217,7 +222,7 @@ impl Caches {
             }
             let (settled, drafts) = span.tokens.split_at(span.tokens.len() - span.drafts);
             *slot = Slot { state: fold(state, settled), journal: drafts.to_vec() };
-            for (end, pick) in (span.end() + 1 - span.picks.len()..).zip(span.picks) {
+            for (end, pick) in (span.end() + 1 - span.logit_rows.len()..).zip(span.logit_rows) {
                 selections.push(self.select(pick, self.parrot.next(&seen[..end])));
             }
         }
@@ -233,7 +238,7 @@ impl Executor for Caches {
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Vec<Selection>, Error> {
+    fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         self.in_flight.take()
     }
 
@@ -242,12 +247,12 @@ impl Executor for Caches {
         Ok(())
     }
 
-    fn reserve_spill(&mut self, wanted: Spill) -> Option<Spill> {
+    fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
         self.host = wanted;
         Some(wanted)
     }
 
-    fn spill(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
+    fn swap(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
         self.rules.check_transfers(transfers, self.host)?;
         for &Transfer { stored, direction, device, host } in transfers {
             let device = device as usize;

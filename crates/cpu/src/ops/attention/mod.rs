@@ -7,7 +7,7 @@ mod softmax;
 
 use std::ops::Range;
 
-use ninfer_program::{Attention, Capacity, PAGE_TOKENS, Reach, Span, limits};
+use ninfer_program::{Attention, AttentionMask, Capacity, PAGE_TOKENS, Span, limits};
 pub(crate) use rope::Rotations;
 use shelf::Shelf;
 use softmax::{MOST_QUERIES, Queries};
@@ -158,9 +158,9 @@ impl Layer<'_> {
     /// The number of positions that a query sees.
     #[inline(always)]
     fn horizon(&self, group: &Group<'_>, query: usize) -> usize {
-        match self.op.reach {
-            Reach::Causal => group.span.start + self.place(group, query).0 + 1,
-            Reach::Span => group.span.end(),
+        match self.op.mask {
+            AttentionMask::Causal => group.span.start + self.place(group, query).0 + 1,
+            AttentionMask::Bidirectional => group.span.end(),
         }
     }
 
@@ -216,7 +216,7 @@ impl Appender<'_> {
         pool.run(op.kv_heads * written.len(), &|task, _| {
             let (head, (first, span, page)) = (task / written.len(), written[task % written.len()]);
             // SAFETY: the step's rules let no page be written twice, so this head of it is ours.
-            let bytes = unsafe { cache.part(self.shelf.place(span.pages[page], head)) };
+            let bytes = unsafe { cache.part(self.shelf.place(span.block_table[page], head)) };
             let (key_bytes, value_bytes) = bytes.split_at_mut(keys.bytes);
             let columns = head * op.head_dim..(head + 1) * op.head_dim;
             kernel!(s, {

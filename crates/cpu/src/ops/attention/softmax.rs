@@ -104,7 +104,7 @@ impl<'a> Queries<'a> {
     pub(super) fn attend<S: Simd>(&mut self, s: S, pages: Range<usize>) {
         let ([keys, values], count) = (self.layer.shelf.sides, self.count);
         let start_of = |page: usize| {
-            self.layer.shelf.place(self.group.span.pages[page], self.group.kv_head).start
+            self.layer.shelf.place(self.group.span.block_table[page], self.group.kv_head).start
         };
         for page in pages.clone() {
             let start = start_of(page);

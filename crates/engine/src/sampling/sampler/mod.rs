@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ninfer_program::{Candidate, Pick, Selection, limits};
+use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, limits};
 
 use super::draw::{choose, uniform};
 use super::rank::{all, rank};
@@ -53,12 +53,18 @@ impl Sampler {
     }
 
     /// What to ask the back end for.
-    fn pick(&self) -> Pick<'_> {
+    fn pick(&self) -> LogitsRequest<'_> {
         match self.top() {
-            None => Pick { all_logits: true, ..Pick::default() },
+            None => LogitsRequest { all_logits: true, ..LogitsRequest::default() },
             // The adjustments follow the repetition penalty, which only the host can apply.
-            Some(top) if self.repetition.is_some() => Pick { top, ..Pick::default() },
-            Some(top) => Pick { top, adjustments: &self.adjustments, ..Pick::default() },
+            Some(top) if self.repetition.is_some() => {
+                LogitsRequest { top_k: top, ..LogitsRequest::default() }
+            }
+            Some(top) => LogitsRequest {
+                top_k: top,
+                logit_bias: &self.adjustments,
+                ..LogitsRequest::default()
+            },
         }
     }
 
@@ -80,7 +86,7 @@ impl Sampler {
 
     /// Works out the penalties that would follow each of these drafts.
     pub(crate) fn anticipate(&mut self, drafts: &[u32]) {
-        self.asked_top = self.pick().top;
+        self.asked_top = self.pick().top_k;
         self.anticipated.clear();
         if self.asked_top == 0 || self.repetition.is_some() {
             // The host adjusts these answers when it draws from them.
@@ -96,23 +102,23 @@ impl Sampler {
     }
 
     /// The picks for the next token, and for the one after each anticipated draft.
-    pub(crate) fn picks(&self, drafts: usize) -> impl Iterator<Item = Pick<'_>> {
+    pub(crate) fn picks(&self, drafts: usize) -> impl Iterator<Item = LogitsRequest<'_>> {
         let next = self.pick();
         let later = (0..drafts).map(move |index| match self.anticipated.get(index) {
-            Some(adjustments) => Pick { adjustments, ..next },
+            Some(adjustments) => LogitsRequest { logit_bias: adjustments, ..next },
             None => next,
         });
         std::iter::once(next).chain(later)
     }
 
     /// Whether an answer to an earlier pick holds all that a draw needs now.
-    pub(crate) fn can_use(&self, answer: &Selection) -> bool {
+    pub(crate) fn can_use(&self, answer: &LogitsOutput) -> bool {
         !answer.logits.is_empty() || self.top().is_some_and(|top| top <= self.asked_top)
     }
 
     /// Draws the token for `position` from the answer to one of its [`picks`](Self::picks).
-    pub(crate) fn draw(&mut self, selection: Selection, position: usize) -> Result<u32, Error> {
-        let Selection { candidates, logits, .. } = selection;
+    pub(crate) fn draw(&mut self, selection: LogitsOutput, position: usize) -> Result<u32, Error> {
+        let LogitsOutput { candidates, logits, .. } = selection;
         let share = uniform(self.settings.seed, position);
         if logits.is_empty() {
             return self.draw_from_best(candidates, share);

@@ -11,16 +11,16 @@ fn sampler(settings: Sampling) -> Sampler {
 }
 
 /// What a back end says to the sampler's pick.
-fn answer(sampler: &Sampler, logits: &[f32]) -> Selection {
+fn answer(sampler: &Sampler, logits: &[f32]) -> LogitsOutput {
     let pick = sampler.pick();
     let mut logits = logits.to_vec();
-    for &(token, amount) in pick.adjustments {
+    for &(token, amount) in pick.logit_bias {
         logits[token as usize] += amount;
     }
-    Selection {
-        candidates: rank(all(&logits), pick.top),
+    LogitsOutput {
+        candidates: rank(all(&logits), pick.top_k),
         logits: if pick.all_logits { logits } else { Vec::new() },
-        target_log_prob: None,
+        target_logprob: None,
     }
 }
 
@@ -70,7 +70,7 @@ fn penalties_count_presence_once_and_frequency_each_time() {
     let settings = Sampling { presence_penalty: 1.5, frequency_penalty: 0.25, ..PLAIN };
     let mut sampler = sampler(settings);
     [9, 2, 9, 9].into_iter().for_each(|token| sampler.record(token));
-    assert_eq!(sampler.pick().adjustments, [(2, -1.75), (9, -2.25)]);
+    assert_eq!(sampler.pick().logit_bias, [(2, -1.75), (9, -2.25)]);
 }
 
 #[test]

@@ -77,7 +77,7 @@ pub trait Executor: Send {
         None
     }
 
-    /// Sets aside host memory for [`spill`](Self::swap), in place of any before, and says how much
+    /// Sets aside host memory for [`swap`](Self::swap), in place of any before, and says how much
     /// it could have. A back end that computes from host memory has no use for any: `None`.
     fn reserve_swap(&mut self, _wanted: SwapSpace) -> Option<SwapSpace> {
         None

@@ -1,4 +1,4 @@
-//! Activation buffers: row-major, with one row per token or per pick of the step.
+//! Activation buffers: row-major, with one row per token or per logits request of the step.
 
 use std::fmt;
 
@@ -33,7 +33,7 @@ pub struct Columns {
 pub enum Rows {
     /// Each token of the step, span after span.
     Tokens,
-    /// Each pick of the step, span after span. Ops on such rows are skipped when there are none.
+    /// Each logits request of the step, span after span. Ops on such rows are skipped when there are none.
     Logits,
 }
 

@@ -16,9 +16,16 @@ use crate::{
 pub struct Builder {
     values: Vec<BufferShape>,
     ops: Vec<Op>,
-    /// The main pass's length and vocabulary, once the draft pass has begun.
-    main: Option<(usize, usize)>,
+    /// Known once the MTP pass has begun.
+    main: Option<MainPass>,
     draft_tokens: Option<Vec<u32>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct MainPass {
+    /// How many of the ops belong to it.
+    ops: usize,
+    vocab: usize,
 }
 
 impl Builder {
@@ -46,17 +53,10 @@ impl Builder {
         input: Buffer,
         norm: Option<RmsNorm>,
         matrices: Vec<Matrix>,
-        finish: Epilogue,
+        epilogue: Epilogue,
     ) -> Buffer {
-        let output = self.buffer(self.values[input.0].rows, finish.width(&matrices));
-        self.push(Op::Linear(Linear {
-            input,
-            norm,
-            matrices,
-            bias: None,
-            epilogue: finish,
-            output,
-        }));
+        let output = self.buffer(self.values[input.0].rows, epilogue.width(&matrices));
+        self.push(Op::Linear(Linear { input, norm, matrices, bias: None, epilogue, output }));
         output
     }
 
@@ -72,50 +72,52 @@ impl Builder {
         }));
     }
 
-    /// Appends a [`LoadEmbeds`] that every token has a given row for, and returns its output.
+    /// Appends a [`LoadEmbeds`] for which every token has an embedding, and returns its output.
     pub fn load_embeds(&mut self, start: usize, width: usize) -> Buffer {
         let output = self.buffer(Rows::Tokens, width);
         self.push(Op::LoadEmbeds(LoadEmbeds { start, partial: false, output }));
         output
     }
 
-    /// Appends a [`Gather`] of one row per pick, and returns its output.
+    /// Appends a [`Gather`] of one row per logits request, and returns its output.
     pub fn gather(&mut self, input: Buffer) -> Buffer {
         self.gather_rows(input, GatherRows::Logits { group: 1 })
     }
 
     /// Appends any [`Gather`] and returns its output.
-    pub fn gather_rows(&mut self, input: Buffer, take: GatherRows) -> Buffer {
+    pub fn gather_rows(&mut self, input: Buffer, rows: GatherRows) -> Buffer {
         let width = self.values[input.0].width;
-        let output = match take {
+        let output = match rows {
             GatherRows::Logits { group } => self.buffer(Rows::Logits, width.saturating_mul(group)),
             GatherRows::PreviousHidden => self.buffer(Rows::Tokens, width),
         };
-        self.push(Op::Gather(Gather { input, rows: take, output }));
+        self.push(Op::Gather(Gather { input, rows, output }));
         output
     }
 
-    /// Ends the main pass with its [`Select`]; what follows is the draft pass. `tokens` gives the id
+    /// Ends the main pass with its [`Select`]; what follows is the MTP pass. `tokens` gives the id
     /// behind each logit of a head that scores only some.
     pub fn begin_mtp_pass(&mut self, logits: Buffer, vocab: usize, tokens: Option<Vec<u32>>) {
         self.push(Op::Select(Select { logits, vocab }));
-        self.main = Some((self.ops.len(), vocab));
+        self.main = Some(MainPass { ops: self.ops.len(), vocab });
         self.draft_tokens = tokens;
     }
 
     /// Ends the last pass with its [`Select`].
     pub fn finish(mut self, logits: Buffer, vocab: usize) -> Result<Program, Error> {
         self.push(Op::Select(Select { logits, vocab }));
-        let (main, main_vocab) = self.main.unwrap_or((self.ops.len(), vocab));
-        self.ops.iter().try_for_each(|op| op.check(Shapes(&self.values)))?;
-        check_passes(&self.ops, main)?;
-        let known = self.draft_tokens.as_ref().map_or(vocab <= main_vocab, |tokens| {
-            tokens.len() == vocab && tokens.iter().all(|&token| (token as usize) < main_vocab)
+        let main = self.main.unwrap_or(MainPass { ops: self.ops.len(), vocab });
+        for op in &self.ops {
+            op.check(Shapes(&self.values))?;
+        }
+        check_passes(&self.ops, main.ops)?;
+        let known = self.draft_tokens.as_ref().map_or(vocab <= main.vocab, |tokens| {
+            tokens.len() == vocab && tokens.iter().all(|&token| (token as usize) < main.vocab)
         });
         require!(Shape, known, "the draft head's tokens are not {vocab} of the model's");
         let buffers = self.assign_buffers()?;
         let draft_tokens = self.draft_tokens.map(Into::into);
-        Ok(Program { buffers, ops: self.ops, vocab: main_vocab, main, draft_tokens })
+        Ok(Program { buffers, ops: self.ops, vocab: main.vocab, main: main.ops, draft_tokens })
     }
 
     /// Renames values to buffers. Only equal shapes share, so each buffer keeps one row stride.
@@ -123,10 +125,14 @@ impl Builder {
         let mut last_use = vec![0; self.values.len()];
         for (index, op) in self.ops.iter_mut().enumerate() {
             let (read, written) = op.buffers_mut();
-            read.into_iter().chain(written).for_each(|value| last_use[value.0] = index);
+            for value in read.into_iter().chain(written) {
+                last_use[value.0] = index;
+            }
         }
-        // What the next step recalls outlives every op.
-        self.ops.iter().filter_map(recalled).for_each(|value| last_use[value.0] = usize::MAX);
+        // Hidden states that the next step reads must outlive every op of this one.
+        for value in self.ops.iter().filter_map(previous_hidden) {
+            last_use[value.0] = usize::MAX;
+        }
 
         let mut buffers = Vec::new();
         let mut free: HashMap<BufferShape, Vec<Buffer>> = HashMap::new();
@@ -157,7 +163,8 @@ impl Builder {
     }
 }
 
-fn recalled(op: &Op) -> Option<Buffer> {
+/// The buffer that an op reads as the previous step left it.
+fn previous_hidden(op: &Op) -> Option<Buffer> {
     match op {
         Op::Gather(Gather { input, rows: GatherRows::PreviousHidden, .. }) => Some(*input),
         _ => None,
@@ -170,10 +177,14 @@ fn check_passes(ops: &[Op], main: usize) -> Result<(), Error> {
     let mut scratch = None;
     for (index, op) in ops.iter().enumerate() {
         let last = index + 1 == main || index + 1 == ops.len();
-        require!(Shape, matches!(op, Op::Select(_)) == last, "a selection is not the last op");
+        require!(Shape, matches!(op, Op::Select(_)) == last, "a Select is not the last op");
         let (read, output) = op.buffers();
-        if recalled(op).is_some() {
-            require!(Shape, index == main, "only the draft pass's first op can recall");
+        if previous_hidden(op).is_some() {
+            require!(
+                Shape,
+                index == main,
+                "only the MTP pass's first op can read the previous step"
+            );
         } else {
             let ready = read.iter().all(|value| written.contains(value));
             require!(Shape, ready, "op {index} reads what no op has written");
@@ -182,7 +193,7 @@ fn check_passes(ops: &[Op], main: usize) -> Result<(), Error> {
         match op {
             Op::Select(_) => written.clear(),
             Op::DeltaNet(_) => {
-                require!(Shape, index < main, "the draft pass is recurrent");
+                require!(Shape, index < main, "the MTP pass is recurrent");
             }
             Op::Attention(op) if op.mask == AttentionMask::Bidirectional => {
                 let heads = (op.kv_heads, op.head_dim);

@@ -12,7 +12,7 @@ pub struct Capacity {
     pub tokens: usize,
     /// Spans in one step.
     pub spans: usize,
-    /// Picks in one step.
+    /// Rows of logits in one step.
     pub logit_rows: usize,
     /// Positions in one sequence.
     pub context: usize,

@@ -24,7 +24,7 @@ pub struct Program {
 pub enum Pass {
     /// The model itself.
     Main,
-    /// The head that guesses the token after next. It has no recurrent state.
+    /// The multi-token prediction head, which drafts the token after next. It has no recurrent state.
     Mtp,
 }
 
@@ -47,22 +47,22 @@ impl Program {
         self.main < self.ops.len()
     }
 
-    /// The token that each of the draft pass's logits stands for, if they are only some of all.
+    /// The token that each of the MTP pass's logits stands for, if they are only some of all.
     pub fn draft_tokens(&self) -> Option<&Arc<[u32]>> {
         self.draft_tokens.as_ref()
     }
 
-    /// The width of a [`InputEmbeds`](crate::InputEmbeds) row; zero without a [`LoadEmbeds`](crate::LoadEmbeds).
+    /// The width of an [`InputEmbeds`](crate::InputEmbeds) row; zero without a [`LoadEmbeds`](crate::LoadEmbeds).
     pub fn input_embeds_width(&self) -> usize {
         let ends = self.ops.iter().map(|op| match op {
-            Op::LoadEmbeds(feed) => feed.start + self.shape(feed.output).width,
+            Op::LoadEmbeds(op) => op.start + self.shape(op.output).width,
             _ => 0,
         });
         ends.max().unwrap_or(0)
     }
 
-    /// The op whose KV cache the op at `index` uses: itself, but that all ops of [`AttentionMask::Bidirectional`]
-    /// use the first one's.
+    /// The op whose KV cache the op at `index` uses. That is the op itself, unless its mask is
+    /// [`AttentionMask::Bidirectional`]: all such ops use the first one's cache as scratch space.
     pub fn cache_owner(&self, index: usize) -> usize {
         let scratch =
             |op: &Op| matches!(op, Op::Attention(op) if op.mask == AttentionMask::Bidirectional);

@@ -12,19 +12,19 @@ use crate::{
 pub struct StepRules {
     capacity: Capacity,
     embedded: usize,
-    given_width: usize,
+    input_embeds_width: usize,
     main: PassRules,
-    draft: Option<PassRules>,
+    mtp: Option<PassRules>,
 }
 
 /// What one pass's ops ask of a span.
 #[derive(Clone, Copy, Debug, Default)]
 struct PassRules {
     vocab: usize,
-    /// Tokens for each pick.
+    /// Tokens for each row of logits.
     group: usize,
-    takes_given: bool,
-    needs_given: bool,
+    takes_embeds: bool,
+    needs_embeds: bool,
     /// Whether a span is a whole sequence.
     whole: bool,
 }
@@ -35,8 +35,8 @@ impl PassRules {
         for op in ops {
             match op {
                 Op::LoadEmbeds(op) => {
-                    rules.takes_given = true;
-                    rules.needs_given |= !op.partial;
+                    rules.takes_embeds = true;
+                    rules.needs_embeds |= !op.partial;
                 }
                 Op::Attention(op) => rules.whole |= op.mask == AttentionMask::Bidirectional,
                 Op::Gather(op) => {
@@ -59,9 +59,9 @@ impl StepRules {
         Self {
             capacity: *capacity,
             embedded: program.embedded_tokens(),
-            given_width: program.input_embeds_width(),
+            input_embeds_width: program.input_embeds_width(),
             main: of(Pass::Main),
-            draft: program.has_mtp_pass().then(|| of(Pass::Mtp)),
+            mtp: program.has_mtp_pass().then(|| of(Pass::Mtp)),
         }
     }
 
@@ -69,21 +69,21 @@ impl StepRules {
     pub fn check(&self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
         let rules = match pass {
             Pass::Main => self.main,
-            Pass::Mtp => self.draft.ok_or_else(|| Error::Step("there is no draft pass".into()))?,
+            Pass::Mtp => self.mtp.ok_or_else(|| Error::Step("there is no MTP pass".into()))?,
         };
         let tokens: usize = spans.iter().map(|span| span.tokens.len()).sum();
-        let picks: usize = spans.iter().map(|span| span.logit_rows.len()).sum();
+        let logit_rows: usize = spans.iter().map(|span| span.logit_rows.len()).sum();
         require!(Step, !spans.is_empty(), "it has no spans");
         for (what, count, most) in [
             ("spans", spans.len(), self.capacity.spans),
             ("tokens", tokens, self.capacity.tokens),
-            ("picks", picks, self.capacity.logit_rows),
+            ("rows of logits", logit_rows, self.capacity.logit_rows),
         ] {
             require!(Step, count <= most, "{count} {what}, with room for {most}");
         }
         for (index, span) in spans.iter().enumerate() {
             self.check_span(span, rules)?;
-            self.check_given(span, rules)?;
+            self.check_input_embeds(span, rules)?;
             let shared = spans[..index].iter().any(|earlier| earlier.slot == span.slot);
             require!(Step, !shared, "two spans use slot {}", span.slot);
         }
@@ -119,8 +119,12 @@ impl StepRules {
         let length = span.tokens.len();
         require!(Step, length > 0, "a span has no tokens");
         require!(Step, span.start.saturating_add(length) <= context, "a span ends past {context}");
-        let picked = span.logit_rows.len().saturating_mul(rules.group);
-        require!(Step, picked <= length, "a span has more picks than its tokens give");
+        let needed = span.logit_rows.len().saturating_mul(rules.group);
+        require!(
+            Step,
+            needed <= length,
+            "a span asks for more rows of logits than its tokens give"
+        );
         require!(
             Step,
             !rules.whole || span.start == 0,
@@ -134,8 +138,8 @@ impl StepRules {
             span.accepted <= span.start.saturating_sub(1),
             "more is accepted than was drafted"
         );
-        let recalled = span.previous_row.saturating_add(length);
-        require!(Step, recalled <= tokens, "a span recalls rows past {tokens}");
+        let previous_end = span.previous_row.saturating_add(length);
+        require!(Step, previous_end <= tokens, "a span reads previous rows past {tokens}");
         let located = span.coordinates.is_none_or(|all| all.len() == length);
         require!(Step, located, "a span's coordinates and tokens differ in number");
         let listed = |&token: &u32| (token as usize) < self.embedded;
@@ -151,40 +155,51 @@ impl StepRules {
         let present = span.block_table.iter().all(|&page| (page as usize) < pages);
         require!(Step, present, "a page is past the pool of {pages}");
         self.check_slot(span.slot)?;
-        span.logit_rows.iter().try_for_each(|pick| Self::check_pick(pick, rules.vocab))
+        for request in span.logit_rows {
+            Self::check_logits_request(request, rules.vocab)?;
+        }
+        Ok(())
     }
 
-    fn check_given(&self, span: &Span<'_>, rules: PassRules) -> Result<(), Error> {
+    fn check_input_embeds(&self, span: &Span<'_>, rules: PassRules) -> Result<(), Error> {
         require!(
             Step,
-            rules.takes_given || span.input_embeds.is_empty(),
-            "the model takes no given rows"
+            rules.takes_embeds || span.input_embeds.is_empty(),
+            "the model takes no input embeddings"
         );
-        let (mut end, mut total) = (0, 0);
-        for given in span.input_embeds {
-            let (width, values) = (self.given_width, given.values.len());
+        let mut end = 0;
+        let mut total = 0;
+        for embeds in span.input_embeds {
+            let width = self.input_embeds_width;
+            let values = embeds.values.len();
             let whole = values > 0 && values.is_multiple_of(width);
-            require!(Step, whole, "{values} given values are not rows of {width}");
-            require!(Step, given.first >= end, "given rows overlap or are out of order");
-            end = given.first.saturating_add(values / width);
+            require!(Step, whole, "{values} embedding values are not rows of {width}");
+            require!(Step, embeds.first >= end, "input embeddings overlap or are out of order");
+            end = embeds.first.saturating_add(values / width);
             total += values / width;
         }
-        require!(Step, end <= span.tokens.len(), "given rows run past their span");
+        require!(Step, end <= span.tokens.len(), "input embeddings run past their span");
         require!(
             Step,
-            !rules.needs_given || total == span.tokens.len(),
-            "a token has no given row"
+            !rules.needs_embeds || total == span.tokens.len(),
+            "a token has no input embedding"
         );
         Ok(())
     }
 
-    fn check_pick(pick: &LogitsRequest<'_>, vocab: usize) -> Result<(), Error> {
-        require!(Step, pick.top_k <= limits::TOP_K, "top {} is past {}", pick.top_k, limits::TOP_K);
-        let rising = pick.logit_bias.is_sorted_by(|a, b| a.0 < b.0);
-        require!(Step, rising, "adjustments are not in rising order of token");
-        let highest = pick.logit_bias.last().map(|&(token, _)| token).max(pick.target);
+    fn check_logits_request(request: &LogitsRequest<'_>, vocab: usize) -> Result<(), Error> {
+        require!(
+            Step,
+            request.top_k <= limits::TOP_K,
+            "top-k {} is past {}",
+            request.top_k,
+            limits::TOP_K
+        );
+        let rising = request.logit_bias.is_sorted_by(|a, b| a.0 < b.0);
+        require!(Step, rising, "logit biases are not in rising order of token");
+        let highest = request.logit_bias.last().map(|&(token, _)| token).max(request.target);
         let known = highest.is_none_or(|token| (token as usize) < vocab);
-        require!(Step, known, "a pick names a token past the vocabulary of {vocab}");
+        require!(Step, known, "a logits request names a token past the vocabulary of {vocab}");
         Ok(())
     }
 

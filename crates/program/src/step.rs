@@ -8,33 +8,35 @@ pub struct Span<'a> {
     /// The number of the sequence's tokens that came before. At 0, the state slot counts as zero
     /// whatever it holds.
     pub start: usize,
-    /// Position `p` lives in page `pages[p / PAGE_TOKENS]`. Spans may share pages that none of them
+    /// Position `p` lives in page `block_table[p / PAGE_TOKENS]`. Spans may share pages that none of them
     /// writes. Positions past the span's end may hold stale values.
     pub block_table: &'a [u32],
     /// The sequence's state slot, which no other span of the step uses.
     pub slot: u32,
     /// Each token's time, height and width for RoPE, where they differ from its position.
     pub coordinates: Option<&'a [[u32; 3]]>,
-    /// What to report after each of the span's last `picks.len()` tokens.
+    /// What to report after each of the span's last `logit_rows.len()` tokens.
     pub logit_rows: &'a [LogitsRequest<'a>],
     /// Rows for [`LoadEmbeds`](crate::LoadEmbeds), in rising order and without overlap.
     pub input_embeds: &'a [InputEmbeds<'a>],
-    /// How many of the last tokens are tentative; never the first. They get outputs and KV as
-    /// usual, but go to the slot's journal, which they replace, and not into its state.
+    /// How many of the last tokens are drafts of speculative decoding; never the first. They get
+    /// logits and KV as usual. Recurrent state cannot be undone, so they do not enter it yet: their
+    /// inputs replace the slot's journal, and wait there.
     pub drafts: usize,
-    /// How many of the journal's entries enter the slot's state before this span's tokens do.
-    /// `start` counts them.
+    /// How many of the previous span's drafts were accepted. They go from the journal into the
+    /// slot's state before this span's tokens do, and `start` counts them.
     pub accepted: usize,
-    /// For [`GatherRows::PreviousHidden`](crate::GatherRows::PreviousHidden): the row of the previous step that the span's first token takes.
+    /// The row of the previous step whose hidden state the span's first token takes, in
+    /// [`GatherRows::PreviousHidden`](crate::GatherRows::PreviousHidden).
     pub previous_row: usize,
 }
 
-/// Rows that the host supplies for consecutive tokens of a span.
+/// Embeddings that the host supplies for consecutive tokens of a span: transformers' `inputs_embeds`.
 #[derive(Clone, Copy, Debug)]
 pub struct InputEmbeds<'a> {
     /// The first of those tokens, counted from the span's first.
     pub first: usize,
-    /// At least one row of [`given_width`](crate::Program::given_width) values.
+    /// At least one row of [`input_embeds_width`](crate::Program::input_embeds_width) values.
     pub values: &'a [f32],
 }
 
@@ -68,7 +70,7 @@ pub struct LogitsRequest<'a> {
 pub struct Candidate {
     /// The token id.
     pub token: u32,
-    /// Its adjusted logit.
+    /// Its logit, with any bias.
     pub logit: f32,
 }
 
@@ -86,8 +88,8 @@ pub struct LogitsOutput {
     /// The best `top` tokens, or the whole vocabulary if that is smaller, [by
     /// rank](Candidate::by_rank).
     pub candidates: Vec<Candidate>,
-    /// The natural logarithm of the target's probability, if the pick had a target.
+    /// The natural logarithm of the target's probability, if the request had a target.
     pub target_logprob: Option<f32>,
-    /// Every token's adjusted logit if the pick asked for them, and otherwise empty.
+    /// Every token's logit, with any bias, if the request asked for them, and otherwise empty.
     pub logits: Vec<f32>,
 }

@@ -3,7 +3,7 @@
 use ninfer_program::{
     Attention, AttentionMask, Axes, Builder, Capacity, Direction, Epilogue, GatherRows,
     InputEmbeds, KvDtype, LogitsRequest, Op, Pass, Program, Rope, Rows, Span, StepRules, Stored,
-    SwapSpace, Transfer,
+    Support, SwapSpace, Transfer,
 };
 use ninfer_weights::{Format, Matrix};
 
@@ -13,7 +13,8 @@ fn matrix(rows: usize, cols: usize) -> Matrix {
 
 /// Layers of two query heads and one KV head of 32, between a tied table of 100 rows and 90 tokens.
 fn program(layers: usize, kv_heads: usize) -> Result<Program, ninfer_program::Error> {
-    let (mut builder, table) = (Builder::default(), matrix(100, 64));
+    let mut builder = Builder::default();
+    let table = matrix(100, 64);
     let residual = builder.embed(table.clone());
     for _ in 0..layers {
         let qkv = builder.project(residual, None, vec![matrix(128, 64)], Epilogue::Store);
@@ -34,8 +35,8 @@ fn program(layers: usize, kv_heads: usize) -> Result<Program, ninfer_program::Er
         }));
         builder.project_onto(output, matrix(64, 64), residual);
     }
-    let picked = builder.gather(residual);
-    let logits = builder.project(picked, None, vec![table], Epilogue::Store);
+    let last = builder.gather(residual);
+    let logits = builder.project(last, None, vec![table], Epilogue::Store);
     builder.finish(logits, 90)
 }
 
@@ -83,8 +84,8 @@ fn steps_that_would_index_out_of_range_or_race_are_refused() {
     rules.check(Pass::Main, &[good, other]).unwrap();
 
     let none = LogitsRequest::default();
-    let (far, wide) =
-        ([LogitsRequest { target: Some(90), ..none }], [LogitsRequest { top_k: 65, ..none }]);
+    let far = [LogitsRequest { target: Some(90), ..none }];
+    let wide = [LogitsRequest { top_k: 65, ..none }];
     let unsorted = [LogitsRequest { logit_bias: &[(2, 1.0), (2, 1.0)], ..none }];
     for (spans, reason) in [
         (vec![], "no spans"),
@@ -96,15 +97,15 @@ fn steps_that_would_index_out_of_range_or_race_are_refused() {
         (vec![Span { slot: 2, ..good }], "slot 2 of 2"),
         (vec![Span { coordinates: Some(&[]), ..good }], "coordinates"),
         (vec![Span { logit_rows: &far, ..good }], "past the vocabulary"),
-        (vec![Span { logit_rows: &wide, ..good }], "top 65"),
+        (vec![Span { logit_rows: &wide, ..good }], "top-k 65"),
         (vec![Span { logit_rows: &unsorted, ..good }], "rising order"),
         (vec![Span { drafts: 1, ..good }], "first token is a draft"),
         (vec![Span { accepted: 2, ..good }], "2 drafts, with room for 1"),
         (vec![Span { start: 1, accepted: 1, ..good }], "more is accepted"),
-        (vec![Span { previous_row: 4, ..good }], "recalls rows past 4"),
+        (vec![Span { previous_row: 4, ..good }], "reads previous rows past 4"),
         (
             vec![Span { input_embeds: &[InputEmbeds { first: 0, values: &[0.0] }], ..good }],
-            "takes no given rows",
+            "takes no input embeddings",
         ),
         (vec![good, Span { slot: 0, ..other }], "two spans use slot 0"),
         (vec![good, Span { block_table: &[0, 1], ..other }], "also used elsewhere"),
@@ -113,7 +114,7 @@ fn steps_that_would_index_out_of_range_or_race_are_refused() {
         let refusal = rules.check(Pass::Main, &spans).unwrap_err().to_string();
         assert!(refusal.contains(reason), "{refusal:?} lacks {reason:?}");
     }
-    assert!(rules.check(Pass::Mtp, &[good]).unwrap_err().to_string().contains("no draft pass"));
+    assert!(rules.check(Pass::Mtp, &[good]).unwrap_err().to_string().contains("no MTP pass"));
 
     let page = Transfer { stored: Stored::Page, direction: Direction::Out, device: 2, host: 4 };
     let allowed =
@@ -123,10 +124,10 @@ fn steps_that_would_index_out_of_range_or_race_are_refused() {
 }
 
 #[test]
-fn a_tower_needs_a_whole_row_for_each_token_and_a_whole_group_for_each_pick() {
+fn a_tower_needs_a_whole_row_for_each_token_and_a_whole_group_for_each_row_of_logits() {
     let mut builder = Builder::default();
-    let fed = builder.load_embeds(1, 2);
-    let merged = builder.gather_rows(fed, GatherRows::Logits { group: 2 });
+    let patches = builder.load_embeds(1, 2);
+    let merged = builder.gather_rows(patches, GatherRows::Logits { group: 2 });
     let kv = KvDtype::Bf16;
     let capacity = Capacity {
         tokens: 4,
@@ -139,49 +140,73 @@ fn a_tower_needs_a_whole_row_for_each_token_and_a_whole_group_for_each_pick() {
         kv,
     };
     let rules = StepRules::new(&builder.finish(merged, 4).unwrap(), &capacity);
-    let check = |rows: &[(usize, usize)], picks: usize| {
-        let given: Vec<_> = rows
+    let check = |rows: &[(usize, usize)], logit_rows: usize| {
+        let embeds: Vec<_> = rows
             .iter()
             .map(|&(first, count)| InputEmbeds { first, values: &[0.0; 9][..count] })
             .collect();
-        let picks = vec![LogitsRequest::default(); picks];
+        let logit_rows = vec![LogitsRequest::default(); logit_rows];
         let span = Span {
             tokens: &[7, 7],
             block_table: &[0],
-            input_embeds: &given,
-            logit_rows: &picks,
+            input_embeds: &embeds,
+            logit_rows: &logit_rows,
             ..Span::default()
         };
         rules.check(Pass::Main, &[span]).map_err(|refusal| refusal.to_string())
     };
     check(&[(0, 3), (1, 3)], 1).unwrap();
-    for (rows, picks, reason) in [
-        (&[(0, 6)][..], 2, "more picks"),
+    for (rows, logit_rows, reason) in [
+        (&[(0, 6)][..], 2, "more rows of logits"),
         (&[(0, 5)], 1, "not rows of 3"),
-        (&[(1, 3)], 1, "no given row"),
+        (&[(1, 3)], 1, "no input embedding"),
         (&[(1, 6)], 1, "past their span"),
         (&[(0, 3), (0, 3)], 1, "overlap"),
     ] {
-        assert!(check(rows, picks).unwrap_err().contains(reason), "{reason}");
+        assert!(check(rows, logit_rows).unwrap_err().contains(reason), "{reason}");
     }
 }
 
 #[test]
-fn the_draft_pass_sees_the_main_one_only_through_a_buffer_that_nothing_else_takes() {
-    let build = |recall: bool| {
+fn the_mtp_pass_sees_the_main_one_only_through_a_buffer_that_nothing_else_takes() {
+    let build = |reads_previous: bool| {
         let mut builder = Builder::default();
         let hidden = builder.embed(matrix(10, 8));
-        let picked = builder.gather(hidden);
-        builder.begin_mtp_pass(picked, 8, None);
-        let input =
-            if recall { builder.gather_rows(hidden, GatherRows::PreviousHidden) } else { hidden };
+        let last = builder.gather(hidden);
+        builder.begin_mtp_pass(last, 8, None);
+        let input = if reads_previous {
+            builder.gather_rows(hidden, GatherRows::PreviousHidden)
+        } else {
+            hidden
+        };
         let next = builder.project(input, None, vec![matrix(8, 8)], Epilogue::Store);
-        let picked = builder.gather(next);
-        builder.finish(picked, 8)
+        let last = builder.gather(next);
+        builder.finish(last, 8)
     };
     let program = build(true).unwrap();
     let written: Vec<_> = program.ops().iter().map(|op| op.buffers().1).collect();
     assert_eq!(program.pass(Pass::Mtp), 3..7);
     assert!(!written[1..].contains(&written[0]));
     assert!(build(false).unwrap_err().to_string().contains("no op has written"));
+}
+
+#[test]
+fn a_refusal_names_the_op_and_a_back_end_that_runs_the_whole_program() {
+    let no_attention = Support {
+        backend: "first",
+        lacks: |op| matches!(op, Op::Attention(_)).then(|| "32 values in a head".into()),
+    };
+    let no_select = Support {
+        backend: "second",
+        lacks: |op| matches!(op, Op::Select(_)).then(|| "90 tokens".into()),
+    };
+    let others = [no_attention, no_select, Support::everything("third")];
+    let program = program(1, 1).unwrap();
+    let refusal = |others| no_attention.check(&program, others).unwrap_err().to_string();
+
+    let cause =
+        "the first back end cannot run this model's Attention op, which has 32 values in a head";
+    assert_eq!(refusal(&others), format!("{cause}; --backend third can"));
+    assert_eq!(refusal(&others[..2]), cause);
+    others[2].check(&program, &[]).unwrap();
 }

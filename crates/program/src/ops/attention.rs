@@ -16,7 +16,7 @@ pub struct Attention {
     pub value: Columns,
     /// `heads * head_dim` wide. The result is multiplied by its sigmoid.
     pub gate: Option<Columns>,
-    /// Query head `j` reads KV head `j / (heads / kv_heads)`.
+    /// Under GQA, query head `j` reads KV head `j / (heads / kv_heads)`.
     pub heads: usize,
     /// Divides `heads`.
     pub kv_heads: usize,
@@ -98,7 +98,8 @@ impl Attention {
         for norm in self.query_norm.iter().chain(&self.key_norm) {
             norm.weight.check("a head's norm", head_dim)?;
         }
-        let (width, kv_width) = (heads.saturating_mul(head_dim), kv_heads.saturating_mul(head_dim));
+        let width = heads.saturating_mul(head_dim);
+        let kv_width = kv_heads.saturating_mul(head_dim);
         let parts = [(self.query, width), (self.key, kv_width), (self.value, kv_width)];
         for (part, width) in parts.into_iter().chain(self.gate.map(|gate| (gate, width))) {
             require!(Shape, part.buffer != self.output, "attention writes over its input");

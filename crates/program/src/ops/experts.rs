@@ -6,7 +6,7 @@ use super::{Shapes, check_matrix};
 use crate::error::require;
 use crate::{Buffer, Error, RmsNorm, Rows};
 
-/// With `h = norm(x)`, takes the `chosen` largest of `router * h` (the lower index on a tie), gives
+/// With `h = norm(x)`, takes the `top_k` largest of `router * h` (the lower index on a tie), gives
 /// them the softmax of their logits as weights, and updates each row in place:
 ///
 /// ```text

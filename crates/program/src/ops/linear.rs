@@ -15,7 +15,7 @@ pub struct Linear {
     pub norm: Option<RmsNorm>,
     /// Their products are laid side by side. They may differ in format.
     pub matrices: Vec<Matrix>,
-    /// Added to the products, before `finish`.
+    /// Added to the products, before the epilogue.
     pub bias: Option<crate::Vector>,
     /// What becomes of the products.
     pub epilogue: Epilogue,

@@ -26,7 +26,7 @@ use crate::{Buffer, BufferShape, Columns, Error, Rows};
 pub enum Op {
     /// Looks tokens up in a table.
     Embed(Embed),
-    /// Puts rows from the host in place.
+    /// Puts embeddings from the host in place.
     LoadEmbeds(LoadEmbeds),
     /// Normalises rows.
     Norm(Norm),
@@ -38,9 +38,9 @@ pub enum Op {
     DeltaNet(DeltaNet),
     /// Routes each row to experts and adds their outputs.
     Experts(Experts),
-    /// Keeps the rows that picks ask about, or recalls the previous step's.
+    /// Keeps the rows whose logits are wanted, or takes the previous step's hidden states.
     Gather(Gather),
-    /// Answers the picks from logits.
+    /// Answers the logits requests.
     Select(Select),
 }
 

@@ -15,12 +15,12 @@ pub struct Embed {
     pub output: Buffer,
 }
 
-/// `output[t] = given[t][start..start + width]`, from the span's [`InputEmbeds`](crate::InputEmbeds) rows.
+/// `output[t] = embeds[t][start..start + width]`, from the span's [`InputEmbeds`](crate::InputEmbeds).
 #[derive(Clone, Debug)]
 pub struct LoadEmbeds {
     /// The first column to take.
     pub start: usize,
-    /// Whether tokens may lack a given row. Theirs then keeps what `output` held.
+    /// Whether a token may come without an embedding. Its row then keeps what `output` held.
     pub partial: bool,
     /// One row per token.
     pub output: Buffer,
@@ -29,12 +29,12 @@ pub struct LoadEmbeds {
 /// Which rows a [`Gather`] copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum GatherRows {
-    /// Those of each span's last `picks.len() * group` tokens, to one row per pick.
+    /// Those of each span's last `logit_rows.len() * group` tokens, to one row per logits request.
     Logits {
         /// How many consecutive rows are laid side by side.
         group: usize,
     },
-    /// `output[t] = input[span.recall + t]` for each span's token `t`, where `input` holds what the
+    /// `output[t] = input[span.previous_row + t]` for each span's token `t`, where `input` holds what the
     /// previous step, of either pass, left in it.
     PreviousHidden,
 }
@@ -50,11 +50,11 @@ pub struct Gather {
     pub output: Buffer,
 }
 
-/// Turns each row of logits into the [`LogitsOutput`](crate::LogitsOutput) that its pick asks for.
-/// A tower has no vocabulary: its "logits" are its output rows, which picks ask for whole.
+/// Turns each row of logits into the [`LogitsOutput`](crate::LogitsOutput) that was asked for.
+/// A tower has no vocabulary: its "logits" are its output rows, which are asked for whole.
 #[derive(Clone, Debug)]
 pub struct Select {
-    /// One row per pick.
+    /// One row per logits request.
     pub logits: Buffer,
     /// The number of leading columns that are tokens. The rest are padding, and are ignored.
     pub vocab: usize,
@@ -68,7 +68,7 @@ impl Embed {
 
 impl LoadEmbeds {
     pub(super) fn check(&self, shapes: Shapes<'_>) -> Result<(), Error> {
-        shapes.expect_part("given rows", self.output.columns(0), Rows::Tokens, 1)
+        shapes.expect_part("input embeddings", self.output.columns(0), Rows::Tokens, 1)
     }
 }
 

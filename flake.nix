@@ -28,6 +28,7 @@
       nixosModules.default = import ./nix/module.nix self.packages;
 
       # Builds a row that the table lacks: mkNinfer { system = "x86_64-linux"; sm = "80"; cuda = "12.8"; }
+      # It may state `capabilities` as a row of nix/targets.toml does.
       lib.mkNinfer = { system, ... }@row: (on system).mkNinfer (removeAttrs row [ "system" ]);
 
       # The very packages above, from this flake's lock, so the consumer need allow nothing unfree.

@@ -68,5 +68,5 @@ in
     let
       name = if row ? sm then "sm${toString row.sm}" else "cpu";
     in
-    mkEngine name (targets.checkRow name row);
+    mkEngine name (targets.ownRow name row);
 }

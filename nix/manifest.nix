@@ -51,12 +51,18 @@ in
     filter (file: file != "manifest.toml") (filesUnder ../kernels "")
   );
 
-  # The units that are compiled for one SM, each with all its files and flags.
+  # The units that are compiled for an SM with these capabilities, each with all its files and flags.
   unitsFor =
-    sm:
+    capabilities:
+    let
+      isWanted =
+        unit:
+        unit ? needs
+        -> capabilities.${unit.needs} or (throw "the kernel ${unit.name} needs `${unit.needs}`, which is no capability");
+    in
     map (unit: {
       inherit (unit) name source;
       files = filesOf unit;
       flags = manifest.cuda_flags ++ unit.flags or [ ];
-    }) (filter (unit: elem sm unit.sms or [ sm ]) units);
+    }) (filter isWanted units);
 }

@@ -40,7 +40,11 @@ edit() {
 }
 
 system=x86_64-linux
-units() { nix eval --raw --file nix/manifest.nix --apply "m: toString ($1 (m.unitsFor \"$2\"))" ""; }
+# units FUNCTION SM: what that Nix function makes of the SM's units.
+units() {
+  nix eval --raw --impure --expr \
+    "toString ($1 ((import ./nix/manifest.nix).unitsFor (import ./nix/targets.nix).rows.sm$2.capabilities))"
+}
 unit=$(units '(units: (builtins.head units).name)' 120a)
 source=$(units '(units: (builtins.head units).source)' 120a)
 checks=$(nix eval --raw --quiet --quiet "${flags[@]}" ".#checks.$system" \

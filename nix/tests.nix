@@ -21,6 +21,13 @@ let
 
   cudaRow = sm: targets.problems { inherit sm; cuda = "13.1"; };
   badSm = [ ''needs an `sm` like "86" or "90a", from "80" up'' ];
+
+  stating = sm: capabilities: targets.problems { inherit sm capabilities; cuda = "13.1"; };
+  says = problems: words: expect (map (problem: builtins.match ".*${words}.*" problem) problems) [ [ ] ];
+  ownRow = row: targets.ownRow "own" (row // { cuda = "13.1"; });
+  unitsOf = row: map (unit: unit.name) (manifest.unitsFor row.capabilities);
+  blackwell = { fp8 = true; fp4 = true; };
+  ada = { sm = "89"; cuda = "13.1"; capabilities.fp8 = true; };
 in
 {
   everyKernelFileIsOwned = expect manifest.problems [ ];
@@ -36,4 +43,18 @@ in
   badSms = map (sm: expect (cudaRow sm) badSm) [ "75" "sm86" "9.0" "90aa" 86 ];
   smWithoutToolkit = expect (targets.problems { sm = "86"; }) [ "must have both `sm` and `cuda`, or neither" ];
   misspeltField = expect (targets.problems { arch = "86"; }) [ "has the unknown field `arch`" ];
+
+  rowsShareAnSm = expect targets.rows.sm90a-cuda12.capabilities targets.rows.sm90a.capabilities;
+  ownRowTakesTheTables = expect (ownRow { sm = "90a"; }).capabilities targets.rows.sm90a.capabilities;
+  newSmIsPlain = expect (unitsOf (ownRow { sm = "90"; })) (unitsOf targets.rows.sm86);
+  newSmGetsWhatItStates = expect (unitsOf (ownRow { sm = "121a"; capabilities = blackwell; })) (unitsOf targets.rows.sm120a);
+  statedTwice = expect (builtins.tryEval (targets.completeRow { one = ada; two = ada; } "one" ada)).success false;
+  misspeltCapability = says (stating "89" { fp9 = true; }) "unknown capability `fp9`";
+  notASwitch = says (stating "89" { fp8 = "yes"; }) "true or false";
+  notASet = says (stating "89" [ "fp8" ]) "`capabilities` like";
+  wgmmaWithoutLetter = says (stating "90" { wgmma = true; }) "ends in a letter";
+  fp4Alone = says (stating "120a" { fp4 = true; }) "must have `fp8`";
+  littleSharedMemory = says (stating "86" { shared_kib = 48; }) "99 or more";
+  emptyStep = says (stating "86" { step_tokens = 0; }) "1 or more";
+  capabilitiesWithoutSm = says (targets.problems { capabilities = { }; }) "but no `sm`";
 }

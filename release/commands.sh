@@ -5,7 +5,7 @@
 read_targets() {
   local option=$1 known
   shift
-  known=$(table_targets)
+  known=$(plan targets | cut -d ' ' -f 1)
   targets=() folder=
   while (($#)); do
     case $1 in
@@ -19,14 +19,24 @@ read_targets() {
   ((${#targets[@]})) || die "name a target: all $(xargs <<<"$known")"
 }
 
-# programs ROW PLATFORM: sets `programs` to the folder that then holds them, and `kernels` to its cubins'.
+# describe TARGET: sets `platform` and `archive`, its file's name, and for a CUDA row `sm` and `cuda`.
+describe() {
+  local name
+  while read -r name platform archive sm cuda; do
+    [[ $name != "$1" ]] || return 0
+  done <<<"$(plan targets)"
+  die "nix/targets.toml has no target $1"
+}
+
+# programs TARGET: sets `programs` to the folder that then holds them, and `kernels` to its cubins'.
 programs() {
-  local sm cuda flags=()
-  sm=$(table_field sm "$1") cuda=$(table_field cuda "$1") kernels=
-  need_std "$2"
-  need_ffmpeg "$2"
+  local platform archive sm cuda flags=()
+  describe "$1"
+  kernels=
+  need_std "$platform"
+  need_ffmpeg "$platform"
   unset OPENSSL_DIR NINFER_SM
-  [[ $os == windows ]] || need_openssl "$2"
+  [[ $os == windows ]] || need_openssl "$platform"
   if [[ -n $sm ]]; then
     pinned_nvcc "$cuda"
     # Not per platform: Linux and Windows embed the same cubins.
@@ -34,7 +44,7 @@ programs() {
     flags=(--features ninfer/cuda) kernels=$NINFER_KERNEL_DIR/sm$sm
   fi
   programs=$TARGET/dist/cargo/$triple/release
-  CARGO_TARGET_DIR=$TARGET/dist/cargo release/programs.sh "$2" "${flags[@]}" >"$TARGET/dist/cargo.json"
+  CARGO_TARGET_DIR=$TARGET/dist/cargo release/programs.sh "$platform" "${flags[@]}" >"$TARGET/dist/cargo.json"
 }
 
 # Keeps the packer and the manual from the programs just built, which must be this machine's.
@@ -44,28 +54,21 @@ keep_host_tools() {
   cp "$programs/ninfer-release" "$TARGET/dist"
 }
 
-# archive TARGET: its file's name.
-archive() {
-  local extension=tar.xz
-  [[ $1 != *-windows-* ]] || extension=zip
-  echo "ninfer-$(sed -En 's/^version = "(.*)"/\1/p' Cargo.toml)-$1.$extension"
-}
-
 lists_commit() { grep -qsF "\"commit\": \"$1\"" "$folder/manifest.json"; }
 
 # refuse_mixing COMMIT: a manifest names one commit, so archives not known to be of it must all be replaced.
 refuse_mixing() {
-  local target kept
+  local target platform archive sm cuda kept
   [[ -d $folder ]] && ! lists_commit "$1" || return 0
   kept=$(find "$folder" -maxdepth 1 \( -name 'ninfer-*.tar.xz' -o -name 'ninfer-*.zip' \) -printf '%f\n' |
-    grep -vxFf <(for target in "${targets[@]}"; do archive "$target"; done)) || return 0
+    grep -vxFf <(for target in "${targets[@]}"; do describe "$target"; echo "$archive"; done)) || return 0
   die "no manifest says that this commit made $(xargs <<<"$kept"); build those too, move them, or name another folder than $folder"
 }
 
 release() {
   read_targets --out "$@"
   [[ -n $folder ]] || die "say where to put the archives, with --out DIR"
-  local packer=$TARGET/dist/ninfer-release target platform source commit
+  local packer=$TARGET/dist/ninfer-release target platform archive sm cuda source commit
   commit=${NINFER_COMMIT:-$(commit)}
   refuse_mixing "$commit"
   need_compilers
@@ -75,19 +78,19 @@ release() {
   rm -f "$packer"
   for target in "${targets[@]}"; do
     say "building $target"
-    platform=$(grep -oE '[^-]+-[^-]+$' <<<"$target")
+    describe "$target"
     if [[ $platform != "$HOST" && ! -f $packer ]]; then
-      programs cpu "$HOST"
+      programs "cpu-$HOST"
       keep_host_tools
     fi
-    programs "${target%-"$platform"}" "$platform"
+    programs "$target"
     [[ -f $packer ]] || keep_host_tools
     # If this run is cut short, nothing may say that the new archives are the old commit's.
     lists_commit "$commit" || rm -f "$folder/manifest.json"
     release/pack.sh "$packer" "$target" --programs "$programs" --cargo-log "$TARGET/dist/cargo.json" \
       --manual "$TARGET/dist/manual" ${kernels:+--kernels "$kernels"} --out "$folder"
   done
-  source=$(ffmpeg_source)
+  source=$(download ffmpeg)
   cp "$source" "$folder"
   "$packer" manifest "$folder" --commit "$commit" --report release/reports
 }
@@ -110,10 +113,10 @@ rebuild() {
 reproduce() {
   read_targets --against "$@"
   [[ -z $folder || -d $folder ]] || die "$folder is no folder"
-  local work target file status=0
+  local work target platform archive sm cuda file status=0
   for target in "${targets[@]}"; do
-    file=$(archive "$target")
-    [[ -z $folder || -f $folder/$file ]] || die "$folder has no $file"
+    describe "$target"
+    [[ -z $folder || -f $folder/$archive ]] || die "$folder has no $archive"
   done
   work=$(mktemp -d)
   say "building in $work"

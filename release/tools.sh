@@ -48,30 +48,19 @@ need_std() {
   rm -rf "$work"
 }
 
-# download NAME SHA256 URL...: prints the path of that file, from the first address that has it.
+# download NAME: prints the path of the pinned source of ffmpeg or a crate, from the first address that has it.
 download() {
-  local file=$SOURCES/$1 url
+  local pinned name sha256 urls url file
+  pinned=$(plan source "$1")
+  read -r name sha256 urls <<<"$pinned"
+  file=$SOURCES/$name
   mkdir -p "$SOURCES"
-  for url in "${@:3}"; do
+  for url in $urls; do
     [[ -f $file ]] || { curl -fsSL -o "$file.part" "$url" && mv "$file.part" "$file"; }
   done
-  [[ -f $file ]] || die "could not download $1 from ${*:3}"
-  sha256sum --check --status <<<"$2  $file" || die "$file does not have the pinned hash; delete it and try again"
+  [[ -f $file ]] || die "could not download $name from $urls"
+  sha256sum --check --status <<<"$sha256  $file" || die "$file does not have the pinned hash; delete it and try again"
   echo "$file"
-}
-
-ffmpeg_field() { sed -n "s/^$1 = //p" release/sources.toml | tr -d '[]",'; }
-
-ffmpeg_source() {
-  local urls
-  read -ra urls < <(ffmpeg_field urls)
-  download "ffmpeg-$(ffmpeg_field version).tar.xz" "$(ffmpeg_field sha256)" "${urls[@]}"
-}
-
-crate_source() {
-  local version checksum
-  read -r version checksum < <(grep -xA3 "name = \"$1\"" Cargo.lock | sed -En 's/^(version|checksum) = //p' | xargs)
-  download "$1-$version.crate" "$checksum" "https://static.crates.io/crates/$1/$version/download"
 }
 
 # native LIBRARY PLATFORM SOURCE...: prints the prefix of that library, which is built once for these inputs.
@@ -91,15 +80,15 @@ native() {
 
 need_ffmpeg() {
   local source zlib
-  source=$(ffmpeg_source)
-  zlib=$(crate_source libz-sys)
+  source=$(download ffmpeg)
+  zlib=$(download libz-sys)
   FFMPEG_DIR=$(native ffmpeg "$1" "$source" "$zlib")
   export FFMPEG_DIR
 }
 
 need_openssl() {
   local source
-  source=$(crate_source openssl-src)
+  source=$(download openssl-src)
   OPENSSL_DIR=$(native openssl "$1" "$source")
   export OPENSSL_DIR
 }

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
+# usage: release/two-commits.sh VERSION
+#
 # Tests that ./dev release does not list an earlier commit's archive under a later commit, and that
 # ./dev reproduce wants the archives that it is to compare. Each is refused before anything is built.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$(dirname "$0")/.."
-version=$(sed -En 's/^version = "(.*)"/\1/p' Cargo.toml)
+version=$1
 
 # refused WORDS ARGUMENT...
 refused() {

@@ -4,38 +4,50 @@ use std::error::Error;
 use std::path::Path;
 use std::{env, fs};
 
-use ninfer_nvcc::{Sources, provide};
-use ninfer_plan::{KernelOrigin, Kernels, LinkMode, NativeLibrary, Plan, Request, kernel_table};
+use ninfer_nvcc::{SourceTree, provide};
+use ninfer_plan::{
+    BuildPlan, BuildRequest, KernelOrigin, KernelPlan, LinkMode, NativeLibrary, embedding_source,
+};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() {
     if let Err(error) = build() {
-        error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
+        for line in error.to_string().lines() {
+            println!("cargo::error={line}");
+        }
     }
 }
 
 fn build() -> Result<()> {
-    let sources = Sources::new("../..");
+    let sources = SourceTree::new("../..");
     watch(&sources.table_path());
-    let (features, out_dir) = (env::var("CARGO_CFG_FEATURE")?, env::var("OUT_DIR")?);
-    let [sm, nvcc, kernel_dir] = ["NINFER_SM", "NINFER_NVCC", "NINFER_KERNEL_DIR"].map(setting);
-    let request = Request {
-        version: env!("CARGO_PKG_VERSION"),
-        target: &env::var("TARGET")?,
+    let features = env::var("CARGO_CFG_FEATURE")?;
+    let out_dir = env::var("OUT_DIR")?;
+    let sm = setting("NINFER_SM");
+    let nvcc = setting("NINFER_NVCC");
+    let kernel_dir = setting("NINFER_KERNEL_DIR");
+    let request = BuildRequest {
+        triple: &env::var("TARGET")?,
         features: &features.split(',').collect::<Vec<_>>(),
         sm: sm.as_deref(),
         nvcc: nvcc.as_deref(),
         kernel_dir: kernel_dir.as_deref(),
         out_dir: &out_dir,
     };
-    let plan = Plan::new(&request, &sources.table()?)?;
+    let plan = BuildPlan::new(&request, &sources.table()?)?;
 
     if plan.link_mode == LinkMode::Dynamic {
-        plan.libraries.iter().try_for_each(check_shared)?;
+        for library in &plan.libraries {
+            check_shared(library)?;
+        }
     }
-    plan.link_libs.iter().for_each(|library| println!("cargo::rustc-link-lib={library}"));
-    plan.link_args.iter().for_each(|flag| println!("cargo::rustc-link-arg-bins={flag}"));
+    for library in plan.link_libs {
+        println!("cargo::rustc-link-lib={library}");
+    }
+    for flag in plan.link_args {
+        println!("cargo::rustc-link-arg-bins={flag}");
+    }
 
     if let Some(kernels) = &plan.kernels {
         embed(kernels, &sources, Path::new(&out_dir))?;
@@ -51,8 +63,8 @@ fn check_shared(library: &NativeLibrary) -> Result<()> {
     Ok(library.check_shared(version.as_deref())?)
 }
 
-/// Finds or compiles the cubins, and writes the table that src/embedded.rs includes.
-fn embed(kernels: &Kernels, sources: &Sources, out_dir: &Path) -> Result<()> {
+/// Finds or compiles the cubins, and writes the source that src/embedded.rs includes.
+fn embed(kernels: &KernelPlan, sources: &SourceTree, out_dir: &Path) -> Result<()> {
     watch(&sources.kernel_dir());
     match kernels.origin {
         KernelOrigin::Prebuilt => watch(Path::new(&kernels.folder)),
@@ -62,21 +74,21 @@ fn embed(kernels: &Kernels, sources: &Sources, out_dir: &Path) -> Result<()> {
             }
         }
     }
-    let manifest = sources.manifest()?;
-    let units = manifest.units(&kernels.sm);
-    let cubins = provide(kernels, &units, &sources.kernel_dir(), env::var("NUM_JOBS")?.parse()?)?;
-    cubins.warnings.iter().for_each(|line| println!("cargo::warning={line}"));
+    let cubins = provide(kernels, sources, env::var("NUM_JOBS")?.parse()?)?;
+    for line in &cubins.warnings {
+        println!("cargo::warning={line}");
+    }
 
     // The folder is shared, so another build may replace the cubins with another toolkit's. The
-    // program gets copies, which stay true to the table that describes them.
-    for unit in &units {
-        let name = format!("{}.cubin", unit.name);
-        fs::write(out_dir.join(&name), fs::read(Path::new(&kernels.folder).join(&name))?)?;
+    // program gets copies, which stay true to the source that describes them.
+    for unit in &cubins.units {
+        fs::write(out_dir.join(format!("{}.cubin", unit.name)), fs::read(cubins.path(unit))?)?;
     }
-    let table = kernel_table(&kernels.sm, cubins.toolkit, &units);
-    Ok(fs::write(out_dir.join("kernels.rs"), table)?)
+    let source = embedding_source(cubins.arch, cubins.toolkit.release(), &cubins.units);
+    Ok(fs::write(out_dir.join("kernels.rs"), source)?)
 }
 
+/// A variable that is set and not empty. Cargo runs this script again when it changes.
 fn setting(name: &str) -> Option<String> {
     println!("cargo::rerun-if-env-changed={name}");
     env::var(name).ok().filter(|value| !value.is_empty())

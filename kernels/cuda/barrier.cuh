@@ -69,7 +69,7 @@ DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
 
 // A whole warp starts a copy, and then each lane calls `arrive_after_copies`.
 DEVICE void copy_together(u32 to, const u8* from, u32 bytes, Barrier barrier) {
-#if __CUDA_ARCH__ == 900
+#if HAS_TMA_DECODE
     if (threadIdx.x % 32 == 0) barrier.expect(bytes), copy_bulk(to, from, bytes, barrier);
 #else
     for (u32 at = threadIdx.x % 32 * 16; at < bytes; at += 512) copy_async16(to + at, from + at);

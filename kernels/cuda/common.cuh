@@ -4,6 +4,12 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+// The build defines a HAS_* macro as 0 or 1 for each capability of nix/targets.toml, and the host
+// launches to match. Test __CUDA_ARCH__ only to choose between instructions that do the same thing.
+#ifndef HAS_DEPENDENT_LAUNCH
+#error "the HAS_* macros are not defined; compile with ./dev kernels or nix/cubin.sh"
+#endif
+
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
@@ -21,9 +27,9 @@ struct View {
     DEVICE float* row(u32 index) const { return first + index * stride; }
 };
 
-// From sm_90 on, a kernel starts once every block of the one before it has called this or exited.
+// With dependent launch, a kernel starts once each block of the one before it calls this or exits.
 DEVICE void release_dependents() {
-#if __CUDA_ARCH__ >= 900
+#if HAS_DEPENDENT_LAUNCH
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
@@ -32,7 +38,7 @@ DEVICE void release_dependents() {
 // this step writes, and may write nothing. Activations must not be read through `__restrict__` or
 // `__ldg`, which let the compiler move the load above this call.
 DEVICE void await_inputs() {
-#if __CUDA_ARCH__ >= 900
+#if HAS_DEPENDENT_LAUNCH
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }

@@ -4,9 +4,10 @@ use std::env;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
+use ninfer_plan::{CudaArch, DriverRequirement, Sm};
 use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support, limits};
 
-use crate::driver::{Context, DeviceMemory, Driver, Requirement, Stream};
+use crate::driver::{Context, DeviceMemory, Driver, Stream};
 use crate::executor::{CudaExecutor, Switches};
 use crate::families::{Families, Family};
 use crate::graphs::Graphs;
@@ -23,7 +24,7 @@ const DRIVER_BYTES: u64 = 96 << 20;
 pub struct Cuda {
     context: Arc<Context>,
     info: CardInfo,
-    sm: &'static str,
+    sm: Sm,
     card: Card,
     /// The families in this build, whether or not `card` may use them.
     compiled: Families,
@@ -58,28 +59,28 @@ impl Cuda {
         device: usize,
         kernels: &Kernels,
     ) -> Result<Self, CudaError> {
-        let needs = Requirement::of(kernels.toolkit);
+        let needs = DriverRequirement::of(kernels.toolkit());
         driver.check_version(needs)?;
         driver.check_started(needs)?;
         let device = Device::new(&driver.api, device)?;
-        let (info, built_for) = (device.info(driver.version)?, kernels.capability()?);
+        let info = device.info(driver.version)?;
+        let CudaArch { sm, capabilities } = kernels.arch();
         if !kernels.run_on(info.capability) {
-            return Err(CudaError::WrongCard { sm: kernels.sm, card: info });
+            return Err(CudaError::WrongCard { sm, card: info });
         }
-        let sm = 10 * built_for.major + built_for.minor;
         let is_set = |name, value| env::var_os(name).is_some_and(|set| set == value);
         let portable = is_set("NINFER_CUDA_PORTABLE", "1");
         let compiled = Families::among(kernels);
         let card = Card {
-            sm,
+            capabilities,
             multiprocessors: device
                 .attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-            shared_bytes: if sm == 90 { 227 << 10 } else { 99 << 10 },
+            shared_bytes: u32::from(capabilities.shared_kib) << 10,
             families: if portable { Families::default() } else { compiled },
         };
         let switches = Switches {
             graphs: true,
-            overlap: sm >= 90 && !is_set("NINFER_CUDA_OVERLAP", "0"),
+            overlap: capabilities.dependent_launch && !is_set("NINFER_CUDA_OVERLAP", "0"),
             profiler: Profiler::default(),
         };
         if is_set("NINFER_CUDA_PROFILE", "1") {
@@ -87,15 +88,7 @@ impl Cuda {
         }
         let handle = device.handle;
         let context = Arc::new(Context::new(driver.api, handle, *kernels)?);
-        Ok(Self {
-            context,
-            info,
-            sm: kernels.sm,
-            card,
-            compiled,
-            switches,
-            verdicts: Default::default(),
-        })
+        Ok(Self { context, info, sm, card, compiled, switches, verdicts: Default::default() })
     }
 
     /// Lowers the program without touching the card, and returns its scratch and total bytes.
@@ -213,8 +206,7 @@ impl Backend for Cuda {
     }
 
     fn preferred_step_tokens(&self) -> usize {
-        // Smaller cards are saturated sooner, and have less memory for activations.
-        if self.card.sm == 90 { 4096 } else { 2048 }
+        self.card.capabilities.step_tokens
     }
 
     fn load(

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{CardInfo, Version};
+use ninfer_plan::{CudaVersion, Sm};
+
+use crate::CardInfo;
 
 /// A failure to find, open or use a card.
 #[derive(Debug, thiserror::Error)]
@@ -38,9 +40,9 @@ pub enum CudaError {
         /// The driver's library.
         library: PathBuf,
         /// The newest CUDA version that it supports.
-        found: Version,
+        found: CudaVersion,
         /// The oldest that will do.
-        needed: Version,
+        needed: CudaVersion,
         /// The first driver release that supports `needed`.
         release: u32,
     },
@@ -78,7 +80,7 @@ pub enum CudaError {
     )]
     WrongCard {
         /// What the kernels were compiled for.
-        sm: &'static str,
+        sm: Sm,
         /// The card.
         card: CardInfo,
     },

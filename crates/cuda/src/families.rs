@@ -54,7 +54,7 @@ pub(crate) struct Families([bool; Family::ALL.len()]);
 impl Families {
     /// Those that were compiled, which kernels/manifest.toml decides.
     pub(crate) fn among(kernels: &Kernels) -> Self {
-        let compiled = |unit| kernels.modules.iter().any(|module| module.0 == unit);
+        let compiled = |unit| kernels.modules().iter().any(|module| module.0 == unit);
         Self(Family::ALL.map(|family| compiled(family.unit())))
     }
 

@@ -1,12 +1,14 @@
 //! The shape of one kernel launch, and the facts about the card that choose it.
 
+use ninfer_plan::Capabilities;
+
 use crate::families::Families;
 
 /// What ops know of the card.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Card {
-    /// The architecture that the kernels were compiled for: 86, 89, 90 or 120.
-    pub(crate) sm: u32,
+    /// What the kernels were compiled to use.
+    pub(crate) capabilities: Capabilities,
     pub(crate) multiprocessors: u32,
     /// The most shared memory that a block may have.
     pub(crate) shared_bytes: u32,
@@ -16,8 +18,9 @@ pub(crate) struct Card {
 
 #[cfg(test)]
 impl Card {
-    pub(crate) fn portable(sm: u32, multiprocessors: u32, shared_bytes: u32) -> Self {
-        Self { sm, multiprocessors, shared_bytes, families: Families::default() }
+    pub(crate) fn portable(sm: &str, multiprocessors: u32, shared_bytes: u32) -> Self {
+        let capabilities = crate::packages::TABLE.arch(sm).unwrap().arch.capabilities;
+        Self { capabilities, multiprocessors, shared_bytes, families: Families::default() }
     }
 }
 

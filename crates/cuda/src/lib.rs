@@ -29,5 +29,6 @@ mod trial;
 pub use backend::Cuda;
 pub use error::CudaError;
 pub use kernels::Kernels;
-pub use probe::{CardInfo, Probe, Version, probe};
+pub use ninfer_plan::{Capabilities, ComputeCapability, CudaArch, CudaVersion, Sm, package_name};
+pub use probe::{CardInfo, Probe, probe};
 pub use profile::Profiler;

@@ -61,7 +61,7 @@ impl<'a> Loader<'a> {
     ) -> Self {
         let (capacity, buffers) = (*capacity, Vec::new());
         let has_experts = program.ops().iter().any(|op| matches!(op, Op::Experts(_)));
-        let most_shared = has_experts && card.sm == 90;
+        let most_shared = has_experts && card.capabilities.coresident_decode;
         let mut loader = Self {
             capacity,
             card,

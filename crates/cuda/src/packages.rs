@@ -1,56 +1,55 @@
-//! Which row of the table of targets suits a card and its driver.
+//! Tells a card's owner which package of the table of targets to use.
 
 use std::sync::LazyLock;
 
-use ninfer_plan::Table;
+use ninfer_plan::{DriverRequirement, Offer, TargetTable};
 
-use crate::driver::Requirement;
-use crate::{CardInfo, kernels};
+use crate::CardInfo;
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    Table::parse(include_str!("../../../nix/targets.toml")).expect("the build has read this table")
+pub(crate) static TABLE: LazyLock<TargetTable> = LazyLock::new(|| {
+    TargetTable::parse(include_str!("../../../nix/targets.toml"))
+        .expect("the build has read this table")
 });
 
 impl CardInfo {
     /// The package to use on it, such as `ninfer-sm86`, if there is one. It may need a newer driver.
     pub fn package(&self) -> Option<String> {
-        self.best(&TABLE).map(|(package, _)| package)
+        self.best_offer().map(|offer| offer.package)
     }
 
     /// What its owner should install.
     pub fn advice(&self) -> String {
-        match self.best(&TABLE) {
-            Some((package, needs)) if needs.cuda <= self.driver => format!("use {package}"),
-            Some((package, Requirement { release, .. })) => {
-                format!("use {package}, with driver {release} or newer")
+        match self.best_offer() {
+            Some(offer) if offer.oldest_driver <= self.least_driver_release() => {
+                format!("use {}", offer.package)
+            }
+            Some(offer) => {
+                format!("use {}, with driver {} or newer", offer.package, offer.oldest_driver)
             }
             None => "no CUDA package fits it, so use ninfer-cpu or --backend cpu".into(),
         }
     }
 
-    /// The nearest SM that the driver loads, from the newest toolkit; or else what asks least of it.
-    fn best(&self, table: &Table) -> Option<(String, Requirement)> {
-        let fitting = table.rows().filter_map(|(name, row)| {
-            let (sm, needs) = (row.sm.as_ref()?.to_string(), Requirement::of(row.cuda.as_ref()?));
-            kernels::fits(&sm, self.capability).then(|| (name, kernels::capability(&sm), needs))
-        });
-        let fitting: Vec<_> = fitting.collect();
-        let driver = fitting.iter().map(|(.., needs)| needs.cuda).min()?.max(self.driver);
-        let loadable = fitting.into_iter().filter(|(.., needs)| needs.cuda <= driver);
-        let (name, _, needs) = loadable.max_by_key(|&(_, sm, needs)| (sm, needs.cuda))?;
-        Some((format!("ninfer-{name}"), needs))
+    fn best_offer(&self) -> Option<Offer<String>> {
+        TABLE.best_package(self.capability, self.least_driver_release())
+    }
+
+    /// The driver's library reports only its CUDA version, which takes at least this release.
+    fn least_driver_release(&self) -> u32 {
+        DriverRequirement::met_by(self.driver).map_or(0, |met| met.release)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use ninfer_plan::{ComputeCapability, CudaVersion};
+
     use super::*;
-    use crate::Version;
 
     /// Both in tenths: 86 and 128 are capability 8.6 and CUDA 12.8.
     fn card(capability: u32, driver: u32) -> CardInfo {
-        let [capability, driver] =
-            [capability, driver].map(|it| Version { major: it / 10, minor: it % 10 });
+        let capability = ComputeCapability::new(capability / 10, capability % 10);
+        let driver = CudaVersion { major: driver / 10, minor: driver % 10 };
         CardInfo { name: String::new(), capability, memory: 0, driver }
     }
 
@@ -65,13 +64,5 @@ mod tests {
         ] {
             assert_eq!(card(capability, driver).advice(), advice);
         }
-    }
-
-    #[test]
-    fn any_row_of_the_table_is_offered() {
-        let table =
-            Table::parse("sm100a = { platforms = [], sm = '100a', cuda = '13.1' }").unwrap();
-        assert_eq!(card(100, 130).best(&table).unwrap().0, "ninfer-sm100a");
-        assert_eq!(card(103, 130).best(&table), None);
     }
 }

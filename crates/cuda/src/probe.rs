@@ -1,28 +1,13 @@
 //! What the driver says about itself and its cards.
 
 use std::ffi::CStr;
-use std::fmt;
 use std::path::PathBuf;
 
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
+use ninfer_plan::{ComputeCapability, CudaVersion, DriverRequirement};
 
+use crate::CudaError;
 use crate::driver::{Api, Driver};
-use crate::{CudaError, kernels};
-
-/// A CUDA version or a compute capability.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version {
-    /// The number before the point.
-    pub major: u32,
-    /// The number after it.
-    pub minor: u32,
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}.{}", self.major, self.minor)
-    }
-}
 
 /// A working driver.
 #[derive(Clone, Debug)]
@@ -31,7 +16,7 @@ pub struct Probe {
     /// Its library.
     pub library: PathBuf,
     /// The newest CUDA version that it supports.
-    pub version: Version,
+    pub version: CudaVersion,
     /// Its cards, in the order that [`Cuda::open`](crate::Cuda::open) numbers them.
     pub cards: Vec<CardInfo>,
 }
@@ -43,11 +28,11 @@ pub struct CardInfo {
     /// The product's name.
     pub name: String,
     /// Its compute capability: 8.6 is sm_86.
-    pub capability: Version,
+    pub capability: ComputeCapability,
     /// All of its memory, in bytes.
     pub memory: u64,
     /// The newest CUDA version that its driver supports.
-    pub driver: Version,
+    pub driver: CudaVersion,
 }
 
 /// Finds the driver and lists its cards. It takes none of their memory.
@@ -57,7 +42,7 @@ pub fn probe() -> Result<Probe, CudaError> {
 
 impl Probe {
     pub(crate) fn of(driver: &Driver) -> Result<Self, CudaError> {
-        driver.check_started(kernels::CUDA_12)?;
+        driver.check_started(DriverRequirement::CUDA_12)?;
         let cards = (0..Device::count(&driver.api)?)
             .map(|at| Device::new(&driver.api, at)?.info(driver.version));
         let cards = cards.collect::<Result<_, _>>()?;
@@ -97,7 +82,7 @@ impl<'a> Device<'a> {
         Ok(value as u32)
     }
 
-    pub(crate) fn info(&self, driver: Version) -> Result<CardInfo, CudaError> {
+    pub(crate) fn info(&self, driver: CudaVersion) -> Result<CardInfo, CudaError> {
         let (mut name, mut memory) = ([0u8; 256], 0);
         // SAFETY: both outlive their calls, and `name` is longer than the driver is told.
         unsafe {
@@ -106,10 +91,10 @@ impl<'a> Device<'a> {
         }
         Ok(CardInfo {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
-            capability: Version {
-                major: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-                minor: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-            },
+            capability: ComputeCapability::new(
+                self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            ),
             memory: memory as u64,
             driver,
         })

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use ninfer_cpu::{Cpu, Isa};
-use ninfer_cuda::{CardInfo, Cuda, CudaError};
+use ninfer_cuda::{CardInfo, Cuda, CudaError, package_name};
 use ninfer_opencl::OpenCl;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
@@ -17,7 +17,7 @@ const MOST_THREADS: usize = 1024;
 pub(crate) struct BackendOptions {
     /// What computes the model; auto is cuda in a CUDA package, else an OpenCL GPU, else cpu
     #[arg(long, default_value = "auto")]
-    backend: Kind,
+    backend: BackendChoice,
     /// The device's number in `ninfer doctor` [default: CUDA's first, or OpenCL's best GPU]
     #[arg(long, value_name = "N")]
     device: Option<usize>,
@@ -34,7 +34,7 @@ pub(crate) struct BackendOptions {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Kind {
+enum BackendChoice {
     Auto,
     Reference,
     Cpu,
@@ -44,36 +44,39 @@ enum Kind {
 
 /// The flake output that this program is: `ninfer-cpu`, `ninfer-sm86`, `ninfer-sm86-cuda12`.
 pub(crate) fn package() -> String {
-    let Some(kernels) = ninfer::embedded() else { return "ninfer-cpu".into() };
-    let variant = if kernels.toolkit.starts_with("12.") { "-cuda12" } else { "" };
-    format!("ninfer-sm{}{variant}", kernels.sm)
+    package_name(ninfer::embedded().map(|kernels| (kernels.arch().sm, kernels.toolkit())))
 }
 
 /// What to use on `card`, if there is a package for it and it is not this one.
 pub(crate) fn other_package(card: &CardInfo) -> Option<String> {
-    card.package().filter(|other| *other != package()).map(|_| card.advice())
+    (card.package()? != package()).then(|| card.advice())
 }
 
 impl BackendOptions {
     pub(crate) fn open(&self) -> Result<Box<dyn Backend>> {
         Ok(match self.backend {
-            Kind::Cuda => Box::new(self.cuda()?),
-            Kind::Auto if self.is_cuda() => Box::new(self.cuda()?),
-            Kind::Opencl => Box::new(OpenCl::open(self.device)?),
-            Kind::Auto if self.threads.is_some() || self.cpu_isa.is_some() => {
+            BackendChoice::Cuda => Box::new(self.cuda()?),
+            BackendChoice::Auto if self.is_cuda() => Box::new(self.cuda()?),
+            BackendChoice::Opencl => Box::new(OpenCl::open(self.device)?),
+            // Flags of the cpu back end ask for it.
+            BackendChoice::Auto if self.threads.is_some() || self.cpu_isa.is_some() => {
                 Box::new(self.cpu(self.threads)?)
             }
-            Kind::Auto => match self.opencl_gpu()? {
+            BackendChoice::Auto => match self.opencl_gpu()? {
                 Some(gpu) => Box::new(gpu),
                 None => Box::new(self.cpu(self.threads)?),
             },
-            Kind::Cpu => Box::new(self.cpu(self.threads)?),
-            Kind::Reference => Box::new(Reference::new(self.cpu(Some(1))?.free_memory()?)),
+            BackendChoice::Cpu => Box::new(self.cpu(self.threads)?),
+            BackendChoice::Reference => Box::new(Reference::new(self.cpu(Some(1))?.free_memory()?)),
         })
     }
 
     pub(crate) fn is_cuda(&self) -> bool {
-        self.backend == Kind::Cuda || self.backend == Kind::Auto && ninfer::embedded().is_some()
+        match self.backend {
+            BackendChoice::Cuda => true,
+            BackendChoice::Auto => ninfer::embedded().is_some(),
+            _ => false,
+        }
     }
 
     pub(crate) fn device(&self) -> usize {
@@ -96,11 +99,13 @@ impl BackendOptions {
             return Ok(None);
         }
         match OpenCl::open(self.device) {
+            Ok(opencl) => Ok(opencl.device().is_gpu.then_some(opencl)),
+            // Nobody named this device, so the processor may stand in for it.
             Err(error) if self.device.is_none() => {
                 tracing::warn!("{error}");
                 Ok(None)
             }
-            opened => Ok(Some(opened?).filter(|opencl| opencl.device().is_gpu)),
+            Err(error) => Err(error.into()),
         }
     }
 

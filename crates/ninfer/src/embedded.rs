@@ -11,6 +11,8 @@ pub fn embedded() -> Option<Kernels> {
 /// The CUDA kernels of this build, or `None` in a build without CUDA.
 #[cfg(feature = "cuda")]
 pub fn embedded() -> Option<Kernels> {
+    use ninfer_cuda::{Capabilities, CudaArch, CudaVersion, Sm};
+
     /// The driver reads a cubin's ELF structures in place.
     #[repr(align(64))]
     struct Aligned<Bytes: ?Sized>(Bytes);
@@ -22,5 +24,7 @@ pub fn embedded() -> Option<Kernels> {
             &CUBIN.0
         }};
     }
-    Some(const { include!(concat!(env!("OUT_DIR"), "/kernels.rs")) })
+    // SAFETY: the file calls `Kernels::new` on the cubins that the build script had nvcc make from
+    // this checkout, or was given as prebuilt, and on what their folder says they were made for.
+    Some(unsafe { include!(concat!(env!("OUT_DIR"), "/kernels.rs")) })
 }

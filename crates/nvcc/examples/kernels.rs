@@ -1,13 +1,13 @@
 //! `./dev kernels [SM]...`: compiles the kernels alone, for every SM of the table by default, and
 //! fails on a register spill, any other warning, or a kernel without the manifest's `instructions`.
 //!
-//! This is an example because `cargo install --git` wants one package with programs.
+//! As an example, it is built with the same dependencies as the tests.
 
 use std::process::ExitCode;
 use std::{env, thread};
 
-use ninfer_nvcc::{Error, Sources, missing_instructions, provide};
-use ninfer_plan::{Kernels, Request};
+use ninfer_nvcc::{Error, SourceTree, missing_instructions, provide};
+use ninfer_plan::{BuildRequest, KernelPlan};
 
 fn main() -> ExitCode {
     match compile() {
@@ -22,35 +22,44 @@ fn main() -> ExitCode {
 
 /// Returns the number of lines of warnings.
 fn compile() -> Result<usize, Error> {
-    let sources = Sources::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
-    let (table, manifest) = (sources.table()?, sources.manifest()?);
+    let sources = SourceTree::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    let table = sources.table()?;
     let mut sms: Vec<String> = env::args().skip(1).collect();
     if sms.is_empty() {
-        sms = table.sms().iter().map(ToString::to_string).collect();
+        sms = table.archs().iter().map(|kernels| kernels.arch.sm.to_string()).collect();
     }
-    let (nvcc, kernel_dir) = (env::var("NINFER_NVCC").ok(), env::var("NINFER_KERNEL_DIR").ok());
-    let request = Request {
-        features: &["cuda"],
-        nvcc: nvcc.as_deref(),
-        kernel_dir: kernel_dir.as_deref(),
-        out_dir: "target/kernels",
-        ..Request::default()
-    };
-    let plans = sms.iter().map(|sm| Kernels::plan(&Request { sm: Some(sm), ..request }, &table));
-    let plans = plans.collect::<Result<Vec<_>, _>>()?;
+    let nvcc = env::var("NINFER_NVCC").unwrap_or("nvcc".to_owned());
+    let kernel_dir = env::var("NINFER_KERNEL_DIR").ok();
+
+    // A wrong SM is refused before any other is compiled.
+    let mut plans = Vec::new();
+    for sm in &sms {
+        let request = BuildRequest {
+            features: &["cuda"],
+            sm: Some(sm),
+            nvcc: Some(&nvcc),
+            kernel_dir: kernel_dir.as_deref(),
+            out_dir: "target/kernels",
+            ..BuildRequest::default()
+        };
+        plans.extend(KernelPlan::new(&request, &table)?);
+    }
 
     let jobs = thread::available_parallelism().map_or(1, usize::from);
     let mut warnings = 0;
-    for kernels in plans.iter().flatten() {
-        let units = manifest.units(&kernels.sm);
-        let cubins = provide(kernels, &units, &sources.kernel_dir(), jobs)?;
-        let missing = missing_instructions(kernels, &units)?;
-        cubins.warnings.iter().chain(&missing).for_each(|line| eprintln!("{line}"));
-        warnings += cubins.warnings.len() + missing.len();
-        let (count, release) = (units.len(), cubins.toolkit.release());
+    for plan in &plans {
+        let cubins = provide(plan, &sources, jobs)?;
+        let missing = missing_instructions(&cubins, nvcc.as_ref())?;
+        for line in cubins.warnings.iter().chain(&missing) {
+            eprintln!("{line}");
+            warnings += 1;
+        }
         eprintln!(
-            "{}: compiled {} of {count} with CUDA {release}",
-            kernels.folder, cubins.compiled
+            "{}: compiled {} of {} with CUDA {}",
+            plan.folder,
+            cubins.compiled,
+            cubins.units.len(),
+            cubins.toolkit.release()
         );
     }
     Ok(warnings)

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs};
 
-use ninfer_plan::{Sm, Toolkit, Unit, portable_ptx};
+use ninfer_plan::{CudaArch, Toolkit, Unit, portable_ptx};
 
-use crate::error::{Error, at};
-use crate::sources::{read, write};
+use crate::error::Error;
+use crate::files::{read, with_path, write};
 
 /// An nvcc whose version, and whose host compiler's, the plan has accepted.
 pub(crate) struct Compiler {
     nvcc: PathBuf,
     /// The output of `nvcc --version`.
     pub(crate) banner: String,
+    pub(crate) toolkit: Toolkit,
 }
 
 impl Compiler {
@@ -22,7 +23,7 @@ impl Compiler {
         let mut nvcc = PathBuf::from(nvcc);
         // It is run in other folders than this one.
         if nvcc.components().count() > 1 {
-            nvcc = at(&nvcc, std::path::absolute)?;
+            nvcc = with_path(&nvcc, std::path::absolute)?;
         }
         let version = run(&nvcc, Path::new("."), &["--version".to_owned()])?;
         let banner = String::from_utf8_lossy(&version.stdout).into_owned();
@@ -30,21 +31,24 @@ impl Compiler {
         if let Some(gcc) = host_gcc() {
             toolkit.check_gcc(gcc)?;
         }
-        Ok(Self { nvcc, banner })
+        Ok(Self { nvcc, banner, toolkit })
     }
 
     /// Brings the cubin of `unit` in `folder` up to date, and says whether it had to compile.
     pub(crate) fn refresh(
         &self,
         unit: &Unit,
-        sm: &Sm,
+        arch: CudaArch,
         kernel_dir: &Path,
         folder: &Path,
     ) -> Result<bool, Error> {
         let output = |extension: &str| folder.join(format!("{}.{extension}", unit.name));
-        let load = |path| Ok((path, at(&kernel_dir.join(path), fs::read)?));
-        let files = unit.files().map(load).collect::<Result<Vec<_>, Error>>()?;
-        let (ptx_args, cubin_args) = (unit.ptx_args(sm), unit.cubin_args(sm));
+        let mut files = Vec::new();
+        for path in unit.files() {
+            files.push((path, with_path(&kernel_dir.join(path), fs::read)?));
+        }
+        let ptx_args = unit.ptx_args(arch);
+        let cubin_args = unit.cubin_args(arch.sm);
 
         // Contents decide, not times, so a checkout or a `touch` compiles nothing.
         let mut hasher = DefaultHasher::new();
@@ -60,27 +64,27 @@ impl Compiler {
         // Like a Nix derivation, the compiler sees only what the manifest lists.
         let stage = output("src");
         if stage.exists() {
-            at(&stage, fs::remove_dir_all)?;
+            with_path(&stage, fs::remove_dir_all)?;
         }
         for (path, contents) in files {
             let copy = stage.join(path);
-            at(copy.parent().unwrap_or(&stage), fs::create_dir_all)?;
+            with_path(copy.parent().unwrap_or(&stage), fs::create_dir_all)?;
             write(&copy, contents)?;
         }
 
-        let step = |folder: &Path, args: &[String]| {
+        let run_step = |folder: &Path, args: &[String]| {
             let Output { status, stdout, stderr } = run(&self.nvcc, folder, args)?;
             let messages = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
             if status.success() {
                 return Ok(messages);
             }
-            Err(Error::Compile { unit: unit.name.clone(), sm: sm.to_string(), messages })
+            Err(Error::Compile { unit: unit.name.clone(), sm: arch.sm.to_string(), messages })
         };
-        let mut log = step(&stage, &ptx_args)?;
+        let mut log = run_step(&stage, &ptx_args)?;
         let ptx = read(&stage.join(format!("{}.ptx", unit.name)))?;
         write(&output("ptx"), portable_ptx(&ptx))?;
-        at(&stage, fs::remove_dir_all)?;
-        log += &step(folder, &cubin_args)?;
+        with_path(&stage, fs::remove_dir_all)?;
+        log += &run_step(folder, &cubin_args)?;
         write(&output("log"), log)?;
         write(&output("inputs"), inputs)?;
         Ok(true)

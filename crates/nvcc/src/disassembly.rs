@@ -4,38 +4,41 @@
 use std::path::Path;
 use std::process::Command;
 
-use ninfer_plan::{KernelOrigin, Kernels, Unit};
+use crate::error::Error;
+use crate::files::with_path;
+use crate::folder::Cubins;
 
-use crate::error::{Error, at};
-
-/// A line for each of the manifest's `instructions` that a kernel of `units` lacks.
-pub fn missing_instructions(kernels: &Kernels, units: &[&Unit]) -> Result<Vec<String>, Error> {
-    let tool = match &kernels.origin {
-        KernelOrigin::Source { nvcc } => Path::new(nvcc).with_file_name("nvdisasm"),
-        _ => "nvdisasm".into(),
-    };
+/// A line for each of the manifest's `instructions` that a kernel lacks, by the nvdisasm beside
+/// `nvcc`.
+pub fn missing_instructions(cubins: &Cubins, nvcc: &Path) -> Result<Vec<String>, Error> {
+    let nvdisasm = nvcc.with_file_name("nvdisasm");
     let mut lines = Vec::new();
-    for unit in units.iter().filter(|unit| !unit.instructions.is_empty()) {
-        let cubin = Path::new(&kernels.folder).join(format!("{}.cubin", unit.name));
-        let output = at(&tool, |tool| Command::new(tool).arg("--print-code").arg(&cubin).output())?;
-        let listing = String::from_utf8_lossy(&output.stdout);
-        let place = |line| format!("{} for sm_{}: {line}", unit.name, kernels.sm);
-        lines.extend(missing(&listing, &unit.instructions).into_iter().map(place));
+    for unit in cubins.units.iter().filter(|unit| !unit.instructions.is_empty()) {
+        let output = with_path(&nvdisasm, |tool| {
+            Command::new(tool).arg("--print-code").arg(cubins.path(unit)).output()
+        })?;
+        for line in missing(&String::from_utf8_lossy(&output.stdout), &unit.instructions) {
+            lines.push(format!("{} for sm_{}: {line}", unit.name, cubins.arch.sm));
+        }
     }
     Ok(lines)
 }
 
 fn missing(listing: &str, instructions: &[String]) -> Vec<String> {
-    let sections = listing.split("\n.text.").skip(1).filter_map(|text| text.split_once(':'));
-    let kernels: Vec<(&str, &str)> = sections.collect();
+    let sections = listing.split("\n.text.").skip(1);
+    let kernels: Vec<_> = sections.filter_map(|section| section.split_once(':')).collect();
     if kernels.is_empty() {
         return vec!["nvdisasm lists no kernel".into()];
     }
-    let pairs = kernels.iter().flat_map(|kernel| instructions.iter().map(move |one| (kernel, one)));
-    pairs
-        .filter(|((_, code), instruction)| !code.contains(&format!(" {instruction}")))
-        .map(|((name, _), instruction)| format!("{name} has no {instruction}"))
-        .collect()
+    let mut lines = Vec::new();
+    for (name, code) in kernels {
+        for instruction in instructions {
+            if !code.contains(&format!(" {instruction}")) {
+                lines.push(format!("{name} has no {instruction}"));
+            }
+        }
+    }
+    lines
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Why kernels could not be had.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// A failure to find or compile kernels.
 #[derive(Debug, thiserror::Error)]
@@ -28,17 +28,9 @@ pub enum Error {
     Compile { unit: String, sm: String, messages: String },
 
     #[error(
-        "the prebuilt kernels lack {}; make them with `./dev kernels`, correct NINFER_KERNEL_DIR, \
-         or drop the feature `prebuilt-kernels`",
+        "the prebuilt kernels lack a usable {}; make them with `./dev kernels`, correct \
+         NINFER_KERNEL_DIR, or drop the feature `prebuilt-kernels`",
         path.display()
     )]
     NotPrebuilt { path: PathBuf },
-}
-
-/// Runs a file operation, and names the file if it fails.
-pub(crate) fn at<'a, T>(
-    path: &'a Path,
-    operation: impl FnOnce(&'a Path) -> io::Result<T>,
-) -> Result<T, Error> {
-    operation(path).map_err(|cause| Error::File { path: path.to_owned(), cause })
 }

@@ -1,13 +1,23 @@
 //! The Rust source that puts cubins into the program.
 
-use crate::{Sm, Toolkit, Unit};
+use crate::capabilities::CudaArch;
+use crate::manifest::Unit;
+use crate::version::CudaVersion;
 
-/// An expression of type `Kernels` that embeds the cubins of `units`.
+/// A call of `ninfer_cuda::Kernels::new` that embeds the cubins of `units`.
 ///
-/// The file that includes it supplies that type, and a `cubin!` macro from a name to its bytes.
-pub fn kernel_table(sm: &Sm, toolkit: Toolkit, units: &[&Unit]) -> String {
-    let module = |Unit { name, .. }: &&Unit| format!("    ({name:?}, cubin!({name:?})),\n");
+/// The file that includes it imports the types that it names, and supplies a `cubin!` macro from a
+/// unit's name to its bytes.
+pub fn embedding_source(arch: CudaArch, toolkit: CudaVersion, units: &[Unit]) -> String {
+    let CudaArch { sm, capabilities } = arch;
+    let module = |Unit { name, .. }: &Unit| format!("        ({name:?}, cubin!({name:?})),\n");
     let modules: String = units.iter().map(module).collect();
-    let release = toolkit.release();
-    format!("Kernels {{ sm: \"{sm}\", toolkit: \"{release}\", modules: &[\n{modules}] }}\n")
+    // `Debug` writes a struct of booleans and numbers as the expression that makes it.
+    format!(
+        "Kernels::new(
+    CudaArch {{ sm: Sm::parse(\"{sm}\").unwrap(), capabilities: {capabilities:?} }},
+    {toolkit:?},
+    const {{ &[\n{modules}    ] }},
+)\n"
+    )
 }

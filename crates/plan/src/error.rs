@@ -1,26 +1,23 @@
 //! Why a build cannot go ahead.
 
-use crate::Version;
+use crate::version::{CudaVersion, Version};
 
 /// A build that cannot be planned. Each message says what to do about it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message is its documentation")]
 pub enum Error {
-    #[error(
-        "ninfer does not build for {triple}; the targets are Linux (x86_64, aarch64), Windows \
-         (x86_64, i686, aarch64), macOS, iOS and its simulator, and Android (arm64, armv7)"
-    )]
-    UnknownTarget { triple: String },
-
-    #[error("the Windows environment `{environment}` is not supported; use a -msvc or -gnu target")]
-    WindowsEnvironment { environment: String },
+    #[error("ninfer does not build for {triple}; it needs an x86 or Arm processor")]
+    UnknownProcessor { triple: String },
 
     #[error("the features `static-link` and `dynamic-link` conflict; enable at most one")]
     ConflictingLinkModes,
 
-    #[error("the {backend} back end needs {needs}, and the target is {triple}; drop the feature")]
-    BackendUnavailable { backend: &'static str, needs: &'static str, triple: String },
+    #[error(
+        "the cuda back end needs Linux with glibc, or Windows on x86_64, and the target is \
+         {triple}; drop the feature"
+    )]
+    NoCudaDriver { triple: String },
 
     #[error("the {backend} back end does not exist yet; drop the feature and use cpu or cuda")]
     BackendNotWritten { backend: &'static str },
@@ -44,7 +41,7 @@ pub enum Error {
     UnreadableVersion { program: &'static str, text: String },
 
     #[error("nvcc {found} is too old: the kernels need CUDA {oldest} or newer; {OTHER_NVCC}")]
-    ToolkitTooOld { found: Version, oldest: &'static str },
+    ToolkitTooOld { found: Version, oldest: CudaVersion },
 
     #[error(
         "nvcc {found} is from CUDA 13.2.0 or 13.2.1, which miscompile byte extraction without a \

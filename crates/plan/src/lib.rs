@@ -1,27 +1,34 @@
-//! Pure build logic: from a target and features to what the build must do, or why it cannot.
+//! The table of targets, and what follows from it: how to build a package, which package suits a
+//! card, and what a release's files are called.
 //!
-//! Nothing here reads a file, a variable or a tool. Build scripts gather those facts, ask for a
-//! [`Plan`], and carry it out.
+//! The library reads no file or variable and runs no tool. Build scripts gather those facts, ask
+//! for a [`BuildPlan`], and carry it out. `./dev` asks the small program in `main.rs`.
 
+mod asset;
+mod capabilities;
+mod compatibility;
 mod embed;
 mod error;
-mod features;
 mod link;
 mod manifest;
 mod nvcc;
 mod plan;
 mod platform;
+mod sm;
 mod table;
 mod toolkit;
 mod version;
 
-pub use embed::kernel_table;
+pub use asset::{ArchiveFormat, AssetNames, ReleaseTarget};
+pub use capabilities::{Capabilities, CudaArch};
+pub use compatibility::{DriverRequirement, Offer, package_name};
+pub use embed::embedding_source;
 pub use error::Error;
 pub use link::{LinkMode, NativeLibrary};
 pub use manifest::{Manifest, Unit};
 pub use nvcc::portable_ptx;
-pub use plan::{KernelOrigin, Kernels, Plan, Request};
-pub use platform::Platform;
-pub use table::{Row, Sm, Table};
+pub use plan::{BuildPlan, BuildRequest, KernelOrigin, KernelPlan};
+pub use sm::Sm;
+pub use table::{RowKernels, TargetRow, TargetTable};
 pub use toolkit::Toolkit;
-pub use version::Version;
+pub use version::{ComputeCapability, CudaVersion, Version};

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use crate::{Error, Sm};
+use crate::capabilities::Capabilities;
+use crate::error::Error;
 
 /// One translation unit, which becomes one cubin per SM, or an OpenCL program.
 #[derive(Debug, Clone, Deserialize)]
@@ -15,7 +16,8 @@ pub struct Unit {
     pub(crate) source: String,
     #[serde(default)]
     headers: Vec<String>,
-    sms: Option<Vec<Sm>>,
+    /// The capability without which an SM does not get it.
+    needs: Option<String>,
     /// After [`Manifest::parse`], the common flags and then its own.
     #[serde(default)]
     pub(crate) flags: Vec<String>,
@@ -29,9 +31,24 @@ impl Unit {
     pub fn files(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.source).chain(&self.headers).map(String::as_str)
     }
+
+    fn check_needs(&self) -> Result<(), String> {
+        let baseline = Capabilities::default();
+        match &self.needs {
+            Some(needs) if baseline.switch(needs).is_none() => {
+                let known: Vec<_> = baseline.switches().into_iter().map(|(name, _)| name).collect();
+                Err(format!(
+                    "{} needs `{needs}`, which is not one of {}",
+                    self.name,
+                    known.join(", ")
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
-/// Every kernel source, with its headers, SMs and flags.
+/// Every kernel source, with its headers, its flags and the capability that it needs.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
@@ -49,8 +66,8 @@ impl Manifest {
             toml::from_str(text).map_err(|error| Error::Manifest(error.to_string()))?;
         Self::check_entries(&manifest.cuda, "cuda/").map_err(Error::Manifest)?;
         Self::check_entries(&manifest.opencl, "opencl/").map_err(Error::Manifest)?;
-        if manifest.opencl.iter().any(|unit| unit.sms.is_some() || !unit.flags.is_empty()) {
-            return Err(Error::Manifest("an OpenCL entry has no sms or flags".into()));
+        if manifest.opencl.iter().any(|unit| unit.needs.is_some() || !unit.flags.is_empty()) {
+            return Err(Error::Manifest("an OpenCL entry has no needs or flags".into()));
         }
         for unit in &mut manifest.cuda {
             unit.flags.splice(..0, manifest.cuda_flags.iter().cloned());
@@ -58,10 +75,10 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// The units that are compiled for `sm`, in the manifest's order.
-    pub fn units(&self, sm: &Sm) -> Vec<&Unit> {
-        let wanted = |unit: &&Unit| unit.sms.as_ref().is_none_or(|sms| sms.contains(sm));
-        self.cuda.iter().filter(wanted).collect()
+    /// The CUDA units that are compiled for an SM with `capabilities`, in the manifest's order.
+    pub fn cuda_units(&self, capabilities: Capabilities) -> Vec<Unit> {
+        let is_on = |name: &str| capabilities.switch(name) == Some(true);
+        self.cuda.iter().filter(|unit| unit.needs.as_deref().is_none_or(is_on)).cloned().collect()
     }
 
     /// The OpenCL units, in the manifest's order.
@@ -82,10 +99,11 @@ impl Manifest {
             if let Some(path) = unit.files().find(|path| !is_plain_path(path, folder)) {
                 return Err(format!("`{path}` must name one file under {folder}, with no glob"));
             }
-            let everywhere = units.iter().flat_map(Unit::files);
-            if everywhere.filter(|path| *path == unit.source).count() > 1 {
+            let all_files = units.iter().flat_map(Unit::files);
+            if all_files.filter(|path| *path == unit.source).count() > 1 {
                 return Err(format!("the source {} is listed twice; keep one", unit.source));
             }
+            unit.check_needs()?;
         }
         Ok(())
     }

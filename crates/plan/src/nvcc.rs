@@ -4,47 +4,58 @@
 //! and `-lineinfo` records each file's folder and modification time. So the compilation takes two
 //! steps, and the paths are made relative in between. nix/cubin.sh takes the same steps.
 
-use crate::{Sm, Unit};
+use crate::capabilities::CudaArch;
+use crate::manifest::Unit;
+use crate::sm::Sm;
 
 impl Unit {
     /// nvcc's arguments for the first step, in a folder that holds the unit's files.
-    pub fn ptx_args(&self, sm: &Sm) -> Vec<String> {
+    pub fn ptx_args(&self, arch: CudaArch) -> Vec<String> {
         let Self { name, source, .. } = self;
-        let own = [
+        let mut args = self.flags.clone();
+        for (capability, is_on) in arch.capabilities.switches() {
+            args.push(format!("-DHAS_{}={}", capability.to_uppercase(), u8::from(is_on)));
+        }
+        args.extend([
             "-ptx".to_owned(),
-            format!("-arch=compute_{sm}"),
+            format!("-arch=compute_{}", arch.sm),
             format!("-Xcicc=--orig_src_path_name={source}"),
             source.clone(),
             format!("-o={name}.ptx"),
-        ];
-        [&self.flags[..], &own].concat()
+        ]);
+        args
     }
 
     /// nvcc's arguments for the second step, in a folder that holds the [`portable_ptx`] and not
     /// the sources, whose times would be recorded.
-    pub fn cubin_args(&self, sm: &Sm) -> Vec<String> {
+    pub fn cubin_args(&self, sm: Sm) -> Vec<String> {
         let name = &self.name;
-        let own = [
+        let mut args = self.flags.clone();
+        args.extend([
             "-cubin".to_owned(),
             format!("-gencode=arch=compute_{sm},code=sm_{sm}"),
             format!("{name}.ptx"),
             format!("-o={name}.cubin"),
-        ];
-        [&self.flags[..], &own].concat()
+        ]);
+        args
     }
 }
 
 /// Cuts each source path in `ptx` down to what starts at its last `cuda/` or `include/` folder.
 pub fn portable_ptx(ptx: &str) -> String {
-    let relative = |line: &str| {
-        let (directive, path) = line.split_once('"')?;
-        let slash = path.rfind("/cuda/").max(path.rfind("/include/"))?;
-        Some(format!("{directive}\"{}", &path[slash + 1..]))
-    };
     let mut portable = String::with_capacity(ptx.len());
     for line in ptx.split_inclusive('\n') {
-        let cut = line.trim_start().starts_with(".file").then(|| relative(line)).flatten();
-        portable.push_str(cut.as_deref().unwrap_or(line));
+        portable.push_str(relative_file_directive(line).as_deref().unwrap_or(line));
     }
     portable
+}
+
+/// `line` with its path cut down, if it is a `.file` directive with such a folder in its path.
+fn relative_file_directive(line: &str) -> Option<String> {
+    if !line.trim_start().starts_with(".file") {
+        return None;
+    }
+    let (directive, path) = line.split_once('"')?;
+    let slash = path.rfind("/cuda/").max(path.rfind("/include/"))?;
+    Some(format!("{directive}\"{}", &path[slash + 1..]))
 }

@@ -1,14 +1,20 @@
 //! From a request to a plan.
 
-use crate::{Error, LinkMode, NativeLibrary, Platform, Sm, Table};
+use crate::capabilities::Capabilities;
+use crate::error::Error;
+use crate::link::{LinkMode, NativeLibrary, static_ffmpeg_needs};
+use crate::platform::Platform;
+use crate::sm::Sm;
+use crate::table::TargetTable;
+
+/// Cargo features that name back ends which do not exist.
+const UNWRITTEN_BACKENDS: [&str; 4] = ["vulkan", "opengl", "metal", "coreml"];
 
 /// What a build was asked for.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Request<'a> {
-    /// The version of ninfer.
-    pub version: &'a str,
+pub struct BuildRequest<'a> {
     /// The Rust target triple.
-    pub target: &'a str,
+    pub triple: &'a str,
     /// The enabled Cargo features of the `ninfer` crate.
     pub features: &'a [&'a str],
     /// `NINFER_SM`: the architecture of a CUDA build.
@@ -21,27 +27,66 @@ pub struct Request<'a> {
     pub out_dir: &'a str,
 }
 
+impl BuildRequest<'_> {
+    fn has(&self, feature: &str) -> bool {
+        self.features.contains(&feature)
+    }
+
+    fn link_mode(&self) -> Result<LinkMode, Error> {
+        if !self.has("static-link") {
+            Ok(LinkMode::Dynamic)
+        } else if self.has("dynamic-link") {
+            Err(Error::ConflictingLinkModes)
+        } else {
+            Ok(LinkMode::Static)
+        }
+    }
+}
+
 /// What a build must do.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Plan {
-    /// The file name of the release asset that this build belongs in.
-    pub asset: String,
+pub struct BuildPlan {
     /// The kernels to embed, in a CUDA build.
-    pub kernels: Option<Kernels>,
+    pub kernels: Option<KernelPlan>,
     /// How native libraries are linked.
     pub link_mode: LinkMode,
     /// The native libraries in the program.
     pub libraries: Vec<NativeLibrary>,
     /// Further libraries, in the syntax of rustc's `-l`.
-    pub link_libs: Vec<String>,
+    pub link_libs: &'static [&'static str],
     /// Flags for the linker.
     pub link_args: &'static [&'static str],
 }
 
-/// One SM's cubins.
+impl BuildPlan {
+    /// Plans a build, or says why there can be none.
+    pub fn new(request: &BuildRequest<'_>, table: &TargetTable) -> Result<Self, Error> {
+        let platform = Platform::parse(request.triple)?;
+        if request.has("cuda") && !platform.has_cuda_driver {
+            return Err(Error::NoCudaDriver { triple: request.triple.to_owned() });
+        }
+        if let Some(backend) = UNWRITTEN_BACKENDS.into_iter().find(|name| request.has(name)) {
+            return Err(Error::BackendNotWritten { backend });
+        }
+        let link_mode = request.link_mode()?;
+        let kernels = KernelPlan::new(request, table)?;
+
+        let mut libraries = vec![NativeLibrary::CURL];
+        let mut link_libs: &[&str] = &[];
+        if request.has("media") {
+            libraries.push(NativeLibrary::FFMPEG);
+            if link_mode == LinkMode::Static {
+                link_libs = static_ffmpeg_needs(platform.linker);
+            }
+        }
+        Ok(Self { kernels, link_mode, libraries, link_libs, link_args: platform.linker.args() })
+    }
+}
+
+/// Where one SM's cubins come from.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Kernels {
+pub struct KernelPlan {
     /// Their architecture.
     pub sm: Sm,
     /// Where they are, or are to be put.
@@ -53,59 +98,39 @@ pub struct Kernels {
 /// Whether this build compiles its kernels.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum KernelOrigin {
-    /// The folder already holds them, and no toolkit is needed.
+    /// The folder already holds them, and says which capabilities they were compiled with.
     Prebuilt,
     /// The stale ones are compiled.
     Source {
         /// The compiler to run.
         nvcc: String,
+        /// What the table says of the SM.
+        capabilities: Capabilities,
     },
 }
 
-impl Plan {
-    /// Plans a build, or says why there can be none.
-    pub fn new(request: &Request<'_>, table: &Table) -> Result<Self, Error> {
-        let platform = Platform::parse(request.target)?;
-        request.check_backends(platform)?;
-        let link_mode = request.link_mode()?;
-        let kernels = Kernels::plan(request, table)?;
-
-        let mut libraries = vec![NativeLibrary::CURL];
-        libraries.extend(request.has("media").then_some(NativeLibrary::FFMPEG));
-        let link_libs = libraries.iter().flat_map(|it| it.link_libs(link_mode, platform)).collect();
-
-        let row = kernels.as_ref().map_or("cpu".to_owned(), |kernels| kernels.sm.label());
-        let (version, extension) = (request.version, platform.archive_extension());
-        let asset = format!("ninfer-{version}-{row}-{}.{extension}", platform.name());
-        Ok(Self {
-            asset,
-            kernels,
-            link_mode,
-            libraries,
-            link_libs,
-            link_args: platform.link_args(),
-        })
-    }
-}
-
-impl Kernels {
-    /// Plans only the kernels, which are the same for every target.
-    pub fn plan(request: &Request<'_>, table: &Table) -> Result<Option<Self>, Error> {
-        let prebuilt = request.has("prebuilt-kernels");
+impl KernelPlan {
+    /// Plans only the kernels, which are the same for every target triple.
+    pub fn new(request: &BuildRequest<'_>, table: &TargetTable) -> Result<Option<Self>, Error> {
+        let is_prebuilt = request.has("prebuilt-kernels");
         if !request.has("cuda") {
-            return if prebuilt { Err(Error::PrebuiltWithoutCuda) } else { Ok(None) };
+            return if is_prebuilt { Err(Error::PrebuiltWithoutCuda) } else { Ok(None) };
         }
-        let sm = request.sm.ok_or_else(|| Error::NoSm { known: table.sm_list() })?;
-        let (sm, parent, origin) = if prebuilt {
+        let name = request.sm.ok_or_else(|| Error::NoSm { known: table.sm_list() })?;
+        if is_prebuilt {
             // They may come from another flake's row, which this table does not have.
-            let sm = Sm::parse(sm)?;
+            let sm = Sm::parse(name)?;
             let parent = request.kernel_dir.ok_or(Error::NoKernelFolder { sm: sm.label() })?;
-            (sm, parent, KernelOrigin::Prebuilt)
-        } else {
-            let nvcc = request.nvcc.unwrap_or("nvcc").to_owned();
-            let parent = request.kernel_dir.unwrap_or(request.out_dir);
-            (table.sm(sm)?, parent, KernelOrigin::Source { nvcc })
-        };
-        Ok(Some(Self { folder: format!("{parent}/{}", sm.label()), sm, origin }))
+            return Ok(Some(Self::within(parent, sm, KernelOrigin::Prebuilt)));
+        }
+        let arch = table.arch(name)?.arch;
+        let nvcc = request.nvcc.unwrap_or("nvcc").to_owned();
+        let origin = KernelOrigin::Source { nvcc, capabilities: arch.capabilities };
+        let parent = request.kernel_dir.unwrap_or(request.out_dir);
+        Ok(Some(Self::within(parent, arch.sm, origin)))
+    }
+
+    fn within(parent: &str, sm: Sm, origin: KernelOrigin) -> Self {
+        Self { sm, folder: format!("{parent}/{}", sm.label()), origin }
     }
 }

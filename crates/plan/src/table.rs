@@ -1,113 +1,120 @@
 //! The table of targets, nix/targets.toml.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::Error;
+use crate::capabilities::{Capabilities, CudaArch};
+use crate::compatibility::{DriverRequirement, Offer};
+use crate::error::Error;
+use crate::sm::Sm;
+use crate::version::{ComputeCapability, CudaVersion};
 
-/// An NVIDIA architecture, such as `86` or `90a`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Sm {
-    number: u32,
-    suffix: String,
-}
-
-impl Sm {
-    /// The kernels use BF16 tensor cores and asynchronous copies, which came with Ampere.
-    const OLDEST: u32 = 80;
-
-    /// Reads `90a`, `sm90a` or `sm_90a`.
-    pub fn parse(text: &str) -> Result<Self, Error> {
-        let bare = text.strip_prefix("sm_").or(text.strip_prefix("sm")).unwrap_or(text);
-        let (digits, suffix) = bare.split_at(bare.trim_end_matches(['a', 'f']).len());
-        match digits.parse() {
-            Ok(number) if number >= Self::OLDEST && suffix.len() <= 1 => {
-                Ok(Self { number, suffix: suffix.to_owned() })
-            }
-            _ => Err(Error::MalformedSm(text.to_owned())),
-        }
-    }
-
-    /// The name of its package and of its kernels' folder, such as `sm90a`.
-    pub fn label(&self) -> String {
-        format!("sm{self}")
-    }
-}
-
-impl TryFrom<String> for Sm {
-    type Error = Error;
-
-    /// Files take only the bare spelling, because Nix compares what they say as text.
-    fn try_from(text: String) -> Result<Self, Error> {
-        Self::parse(&text).ok().filter(|sm| sm.to_string() == text).ok_or(Error::MalformedSm(text))
-    }
-}
-
-impl fmt::Display for Sm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.number, self.suffix)
-    }
+/// Every package that the project builds.
+#[derive(Debug, Clone)]
+pub struct TargetTable {
+    rows: Vec<TargetRow>,
 }
 
 /// One package.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Row {
-    /// Where it runs, as [`Platform::name`](crate::Platform::name) spells it.
-    pub platforms: Vec<String>,
-    /// The architecture of its kernels, if it has any.
-    pub sm: Option<Sm>,
-    /// The CUDA release that compiles them.
-    pub cuda: Option<String>,
-}
-
-impl Row {
-    /// The oldest release of NVIDIA's driver that its kernels run on, such as 580.
-    pub fn oldest_driver(&self) -> Option<u32> {
-        // A cubin loads on any driver of its toolkit's major version, and the engine calls a
-        // function of CUDA 12.4.
-        self.cuda.as_ref().map(|cuda| if cuda.starts_with("12.") { 550 } else { 580 })
-    }
-}
-
-/// Every package, by name.
 #[derive(Debug, Clone)]
-pub struct Table(BTreeMap<String, Row>);
+#[non_exhaustive]
+pub struct TargetRow {
+    /// Such as `sm86-cuda12`.
+    pub name: String,
+    /// Where it runs, such as `linux-x86_64`.
+    pub platforms: Vec<String>,
+    /// Its CUDA kernels, if it has any.
+    pub kernels: Option<RowKernels>,
+}
 
-impl Table {
+/// How a row's CUDA kernels are compiled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RowKernels {
+    /// What for.
+    pub arch: CudaArch,
+    /// With which release of the toolkit.
+    pub toolkit: CudaVersion,
+}
+
+/// A row as the file has it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenRow {
+    platforms: Vec<String>,
+    sm: Option<Sm>,
+    cuda: Option<String>,
+    capabilities: Option<Capabilities>,
+}
+
+impl TargetTable {
     /// Reads the text of nix/targets.toml.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let rows: BTreeMap<String, Row> =
+        let written: BTreeMap<String, WrittenRow> =
             toml::from_str(text).map_err(|error| Error::Table(error.to_string()))?;
-        match rows.iter().find(|(_, row)| row.sm.is_some() != row.cuda.is_some()) {
-            Some((name, _)) => {
-                Err(Error::Table(format!("row {name} must have both `sm` and `cuda`, or neither")))
+        let faulty = |name: &str, problem: &str| Error::Table(format!("row {name} {problem}"));
+
+        let mut stated = BTreeMap::new();
+        for (name, row) in &written {
+            let Some(capabilities) = row.capabilities else { continue };
+            let sm = row.sm.ok_or_else(|| faulty(name, "has `capabilities`, but no `sm`"))?;
+            if let Some(problem) = (CudaArch { sm, capabilities }).problem() {
+                return Err(faulty(name, problem));
             }
-            None => Ok(Self(rows)),
+            if stated.insert(sm, capabilities).is_some() {
+                return Err(faulty(name, "states its SM's `capabilities` again; keep one row's"));
+            }
         }
+
+        let mut rows = Vec::new();
+        for (name, row) in written {
+            let kernels = match (row.sm, row.cuda) {
+                (None, None) => None,
+                (Some(sm), Some(cuda)) => {
+                    let toolkit = CudaVersion::parse(&cuda)
+                        .ok_or_else(|| faulty(&name, "needs a `cuda` like \"13.1\""))?;
+                    let capabilities = stated.get(&sm).copied().unwrap_or_default();
+                    Some(RowKernels { arch: CudaArch { sm, capabilities }, toolkit })
+                }
+                _ => return Err(faulty(&name, "must have both `sm` and `cuda`, or neither")),
+            };
+            rows.push(TargetRow { name, platforms: row.platforms, kernels });
+        }
+        Ok(Self { rows })
     }
 
-    /// The rows with their names.
-    pub fn rows(&self) -> impl Iterator<Item = (&str, &Row)> {
-        self.0.iter().map(|(name, row)| (name.as_str(), row))
+    /// The rows, in the order of their names.
+    pub fn rows(&self) -> &[TargetRow] {
+        &self.rows
     }
 
-    /// Every architecture that has a row, oldest first.
-    pub fn sms(&self) -> BTreeSet<&Sm> {
-        self.0.values().filter_map(|row| row.sm.as_ref()).collect()
+    /// Every architecture that has a row, oldest first, with the newest toolkit among its rows.
+    pub fn archs(&self) -> Vec<RowKernels> {
+        let mut all: Vec<_> = self.rows.iter().filter_map(|row| row.kernels).collect();
+        all.sort_by_key(|kernels| (kernels.arch.sm, std::cmp::Reverse(kernels.toolkit)));
+        all.dedup_by_key(|kernels| kernels.arch.sm);
+        all
     }
 
-    /// The architecture that a user named, if it has a row.
-    pub fn sm(&self, text: &str) -> Result<Sm, Error> {
-        let known = Sm::parse(text).ok().filter(|sm| self.sms().contains(sm));
-        known.ok_or_else(|| Error::UnknownSm { sm: text.to_owned(), known: self.sm_list() })
+    /// The one of [`archs`](Self::archs) that a user named.
+    pub fn arch(&self, name: &str) -> Result<RowKernels, Error> {
+        let sm = Sm::parse(name).ok();
+        let found = self.archs().into_iter().find(|kernels| Some(kernels.arch.sm) == sm);
+        found.ok_or_else(|| Error::UnknownSm { sm: name.to_owned(), known: self.sm_list() })
+    }
+
+    /// The package that [suits](Offer::best) a card under a driver of that release, by its name.
+    pub fn best_package(&self, card: ComputeCapability, driver: u32) -> Option<Offer<String>> {
+        let offers = self.rows.iter().filter_map(|row| {
+            let RowKernels { arch, toolkit } = row.kernels?;
+            let oldest_driver = DriverRequirement::of(toolkit).release;
+            Some(Offer { package: format!("ninfer-{}", row.name), sm: arch.sm, oldest_driver })
+        });
+        Offer::best(offers, card, driver)
     }
 
     pub(crate) fn sm_list(&self) -> String {
-        self.sms().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        let names: Vec<_> = self.archs().iter().map(|it| it.arch.sm.to_string()).collect();
+        names.join(", ")
     }
 }

@@ -1,9 +1,9 @@
-//! The manifest, the table, the compiler's versions and its command lines.
+//! The manifest, the compiler's versions and its command lines.
 
 use std::fmt::Write;
 
 use insta::assert_snapshot;
-use ninfer_plan::{Manifest, Sm, Table, Toolkit, kernel_table, portable_ptx};
+use ninfer_plan::{Capabilities, CudaArch, Manifest, Sm, Toolkit, embedding_source, portable_ptx};
 
 const MANIFEST: &str = r#"
 cuda_flags = ["-lineinfo"]
@@ -17,7 +17,7 @@ headers = ["cuda/common.cuh"]
 name = "hopper"
 source = "cuda/linear/hopper.cu"
 headers = ["cuda/common.cuh"]
-sms = ["90a"]
+needs = "wgmma"
 flags = ["-DWGMMA"]
 "#;
 
@@ -32,13 +32,15 @@ fn commands_and_tables() {
     let manifest = Manifest::parse(MANIFEST).unwrap();
     let toolkit = Toolkit::accept(&banner("13.1.115")).unwrap();
     let mut text = String::new();
-    for sm in ["86", "90a"].map(|sm| Sm::parse(sm).unwrap()) {
-        let units = manifest.units(&sm);
+    let hopper = Capabilities { wgmma: true, shared_kib: 227, ..Capabilities::default() };
+    for (sm, capabilities) in [("86", Capabilities::default()), ("90a", hopper)] {
+        let arch = CudaArch { sm: Sm::parse(sm).unwrap(), capabilities };
+        let units = manifest.cuda_units(capabilities);
         for unit in &units {
-            writeln!(text, "nvcc {}", unit.ptx_args(&sm).join(" ")).unwrap();
-            writeln!(text, "nvcc {}", unit.cubin_args(&sm).join(" ")).unwrap();
+            writeln!(text, "nvcc {}", unit.ptx_args(arch).join(" ")).unwrap();
+            writeln!(text, "nvcc {}", unit.cubin_args(arch.sm).join(" ")).unwrap();
         }
-        text += &kernel_table(&sm, toolkit, &units);
+        text += &embedding_source(arch, toolkit.release(), &units);
     }
     assert_snapshot!(text);
 }
@@ -75,27 +77,13 @@ fn faulty_manifests_are_refused() {
         ("cuda/common.cuh", "/usr/include/stdio.h"),
         ("\"hopper\"", "\"norm\""),
         ("\"hopper\"", "\"../hopper\""),
-        ("\"90a\"", "\"sm_90a\""),
-        ("sms =", "archs ="),
+        ("\"wgmma\"", "\"90a\""),
+        ("needs =", "archs ="),
     ] {
         let error = Manifest::parse(&MANIFEST.replace(right, wrong)).unwrap_err().to_string();
         writeln!(text, "{wrong}: {}", error.lines().last().unwrap()).unwrap();
     }
     assert_snapshot!(text);
-}
-
-#[test]
-fn faulty_rows_are_refused() {
-    for (fields, cause) in [
-        ("sm = '86'", "must have both"),
-        ("cuda = '13.1'", "must have both"),
-        ("sm = '75'\ncuda = '13.1'", "from 80 up"),
-        ("sm = '90aa'\ncuda = '13.1'", "write it like"),
-        ("arch = '86'", "unknown field"),
-    ] {
-        let error = Table::parse(&format!("[row]\nplatforms = []\n{fields}")).unwrap_err();
-        assert!(error.to_string().contains(cause), "{fields}: {error}");
-    }
 }
 
 #[test]

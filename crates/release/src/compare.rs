@@ -1,13 +1,14 @@
 //! `compare`: where two builds differ, down to the member, the section and the byte.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use ninfer_plan::ArchiveFormat;
 use object::{Object, ObjectSection};
 
-use crate::archive::{Format, Member};
+use crate::archive::{self, ArchiveFile};
 use crate::{folder, signature};
 
 /// Of a text's differing lines, this many are shown.
@@ -28,15 +29,9 @@ type Lines = Vec<String>;
 
 impl Compare {
     pub(crate) fn run(self) -> Result<()> {
-        let (first, second) = (&self.first, &self.second);
+        let Self { first, second } = &self;
         let lines = if first.is_dir() {
-            let [mut a, mut b] = [folder::tree(first)?, folder::tree(second)?];
-            // Signatures are salted, and only the key's holder can make them.
-            for files in [&mut a, &mut b] {
-                files.retain(|name, _| !signature::is_signature(name));
-            }
-            ensure!(!a.is_empty() || !b.is_empty(), "both folders are empty");
-            paired(&a, &b, |name, a, b| Ok(files(name, &folder::read(a)?, &folder::read(b)?)))?
+            folders(first, second)?
         } else {
             files(&first.to_string_lossy(), &folder::read(first)?, &folder::read(second)?)
         };
@@ -46,7 +41,18 @@ impl Compare {
     }
 }
 
-/// Compares the things of one name, and puts each explanation under that name.
+fn folders(first: &Path, second: &Path) -> Result<Lines> {
+    let mut a = folder::tree(first)?;
+    let mut b = folder::tree(second)?;
+    // Signatures are salted, and only the key's holder can make them.
+    for files in [&mut a, &mut b] {
+        files.retain(|name, _| !signature::is_signature(name));
+    }
+    ensure!(!a.is_empty() || !b.is_empty(), "both folders are empty");
+    paired(&a, &b, |name, a, b| Ok(files(name, &folder::read(a)?, &folder::read(b)?)))
+}
+
+/// Compares the entries of `a` and `b` that share a name, and puts each explanation under it.
 fn paired<T>(
     a: &BTreeMap<String, T>,
     b: &BTreeMap<String, T>,
@@ -59,16 +65,17 @@ fn paired<T>(
             (Some(_), None) => vec!["only in the first".into()],
             (None, _) => vec!["only in the second".into()],
         };
-        lines.extend(found.first().map(|_| name.escape_debug().to_string()));
+        if !found.is_empty() {
+            lines.push(name.escape_debug().to_string());
+        }
         lines.extend(found.iter().map(|line| format!("  {line}")));
     }
     Ok(lines)
 }
 
 fn files(name: &str, a: &[u8], b: &[u8]) -> Lines {
-    let Some(format) = Format::of(name).filter(|_| a != b) else { return contents(a, b) };
-    let members = || paired(&format.read(a)?, &format.read(b)?, |_, a, b| Ok(members(a, b)));
-    let why = match members() {
+    let Some(format) = ArchiveFormat::of(name).filter(|_| a != b) else { return contents(a, b) };
+    let why = match archives(format, a, b) {
         Ok(lines) if !lines.is_empty() => return lines,
         Ok(_) => "the members are equal; their order, times, owners or compression are not".into(),
         Err(error) => format!("one cannot be unpacked: {error:#}"),
@@ -76,21 +83,31 @@ fn files(name: &str, a: &[u8], b: &[u8]) -> Lines {
     [vec![why], bytes(a, b)].concat()
 }
 
-fn members(a: &Member, b: &Member) -> Lines {
-    let mode = (a.executable != b.executable).then(|| "only one is executable".into());
-    mode.into_iter().chain(contents(&a.bytes, &b.bytes)).collect()
+fn archives(format: ArchiveFormat, a: &[u8], b: &[u8]) -> Result<Lines> {
+    paired(&archive::read(format, a)?, &archive::read(format, b)?, |_, a: &ArchiveFile, b| {
+        let mut lines = Lines::new();
+        if a.executable != b.executable {
+            lines.push("only one is executable".into());
+        }
+        lines.extend(contents(&a.bytes, &b.bytes));
+        Ok(lines)
+    })
 }
 
+/// Compares two files as programs if both are, else as texts if both are, else as bytes.
 fn contents(a: &[u8], b: &[u8]) -> Lines {
     if a == b {
         return Lines::new();
     }
-    match (str::from_utf8(a), str::from_utf8(b), programs(a, b)) {
-        (_, _, Ok(lines)) if !lines.is_empty() => lines,
-        (_, _, Ok(_)) => {
-            [vec!["the sections are equal; the headers are not".into()], bytes(a, b)].concat()
+    if let Ok(lines) = programs(a, b) {
+        if lines.is_empty() {
+            let why = "the sections are equal; the headers are not".into();
+            return [vec![why], bytes(a, b)].concat();
         }
-        (Ok(a), Ok(b), _) => texts(a, b),
+        return lines;
+    }
+    match (str::from_utf8(a), str::from_utf8(b)) {
+        (Ok(a), Ok(b)) => texts(a, b),
         _ => bytes(a, b),
     }
 }
@@ -113,10 +130,11 @@ fn texts(a: &str, b: &str) -> Lines {
     let shown = |line: &str| -> String {
         line.trim().chars().take(160).map(|c| if c.is_control() { ' ' } else { c }).collect()
     };
-    let lines = pairs.flat_map(|(number, (a, b))| {
-        [format!("line {number} < {}", shown(a)), format!("line {number} > {}", shown(b))]
-    });
-    let lines: Lines = lines.collect();
+    let mut lines = Lines::new();
+    for (number, (a, b)) in pairs {
+        lines.push(format!("line {number} < {}", shown(a)));
+        lines.push(format!("line {number} > {}", shown(b)));
+    }
     if lines.is_empty() { bytes(a.as_bytes(), b.as_bytes()) } else { lines }
 }
 

@@ -53,12 +53,14 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 /// What a folder holds, by name.
 pub(crate) fn entries(folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
     let cannot = || format!("cannot list the folder {}", folder.display());
-    let named = fs::read_dir(folder).with_context(cannot)?.map(|entry| {
+    let mut entries = BTreeMap::new();
+    for entry in fs::read_dir(folder).with_context(cannot)? {
         let entry = entry.with_context(cannot)?;
         let name = entry.file_name().into_string();
-        Ok((name.map_err(|name| anyhow!("the file name {name:?} is not UTF-8"))?, entry.path()))
-    });
-    named.collect()
+        let name = name.map_err(|name| anyhow!("the file name {name:?} is not UTF-8"))?;
+        entries.insert(name, entry.path());
+    }
+    Ok(entries)
 }
 
 /// Every file under a folder, by its path within it.
@@ -66,7 +68,9 @@ pub(crate) fn tree(folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
     let mut files = BTreeMap::new();
     for (name, path) in entries(folder)? {
         if path.is_dir() {
-            files.extend(tree(&path)?.into_iter().map(|(rest, it)| (format!("{name}/{rest}"), it)));
+            for (rest, file) in tree(&path)? {
+                files.insert(format!("{name}/{rest}"), file);
+            }
         } else {
             files.insert(name, path);
         }

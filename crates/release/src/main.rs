@@ -1,17 +1,19 @@
 //! `ninfer-release`: makes the downloads, and lets those who fetch them choose and check one.
 
 mod archive;
+mod build_info;
 mod compare;
 mod folder;
-mod identity;
+mod list;
 mod manifest;
 mod matrix;
 mod pack;
 mod pick;
 mod qualify;
+mod sign;
 mod signature;
 mod sums;
-mod targets;
+mod table;
 mod verify;
 
 use std::process::ExitCode;
@@ -21,7 +23,7 @@ use clap::Parser;
 /// Packs, lists, signs, verifies, picks and compares ninfer's downloads
 #[derive(Parser)]
 #[command(version)]
-enum Command {
+enum ReleaseCommand {
     /// Name the archive for this machine's system, card and driver
     Pick(pick::Pick),
     /// Name each file of a release that is changed, missing or unlisted, and a bad signature
@@ -31,22 +33,22 @@ enum Command {
     /// Audit a target's programs, and write its archive and bill of materials
     Pack(pack::Pack),
     /// Write manifest.json and SHA256SUMS for a folder of archives
-    Manifest(manifest::List),
+    Manifest(list::WriteManifest),
     /// Sign manifest.json and SHA256SUMS with a minisign key
-    Sign(signature::Sign),
+    Sign(sign::Sign),
     /// Print the workflow's jobs, from the table of targets
-    Matrix(matrix::Matrix),
+    Matrix(matrix::PrintMatrix),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Pick(command) => command.run(),
-        Command::Verify(command) => command.run(),
-        Command::Compare(command) => command.run(),
-        Command::Pack(command) => command.run(),
-        Command::Manifest(command) => command.run(),
-        Command::Sign(command) => command.run(),
-        Command::Matrix(command) => command.run(),
+    let outcome = match ReleaseCommand::parse() {
+        ReleaseCommand::Pick(command) => command.run(),
+        ReleaseCommand::Verify(command) => command.run(),
+        ReleaseCommand::Compare(command) => command.run(),
+        ReleaseCommand::Pack(command) => command.run(),
+        ReleaseCommand::Manifest(command) => command.run(),
+        ReleaseCommand::Sign(command) => command.run(),
+        ReleaseCommand::Matrix(command) => command.run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");

@@ -4,32 +4,36 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use ninfer_plan::ReleaseTarget;
 use serde_json::json;
 
-use crate::targets::Target;
+use crate::table;
 
 #[derive(Args)]
-pub(crate) struct Matrix {
+pub(crate) struct PrintMatrix {
     /// The repository's root
     #[arg(long, value_name = "ROOT", default_value = ".")]
     source: PathBuf,
 }
 
-impl Matrix {
+impl PrintMatrix {
     pub(crate) fn run(self) -> Result<()> {
-        let (mut archives, mut images) = (Vec::new(), Vec::new());
-        for Target { name, row_name, platform, .. } in Target::all(&self.source)? {
+        let table = table::read(&self.source)?;
+        let mut archives = Vec::new();
+        let mut images = Vec::new();
+        for target in ReleaseTarget::all(&table) {
+            let name = target.name();
             archives.push(json!({ "target": name, "package": format!("release-{name}") }));
             // Archives are cross-compiled, and images are built on their own processor.
-            let runner = match &*platform {
+            let runner = match target.platform {
                 "linux-x86_64" => "ubuntu-24.04",
                 "linux-aarch64" => "ubuntu-24.04-arm",
                 _ => continue,
             };
             images.push(json!({
-                "row": row_name,
-                "platform": platform,
-                "package": format!("image-{row_name}"),
+                "row": target.row.name,
+                "platform": target.platform,
+                "package": format!("image-{}", target.row.name),
                 "runner": runner,
             }));
         }

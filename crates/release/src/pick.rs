@@ -1,5 +1,6 @@
 //! `pick`: which archive is for this machine?
 
+use std::cmp::Reverse;
 use std::env::consts::{ARCH, OS};
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -7,9 +8,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use ninfer_plan::{ComputeCapability, Offer};
 
-use crate::identity::{Build, parse_capability};
-use crate::manifest::{self, Asset, Manifest, Status};
+use crate::manifest::{self, Asset, ReleaseManifest, Status};
 
 #[derive(Args)]
 pub(crate) struct Pick {
@@ -29,20 +30,24 @@ pub(crate) struct Pick {
     device: Option<usize>,
 }
 
-struct Card {
+struct NvidiaCard {
     name: String,
-    capability: (u32, u32),
+    capability: ComputeCapability,
+    /// The driver's release, such as 580.
     driver: u32,
 }
 
 impl Pick {
     pub(crate) fn run(self) -> Result<()> {
         let path = if self.dir.is_dir() { self.dir.join(manifest::NAME) } else { self.dir.clone() };
-        let Manifest { mut assets, .. } = Manifest::read(&path)?;
+        let ReleaseManifest { mut assets, .. } = ReleaseManifest::read(&path)?;
         assets.retain(|asset| asset.build.platform == self.platform);
         ensure!(!assets.is_empty(), "this release has no archive for {}", self.platform);
 
-        let for_card = self.card()?.map(|card| card.best(&assets)).transpose()?.flatten();
+        let for_card = match self.card()? {
+            Some(card) => card.best_archive(&assets)?,
+            None => None,
+        };
         let asset = for_card.or(assets.iter().find(|asset| asset.build.sm.is_none()));
         let asset = asset.context("this release has no cpu archive for that platform")?;
         if asset.status == Status::Compiled {
@@ -52,20 +57,21 @@ impl Pick {
         Ok(())
     }
 
-    fn card(&self) -> Result<Option<Card>> {
+    fn card(&self) -> Result<Option<NvidiaCard>> {
         match self.card.as_deref() {
             None => self.installed_card(),
             Some("none") => Ok(None),
-            Some(text) => Ok(Some(Card {
+            Some(text) => Ok(Some(NvidiaCard {
                 name: "card".into(),
-                capability: parse_capability(text).context("--card is like 8.6, or `none`")?,
+                capability: ComputeCapability::parse(text)
+                    .context("--card is like 8.6, or `none`")?,
                 driver: self.driver.unwrap_or(u32::MAX),
             })),
         }
     }
 
     /// nvidia-smi comes with the driver on every system, in WSL and in containers.
-    fn installed_card(&self) -> Result<Option<Card>> {
+    fn installed_card(&self) -> Result<Option<NvidiaCard>> {
         let query = ["--query-gpu=compute_cap,driver_version,name", "--format=csv,noheader"];
         let output = match Command::new("nvidia-smi").args(query).output() {
             Err(error) if error.kind() == ErrorKind::NotFound && self.device.is_none() => {
@@ -75,58 +81,54 @@ impl Pick {
             output => output.context("cannot run nvidia-smi")?,
         };
         let text = String::from_utf8_lossy(&output.stdout);
-        let cards = text.trim().lines().map(Card::parse).collect::<Option<Vec<_>>>();
+        let cards = text.trim().lines().map(NvidiaCard::parse).collect::<Option<Vec<_>>>();
         let Some(cards) = cards.filter(|_| output.status.success()) else {
             let said = format!("{text}{}", String::from_utf8_lossy(&output.stderr));
             bail!("nvidia-smi said {:?}; repair the driver, or give --card", said.trim());
         };
         // nvidia-smi goes by slot, and the engine takes CUDA's first card, which is the fastest.
-        let newest = (0..cards.len()).rev().max_by_key(|&index| cards[index].capability);
-        let (count, device) = (cards.len(), self.device.or(newest).unwrap_or(0));
-        let differ = cards.iter().any(|card| card.capability != cards[0].capability);
+        // Of equally new cards this takes the first.
+        let newest = (0..cards.len()).min_by_key(|&index| Reverse(cards[index].capability));
+        let device = self.device.or(newest).unwrap_or(0);
+        let count = cards.len();
+        let cards_differ = cards.iter().any(|card| card.capability != cards[0].capability);
         let card = cards.into_iter().nth(device);
         let card =
             card.with_context(|| format!("there is no card {device}; nvidia-smi lists {count}"))?;
-        if differ {
+        if cards_differ {
             eprintln!("note: this is for the {}; --device picks for another card", card.name);
         }
         Ok(Some(card))
     }
 }
 
-impl Card {
+impl NvidiaCard {
     fn parse(line: &str) -> Option<Self> {
         let mut fields = line.splitn(3, ',');
-        let capability = parse_capability(fields.next()?)?;
+        let capability = ComputeCapability::parse(fields.next()?)?;
         let driver = driver_release(fields.next()?).ok()?;
         Some(Self { name: fields.next()?.trim().into(), capability, driver })
     }
 
-    /// A cubin runs on later cards of its major version, unless its suffix ties it to one.
-    fn runs(&self, build: &Build) -> bool {
-        let is_tied = build.sm.as_ref().is_some_and(|sm| sm.ends_with('a'));
-        build.capability().is_some_and(|own| {
-            own == self.capability
-                || !is_tied && own.0 == self.capability.0 && own < self.capability
-        })
-    }
-
-    /// The nearest SM that the driver can load, from the newest toolkit.
-    fn best<'a>(&self, assets: &'a [Asset]) -> Result<Option<&'a Asset>> {
-        let (name, (major, minor), driver) = (&self.name, self.capability, self.driver);
-        let fitting = || assets.iter().filter(|asset| self.runs(&asset.build));
-        let Some(oldest) = fitting().filter_map(|asset| asset.build.oldest_driver).min() else {
+    /// The CUDA archive that suits it, if any runs on it. A driver too old for them is an error.
+    fn best_archive<'a>(&self, assets: &'a [Asset]) -> Result<Option<&'a Asset>> {
+        let Self { name, capability, driver } = self;
+        let offers = assets.iter().filter_map(|asset| {
+            let sm = asset.build.parsed_sm()?;
+            Some(Offer { package: asset, sm, oldest_driver: asset.build.oldest_driver? })
+        });
+        let Some(best) = Offer::best(offers, *capability, *driver) else {
             eprintln!(
-                "note: no CUDA archive fits the {name} ({major}.{minor}); the cpu one has OpenCL"
+                "note: no CUDA archive fits the {name} ({capability}); the cpu one has OpenCL"
             );
             return Ok(None);
         };
+        let oldest = best.oldest_driver;
         ensure!(
-            driver >= oldest,
+            *driver >= oldest,
             "the {name} needs driver {oldest} or newer, not {driver}; update it, or give --card none"
         );
-        let loadable = fitting().filter(|asset| asset.build.oldest_driver <= Some(driver));
-        Ok(loadable.max_by_key(|asset| (asset.build.capability(), asset.build.oldest_driver)))
+        Ok(Some(best.package))
     }
 }
 

@@ -4,30 +4,22 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use ninfer_plan::ComputeCapability;
+use serde::Deserialize;
 
+use crate::build_info::BuildInfo;
 use crate::folder;
-use crate::identity::{Build, parse_capability};
-
-/// Why the manifest calls an asset qualified.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Evidence {
-    /// The report's file in the release.
-    pub(crate) report: String,
-    /// What the test ran on.
-    pub(crate) device: String,
-}
 
 /// The part of `ninfer doctor --self-test --json` that matters here.
 #[derive(Deserialize)]
-pub(crate) struct Report {
-    build: Identity,
-    backend: Backend,
-    self_test: Outcome,
+pub(crate) struct SelfTestReport {
+    build: TestedBuild,
+    backend: TestedBackend,
+    self_test: SelfTestResults,
 }
 
 #[derive(Deserialize)]
-struct Identity {
+struct TestedBuild {
     platform: String,
     program_sha256: Option<String>,
     sm: Option<String>,
@@ -35,14 +27,14 @@ struct Identity {
 }
 
 #[derive(Deserialize)]
-struct Backend {
+struct TestedBackend {
     description: String,
-    /// That of the card, if the back end is CUDA.
+    /// The card's compute capability, if the back end is CUDA.
     capability: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Outcome {
+struct SelfTestResults {
     passed: usize,
     failures: Vec<String>,
     /// Kernels for which others stood in.
@@ -50,7 +42,8 @@ struct Outcome {
     untested: Vec<String>,
 }
 
-/// Why a report does not qualify an asset. A later one is a nearer miss.
+/// Why a report does not qualify an asset. They are in the order of the checks, so the
+/// greatest is the nearest miss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Miss {
     OtherTarget,
@@ -72,34 +65,48 @@ impl std::fmt::Display for Miss {
     }
 }
 
-impl Report {
+impl SelfTestReport {
     /// The device on which `build` passed.
-    pub(crate) fn vouches_for(&self, build: &Build) -> Result<String, Miss> {
-        let (tested, backend) = (&self.build, &self.backend);
-        let (same_code, right_device) = match build.capability() {
-            Some(own) => (
-                tested.kernels == build.kernels,
-                backend.capability.as_deref().and_then(parse_capability) == Some(own),
-            ),
-            // The processor's kernels are the program's own code.
-            None => (
-                tested.program_sha256.as_ref() == Some(&build.program_sha256),
-                backend.description.starts_with("cpu"),
-            ),
-        };
-        let conditions = [
-            (tested.platform == build.platform && tested.sm == build.sm, Miss::OtherTarget),
-            (same_code, Miss::OtherCode),
-            (right_device, Miss::OtherDevice),
-            (self.self_test.passed > 0 && self.self_test.failures.is_empty(), Miss::Failed),
-            (self.self_test.untested.is_empty(), Miss::Partial),
-        ];
-        let missed = conditions.into_iter().find(|(holds, _)| !holds);
-        missed.map_or_else(|| Ok(backend.description.clone()), |(_, miss)| Err(miss))
+    pub(crate) fn vouches_for(&self, build: &BuildInfo) -> Result<String, Miss> {
+        let Self { build: tested, backend, self_test } = self;
+        if tested.platform != build.platform || tested.sm != build.sm {
+            Err(Miss::OtherTarget)
+        } else if !tested.has_kernels_of(build) {
+            Err(Miss::OtherCode)
+        } else if !backend.is_device_for(build) {
+            Err(Miss::OtherDevice)
+        } else if self_test.passed == 0 || !self_test.failures.is_empty() {
+            Err(Miss::Failed)
+        } else if !self_test.untested.is_empty() {
+            Err(Miss::Partial)
+        } else {
+            Ok(backend.description.clone())
+        }
     }
 }
 
-pub(crate) fn read_reports(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Report)>> {
+impl TestedBuild {
+    fn has_kernels_of(&self, build: &BuildInfo) -> bool {
+        if build.sm.is_some() {
+            return self.kernels == build.kernels;
+        }
+        // The processor's kernels are the program's own code.
+        self.program_sha256.as_ref() == Some(&build.program_sha256)
+    }
+}
+
+impl TestedBackend {
+    fn is_device_for(&self, build: &BuildInfo) -> bool {
+        if build.sm.is_none() {
+            return self.description.starts_with("cpu");
+        }
+        let card = self.capability.as_deref().and_then(ComputeCapability::parse);
+        build.parsed_sm().zip(card).is_some_and(|(sm, card)| sm.is_native_to(card))
+    }
+}
+
+/// Reads each of `paths` that is a file, and the .json files in each that is a folder.
+pub(crate) fn read_reports(paths: &[PathBuf]) -> Result<Vec<(PathBuf, SelfTestReport)>> {
     let mut files = Vec::new();
     for path in paths {
         if path.is_dir() {
@@ -109,12 +116,11 @@ pub(crate) fn read_reports(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Report)>> 
             files.push(path.clone());
         }
     }
-    let read = |file: PathBuf| {
-        let report = folder::read_json(&file);
-        Ok((
-            file,
-            report.context("a report must be what `ninfer doctor --self-test --json` prints")?,
-        ))
-    };
-    files.into_iter().map(read).collect()
+    let mut reports = Vec::new();
+    for file in files {
+        let report = folder::read_json(&file)
+            .context("a report must be what `ninfer doctor --self-test --json` prints")?;
+        reports.push((file, report));
+    }
+    Ok(reports)
 }

@@ -19,8 +19,6 @@ pub(crate) fn parse(text: &str) -> Result<Sums> {
     let mut sums = Sums::new();
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         let parts = line.split_once("  ").or(line.split_once(" *"));
-        let is_hash =
-            |text: &str| text.len() == 64 && text.bytes().all(|it| it.is_ascii_hexdigit());
         let (hash, name) = parts
             .filter(|(hash, _)| is_hash(hash))
             .with_context(|| format!("line {number} of {NAME} is not a hash and a file name"))?;
@@ -29,4 +27,8 @@ pub(crate) fn parse(text: &str) -> Result<Sums> {
         ensure!(!repeated, "{NAME} lists {name} twice");
     }
     Ok(sums)
+}
+
+fn is_hash(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use minisign::PublicKey;
 
-use crate::manifest::{self, Manifest};
+use crate::manifest::{self, ReleaseManifest};
 use crate::signature::{self, SIGNED, SUFFIX};
 use crate::{folder, sums};
 
@@ -35,13 +35,10 @@ impl Verify {
         }
         let dir = self.dir.display();
         ensure!(faults.is_empty(), "{dir} is not the release:\n  {}", faults.join("\n  "));
-        match key {
-            Some(_) => {
-                println!("{dir}: every file is as listed, and the list is signed by that key")
-            }
-            None => {
-                println!("{dir}: every file is as listed; without --key, anyone may have listed it")
-            }
+        if key.is_some() {
+            println!("{dir}: every file is as listed, and the list is signed by that key");
+        } else {
+            println!("{dir}: every file is as listed; without --key, anyone may have listed it");
         }
         Ok(())
     }
@@ -57,10 +54,10 @@ impl Verify {
         let signed = folder::read(&self.dir.join(name)).ok()?;
         let check = |signed: &[u8]| signature::check(key, signed, &folder::read_text(&path)?);
         let error = check(&signed).err()?;
-        Some(match as_published(&signed).filter(|text| check(text).is_ok()) {
-            Some(_) => format!("bad signature: {name} {RESAVED}"),
-            None => format!("bad signature: {name} ({error:#})"),
-        })
+        if as_published(&signed).is_some_and(|text| check(&text).is_ok()) {
+            return Some(format!("bad signature: {name} {RESAVED}"));
+        }
+        Some(format!("bad signature: {name} ({error:#})"))
     }
 }
 
@@ -77,26 +74,31 @@ pub(crate) fn file_faults(dir: &Path, ignore_missing: bool) -> Result<Vec<String
     let list = present.get(sums::NAME).with_context(|| format!("missing: {}", sums::NAME))?;
     let sums = sums::parse(&folder::read_text(list)?)?;
 
-    let absent = sums.keys().filter(|name| !present.contains_key(*name));
-    let absent = absent.filter(|name| !ignore_missing || *name == manifest::NAME);
-    let mut faults: Vec<_> = absent.map(|name| format!("missing: {name}")).collect();
+    let mut faults = Vec::new();
+    for name in sums.keys() {
+        let is_needed = !ignore_missing || name == manifest::NAME;
+        if is_needed && !present.contains_key(name) {
+            faults.push(format!("missing: {name}"));
+        }
+    }
     for (name, path) in &present {
-        faults.extend(match sums.get(name) {
-            _ if path.is_symlink() => Some(format!("a symbolic link, not a file: {name:?}")),
-            Some(hash) => change(name, path, hash),
-            None if name == sums::NAME || signature::is_signature(name) => None,
-            None => Some(format!("unlisted: {}", name.escape_debug())),
-        });
+        if path.is_symlink() {
+            faults.push(format!("a symbolic link, not a file: {name:?}"));
+        } else if let Some(hash) = sums.get(name) {
+            faults.extend(change(name, path, hash));
+        } else if name != sums::NAME && !signature::is_signature(name) {
+            faults.push(format!("unlisted: {}", name.escape_debug()));
+        }
     }
     if !faults.is_empty() {
         return Ok(faults);
     }
 
-    let Manifest { assets, .. } = Manifest::read(&dir.join(manifest::NAME))?;
+    let ReleaseManifest { assets, .. } = ReleaseManifest::read(&dir.join(manifest::NAME))?;
     for asset in &assets {
-        let unlisted = asset.files().filter(|name| !sums.contains_key(*name));
-        faults
-            .extend(unlisted.map(|name| format!("in the manifest, and not in SHA256SUMS: {name}")));
+        for name in asset.files().filter(|name| !sums.contains_key(*name)) {
+            faults.push(format!("in the manifest, and not in SHA256SUMS: {name}"));
+        }
         if sums.get(&asset.name).is_some_and(|hash| *hash != asset.sha256) {
             faults.push(format!("changed: {} (the manifest has another hash)", asset.name));
         }
@@ -107,6 +109,7 @@ pub(crate) fn file_faults(dir: &Path, ignore_missing: bool) -> Result<Vec<String
     Ok(faults)
 }
 
+/// The fault of a file whose hash is not the listed one.
 fn change(name: &str, path: &Path, hash: &str) -> Option<String> {
     let is_listed = |bytes: &[u8]| folder::sha256(bytes) == hash;
     match folder::read(path) {

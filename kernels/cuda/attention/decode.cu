@@ -43,7 +43,7 @@ struct Decoder {
     }
 
     DEVICE void prefetch(const u8* tile) const {
-#if __CUDA_ARCH__ == 900
+#if HAS_TMA_DECODE
         if (threadIdx.x == 0)
             asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tile), "n"(pair_bytes));
 #else

@@ -1,5 +1,5 @@
 // Attention for spans of several tokens, over the queries and pages that append.cu has written.
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#if HAS_WGMMA
 #include "attention/prefill_wgmma.cuh"
 #else
 #include "attention/prefill_mma.cuh"

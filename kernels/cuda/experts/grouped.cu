@@ -90,7 +90,7 @@ DEVICE void copy_jobs(const Parameters& p, Ring ring) {
         for (u32 tile = 0; tile < bank.weights.strip_tiles; ++tile, ring.advance(p.stages)) {
             ring.await_empty();
             const u32 stage = ring.stage(p.buffer_bytes), tiles = stage + 2 * half_bytes(p);
-#ifdef EXPERTS_WGMMA
+#if HAS_WGMMA
             if (const u32 strip = lane * copying_warps + warp; strip < strips) {
                 ring.full().expect(tile_bytes);
                 copy_bulk(tiles + strip * tile_bytes, bank.weights.tile(first_strip + strip, tile),
@@ -216,12 +216,12 @@ EXPERTS_KERNEL(grouped, experts::threads, 1) {
     await_inputs();
     release_dependents();
     if (threadIdx.x / 32 >= block_strips) {
-#ifdef EXPERTS_WGMMA
+#if HAS_WGMMA
         asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
 #endif
         copy_jobs(p, ring);
     } else {
-#ifdef EXPERTS_WGMMA
+#if HAS_WGMMA
         asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
         if (threadIdx.x / 128 == 3) pass_turn();
         multiply_jobs(p, ring);

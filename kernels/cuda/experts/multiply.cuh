@@ -1,4 +1,4 @@
-// A warp's decoded tile times a group's inputs: with wgmma on sm_90, and with mma elsewhere.
+// A warp's decoded tile times a group's inputs: with wgmma where the card has it, else with mma.
 //
 // The inputs lie in shared memory in two halves of 64 columns. A token's half is 128 bytes, whose
 // 16-byte pieces are exchanged by the token's three low bits.
@@ -8,8 +8,7 @@
 
 namespace experts {
 
-#if __CUDA_ARCH__ == 900
-#define EXPERTS_WGMMA
+#if HAS_WGMMA
 // Four warpgroups hide each other's decoding, and have registers for this many tokens.
 constexpr int block_strips = 16, most_tokens = 96;
 #else
@@ -23,7 +22,7 @@ DEVICE u32 input_place(u32 token, u32 piece, u32 half_bytes) {
     return piece / 8 * half_bytes + 128 * token + 16 * ((piece ^ token) % 8);
 }
 
-#ifdef EXPERTS_WGMMA
+#if HAS_WGMMA
 
 #define SUMS_16 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define SUMS_32 SUMS_16 ", %8, %9, %10, %11, %12, %13, %14, %15"

@@ -130,7 +130,7 @@ DEVICE void route(const Parameters& p) {
 }  // namespace experts
 
 // Along x, a block for each strip of the router and the score, and then one for each token's norm.
-EXPERTS_KERNEL(route, 32 * experts::warps, __CUDA_ARCH__ == 900 ? 2 : 1) {
+EXPERTS_KERNEL(route, 32 * experts::warps, HAS_CORESIDENT_DECODE ? 2 : 1) {
     using namespace experts;
     const u32 strips = p.routed.strips + p.shared.strips;
     if (blockIdx.x < strips) return route(p);

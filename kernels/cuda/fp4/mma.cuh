@@ -20,7 +20,7 @@ struct Fp4Columns {
     u32 codes[2], scales;
 };
 
-#ifdef __CUDA_ARCH_FEAT_SM120_ALL
+#if HAS_FP4
 
 DEVICE void mma_fp4(float (&c)[4], const Fp4Rows& a, const Fp4Columns& b) {
     asm("mma.sync.aligned.m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::4X"

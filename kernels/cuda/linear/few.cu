@@ -3,7 +3,7 @@
 #include "linear/few.cuh"
 
 // The registers leave room for the blocks of a small kernel before or after this one.
-extern "C" __global__ void __maxnreg__(__CUDA_ARCH__ == 900 ? 96 : 104)
+extern "C" __global__ void __maxnreg__(HAS_TMA_DECODE ? 96 : 104)
     linear_few(const __grid_constant__ Parameters p) {
     const Segment& segment = p.products.own_segment();
     const u32 warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
@@ -13,7 +13,7 @@ extern "C" __global__ void __maxnreg__(__CUDA_ARCH__ == 900 ? 96 : 104)
     extern __shared__ __align__(128) u8 memory[];
     const Runs<warps> runs(segment);
     Feed feed(runs, warp, shared_address(memory), p.ring_bytes);
-#if __CUDA_ARCH__ == 900
+#if HAS_TMA_DECODE
     if (warp == warps) return feed.copy(runs, p.flight_bytes);
 #endif
     p.input.prefetch_norm<threads>();
@@ -34,7 +34,7 @@ extern "C" __global__ void __maxnreg__(__CUDA_ARCH__ == 900 ? 96 : 104)
     }
     meet();
     with_layout(segment.matrix.layout, [&]<class Tile>() { multiplier.run<Tile>(feed, shared); });
-#if __CUDA_ARCH__ == 900
+#if HAS_TMA_DECODE
     feed.skip_rest();
 #endif
     meet();

@@ -8,7 +8,7 @@
 #include "linear/input.cuh"
 #include "linear/runs.cuh"
 
-#if __CUDA_ARCH__ == 900
+#if HAS_TMA_DECODE
 using Feed = RingFeed;
 #else
 using Feed = DirectFeed;

@@ -7,10 +7,10 @@
 // Inputs are stored times 2^`input_power`, so that their products with raw codes do not underflow.
 constexpr int input_power = 64;
 
-#if __CUDA_ARCH__ == 900 && !defined(SPARE_REGISTERS)
+#if HAS_WGMMA && !defined(SPARE_REGISTERS)
 
-// This card reads its memory about as fast as it can decode, and has tensor cores to spare. So the
-// codes go in raw, and a second mma takes their zero away or sums the inputs for their minima.
+// A card with wgmma reads its memory about as fast as it can decode, and has tensor cores to spare.
+// So the codes go in raw, and a second mma takes their zero away or sums the inputs for minima.
 template <class Tile>
 DEVICE void multiply(const Tile& tile, u32 inputs, float (&sums)[4]) {
     using Codes = Tile::Codes;

@@ -103,10 +103,10 @@ struct RowPair {
     }
 };
 
-// Asks for weights to be brought into L2. Cards before sm_90 have no use for it: their kernels do
-// not overlap.
+// Asks for weights to be brought into L2. Without dependent launch there is no use for it, since
+// kernels do not overlap.
 DEVICE void prefetch_weights(const u8* first, u32 bytes) {
-#if __CUDA_ARCH__ >= 900
+#if HAS_DEPENDENT_LAUNCH
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
 #endif
 }

@@ -12,11 +12,13 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use ninfer_cuda::{Cuda, Kernels};
+use ninfer_plan::{DriverRequirement, TargetTable};
 
 const USAGE: &str = "\
 usage: card check SM FOLDER [PART]...       run the conformance cases whose names hold any PART
        card bench SM FOLDER MODEL WORK...   load MODEL once and time each WORK
 
+SM     one that nix/targets.toml has a row for
 FOLDER holds NAME.cubin or NAME.ptx for the units of kernels/manifest.toml.
 MODEL  synthetic:NAME[,QUANTIZE][,kv=DTYPE] or attention:HEADSxKV_HEADSxSIZE[,kv=DTYPE]
        or delta:VALUE_HEADS or experts:FORMAT or linear:ROWSxCOLS,FORMAT,FINISH
@@ -42,8 +44,11 @@ fn open(sm: &str, folder: &str) -> Result<Cuda> {
             modules.push(module(&path)?);
         }
     }
+    let arch = TargetTable::parse(include_str!("../../../../nix/targets.toml"))?.arch(sm)?.arch;
     // The oldest toolkit, so that the driver itself judges the files.
-    let kernels = Kernels { sm: sm.to_owned().leak(), toolkit: "12.8", modules: modules.leak() };
+    let toolkit = DriverRequirement::CUDA_12.cuda;
+    // SAFETY: whoever runs this names a folder of this checkout's kernels for that SM.
+    let kernels = unsafe { Kernels::new(arch, toolkit, modules.leak()) };
     Ok(Cuda::open(0, &kernels)?)
 }
 

@@ -115,13 +115,13 @@ impl Context {
         if let Some(&module) = loaded.modules.get(name) {
             return Ok(module);
         }
-        let found = self.kernels.modules.iter().find(|module| module.0 == name);
+        let found = self.kernels.modules().iter().find(|module| module.0 == name);
         let &(name, image) = found.ok_or(CudaError::Kernels(format!("{name} is missing")))?;
         // The driver wants a cubin aligned and PTX ended by a zero; embedded bytes are neither.
         let mut copy = vec![0u64; image.len() / 8 + 1];
         bytemuck::cast_slice_mut(&mut copy)[..image.len()].copy_from_slice(image);
         let mut module = ptr::null_mut();
-        // SAFETY: the image is the build's own, and the driver copies it.
+        // SAFETY: `Kernels::new` was promised a whole image from nvcc, and the driver copies it.
         unsafe { self.api.cuModuleLoadData(&mut module, copy.as_ptr().cast()) }?;
         loaded.modules.insert(name, module);
         Ok(module)

@@ -5,24 +5,18 @@ use std::path::{Path, PathBuf};
 
 use cudarc::driver::sys::CUresult;
 use libloading::Library;
+use ninfer_plan::{CudaVersion, DriverRequirement};
 
 use super::Api;
-use crate::{CudaError, Version};
+use crate::CudaError;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-
-/// The oldest driver that will do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Requirement {
-    pub(crate) cuda: Version,
-    pub(crate) release: u32,
-}
 
 /// A loaded library that is not the stub. It may still be too old, or have failed to start.
 pub(crate) struct Driver {
     pub(crate) api: Api,
     pub(crate) library: PathBuf,
-    pub(crate) version: Version,
+    pub(crate) version: CudaVersion,
     failure: Option<String>,
 }
 
@@ -73,11 +67,11 @@ impl Driver {
             Err(CudaError::Call { reason, .. }) => Some(reason),
             Err(other) => Some(other.to_string()),
         };
-        let version = Version { major: number as u32 / 1000, minor: number as u32 % 1000 / 10 };
+        let version = CudaVersion { major: number as u32 / 1000, minor: number as u32 % 1000 / 10 };
         Ok(Self { api, library, version, failure })
     }
 
-    pub(crate) fn check_version(&self, needs: Requirement) -> Result<(), CudaError> {
+    pub(crate) fn check_version(&self, needs: DriverRequirement) -> Result<(), CudaError> {
         // A driver that would not even say its version is reported as failing, not as old.
         if self.version.major == 0 || self.version >= needs.cuda {
             return Ok(());
@@ -90,7 +84,7 @@ impl Driver {
         })
     }
 
-    pub(crate) fn check_started(&self, needs: Requirement) -> Result<(), CudaError> {
+    pub(crate) fn check_started(&self, needs: DriverRequirement) -> Result<(), CudaError> {
         self.failure.clone().map_or(Ok(()), |reason| {
             Err(CudaError::Start { library: self.library.clone(), reason, release: needs.release })
         })

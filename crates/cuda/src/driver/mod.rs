@@ -8,8 +8,8 @@ mod stream;
 
 pub(crate) use api::Api;
 pub(crate) use context::{Context, Kernel};
+pub(crate) use locate::Driver;
 #[cfg(test)]
 pub(crate) use locate::places;
-pub(crate) use locate::{Driver, Requirement};
 pub(crate) use memory::{DeviceMemory, HostMemory, Ptr};
 pub(crate) use stream::{Event, Graph, Stream};

@@ -40,7 +40,8 @@ pub(super) fn inner(card: &Card, banks: &Banks, used: u32, tokens: u32) -> (Laun
     let strips = banks[0].strips.max(banks[1].strips);
     // One block for each multiprocessor spreads the work best.
     let fits = |run: &u32| strips.div_ceil(*run) * used * tokens <= card.multiprocessors;
-    let run = (1..=MOST_STRIPS).find(fits).filter(|_| card.sm == 90).unwrap_or(1);
+    let run =
+        (1..=MOST_STRIPS).find(fits).filter(|_| card.capabilities.coresident_decode).unwrap_or(1);
     let warps = run * STRIP_WARPS;
     let buffer_bytes = warp_buffer_bytes(card, banks, warps, STRIP_WARPS);
     let launch = Launch::new([strips.div_ceil(run), used, tokens], 32 * warps);
@@ -53,7 +54,7 @@ pub(super) fn down(card: &Card, banks: &Banks, used: u32, tokens: u32) -> (Launc
     let buffer_bytes = warp_buffer_bytes(card, banks, warps, 1);
     // A kernel that starts early crowds onto whichever multiprocessors have room. Idle blocks leave
     // the next one the same room on each.
-    let overlaps = card.sm == 90 && tokens == 1;
+    let overlaps = card.capabilities.coresident_decode && tokens == 1;
     let blocks = if overlaps { strips.max(card.multiprocessors) } else { strips };
     (Launch::new([blocks, tokens, 1], 32 * warps).shared(warps * buffer_bytes), buffer_bytes)
 }
@@ -68,7 +69,7 @@ pub(super) struct Grouped {
 impl Grouped {
     /// The kernel's `block_strips` and `most_tokens`. A small step leaves room for more stages.
     pub(super) fn new(card: &Card, tokens: u32) -> Self {
-        let (strips, most_tokens) = if card.sm == 90 { (16, 96) } else { (8, 64) };
+        let (strips, most_tokens) = if card.capabilities.wgmma { (16, 96) } else { (8, 64) };
         Self { strips, group_tokens: tokens.clamp(1, most_tokens).next_multiple_of(16) }
     }
 
@@ -98,7 +99,7 @@ mod tests {
         let mut banks = Banks::default();
         (banks[0].weights.tile_bytes, banks[0].weights.strip_tiles) = (4096, 64);
         banks[0].strips = 40;
-        for (sm, shared_bytes) in [(86, 99 << 10), (90, 227 << 10)] {
+        for (sm, shared_bytes) in [("86", 99 << 10), ("90a", 227 << 10)] {
             let card = Card::portable(sm, 80, shared_bytes);
             let grouped = Grouped::new(&card, 4096);
             assert!(grouped.stages(&card, &banks) >= 2);

@@ -77,7 +77,7 @@ pub(super) struct DeviceLinear {
     passes: Vec<Pass>,
     quantised: Option<QuantisedLinear>,
     few: Kernel,
-    /// Only sm_90a has it.
+    /// Only cards with `tma_decode` have it.
     one: Option<Kernel>,
     narrow: Kernel,
     swiglu: Option<(Kernel, SwiGluParameters)>,
@@ -133,7 +133,11 @@ impl Weights {
             passes,
             quantised,
             few: loader.kernel("linear_few", "linear_few")?,
-            one: (card.sm == 90).then(|| loader.kernel("linear_one", "linear_one")).transpose()?,
+            one: card
+                .capabilities
+                .tma_decode
+                .then(|| loader.kernel("linear_one", "linear_one"))
+                .transpose()?,
             narrow: loader.kernel("linear_narrow", "linear_narrow")?,
             swiglu: swiglu.map(|kernel| (kernel, SwiGluParameters { output, up, width })),
             patches,

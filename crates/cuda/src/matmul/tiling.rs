@@ -96,7 +96,7 @@ pub(super) struct Share {
 }
 
 pub(super) fn patch_shapes(card: &Card) -> &'static [PatchShape] {
-    if card.sm == 90 { &WGMMA_SHAPES } else { &MMA_SHAPES }
+    if card.capabilities.wgmma { &WGMMA_SHAPES } else { &MMA_SHAPES }
 }
 
 pub(super) fn choose(card: &Card, tokens: usize) -> usize {
@@ -130,9 +130,10 @@ pub(super) fn few(card: &Card, matrices: &[Packed], tokens: u32) -> Option<Few> 
     let sums = (strips.max()? + FEW_WARPS) * TILE_ROWS as u32;
     let input = 2 * TILE_COLS as u32 * matrices[0].strip_tiles + 16;
     let bytes = tokens.saturating_mul(input + 4 * (FEW_WARPS + sums));
-    // On sm_90 the tiles pass through a ring, of at least two rounds.
+    // With bulk copies the tiles pass through a ring, of at least two rounds.
     let widest = matrices.iter().map(|matrix| matrix.tile_bytes).max()?;
-    let least_ring = if card.sm == 90 { 2 * (FEW_WARPS - 1) * widest + 1024 } else { 0 };
+    let least_ring =
+        if card.capabilities.tma_decode { 2 * (FEW_WARPS - 1) * widest + 1024 } else { 0 };
     // Taking over half of a multiprocessor keeps two blocks from landing on one, where they would
     // finish long after the rest. Small kernels still fit beside it.
     let usual = bytes.saturating_add(card.shared_bytes * 3 / 5).min(card.shared_bytes);
@@ -222,7 +223,9 @@ mod tests {
 
     #[test]
     fn shares_cover_every_tile_and_stay_within_the_card() {
-        for (sm, multiprocessors) in [(86, 20), (89, 128), (90, 114), (90, 132), (120, 170)] {
+        for (sm, multiprocessors) in
+            [("86", 20), ("89", 128), ("90a", 114), ("90a", 132), ("120a", 170)]
+        {
             let card = Card::portable(sm, multiprocessors, 99 << 10);
             for shape in
                 [patch_shapes(&card), FP8_SHAPES.shapes, FP4_SHAPES.shapes].into_iter().flatten()
@@ -251,7 +254,7 @@ mod tests {
     #[test]
     fn a_larger_card_takes_smaller_patches_until_there_is_work_enough() {
         let height = |multiprocessors, tokens| {
-            let card = Card::portable(120, multiprocessors, 99 << 10);
+            let card = Card::portable("120a", multiprocessors, 99 << 10);
             FP4_SHAPES.shapes[FP4_SHAPES.choose(&card, &[matrix(320, 136, 1152)], tokens)].tokens
         };
         assert_eq!(
@@ -263,7 +266,7 @@ mod tests {
 
     #[test]
     fn one_kernel_takes_a_decode_step_of_the_widest_layer() {
-        let card = Card::portable(86, 82, 99 << 10);
+        let card = Card::portable("86", 82, 99 << 10);
         assert!(few(&card, &[matrix(320, 136, 1088)], 2).is_some());
         assert!(few(&card, &[matrix(320, 136, 1088)], 3).is_none());
         assert!(few(&card, &[matrix(320, 4, 1088)], 9).is_none());
@@ -271,7 +274,7 @@ mod tests {
 
     #[test]
     fn the_35bs_projections_are_small_for_one_token_and_the_27bs_are_not() {
-        let card = Card::portable(90, 132, 227 << 10);
+        let card = Card::portable("90a", 132, 227 << 10);
         let is_small = |strips, tiles, tokens| {
             few(&card, &[matrix(strips, tiles, 1088)], tokens).unwrap().is_small
         };

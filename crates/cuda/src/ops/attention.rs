@@ -231,14 +231,14 @@ impl DeviceAttention {
         step.launch(self.merge, launch, &Parameters { merge_slices, ..parameters })
     }
 
-    /// Shared memory holds the queries, the tiles of keys and values, and on sm_90 some barriers and scales.
+    /// Shared memory holds the queries, the tiles of keys and values, and with wgmma some barriers and scales.
     fn prefill_launch(&self, grid: [u32; 3]) -> Launch {
         if self.fp4 {
             return Launch::new(grid, 384).shared(99 << 10);
         }
         let width = self.parameters.width;
-        let (threads, tile_rows) = match (self.card.sm, width) {
-            (90, _) => (384, 5 * 64 + 4),
+        let (threads, tile_rows) = match (self.card.capabilities.wgmma, width) {
+            (true, _) => (384, 5 * 64 + 4),
             (_, 256) => (256, 2 * 32),
             _ => (256, 2 * 64),
         };

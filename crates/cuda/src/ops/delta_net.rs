@@ -153,7 +153,11 @@ pub(crate) fn delta_net(
         parameters,
         width,
         drafts: loader.capacity.drafts as u32,
-        least_blocks: if loader.card.sm == 90 { loader.card.multiprocessors } else { 1 },
+        least_blocks: if loader.card.capabilities.coresident_decode {
+            loader.card.multiprocessors
+        } else {
+            1
+        },
     }))
 }
 

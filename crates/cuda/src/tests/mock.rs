@@ -10,7 +10,8 @@ use libloading::Library;
 use tempfile::TempDir;
 
 use crate::driver::Driver;
-use crate::{Cuda, CudaError, Kernels};
+use crate::packages::TABLE;
+use crate::{Cuda, CudaArch, CudaError, CudaVersion, Kernels};
 
 static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let folder = TempDir::new().unwrap();
@@ -73,13 +74,19 @@ impl Mock {
         Driver::find_among(std::slice::from_ref(&self.path))
     }
 
-    pub(super) fn open(
+    pub(super) fn open(&self, device: usize, sm: &str, toolkit: &str) -> Result<Cuda, CudaError> {
+        self.open_for(device, TABLE.arch(sm).unwrap().arch, toolkit)
+    }
+
+    pub(super) fn open_for(
         &self,
         device: usize,
-        sm: &'static str,
-        toolkit: &'static str,
+        arch: CudaArch,
+        toolkit: &str,
     ) -> Result<Cuda, CudaError> {
-        Cuda::open_with(self.driver()?, device, &Kernels { sm, toolkit, modules: &MODULES })
+        // SAFETY: only the mock is given these modules, and it reads none.
+        let kernels = unsafe { Kernels::new(arch, CudaVersion::parse(toolkit).unwrap(), &MODULES) };
+        Cuda::open_with(self.driver()?, device, &kernels)
     }
 
     /// Repeats `work` until the mock, which has no kernels to measure, has learnt the size of each

@@ -8,7 +8,7 @@ use ninfer_program::{
 use ninfer_weights::Format;
 
 use super::mock::{Mock, refuses};
-use crate::Cuda;
+use crate::{Capabilities, Cuda, CudaArch, Sm};
 
 const CAPACITY: Capacity = Capacity {
     tokens: 64,
@@ -70,6 +70,25 @@ fn a_decode_step_replays_a_graph_and_allocates_nothing() {
         decode(&mut *executor, sequences, start).unwrap();
         assert_eq!(per_step.map(|(call, _)| (call, mock.get(call))), expected);
     }
+}
+
+#[test]
+fn the_host_goes_by_the_capabilities_and_not_by_the_sms_number() {
+    let mock = Mock::new();
+    let program = program("synthetic:tiny");
+    let footprint = |cuda: &Cuda| cuda.footprint(&program, &CAPACITY);
+    let ampere = open(&mock);
+
+    mock.set("capability", 90);
+    let arch = CudaArch { sm: Sm::parse("90").unwrap(), capabilities: Capabilities::default() };
+    let plain = mock.open_for(0, arch, "13.1").unwrap();
+    assert_eq!(plain.preferred_step_tokens(), 2048);
+    assert_eq!(footprint(&plain), footprint(&ampere));
+
+    // The wgmma kernels have larger tiles, and so need more scratch memory.
+    let hopper = mock.open(0, "90a", "13.1").unwrap();
+    assert_eq!(hopper.preferred_step_tokens(), 4096);
+    assert!(footprint(&hopper) > footprint(&plain));
 }
 
 #[test]

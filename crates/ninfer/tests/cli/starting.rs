@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{Home, Outcome, words};
 
-/// Has the mock take its settings from a variable as it is loaded.
+/// Added to the mock's source, so that it reads its settings from `MOCK` as it is loaded.
 const SETTINGS: &str = r#"
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -33,7 +33,8 @@ static DRIVER: LazyLock<Vec<u8>> = LazyLock::new(|| {
     home.read("libdriver.so")
 });
 
-/// Runs with a CUDA 13.0 driver first on the library path, and one 8.6 card, but for `settings`.
+/// Runs with a CUDA 13.0 driver first on the library path, and one 8.6 card, unless `settings`
+/// say otherwise.
 fn with_driver(settings: &str, line: &str) -> Outcome {
     let home = Home::new();
     home.write("driver/libcuda.so.1", &*DRIVER);
@@ -44,7 +45,8 @@ fn with_driver(settings: &str, line: &str) -> Outcome {
     outcome(command.env("MOCK", format!("{defaults},{settings}")))
 }
 
-/// Each command that runs a model, on one that is absent: opening it is what starts a download.
+/// Each command that runs a model, on one that is absent. A complaint about the device then shows
+/// that the device was opened first, before anything could be downloaded.
 const WITHOUT_A_MODEL: [&str; 5] = [
     "absent.gguf --prompt a",
     "chat absent.gguf",
@@ -57,6 +59,11 @@ fn outcome(command: &mut Command) -> Outcome {
     command.output().unwrap().into()
 }
 
+/// The SM of the program's kernels, if it has any.
+fn own_sm() -> Option<String> {
+    ninfer::embedded().map(|kernels| kernels.arch().sm.to_string())
+}
+
 fn sha256(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -66,7 +73,7 @@ fn doctor_gives_the_hashes_of_its_program_and_kernels() {
     let build = Home::new().compute("doctor --json").json()["build"].take();
     assert_eq!(build["program_sha256"], sha256(&fs::read(env!("CARGO_BIN_EXE_ninfer")).unwrap()));
     assert_eq!(build["platform"], format!("linux-{}", env::consts::ARCH));
-    let modules = ninfer::embedded().map(|kernels| kernels.modules).unwrap_or_default();
+    let modules = ninfer::embedded().map(|kernels| kernels.modules()).unwrap_or_default();
     assert_eq!(build["kernels"].as_object().unwrap().len(), modules.len());
     for (name, cubin) in modules {
         assert_eq!(build["kernels"][name], sha256(cubin));
@@ -80,7 +87,7 @@ fn doctor_prints_the_drivers_path_and_each_cards_package() {
     let cuda = &report["cuda"];
     assert!(cuda["library"].as_str().unwrap().ends_with("/driver/libcuda.so.1"), "{cuda}");
     assert_eq!(cuda["cards"][1]["package"], "ninfer-sm89");
-    let fits = ninfer::embedded().is_some_and(|kernels| ["86", "89"].contains(&kernels.sm));
+    let fits = own_sm().is_some_and(|sm| sm == "86" || sm == "89");
     assert_eq!(cuda["cards"][1]["fits"], fits);
     assert!(report["backend"]["capability"].is_null(), "the processor is no card: {report}");
 }
@@ -134,26 +141,41 @@ fn the_programs_run_from_a_folder_with_spaces_and_accents() {
 
 #[cfg(feature = "cuda")]
 mod cuda_package {
-    use super::{WITHOUT_A_MODEL, with_driver};
+    use super::{WITHOUT_A_MODEL, own_sm, with_driver};
 
     fn own_card() -> String {
-        format!("capability={}", ninfer::embedded().unwrap().sm.trim_end_matches(['a', 'f']))
+        format!("capability={}", own_sm().unwrap().trim_end_matches(['a', 'f']))
+    }
+
+    fn is_from_cuda_12() -> bool {
+        ninfer::embedded().unwrap().toolkit().major == 12
+    }
+
+    #[test]
+    fn its_kernels_come_with_their_rows_capabilities() {
+        let arch = ninfer::embedded().unwrap().arch();
+        let has_unit = |part| {
+            ninfer::embedded().unwrap().modules().iter().any(|(name, _)| name.contains(part))
+        };
+        assert_eq!(has_unit("wgmma"), arch.capabilities.wgmma);
+        assert_eq!(has_unit("fp8"), arch.capabilities.fp8);
+        assert_eq!(has_unit("fp4"), arch.capabilities.fp4);
     }
 
     #[test]
     fn it_fits_its_own_card() {
         let report = with_driver(&own_card(), "doctor --json").succeeded().json();
         let card = &report["cuda"]["cards"][0];
-        assert_eq!((&card["fits"], &card["free_bytes"]), (&true.into(), &(19u64 << 30).into()));
+        assert_eq!(card["fits"], true);
+        assert_eq!(card["free_bytes"], 19u64 << 30);
         assert_eq!(report["backend"]["capability"], card["capability"]);
     }
 
     #[test]
     fn a_failing_or_old_driver_is_an_error_and_never_the_processor() {
-        let is_older = ninfer::embedded().unwrap().toolkit.starts_with("12.");
         for fault in ["fail cuInit=803", "version=12020"] {
             let settings = format!("{},{fault}", own_card());
-            let needed = if is_older { "driver 550" } else { "driver 580" };
+            let needed = if is_from_cuda_12() { "driver 550" } else { "driver 580" };
             with_driver(&settings, "TINY --prompt a").refused(needed);
             assert_eq!(with_driver(&settings, "doctor").status, Some(1));
         }
@@ -161,14 +183,14 @@ mod cuda_package {
 
     #[test]
     fn on_an_older_driver_it_names_the_package_that_loads() {
-        if !ninfer::embedded().unwrap().toolkit.starts_with("12.") {
+        if !is_from_cuda_12() {
             with_driver("version=12080", "TINY --prompt a").refused("use ninfer-sm86-cuda12");
         }
     }
 
     #[test]
     fn on_another_card_it_names_that_cards_package() {
-        let (card, package) = match ninfer::embedded().unwrap().sm {
+        let (card, package) = match own_sm().unwrap().as_str() {
             "86" => ("capability=120", "use ninfer-sm120a"),
             _ => ("capability=86", "use ninfer-sm86"),
         };

@@ -33,10 +33,14 @@ pub(super) fn faults(program: &[u8], platform: &str) -> Result<Vec<String>> {
 fn linux(program: &[u8], machine: Architecture, loader: &str) -> Result<Vec<String>> {
     let file = ElfFile64::<Endianness>::parse(program)?;
     ensure!(file.architecture() == machine, "it is for {:?}", file.architecture());
-    let (endian, mut faults) = (file.endian(), Vec::new());
+    let endian = file.endian();
+    let mut faults = Vec::new();
     for segment in file.elf_program_headers() {
-        let other = segment.interpreter(endian, program)?.filter(|it| *it != loader.as_bytes());
-        faults.extend(other.map(|it| format!("is loaded by {}, not {loader}", it.escape_ascii())));
+        if let Some(found) = segment.interpreter(endian, program)?
+            && found != loader.as_bytes()
+        {
+            faults.push(format!("is loaded by {}, not {loader}", found.escape_ascii()));
+        }
     }
     for library in libraries(&file)? {
         if !GLIBC_LIBRARIES.contains(&&*library) && !loader.ends_with(&format!("/{library}")) {
@@ -62,7 +66,7 @@ fn linux(program: &[u8], machine: Architecture, loader: &str) -> Result<Vec<Stri
     Ok(faults)
 }
 
-/// A version without a number, such as `GLIBC_ABI_DT_RELR`, is a late or a private one.
+/// A version without a number, such as `GLIBC_ABI_DT_RELR`, is either newer than 2.28 or private.
 fn is_too_new(version: &str) -> bool {
     version.strip_prefix("GLIBC_").is_some_and(|number| {
         let parts: Result<Vec<u32>, _> = number.split('.').map(str::parse).collect();
@@ -86,7 +90,8 @@ fn libraries<'a>(file: &impl Object<'a>) -> Result<Vec<String>> {
     file.import_libraries()?.map(|it| Ok(it?.name().escape_ascii().to_string())).collect()
 }
 
-/// The first path in the Nix store. The folder's bare name is only a word, which this program has.
+/// The first path in the Nix store. It must have a hash, because the bare name of the store
+/// is in `ninfer-release` itself.
 fn store_path(program: &[u8]) -> Option<String> {
     const HASH_LENGTH: usize = 32;
     let prefix = "/nix/store/";

@@ -11,7 +11,7 @@ use crate::folder;
 
 /// A crate, a C library or a compiler.
 #[derive(Clone, Default)]
-pub(super) struct Component {
+pub(super) struct SbomComponent {
     pub(super) name: String,
     pub(super) version: String,
     /// An SPDX expression.
@@ -22,11 +22,12 @@ pub(super) struct Component {
     pub(super) texts: BTreeMap<String, Vec<u8>>,
 }
 
-impl Component {
+impl SbomComponent {
     pub(super) fn new(name: &str, version: &str) -> Self {
         Self { name: name.into(), version: version.into(), ..Self::default() }
     }
 
+    /// Reads the `NAME,VERSION` of `--tool`.
     pub(super) fn tool(text: &str) -> Result<Self> {
         let (name, version) = text.split_once(',').context("it has no comma")?;
         Ok(Self::new(name, version))
@@ -39,14 +40,14 @@ impl Component {
 
 /// A C library, and where its licence is.
 #[derive(Clone)]
-pub(super) struct Library {
+pub(super) struct CLibrary {
     name: String,
     version: String,
     license: String,
     texts: PathBuf,
 }
 
-impl FromStr for Library {
+impl FromStr for CLibrary {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -58,13 +59,13 @@ impl FromStr for Library {
     }
 }
 
-impl Library {
+impl CLibrary {
     fn new(name: &str, version: &str, license: &str, texts: PathBuf) -> Self {
         Self { name: name.into(), version: version.into(), license: license.into(), texts }
     }
 
     /// The library whose source a crate carries and compiles. The audit has ruled out a shared one.
-    fn bundled(package: &Package, root: &Path) -> Result<Option<Self>> {
+    fn bundled(package: &CargoPackage, root: &Path) -> Result<Option<Self>> {
         let suffix = package.version.split_once('+').map_or("", |(_, suffix)| suffix);
         Ok(Some(match &*package.name {
             "curl-sys" => Self::new(
@@ -87,31 +88,33 @@ impl Library {
         }))
     }
 
-    fn load(&self) -> Result<Component> {
-        let files = match self.texts.file_name().filter(|_| !self.texts.is_dir()) {
-            Some(name) => [(name.to_string_lossy().into(), self.texts.clone())].into(),
-            None => folder::tree(&self.texts)?,
+    fn load(&self) -> Result<SbomComponent> {
+        let files = match self.texts.file_name() {
+            Some(name) if !self.texts.is_dir() => {
+                [(name.to_string_lossy().into(), self.texts.clone())].into()
+            }
+            _ => folder::tree(&self.texts)?,
         };
         ensure!(!files.is_empty(), "{} holds no licence", self.texts.display());
         let license = Some(self.license.clone());
-        Ok(Component {
+        Ok(SbomComponent {
             license,
             texts: read_all(files)?,
-            ..Component::new(&self.name, &self.version)
+            ..SbomComponent::new(&self.name, &self.version)
         })
     }
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "reason", rename_all = "kebab-case")]
-enum Message {
-    CompilerArtifact(Artifact),
+enum CargoMessage {
+    CompilerArtifact(CargoArtifact),
     #[serde(other)]
     Other,
 }
 
 #[derive(Deserialize)]
-struct Artifact {
+struct CargoArtifact {
     package_id: String,
     manifest_path: PathBuf,
     filenames: Vec<PathBuf>,
@@ -119,7 +122,7 @@ struct Artifact {
 }
 
 #[derive(Deserialize)]
-struct Package {
+struct CargoPackage {
     name: String,
     version: String,
     license: Option<String>,
@@ -138,37 +141,35 @@ pub(super) struct Linked {
     /// The version of ninfer that was built.
     pub(super) version: String,
     /// The C libraries, then the crates of others.
-    pub(super) components: Vec<Component>,
+    pub(super) components: Vec<SbomComponent>,
 }
 
-pub(super) fn linked(cargo_log: &Path, source: &Path, given: &[Library]) -> Result<Linked> {
+pub(super) fn linked(cargo_log: &Path, source: &Path, given: &[CLibrary]) -> Result<Linked> {
     let artifacts = artifacts(cargo_log)?;
-    let ninfer = artifacts.iter().find_map(|artifact| {
-        let program = artifact.executable.as_ref()?;
-        let version = artifact.package_id.rsplit(['#', '@']).next()?;
-        (program.file_stem()? == "ninfer").then_some((program.parent()?, version))
-    });
-    let (target_folder, version) =
-        ninfer.with_context(|| format!("{} shows no build of ninfer", cargo_log.display()))?;
-    let lock: Vec<Package> = packages(&source.join("Cargo.lock"))?;
+    let NinferBuild { target_folder, version } = ninfer_build(&artifacts)
+        .with_context(|| format!("{} shows no build of ninfer", cargo_log.display()))?;
+    let lock: Vec<CargoPackage> = packages(&source.join("Cargo.lock"))?;
 
-    let (mut libraries, mut crates) = (BTreeMap::new(), BTreeMap::new());
+    let mut libraries = BTreeMap::new();
+    let mut crates = BTreeMap::new();
     for artifact in artifacts.iter().filter(|it| it.package_id.starts_with("registry+")) {
-        let package: Package = packages(&artifact.manifest_path)?;
+        let package: CargoPackage = packages(&artifact.manifest_path)?;
         let root = artifact.manifest_path.parent().context("a crate has no folder")?;
-        libraries.extend(Library::bundled(&package, root)?.map(|it| (it.name.clone(), it)));
-        // Build scripts and macros are compiled into another folder, and are not shipped.
+        if let Some(library) = CLibrary::bundled(&package, root)? {
+            libraries.insert(library.name.clone(), library);
+        }
+        // BuildInfo scripts and macros are compiled into another folder, and are not shipped.
         let is_shipped = artifact.filenames.iter().any(|file| file.starts_with(target_folder));
         // The lock lacks the standard library's own crates, which -Zbuild-std shows too.
         let locked =
-            lock.iter().find(|it| (&it.name, &it.version) == (&package.name, &package.version));
-        if let Some(locked) = locked.filter(|_| is_shipped) {
-            let component = Component {
+            lock.iter().find(|it| it.name == package.name && it.version == package.version);
+        if is_shipped && let Some(locked) = locked {
+            let component = SbomComponent {
                 // Old crates write a slash for OR.
                 license: package.license.map(|it| it.replace(" / ", "/").replace('/', " OR ")),
                 checksum: locked.checksum.clone(),
                 texts: license_texts(root, &package.authors)?,
-                ..Component::new(&package.name, &package.version)
+                ..SbomComponent::new(&package.name, &package.version)
             };
             crates.insert((package.name, package.version), component);
         }
@@ -179,17 +180,33 @@ pub(super) fn linked(cargo_log: &Path, source: &Path, given: &[Library]) -> Resu
             || !crates.keys().any(|(name, _)| name.starts_with("ffmpeg")),
         "the programs link FFmpeg; give its version and licence with --library ffmpeg,..."
     );
-    let components = libraries.values().map(Library::load).chain(crates.into_values().map(Ok));
+    let components = libraries.values().map(CLibrary::load).chain(crates.into_values().map(Ok));
     Ok(Linked { version: version.into(), components: components.collect::<Result<_>>()? })
 }
 
-fn artifacts(cargo_log: &Path) -> Result<Vec<Artifact>> {
+/// What Cargo's log says of the `ninfer` program.
+struct NinferBuild<'a> {
+    /// Where it is, and under which lies everything that was compiled for the same target.
+    target_folder: &'a Path,
+    version: &'a str,
+}
+
+fn ninfer_build(artifacts: &[CargoArtifact]) -> Option<NinferBuild<'_>> {
+    artifacts.iter().find_map(|artifact| {
+        let program = artifact.executable.as_ref()?;
+        let version = artifact.package_id.rsplit(['#', '@']).next()?;
+        let build = NinferBuild { target_folder: program.parent()?, version };
+        (program.file_stem()? == "ninfer").then_some(build)
+    })
+}
+
+fn artifacts(cargo_log: &Path) -> Result<Vec<CargoArtifact>> {
     let mut artifacts = Vec::new();
     // Cargo lets the output of macros through, so not every line is its own.
     for line in folder::read_text(cargo_log)?.lines().filter(|line| line.starts_with('{')) {
         let message = serde_json::from_str(line)
             .with_context(|| format!("{} is not Cargo's JSON output", cargo_log.display()))?;
-        if let Message::CompilerArtifact(artifact) = message {
+        if let CargoMessage::CompilerArtifact(artifact) = message {
             artifacts.push(artifact);
         }
     }

@@ -11,13 +11,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use ninfer_plan::DriverRequirement;
 
-use self::components::{Component, Library};
-use self::kernels::Kernels;
-use crate::archive::{Format, Member, Members};
-use crate::folder;
-use crate::identity::{self, Build};
-use crate::targets::Target;
+use self::components::{CLibrary, SbomComponent};
+use self::kernels::EmbeddedKernels;
+use crate::archive::{self, ArchiveFile, ArchiveFiles};
+use crate::build_info::{self, BuildInfo};
+use crate::{folder, table};
 
 const PROGRAMS: [&str; 4] = ["ninfer", "ninfer-perplexity", "ninfer-release", "ninfer-serve"];
 
@@ -39,10 +39,10 @@ pub(crate) struct Pack {
     kernels: Option<PathBuf>,
     /// A linked library that no crate brings; PATH is a file or a folder with its licence
     #[arg(long, value_name = "NAME,VERSION,SPDX,PATH")]
-    library: Vec<Library>,
+    library: Vec<CLibrary>,
     /// A compiler that made the programs
-    #[arg(long, value_name = "NAME,VERSION", value_parser = Component::tool)]
-    tool: Vec<Component>,
+    #[arg(long, value_name = "NAME,VERSION", value_parser = SbomComponent::tool)]
+    tool: Vec<SbomComponent>,
     /// Refuse an archive of this many bytes or more
     #[arg(long, value_name = "BYTES", default_value_t = 40_000_000)]
     size_limit: usize,
@@ -56,65 +56,82 @@ pub(crate) struct Pack {
 
 impl Pack {
     pub(crate) fn run(self) -> Result<()> {
-        let target = Target::find(&self.source, &self.target)?;
-        let (format, exe) =
-            if target.is_windows() { (Format::Zip, ".exe") } else { (Format::TarXz, "") };
-        let mut members = self.audited_programs(&target, exe)?;
-        let kernels = Kernels::embedded(&target, self.kernels.as_deref(), &self.source, &members)?;
+        let table = table::read(&self.source)?;
+        let target = table::find_target(&table, &self.target)?;
+        let exe = if target.platform.starts_with("windows-") { ".exe" } else { "" };
+        let mut files = self.audited_programs(target.platform, exe)?;
+        let kernels =
+            EmbeddedKernels::check(target, self.kernels.as_deref(), &self.source, &files)?;
 
         let linked = components::linked(&self.cargo_log, &self.source, &self.library)?;
         let mut tools = self.tool.clone();
-        tools.extend(kernels.as_ref().map(|kernels| Component::new("nvcc", &kernels.nvcc)));
-        let build = Build {
+        if let Some(kernels) = &kernels {
+            tools.push(SbomComponent::new("nvcc", &kernels.toolkit.nvcc_version().to_string()));
+        }
+        let cuda = target.row.kernels;
+        let build = BuildInfo {
             version: linked.version.clone(),
-            target: target.name.clone(),
-            platform: target.platform.clone(),
-            sm: target.row.sm.as_ref().map(ToString::to_string),
-            toolkit: target.row.cuda.clone(),
-            oldest_driver: target.row.oldest_driver(),
-            program_sha256: folder::sha256(&members[&format!("bin/ninfer{exe}")].bytes),
+            target: target.name(),
+            platform: target.platform.to_owned(),
+            sm: cuda.map(|cuda| cuda.arch.sm.to_string()),
+            toolkit: cuda.map(|cuda| cuda.toolkit.to_string()),
+            oldest_driver: cuda.map(|cuda| DriverRequirement::of(cuda.toolkit).release),
+            program_sha256: folder::sha256(&files[&format!("bin/ninfer{exe}")].bytes),
             kernels: kernels.map(|kernels| kernels.hashes).unwrap_or_default(),
         };
 
+        files.extend(self.manual_files()?);
+        let license = folder::read(&self.source.join("LICENSE"))?;
+        files.insert("LICENSE".into(), ArchiveFile::plain(license));
+        files.insert(build_info::PATH.into(), ArchiveFile::plain(folder::to_json(&build)?));
+        files.extend(notices::files(&build, &linked.components));
+
+        let names = build.asset_names();
+        let files = files.into_iter().map(|(path, file)| (format!("{}/{path}", names.stem), file));
+        let bytes = archive::write(names.format, &files.collect())?;
+        ensure!(
+            bytes.len() < self.size_limit,
+            "{} would be {} bytes, and must be under {}",
+            names.archive,
+            bytes.len(),
+            self.size_limit
+        );
+
+        fs::create_dir_all(&self.out)
+            .with_context(|| format!("cannot make the folder {}", self.out.display()))?;
+        let sbom = sbom::document(&build, &linked.components, &tools);
+        folder::write(&self.out.join(&names.sbom), &folder::to_json(&sbom)?)?;
+        let path = self.out.join(&names.archive);
+        folder::write(&path, &bytes)?;
+        println!("{}", path.display());
+        Ok(())
+    }
+
+    fn audited_programs(&self, platform: &str, exe: &str) -> Result<ArchiveFiles> {
+        let mut files = ArchiveFiles::new();
+        let mut faults = String::new();
+        for name in PROGRAMS.map(|program| format!("{program}{exe}")) {
+            let bytes = folder::read(&self.programs.join(&name))?;
+            let found = audit::faults(&bytes, platform)
+                .with_context(|| format!("{name} is not a program for {platform}"))?;
+            faults.extend(found.iter().map(|fault| format!("\n  {name} {fault}")));
+            files.insert(format!("bin/{name}"), ArchiveFile { bytes, executable: true });
+        }
+        ensure!(faults.is_empty(), "these programs would not run on every machine:{faults}");
+        Ok(files)
+    }
+
+    fn manual_files(&self) -> Result<ArchiveFiles> {
         let manual = folder::tree(&self.manual)?;
         ensure!(
             manual.contains_key("man/man1/ninfer.1"),
             "{} has no man/man1/ninfer.1; fill it with `ninfer manual`",
             self.manual.display()
         );
+        let mut files = ArchiveFiles::new();
         for (name, path) in manual {
-            members.insert(format!("share/{name}"), Member::plain(folder::read(&path)?));
+            files.insert(format!("share/{name}"), ArchiveFile::plain(folder::read(&path)?));
         }
-        members
-            .insert("LICENSE".into(), Member::plain(folder::read(&self.source.join("LICENSE"))?));
-        members.insert(identity::PATH.into(), Member::plain(folder::to_json(&build)?));
-        members.extend(notices::members(&build, &linked.components));
-
-        let stem = build.stem();
-        let members = members.into_iter().map(|(path, member)| (format!("{stem}/{path}"), member));
-        let (name, bytes) = (stem.clone() + format.suffix(), format.write(&members.collect())?);
-        let (size, limit) = (bytes.len(), self.size_limit);
-        ensure!(size < limit, "{name} would be {size} bytes, and must be under {limit}");
-
-        fs::create_dir_all(&self.out)
-            .with_context(|| format!("cannot make the folder {}", self.out.display()))?;
-        let sbom = sbom::document(&build, &linked.components, &tools);
-        folder::write(&self.out.join(format!("{stem}.cdx.json")), &folder::to_json(&sbom)?)?;
-        folder::write(&self.out.join(&name), &bytes)?;
-        println!("{}", self.out.join(name).display());
-        Ok(())
-    }
-
-    fn audited_programs(&self, target: &Target, exe: &str) -> Result<Members> {
-        let (mut members, mut faults) = (Members::new(), String::new());
-        for name in PROGRAMS.map(|program| format!("{program}{exe}")) {
-            let bytes = folder::read(&self.programs.join(&name))?;
-            let found = audit::faults(&bytes, &target.platform)
-                .with_context(|| format!("{name} is not a program for {}", target.platform))?;
-            faults.extend(found.iter().map(|fault| format!("\n  {name} {fault}")));
-            members.insert(format!("bin/{name}"), Member { bytes, executable: true });
-        }
-        ensure!(faults.is_empty(), "these programs would not run on every machine:{faults}");
-        Ok(members)
+        Ok(files)
     }
 }

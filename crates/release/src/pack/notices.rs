@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::components::Component;
-use crate::archive::{Member, Members};
-use crate::identity::Build;
+use super::components::SbomComponent;
+use crate::archive::{ArchiveFile, ArchiveFiles};
+use crate::build_info::BuildInfo;
 
 const README: &str = "\
   bin/ninfer doctor                 does this package fit the machine?
@@ -26,7 +26,7 @@ The library's source and ninfer's complete source are offered beside this archiv
 release. \"Relinking FFmpeg\" in that source's docs/releasing.md gives the steps.
 ";
 
-pub(super) fn members(build: &Build, components: &[Component]) -> Members {
+pub(super) fn files(build: &BuildInfo, components: &[SbomComponent]) -> ArchiveFiles {
     let needs = match (&build.sm, build.oldest_driver) {
         (Some(sm), Some(driver)) => {
             format!(": an sm_{sm} card, and NVIDIA driver {driver} or newer")
@@ -35,35 +35,36 @@ pub(super) fn members(build: &Build, components: &[Component]) -> Members {
     };
     let readme = format!("ninfer {} for {}{needs}\n\n  {}", build.version, build.target, README);
     let (crates, libraries): (Vec<_>, Vec<_>) = components.iter().partition(|it| it.is_crate());
-    let mut members = Members::from([
-        ("README.txt".into(), Member::plain(readme)),
-        ("share/licenses/crates.txt".into(), Member::plain(crate_texts(&crates))),
+    let mut files = ArchiveFiles::from([
+        ("README.txt".into(), ArchiveFile::plain(readme)),
+        ("share/licenses/crates.txt".into(), ArchiveFile::plain(crate_texts(&crates))),
     ]);
-    for Component { name, version, license, texts, .. } in libraries {
+    for SbomComponent { name, version, license, texts, .. } in libraries {
         let folder = format!("share/licenses/{name}");
-        for (file, text) in texts {
-            members.insert(format!("{folder}/{file}"), Member::plain(text.clone()));
+        for (file_name, text) in texts {
+            files.insert(format!("{folder}/{file_name}"), ArchiveFile::plain(text.clone()));
         }
         if license.as_ref().is_some_and(|license| license.contains("LGPL")) {
             let notice = format!("{name} {version}\n\n{RELINKING}");
-            members.insert(format!("{folder}/RELINKING.txt"), Member::plain(notice));
+            files.insert(format!("{folder}/RELINKING.txt"), ArchiveFile::plain(notice));
         }
     }
-    members
+    files
 }
 
 /// A list of the crates, then each distinct text once, under the crates that carry it.
-fn crate_texts(crates: &[&Component]) -> String {
+fn crate_texts(crates: &[&SbomComponent]) -> String {
     let mut file = String::from("The Rust standard library: MIT OR Apache-2.0\n");
     let mut carriers = BTreeMap::<_, Vec<_>>::new();
-    for Component { name, version, license, texts, .. } in crates {
+    for SbomComponent { name, version, license, texts, .. } in crates {
         file += &format!("{name} {version}: {}\n", license.as_deref().unwrap_or("see below"));
         for (text_name, text) in texts {
             carriers.entry(text).or_default().push(format!("{name} {version}, {text_name}"));
         }
     }
+    let rule = "=".repeat(80);
     for (text, names) in carriers {
-        let (rule, text) = ("=".repeat(80), String::from_utf8_lossy(text));
+        let text = String::from_utf8_lossy(text);
         file += &format!("\n{rule}\n{}\n{rule}\n{text}", names.join("\n"));
     }
     file

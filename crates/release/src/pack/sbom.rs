@@ -2,13 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::components::Component;
-use crate::identity::Build;
+use super::components::SbomComponent;
+use crate::build_info::BuildInfo;
 
-pub(super) fn document(build: &Build, linked: &[Component], tools: &[Component]) -> Value {
+pub(super) fn document(
+    build: &BuildInfo,
+    linked: &[SbomComponent],
+    tools: &[SbomComponent],
+) -> Value {
     let libraries = linked.iter().map(|library| component(library, "library", "required"));
     // "Excluded" is CycloneDX's word for what is not there at run time.
     let tools = tools.iter().map(|tool| component(tool, "application", "excluded"));
+    let stem = build.asset_names().stem;
     json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
@@ -16,7 +21,7 @@ pub(super) fn document(build: &Build, linked: &[Component], tools: &[Component])
         "metadata": {
             "component": {
                 "type": "application",
-                "bom-ref": build.stem(),
+                "bom-ref": stem,
                 "name": "ninfer",
                 "version": build.version,
                 "licenses": [{ "expression": env!("CARGO_PKG_LICENSE") }],
@@ -26,13 +31,13 @@ pub(super) fn document(build: &Build, linked: &[Component], tools: &[Component])
         },
         "components": libraries.chain(tools).collect::<Vec<_>>(),
         "dependencies": [{
-            "ref": build.stem(),
+            "ref": stem,
             "dependsOn": linked.iter().map(purl).collect::<Vec<_>>(),
         }],
     })
 }
 
-fn component(component: &Component, kind: &str, scope: &str) -> Value {
+fn component(component: &SbomComponent, kind: &str, scope: &str) -> Value {
     let mut value = json!({
         "type": kind,
         "bom-ref": purl(component),
@@ -50,7 +55,8 @@ fn component(component: &Component, kind: &str, scope: &str) -> Value {
     value
 }
 
-fn purl(component: &Component) -> String {
+/// The component's package URL.
+fn purl(component: &SbomComponent) -> String {
     let kind = if component.is_crate() { "cargo" } else { "generic" };
     format!("pkg:{kind}/{}@{}", component.name, component.version.replace('+', "%2B"))
 }

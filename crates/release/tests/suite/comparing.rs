@@ -57,9 +57,8 @@ fn a_windows_programs_sections_and_time_stamp_are_told_apart() {
 #[test]
 fn damage_and_absence_are_differences() {
     let checkout = built_once(CPU);
-    let (first, mut bytes) = (format!("first/{}", archive(CPU)), Vec::new());
-    bytes.extend(&checkout.read(&first)[..99]);
-    checkout.write("cut.tar.xz", bytes);
+    let first = format!("first/{}", archive(CPU));
+    checkout.write("cut.tar.xz", &checkout.read(&first)[..99]);
     checkout
         .run(&format!("compare {first} cut.tar.xz"))
         .refused(&["cannot be unpacked", "against 99"]);

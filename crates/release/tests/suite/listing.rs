@@ -4,13 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use crate::{CPU, Checkout, SM86, WINDOWS, archive, cubin};
-
-fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
-}
+use crate::{CPU, Checkout, SM86, WINDOWS, archive, cubin, sha256};
 
 fn passing_report() -> Value {
     json!({
@@ -20,13 +15,19 @@ fn passing_report() -> Value {
     })
 }
 
-/// The targets that a report qualifies, and what is said about it.
-fn qualified(checkout: &Checkout, report: impl AsRef<[u8]>) -> (Vec<Value>, String) {
+/// What `manifest` made of a report.
+struct Judged {
+    qualified: Vec<Value>,
+    said: String,
+}
+
+fn judge(checkout: &Checkout, report: impl AsRef<[u8]>) -> Judged {
     checkout.write("reports/a.json", report);
     let said = checkout.run("manifest out --commit abc --report reports").succeeded().stderr;
     let manifest = checkout.json("out/manifest.json");
     let assets = manifest["assets"].as_array().unwrap().iter();
-    (assets.filter(|it| it["status"] == "qualified").map(|it| it["target"].clone()).collect(), said)
+    let qualified = assets.filter(|it| it["status"] == "qualified").map(|it| it["target"].clone());
+    Judged { qualified: qualified.collect(), said }
 }
 
 #[test]
@@ -78,7 +79,7 @@ fn the_manifest_describes_each_archive_and_sha256sum_accepts_the_list() {
 #[test]
 fn only_a_pass_of_those_kernels_on_that_card_and_system_qualifies() {
     let checkout = Checkout::released(&[CPU, SM86, WINDOWS, "sm86-cuda12-linux-x86_64"]);
-    assert_eq!(qualified(&checkout, passing_report().to_string()).0, [SM86]);
+    assert_eq!(judge(&checkout, passing_report().to_string()).qualified, [SM86]);
     assert_eq!(checkout.json(&format!("out/ninfer-1.2.3-{SM86}.self-test.json")), passing_report());
     checkout.run("verify out").succeeded();
     fs::remove_file(checkout.path("out").join(format!("ninfer-1.2.3-{SM86}.self-test.json")))
@@ -100,14 +101,15 @@ fn only_a_pass_of_those_kernels_on_that_card_and_system_qualifies() {
     ] {
         let mut report = passing_report();
         *report.pointer_mut(member).unwrap() = value;
-        let (targets, said) = qualified(&checkout, report.to_string());
-        assert!(targets.is_empty() && said.contains(why), "{member}: {targets:?}, {said}");
+        let Judged { qualified, said } = judge(&checkout, report.to_string());
+        assert!(qualified.is_empty() && said.contains(why), "{member}: {qualified:?}, {said}");
     }
 }
 
 #[test]
 fn a_kept_report_stays_only_while_it_vouches_for_its_archive() {
-    let (checkout, mut report) = (Checkout::released(&[SM86]), passing_report());
+    let checkout = Checkout::released(&[SM86]);
+    let mut report = passing_report();
     let kept = format!("out/ninfer-1.2.3-{SM86}.self-test.json");
     let status = |report: &Value| {
         checkout.write(&kept, report.to_string());
@@ -130,12 +132,11 @@ fn the_cpu_archive_is_qualified_by_its_own_program_on_the_processor() {
         report["build"] =
             json!({ "platform": "linux-x86_64", "program_sha256": program, "kernels": {} });
         report["backend"] = json!({ "description": backend });
-        qualified(&checkout, report.to_string()).0.len()
+        judge(&checkout, report.to_string()).qualified.len()
     };
-    assert_eq!(
-        [count(&program, "reference"), count("0", "cpu"), count(&program, "cpu (avx2)")],
-        [0, 0, 1]
-    );
+    assert_eq!(count(&program, "reference"), 0);
+    assert_eq!(count("0", "cpu"), 0);
+    assert_eq!(count(&program, "cpu (avx2)"), 1);
 }
 
 #[test]
@@ -143,8 +144,8 @@ fn a_report_may_come_from_powershell_and_must_have_a_self_test() {
     let checkout = Checkout::released(&[SM86]);
     let text = format!("\u{feff}{:#}\n", passing_report()).replace('\n', "\r\n");
     let wide: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(qualified(&checkout, wide).0, [SM86]);
-    assert_eq!(qualified(&Checkout::released(&[SM86]), &text).0, [SM86]);
+    assert_eq!(judge(&checkout, wide).qualified, [SM86]);
+    assert_eq!(judge(&Checkout::released(&[SM86]), &text).qualified, [SM86]);
     checkout.write("plain.json", text.replace("self_test", "other"));
     checkout
         .run("manifest out --commit abc --report plain.json")

@@ -2,6 +2,7 @@
 
 mod choosing;
 mod comparing;
+mod format_1;
 mod listing;
 mod packing;
 mod programs;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::programs::{Elf, pe};
@@ -53,7 +55,8 @@ impl Checkout {
         checkout.write("crates/libz-sys/src/zlib/LICENSE", "zlib's terms");
         checkout.write("crates/libz-sys/src/zlib/zlib.h", "#define ZLIB_VERSION \"1.3.1\"\n");
 
-        let (mut lock, mut log) = (String::new(), String::new());
+        let mut lock = String::new();
+        let mut log = String::new();
         for (name, version, folder) in [
             ("curl-sys", "0.4.0+curl-8.22.0", "target/triple/release"),
             ("ffmpeg-sys-next", "9.0.0", "target/triple/release"),
@@ -142,7 +145,7 @@ impl Checkout {
         ))
     }
 
-    /// Its only other programs are those that a test puts in `tools`.
+    /// Runs `ninfer-release`, with nothing on its path but what a test puts in `tools`.
     fn run(&self, line: &str) -> Outcome {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ninfer-release"));
         command.args(line.split_whitespace()).current_dir(&self.0).env("PATH", self.path("tools"));
@@ -158,6 +161,10 @@ impl Checkout {
 /// A row has the same kernels on every platform.
 fn cubin(target: &str) -> String {
     format!("kernels for {}.", target.replace("-linux-x86_64", "").replace("-windows-x86_64", ""))
+}
+
+fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn archive(target: &str) -> String {

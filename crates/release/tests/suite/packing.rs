@@ -37,7 +37,8 @@ fn the_systems_tar_unpacks_the_layout_under_a_path_with_spaces_and_accents() {
 
 #[test]
 fn archives_do_not_depend_on_folders_times_or_modes() {
-    let (first, second) = (Checkout::released(&[SM86, WINDOWS]), Checkout::new());
+    let first = Checkout::released(&[SM86, WINDOWS]);
+    let second = Checkout::new();
     for name in ["LICENSE", "manual/man/man1/ninfer.1"] {
         let file = File::options().write(true).open(second.path(name)).unwrap();
         file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
@@ -121,7 +122,8 @@ fn an_incomplete_or_large_archive_is_refused() {
 
 #[test]
 fn a_new_row_gets_its_jobs_and_its_archive_and_is_picked() {
-    let (checkout, target) = (Checkout::new(), "sm100f-linux-x86_64");
+    let checkout = Checkout::new();
+    let target = "sm100f-linux-x86_64";
     let row =
         "sm100f = { platforms = ['linux-x86_64', 'windows-x86_64'], sm = '100f', cuda = '13.1' }";
     checkout.write("nix/targets.toml", format!("{TABLE}{row}"));

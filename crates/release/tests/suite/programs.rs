@@ -1,4 +1,4 @@
-//! The least of an ELF or a PE file that has the parts which the audit reads.
+//! Minimal ELF and PE files, with only the parts that the audit reads.
 
 /// Little-endian numbers, each with its width in bytes.
 fn fields(numbers: &[(usize, usize)]) -> Vec<u8> {
@@ -23,27 +23,37 @@ impl Elf<'_> {
     };
 
     pub(crate) fn bytes(&self) -> Vec<u8> {
+        const DT_NEEDED: usize = 1;
+        const DT_RUNPATH: usize = 29;
+        const SHT_PROGBITS: usize = 1;
+        const SHT_STRTAB: usize = 3;
+        const SHT_DYNAMIC: usize = 6;
+        const SHT_GNU_VERNEED: usize = 0x6fff_fffe;
+        /// The file's header, and the one program header, which names the loader.
         const HEADERS: usize = 64 + 56;
         let mut strings = String::from("\0");
         let mut intern = |text: &str| {
             strings += &format!("{text}\0");
             strings.len() - text.len() - 1
         };
-        let (loader, library) = (intern(self.loader), intern(self.library));
+        let loader = intern(self.loader);
+        let library = intern(self.library);
         let version = intern(self.version);
-        let runpath = self.runpath.map_or([(0, 8); 2], |path| [(29, 8), (intern(path), 8)]);
+        let runpath = self.runpath.map_or([(0, 8); 2], |path| [(DT_RUNPATH, 8), (intern(path), 8)]);
         let names = [".dynstr", ".dynamic", ".gnu.version_r", ".rodata"].map(intern);
 
-        let dynamic = fields(&[[(1, 8), (library, 8)], runpath, [(0, 8); 2]].concat());
-        let need = fields(&[(1, 2), (1, 2), (library, 4), (16, 4), (0, 4)]);
-        let needed = fields(&[(0, 4), (0, 2), (2, 2), (version, 4), (0, 4)]);
+        let dynamic = fields(&[[(DT_NEEDED, 8), (library, 8)], runpath, [(0, 8); 2]].concat());
+        let needed_library = fields(&[(1, 2), (1, 2), (library, 4), (16, 4), (0, 4)]);
+        let needed_version = fields(&[(0, 4), (0, 2), (2, 2), (version, 4), (0, 4)]);
         let sections = [
-            (3, strings.into_bytes()),
-            (6, dynamic),
-            (0x6fff_fffe, [need, needed].concat()),
-            (1, self.data.into()),
+            (SHT_STRTAB, strings.into_bytes()),
+            (SHT_DYNAMIC, dynamic),
+            (SHT_GNU_VERNEED, [needed_library, needed_version].concat()),
+            (SHT_PROGBITS, self.data.into()),
         ];
-        let (mut body, mut table) = (Vec::new(), vec![0; 64]);
+        let mut body = Vec::new();
+        // The table of sections starts with an empty entry.
+        let mut table = vec![0; 64];
         for (name, (kind, bytes)) in names.into_iter().zip(sections) {
             table.extend(fields(&[
                 (name, 4),

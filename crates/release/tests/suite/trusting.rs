@@ -4,9 +4,8 @@ use std::fs;
 
 use ct_codecs::{Base64, Encoder};
 use minisign::KeyPair;
-use sha2::{Digest, Sha256};
 
-use crate::{CPU, Checkout, SM86, archive};
+use crate::{CPU, Checkout, SM86, archive, sha256};
 
 const VERIFY: &str = "verify out --key key.pub";
 
@@ -30,12 +29,7 @@ fn signed() -> Checkout {
 
 /// Edits the manifest, and SHA256SUMS to match.
 fn forge(checkout: &Checkout, from: &str, to: &str) {
-    let hash = || -> String {
-        Sha256::digest(checkout.read("out/manifest.json"))
-            .iter()
-            .map(|it| format!("{it:02x}"))
-            .collect()
-    };
+    let hash = || sha256(checkout.read("out/manifest.json"));
     let before = hash();
     checkout.edit("out/manifest.json", from, to);
     checkout.edit("out/SHA256SUMS", &before, &hash());
@@ -127,7 +121,8 @@ fn line_endings_from_windows_are_taken_or_named_as_the_cause() {
 #[test]
 fn names_that_leave_the_folder_are_refused() {
     let checkout = Checkout::released(&[CPU]);
-    let (sums, name) = (checkout.text("out/SHA256SUMS"), archive(CPU));
+    let sums = checkout.text("out/SHA256SUMS");
+    let name = archive(CPU);
     for path in ["../LICENSE", "/LICENSE", "..\\LICENSE", "C:LICENSE", "-rf", "a\u{1b}[2J"] {
         checkout.write("out/SHA256SUMS", sums.replace(&name, path));
         checkout.run("verify out").refused(&[&format!("{path:?}, which is not a plain")]);

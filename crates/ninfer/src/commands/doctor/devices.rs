@@ -8,23 +8,24 @@ use ninfer_cuda::{CardInfo, Cuda, CudaError, Probe};
 use ninfer_host::free_host_memory;
 use ninfer_opencl::DeviceInfo;
 use ninfer_program::Backend;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Findings;
+use super::findings::Findings;
 use crate::backends;
 
 pub(super) fn processor(findings: &mut Findings) -> io::Result<()> {
-    let paths: Vec<_> = Isa::ALL.into_iter().filter(|isa| isa.is_available()).collect();
-    let paths: Vec<_> = paths.into_iter().map(Isa::name).collect();
-    let (architecture, features) = (std::env::consts::ARCH, features());
-    let free = Some(free_host_memory());
-    let mut text = format!("{architecture}: {}{}", paths.join(", "), free_text(free));
+    let available = Isa::ALL.into_iter().filter(|isa| isa.is_available());
+    let isas: Vec<_> = available.map(Isa::name).collect();
+    let architecture = std::env::consts::ARCH;
+    let features = features();
+    let free = free_host_memory();
+    let mut text = format!("{architecture}: {}; {} free", isas.join(", "), HumanBytes(free));
     if !features.is_empty() {
         text += &format!("\nfeatures: {}", features.join(" "));
     }
     let value = json!({
         "architecture": architecture,
-        "isas": paths,
+        "isas": isas,
         "features": features,
         "free_bytes": free,
     });
@@ -50,10 +51,6 @@ fn features() -> Vec<&'static str> {
     }
 }
 
-fn free_text(free: Option<u64>) -> String {
-    free.map(|free| format!("; {} free", HumanBytes(free))).unwrap_or_default()
-}
-
 pub(super) fn cuda(findings: &mut Findings, probe: &Result<Probe, CudaError>) -> io::Result<()> {
     let probe = match probe {
         Ok(probe) => probe,
@@ -61,40 +58,58 @@ pub(super) fn cuda(findings: &mut Findings, probe: &Result<Probe, CudaError>) ->
             return findings.add("cuda", &error.to_string(), json!({ "error": error.to_string() }));
         }
     };
-    let (library, version) = (probe.library.display().to_string(), probe.version.to_string());
-    let (lines, cards): (String, Vec<_>) =
-        probe.cards.iter().enumerate().map(|(device, info)| card(device, info)).unzip();
-    let text = format!("driver for CUDA {version} at {library}{lines}");
+    let library = probe.library.display().to_string();
+    let version = probe.version.to_string();
+    let mut text = format!("driver for CUDA {version} at {library}");
+    let mut cards = Vec::new();
+    for (device, card) in probe.cards.iter().enumerate() {
+        let Fit { fits, verdict, free_bytes } = Fit::of_package(device, card);
+        let name = &card.name;
+        let capability = card.capability.to_string();
+        let memory = HumanBytes(card.memory);
+        let free =
+            free_bytes.map(|free| format!("; {} free", HumanBytes(free))).unwrap_or_default();
+        text += &format!("\n{device}: {name}, capability {capability}, {memory}{free}; {verdict}");
+        cards.push(json!({
+            "device": device,
+            "name": name,
+            "capability": capability,
+            "memory_bytes": card.memory,
+            "free_bytes": free_bytes,
+            "package": card.package(),
+            "fits": fits,
+            "verdict": verdict,
+        }));
+    }
     findings.add("cuda", &text, json!({ "library": library, "version": version, "cards": cards }))
 }
 
-/// Whether the package fits is found by loading its kernels, which is the driver's own verdict.
-fn card(device: usize, card: &CardInfo) -> (String, Value) {
-    let (name, capability, package) = (&card.name, card.capability.to_string(), card.package());
-    let opened = ninfer::embedded().map(|kernels| Cuda::open(device, &kernels));
-    let free = opened.iter().flatten().find_map(|cuda| cuda.free_memory().ok());
-    let (fits, verdict) = match (&opened, backends::other_package(card)) {
-        (Some(Ok(_)), _) => (true, "this package fits".into()),
-        (Some(Err(CudaError::OldDriver { release, .. })), Some(advice)) => {
-            (false, format!("this package needs driver {release} or newer; {advice}"))
-        }
-        (Some(Err(error)), _) => (false, error.to_string()),
-        (None, Some(advice)) => (false, format!("this package has no CUDA kernels; {advice}")),
-        (None, None) => (false, "no CUDA package fits it".into()),
-    };
-    let (memory, room) = (HumanBytes(card.memory), free_text(free));
-    let text = format!("\n{device}: {name}, capability {capability}, {memory}{room}; {verdict}");
-    let value = json!({
-        "device": device,
-        "name": name,
-        "capability": capability,
-        "memory_bytes": card.memory,
-        "free_bytes": free,
-        "package": package,
-        "fits": fits,
-        "verdict": verdict,
-    });
-    (text, value)
+/// How this package suits one card.
+struct Fit {
+    fits: bool,
+    verdict: String,
+    /// Only an opened card says how much of its memory is free.
+    free_bytes: Option<u64>,
+}
+
+impl Fit {
+    /// Found by opening the card as a run would.
+    fn of_package(device: usize, card: &CardInfo) -> Self {
+        let opened = ninfer::embedded().map(|kernels| Cuda::open(device, &kernels));
+        let verdict = match (opened, backends::other_package(card)) {
+            (Some(Ok(cuda)), _) => {
+                let free_bytes = cuda.free_memory().ok();
+                return Self { fits: true, verdict: "this package fits".into(), free_bytes };
+            }
+            (Some(Err(CudaError::OldDriver { release, .. })), Some(advice)) => {
+                format!("this package needs driver {release} or newer; {advice}")
+            }
+            (Some(Err(error)), _) => error.to_string(),
+            (None, Some(advice)) => format!("this package has no CUDA kernels; {advice}"),
+            (None, None) => "no CUDA package fits it".into(),
+        };
+        Self { fits: false, verdict, free_bytes: None }
+    }
 }
 
 pub(super) fn opencl(findings: &mut Findings) -> io::Result<()> {
@@ -105,10 +120,12 @@ pub(super) fn opencl(findings: &mut Findings) -> io::Result<()> {
             return findings.add("opencl", &error, json!({ "error": error }));
         }
     };
-    let (mut lines, mut devices) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut devices = Vec::new();
     for (device, info) in found.iter().enumerate() {
         let DeviceInfo { name, platform, driver, is_gpu, memory, .. } = info;
-        let (kind, size) = (if *is_gpu { "GPU" } else { "not a GPU" }, HumanBytes(*memory));
+        let kind = if *is_gpu { "GPU" } else { "not a GPU" };
+        let size = HumanBytes(*memory);
         lines.push(format!("{device}: {name}, {kind}, {size}; {platform}, driver {driver}"));
         devices.push(json!({
             "device": device,

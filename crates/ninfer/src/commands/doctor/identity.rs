@@ -7,28 +7,35 @@ use std::{env, fs, io};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::Findings;
+use super::findings::Findings;
 use crate::backends;
 
 pub(super) fn build(findings: &mut Findings) -> io::Result<()> {
-    let (package, version) = (backends::package(), env!("CARGO_PKG_VERSION"));
+    let package = backends::package();
+    let version = env!("CARGO_PKG_VERSION");
     let platform = format!("{OS}-{ARCH}");
     let program = env::current_exe().and_then(fs::read).ok().map(|bytes| sha256(&bytes));
     let embedded = ninfer::embedded();
-    let modules = embedded.iter().flat_map(|kernels| kernels.modules);
+    let modules = embedded.iter().flat_map(|kernels| kernels.modules());
     let kernels: BTreeMap<_, _> = modules.map(|(name, cubin)| (*name, sha256(cubin))).collect();
 
     let mut text = format!("{package} {version} for {platform}");
-    text.extend(program.iter().map(|hash| format!("\nprogram {hash}")));
-    text.extend(embedded.map(|it| format!("\nsm_{} kernels from CUDA {}:", it.sm, it.toolkit)));
-    text.extend(kernels.iter().map(|(name, hash)| format!("\n  {} {name}", &hash[..16])));
+    if let Some(hash) = &program {
+        text += &format!("\nprogram {hash}");
+    }
+    if let Some(embedded) = embedded {
+        text += &format!("\nsm_{} kernels from CUDA {}:", embedded.arch().sm, embedded.toolkit());
+    }
+    for (name, hash) in &kernels {
+        text += &format!("\n  {} {name}", &hash[..16]);
+    }
     let value = json!({
         "package": package,
         "version": version,
         "platform": platform,
         "program_sha256": program,
-        "sm": embedded.map(|kernels| kernels.sm),
-        "cuda": embedded.map(|kernels| kernels.toolkit),
+        "sm": embedded.map(|kernels| kernels.arch().sm.to_string()),
+        "cuda": embedded.map(|kernels| kernels.toolkit().to_string()),
         "kernels": kernels,
     });
     findings.add("build", &text, value)

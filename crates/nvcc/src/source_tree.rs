@@ -1,19 +1,19 @@
 //! The files of the source tree that describe a build.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use ninfer_plan::{Manifest, Table};
+use ninfer_plan::{Manifest, TargetTable};
 
-use crate::error::{Error, at};
+use crate::error::Error;
+use crate::files::read;
 
 /// A checkout of ninfer.
 #[derive(Debug, Clone)]
-pub struct Sources {
+pub struct SourceTree {
     root: PathBuf,
 }
 
-impl Sources {
+impl SourceTree {
     /// The checkout whose top folder is `root`.
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
@@ -30,20 +30,12 @@ impl Sources {
     }
 
     /// Reads the table of targets.
-    pub fn table(&self) -> Result<Table, Error> {
-        Ok(Table::parse(&read(&self.table_path())?)?)
+    pub fn table(&self) -> Result<TargetTable, Error> {
+        Ok(TargetTable::parse(&read(&self.table_path())?)?)
     }
 
     /// Reads the kernel manifest.
     pub fn manifest(&self) -> Result<Manifest, Error> {
         Ok(Manifest::parse(&read(&self.kernel_dir().join("manifest.toml"))?)?)
     }
-}
-
-pub(crate) fn read(path: &Path) -> Result<String, Error> {
-    at(path, fs::read_to_string)
-}
-
-pub(crate) fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
-    at(path, |path| fs::write(path, contents))
 }

@@ -1,0 +1,117 @@
+//! `ninfer-plan`: tells `./dev` what the checkout's TOML files say, in lines that a shell can read.
+
+use std::error::Error;
+use std::process::ExitCode;
+use std::{env, fs};
+
+use ninfer_plan::{ReleaseTarget, RowKernels, TargetTable};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+const USAGE: &str = "\
+usage, in the top folder of a checkout:
+  ninfer-plan targets          a line for each: TARGET PLATFORM ARCHIVE [SM CUDA]
+  ninfer-plan arch [SM]        SM CUDA, for that SM or for the table's oldest
+  ninfer-plan capabilities SM  NAME=0 or NAME=1 for each, as nix/cubin.sh takes them
+  ninfer-plan source NAME      FILE SHA256 URL..., for ffmpeg or for a crate of Cargo.lock
+  ninfer-plan version          ninfer's version";
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match answer(&arguments) {
+        Ok(text) => {
+            println!("{text}");
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn answer(arguments: &[&str]) -> Result<String> {
+    Ok(match *arguments {
+        ["targets"] => targets(&table()?),
+        ["arch"] => sm_and_toolkit(*table()?.archs().first().ok_or("the table has no SM")?),
+        ["arch", sm] => sm_and_toolkit(table()?.arch(sm)?),
+        ["capabilities", sm] => capabilities(table()?.arch(sm)?),
+        ["source", "ffmpeg"] => ffmpeg_source()?,
+        ["source", name] => crate_source(name)?,
+        ["version"] => VERSION.to_owned(),
+        _ => return Err(USAGE.into()),
+    })
+}
+
+fn targets(table: &TargetTable) -> String {
+    let mut lines = Vec::new();
+    for target in ReleaseTarget::all(table) {
+        let archive = target.asset_names(VERSION).archive;
+        let mut words = vec![target.name(), target.platform.into(), archive];
+        words.extend(target.row.kernels.map(sm_and_toolkit));
+        lines.push(words.join(" "));
+    }
+    lines.join("\n")
+}
+
+fn sm_and_toolkit(kernels: RowKernels) -> String {
+    format!("{} {}", kernels.arch.sm, kernels.toolkit)
+}
+
+fn capabilities(kernels: RowKernels) -> String {
+    let switches = kernels.arch.capabilities.switches().into_iter();
+    let words: Vec<_> = switches.map(|(name, on)| format!("{name}={}", u8::from(on))).collect();
+    words.join(" ")
+}
+
+fn ffmpeg_source() -> Result<String> {
+    #[derive(Deserialize)]
+    struct PinnedSources {
+        ffmpeg: PinnedSource,
+    }
+    #[derive(Deserialize)]
+    struct PinnedSource {
+        version: String,
+        sha256: String,
+        urls: Vec<String>,
+    }
+    let PinnedSources { ffmpeg } = read_toml("release/sources.toml")?;
+    Ok(format!("ffmpeg-{}.tar.xz {} {}", ffmpeg.version, ffmpeg.sha256, ffmpeg.urls.join(" ")))
+}
+
+fn crate_source(name: &str) -> Result<String> {
+    #[derive(Deserialize)]
+    struct CargoLock {
+        package: Vec<LockedCrate>,
+    }
+    #[derive(Deserialize)]
+    struct LockedCrate {
+        name: String,
+        version: String,
+        checksum: Option<String>,
+    }
+    let lock: CargoLock = read_toml("Cargo.lock")?;
+    let locked = lock.package.into_iter().find(|locked| locked.name == name);
+    let Some(LockedCrate { version, checksum: Some(sha256), .. }) = locked else {
+        return Err(format!("Cargo.lock pins no download of {name}").into());
+    };
+    let url = format!("https://static.crates.io/crates/{name}/{version}/download");
+    Ok(format!("{name}-{version}.crate {sha256} {url}"))
+}
+
+fn table() -> Result<TargetTable> {
+    Ok(TargetTable::parse(&read("nix/targets.toml")?)?)
+}
+
+fn read_toml<T: DeserializeOwned>(path: &str) -> Result<T> {
+    Ok(toml::from_str(&read(path)?).map_err(|error| format!("{path}: {error}"))?)
+}
+
+fn read(path: &str) -> Result<String> {
+    Ok(fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?)
+}

@@ -23,7 +23,7 @@ const ELEMENT_SIGMAS: f32 = 6.0;
 /// touches every element.
 const STEP_SIGMAS: f32 = 2.0;
 /// Log-probabilities come from single-precision sums of a quarter of a million terms.
-const LOG_PROB_BOUND: f32 = 1e-3;
+const LOGPROB_BOUND: f32 = 1e-3;
 
 /// The largest share of a bound that `found` uses, or where it first passes one.
 pub(crate) fn steps(
@@ -31,9 +31,12 @@ pub(crate) fn steps(
     expected: &[Vec<LogitsOutput>],
     noise: f32,
 ) -> Result<f32, String> {
+    if found.len() != expected.len() {
+        return Err(format!("{} steps, not {}", found.len(), expected.len()));
+    }
     let mut worst = 0.0f32;
     for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
-        let place = |reason| format!("step {index} ({} picks): {reason}", expected.len());
+        let place = |reason| format!("step {index} ({} logit rows): {reason}", expected.len());
         worst = worst.max(step(found, expected, noise).map_err(place)?);
     }
     Ok(worst)
@@ -41,7 +44,7 @@ pub(crate) fn steps(
 
 fn step(found: &[LogitsOutput], expected: &[LogitsOutput], noise: f32) -> Result<f32, String> {
     if found.len() != expected.len() {
-        return Err(format!("{} answers", found.len()));
+        return Err(format!("{} outputs", found.len()));
     }
     let mut worst = 0.0f32;
     let mut errors = Vec::new();
@@ -49,12 +52,15 @@ fn step(found: &[LogitsOutput], expected: &[LogitsOutput], noise: f32) -> Result
         let share = row(found, expected, noise, &mut errors);
         worst = worst.max(share.map_err(|reason| format!("row {index}: {reason}"))?);
     }
-    let (spread, bound) = (root_mean_square(&errors), STEP_SIGMAS * noise);
-    let share = share(spread, bound);
-    share.map(|share| share.max(worst)).ok_or(format!("errors average {spread}, past {bound}"))
+    let spread = root_mean_square(&errors);
+    let bound = STEP_SIGMAS * noise;
+    match share(spread, bound) {
+        Some(share) => Ok(share.max(worst)),
+        None => Err(format!("errors average {spread}, past {bound}")),
+    }
 }
 
-/// Checks one answer, and appends its errors relative to the row's size.
+/// Checks one output, and appends its errors relative to the row's size.
 fn row(
     found: &LogitsOutput,
     expected: &LogitsOutput,
@@ -64,12 +70,12 @@ fn row(
     if found.candidates != expected.candidates {
         return Err(format!("ranked {:?}, not {:?}", found.candidates, expected.candidates));
     }
-    let mut worst = match (found.target_logprob, expected.target_logprob) {
+    let logprob_share = match (found.target_logprob, expected.target_logprob) {
         (None, None) => Some(0.0),
-        (Some(found), Some(expected)) => share(distance(found, expected), LOG_PROB_BOUND),
+        (Some(found), Some(expected)) => share(distance(found, expected), LOGPROB_BOUND),
         _ => None,
-    }
-    .ok_or_else(|| {
+    };
+    let mut worst = logprob_share.ok_or_else(|| {
         format!("log-probability {:?}, not {:?}", found.target_logprob, expected.target_logprob)
     })?;
     if found.logits.len() != expected.logits.len() {
@@ -91,7 +97,7 @@ fn distance(a: f32, b: f32) -> f32 {
     if a == b { 0.0 } else { (a - b).abs() }
 }
 
-/// `None` past the bound, or for NaN.
+/// The part of `bound` that `error` uses. `None` past the bound, or for NaN.
 fn share(error: f32, bound: f32) -> Option<f32> {
     if error == 0.0 { Some(0.0) } else { (error <= bound).then_some(error / bound) }
 }
@@ -110,6 +116,13 @@ mod tests {
         let mut found = expected.clone();
         change(&mut found.logits);
         steps(&[vec![found]], &[vec![expected]], noise::BF16)
+    }
+
+    #[test]
+    fn a_missing_or_extra_step_fails() {
+        let step = || vec![LogitsOutput::default()];
+        assert_eq!(steps(&[step()], &[step(), step()], noise::BF16), Err("1 steps, not 2".into()));
+        assert_eq!(steps(&[step()], &[], noise::BF16), Err("1 steps, not 0".into()));
     }
 
     #[test]

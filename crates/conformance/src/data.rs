@@ -40,8 +40,8 @@ impl Data {
     }
 }
 
-/// Ends a program so that each pick can read a whole row of `output`.
+/// Ends a program so that the rows of `output` can be read as logits.
 pub(crate) fn expose(mut builder: Builder, output: Buffer, width: usize) -> Result<Program, Error> {
-    let picked = builder.gather(output);
-    builder.finish(picked, width)
+    let logits = builder.gather(output);
+    builder.finish(logits, width)
 }

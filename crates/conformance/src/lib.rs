@@ -3,33 +3,27 @@
 //!
 //! A case is a small program around one op. Its inputs come from an embedding table and its
 //! outputs are read as logits, so a back end is tested only through the calls that models use.
+//! Every case also checks the contract of [`Executor`](ninfer_program::Executor): which calls are
+//! refused, and that copies take effect in the order of the calls.
 
 mod cases;
 mod compare;
 mod data;
+mod input;
 mod play;
 mod script;
 
-use ninfer_program::{Backend, KvDtype, Program};
+use ninfer_program::{Backend, Error, KvDtype, Program};
 use ninfer_reference::Reference;
 
+pub use crate::play::Failure;
+use crate::play::play;
 use crate::script::Script;
-
-/// Why a case failed.
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    /// The back end reported an error.
-    #[error(transparent)]
-    Backend(#[from] ninfer_program::Error),
-    /// The back end's result is not the reference's.
-    #[error("{0}")]
-    Mismatch(String),
-}
 
 /// One named check.
 pub struct Case {
     name: String,
-    build: Box<dyn Fn() -> Result<Trial, ninfer_program::Error> + Send + Sync>,
+    build: Box<dyn Fn() -> Result<Trial, Error> + Send + Sync>,
 }
 
 /// A program, the steps to put it through, and how close the results must be.
@@ -44,7 +38,7 @@ struct Trial {
 impl Case {
     fn new(
         name: impl Into<String>,
-        build: impl Fn() -> Result<Trial, ninfer_program::Error> + Send + Sync + 'static,
+        build: impl Fn() -> Result<Trial, Error> + Send + Sync + 'static,
     ) -> Self {
         Self { name: name.into(), build: Box::new(build) }
     }
@@ -58,8 +52,8 @@ impl Case {
     /// an error bound that was used, from 0 to 1.
     pub fn run(&self, backend: &dyn Backend) -> Result<f32, Failure> {
         let Trial { program, kv, script, noise } = (self.build)()?;
-        let found = script.play(backend, &program, kv)?;
-        let expected = script.play(&Reference::default(), &program, kv)?;
+        let found = play(&script, backend, &program, kv)?;
+        let expected = play(&script, &Reference::default(), &program, kv)?;
         compare::steps(&found, &expected, noise).map_err(Failure::Mismatch)
     }
 }

@@ -1,166 +1,169 @@
-//! Plays a script the way an engine would: scattered pages, reused slots, snapshots.
+//! Plays a script the way an engine would, with scattered pages, reused slots and snapshots, and
+//! holds the executor to its contract on the way.
 
 use ninfer_program::{
-    Backend, Capacity, Direction, Error, Executor, InputEmbeds, KvDtype, LogitsOutput,
-    LogitsRequest, Op, PAGE_TOKENS, Pass, Program, Span, Stored, SwapSpace, Transfer,
+    Backend, Direction, Error, Executor, KvDtype, LogitsOutput, Pass, Program, Span, Stored,
+    SwapSpace, Transfer,
 };
 
-use crate::Failure;
-use crate::data::{Data, INPUT_ROWS};
-use crate::script::{Event, Part, Question, Script};
+use crate::input::StepInput;
+use crate::script::{Action, Script, ScriptSpan, span};
+
+/// The first place on the host that is used, so that one that ignores place numbers is found out.
+const FIRST_PLACE: u32 = 1;
+
+/// Why a case failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The back end reported an error.
+    #[error(transparent)]
+    Backend(#[from] Error),
+    /// The back end did not do what the reference does.
+    #[error("{0}")]
+    Mismatch(String),
+}
+
+/// Loads `program` and returns the outputs of each of the script's steps.
+pub(crate) fn play(
+    script: &Script,
+    backend: &dyn Backend,
+    program: &Program,
+    kv: KvDtype,
+) -> Result<Vec<Vec<LogitsOutput>>, Failure> {
+    let capacity = script.capacity(kv);
+    let mut executor = backend.load(program, &capacity, &|_| {})?;
+    expect_refusal("a span without tokens", executor.submit(Pass::Main, &[Span::default()]))?;
+    expect_refusal("a collect without a step", executor.collect())?;
+    let swaps = reserve_swap(&mut *executor, script.swapped_pages())?;
+
+    let mut pages: Vec<u32> = (0..capacity.pages as u32).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut pages);
+    let mut player = Player {
+        script,
+        program,
+        executor,
+        block_tables: pages.chunks(capacity.pages_per_span()).map(Vec::from).collect(),
+        in_flight: None,
+        outputs: Vec::new(),
+    };
+    for action in &script.actions {
+        match *action {
+            Action::Step(pass, ref spans) => player.step(pass, spans)?,
+            Action::Wait => player.wait()?,
+            Action::Swap { sequence, pages } if swaps => player.swap(sequence, pages)?,
+            Action::Swap { .. } => {}
+            Action::Fork { from, to, pages } => player.fork(from, to, pages)?,
+        }
+    }
+    // This step is never collected: an executor may be dropped with one in flight.
+    player.overwrite_sequence(0)?;
+    Ok(player.outputs)
+}
+
+/// Whether the executor has places for a slot and `pages`.
+fn reserve_swap(executor: &mut dyn Executor, pages: usize) -> Result<bool, Failure> {
+    let unused = FIRST_PLACE as usize;
+    let wanted = SwapSpace { pages: unused + pages, slots: unused + 1 };
+    let bytes = executor.swap_bytes();
+    let granted = executor.reserve_swap(wanted);
+    if bytes.is_some() != granted.is_some() {
+        let reason = format!("swap_bytes gave {bytes:?}, but reserve_swap gave {granted:?}");
+        return Err(Failure::Mismatch(reason));
+    }
+    Ok(granted == Some(wanted))
+}
+
+fn expect_refusal<T>(what: &str, outcome: Result<T, Error>) -> Result<(), Failure> {
+    match outcome {
+        Err(Error::Step(_)) => Ok(()),
+        Err(error) => Err(error.into()),
+        Ok(_) => Err(Failure::Mismatch(format!("{what} was not refused"))),
+    }
+}
 
 struct Player<'a> {
     script: &'a Script,
     program: &'a Program,
     executor: Box<dyn Executor>,
-    /// Each sequence's pages.
-    pages: Vec<Vec<u32>>,
+    /// By sequence.
+    block_tables: Vec<Vec<u32>>,
+    in_flight: Option<StepPurpose>,
+    outputs: Vec<Vec<LogitsOutput>>,
 }
 
-impl Script {
-    /// Loads `program` and returns each step's answers.
-    pub(crate) fn play(
-        &self,
-        backend: &dyn Backend,
-        program: &Program,
-        kv: KvDtype,
-    ) -> Result<Vec<Vec<LogitsOutput>>, Failure> {
-        let capacity = self.capacity(kv);
-        let mut executor = backend.load(program, &capacity, &|_| {})?;
-        if !matches!(executor.run(&[Span::default()]), Err(Error::Step(_))) {
-            return Err(Failure::Mismatch("a span without tokens was not refused".into()));
-        }
-        let mut pool: Vec<u32> = (0..capacity.pages as u32).collect();
-        fastrand::Rng::with_seed(1).shuffle(&mut pool);
-        let pages = pool.chunks(capacity.pages_per_span()).map(Vec::from).collect();
-
-        let mut player = Player { script: self, program, executor, pages };
-        let mut answers = Vec::new();
-        for event in &self.events {
-            match *event {
-                Event::Step(pass, ref parts) => {
-                    answers.push(player.run(pass, parts, answers.len())?)
-                }
-                Event::Swap { sequence, pages } => player.swap(sequence, pages)?,
-                Event::Fork { from, to, pages: count } => {
-                    let shared = player.pages[from][..count].to_vec();
-                    player.pages[to][..count].copy_from_slice(&shared);
-                    player.executor.copy_state(from as u32, to as u32)?;
-                }
-            }
-        }
-        Ok(answers)
-    }
-
-    /// The least capacity that the script needs, so that a back end gets no slack.
-    fn capacity(&self, kv: KvDtype) -> Capacity {
-        let steps = self.events.iter().filter_map(|event| match event {
-            Event::Step(_, parts) => Some(parts),
-            _ => None,
-        });
-        let in_step = |count: fn(&Part) -> usize| {
-            steps.clone().map(|parts| parts.iter().map(count).sum()).max().unwrap_or(0)
-        };
-        let in_span =
-            |count: fn(&Part) -> usize| steps.clone().flatten().map(count).max().unwrap_or(0);
-        let context = in_span(|part| part.start + part.tokens);
-        Capacity {
-            tokens: in_step(|part| part.tokens),
-            spans: in_step(|_| 1),
-            logit_rows: in_step(|part| part.picks),
-            context,
-            pages: self.next.len() * context.div_ceil(PAGE_TOKENS),
-            slots: self.next.len(),
-            drafts: in_span(|part| part.drafts),
-            kv,
-        }
-    }
-
-    fn pick(&self, index: usize) -> LogitsRequest<'_> {
-        if self.questions.is_empty() {
-            return LogitsRequest { all_logits: true, ..LogitsRequest::default() };
-        }
-        let Question { ref adjustments, top, target, all_logits } =
-            self.questions[index % self.questions.len()];
-        LogitsRequest { logit_bias: adjustments, top_k: top, target, all_logits }
-    }
+/// Why a step was submitted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum StepPurpose {
+    /// The script has it, so its outputs are compared.
+    Scripted,
+    /// To spoil what a sequence has on the device.
+    Overwrite,
 }
 
 impl Player<'_> {
-    fn run(&mut self, pass: Pass, parts: &[Part], turn: usize) -> Result<Vec<LogitsOutput>, Error> {
-        let count: usize = parts.iter().map(|part| part.tokens).sum();
-        let table =
-            Some(self.program.embedded_tokens()).filter(|&rows| rows > 0).unwrap_or(INPUT_ROWS);
-        let tokens: Vec<u32> = (0..count).map(|row| ((row + 37 * turn) % table) as u32).collect();
-        let picks: Vec<LogitsRequest<'_>> =
-            (0..count).map(|row| self.script.pick(row + turn)).collect();
-        let coordinates: Vec<[u32; 3]> =
-            tokens.iter().map(|token| [200_000 + token, token % 13, 5000 + token % 29]).collect();
-        let width = self.program.input_embeds_width();
-        let values = Data::new().values((count + turn) * width, -2.0, 2.0);
-        let mut values = &values[turn * width..];
-        let given = parts.iter().map(|part| {
-            let own = values.split_off(..part.tokens * width).unwrap_or_default();
-            self.given(pass, own, turn + part.sequence)
-        });
-        let given: Vec<_> = given.collect();
-
-        let mut end = 0;
-        let spans = parts.iter().zip(&given).map(|(part, given)| {
-            end += part.tokens;
-            let (rows, spatial) =
-                (end - part.tokens..end, self.script.spatial && part.sequence % 2 == 0);
-            Span {
-                tokens: &tokens[rows.clone()],
-                start: part.start,
-                block_table: &self.pages[part.sequence]
-                    [..(part.start + part.tokens).div_ceil(PAGE_TOKENS)],
-                slot: part.sequence as u32,
-                coordinates: spatial.then(|| &coordinates[rows]),
-                logit_rows: &picks[end - part.picks..end],
-                input_embeds: given,
-                drafts: part.drafts,
-                accepted: part.accepted,
-                previous_row: part.recall,
-            }
-        });
-        self.executor.run_pass(pass, &spans.collect::<Vec<_>>())
+    fn step(&mut self, pass: Pass, spans: &[ScriptSpan]) -> Result<(), Failure> {
+        self.wait()?;
+        let seed = self.outputs.len();
+        self.submit(pass, spans, seed)?;
+        self.in_flight = Some(StepPurpose::Scripted);
+        // With other tokens, so that whatever it changed would show in the outputs.
+        expect_refusal("a second step in flight", self.submit(pass, spans, seed + 1))
     }
 
-    /// A span's given rows: all where they are needed, and otherwise every other run of five, or none.
-    fn given<'a>(&self, pass: Pass, values: &'a [f32], phase: usize) -> Vec<InputEmbeds<'a>> {
-        let partial = self.program.ops()[self.program.pass(pass)].iter().find_map(|op| match op {
-            Op::LoadEmbeds(feed) => Some(feed.partial),
-            _ => None,
-        });
-        match partial {
-            Some(false) => vec![InputEmbeds { first: 0, values }],
-            Some(true) if phase % 3 < 2 => {
-                let runs =
-                    (0..).step_by(5).zip(values.chunks(5 * self.program.input_embeds_width()));
-                runs.skip(phase % 3)
-                    .step_by(2)
-                    .map(|(first, values)| InputEmbeds { first, values })
-                    .collect()
-            }
-            _ => Vec::new(),
+    /// Collects the step in flight, if there is one.
+    fn wait(&mut self) -> Result<(), Failure> {
+        let Some(purpose) = self.in_flight.take() else { return Ok(()) };
+        let outputs = self.executor.collect()?;
+        if purpose == StepPurpose::Scripted {
+            self.outputs.push(outputs);
         }
+        expect_refusal("a second collect of one step", self.executor.collect())
     }
 
-    fn swap(&mut self, sequence: usize, pages: usize) -> Result<(), Error> {
-        let wanted = SwapSpace { pages: pages + 1, slots: 2 };
-        if self.executor.reserve_swap(wanted) != Some(wanted) {
-            return Ok(());
+    fn fork(&mut self, from: usize, to: usize, pages: usize) -> Result<(), Error> {
+        let shared = self.block_tables[from][..pages].to_vec();
+        self.block_tables[to][..pages].copy_from_slice(&shared);
+        self.executor.copy_state(from as u32, to as u32)
+    }
+
+    /// Both copies are asked for during a step, or both between steps.
+    fn swap(&mut self, sequence: usize, pages: usize) -> Result<(), Failure> {
+        let between_steps = self.in_flight.is_none();
+        self.transfer(Direction::Out, sequence, pages)?;
+        self.overwrite_sequence(sequence)?;
+        if between_steps {
+            self.wait()?;
         }
-        let transfers = |direction, pages: &[u32]| {
-            let pages = pages.iter().zip(1..).map(|(&device, host)| (Stored::Page, device, host));
-            let all = pages.chain([(Stored::Slot, sequence as u32, 1)]);
-            all.map(|(stored, device, host)| Transfer { stored, direction, device, host })
-                .collect::<Vec<_>>()
-        };
-        self.executor.swap(&transfers(Direction::Out, &self.pages[sequence][..pages]))?;
-        self.run(Pass::Main, &[Part { sequence, tokens: 1, ..Part::default() }], 0)?;
-        self.pages[sequence].rotate_left(1);
-        self.executor.swap(&transfers(Direction::In, &self.pages[sequence][..pages]))
+        self.block_tables[sequence].rotate_left(1);
+        Ok(self.transfer(Direction::In, sequence, pages)?)
+    }
+
+    /// Copies a sequence's first `pages` and its slot.
+    fn transfer(
+        &mut self,
+        direction: Direction,
+        sequence: usize,
+        pages: usize,
+    ) -> Result<(), Error> {
+        let mut transfers = Vec::new();
+        for (&device, host) in self.block_tables[sequence][..pages].iter().zip(FIRST_PLACE..) {
+            transfers.push(Transfer { stored: Stored::Page, direction, device, host });
+        }
+        let device = sequence as u32;
+        transfers.push(Transfer { stored: Stored::Slot, direction, device, host: FIRST_PLACE });
+        self.executor.swap(&transfers)
+    }
+
+    /// Submits a first token, which replaces the sequence's state and the start of its first page.
+    fn overwrite_sequence(&mut self, sequence: usize) -> Result<(), Failure> {
+        self.wait()?;
+        self.submit(Pass::Main, &[span(sequence, 1).logits(0)], 0)?;
+        self.in_flight = Some(StepPurpose::Overwrite);
+        Ok(())
+    }
+
+    fn submit(&mut self, pass: Pass, spans: &[ScriptSpan], seed: usize) -> Result<(), Error> {
+        StepInput::new(self.script, self.program, &self.block_tables, pass, spans, seed)
+            .submit(&mut *self.executor)
     }
 }

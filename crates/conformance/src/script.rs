@@ -1,137 +1,171 @@
 //! Sequences of steps, such as an engine would take.
 
-use ninfer_program::{PAGE_TOKENS, Pass};
+use ninfer_program::{Capacity, KvDtype, LogitsRequest, PAGE_TOKENS, Pass};
 
-/// What to do to a loaded program.
+/// What to do to a loaded program. A sequence's number is also that of its state slot.
 #[derive(Default)]
 pub(crate) struct Script {
-    pub(crate) events: Vec<Event>,
-    /// Where each sequence's next span goes.
-    pub(crate) next: Vec<Next>,
+    pub(crate) actions: Vec<Action>,
     /// Whether tokens have RoPE coordinates that differ from their positions.
     pub(crate) spatial: bool,
-    /// The questions that picks take in turn. Without any, each asks for its whole row.
-    pub(crate) questions: Vec<Question>,
+    /// What the logit rows ask for, in turn. Without any, each asks for all of its logits.
+    requests: Vec<OwnedRequest>,
+    /// Where each sequence's next span goes.
+    positions: Vec<SequencePosition>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Next {
+struct SequencePosition {
     start: usize,
+    /// The drafts of its last span that it kept.
     accepted: usize,
 }
 
-/// An owned [`LogitsRequest`].
-#[derive(Default)]
-pub(crate) struct Question {
-    pub(crate) adjustments: Vec<(u32, f32)>,
-    pub(crate) top: usize,
+/// A [`LogitsRequest`] that owns its bias.
+#[derive(Clone, Default)]
+pub(crate) struct OwnedRequest {
+    pub(crate) logit_bias: Vec<(u32, f32)>,
+    pub(crate) top_k: usize,
     pub(crate) target: Option<u32>,
     pub(crate) all_logits: bool,
 }
 
-pub(crate) enum Event {
-    Step(Pass, Vec<Part>),
-    /// Moves a sequence to the host, and back to other pages.
-    Swap {
-        sequence: usize,
-        pages: usize,
-    },
-    Fork {
-        from: usize,
-        to: usize,
-        pages: usize,
-    },
+impl OwnedRequest {
+    pub(crate) fn as_request(&self) -> LogitsRequest<'_> {
+        let Self { ref logit_bias, top_k, target, all_logits } = *self;
+        LogitsRequest { logit_bias, top_k, target, all_logits }
+    }
 }
 
-/// One span.
+pub(crate) enum Action {
+    /// Submits a step. It stays in flight until the next one, or until [`Action::Wait`].
+    Step(Pass, Vec<ScriptSpan>),
+    /// Collects the step in flight.
+    Wait,
+    /// Moves a sequence's state and first `pages` to the host, and back to other pages.
+    Swap { sequence: usize, pages: usize },
+    /// Copies a sequence's state, and shares its first `pages`.
+    Fork { from: usize, to: usize, pages: usize },
+}
+
+/// The shape of one span. The player makes up its tokens.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Part {
+pub(crate) struct ScriptSpan {
     pub(crate) sequence: usize,
     pub(crate) start: usize,
     pub(crate) tokens: usize,
-    pub(crate) picks: usize,
+    pub(crate) logit_rows: usize,
     pub(crate) drafts: usize,
     pub(crate) accepted: usize,
-    pub(crate) recall: usize,
+    pub(crate) previous_row: usize,
+    /// How many of its drafts the sequence's next span accepts.
+    kept: usize,
+}
+
+/// The next `tokens` of a sequence, with logits after each.
+pub(crate) fn span(sequence: usize, tokens: usize) -> ScriptSpan {
+    ScriptSpan { sequence, tokens, logit_rows: tokens, ..ScriptSpan::default() }
+}
+
+impl ScriptSpan {
+    /// Only this many of the last tokens get logits.
+    pub(crate) fn logits(self, logit_rows: usize) -> Self {
+        Self { logit_rows, ..self }
+    }
+
+    /// Appends draft tokens, with logits after each.
+    pub(crate) fn drafts(self, drafts: usize) -> Self {
+        Self { tokens: self.tokens + drafts, logit_rows: self.logit_rows + drafts, drafts, ..self }
+    }
+
+    /// The sequence goes on after this many of the drafts, and not before them all.
+    pub(crate) fn keep(self, kept: usize) -> Self {
+        Self { kept, ..self }
+    }
+
+    /// The position of the first token, for [`Script::mtp_step`].
+    pub(crate) fn at(self, start: usize) -> Self {
+        Self { start, ..self }
+    }
+
+    /// The row of the previous step that the first token takes, for [`Script::mtp_step`].
+    pub(crate) fn previous_row(self, previous_row: usize) -> Self {
+        Self { previous_row, ..self }
+    }
+
+    pub(crate) fn end(&self) -> usize {
+        self.start + self.tokens
+    }
 }
 
 impl Script {
-    /// One span of each length, then twice a step of each number of one-token spans: back ends
-    /// choose kernels by the number of rows, and may replay a recorded step.
+    /// One prefill of each length, then two decode steps of each batch size: back ends choose
+    /// kernels by the number of rows, and may replay a recorded step.
     pub(crate) fn rows(lengths: &[usize], batches: &[usize]) -> Self {
-        let script = Self::default();
-        let script = lengths.iter().fold(script, |script, &n| script.restart(0).step(&[(0, n)]));
-        batches.iter().fold(script, |script, &batch| script.decode(batch, 2))
+        let mut script = Self::default();
+        for &length in lengths {
+            script = script.restart(0).step(&[span(0, length)]);
+        }
+        for &batch in batches {
+            script = script.decode(batch, 2);
+        }
+        script
     }
 
-    /// A step of `(sequence, tokens)` spans that picks every token.
-    pub(crate) fn step(self, spans: &[(usize, usize)]) -> Self {
-        self.picking(&spans.iter().map(|&(sequence, n)| (sequence, n, n)).collect::<Vec<_>>())
-    }
-
-    /// A step of `(sequence, tokens, picks)` spans.
-    pub(crate) fn picking(mut self, spans: &[(usize, usize, usize)]) -> Self {
-        let parts = spans
-            .iter()
-            .map(|&(sequence, tokens, picks)| Part { picks, ..self.part(sequence, tokens) });
-        let parts = parts.collect();
-        self.events.push(Event::Step(Pass::Main, parts));
+    /// A step of the main pass, in which each span goes on where its sequence stopped.
+    pub(crate) fn step(mut self, spans: &[ScriptSpan]) -> Self {
+        let mut placed = Vec::new();
+        for &span in spans {
+            let position = self.position(span.sequence);
+            let span = ScriptSpan { start: position.start, accepted: position.accepted, ..span };
+            position.start = span.end() - span.drafts + span.kept;
+            position.accepted = span.kept;
+            placed.push(span);
+        }
+        self.actions.push(Action::Step(Pass::Main, placed));
         self
     }
 
-    /// A step of `(sequence, tokens, drafts, kept)` spans: the drafts follow the tokens, and the
-    /// sequence goes on after `kept` of them. Every token is picked.
-    pub(crate) fn verify(mut self, spans: &[(usize, usize, usize, usize)]) -> Self {
-        let parts = spans.iter().map(|&(sequence, tokens, drafts, kept)| {
-            let part = self.part(sequence, tokens + drafts);
-            *self.next(sequence) = Next { start: part.start + tokens + kept, accepted: kept };
-            Part { picks: part.tokens, drafts, ..part }
-        });
-        let parts = parts.collect();
-        self.events.push(Event::Step(Pass::Main, parts));
-        self
-    }
-
-    /// A step of the draft pass, with spans of `[sequence, start, tokens, picks, recall]`.
-    pub(crate) fn draft(mut self, spans: &[[usize; 5]]) -> Self {
-        let parts = spans.iter().map(|&[sequence, start, tokens, picks, recall]| Part {
-            sequence,
-            start,
-            tokens,
-            picks,
-            recall,
-            ..Part::default()
-        });
-        self.events.push(Event::Step(Pass::Mtp, parts.collect()));
-        self
-    }
-
-    /// Sends a sequence to the host and back, if the back end spills.
-    pub(crate) fn spill(mut self, sequence: usize) -> Self {
-        let pages = self.next(sequence).start.div_ceil(PAGE_TOKENS);
-        self.events.push(Event::Swap { sequence, pages });
+    /// A step of the MTP pass, whose spans say where they start.
+    pub(crate) fn mtp_step(mut self, spans: &[ScriptSpan]) -> Self {
+        self.actions.push(Action::Step(Pass::Mtp, spans.to_vec()));
         self
     }
 
     /// Steps of one token for each of the first `sequences`, in an order that rotates.
-    pub(crate) fn decode(self, sequences: usize, steps: usize) -> Self {
-        (0..steps).fold(self, |script, step| {
-            script.step(&(0..sequences).map(|i| ((i + step) % sequences, 1)).collect::<Vec<_>>())
-        })
+    pub(crate) fn decode(mut self, sequences: usize, steps: usize) -> Self {
+        for step in 0..steps {
+            let spans: Vec<_> = (0..sequences).map(|i| span((i + step) % sequences, 1)).collect();
+            self = self.step(&spans);
+        }
+        self
     }
 
-    /// Starts a sequence again, over what it left in its pages and slot.
-    pub(crate) fn restart(mut self, sequence: usize) -> Self {
-        *self.next(sequence) = Next::default();
+    /// Makes the next fork or swap find the executor idle. Otherwise it finds a step in flight.
+    pub(crate) fn wait(mut self) -> Self {
+        self.actions.push(Action::Wait);
+        self
+    }
+
+    /// Sends a sequence to the host and back, if the back end swaps.
+    pub(crate) fn swap(mut self, sequence: usize) -> Self {
+        let pages = self.position(sequence).start.div_ceil(PAGE_TOKENS);
+        self.actions.push(Action::Swap { sequence, pages });
         self
     }
 
     /// Makes `to` a copy of `from`, which has just filled a page, sharing its pages.
     pub(crate) fn fork(mut self, from: usize, to: usize) -> Self {
-        let length = self.next(from).start;
-        assert!(length.is_multiple_of(PAGE_TOKENS), "only whole pages can be shared");
-        *self.next(to) = self.next[from];
-        self.events.push(Event::Fork { from, to, pages: length / PAGE_TOKENS });
+        let position = *self.position(from);
+        assert!(position.start.is_multiple_of(PAGE_TOKENS), "only whole pages can be shared");
+        *self.position(to) = position;
+        self.actions.push(Action::Fork { from, to, pages: position.start / PAGE_TOKENS });
+        self
+    }
+
+    /// Starts a sequence again, over what it left in its pages and slot.
+    pub(crate) fn restart(mut self, sequence: usize) -> Self {
+        *self.position(sequence) = SequencePosition::default();
         self
     }
 
@@ -139,18 +173,55 @@ impl Script {
         Self { spatial, ..self }
     }
 
-    pub(crate) fn asking(self, questions: Vec<Question>) -> Self {
-        Self { questions, ..self }
+    pub(crate) fn requesting(self, requests: Vec<OwnedRequest>) -> Self {
+        Self { requests, ..self }
     }
 
-    fn part(&mut self, sequence: usize, tokens: usize) -> Part {
-        let Next { start, accepted } = *self.next(sequence);
-        *self.next(sequence) = Next { start: start + tokens, accepted: 0 };
-        Part { sequence, start, tokens, accepted, ..Part::default() }
+    /// Request number `index` of the endless cycle.
+    pub(crate) fn request(&self, index: usize) -> OwnedRequest {
+        if self.requests.is_empty() {
+            return OwnedRequest { all_logits: true, ..OwnedRequest::default() };
+        }
+        self.requests[index % self.requests.len()].clone()
     }
 
-    fn next(&mut self, sequence: usize) -> &mut Next {
-        self.next.resize(self.next.len().max(sequence + 1), Next::default());
-        &mut self.next[sequence]
+    /// The least capacity that the script needs, so that a back end gets no slack.
+    pub(crate) fn capacity(&self, kv: KvDtype) -> Capacity {
+        let steps = self.actions.iter().filter_map(|action| match action {
+            Action::Step(_, spans) => Some(spans),
+            _ => None,
+        });
+        let most_in_a_step = |count: fn(&ScriptSpan) -> usize| {
+            steps.clone().map(|spans| spans.iter().map(count).sum()).max().unwrap_or(0)
+        };
+        let most_in_a_span =
+            |count: fn(&ScriptSpan) -> usize| steps.clone().flatten().map(count).max().unwrap_or(0);
+        let context = most_in_a_span(ScriptSpan::end);
+        Capacity {
+            tokens: most_in_a_step(|span| span.tokens),
+            spans: most_in_a_step(|_| 1),
+            logit_rows: most_in_a_step(|span| span.logit_rows),
+            context,
+            pages: self.positions.len() * context.div_ceil(PAGE_TOKENS),
+            slots: self.positions.len(),
+            drafts: most_in_a_span(|span| span.drafts),
+            kv,
+        }
+    }
+
+    /// The most pages that are on the host at once.
+    pub(crate) fn swapped_pages(&self) -> usize {
+        let each = self.actions.iter().map(|action| match *action {
+            Action::Swap { pages, .. } => pages,
+            _ => 0,
+        });
+        each.max().unwrap_or(0)
+    }
+
+    fn position(&mut self, sequence: usize) -> &mut SequencePosition {
+        if sequence >= self.positions.len() {
+            self.positions.resize(sequence + 1, SequencePosition::default());
+        }
+        &mut self.positions[sequence]
     }
 }

@@ -6,30 +6,30 @@ use ninfer_program::{Attention, AttentionMask, KvDtype, PAGE_TOKENS, Rope, Span}
 use rayon::prelude::*;
 
 use crate::kv::as_stored;
-use crate::math::{Table, add_scaled, columns, dot, normalise, sigmoid, softmax};
+use crate::math::{RowList, add_scaled, columns, dot, normalise, sigmoid, softmax};
 
 /// One op's keys and values, by page and position in it.
-pub(crate) type Cache = HashMap<(u32, usize), Entry>;
+pub(crate) type StoredHeads = HashMap<(u32, usize), PositionHeads>;
 
 /// One position's heads, as they read back.
 #[derive(Clone)]
-pub(crate) struct Entry {
-    keys: Table,
-    values: Table,
+pub(crate) struct PositionHeads {
+    keys: RowList,
+    values: RowList,
 }
 
 pub(crate) fn attention(
     op: &Attention,
     kv: KvDtype,
-    cache: &mut Cache,
+    cache: &mut StoredHeads,
     spans: &[Span<'_>],
-    buffers: &[Table],
-) -> Table {
+    buffers: &[RowList],
+) -> RowList {
     // What a position that was never written reads as.
     let zeros = vec![vec![0.0; op.head_dim]; op.kv_heads];
-    let blank = Entry { keys: zeros.clone(), values: zeros };
+    let blank = PositionHeads { keys: zeros.clone(), values: zeros };
 
-    let mut outputs = Table::new();
+    let mut outputs = RowList::new();
     for span in spans {
         let place =
             |position: usize| (span.block_table[position / PAGE_TOKENS], position % PAGE_TOKENS);
@@ -37,21 +37,21 @@ pub(crate) fn attention(
         let heads = |part, count, index| {
             columns(buffers, part, first + index, count * op.head_dim).chunks_exact(op.head_dim)
         };
-        let turn =
+        let norm_and_rotate =
             |head, norm, index| rotate(normalise(head, norm), &op.rope, span.coordinate(index));
 
         for index in 0..span.tokens.len() {
-            let keys =
-                heads(op.key, op.kv_heads, index).map(|key| turn(key, op.key_norm.as_ref(), index));
+            let keys = heads(op.key, op.kv_heads, index)
+                .map(|key| norm_and_rotate(key, op.key_norm.as_ref(), index));
             let values = heads(op.value, op.kv_heads, index);
-            let entry = Entry {
+            let entry = PositionHeads {
                 keys: keys.map(|key| as_stored(&key, kv.keys())).collect(),
                 values: values.map(|value| as_stored(value, kv.values())).collect(),
             };
             cache.insert(place(span.start + index), entry);
         }
 
-        let stored: Vec<&Entry> =
+        let stored: Vec<&PositionHeads> =
             (0..span.end()).map(|past| cache.get(&place(past)).unwrap_or(&blank)).collect();
         outputs.par_extend((0..span.tokens.len()).into_par_iter().map(|index| {
             let seen = match op.mask {
@@ -61,11 +61,17 @@ pub(crate) fn attention(
             let mut output = Vec::new();
             for (head, query) in heads(op.query, op.heads, index).enumerate() {
                 let kv_head = head / (op.heads / op.kv_heads);
-                output.extend(attend(&turn(query, op.query_norm.as_ref(), index), seen, kv_head));
+                output.extend(attend(
+                    &norm_and_rotate(query, op.query_norm.as_ref(), index),
+                    seen,
+                    kv_head,
+                ));
             }
             if let Some(gate) = op.gate {
                 let gates = heads(gate, op.heads, index).flatten();
-                output.iter_mut().zip(gates).for_each(|(output, &gate)| *output *= sigmoid(gate));
+                for (output, &gate) in output.iter_mut().zip(gates) {
+                    *output *= sigmoid(gate);
+                }
             }
             output
         }));
@@ -84,7 +90,7 @@ fn rotate(mut head: Vec<f32>, rope: &Rope, coordinate: [u32; 3]) -> Vec<f32> {
     head
 }
 
-fn attend(query: &[f32], seen: &[&Entry], kv_head: usize) -> Vec<f32> {
+fn attend(query: &[f32], seen: &[&PositionHeads], kv_head: usize) -> Vec<f32> {
     let scale = (query.len() as f32).sqrt().recip();
     let scores: Vec<f32> =
         seen.iter().map(|past| dot(query, &past.keys[kv_head]) * scale).collect();

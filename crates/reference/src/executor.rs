@@ -8,30 +8,46 @@ use ninfer_program::{
     Span, StepRules, Stored, SwapBytes, SwapSpace, Transfer,
 };
 
-use crate::attention::{Cache, attention};
-use crate::delta_net::{States, delta_net};
+use crate::attention::{StoredHeads, attention};
+use crate::delta_net::{SlotStates, delta_net};
 use crate::experts::experts;
-use crate::linear::{Weights, embed, linear};
-use crate::math::Table;
-use crate::page_bytes;
-use crate::rows::{feed, gather, norm};
+use crate::linear::{WeightRows, embed, linear};
+use crate::math::RowList;
+use crate::rows::{gather, load_embeds, norm};
 use crate::select::select;
 
-pub(crate) struct Interpreter {
+/// One page of every cache. Keys and values are held in single precision, whatever their format.
+pub(crate) fn page_bytes(program: &Program) -> u64 {
+    let cached_values = program.ops().iter().enumerate().map(|(index, op)| match op {
+        Op::Attention(op) if program.cache_owner(index) == index => {
+            2 * (op.kv_heads * op.head_dim) as u64
+        }
+        _ => 0,
+    });
+    4 * PAGE_TOKENS as u64 * cached_values.sum::<u64>()
+}
+
+/// One slot of every recurrent op, with its journal.
+pub(crate) fn slot_bytes(program: &Program, capacity: &Capacity) -> u64 {
+    program.slot_bytes() + program.journal_bytes(capacity.drafts)
+}
+
+pub(crate) struct ReferenceExecutor {
     program: Program,
     capacity: Capacity,
     rules: StepRules,
-    weights: Weights,
-    buffers: Vec<Table>,
+    weights: WeightRows,
+    buffers: Vec<RowList>,
+    /// A step is computed when it is submitted, so only its outputs wait.
     in_flight: InFlight<Vec<LogitsOutput>>,
     /// By the op's position in the program, like `states`.
-    caches: HashMap<usize, Cache>,
-    states: HashMap<usize, States>,
+    caches: HashMap<usize, StoredHeads>,
+    states: HashMap<usize, SlotStates>,
     /// Host places are further pages and slots, numbered after the device's.
     reserved: SwapSpace,
 }
 
-impl Interpreter {
+impl ReferenceExecutor {
     pub(crate) fn new(
         program: &Program,
         capacity: &Capacity,
@@ -41,8 +57,8 @@ impl Interpreter {
             program: program.clone(),
             capacity: *capacity,
             rules: StepRules::new(program, capacity),
-            weights: Weights::load(program, progress),
-            buffers: vec![Table::new(); program.buffers().len()],
+            weights: WeightRows::load(program, progress),
+            buffers: vec![RowList::new(); program.buffers().len()],
             caches: HashMap::new(),
             states: HashMap::new(),
             reserved: SwapSpace::default(),
@@ -53,26 +69,26 @@ impl Interpreter {
     fn copy(&mut self, stored: Stored, from: u32, to: u32) {
         match stored {
             Stored::Slot => {
-                self.states.values_mut().for_each(|states| copy_entry(states, from, to))
+                for states in self.states.values_mut() {
+                    copy_entry(states, from, to);
+                }
             }
             Stored::Page => {
                 for cache in self.caches.values_mut() {
-                    (0..PAGE_TOKENS).for_each(|at| copy_entry(cache, (from, at), (to, at)));
+                    for at in 0..PAGE_TOKENS {
+                        copy_entry(cache, (from, at), (to, at));
+                    }
                 }
             }
         }
     }
-}
-
-impl Interpreter {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
-        self.rules.check(pass, spans)?;
+    fn run_ops(&mut self, pass: Pass, spans: &[Span<'_>]) -> Vec<LogitsOutput> {
         let Self { program, weights, buffers, .. } = self;
-        let mut selections = Vec::new();
+        let mut outputs = Vec::new();
         for index in program.pass(pass) {
             let (output, rows) = match &program.ops()[index] {
                 Op::Embed(op) => (op.output, embed(op, weights, spans)),
-                Op::LoadEmbeds(op) => (op.output, feed(op, program, spans, buffers)),
+                Op::LoadEmbeds(op) => (op.output, load_embeds(op, program, spans, buffers)),
                 Op::Norm(op) => (op.output.buffer, norm(op, program, buffers)),
                 Op::Linear(op) => (op.output, linear(op, weights, buffers)),
                 Op::Attention(op) => {
@@ -86,20 +102,21 @@ impl Interpreter {
                 Op::Experts(op) => (op.residual, experts(op, weights, buffers)),
                 Op::Gather(op) => (op.output, gather(op, program, spans, buffers)),
                 Op::Select(op) => {
-                    selections = select(op, spans, buffers);
+                    outputs = select(op, spans, buffers);
                     continue;
                 }
             };
             buffers[output.index()] = rows;
         }
-        Ok(selections)
+        outputs
     }
 }
 
-impl Executor for Interpreter {
+impl Executor for ReferenceExecutor {
     fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
         self.in_flight.check_idle()?;
-        let outputs = self.compute(pass, spans)?;
+        self.rules.check(pass, spans)?;
+        let outputs = self.run_ops(pass, spans);
         self.in_flight.set(outputs);
         Ok(())
     }
@@ -117,7 +134,7 @@ impl Executor for Interpreter {
 
     fn swap_bytes(&self) -> Option<SwapBytes> {
         let page = page_bytes(&self.program);
-        let slot = self.program.slot_bytes() + self.program.journal_bytes(self.capacity.drafts);
+        let slot = slot_bytes(&self.program, &self.capacity);
         Some(SwapBytes { page, slot })
     }
 

@@ -12,7 +12,10 @@ mod math;
 mod rows;
 mod select;
 
-use ninfer_program::{Backend, Capacity, Error, Executor, Op, PAGE_TOKENS, Program, Support};
+use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support};
+
+use crate::executor::{ReferenceExecutor, page_bytes, slot_bytes};
+use crate::linear::WeightRows;
 
 /// The scalar back end.
 #[derive(Clone, Copy, Debug)]
@@ -51,13 +54,12 @@ impl Backend for Reference {
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
-        let weights: u64 = program.matrices().into_iter().map(linear::Weights::bytes).sum();
-        let page = page_bytes(program);
+        let weights: u64 = program.matrices().into_iter().map(WeightRows::bytes).sum();
         // An op builds its products beside the buffer that they go to.
         let buffers = 3 * program.buffer_bytes(capacity);
-        let slot = program.slot_bytes() + program.journal_bytes(capacity.drafts);
-        (weights + buffers + slot * capacity.slots as u64)
-            .saturating_add(page.saturating_mul(capacity.pages as u64))
+        let slots = slot_bytes(program, capacity) * capacity.slots as u64;
+        let pages = page_bytes(program).saturating_mul(capacity.pages as u64);
+        (weights + buffers + slots).saturating_add(pages)
     }
 
     fn preferred_step_tokens(&self) -> usize {
@@ -70,17 +72,6 @@ impl Backend for Reference {
         capacity: &Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
-        Ok(Box::new(executor::Interpreter::new(program, capacity, progress)))
+        Ok(Box::new(ReferenceExecutor::new(program, capacity, progress)))
     }
-}
-
-/// One page of every cache. Keys and values are held in single precision, whatever their format.
-fn page_bytes(program: &Program) -> u64 {
-    let cached_values = program.ops().iter().enumerate().map(|(index, op)| match op {
-        Op::Attention(op) if program.cache_owner(index) == index => {
-            2 * (op.kv_heads * op.head_dim) as u64
-        }
-        _ => 0,
-    });
-    4 * PAGE_TOKENS as u64 * cached_values.sum::<u64>()
 }

@@ -7,13 +7,13 @@ use ninfer_program::{Embed, Epilogue, Linear, Program, Span};
 use ninfer_weights::{Matrix, MatrixId, Row};
 use rayon::prelude::*;
 
-use crate::math::{Table, add_scaled, dot, gelu, gelu_tanh, normalise, swiglu};
+use crate::math::{RowList, add_scaled, dot, gelu, gelu_tanh, normalise, swiglu};
 
 /// Every matrix's rows, still as codes and scales. They are read once because a matrix that is
 /// quantised at load computes each row anew.
-pub(crate) struct Weights(HashMap<MatrixId, Vec<Row>>);
+pub(crate) struct WeightRows(HashMap<MatrixId, Vec<Row>>);
 
-impl Weights {
+impl WeightRows {
     pub(crate) fn load(program: &Program, progress: &(dyn Fn(u64) + Sync)) -> Self {
         let load = |matrix: &Matrix| {
             let rows = (0..matrix.rows()).into_par_iter().map(|index| {
@@ -38,8 +38,13 @@ impl Weights {
     }
 
     /// For each input, its products with the given rows of `matrix`.
-    pub(crate) fn multiply(&self, matrix: &Matrix, rows: Range<usize>, inputs: &Table) -> Table {
-        let by_row: Table = self.0[&matrix.id()][rows]
+    pub(crate) fn multiply(
+        &self,
+        matrix: &Matrix,
+        rows: Range<usize>,
+        inputs: &RowList,
+    ) -> RowList {
+        let by_row: RowList = self.0[&matrix.id()][rows]
             .par_iter()
             .map_init(
                 || vec![0.0; matrix.cols()],
@@ -53,7 +58,7 @@ impl Weights {
     }
 }
 
-pub(crate) fn embed(op: &Embed, weights: &Weights, spans: &[Span<'_>]) -> Table {
+pub(crate) fn embed(op: &Embed, weights: &WeightRows, spans: &[Span<'_>]) -> RowList {
     let look_up = |&token: &u32| {
         let mut values = vec![0.0; op.table.cols()];
         weights.0[&op.table.id()][token as usize].decode(&mut values);
@@ -62,16 +67,18 @@ pub(crate) fn embed(op: &Embed, weights: &Weights, spans: &[Span<'_>]) -> Table 
     spans.iter().flat_map(|span| span.tokens).map(look_up).collect()
 }
 
-pub(crate) fn linear(op: &Linear, weights: &Weights, buffers: &[Table]) -> Table {
+pub(crate) fn linear(op: &Linear, weights: &WeightRows, buffers: &[RowList]) -> RowList {
     let inputs = &buffers[op.input.index()];
-    let inputs: Table = inputs.iter().map(|row| normalise(row, op.norm.as_ref())).collect();
+    let inputs: RowList = inputs.iter().map(|row| normalise(row, op.norm.as_ref())).collect();
     let mut outputs = vec![Vec::new(); inputs.len()];
     if inputs.is_empty() {
         return outputs;
     }
     for matrix in &op.matrices {
         let products = weights.multiply(matrix, 0..matrix.rows(), &inputs);
-        outputs.iter_mut().zip(products).for_each(|(output, products)| output.extend(products));
+        for (output, products) in outputs.iter_mut().zip(products) {
+            output.extend(products);
+        }
     }
     for (row, output) in outputs.iter_mut().enumerate() {
         if let Some(bias) = &op.bias {
@@ -80,8 +87,8 @@ pub(crate) fn linear(op: &Linear, weights: &Weights, buffers: &[Table]) -> Table
         match op.epilogue {
             Epilogue::Store => {}
             Epilogue::Add => add_scaled(output, 1.0, &buffers[op.output.index()][row]),
-            Epilogue::Gelu => output.iter_mut().for_each(|x| *x = gelu(*x)),
-            Epilogue::GeluTanh => output.iter_mut().for_each(|x| *x = gelu_tanh(*x)),
+            Epilogue::Gelu => *output = output.iter().copied().map(gelu).collect(),
+            Epilogue::GeluTanh => *output = output.iter().copied().map(gelu_tanh).collect(),
             Epilogue::SwiGlu => {
                 let (gate, up) = output.split_at(op.output_width());
                 *output = swiglu(gate, up);

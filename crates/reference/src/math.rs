@@ -6,16 +6,17 @@ use std::iter::successors;
 use ninfer_program::{Columns, RmsNorm};
 
 /// A buffer's contents: one vector per row.
-pub(crate) type Table = Vec<Vec<f32>>;
+pub(crate) type RowList = Vec<Vec<f32>>;
 
 /// `width` values of one row, from the column where `part` starts.
-pub(crate) fn columns(buffers: &[Table], part: Columns, row: usize, width: usize) -> &[f32] {
+pub(crate) fn columns(buffers: &[RowList], part: Columns, row: usize, width: usize) -> &[f32] {
     &buffers[part.buffer.index()][row][part.start..][..width]
 }
 
 pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
     // Independent partial sums keep the additions from waiting on each other.
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let (a, a_rest) = a.as_chunks::<8>();
+    let (b, b_rest) = b.as_chunks::<8>();
     let mut sums = [0.0; 8];
     for (a, b) in a.iter().zip(b) {
         for lane in 0..8 {
@@ -75,7 +76,9 @@ pub(crate) fn swiglu(gate: &[f32], up: &[f32]) -> Vec<f32> {
 
 /// `sum += factor * x`
 pub(crate) fn add_scaled(sum: &mut [f32], factor: f32, x: &[f32]) {
-    sum.iter_mut().zip(x).for_each(|(sum, x)| *sum += factor * x);
+    for (sum, x) in sum.iter_mut().zip(x) {
+        *sum += factor * x;
+    }
 }
 
 #[cfg(test)]

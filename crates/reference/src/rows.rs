@@ -2,22 +2,22 @@
 
 use ninfer_program::{Gather, GatherRows, LoadEmbeds, Norm, Program, Span};
 
-use crate::math::{Table, add_scaled, normalise};
+use crate::math::{RowList, add_scaled, normalise};
 
-pub(crate) fn feed(
+pub(crate) fn load_embeds(
     op: &LoadEmbeds,
     program: &Program,
     spans: &[Span<'_>],
-    buffers: &[Table],
-) -> Table {
+    buffers: &[RowList],
+) -> RowList {
     let width = program.shape(op.output).width;
     let mut rows = buffers[op.output.index()].clone();
     rows.resize(spans.iter().map(|span| span.tokens.len()).sum(), Vec::new());
     let mut first = 0;
     for span in spans {
-        for given in span.input_embeds {
-            let values = given.values.chunks_exact(program.input_embeds_width());
-            for (row, values) in rows[first + given.first..].iter_mut().zip(values) {
+        for embeds in span.input_embeds {
+            let values = embeds.values.chunks_exact(program.input_embeds_width());
+            for (row, values) in rows[first + embeds.first..].iter_mut().zip(values) {
                 *row = values[op.start..][..width].to_vec();
             }
         }
@@ -26,7 +26,7 @@ pub(crate) fn feed(
     rows
 }
 
-pub(crate) fn norm(op: &Norm, program: &Program, buffers: &[Table]) -> Table {
+pub(crate) fn norm(op: &Norm, program: &Program, buffers: &[RowList]) -> RowList {
     let inputs = &buffers[op.input.index()];
     let mut rows = buffers[op.output.buffer.index()].clone();
     rows.resize(inputs.len(), vec![0.0; program.shape(op.output.buffer).width]);
@@ -47,22 +47,23 @@ pub(crate) fn gather(
     op: &Gather,
     program: &Program,
     spans: &[Span<'_>],
-    buffers: &[Table],
-) -> Table {
+    buffers: &[RowList],
+) -> RowList {
     let input = &buffers[op.input.index()];
-    let (mut rows, mut end) = (Table::new(), 0);
+    let mut rows = RowList::new();
+    let mut end = 0;
     for span in spans {
         end += span.tokens.len();
         match op.rows {
             GatherRows::Logits { group } => {
-                let picked = &input[end - span.logit_rows.len() * group..end];
-                rows.extend(picked.chunks(group).map(<[_]>::concat));
+                let taken = &input[end - span.logit_rows.len() * group..end];
+                rows.extend(taken.chunks(group).map(<[_]>::concat));
             }
             GatherRows::PreviousHidden => {
                 // What a row that the previous step lacked reads as.
                 let blank = vec![0.0; program.shape(op.input).width];
-                let recalled = span.previous_row..span.previous_row + span.tokens.len();
-                rows.extend(recalled.map(|row| input.get(row).unwrap_or(&blank).clone()));
+                let previous = span.previous_row..span.previous_row + span.tokens.len();
+                rows.extend(previous.map(|row| input.get(row).unwrap_or(&blank).clone()));
             }
         }
     }

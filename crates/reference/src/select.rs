@@ -1,24 +1,24 @@
-//! The answers to picks.
+//! Answers logits requests.
 
 use ninfer_program::{Candidate, LogitsOutput, Select, Span};
 
-use crate::math::{Table, log_sum_exp};
+use crate::math::{RowList, log_sum_exp};
 
-pub(crate) fn select(op: &Select, spans: &[Span<'_>], buffers: &[Table]) -> Vec<LogitsOutput> {
-    let picks = spans.iter().flat_map(|span| span.logit_rows).zip(&buffers[op.logits.index()]);
-    let answers = picks.map(|(pick, row)| {
+pub(crate) fn select(op: &Select, spans: &[Span<'_>], buffers: &[RowList]) -> Vec<LogitsOutput> {
+    let requests = spans.iter().flat_map(|span| span.logit_rows).zip(&buffers[op.logits.index()]);
+    let outputs = requests.map(|(request, row)| {
         let mut logits = row[..op.vocab].to_vec();
-        for &(token, amount) in pick.logit_bias {
+        for &(token, amount) in request.logit_bias {
             logits[token as usize] += amount;
         }
-        let log_prob = |token| (f64::from(logits[token as usize]) - log_sum_exp(&logits)) as f32;
+        let logprob = |token| (f64::from(logits[token as usize]) - log_sum_exp(&logits)) as f32;
         LogitsOutput {
-            candidates: best(&logits, pick.top_k),
-            target_logprob: pick.target.map(log_prob),
-            logits: if pick.all_logits { logits } else { Vec::new() },
+            candidates: best(&logits, request.top_k),
+            target_logprob: request.target.map(logprob),
+            logits: if request.all_logits { logits } else { Vec::new() },
         }
     });
-    answers.collect()
+    outputs.collect()
 }
 
 /// The `count` largest logits with their indices.

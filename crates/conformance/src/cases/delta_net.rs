@@ -5,46 +5,63 @@ use ninfer_program::{Builder, DeltaNet, Error, HeadOrder, Op, Rows};
 use super::{drafts, sequences};
 use crate::compare::noise;
 use crate::data::{Data, expose};
-use crate::script::Script;
+use crate::script::{Script, span};
 use crate::{Case, Trial};
 
 #[derive(Clone, Copy)]
-struct Shape {
-    /// Key heads and value heads.
-    heads: [usize; 2],
-    /// Key size and value size.
-    dims: [usize; 2],
+struct DeltaNetCase {
+    key_heads: usize,
+    key_dim: usize,
+    value_heads: usize,
+    value_dim: usize,
     taps: usize,
     head_order: HeadOrder,
 }
 
 pub(super) fn cases() -> Vec<Case> {
-    use HeadOrder::{Grouped, Tiled};
+    let qwen = DeltaNetCase {
+        key_heads: 2,
+        key_dim: 128,
+        value_heads: 6,
+        value_dim: 128,
+        taps: 4,
+        head_order: HeadOrder::Grouped,
+    };
+    let gguf = DeltaNetCase { head_order: HeadOrder::Tiled, ..qwen };
     let shapes = [
-        Shape { heads: [2, 6], dims: [128, 128], taps: 4, head_order: Grouped },
-        Shape { heads: [2, 4], dims: [128, 128], taps: 4, head_order: Tiled },
-        Shape { heads: [3, 6], dims: [21, 35], taps: 3, head_order: Tiled },
-        Shape { heads: [2, 2], dims: [64, 32], taps: 1, head_order: Grouped },
-        Shape { heads: [1, 1], dims: [256, 200], taps: 8, head_order: Grouped },
+        qwen,
+        DeltaNetCase { value_heads: 4, ..gguf },
+        DeltaNetCase { key_heads: 3, key_dim: 21, value_dim: 35, taps: 3, ..gguf },
+        DeltaNetCase { key_dim: 64, value_heads: 2, value_dim: 32, taps: 1, ..qwen },
+        DeltaNetCase {
+            key_heads: 1,
+            key_dim: 256,
+            value_heads: 1,
+            value_dim: 200,
+            taps: 8,
+            ..qwen
+        },
     ];
-    let case = |shape: Shape, kind: &str, script: fn() -> Script| {
-        let Shape { heads: [key_heads, heads], dims: [key_dim, value_dim], .. } = shape;
-        let name = format!("delta-net/{key_heads}x{key_dim}-{heads}x{value_dim}{kind}");
+    let case = |shape: DeltaNetCase, kind: &str, script: fn() -> Script| {
+        let DeltaNetCase { key_heads, key_dim, value_heads, value_dim, .. } = shape;
+        let name = format!("delta-net/{key_heads}x{key_dim}-{value_heads}x{value_dim}{kind}");
         Case::new(name, move || shape.trial(script()))
     };
-    let long = Shape { heads: [1, 3], ..shapes[0] };
-    let long = Case::new("delta-net/long", move || {
-        long.trial(Script::default().picking(&[(0, 1100, 150)]).decode(1, 2))
-    });
-    let plain = shapes.map(|shape| case(shape, "", sequences));
-    let drafted = shapes.map(|shape| case(shape, "/drafts", drafts));
-    plain.into_iter().chain(drafted).chain([long]).collect()
+    let mut cases = Vec::new();
+    cases.extend(shapes.map(|shape| case(shape, "", sequences)));
+    cases.extend(shapes.map(|shape| case(shape, "/drafts", drafts)));
+    cases.push(Case::new("delta-net/long", move || {
+        let script = Script::default().step(&[span(0, 1100).logits(150)]).decode(1, 2);
+        DeltaNetCase { key_heads: 1, value_heads: 3, ..qwen }.trial(script)
+    }));
+    cases
 }
 
-impl Shape {
+impl DeltaNetCase {
     fn trial(self, script: Script) -> Result<Trial, Error> {
-        let (mut data, mut builder) = (Data::new(), Builder::default());
-        let Self { heads: [key_heads, value_heads], dims: [key_dim, value_dim], .. } = self;
+        let mut data = Data::new();
+        let mut builder = Builder::default();
+        let Self { key_heads, key_dim, value_heads, value_dim, .. } = self;
         let width = value_heads * value_dim;
         let channels = 2 * key_heads * key_dim + width;
         let input = builder.embed(data.inputs(channels + width, 1.7));

@@ -14,49 +14,70 @@ const INPUT_PEAK: f32 = 0.05;
 const ROUTING_MARGIN: f32 = 0.06;
 
 #[derive(Clone, Copy)]
-struct Shape {
+struct ExpertsCase {
     experts: usize,
-    chosen: usize,
+    top_k: usize,
     hidden: usize,
-    /// The inner width, and the formats of gate, up and down.
-    routed: (usize, [Format; 3]),
-    shared: Option<(usize, [Format; 3])>,
+    routed: MlpShape,
+    shared: Option<MlpShape>,
     /// Without one, the router is all zeros and every expert ties.
     router: Option<Format>,
 }
 
-pub(super) fn cases() -> Vec<Case> {
-    use Format::{Bf16, F32, Q4, Q4K, Q5, Q5K, Q6K, Q8};
-    let uniform = |format| Shape {
-        experts: 6,
-        chosen: 2,
-        hidden: 256,
-        routed: (64, [format; 3]),
-        shared: Some((64, [format; 3])),
-        router: Some(Bf16),
-    };
-    let official = Shape { routed: (64, [Q4, Q4, Q5]), shared: Some((64, [Q8; 3])), ..uniform(Q4) };
-    let ragged =
-        Shape { routed: (37, [Q4K, Q5K, Q6K]), shared: Some((50, [Q8, Q4, Bf16])), ..official };
-    let special = [
-        ("many", Shape { experts: 256, chosen: 8, ..official }),
-        ("ragged", Shape { experts: 11, chosen: 3, hidden: 203, router: Some(F32), ..ragged }),
-        ("unshared", Shape { chosen: 1, routed: (512, [Q4; 3]), shared: None, ..official }),
-        ("all-chosen", Shape { experts: 32, chosen: 32, router: Some(Q8), ..official }),
-        ("most", Shape { experts: 1000, hidden: 64, routed: (8, [Q4; 3]), ..official }),
-        ("deep", Shape { hidden: 4300, routed: (16, [Q4; 3]), shared: None, ..official }),
-        ("tied", Shape { experts: 40, router: None, ..official }),
-    ];
-    let uniform = Format::ALL.map(|format| (format.name(), uniform(format)));
-    let case =
-        |(name, shape): (&str, Shape)| Case::new(format!("experts/{name}"), move || shape.trial());
-    uniform.into_iter().chain(special).map(case).collect()
+#[derive(Clone, Copy)]
+struct MlpShape {
+    width: usize,
+    /// Of gate, up and down.
+    formats: [Format; 3],
 }
 
-impl Shape {
+pub(super) fn cases() -> Vec<Case> {
+    use Format::{Bf16, F32, Q4, Q4K, Q5, Q5K, Q6K, Q8};
+    let mlp = |width, formats| MlpShape { width, formats };
+    let uniform = |format| ExpertsCase {
+        experts: 6,
+        top_k: 2,
+        hidden: 256,
+        routed: mlp(64, [format; 3]),
+        shared: Some(mlp(64, [format; 3])),
+        router: Some(Bf16),
+    };
+    let mixed = ExpertsCase {
+        routed: mlp(64, [Q4, Q4, Q5]),
+        shared: Some(mlp(64, [Q8; 3])),
+        ..uniform(Q4)
+    };
+    let ragged = ExpertsCase {
+        experts: 11,
+        top_k: 3,
+        hidden: 203,
+        routed: mlp(37, [Q4K, Q5K, Q6K]),
+        shared: Some(mlp(50, [Q8, Q4, Bf16])),
+        router: Some(F32),
+    };
+
+    let mut cases = Vec::new();
+    let mut add = |name: &str, shape: ExpertsCase| {
+        cases.push(Case::new(format!("experts/{name}"), move || shape.trial()));
+    };
+    for format in Format::ALL {
+        add(format.name(), uniform(format));
+    }
+    add("many", ExpertsCase { experts: 256, top_k: 8, ..mixed });
+    add("ragged", ragged);
+    add("unshared", ExpertsCase { top_k: 1, routed: mlp(512, [Q4; 3]), shared: None, ..mixed });
+    add("all-chosen", ExpertsCase { experts: 32, top_k: 32, router: Some(Q8), ..mixed });
+    add("most", ExpertsCase { experts: 1000, hidden: 64, routed: mlp(8, [Q4; 3]), ..mixed });
+    add("deep", ExpertsCase { hidden: 4300, routed: mlp(16, [Q4; 3]), shared: None, ..mixed });
+    add("tied", ExpertsCase { experts: 40, router: None, ..mixed });
+    cases
+}
+
+impl ExpertsCase {
     fn trial(self) -> Result<Trial, Error> {
-        let (mut data, mut builder) = (Data::new(), Builder::default());
-        let Self { experts, chosen, hidden, .. } = self;
+        let mut data = Data::new();
+        let mut builder = Builder::default();
+        let Self { experts, top_k, hidden, .. } = self;
         let norm = data.norm(hidden, 1e-4);
         let (router, inputs) = match self.router {
             Some(format) => {
@@ -70,7 +91,7 @@ impl Shape {
             }
         };
         let score = data.matrix(router.format(), 1, hidden);
-        let mut mlp = |count, (width, [gate, up, down]): (usize, [Format; 3])| Mlp {
+        let mut mlp = |count, MlpShape { width, formats: [gate, up, down] }| Mlp {
             gate: data.matrix(gate, count * width, hidden),
             up: data.matrix(up, count * width, hidden),
             down: data.matrix(down, count * hidden, width),
@@ -78,21 +99,15 @@ impl Shape {
         let routed = mlp(experts, self.routed);
         let shared = self.shared.map(|shape| SharedExpert { score, mlp: mlp(1, shape) });
         let residual = builder.embed(inputs);
-        builder.push(Op::Experts(Experts {
-            residual,
-            norm,
-            router,
-            top_k: chosen,
-            routed,
-            shared,
-        }));
+        builder.push(Op::Experts(Experts { residual, norm, router, top_k, routed, shared }));
 
         // The errors of gate, up and down products add up.
-        let noise = 3.0 * product_noise(&self.routed.1);
+        let noise = 3.0 * product_noise(&self.routed.formats);
         let script = Script::rows(&[1, 3, 17, 40, 203], &[1, 8]);
         Ok(Trial::new(expose(builder, residual, hidden)?, script, noise))
     }
 
+    /// Random inputs, without those whose choice of experts is within [`ROUTING_MARGIN`] of a tie.
     fn clearly_routed(self, data: &mut Data, norm: &RmsNorm, router: &Matrix) -> Matrix {
         let router = router.to_values();
         let is_clear = |input: &Vec<f32>| {
@@ -103,7 +118,7 @@ impl Shape {
             let mut logits: Vec<f32> = router.chunks(self.hidden).map(logit).collect();
             logits.sort_by(|a, b| b.total_cmp(a));
             let margin = ROUTING_MARGIN * (square + norm.epsilon).sqrt();
-            logits.get(self.chosen).is_none_or(|next| logits[self.chosen - 1] - next > margin)
+            logits.get(self.top_k).is_none_or(|next| logits[self.top_k - 1] - next > margin)
         };
         let rows = std::iter::repeat_with(|| data.values(self.hidden, -INPUT_PEAK, INPUT_PEAK));
         Matrix::from_values(self.hidden, rows.filter(is_clear).take(INPUT_ROWS).flatten().collect())

@@ -6,112 +6,128 @@ use ninfer_weights::{Format, Matrix};
 use super::product_noise;
 use crate::compare::noise;
 use crate::data::{Data, INPUT_ROWS, expose};
-use crate::script::Script;
+use crate::script::{Script, span};
 use crate::{Case, Trial};
 
 /// One `Linear` and the row counts to run it with.
 #[derive(Clone)]
-struct Shape {
+struct LinearCase {
     /// Each matrix's format and rows.
     matrices: Vec<(Format, usize)>,
     cols: usize,
     norm: bool,
     bias: bool,
-    finish: Epilogue,
+    epilogue: Epilogue,
     lengths: &'static [usize],
 }
 
+/// Row counts on both sides of each point where a back end changes its tile.
 const EVERY_TILE: &[usize] = &[1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 65, 131];
-const FEW: &[usize] = &[1, 7, 30, 261];
+const SOME_TILES: &[usize] = &[1, 7, 30, 261];
+/// For large matrices, whose reference products are slow.
+const SHORT_STEPS: &[usize] = &[1, 8, 32, 70];
+
+const GELUS: [(&str, Epilogue); 2] = [("gelu", Epilogue::Gelu), ("gelu-tanh", Epilogue::GeluTanh)];
 
 pub(super) fn cases() -> Vec<Case> {
+    use Format::{Bf16, Fp8, Q4, Q8};
     let mut cases = Vec::new();
-    let mut shapes = Vec::new();
     for format in Format::ALL {
         cases.push(Case::new(format!("embed/{format}"), move || tied(format)));
         cases.push(Case::new(format!("linear/{format}/each-weight"), move || each_weight(format)));
-        let plain = Shape::plain(&[(format, 77)], 331);
-        let aligned = Shape::plain(&[(format, 128), (format, 64)], 512);
-        let gated = Shape::plain(&[(format, 136); 2], 576);
-        let added = Shape { finish: Epilogue::Add, ..Shape::plain(&[(format, 200)], 1088) };
-        shapes.extend([
-            (format!("{format}/ragged"), Shape { bias: true, lengths: EVERY_TILE, ..plain }),
-            (format!("{format}/normed"), Shape { norm: true, ..aligned }),
-            (format!("{format}/swiglu"), Shape { norm: true, finish: Epilogue::SwiGlu, ..gated }),
-            (format!("{format}/add"), added),
-        ]);
     }
-
-    use Format::{Bf16, F32, Fp8, Nvfp4, Q4, Q4K, Q5, Q6K, Q8};
-    let mixed =
-        Shape::plain(&[(Q4, 130), (Q5, 33), (Bf16, 3), (F32, 1), (Q6K, 48), (Fp8, 17)], 320);
-    let gated =
-        |gate, up| Shape { finish: Epilogue::SwiGlu, ..Shape::plain(&[(gate, 45), (up, 45)], 203) };
-    let deep = |format| Shape { finish: Epilogue::Add, ..Shape::plain(&[(format, 150)], 17_408) };
-    shapes.extend(
-        [
-            ("mixed/store", Shape { norm: true, bias: true, lengths: EVERY_TILE, ..mixed.clone() }),
-            ("mixed/add", Shape { bias: true, finish: Epilogue::Add, ..mixed }),
-            ("mixed/swiglu", Shape { bias: true, ..gated(Q4K, Q8) }),
-            (
-                "q4/ragged-swiglu",
-                Shape { norm: true, bias: true, lengths: EVERY_TILE, ..gated(Q4, Q4) },
-            ),
-            ("q4/narrow", Shape { norm: true, ..Shape::plain(&[(Q4, 40)], 5) }),
-            ("q4/deep", Shape { lengths: &[1, 8, 32, 70], ..deep(Q4) }),
-            ("bf16/deep", Shape { lengths: &[1, 8, 32, 70], ..deep(Bf16) }),
-            (
-                "q4/tall",
-                Shape {
-                    norm: true,
-                    lengths: &[1, 8, 32, 70],
-                    ..Shape::plain(&[(Q4, 20_011)], 256)
-                },
-            ),
-            ("q4/long", Shape { norm: true, lengths: &[1100], ..Shape::plain(&[(Q4, 400)], 640) }),
-            ("nvfp4/wide", Shape { norm: true, ..Shape::plain(&[(Nvfp4, 272)], 5120) }),
-        ]
-        .map(|(name, shape)| (name.to_owned(), shape)),
-    );
-
-    for (name, finish) in [("gelu", Epilogue::Gelu), ("gelu-tanh", Epilogue::GeluTanh)] {
-        let activated =
-            |matrices, cols| Shape { bias: true, finish, ..Shape::plain(matrices, cols) };
-        shapes.push((
-            format!("bf16/{name}"),
-            Shape { lengths: EVERY_TILE, ..activated(&[(Bf16, 269)], 144) },
-        ));
-        shapes.push((format!("mixed/{name}"), activated(&[(Q4, 70), (Q8, 33)], 331)));
-        cases.push(Case::new(format!("linear/bf16/{name}-tail"), move || gelu_tail(finish)));
+    for (name, epilogue) in GELUS {
+        cases.push(Case::new(format!("linear/bf16/{name}-tail"), move || gelu_tail(epilogue)));
     }
-
-    for (name, shape) in shapes {
+    for (name, shape) in shapes() {
         cases.push(Case::new(format!("linear/{name}"), move || shape.trial()));
     }
-    cases.extend([Bf16, Q4, Q8].map(|f| Case::new(format!("linear/{f}/huge"), move || huge(f))));
+    for format in [Bf16, Q4, Q8] {
+        cases.push(Case::new(format!("linear/{format}/huge"), move || huge(format)));
+    }
     for (format, inner) in [(Q4, 8320), (Bf16, 384), (Fp8, 200)] {
         cases.push(Case::new(format!("linear/{format}/mlp"), move || mlp(format, inner)));
     }
     cases
 }
 
-impl Shape {
+/// Each shape after its name.
+fn shapes() -> Vec<(String, LinearCase)> {
+    use Epilogue::{Add, SwiGlu};
+    use Format::{Bf16, F32, Fp8, Nvfp4, Q4, Q4K, Q5, Q6K, Q8};
+    let plain = LinearCase::plain;
+    let mut shapes = Vec::new();
+    let mut add = |name: &str, shape: LinearCase| shapes.push((name.to_owned(), shape));
+    for format in Format::ALL {
+        add(&format!("{format}/ragged"), plain(&[(format, 77)], 331).bias().lengths(EVERY_TILE));
+        add(&format!("{format}/normed"), plain(&[(format, 128), (format, 64)], 512).norm());
+        add(&format!("{format}/swiglu"), plain(&[(format, 136); 2], 576).norm().epilogue(SwiGlu));
+        add(&format!("{format}/add"), plain(&[(format, 200)], 1088).epilogue(Add));
+    }
+
+    let mixed = || plain(&[(Q4, 130), (Q5, 33), (Bf16, 3), (F32, 1), (Q6K, 48), (Fp8, 17)], 320);
+    let gated = |gate, up| plain(&[(gate, 45), (up, 45)], 203).epilogue(SwiGlu);
+    let deep = |format| plain(&[(format, 150)], 17_408).epilogue(Add).lengths(SHORT_STEPS);
+    add("mixed/store", mixed().norm().bias().lengths(EVERY_TILE));
+    add("mixed/add", mixed().bias().epilogue(Add));
+    add("mixed/swiglu", gated(Q4K, Q8).bias());
+    add("q4/ragged-swiglu", gated(Q4, Q4).norm().bias().lengths(EVERY_TILE));
+    add("q4/narrow", plain(&[(Q4, 40)], 5).norm());
+    add("q4/deep", deep(Q4));
+    add("bf16/deep", deep(Bf16));
+    add("q4/tall", plain(&[(Q4, 20_011)], 256).norm().lengths(SHORT_STEPS));
+    add("q4/long", plain(&[(Q4, 400)], 640).norm().lengths(&[1100]));
+    add("nvfp4/wide", plain(&[(Nvfp4, 272)], 5120).norm());
+
+    for (name, epilogue) in GELUS {
+        let activated = |matrices, cols| plain(matrices, cols).bias().epilogue(epilogue);
+        add(&format!("bf16/{name}"), activated(&[(Bf16, 269)], 144).lengths(EVERY_TILE));
+        add(&format!("mixed/{name}"), activated(&[(Q4, 70), (Q8, 33)], 331));
+    }
+    shapes
+}
+
+impl LinearCase {
     fn plain(matrices: &[(Format, usize)], cols: usize) -> Self {
         let matrices = matrices.to_vec();
-        Self { matrices, cols, norm: false, bias: false, finish: Epilogue::Store, lengths: FEW }
+        Self {
+            matrices,
+            cols,
+            norm: false,
+            bias: false,
+            epilogue: Epilogue::Store,
+            lengths: SOME_TILES,
+        }
+    }
+
+    fn norm(self) -> Self {
+        Self { norm: true, ..self }
+    }
+
+    fn bias(self) -> Self {
+        Self { bias: true, ..self }
+    }
+
+    fn epilogue(self, epilogue: Epilogue) -> Self {
+        Self { epilogue, ..self }
+    }
+
+    fn lengths(self, lengths: &'static [usize]) -> Self {
+        Self { lengths, ..self }
     }
 
     fn trial(&self) -> Result<Trial, Error> {
-        let (mut data, mut builder) = (Data::new(), Builder::default());
-        let Self { cols, finish, .. } = *self;
+        let mut data = Data::new();
+        let mut builder = Builder::default();
+        let Self { cols, epilogue, .. } = *self;
         let (formats, rows): (Vec<Format>, Vec<usize>) = self.matrices.iter().copied().unzip();
         let products: usize = rows.iter().sum();
         // SwiGLU multiplies two products, each with its own error.
-        let (width, factors) =
-            if finish == Epilogue::SwiGlu { (products / 2, 2.0) } else { (products, 1.0) };
+        let factors = if epilogue == Epilogue::SwiGlu { 2 } else { 1 };
+        let width = products / factors;
 
         let input = builder.embed(data.inputs(cols, if self.norm { 0.4 } else { 1.7 }));
-        let output = match finish {
+        let output = match epilogue {
             Epilogue::Add => builder.embed(data.inputs(width, 1.0)),
             _ => builder.buffer(Rows::Tokens, width),
         };
@@ -120,18 +136,20 @@ impl Shape {
             norm: self.norm.then(|| data.norm(cols, 0.01)),
             matrices: self.matrices.iter().map(|&(f, rows)| data.matrix(f, rows, cols)).collect(),
             bias: self.bias.then(|| data.vector(products, -0.5, 0.5)),
-            epilogue: finish,
+            epilogue,
             output,
         }));
         let script = Script::rows(self.lengths, &[1, 6]);
-        Ok(Trial::new(expose(builder, output, width)?, script, factors * product_noise(&formats)))
+        let noise = factors as f32 * product_noise(&formats);
+        Ok(Trial::new(expose(builder, output, width)?, script, noise))
     }
 }
 
 /// A SwiGLU and its down projection, between which a back end may keep the values as it likes.
 fn mlp(format: Format, inner: usize) -> Result<Trial, Error> {
     const WIDTH: usize = 72;
-    let (mut data, mut builder) = (Data::new(), Builder::default());
+    let mut data = Data::new();
+    let mut builder = Builder::default();
     let input = builder.embed(data.inputs(WIDTH, 0.4));
     let halves = vec![data.matrix(format, inner, WIDTH), data.matrix(format, inner, WIDTH)];
     let gated = builder.project(input, Some(data.norm(WIDTH, 0.01)), halves, Epilogue::SwiGlu);
@@ -141,18 +159,22 @@ fn mlp(format: Format, inner: usize) -> Result<Trial, Error> {
     Ok(Trial::new(expose(builder, output, WIDTH)?, script, 3.0 * product_noise(&[format])))
 }
 
-/// One table as embedding and as output head, with the head running on picked rows only.
+/// One table as embedding and as output head, with the head running on logit rows only.
 fn tied(format: Format) -> Result<Trial, Error> {
-    let (mut data, mut builder) = (Data::new(), Builder::default());
+    let mut data = Data::new();
+    let mut builder = Builder::default();
     let table = data.matrix(format, 99, 300);
     let embedded = builder.embed(table.clone());
-    let picked = builder.gather(embedded);
-    let logits = builder.project(picked, Some(data.norm(300, 1e-3)), vec![table], Epilogue::Store);
-    let script = Script::rows(&[99], &[1]).picking(&[(0, 40, 0)]).picking(&[(0, 40, 1), (1, 9, 2)]);
+    let gathered = builder.gather(embedded);
+    let logits =
+        builder.project(gathered, Some(data.norm(300, 1e-3)), vec![table], Epilogue::Store);
+    let script = Script::rows(&[99], &[1])
+        .step(&[span(0, 40).logits(0)])
+        .step(&[span(0, 40).logits(1), span(1, 9).logits(2)]);
     Ok(Trial::new(builder.finish(logits, 97)?, script, product_noise(&[format])))
 }
 
-/// Inputs with a single one, so that each output is one decoded weight and no error can average out.
+/// One-hot inputs, so that each output is one decoded weight and no error can average out.
 fn each_weight(format: Format) -> Result<Trial, Error> {
     const COLS: usize = 520;
     let mut builder = Builder::default();
@@ -164,13 +186,13 @@ fn each_weight(format: Format) -> Result<Trial, Error> {
 }
 
 /// Below -2.5, the two forms of GELU differ by a twentieth or more of their value.
-fn gelu_tail(finish: Epilogue) -> Result<Trial, Error> {
+fn gelu_tail(epilogue: Epilogue) -> Result<Trial, Error> {
     const WIDTH: usize = 40;
     let mut builder = Builder::default();
     let values = Data::new().values(INPUT_ROWS * WIDTH, -3.5, -2.5);
     let input = builder.embed(Matrix::from_values(WIDTH, values));
-    let output = builder.project(input, None, vec![identity(WIDTH)], finish);
-    Ok(Trial::new(expose(builder, output, WIDTH)?, Script::rows(FEW, &[]), noise::BF16))
+    let output = builder.project(input, None, vec![identity(WIDTH)], epilogue);
+    Ok(Trial::new(expose(builder, output, WIDTH)?, Script::rows(SOME_TILES, &[]), noise::BF16))
 }
 
 fn identity(width: usize) -> Matrix {
@@ -180,8 +202,13 @@ fn identity(width: usize) -> Matrix {
 
 /// Real models have activations past the range of half precision.
 fn huge(format: Format) -> Result<Trial, Error> {
-    let (mut data, mut builder) = (Data::new(), Builder::default());
+    let mut data = Data::new();
+    let mut builder = Builder::default();
     let input = builder.embed(data.inputs(192, 300_000.0));
     let output = builder.project(input, None, vec![data.matrix(format, 64, 192)], Epilogue::Store);
-    Ok(Trial::new(expose(builder, output, 64)?, Script::rows(FEW, &[]), product_noise(&[format])))
+    Ok(Trial::new(
+        expose(builder, output, 64)?,
+        Script::rows(SOME_TILES, &[]),
+        product_noise(&[format]),
+    ))
 }

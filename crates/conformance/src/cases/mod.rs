@@ -2,9 +2,9 @@
 
 mod attention;
 mod delta_net;
-mod draft_pass;
 mod experts;
 mod linear;
+mod mtp;
 mod narrow;
 mod rows;
 mod select;
@@ -13,7 +13,7 @@ use ninfer_program::{KvDtype, Program};
 use ninfer_weights::{Format, Scaling};
 
 use crate::compare::noise;
-use crate::script::Script;
+use crate::script::{Script, span};
 use crate::{Case, Trial};
 
 pub(crate) fn all() -> Vec<Case> {
@@ -25,7 +25,7 @@ pub(crate) fn all() -> Vec<Case> {
         attention::cases,
         delta_net::cases,
         experts::cases,
-        draft_pass::cases,
+        mtp::cases,
     ];
     ops.into_iter().flat_map(|cases| cases()).collect()
 }
@@ -46,17 +46,17 @@ fn product_noise(formats: &[Format]) -> f32 {
 /// decode, a snapshot, and a restart over stale bytes.
 fn sequences() -> Script {
     Script::default()
-        .step(&[(0, 1)])
+        .step(&[span(0, 1)])
         .decode(1, 3)
-        .step(&[(1, 128)])
+        .step(&[span(1, 128)])
         .fork(1, 2)
-        .step(&[(0, 59), (1, 1), (2, 67), (3, 2)])
+        .step(&[span(0, 59), span(1, 1), span(2, 67), span(3, 2)])
         .decode(4, 3)
-        .picking(&[(3, 70, 0)])
-        .picking(&[(3, 4, 4), (0, 131, 1), (4, 1, 1)])
+        .step(&[span(3, 70).logits(0)])
+        .step(&[span(3, 4), span(0, 131).logits(1), span(4, 1)])
         .restart(0)
         .restart(3)
-        .step(&[(0, 3), (1, 1)])
+        .step(&[span(0, 3), span(1, 1)])
         .decode(9, 2)
         .decode(1, 2)
 }
@@ -65,16 +65,28 @@ fn sequences() -> Script {
 /// prompt, into a snapshot, and through the host.
 fn drafts() -> Script {
     Script::default()
-        .verify(&[(0, 1, 3, 2)])
-        .verify(&[(0, 1, 3, 0)])
-        .verify(&[(0, 1, 3, 3)])
-        .verify(&[(0, 1, 1, 1), (1, 59, 0, 0)])
-        .verify(&[(1, 1, 15, 4), (0, 1, 0, 0)])
+        .step(&[span(0, 1).drafts(3).keep(2)])
+        .step(&[span(0, 1).drafts(3)])
+        .step(&[span(0, 1).drafts(3).keep(3)])
+        .step(&[span(0, 1).drafts(1).keep(1), span(1, 59)])
+        .step(&[span(1, 1).drafts(15).keep(4), span(0, 1)])
+        .wait()
         .fork(1, 2)
-        .verify(&[(2, 1, 2, 1), (1, 70, 0, 0), (0, 2, 7, 5), (3, 1, 4, 4)])
-        .spill(0)
-        .verify(&[(0, 1, 3, 1), (1, 1, 3, 3), (2, 1, 3, 0), (3, 80, 3, 2)])
-        .spill(3)
+        .step(&[
+            span(2, 1).drafts(2).keep(1),
+            span(1, 70),
+            span(0, 2).drafts(7).keep(5),
+            span(3, 1).drafts(4).keep(4),
+        ])
+        .swap(0)
+        .step(&[
+            span(0, 1).drafts(3).keep(1),
+            span(1, 1).drafts(3).keep(3),
+            span(2, 1).drafts(3),
+            span(3, 80).drafts(3).keep(2),
+        ])
+        .wait()
+        .swap(3)
         .restart(0)
         .decode(4, 2)
 }

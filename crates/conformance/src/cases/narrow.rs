@@ -18,10 +18,10 @@ pub(super) fn cases() -> Vec<Case> {
             ("swiglu", Epilogue::SwiGlu, vec![(format, 136); 2], 576),
             ("deep", Epilogue::Store, vec![(format, 40)], 4224),
         ];
-        cases.extend(shapes.map(|(name, finish, matrices, cols)| {
+        for (name, epilogue, matrices, cols) in shapes {
             let name = format!("linear/{format}/8-bit-{name}");
-            Case::new(name, move || trial(format, finish, &matrices, cols))
-        }));
+            cases.push(Case::new(name, move || trial(format, epilogue, &matrices, cols)));
+        }
     }
     cases
 }
@@ -31,6 +31,7 @@ fn size(col: usize) -> f32 {
     [1.0, 0.5, 2.0][col / 256 % 3]
 }
 
+/// Inputs that the 8-bit form which goes with `format` holds exactly.
 fn inputs(data: &mut Data, format: Format, cols: usize) -> Matrix {
     let count = INPUT_ROWS * cols;
     let e2m1 = |x| decode_e2m1(encode_e2m1(x));
@@ -51,18 +52,19 @@ fn inputs(data: &mut Data, format: Format, cols: usize) -> Matrix {
 
 fn trial(
     format: Format,
-    finish: Epilogue,
+    epilogue: Epilogue,
     matrices: &[(Format, usize)],
     cols: usize,
 ) -> Result<Trial, Error> {
-    let (mut data, mut builder) = (Data::new(), Builder::default());
+    let mut data = Data::new();
+    let mut builder = Builder::default();
     let input = builder.embed(inputs(&mut data, format, cols));
-    let gated = finish == Epilogue::SwiGlu;
+    let gated = epilogue == Epilogue::SwiGlu;
     let width = matrices.iter().map(|&(_, rows)| rows).sum::<usize>() / if gated { 2 } else { 1 };
     let matrix = |&(format, rows)| data.matrix(format, rows, cols).with_narrow_inputs(true);
     let matrices: Vec<Matrix> = matrices.iter().map(matrix).collect();
     let norm = gated.then(|| RmsNorm { weight: (0..cols).map(size).collect(), epsilon: 0.1 });
-    let output = builder.project(input, norm, matrices, finish);
+    let output = builder.project(input, norm, matrices, epilogue);
     let noise = product_noise(&[format]) * if gated { 2.0 } else { 1.0 };
     Ok(Trial::new(expose(builder, output, width)?, Script::rows(&[20, 40, 141], &[]), noise))
 }

@@ -5,7 +5,7 @@ use ninfer_weights::Matrix;
 
 use crate::compare::noise;
 use crate::data::{Data, expose};
-use crate::script::{Question, Script};
+use crate::script::{OwnedRequest, Script, span};
 use crate::{Case, Trial};
 
 pub(super) fn cases() -> Vec<Case> {
@@ -20,16 +20,16 @@ fn gather() -> Result<Trial, Error> {
     let mut builder = Builder::default();
     let input = builder.embed(Data::new().inputs(75, 2.0));
     let script = Script::rows(&[1, 70], &[1, 3])
-        .picking(&[(0, 5, 0)])
-        .picking(&[(0, 1, 0)])
-        .picking(&[(0, 1, 0), (1, 1, 1), (2, 1, 1)])
-        .picking(&[(0, 9, 1), (1, 4, 0), (2, 1, 1), (3, 30, 7)]);
+        .step(&[span(0, 5).logits(0)])
+        .step(&[span(0, 1).logits(0)])
+        .step(&[span(0, 1).logits(0), span(1, 1), span(2, 1)])
+        .step(&[span(0, 9).logits(1), span(1, 4).logits(0), span(2, 1), span(3, 30).logits(7)]);
     Ok(Trial::new(expose(builder, input, 75)?, script, noise::NONE))
 }
 
 fn select(vocab: usize, width: usize) -> Result<Trial, Error> {
     let mut data = Data::new();
-    // Eighths, so that many logits tie and the adjusted ones are still exact.
+    // Eighths, so that many logits tie and the biased ones are still exact.
     let mut eighths = |low, high| -> Vec<f32> {
         data.values(vocab, low, high).iter().map(|value| (value * 8.0).round() / 8.0).collect()
     };
@@ -46,14 +46,18 @@ fn select(vocab: usize, width: usize) -> Result<Trial, Error> {
     let last = vocab as u32 - 1;
     let penalties = |step| (0..=last).step_by(step).map(|token| (token, -2.0)).collect();
     let banned_and_forced = vec![(0, f32::NEG_INFINITY), (2, 0.5), (last, 4.0)];
-    let questions = vec![
-        Question { top: 1, ..Question::default() },
-        Question { top: 20, adjustments: penalties(1 + vocab / 300), ..Question::default() },
-        Question { target: Some(last), ..Question::default() },
-        Question { top: limits::TOP_K, target: Some(0), ..Question::default() },
-        Question { top: 3, adjustments: banned_and_forced, target: Some(2), all_logits: true },
-        Question { top: 7, adjustments: penalties(1), target: Some(1), all_logits: false },
+    let requests = vec![
+        OwnedRequest { top_k: 1, ..OwnedRequest::default() },
+        OwnedRequest {
+            top_k: 20,
+            logit_bias: penalties(1 + vocab / 300),
+            ..OwnedRequest::default()
+        },
+        OwnedRequest { target: Some(last), ..OwnedRequest::default() },
+        OwnedRequest { top_k: limits::TOP_K, target: Some(0), ..OwnedRequest::default() },
+        OwnedRequest { top_k: 3, logit_bias: banned_and_forced, target: Some(2), all_logits: true },
+        OwnedRequest { top_k: 7, logit_bias: penalties(1), target: Some(1), all_logits: false },
     ];
-    let script = Script::rows(&[30], &[1, 1, 1, 4]).asking(questions);
+    let script = Script::rows(&[30], &[1, 1, 1, 4]).requesting(requests);
     Ok(Trial::new(expose(builder, logits, vocab)?, script, noise::NONE))
 }

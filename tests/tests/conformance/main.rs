@@ -1,21 +1,25 @@
 //! Every op on every back end, against the reference.
 
+mod limits;
+
 use libtest_mimic::Completion;
 
 fn main() {
-    let mut trials = Vec::new();
+    let mut trials = limits::reference_trials();
     for subject in ninfer_tests::tuned() {
         if subject.backend.is_err() {
             // One line says it as well as hundreds.
             trials.push(subject.trial("every-case", |_| unreachable!("the back end is absent")));
             continue;
         }
-        trials.extend(ninfer_conformance::cases().into_iter().map(|case| {
+        trials.push(limits::refusal_trial(&subject));
+        for case in ninfer_conformance::cases() {
             let name = case.name().to_owned();
-            subject.trial(&name, move |backend| {
-                Ok(case.run(backend).map(|_| Completion::Completed)?)
-            })
-        }));
+            trials.push(subject.trial(&name, move |backend| {
+                case.run(backend)?;
+                Ok(Completion::Completed)
+            }));
+        }
     }
     ninfer_tests::run(trials)
 }

@@ -16,19 +16,22 @@ typedef struct {
     // The entries that a journal has room for.
     uint drafts;
     Columns qkv, z, a, b;
-} Net;
+} DeltaNetArgument;
 
-// A span's rows of `mixed` are those of its accepted entries, and then its tokens'.
+// `mixed` holds the convolution's outputs. A span's rows of it are those of its accepted journal entries,
+// and then its tokens'.
 INLINE uint first_mixed_row(Span span) { return span.first_row + span.accepted_before; }
 
 // Work-items: the channels, `a` and `b`, by spans. `history` holds each slot's last `taps - 1` inputs,
 // oldest first. Each work-item has its own column of `journal`, which it reads before it writes.
-KERNEL convolve(global const uint *restrict table, uint tokens, Net net, global const float *qkv,
+KERNEL convolve(global const uint *restrict table, uint tokens, DeltaNetArgument net, global const float *qkv,
                 global const float *a, global const float *b, global const float *restrict taps,
                 global float *restrict history, global float *restrict journal, global float *restrict mixed) {
     const uint key_channels = 2 * net.key_heads * net.key_dim;
-    const uint channels = key_channels + net.value_heads * net.value_dim, channel = get_global_id(0);
-    const uint width = channels + 2 * net.value_heads, gate = channel - channels;
+    const uint channels = key_channels + net.value_heads * net.value_dim;
+    const uint channel = get_global_id(0);
+    const uint width = channels + 2 * net.value_heads;
+    const uint gate = channel - channels;
     if (channel >= width) return;
     const Span span = span_at(table, tokens, get_global_id(1));
     const uint heads_before = min(channel, key_channels) / net.key_dim;
@@ -37,7 +40,8 @@ KERNEL convolve(global const uint *restrict table, uint tokens, Net net, global 
     journal += span.slot * net.drafts * width + channel;
     const bool is_gate = channel >= channels;
     const Columns columns = !is_gate ? net.qkv : gate < net.value_heads ? net.a : net.b;
-    global const float *input = !is_gate ? qkv + channel : (gate < net.value_heads ? a : b) + gate % net.value_heads;
+    global const float *input =
+        !is_gate ? qkv + channel : (gate < net.value_heads ? a : b) + gate % net.value_heads;
     input += offset_of(columns, span.first_row);
 
     // Both are indexed by age, so that every index is a constant.
@@ -49,9 +53,11 @@ KERNEL convolve(global const uint *restrict table, uint tokens, Net net, global 
         weight[age] = age < ages ? taps[place + channel] : 0.0f;
         window[age] = age > 0 && age < ages && span.start > 0 ? history[place] : 0.0f;
     }
-    const uint rows = span.accepted + span.tokens, settled = rows - span.drafts;
+    const uint rows = span.accepted + span.tokens;
+    const uint settled = rows - span.drafts;
     for (uint row = 0; row < rows; row++) {
-        const float own = row < span.accepted ? journal[row * width] : input[(row - span.accepted) * columns.stride];
+        const float own =
+            row < span.accepted ? journal[row * width] : input[(row - span.accepted) * columns.stride];
         if (row >= settled) journal[(row - settled) * width] = own;
         window[0] = own;
         float sum = own * weight[0];
@@ -72,14 +78,19 @@ KERNEL convolve(global const uint *restrict table, uint tokens, Net net, global 
 // Groups: runs of a head's values, by value heads, by spans. A work-item keeps 16 entries of one
 // value's row of the state. The output is found from the state before its update, so one exchange
 // of sums serves a token.
-KERNEL recur(global const uint *restrict table, uint tokens, Net net, global const float *restrict mixed,
-             global const float *restrict decay, global const float *restrict dt_bias,
-             global float4 *restrict states, global float *restrict output, uint stride) {
+KERNEL recur(global const uint *restrict table, uint tokens, DeltaNetArgument net,
+             global const float *restrict mixed, global const float *restrict decay,
+             global const float *restrict dt_bias, global float4 *restrict states,
+             global float *restrict output, uint stride) {
     // Tokens use the two halves in turn, which saves a barrier.
-    local float2 recalled[2][GROUP];
+    local float2 partial_reads[2][GROUP];
     local float4 lengths[2][16];
-    const uint item = get_local_id(0), head = get_group_id(1), width = GROUP / net.runs;
-    const uint run = item / width, lane = item % width, col = get_group_id(0) * width + lane;
+    const uint item = get_local_id(0);
+    const uint head = get_group_id(1);
+    const uint width = GROUP / net.runs;
+    const uint run = item / width;
+    const uint lane = item % width;
+    const uint col = get_group_id(0) * width + lane;
     const Span span = span_at(table, tokens, get_group_id(2));
     const uint query_run = head / net.key_run % net.key_heads * net.runs + run;
     const uint key_run = query_run + net.key_heads * net.runs;
@@ -95,27 +106,28 @@ KERNEL recur(global const uint *restrict table, uint tokens, Net net, global con
         global const float *inputs = mixed + (first_mixed_row(span) + row) * net.mixed_stride;
         const float16 query = ((global const float16 *)inputs)[query_run];
         const float16 key = ((global const float16 *)inputs)[key_run];
-        const float time = inputs[gates] + dt_bias[head], target = inputs[value];
-        const float kept = exp(decay[head] * (max(time, 0.0f) + log1p(exp(-fabs(time)))));
-        const float rate = sigmoid(inputs[gates + net.value_heads]);
-        recalled[row % 2][item] = (float2)(sum16(state * key), sum16(state * query));
+        const float dt = inputs[gates] + dt_bias[head];
+        const float target = inputs[value];
+        const float kept = exp(decay[head] * (max(dt, 0.0f) + log1p(exp(-fabs(dt)))));
+        const float beta = sigmoid(inputs[gates + net.value_heads]);
+        partial_reads[row % 2][item] = (float2)(sum16(state * key), sum16(state * query));
         if (lane == 0) {
             lengths[row % 2][run] = (float4)(sum16(key * key), sum16(query * query), sum16(key * query), 0.0f);
         }
         SYNC();
-        float2 recall = 0.0f;
+        float2 reads = 0.0f;
         float4 products = 0.0f;
         for (uint other = 0; other < net.runs; other++) {
-            recall += recalled[row % 2][other * width + lane];
+            reads += partial_reads[row % 2][other * width + lane];
             products += lengths[row % 2][other];
         }
         const float key_unit = rsqrt(products.x + LENGTH_EPSILON);
         const float query_unit = rsqrt((products.y + LENGTH_EPSILON) * net.key_dim);
-        const float correction = rate * (target - kept * recall.x * key_unit) * key_unit;
+        const float correction = beta * (target - kept * reads.x * key_unit) * key_unit;
         state = state * kept + key * correction;
         if (run == 0 && col < net.value_dim && row >= span.accepted) {
             output[(span.first_row + row - span.accepted) * stride + head * net.value_dim + col] =
-                (kept * recall.y + correction * products.z) * query_unit;
+                (kept * reads.y + correction * products.z) * query_unit;
         }
         if (row + 1 + span.drafts == rows) {
             states[0] = state.lo.lo, states[GROUP] = state.lo.hi;
@@ -125,10 +137,12 @@ KERNEL recur(global const uint *restrict table, uint tokens, Net net, global con
 }
 
 // Groups: value heads by tokens. It works in place.
-KERNEL gated_norm(Net net, global const float *restrict z, global const float *restrict weight,
+KERNEL gated_norm(DeltaNetArgument net, global const float *restrict z, global const float *restrict weight,
                   float epsilon, global float *restrict output, uint stride) {
     local float shared[GROUP];
-    const uint item = get_local_id(0), start = get_group_id(0) * net.value_dim, row = get_group_id(1);
+    const uint item = get_local_id(0);
+    const uint start = get_group_id(0) * net.value_dim;
+    const uint row = get_group_id(1);
     output += row * stride + start;
     z += offset_of(net.z, row) + start;
     float squares = 0.0f;

@@ -1,9 +1,9 @@
-// Routing for a mixture of experts; multiply.cl does the products. A pair is one of a token's
-// choices, numbered `token * chosen + rank`.
+// Routing for a mixture of experts; multiply.cl has the grouped GEMM. A pair is one token with one
+// of its experts, numbered `token * top_k + rank`.
 
 #define NO_ROW 0xffffffffu
 #define MOST_EXPERTS 1024
-#define MOST_CHOSEN 32
+#define MOST_TOP_K 32
 
 // Orders every float, so that even NaNs fill each rank once. Both zeros are equal.
 INLINE uint ordered(float x) {
@@ -13,11 +13,12 @@ INLINE uint ordered(float x) {
 
 // One group for each token. `pairs` gets each pair's expert and number, which is the route of a tile
 // of one row.
-KERNEL choose(global const float *logits, uint stride, uint experts, uint chosen, global uint2 *pairs,
-              global float *shares) {
+KERNEL choose_experts(global const float *logits, uint stride, uint experts, uint top_k,
+                      global uint2 *pairs, global float *routing_weights) {
     local uint keys[MOST_EXPERTS];
-    local float best[MOST_CHOSEN];
-    const uint item = get_local_id(0), first = get_group_id(0) * chosen;
+    local float best[MOST_TOP_K];
+    const uint item = get_local_id(0);
+    const uint first = get_group_id(0) * top_k;
     logits += get_group_id(0) * stride;
     for (uint expert = item; expert < experts; expert += GROUP) keys[expert] = ordered(logits[expert]);
     SYNC();
@@ -27,16 +28,16 @@ KERNEL choose(global const float *logits, uint stride, uint experts, uint chosen
         for (uint other = 0; other < experts; other++) {
             rank += (keys[other] > key) | ((keys[other] == key) & (other < expert));
         }
-        if (rank < chosen) {
+        if (rank < top_k) {
             best[rank] = logits[expert];
             pairs[first + rank] = (uint2)(expert, first + rank);
         }
     }
     SYNC();
-    for (uint rank = item; rank < chosen; rank += GROUP) {
+    for (uint rank = item; rank < top_k; rank += GROUP) {
         float sum = 0.0f;
-        for (uint other = 0; other < chosen; other++) sum += exp(best[other] - best[0]);
-        shares[first + rank] = exp(best[rank] - best[0]) / sum;
+        for (uint other = 0; other < top_k; other++) sum += exp(best[other] - best[0]);
+        routing_weights[first + rank] = exp(best[rank] - best[0]) / sum;
     }
 }
 
@@ -45,7 +46,8 @@ KERNEL choose(global const float *logits, uint stride, uint experts, uint chosen
 KERNEL sort_pairs(global const uint2 *pairs, uint count, uint experts, uint tile_rows, uint tiles,
                   global uint *routes) {
     local uint next[MOST_EXPERTS];
-    const uint item = get_local_id(0), words = 1 + tile_rows;
+    const uint item = get_local_id(0);
+    const uint words = 1 + tile_rows;
     for (uint expert = item; expert < experts; expert += GROUP) next[expert] = 0;
     for (uint word = item; word < tiles * words; word += GROUP) routes[word] = NO_ROW;
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
@@ -61,7 +63,8 @@ KERNEL sort_pairs(global const uint2 *pairs, uint count, uint experts, uint tile
     }
     SYNC();
     for (uint pair = item; pair < count; pair += GROUP) {
-        const uint expert = pairs[pair].x, place = atomic_inc(&next[expert]);
+        const uint expert = pairs[pair].x;
+        const uint place = atomic_inc(&next[expert]);
         global uint *route = routes + place / tile_rows * words;
         if (place % tile_rows == 0) route[0] = expert;
         route[1 + place % tile_rows] = pair;
@@ -69,14 +72,15 @@ KERNEL sort_pairs(global const uint2 *pairs, uint count, uint experts, uint tile
 }
 
 // One work-item for each quad of each token. `shared` is null without a shared expert.
-KERNEL add_experts(global const float4 *routed, global const float *shares, uint chosen,
+KERNEL add_experts(global const float4 *routed, global const float *routing_weights, uint top_k,
                    global const float4 *shared, global const float *logits, Columns score, uint quads,
                    global float4 *residual) {
-    const uint quad = get_global_id(0), row = get_global_id(1);
+    const uint quad = get_global_id(0);
+    const uint row = get_global_id(1);
     if (quad >= quads) return;
     float4 sum = 0.0f;
-    for (uint pair = row * chosen; pair < (row + 1) * chosen; pair++) {
-        sum += shares[pair] * routed[pair * quads + quad];
+    for (uint pair = row * top_k; pair < (row + 1) * top_k; pair++) {
+        sum += routing_weights[pair] * routed[pair * quads + quad];
     }
     if (shared) sum += sigmoid(logits[offset_of(score, row)]) * shared[row * quads + quad];
     residual[row * quads + quad] += sum;

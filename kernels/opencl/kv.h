@@ -4,19 +4,19 @@
 
 enum { KV_BF16, KV_INT8, KV_FP8, KV_NVFP4 };
 
-// The keys, or the values, of the heads that one allocation holds.
+// How the blocks of keys, or of values, are stored.
 typedef struct {
     uint format;
     uint block_bytes;
     // Where the scales begin in a block.
     uint scales;
-} Cache;
+} KvBlockLayout;
 
-// A group has `1 << shift` quads.
+// The values under one scale are `1 << shift` quads.
 INLINE uint kv_group_shift(uint format) { return format == KV_INT8 ? 4 : format == KV_NVFP4 ? 2 : 6; }
 
 // The quad that is stored at `place`, and is number `quad` of the head at `position`.
-INLINE float4 load_quad(Cache cache, global const uchar *block, uint place, uint position, uint quad) {
+INLINE float4 load_quad(KvBlockLayout cache, global const uchar *block, uint place, uint position, uint quad) {
     if (cache.format == KV_BF16) {
         const uint2 words = ((global const uint2 *)block)[place];
         return as_float4((uint4)(words << 16, words & 0xffff0000u).xzyw);
@@ -39,7 +39,7 @@ INLINE float divide(float x, float y) {
 }
 
 // Stores quad number `quad` of `head`, which has `quads`, and its group's scale if it is the first.
-INLINE void store_quad(Cache cache, global uchar *block, uint place, uint position, uint quad,
+INLINE void store_quad(KvBlockLayout cache, global uchar *block, uint place, uint position, uint quad,
                        local const float *head, uint quads) {
     if (cache.format == KV_BF16) {
         const uint4 bits = as_uint4(vload4(quad, head));
@@ -47,7 +47,8 @@ INLINE void store_quad(Cache cache, global uchar *block, uint place, uint positi
         ((global uint2 *)block)[place] = rounded.even | rounded.odd << 16;
         return;
     }
-    const uint shift = kv_group_shift(cache.format), first = quad >> shift << shift;
+    const uint shift = kv_group_shift(cache.format);
+    const uint first = quad >> shift << shift;
     const uint group = (quad >> shift) * PAGE + position;
     float peak = 0.0f;
     for (uint i = 4 * first; i < 4 * min(first + (1 << shift), quads); i++) peak = fmax(peak, fabs(head[i]));

@@ -1,34 +1,41 @@
-// Products of packed weights and rows of activations, for Linear and for Experts.
+// GEMM and GEMV of packed weights and rows of activations: dense for Linear, and grouped for Experts.
 //
-// A work-item decodes one row of each strip of a band into registers, and uses them for a tile of
-// TOKENS inputs. A group has LANES such pairs of rows, and cuts the columns into SLICES. With FORMAT
-// defined, every branch on the format is decided by the compiler.
+// A work-item decodes one row of each panel of a row block into registers, and uses them for a tile
+// of TOKENS input rows. A group has LANES such pairs of rows, and K_SPLITS work-items share each
+// pair's columns (split-K). With FORMAT defined, every branch on the format is decided by the compiler.
 
-#define SLICES (GROUP / LANES)
+#define K_SPLITS (GROUP / LANES)
 #define NO_ROW 0xffffffffu
-// One token's product waits on memory, so it asks for each chunk while it works on the one before.
-#define READS_AHEAD (SLICES > 1 && TOKENS == 1)
+// A GEMV waits on memory, so it asks for each chunk while it works on the one before.
+#define READS_AHEAD (K_SPLITS > 1 && TOKENS == 1)
 
-// Without slices, a GPU's whole group wants the same inputs, and brings them to local memory together.
-#if SLICES == 1 && !defined(VECTOR_SUMS)
+// Without split-K, a GPU's whole group wants the same inputs, and brings them to local memory together.
+#if K_SPLITS == 1 && !defined(VECTOR_SUMS)
 #define STAGED
 #define INPUT_SPACE local
 #else
 #define INPUT_SPACE global
 #endif
 
-// FINISH_GATE is SwiGLU's second half: the output already holds the gate's products.
-enum { FINISH_STORE, FINISH_ADD, FINISH_SWIGLU, FINISH_GATE, FINISH_GELU, FINISH_GELU_TANH };
+// EPILOGUE_TIMES_SILU is SwiGLU's second half: the output already holds the gate's products.
+enum {
+    EPILOGUE_STORE,
+    EPILOGUE_ADD,
+    EPILOGUE_SWIGLU,
+    EPILOGUE_TIMES_SILU,
+    EPILOGUE_GELU,
+    EPILOGUE_GELU_TANH
+};
 
 typedef struct {
-    // The outputs and the bands of one expert, or of the whole matrix.
+    // The outputs and the row blocks of one expert, or of the whole matrix.
     uint outputs;
-    uint bands;
-    uint finish;
+    uint row_blocks;
+    uint epilogue;
     // Consecutive output rows that have the same input row.
     uint fan_out;
     Columns output;
-} Product;
+} GemmArgument;
 
 #ifdef VECTOR_SUMS
 // A processor's vector unit lies along the columns, and adding across it is slow.
@@ -51,7 +58,7 @@ INLINE float total(Sum sum) { return sum; }
 // tile, and `accumulate`.
 #ifdef HALF
 
-typedef NarrowChunk Inputs;
+typedef HalfChunk Inputs;
 typedef struct {
     half16 low, high;
     float scale;
@@ -116,86 +123,90 @@ INLINE uint output_row(global const uint *route, uint rows, uint token) {
 }
 
 // The chunk where a token's input begins. A place that the tile does not fill repeats its first.
-INLINE uint input_start(Product product, Shard shard, global const uint *route, uint rows, uint token) {
+INLINE uint input_start(GemmArgument problem, Shard shard, global const uint *route, uint rows, uint token) {
     const uint row = output_row(route, rows, token);
-    return (row == NO_ROW ? output_row(route, rows, 0) : row) / product.fan_out * shard.chunks;
+    return (row == NO_ROW ? output_row(route, rows, 0) : row) / problem.fan_out * shard.chunks;
 }
 
-INLINE void finish(Product product, uint band, uint lane, float2 sums, global const float *bias,
-                   global float *output) {
-    if (product.finish == FINISH_SWIGLU) {
-        const uint col = band * STRIP + lane;
-        if (col >= product.outputs) return;
-        if (bias) sums += (float2)(bias[col], bias[product.outputs + col]);
+INLINE void run_epilogue(GemmArgument problem, uint row_block, uint lane, float2 sums,
+                         global const float *bias, global float *output) {
+    if (problem.epilogue == EPILOGUE_SWIGLU) {
+        const uint col = row_block * PANEL_ROWS + lane;
+        if (col >= problem.outputs) return;
+        if (bias) sums += (float2)(bias[col], bias[problem.outputs + col]);
         output[col] = silu(sums.x) * sums.y;
         return;
     }
-    for (uint strip = 0; strip < 2; strip++) {
-        const uint col = (2 * band + strip) * STRIP + lane;
-        if (col >= product.outputs) return;
-        float value = strip == 0 ? sums.x : sums.y;
+    for (uint panel = 0; panel < 2; panel++) {
+        const uint col = (2 * row_block + panel) * PANEL_ROWS + lane;
+        if (col >= problem.outputs) return;
+        float value = panel == 0 ? sums.x : sums.y;
         if (bias) value += bias[col];
-        if (product.finish == FINISH_ADD) value += output[col];
-        if (product.finish == FINISH_GATE) value *= silu(output[col]);
-        if (product.finish == FINISH_GELU) value *= 0.5f + 0.5f * erf(value * M_SQRT1_2_F);
+        if (problem.epilogue == EPILOGUE_ADD) value += output[col];
+        if (problem.epilogue == EPILOGUE_TIMES_SILU) value *= silu(output[col]);
+        if (problem.epilogue == EPILOGUE_GELU) value *= 0.5f + 0.5f * erf(value * M_SQRT1_2_F);
         // (1 + tanh(u)) / 2 is sigmoid(2u).
-        if (product.finish == FINISH_GELU_TANH) {
+        if (problem.epilogue == EPILOGUE_GELU_TANH) {
             value *= sigmoid(M_2_SQRTPI_F * M_SQRT2_F * (value + 0.044715f * value * value * value));
         }
         output[col] = value;
     }
 }
 
-// Groups: tiles by runs of bands, from `first_band` of the matrix or of the tile's expert.
-KERNEL multiply(global const uchar *restrict weights, Shard shard, Product product, uint first_band,
-                global const Inputs *restrict input, uint rows, global const uint *restrict routes,
-                global const float *restrict bias, global float *restrict output) {
+// Groups: tiles by runs of row blocks, from `first_row_block` of the matrix or of the tile's expert.
+KERNEL gemm(global const uchar *restrict weights, Shard shard, GemmArgument problem, uint first_row_block,
+            global const Inputs *restrict input, uint rows, global const uint *restrict routes,
+            global const float *restrict bias, global float *restrict output) {
 #ifdef FORMAT
     const Format format = {FORMAT};
 #else
     const Format format = shard.format;
 #endif
-    local float2 partial[SLICES][TOKENS][LANES];
-    const uint item = get_local_id(0) % LANES, lane = item % STRIP;
-    const uint slice = SLICES == 1 ? 0 : get_local_id(0) / LANES;
-    const uint band = first_band + get_group_id(1) * (LANES / STRIP) + item / STRIP;
+    local float2 partial[K_SPLITS][TOKENS][LANES];
+    const uint item = get_local_id(0) % LANES;
+    const uint lane = item % PANEL_ROWS;
+    const uint k_split = K_SPLITS == 1 ? 0 : get_local_id(0) / LANES;
+    const uint row_block = first_row_block + get_group_id(1) * (LANES / PANEL_ROWS) + item / PANEL_ROWS;
     global const uint *route = routes ? routes + get_group_id(0) * (1 + TOKENS) : 0;
     const uint expert = route ? route[0] : 0;
-    const uint held = expert * product.bands + band - shard.first_band;
-    const bool active = expert != NO_ROW && band < product.bands && held < shard.bands;
+    // The row block's number within this shard. Below the shard's first, it wraps around.
+    const uint held = expert * problem.row_blocks + row_block - shard.first_row_block;
+    const bool active = expert != NO_ROW && row_block < problem.row_blocks && held < shard.row_blocks;
 
 #ifdef STAGED
 #define QUADS (uint)(sizeof(Inputs) / sizeof(uint4))
 #define MOVES ((TOKENS * QUADS + GROUP - 1) / GROUP)
     // Chunks use the two halves in turn, which saves a barrier.
     local Inputs staged[2][TOKENS];
-    // Every work-item must reach the barriers, so all of them work if the shard has any of their bands.
-    const uint more_bands = LANES / STRIP - 1, first_held = held - item / STRIP;
-    if (expert != NO_ROW && first_held + more_bands < shard.bands + more_bands) {
+    // Every work-item must reach the barriers, so all work if the shard has any of the group's row blocks.
+    const uint more_row_blocks = LANES / PANEL_ROWS - 1;
+    const uint first_held = held - item / PANEL_ROWS;
+    if (expert != NO_ROW && first_held + more_row_blocks < shard.row_blocks + more_row_blocks) {
         global const uint4 *quads = (global const uint4 *)input;
         uint sources[MOVES];
         uint4 moved[MOVES];
 #pragma unroll
         for (uint move = 0; move < MOVES; move++) {
             const uint quad = min(move * GROUP + item, TOKENS * QUADS - 1);
-            sources[move] = input_start(product, shard, route, rows, quad / QUADS) * QUADS + quad % QUADS;
+            sources[move] = input_start(problem, shard, route, rows, quad / QUADS) * QUADS + quad % QUADS;
             moved[move] = quads[sources[move]];
         }
 #else
     if (active) {
 #endif
-        global const uchar *strip = weights + 2 * (active ? held : 0) * shard.strip_bytes;
+        global const uchar *panel = weights + 2 * (active ? held : 0) * shard.panel_bytes;
         uint starts[TOKENS];
         Sum first[TOKENS], second[TOKENS];
 #pragma unroll
         for (uint token = 0; token < TOKENS; token++) {
-            starts[token] = input_start(product, shard, route, rows, token);
+            starts[token] = input_start(problem, shard, route, rows, token);
             first[token] = second[token] = 0.0f;
         }
 #define LOAD(side, index) \
-    load_chunk(format, shard, strip + side * shard.strip_bytes, lane, min(index, shard.chunks - 1))
-        Packed next_a = LOAD(0, slice), next_b = LOAD(1, slice);
-        for (uint index = slice; index < shard.chunks; index += SLICES) {
+    load_chunk(format, shard, panel + side * shard.panel_bytes, lane, min(index, shard.chunks - 1))
+        Packed next_a = LOAD(0, k_split);
+        Packed next_b = LOAD(1, k_split);
+        for (uint index = k_split; index < shard.chunks; index += K_SPLITS) {
 #ifdef STAGED
 #pragma unroll
             for (uint move = 0; move < MOVES; move++) {
@@ -207,8 +218,9 @@ KERNEL multiply(global const uchar *restrict weights, Shard shard, Product produ
 #endif
             const Packed packed_a = READS_AHEAD ? next_a : LOAD(0, index);
             const Packed packed_b = READS_AHEAD ? next_b : LOAD(1, index);
-            if (READS_AHEAD && index + SLICES < shard.chunks) {
-                next_a = LOAD(0, index + SLICES), next_b = LOAD(1, index + SLICES);
+            if (READS_AHEAD && index + K_SPLITS < shard.chunks) {
+                next_a = LOAD(0, index + K_SPLITS);
+                next_b = LOAD(1, index + K_SPLITS);
             }
             const Weights a = prepare(format, decode(format, shard, packed_a));
             const Weights b = prepare(format, decode(format, shard, packed_b));
@@ -225,17 +237,17 @@ KERNEL multiply(global const uchar *restrict weights, Shard shard, Product produ
         }
 #pragma unroll
         for (uint token = 0; token < TOKENS; token++) {
-            partial[slice][token][item] = (float2)(total(first[token]), total(second[token]));
+            partial[k_split][token][item] = (float2)(total(first[token]), total(second[token]));
         }
     }
-#if SLICES > 1
+#if K_SPLITS > 1
     SYNC();
 #endif
-    for (uint token = slice; active && token < TOKENS; token += SLICES) {
+    for (uint token = k_split; active && token < TOKENS; token += K_SPLITS) {
         const uint row = output_row(route, rows, token);
         if (row == NO_ROW) break;
         float2 sums = 0.0f;
-        for (uint other = 0; other < SLICES; other++) sums += partial[other][token][item];
-        finish(product, band, lane, sums, bias, output + offset_of(product.output, row));
+        for (uint other = 0; other < K_SPLITS; other++) sums += partial[other][token][item];
+        run_epilogue(problem, row_block, lane, sums, bias, output + offset_of(problem.output, row));
     }
 }

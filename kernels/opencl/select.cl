@@ -2,17 +2,17 @@
 
 // Logits that one work-item holds.
 #define HELD 16
-#define MOST_TOP 64
+#define MOST_TOP_K 64
 
 typedef struct {
     uint place;
     float amount;
-} Adjustment;
+} LogitBias;
 
-// One work-item for each adjustment.
-KERNEL adjust(global const Adjustment *restrict adjustments, uint count, global float *restrict logits) {
+// One work-item for each entry.
+KERNEL add_bias(global const LogitBias *restrict entries, uint count, global float *restrict logits) {
     const uint index = get_global_id(0);
-    if (index < count) logits[adjustments[index].place] += adjustments[index].amount;
+    if (index < count) logits[entries[index].place] += entries[index].amount;
 }
 
 // A better candidate has a larger key, and no key is zero. Both zeros of a float tie.
@@ -27,20 +27,26 @@ INLINE uint count_above(local const ulong *keys, uint count, ulong key) {
     return above;
 }
 
-// Groups: segments by picks. Each writes `top + 2` results: the keys of its best, with zeros if it
-// has too few; its largest logit with the sum of exponentials under that; and the target's logit.
-// The best all reach the `top`th of the work-items' own best, and few others do.
-KERNEL rank(global const uint *restrict table, uint picks, global const float *restrict logits, uint stride,
-            uint vocab, uint top, global ulong *restrict results) {
-    local ulong leaders[GROUP], finalists[MOST_TOP * HELD], bar;
-    local float shared[GROUP], peak;
+// Groups: segments by logit rows. Each writes `top_k + 2` results: the keys of its best, with zeros if
+// it has too few; its largest logit with the sum of exponentials under that; and the target's logit.
+// Each work-item's best key is its leader, and the `top_k`th leader is the threshold: all of the
+// segment's best reach it, and few other keys do, so only those finalists are sorted.
+KERNEL rank(global const uint *restrict table, uint requests, global const float *restrict logits, uint stride,
+            uint vocab, uint top_k, global ulong *restrict results) {
+    local ulong leaders[GROUP];
+    local ulong finalists[MOST_TOP_K * HELD];
+    local ulong threshold;
+    local float shared[GROUP];
+    local float peak;
     local uint count;
-    const uint item = get_local_id(0), pick = get_group_id(1);
+    const uint item = get_local_id(0);
+    const uint row = get_group_id(1);
     const uint first = get_group_id(0) * GROUP * HELD + item;
-    logits += pick * stride;
-    results += (pick * get_num_groups(0) + get_group_id(0)) * (top + 2);
+    logits += row * stride;
+    results += (row * get_num_groups(0) + get_group_id(0)) * (top_k + 2);
 
-    float held[HELD], largest = -FLT_MAX;
+    float held[HELD];
+    float largest = -FLT_MAX;
     ulong leader = 0;
 #pragma unroll
     for (uint i = 0; i < HELD; i++) {
@@ -50,11 +56,14 @@ KERNEL rank(global const uint *restrict table, uint picks, global const float *r
         largest = fmax(largest, held[i]);
     }
     leaders[item] = leader;
-    if (item == 0) bar = 1, count = 0;
+    if (item == 0) {
+        threshold = 1;
+        count = 0;
+    }
     SYNC();
     const uint above = count_above(leaders, GROUP, leader);
     if (above == 0) peak = largest;
-    if (above + 1 == top && leader > 0) bar = leader;
+    if (above + 1 == top_k && leader > 0) threshold = leader;
     SYNC();
 
     float sum = 0.0f;
@@ -62,16 +71,16 @@ KERNEL rank(global const uint *restrict table, uint picks, global const float *r
     for (uint i = 0; i < HELD; i++) {
         const uint token = first + i * GROUP;
         const ulong key = key_of(held[i], token);
-        if (top > 0 && token < vocab && key >= bar) finalists[atomic_inc(&count)] = key;
+        if (top_k > 0 && token < vocab && key >= threshold) finalists[atomic_inc(&count)] = key;
         sum += exp(held[i] - peak);
     }
     sum = group_sum(sum, shared);
-    for (uint i = item; i < max(count, top); i += GROUP) {
+    for (uint i = item; i < max(count, top_k); i += GROUP) {
         const uint place = i < count ? count_above(finalists, count, finalists[i]) : i;
-        if (place < top) results[place] = i < count ? finalists[i] : 0;
+        if (place < top_k) results[place] = i < count ? finalists[i] : 0;
     }
     if (item == 0) {
-        results[top] = upsample(as_uint(peak), as_uint(sum));
-        results[top + 1] = as_uint(logits[pick_at(table, picks, pick).target]);
+        results[top_k] = upsample(as_uint(peak), as_uint(sum));
+        results[top_k + 1] = as_uint(logits[request_at(table, requests, row).target]);
     }
 }

@@ -15,9 +15,10 @@ typedef struct {
     uint tokens;
     uint start;
     uint slot;
-    // The word where its page numbers begin.
-    uint pages;
-    uint drafts, accepted, recall;
+    // The word where its block table begins.
+    uint block_table;
+    uint drafts, accepted;
+    uint previous_row;
     // The accepted entries of the spans before it.
     uint accepted_before;
 } Span;
@@ -25,11 +26,11 @@ typedef struct {
 typedef struct {
     // The row after its span's last.
     uint end;
-    // Its span's picks from this one on.
+    // How many of its span's requests are left, this one included.
     uint left;
     // Any token, if it has no target.
     uint target;
-} Pick;
+} LogitsRequest;
 
 INLINE global const Token *token_at(global const uint *table, uint row) {
     return (global const Token *)table + row;
@@ -44,7 +45,7 @@ INLINE Span span_at(global const uint *table, uint tokens, uint index) {
     return ((global const Span *)token_at(table, tokens))[index];
 }
 
-// The picks are listed from the word `picks` on.
-INLINE Pick pick_at(global const uint *table, uint picks, uint index) {
-    return ((global const Pick *)(table + picks))[index];
+// The logits requests are listed from the word `requests` on.
+INLINE LogitsRequest request_at(global const uint *table, uint requests, uint index) {
+    return ((global const LogitsRequest *)(table + requests))[index];
 }

@@ -1,6 +1,6 @@
 // Packed weights, which crates/opencl/src/packing.rs writes.
 //
-// A matrix is a list of bands, each of two strips of 8 rows. A strip holds its codes, chunk after
+// A matrix is a list of row blocks, each of two panels of 8 rows. A panel holds its codes, chunk after
 // chunk, and then each plane of scales. Everything in it is interleaved by row, so that work-items
 // with a row each read neighbouring addresses.
 //
@@ -8,7 +8,7 @@
 // of 8 bits or more fill the quads in order. For narrower ones, the quad holds the low four bits of
 // column `8 i + j` in nibble `j` of word `i`, and each single word one further bit, at `4 j + i`.
 
-#define STRIP 8
+#define PANEL_ROWS 8
 
 enum { CODE_F32, CODE_F16, CODE_BF16, CODE_INT, CODE_NON_LINEAR, CODE_E2M1, CODE_E4M3 };
 enum { UNSCALED, GROUPED, NESTED, PER_ROW, PER_128, E4M3_PER_16 };
@@ -24,15 +24,15 @@ typedef struct {
     uint has_minima;
 } Format;
 
-// The bands of a matrix that one allocation holds.
+// The row blocks of a matrix that one allocation holds.
 typedef struct {
     Format format;
     uint chunks;
-    uint strip_bytes;
-    // Where each plane begins in a strip.
+    uint panel_bytes;
+    // Where each plane begins in a panel.
     uint scales, minima, sub_scales, sub_minima, wide_scales;
-    uint first_band;
-    uint bands;
+    uint first_row_block;
+    uint row_blocks;
 } Shard;
 
 // One chunk of one row, as it is read.
@@ -104,46 +104,48 @@ INLINE float16 short_levels(Format format, uint8 words) {
 }
 
 INLINE float half_at(global const uchar *plane, uint index, uint lane) {
-    return vload_half(index * STRIP + lane, (global const half *)plane);
+    return vload_half(index * PANEL_ROWS + lane, (global const half *)plane);
 }
 
-INLINE float2 affine_at(Format format, Shard shard, global const uchar *strip, uint lane, uint col) {
+INLINE float2 affine_at(Format format, Shard shard, global const uchar *panel, uint lane, uint col) {
     if (format.scaling == UNSCALED) return (float2)(1.0f, 0.0f);
-    const uint group = col >> format.group_shift, item = group * STRIP + lane;
+    const uint group = col >> format.group_shift;
+    const uint item = group * PANEL_ROWS + lane;
     if (format.scaling == GROUPED || format.scaling == NESTED) {
         const uint block = format.scaling == NESTED ? col / 256 : group;
-        float2 affine = (float2)(half_at(strip + shard.scales, block, lane), 0.0f);
-        if (format.has_minima) affine.y = half_at(strip + shard.minima, block, lane);
+        float2 affine = (float2)(half_at(panel + shard.scales, block, lane), 0.0f);
+        if (format.has_minima) affine.y = half_at(panel + shard.minima, block, lane);
         if (format.scaling == NESTED) {
-            affine.x *= as_char(strip[shard.sub_scales + item]);
-            if (format.has_minima) affine.y *= strip[shard.sub_minima + item];
+            affine.x *= as_char(panel[shard.sub_scales + item]);
+            if (format.has_minima) affine.y *= panel[shard.sub_minima + item];
         }
         return affine;
     }
-    global const float *wide = (global const float *)(strip + shard.wide_scales);
+    global const float *wide = (global const float *)(panel + shard.wide_scales);
     float scale = wide[format.scaling == PER_128 ? item : lane];
-    if (format.scaling == E4M3_PER_16) scale *= decode_e4m3(strip[shard.sub_scales + item]);
+    if (format.scaling == E4M3_PER_16) scale *= decode_e4m3(panel[shard.sub_scales + item]);
     return (float2)(scale, 0.0f);
 }
 
-// Chunk `index` of row `lane` of a strip.
-INLINE Packed load_chunk(Format format, Shard shard, global const uchar *strip, uint lane, uint index) {
-    global const uint *words = (global const uint *)strip + index * format.bits * STRIP;
+// Chunk `index` of row `lane` of a panel.
+INLINE Packed load_chunk(Format format, Shard shard, global const uchar *panel, uint lane, uint index) {
+    global const uint *words = (global const uint *)panel + index * format.bits * PANEL_ROWS;
     global const uint4 *quads = (global const uint4 *)words + lane;
     Packed packed = {(uint16)(0), (uint16)(0), (uint4)(0)};
     if (format.bits >= 4) packed.first.lo.lo = quads[0];
-    if (format.bits >= 8) packed.first.lo.hi = quads[STRIP];
-    if (format.bits >= 16) packed.first.hi = (uint8)(quads[2 * STRIP], quads[3 * STRIP]);
+    if (format.bits >= 8) packed.first.lo.hi = quads[PANEL_ROWS];
+    if (format.bits >= 16) packed.first.hi = (uint8)(quads[2 * PANEL_ROWS], quads[3 * PANEL_ROWS]);
     if (format.bits == 32) {
-        packed.second = (uint16)(quads[4 * STRIP], quads[5 * STRIP], quads[6 * STRIP], quads[7 * STRIP]);
+        packed.second = (uint16)(quads[4 * PANEL_ROWS], quads[5 * PANEL_ROWS],
+                                 quads[6 * PANEL_ROWS], quads[7 * PANEL_ROWS]);
     }
-    words += (format.bits & 4) * STRIP + lane;
+    words += (format.bits & 4) * PANEL_ROWS + lane;
     if (format.bits % 4 > 0) packed.singles.x = words[0];
-    if (format.bits % 4 > 1) packed.singles.y = words[STRIP];
-    if (format.bits % 4 > 2) packed.singles.z = words[2 * STRIP];
+    if (format.bits % 4 > 1) packed.singles.y = words[PANEL_ROWS];
+    if (format.bits % 4 > 2) packed.singles.z = words[2 * PANEL_ROWS];
 
-    packed.affines.lo = packed.affines.hi = affine_at(format, shard, strip, lane, index * CHUNK);
-    if (format.group_shift == 4) packed.affines.hi = affine_at(format, shard, strip, lane, index * CHUNK + 16);
+    packed.affines.lo = packed.affines.hi = affine_at(format, shard, panel, lane, index * CHUNK);
+    if (format.group_shift == 4) packed.affines.hi = affine_at(format, shard, panel, lane, index * CHUNK + 16);
     return packed;
 }
 
@@ -153,9 +155,11 @@ INLINE uint4 spread(uint word) { return (uint4)(word) >> (uint4)(0, 1, 2, 3) & 0
 INLINE Chunk decode(Format format, Shard shard, Packed packed) {
     const uint mask = (1u << shard.format.bits) - 1;
     Chunk chunk;
-    chunk.low_affine = packed.affines.lo, chunk.high_affine = packed.affines.hi;
+    chunk.low_affine = packed.affines.lo;
+    chunk.high_affine = packed.affines.hi;
     if (format.bits == 32) {
-        chunk.low = as_float16(packed.first), chunk.high = as_float16(packed.second);
+        chunk.low = as_float16(packed.first);
+        chunk.high = as_float16(packed.second);
     } else if (format.bits == 16) {
         chunk.low = short_levels(format, packed.first.lo);
         chunk.high = short_levels(format, packed.first.hi);
@@ -180,4 +184,4 @@ INLINE float16 scaled(Format format, float16 levels, float2 affine) {
 typedef struct {
     uint4 values[4];
     float scale;
-} NarrowChunk;
+} HalfChunk;

@@ -40,7 +40,9 @@ fn check(device: &OpenCl, parts: &[&str]) -> Result<()> {
     let mut cases = ninfer_conformance::cases();
     cases.retain(|case| parts.is_empty() || parts.iter().any(|part| case.name().contains(part)));
     let passes = |case: &&ninfer_conformance::Case| {
-        let (name, start, result) = (case.name(), Instant::now(), case.run(device));
+        let name = case.name();
+        let start = Instant::now();
+        let result = case.run(device);
         match &result {
             Ok(share) => println!("ok   {name}: {share:.2} of the bound, {:.1?}", start.elapsed()),
             Err(failure) => println!("FAIL {name}: {:.2000}", failure.to_string()),
@@ -54,14 +56,14 @@ fn check(device: &OpenCl, parts: &[&str]) -> Result<()> {
 }
 
 #[derive(Clone, Copy)]
-struct Work {
+struct TimedWork {
     sequences: usize,
     /// Of each sequence in each step.
     tokens: usize,
     depth: usize,
 }
 
-impl Work {
+impl TimedWork {
     fn parse(name: &str) -> Option<Self> {
         let (size, depth) = name.split_once('@').unwrap_or((name, "0"));
         let (sequences, tokens) = match size.split_at_checked(1)? {
@@ -84,12 +86,12 @@ impl Work {
 
 /// The cache below the depth is left as zeros, which take as long to read as anything else.
 fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<()> {
-    let parse = |name: &&str| Work::parse(name).with_context(|| format!("{name} is no work"));
-    let work: Vec<Work> = names.iter().map(parse).collect::<Result<_>>()?;
+    let parse = |name: &&str| TimedWork::parse(name).with_context(|| format!("{name} is no work"));
+    let work: Vec<TimedWork> = names.iter().map(parse).collect::<Result<_>>()?;
     let format =
         Format::ALL.into_iter().find(|it| it.name() == format).context("no such format")?;
     let program = Model::open(Path::new(model))?.program(Some(format), None)?;
-    let most = |size: fn(&Work) -> usize| work.iter().map(size).max().unwrap_or(1);
+    let most = |size: fn(&TimedWork) -> usize| work.iter().map(size).max().unwrap_or(1);
     let spans = most(|work| work.sequences);
     let capacity = Capacity {
         tokens: most(|work| work.sequences * work.tokens),
@@ -101,35 +103,33 @@ fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<(
         drafts: 0,
         kv: KvDtype::Bf16,
     };
-    let (bandwidth, start) = (device.read_bandwidth()?, Instant::now());
+    let bandwidth = device.read_bandwidth()?;
+    let start = Instant::now();
     let mut executor = device.load(&program, &capacity, &|_| {})?;
     println!("reads {:.0} GB/s; {model} loaded in {:.1?}", bandwidth / 1e9, start.elapsed());
 
-    let (pages, picks) = (
-        Vec::from_iter(0..capacity.pages as u32),
-        [LogitsRequest { top_k: 20, ..LogitsRequest::default() }],
-    );
+    let pages = Vec::from_iter(0..capacity.pages as u32);
+    let requests = [LogitsRequest { top_k: 20, ..LogitsRequest::default() }];
     for (name, work) in names.iter().zip(work) {
         let mut step = |index: usize| {
             let token = |row| ((index * capacity.tokens + row) * 7919 % program.vocab()) as u32;
             let tokens: Vec<u32> = (0..work.sequences * work.tokens).map(token).collect();
             let sequences = (0..).zip(tokens.chunks(work.tokens).zip(pages.chunks(work.pages())));
-            let spans = sequences.map(|(slot, (tokens, pages))| {
-                let start = work.depth + index * work.tokens;
-                Span {
-                    tokens,
-                    start,
-                    block_table: pages,
-                    slot,
-                    logit_rows: &picks,
-                    ..Span::default()
-                }
+            let spans = sequences.map(|(slot, (tokens, block_table))| Span {
+                tokens,
+                start: work.depth + index * work.tokens,
+                block_table,
+                slot,
+                logit_rows: &requests,
+                ..Span::default()
             });
             executor.run(&spans.collect::<Vec<_>>()).map(drop)
         };
         step(0)?;
         let start = Instant::now();
-        (1..=work.steps()).try_for_each(&mut step)?;
+        for index in 1..=work.steps() {
+            step(index)?;
+        }
         let seconds = start.elapsed().as_secs_f64() / work.steps() as f64;
         let rate = (work.sequences * work.tokens) as f64 / seconds;
         print!("{name}: {rate:.1} tokens/s, {:.3} ms", 1e3 * seconds);

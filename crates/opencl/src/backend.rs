@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ninfer_host::free_host_memory;
 use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support, limits};
 
-use crate::device::Device;
-use crate::executor::Loaded;
+use crate::device::OpenDevice;
+use crate::executor::OpenClExecutor;
 use crate::{DeviceInfo, OpenClError, Options, devices, ops, probe};
 
 /// OpenCL cannot say what the driver and the desktop hold of a card's memory, so this share is left.
@@ -14,7 +14,7 @@ const RESERVED_SHARE: u64 = 16;
 
 /// One OpenCL device.
 #[derive(Clone)]
-pub struct OpenCl(Arc<Device>);
+pub struct OpenCl(Arc<OpenDevice>);
 
 impl OpenCl {
     /// What it can run.
@@ -28,7 +28,7 @@ impl OpenCl {
 
     /// [`open`](Self::open), with other than the default options.
     pub fn open_with(device: Option<usize>, options: Options) -> Result<Self, OpenClError> {
-        Ok(Self(Arc::new(Device::open(devices::choose(device)?, options)?)))
+        Ok(Self(Arc::new(OpenDevice::open(devices::choose(device)?, options)?)))
     }
 
     /// The device that was opened.
@@ -44,9 +44,10 @@ impl OpenCl {
 
 impl Backend for OpenCl {
     fn description(&self) -> String {
-        let Device { info, tuning, .. } = &*self.0;
+        let OpenDevice { info, tuning, .. } = &*self.0;
         let sub_groups = if tuning.sub_groups { ", sub-groups" } else { "" };
-        format!("opencl ({}{sub_groups}{})", info.name, if tuning.half { ", fp16" } else { "" })
+        let half = if tuning.half { ", fp16" } else { "" };
+        format!("opencl ({}{sub_groups}{half})", info.name)
     }
 
     fn support(&self) -> Support {
@@ -54,7 +55,7 @@ impl Backend for OpenCl {
     }
 
     fn free_memory(&self) -> Result<u64, Error> {
-        let Device { info, shares_memory, .. } = &*self.0;
+        let OpenDevice { info, shares_memory, .. } = &*self.0;
         let unused = info.memory.saturating_sub(self.0.allocated());
         if !shares_memory {
             return Ok(unused.saturating_sub(info.memory / RESERVED_SHARE));
@@ -67,7 +68,7 @@ impl Backend for OpenCl {
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
-        ops::plan(program, capacity, self.0.tuning).bytes()
+        ops::plan(program, capacity, self.0.tuning).resources.bytes()
     }
 
     /// Longer steps gain little, and a GPU that draws the desktop is reset if a kernel takes too long.
@@ -82,7 +83,6 @@ impl Backend for OpenCl {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
         Self::SUPPORT.check(program, &[])?;
-        let plan = ops::plan(program, capacity, self.0.tuning);
-        Ok(Box::new(Loaded::new(&self.0, program, plan, progress)?))
+        Ok(Box::new(OpenClExecutor::load(&self.0, program, capacity, progress)?))
     }
 }

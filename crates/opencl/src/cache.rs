@@ -7,12 +7,12 @@ use std::{fs, iter};
 
 use sha2::{Digest, Sha256};
 
-pub(crate) struct Entry {
+pub(crate) struct CachedBinary {
     folder: PathBuf,
     name: String,
 }
 
-impl Entry {
+impl CachedBinary {
     pub(crate) fn new(folder: &Path, unit: &str, ingredients: &[&str]) -> Self {
         let hash = Sha256::digest(ingredients.join("\0"));
         let digits = hash[..16].iter().map(|byte| format!("{byte:02x}"));
@@ -43,7 +43,8 @@ mod tests {
     #[test]
     fn only_an_intact_entry_of_the_same_ingredients_is_read() {
         let folder = tempfile::tempdir().unwrap();
-        let entry = |driver| Entry::new(&folder.path().join("new"), "rows", &["gpu", driver]);
+        let entry =
+            |driver| CachedBinary::new(&folder.path().join("new"), "rows", &["gpu", driver]);
         entry("1").write(b"binary").unwrap();
         assert_eq!(entry("1").read().unwrap(), b"binary");
         assert_eq!(entry("2").read(), None);

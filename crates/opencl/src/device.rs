@@ -12,31 +12,31 @@ use opencl3::memory::{Buffer, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
 use opencl3::types::cl_mem;
 
-use crate::cache::Entry;
+use crate::cache::CachedBinary;
 use crate::devices::{DeviceInfo, Found};
 use crate::error::{OpenClError, Result};
 use crate::sources::Variant;
 use crate::tuning::{Options, Tuning};
 
 /// Locked while its program is compiled, so that each is compiled once and several at a time.
-type Slot = Arc<Mutex<Option<Program>>>;
+type ProgramCell = Arc<Mutex<Option<Program>>>;
 
-pub(crate) struct Device {
+pub(crate) struct OpenDevice {
     pub(crate) info: DeviceInfo,
     pub(crate) shares_memory: bool,
-    /// Whether pages and slots can be kept in the host's memory.
-    pub(crate) spills: bool,
+    /// Whether pages and slots can be swapped out to the host's memory.
+    pub(crate) swaps: bool,
     pub(crate) tuning: Tuning,
-    /// The bytes of every [`Memory`] that is alive.
+    /// The bytes of every [`ClBuffer`] that is alive.
     allocated: AtomicU64,
     cache: Option<PathBuf>,
     /// Tells this device and driver from any whose binaries differ.
     identity: String,
-    programs: Mutex<HashMap<(&'static str, String), Slot>>,
+    programs: Mutex<HashMap<(&'static str, String), ProgramCell>>,
     pub(crate) context: Context,
 }
 
-impl Device {
+impl OpenDevice {
     pub(crate) fn open(found: Found, options: Options) -> Result<Self> {
         let DeviceInfo { name, platform, driver, .. } = &found.info;
         Ok(Self {
@@ -45,7 +45,7 @@ impl Device {
             context: Context::from_device(&found.handle)?,
             info: found.info,
             shares_memory: found.shares_memory,
-            spills: !found.shares_memory || options.as_gpu,
+            swaps: !found.shares_memory || options.as_gpu,
             allocated: AtomicU64::new(0),
             cache: options.cache,
             programs: Mutex::default(),
@@ -57,22 +57,22 @@ impl Device {
     }
 
     /// Uninitialised memory. A driver may put off finding it until it is first written.
-    pub(crate) fn allocate(self: &Arc<Self>, bytes: u64) -> Result<Memory> {
+    pub(crate) fn allocate(self: &Arc<Self>, bytes: u64) -> Result<ClBuffer> {
         // Pages that both sides can reach leave the driver no reason to keep a copy for each.
         let flags = CL_MEM_READ_WRITE | if self.shares_memory { CL_MEM_ALLOC_HOST_PTR } else { 0 };
         // SAFETY: the flags ask for no host pointer, and none is given.
         let buffer =
             unsafe { Buffer::create(&self.context, flags, bytes as usize, ptr::null_mut()) }?;
         self.allocated.fetch_add(bytes, Relaxed);
-        Ok(Memory { buffer, bytes, device: self.clone() })
+        Ok(ClBuffer { buffer, bytes, device: self.clone() })
     }
 
     /// A kernel whose arguments nobody else sets.
     pub(crate) fn kernel(&self, variant: &Variant, entry: &str) -> Result<Kernel> {
-        let slot =
+        let cell =
             self.programs.lock().expect("no panic").entry(variant.key()).or_default().clone();
-        let mut slot = slot.lock().expect("no panic");
-        let program = match &mut *slot {
+        let mut cell = cell.lock().expect("no panic");
+        let program = match &mut *cell {
             Some(program) => program,
             empty => empty.insert(self.program(variant)?),
         };
@@ -80,11 +80,13 @@ impl Device {
     }
 
     fn program(&self, variant: &Variant) -> Result<Program> {
-        let (unit, source) = (variant.unit.name, variant.source());
+        let unit = variant.unit.name;
+        let source = variant.source();
         let flags = format!("-cl-std={} -cl-mad-enable -w", self.tuning.language);
         let ingredients = [self.identity.as_str(), &flags, &source];
-        let entry = self.cache.as_deref().map(|folder| Entry::new(folder, unit, &ingredients));
-        if let Some(binary) = entry.as_ref().and_then(Entry::read) {
+        let entry =
+            self.cache.as_deref().map(|folder| CachedBinary::new(folder, unit, &ingredients));
+        if let Some(binary) = entry.as_ref().and_then(CachedBinary::read) {
             match Program::create_and_build_from_binary(&self.context, &[&binary], &flags) {
                 Ok(program) => return Ok(program),
                 Err(error) => tracing::debug!("the cached {unit} kernels were refused: {error}"),
@@ -107,13 +109,13 @@ impl Device {
 }
 
 /// One allocation.
-pub(crate) struct Memory {
+pub(crate) struct ClBuffer {
     buffer: Buffer<u8>,
     bytes: u64,
-    device: Arc<Device>,
+    device: Arc<OpenDevice>,
 }
 
-impl Memory {
+impl ClBuffer {
     pub(crate) fn handle(&self) -> cl_mem {
         self.buffer.get()
     }
@@ -123,7 +125,7 @@ impl Memory {
     }
 }
 
-impl Drop for Memory {
+impl Drop for ClBuffer {
     fn drop(&mut self) {
         self.device.allocated.fetch_sub(self.bytes, Relaxed);
     }

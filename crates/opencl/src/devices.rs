@@ -38,6 +38,7 @@ pub(crate) struct Found {
     pub(crate) handle: Device,
     pub(crate) info: DeviceInfo,
     pub(crate) shares_memory: bool,
+    /// The first thing that the kernels need and it does not have.
     lacks: Option<&'static str>,
 }
 
@@ -67,7 +68,7 @@ impl Found {
 fn find() -> Result<Vec<Found>> {
     // Some drivers start up inside the first of these calls, and are not ready for a second one.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
+    let _guard = ONE_AT_A_TIME.lock();
     if !cl3::is_opencl_runtime_available() {
         return Err(OpenClError::NoLoader);
     }
@@ -127,7 +128,8 @@ mod tests {
     #[test]
     fn a_card_beats_an_integrated_gpu_which_beats_a_processor() {
         let cpu = |memory| found(false, true, memory);
-        let (integrated, card) = (|| found(true, true, 32), |memory| found(true, false, memory));
+        let integrated = || found(true, true, 32);
+        let card = |memory| found(true, false, memory);
         assert_eq!(best(&[cpu(1), cpu(2)]), 0);
         assert_eq!(best(&[cpu(64), integrated()]), 1);
         assert_eq!(best(&[integrated(), card(4), card(8), card(8)]), 2);

@@ -1,120 +1,111 @@
-//! A plan on its device.
+//! A plan on its device. One in-order queue carries all of its work, so the device does everything
+//! in the order of the calls.
 
-use std::cell::Cell;
-use std::ptr;
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use ninfer_host::free_host_memory;
 use ninfer_program::{
-    Error, Executor, InFlight, LogitsOutput, Pass, Program, Span, StepRules, SwapBytes, SwapSpace,
-    Transfer,
+    Capacity, Error, Executor, InFlight, LogitsOutput, Pass, Program, Span, StepRules, SwapBytes,
+    SwapSpace, Transfer,
 };
-use opencl3::kernel::Kernel;
 use rayon::prelude::*;
 
-use crate::device::{Device, Memory};
+use crate::device::OpenDevice;
 use crate::error::Result;
-use crate::plan::{Entry, Mem, Parts, Plan, Stage};
-use crate::queue::Queue;
-use crate::spill::{Places, bytes};
-use crate::step::Step;
+use crate::launch::{Launcher, MemoryId};
+use crate::ops::{self, PassPlan, PendingOutputs, ProgramPlan};
+use crate::plan::CachePools;
+use crate::queue::InOrderQueue;
+use crate::step::StepTable;
+use crate::swap::SwapPlaces;
 use crate::upload;
 
-/// A driver may hold commands back until it is flushed, and the device would wait for the whole step
-/// to be queued.
-const LAUNCHES_PER_FLUSH: usize = 32;
-
-pub(crate) struct Loaded {
+pub(crate) struct OpenClExecutor {
     rules: StepRules,
-    stages: Vec<Stage>,
-    draft_stage: usize,
-    pages: Parts,
-    slots: Parts,
+    launcher: Launcher,
+    main: PassPlan,
+    mtp: Option<PassPlan>,
+    step_table: MemoryId,
+    pools: CachePools,
     /// `None` where the device computes from the host's memory.
-    places: Option<Places>,
-    step: Mem,
-    in_flight: InFlight<Vec<LogitsOutput>>,
-    /// Kept between steps only to save allocating it.
-    table: Vec<u32>,
-    queue: Queue,
-    kernels: Vec<Kernel>,
-    memory: Vec<Memory>,
+    places: Option<SwapPlaces>,
+    in_flight: InFlight<PendingOutputs>,
 }
 
-impl Loaded {
-    pub(crate) fn new(
-        device: &Arc<Device>,
+impl OpenClExecutor {
+    pub(crate) fn load(
+        device: &Arc<OpenDevice>,
         program: &Program,
-        plan: Plan,
+        capacity: &Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
-        upload::check_sizes(device, &plan.allocations)?;
-        let kernels = plan.kernels.par_iter().map(|(variant, name)| device.kernel(variant, name));
+        let ProgramPlan { resources, main, mtp } = ops::plan(program, capacity, device.tuning);
+        upload::check_sizes(device, &resources.allocations)?;
+        let kernels =
+            resources.kernels.par_iter().map(|(variant, name)| device.kernel(variant, name));
         let kernels = kernels.collect::<Result<_>>()?;
-        let queue = Queue::new(device)?;
+        let queue = InOrderQueue::new(device)?;
+        let memory = upload::upload(device, &queue, &resources.allocations, progress)?;
         Ok(Self {
-            memory: upload::upload(device, &queue, &plan.allocations, progress)?,
-            rules: StepRules::new(program, &plan.capacity),
-            stages: plan.stages,
-            draft_stage: plan.draft_stage,
-            pages: plan.pages,
-            slots: plan.slots,
-            places: device.spills.then(Places::default),
-            step: plan.step,
+            rules: StepRules::new(program, capacity),
+            launcher: Launcher::new(queue, kernels, memory),
+            main,
+            mtp,
+            step_table: resources.step_table,
+            pools: resources.pools,
+            places: device.swaps.then(SwapPlaces::default),
             in_flight: InFlight::default(),
-            table: Vec::new(),
-            queue,
-            kernels,
         })
     }
 }
 
-impl Loaded {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
-        self.rules.check(pass, spans)?;
-        let step = Step::new(spans, &mut self.table);
-        self.queue.write(&self.memory[self.step.0], 0, &self.table)?;
-        let run =
-            Run { step, spans, selections: Cell::default(), loaded: self, launches: Cell::new(0) };
-        let (main, draft) = self.stages.split_at(self.draft_stage);
-        if pass == Pass::Main { main } else { draft }.iter().try_for_each(|stage| stage(&run))?;
-        self.queue.finish()?;
-        Ok(run.selections.take())
-    }
-}
-
-impl Executor for Loaded {
+impl Executor for OpenClExecutor {
     fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
         self.in_flight.check_idle()?;
-        let outputs = self.compute(pass, spans)?;
-        self.in_flight.set(outputs);
+        self.rules.check(pass, spans)?;
+        let pass = match pass {
+            Pass::Main => &self.main,
+            Pass::Mtp => self.mtp.as_ref().expect("the rules refuse a pass that is absent"),
+        };
+        let step = StepTable::new(spans);
+        self.launcher.write(self.step_table, 0, step.words())?;
+        let pending = pass.enqueue(&mut self.launcher, &step)?;
+        self.launcher.flush()?;
+        self.in_flight.set(pending);
         Ok(())
     }
 
     fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
-        self.in_flight.take()
+        // Only a step writes the logits and their rankings, so copies since `submit` left them alone.
+        let outputs = self.in_flight.take()?.read(&self.launcher)?;
+        // A step without outputs has read nothing, and so has not waited yet.
+        self.launcher.queue.finish()?;
+        Ok(outputs)
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
         self.rules.check_slot(from)?;
         self.rules.check_slot(to)?;
-        for &(mem, bytes) in self.slots.iter().filter(|_| from != to) {
-            let [from, to] = [from, to].map(|slot| slot as usize * bytes);
-            self.queue.copy(&self.memory[mem.0], from, to, bytes)?;
+        // OpenCL refuses a copy onto itself.
+        if from == to {
+            return Ok(());
+        }
+        for pool in &self.pools.slots {
+            let memory = self.launcher.memory(pool.memory);
+            self.launcher.queue.copy(memory, pool.start(from), pool.start(to), pool.bytes)?;
         }
         Ok(())
     }
 
     fn swap_bytes(&self) -> Option<SwapBytes> {
-        self.places.as_ref()?;
-        Some(SwapBytes { page: bytes(&self.pages) as u64, slot: bytes(&self.slots) as u64 })
+        self.places.is_some().then(|| self.pools.bytes())
     }
 
     fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
         let places = self.places.as_mut()?;
-        *places = Places::default();
-        *places = Places::new(wanted, [&self.pages, &self.slots], free_host_memory());
+        // The old places go first, so that their memory counts as free.
+        *places = SwapPlaces::default();
+        *places = SwapPlaces::new(wanted, self.pools.bytes(), free_host_memory());
         Some(places.reserved())
     }
 
@@ -124,87 +115,67 @@ impl Executor for Loaded {
         };
         self.rules.check_transfers(transfers, places.reserved())?;
         for transfer in transfers {
-            places.copy(transfer, [&self.pages, &self.slots], &self.queue, &self.memory)?;
+            places.copy(transfer, &self.pools, &self.launcher)?;
         }
         Ok(())
     }
 }
 
-/// A step that is being queued.
-pub(crate) struct Run<'a> {
-    pub(crate) step: Step,
-    pub(crate) spans: &'a [Span<'a>],
-    /// The pass's last stage leaves the answers here.
-    pub(crate) selections: Cell<Vec<LogitsOutput>>,
-    loaded: &'a Loaded,
-    launches: Cell<usize>,
-}
+#[cfg(test)]
+mod tests {
+    use cl3::event::{CL_COMPLETE, create_user_event, set_user_event_status};
+    use ninfer_program::{Builder, InputEmbeds, KvDtype, LogitsRequest};
+    use opencl3::event::Event;
 
-impl Run<'_> {
-    pub(crate) fn queue(&self) -> &Queue {
-        &self.loaded.queue
-    }
+    use super::*;
+    use crate::{Options, devices};
 
-    pub(crate) fn memory(&self, mem: Mem) -> &Memory {
-        &self.loaded.memory[mem.0]
-    }
+    /// The device is held back until `submit` has returned and the step's memory has changed.
+    #[test]
+    #[ignore = "needs an OpenCL device"]
+    fn submit_neither_waits_nor_keeps_the_spans() {
+        let found = devices::choose(None).unwrap();
+        let device = Arc::new(OpenDevice::open(found, Options::default()).unwrap());
+        let mut builder = Builder::default();
+        let rows = builder.load_embeds(0, 3);
+        let logits = builder.gather(rows);
+        let program = builder.finish(logits, 3).unwrap();
+        let capacity = Capacity {
+            tokens: 1,
+            spans: 1,
+            logit_rows: 1,
+            context: 1,
+            pages: 1,
+            slots: 1,
+            drafts: 0,
+            kv: KvDtype::Bf16,
+        };
+        let mut executor = OpenClExecutor::load(&device, &program, &capacity, &|_| {}).unwrap();
+        let gate = Event::new(create_user_event(device.context.get()).unwrap());
+        executor.launcher.queue.hold_until(gate.get());
 
-    /// Queues a kernel, unless there are no groups.
-    pub(crate) fn launch(
-        &self,
-        entry: Entry,
-        groups: [usize; 3],
-        arguments: &[&dyn Argument],
-    ) -> Result<()> {
-        if groups.contains(&0) {
-            return Ok(());
-        }
-        let Loaded { queue, kernels, memory, .. } = self.loaded;
-        let kernel = &kernels[entry.index];
-        for (index, argument) in (0..).zip(arguments) {
-            argument.set(kernel, index, memory)?;
-        }
-        // SAFETY: the plan sized each allocation for the capacity, and `StepRules` has held the step,
-        // with every token, page and slot that it names, to that capacity.
-        unsafe { queue.launch(kernel, entry.group, groups) }?;
-        self.launches.update(|launches| launches + 1);
-        if self.launches.get().is_multiple_of(LAUNCHES_PER_FLUSH) { queue.flush() } else { Ok(()) }
-    }
-}
+        let mut values = vec![1.0, 2.0, 3.0];
+        let mut logit_bias = vec![(0, 8.0)];
+        let span = Span {
+            tokens: &[0],
+            block_table: &[0],
+            input_embeds: &[InputEmbeds { first: 0, values: &values }],
+            logit_rows: &[LogitsRequest {
+                logit_bias: &logit_bias,
+                top_k: 1,
+                target: None,
+                all_logits: true,
+            }],
+            ..Span::default()
+        };
+        executor.submit(Pass::Main, &[span]).unwrap();
+        values.fill(f32::NAN);
+        logit_bias.fill((1, f32::NAN));
+        std::hint::black_box((&values, &logit_bias));
 
-/// What a kernel can be given.
-pub(crate) trait Argument {
-    fn set(&self, kernel: &Kernel, index: u32, memory: &[Memory]) -> Result<()>;
-}
-
-/// Numbers, or a struct of them.
-pub(crate) struct Value<T>(pub(crate) T);
-
-impl<T: Pod> Argument for Value<T> {
-    fn set(&self, kernel: &Kernel, index: u32, _: &[Memory]) -> Result<()> {
-        // SAFETY: it is plain data, whose size the driver checks against the parameter's.
-        Ok(unsafe { kernel.set_arg(index, &self.0) }?)
-    }
-}
-
-/// A `uint`.
-impl Argument for usize {
-    fn set(&self, kernel: &Kernel, index: u32, memory: &[Memory]) -> Result<()> {
-        Value(*self as u32).set(kernel, index, memory)
-    }
-}
-
-/// A pointer that may be null.
-impl Argument for Option<Mem> {
-    fn set(&self, kernel: &Kernel, index: u32, memory: &[Memory]) -> Result<()> {
-        let handle = self.map_or(ptr::null_mut(), |mem| memory[mem.0].handle());
-        // SAFETY: the handle is null, which OpenCL allows for a buffer, or lives as long as the kernel.
-        Ok(unsafe { kernel.set_arg(index, &handle) }?)
-    }
-}
-
-impl Argument for Mem {
-    fn set(&self, kernel: &Kernel, index: u32, memory: &[Memory]) -> Result<()> {
-        Some(*self).set(kernel, index, memory)
+        set_user_event_status(gate.get(), CL_COMPLETE).unwrap();
+        let outputs = executor.collect().unwrap();
+        assert_eq!(outputs[0].logits, [9.0, 2.0, 3.0]);
+        assert_eq!(outputs[0].candidates[0].token, 0);
     }
 }

@@ -10,14 +10,15 @@ mod device;
 mod devices;
 mod error;
 mod executor;
+mod launch;
 mod ops;
 mod packing;
 mod plan;
 mod probe;
 mod queue;
 mod sources;
-mod spill;
 mod step;
+mod swap;
 mod tuning;
 mod upload;
 

@@ -1,19 +1,22 @@
-//! Repacks matrices into the bands that kernels/opencl/weights.h describes. No code or scale changes.
+//! Repacks matrices into the row blocks that kernels/opencl/weights.h describes. No code or scale
+//! changes.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
-use ninfer_weights::{Code, Matrix, MatrixId, Row, Scaling};
+use ninfer_weights::{Code, Format, Interleaving, Matrix, MatrixId, Row, Scaling};
 
 /// Columns that are decoded together.
 pub(crate) const CHUNK: usize = 32;
-/// Rows that are interleaved. A band has two strips.
-pub(crate) const STRIP: usize = 8;
+/// Rows whose codes and scales are stored word by word in turns.
+pub(crate) const PANEL_ROWS: usize = 8;
+/// A row block is two panels, and a work-item multiplies one row of each.
+const BLOCK_ROWS: usize = 2 * PANEL_ROWS;
 
 /// `Format` of weights.h.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Format {
+pub(crate) struct KernelFormat {
     code: u32,
     bits: u32,
     zero: u32,
@@ -22,8 +25,8 @@ pub(crate) struct Format {
     has_minima: u32,
 }
 
-impl Format {
-    fn new(format: ninfer_weights::Format) -> Self {
+impl KernelFormat {
+    fn new(format: Format) -> Self {
         let (code, zero) = match format.code() {
             Code::F32 => (0, 0),
             Code::F16 => (1, 0),
@@ -51,17 +54,17 @@ impl Format {
     }
 }
 
-/// `Shard` of weights.h.
+/// `Shard` of weights.h: the row blocks of a matrix that one allocation holds.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Shard {
-    pub(crate) format: Format,
+    pub(crate) format: KernelFormat,
     pub(crate) chunks: u32,
-    strip_bytes: u32,
-    /// Where each of [`planes`] begins in a strip.
+    panel_bytes: u32,
+    /// Where each of [`planes`] begins in a panel.
     planes: [u32; 5],
-    pub(crate) first_band: u32,
-    pub(crate) bands: u32,
+    pub(crate) first_row_block: u32,
+    pub(crate) row_blocks: u32,
 }
 
 /// A row's scales: each plane's bytes, and the size of its elements.
@@ -75,135 +78,150 @@ fn planes(row: &Row) -> [(&[u8], usize); 5] {
     ]
 }
 
-/// Matrices of one format and width, and how their rows fill bands.
-pub(crate) struct Packing {
+/// Equal for packings with the same bytes.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct PackingKey {
+    sources: Vec<MatrixId>,
+    parts: usize,
+    experts: usize,
+}
+
+/// Matrices of one format and width, and how their rows fill row blocks.
+pub(crate) struct WeightPacking {
     pub(crate) sources: Vec<Matrix>,
-    /// The sources stacked, whose rows fill both strips of a band; or a gate and an up projection,
-    /// with a strip each.
-    sides: Vec<Matrix>,
-    /// Each expert's rows begin a new band.
+    /// The sources' rows as they are packed. Each expert begins a row block.
+    rows: Matrix,
+    order: Interleaving,
     experts: usize,
     /// That of the whole matrix.
     layout: Shard,
 }
 
-impl Packing {
+impl WeightPacking {
     /// The rows of `sources`, one after another.
     pub(crate) fn stacked(sources: &[Matrix], experts: usize) -> Self {
         let stack = Matrix::stack(sources).expect("the caller has grouped them by format");
-        Self::new(sources, vec![stack], experts)
+        Self::new(sources, &[stack], experts)
     }
 
+    /// Each row block has a panel of the gate, and then one of the up projection.
     pub(crate) fn gated(gate_and_up: &[Matrix], experts: usize) -> Self {
-        Self::new(gate_and_up, gate_and_up.to_vec(), experts)
+        Self::new(gate_and_up, gate_and_up, experts)
     }
 
-    fn new(sources: &[Matrix], sides: Vec<Matrix>, experts: usize) -> Self {
-        let (format, chunks) = (sides[0].format(), sides[0].cols().div_ceil(CHUNK));
-        let mut end = chunks * format.code().bits() * 4 * STRIP;
-        let planes = planes(&Row::new(format, chunks * CHUNK)).map(|(plane, _)| {
-            end += plane.len() * STRIP;
-            (end - plane.len() * STRIP) as u32
-        });
+    /// Each of `parts` has an equal share of every row block.
+    fn new(sources: &[Matrix], parts: &[Matrix], experts: usize) -> Self {
+        let run = BLOCK_ROWS / parts.len();
+        let expert_rows = parts[0].rows() / experts;
+        let padded_rows = expert_rows.next_multiple_of(run);
+        let order = Interleaving { parts: parts.len(), run, expert_rows, padded_rows };
+        let rows = Matrix::interleave(parts, order);
+
+        let format = rows.format();
+        let chunks = rows.cols().div_ceil(CHUNK);
+        let mut panel_bytes = chunks * format.code().bits() * 4 * PANEL_ROWS;
+        let mut starts = [0; 5];
+        for (start, (plane, _)) in starts.iter_mut().zip(planes(&Row::new(format, chunks * CHUNK)))
+        {
+            *start = panel_bytes as u32;
+            panel_bytes += plane.len() * PANEL_ROWS;
+        }
         let layout = Shard {
-            format: Format::new(format),
+            format: KernelFormat::new(format),
             chunks: chunks as u32,
-            strip_bytes: end.next_multiple_of(64) as u32,
-            planes,
-            first_band: 0,
-            bands: 0,
+            panel_bytes: panel_bytes.next_multiple_of(64) as u32,
+            planes: starts,
+            first_row_block: 0,
+            row_blocks: 0,
         };
-        Self { sources: sources.to_vec(), sides, experts, layout }
+        Self { sources: sources.to_vec(), rows, order, experts, layout }
     }
 
-    /// Equal for packings with the same bytes.
-    pub(crate) fn key(&self) -> (Vec<MatrixId>, usize, usize) {
-        (self.sources.iter().map(Matrix::id).collect(), self.sides.len(), self.experts)
+    pub(crate) fn key(&self) -> PackingKey {
+        let sources = self.sources.iter().map(Matrix::id).collect();
+        PackingKey { sources, parts: self.order.parts, experts: self.experts }
     }
 
     pub(crate) fn is_quantised(&self) -> bool {
-        self.sides[0].format().scaling() != Scaling::None
+        self.rows.format().scaling() != Scaling::None
     }
 
     /// The outputs of one expert.
     pub(crate) fn outputs(&self) -> usize {
-        self.sides[0].rows() / self.experts
+        self.order.expert_rows
     }
 
-    /// The outputs of one band.
-    fn band_outputs(&self) -> usize {
-        2 * STRIP / self.sides.len()
+    pub(crate) fn row_blocks(&self) -> usize {
+        self.rows.rows() / BLOCK_ROWS
     }
 
-    pub(crate) fn expert_bands(&self) -> usize {
-        self.outputs().div_ceil(self.band_outputs())
+    pub(crate) fn expert_row_blocks(&self) -> usize {
+        self.row_blocks() / self.experts
     }
 
-    pub(crate) fn bands(&self) -> usize {
-        self.experts * self.expert_bands()
+    pub(crate) fn row_block_bytes(&self) -> usize {
+        2 * self.layout.panel_bytes as usize
     }
 
-    pub(crate) fn band_bytes(&self) -> usize {
-        2 * self.layout.strip_bytes as usize
-    }
-
-    pub(crate) fn shard(&self, bands: &Range<usize>) -> Shard {
-        Shard { first_band: bands.start as u32, bands: bands.len() as u32, ..self.layout }
-    }
-
-    /// The rows of each side that a band holds.
-    fn rows(&self, band: usize) -> Range<usize> {
-        let (expert, band) = (band / self.expert_bands(), band % self.expert_bands());
-        let start = expert * self.outputs() + band * self.band_outputs();
-        start..(start + self.band_outputs()).min((expert + 1) * self.outputs())
-    }
-
-    /// The bytes of some bands. Their rows of the files are then given back.
-    pub(crate) fn pack(&self, bands: Range<usize>) -> Vec<u8> {
-        let mut bytes = vec![0; bands.len() * self.band_bytes()];
-        let mut row = self.sides[0].blank_row();
-        let strip_bytes = self.layout.strip_bytes as usize;
-        for (band, bytes) in bands.clone().zip(bytes.chunks_exact_mut(self.band_bytes())) {
-            for (side, matrix) in self.sides.iter().enumerate() {
-                for (place, index) in (side * STRIP..).zip(self.rows(band)) {
-                    matrix.read(index, &mut row);
-                    self.put(&row, place % STRIP, &mut bytes[place / STRIP * strip_bytes..]);
-                }
-            }
+    pub(crate) fn shard(&self, row_blocks: &Range<usize>) -> Shard {
+        Shard {
+            first_row_block: row_blocks.start as u32,
+            row_blocks: row_blocks.len() as u32,
+            ..self.layout
         }
-        let rows = self.rows(bands.start).start..self.rows(bands.end - 1).end;
-        self.sides.iter().for_each(|matrix| matrix.release_rows(rows.clone()));
+    }
+
+    /// The bytes of some row blocks. Their rows of the files are then given back.
+    pub(crate) fn pack(&self, row_blocks: Range<usize>) -> Vec<u8> {
+        let mut bytes = vec![0; row_blocks.len() * self.row_block_bytes()];
+        let mut row = self.rows.blank_row();
+        let rows = row_blocks.start * BLOCK_ROWS..row_blocks.end * BLOCK_ROWS;
+        for (place, index) in rows.clone().enumerate() {
+            // Padding repeats the row before it. No output comes of it, so it is left as zeros.
+            if place > 0 && self.order.source(index) == self.order.source(index - 1) {
+                continue;
+            }
+            self.rows.read(index, &mut row);
+            let panel = &mut bytes[place / PANEL_ROWS * self.layout.panel_bytes as usize..];
+            self.put(&row, place % PANEL_ROWS, panel);
+        }
+        self.rows.release_rows(rows);
         bytes
     }
 
-    fn put(&self, row: &Row, lane: usize, strip: &mut [u8]) {
+    /// Stores `row` as row `lane` of a panel.
+    fn put(&self, row: &Row, lane: usize, panel: &mut [u8]) {
         let bits = self.layout.format.bits as usize;
-        let chunks = strip.chunks_exact_mut(bits * 4 * STRIP).take(self.layout.chunks as usize);
+        let chunks =
+            panel.chunks_exact_mut(bits * 4 * PANEL_ROWS).take(self.layout.chunks as usize);
         for (chunk, codes) in chunks.zip(row.codes.chunks(CHUNK * bits.div_ceil(8))) {
             if bits >= 8 {
                 for (index, quad) in codes.chunks(16).enumerate() {
-                    chunk[16 * (index * STRIP + lane)..][..quad.len()].copy_from_slice(quad);
+                    chunk[16 * (index * PANEL_ROWS + lane)..][..quad.len()].copy_from_slice(quad);
                 }
             } else {
                 put_narrow(codes, bits, lane, chunk);
             }
         }
         for ((plane, size), start) in planes(row).into_iter().zip(self.layout.planes) {
-            let strip = &mut strip[start as usize..];
+            let panel = &mut panel[start as usize..];
             match size {
-                1 => interleave::<1>(plane, lane, strip),
-                2 => interleave::<2>(plane, lane, strip),
-                _ => interleave::<4>(plane, lane, strip),
+                1 => interleave::<1>(plane, lane, panel),
+                2 => interleave::<2>(plane, lane, panel),
+                _ => interleave::<4>(plane, lane, panel),
             }
         }
     }
 }
 
-fn interleave<const SIZE: usize>(plane: &[u8], lane: usize, strip: &mut [u8]) {
-    let places = strip.as_chunks_mut::<SIZE>().0.chunks_exact_mut(STRIP);
-    places.zip(plane.as_chunks().0).for_each(|(places, element)| places[lane] = *element);
+fn interleave<const SIZE: usize>(plane: &[u8], lane: usize, panel: &mut [u8]) {
+    let places = panel.as_chunks_mut::<SIZE>().0.chunks_exact_mut(PANEL_ROWS);
+    for (places, element) in places.zip(plane.as_chunks().0) {
+        places[lane] = *element;
+    }
 }
 
+/// Stores one chunk of codes that have fewer than 8 bits.
 fn put_narrow(codes: &[u8], bits: usize, lane: usize, chunk: &mut [u8]) {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let whole = <[u8; CHUNK]>::try_from(codes)
@@ -217,7 +235,7 @@ fn put_narrow(codes: &[u8], bits: usize, lane: usize, chunk: &mut [u8]) {
     }
     for bit in low_bits..bits {
         let gathered = (0..4).fold(0, |all, word| all | (eights[word] >> bit & ONES) << word);
-        words[bit * STRIP + lane] = nibbles(gathered).to_le_bytes();
+        words[bit * PANEL_ROWS + lane] = nibbles(gathered).to_le_bytes();
     }
 }
 
@@ -230,16 +248,33 @@ fn nibbles(bytes: u64) -> u32 {
 
 #[cfg(test)]
 mod tests {
-    use ninfer_weights::Format;
-
     use super::*;
 
     #[test]
-    fn bands_are_hardly_larger_than_the_file() {
+    fn a_gated_row_block_is_a_panel_of_the_gate_and_one_of_the_up_projection() {
+        // Two experts of 5 rows, so that each panel has padding.
+        let halves = [0, 1].map(|seed| Matrix::random(Format::Q4, 10, 64, seed, 1.0));
+        let gated = WeightPacking::gated(&halves, 2);
+        let panel_bytes = gated.row_block_bytes() / 2;
+        let mut expected = Vec::new();
+        for expert_rows in [0..5, 5..10] {
+            for half in &halves {
+                let alone =
+                    WeightPacking::stacked(&[half.slice(expert_rows.clone())], 1).pack(0..1);
+                assert!(alone[panel_bytes..].iter().all(|&byte| byte == 0));
+                expected.extend_from_slice(&alone[..panel_bytes]);
+            }
+        }
+        assert_eq!(gated.pack(0..gated.row_blocks()), expected);
+    }
+
+    #[test]
+    fn packed_weights_are_hardly_larger_than_the_file() {
         for format in Format::ALL {
             let matrix = Matrix::random(format, 64, 2048, 0, 1.0);
-            let packing = Packing::stacked(std::slice::from_ref(&matrix), 1);
-            let growth = (packing.bands() * packing.band_bytes()) as f64 / matrix.bytes() as f64;
+            let packing = WeightPacking::stacked(std::slice::from_ref(&matrix), 1);
+            let growth =
+                (packing.row_blocks() * packing.row_block_bytes()) as f64 / matrix.bytes() as f64;
             // Sub-scales take a byte each here.
             assert!(growth <= if format == Format::Q2K { 1.2 } else { 1.04 }, "{format}: {growth}");
         }

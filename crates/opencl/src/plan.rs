@@ -4,53 +4,41 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ninfer_program::{Buffer, Capacity, Program};
-use ninfer_weights::MatrixId;
+use bytemuck::{Pod, Zeroable};
+use ninfer_program::{Buffer, Capacity, Columns, Program, SwapBytes};
 
 use crate::error::Result;
-use crate::executor::Run;
-use crate::packing::{CHUNK, Packing, Shard};
-use crate::sources::{Unit, Variant};
-use crate::step;
+use crate::launch::{KernelId, Launcher, MemoryId};
+use crate::packing::{CHUNK, PackingKey, Shard, WeightPacking};
+use crate::sources::{SourceUnit, Variant};
+use crate::step::StepTable;
 use crate::tuning::Tuning;
 
-/// Names one of a plan's allocations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Mem(pub(crate) usize);
-
-/// Names one of a plan's kernels.
+/// Rows of single-precision values, each padded with zeros to whole chunks. The padding must stay
+/// zero, so an allocation serves only one width.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry {
-    pub(crate) index: usize,
-    /// The work-items in each of its groups.
-    pub(crate) group: usize,
-}
-
-impl Entry {
-    /// The groups that give one work-item to each of `items`.
-    pub(crate) fn groups(self, items: usize) -> usize {
-        items.div_ceil(self.group)
-    }
-}
-
-/// Rows of single-precision values, each padded with zeros to whole chunks. Nothing may write the
-/// padding, so an allocation serves only one width.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Table {
-    pub(crate) mem: Mem,
+pub(crate) struct DeviceRows {
+    pub(crate) memory: MemoryId,
     pub(crate) width: usize,
     /// The most rows that it holds.
     pub(crate) rows: usize,
 }
 
-impl Table {
+/// `Columns` of common.h.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct ColumnOffsets {
+    stride: u32,
+    start: u32,
+}
+
+impl DeviceRows {
     pub(crate) fn stride(self) -> usize {
         self.width.next_multiple_of(CHUNK)
     }
 
-    /// `Columns` of common.h.
-    pub(crate) fn columns(self, start: usize) -> [u32; 2] {
-        [self.stride() as u32, start as u32]
+    pub(crate) fn columns(self, start: usize) -> ColumnOffsets {
+        ColumnOffsets { stride: self.stride() as u32, start: start as u32 }
     }
 }
 
@@ -59,7 +47,8 @@ pub(crate) enum Content {
     KvCache,
     States,
     Floats(Vec<f32>),
-    Bands(Arc<Packing>, Range<usize>),
+    /// Some row blocks of a packed matrix.
+    Weights(Arc<WeightPacking>, Range<usize>),
 }
 
 pub(crate) struct Allocation {
@@ -67,53 +56,78 @@ pub(crate) struct Allocation {
     pub(crate) content: Content,
 }
 
-pub(crate) type Stage = Box<dyn Fn(&Run<'_>) -> Result<()> + Send>;
-pub(crate) type Shards = Vec<(Mem, Shard)>;
-/// Allocations that have a part for each page or for each slot, with that part's bytes.
-pub(crate) type Parts = Vec<(Mem, usize)>;
+/// An allocation with an equal part for each page, or for each slot.
+#[derive(Clone, Copy)]
+pub(crate) struct CachePool {
+    pub(crate) memory: MemoryId,
+    /// Of one part.
+    pub(crate) bytes: usize,
+}
 
-pub(crate) struct Plan {
+impl CachePool {
+    /// The byte where a page's or a slot's part begins.
+    pub(crate) fn start(self, number: u32) -> usize {
+        number as usize * self.bytes
+    }
+}
+
+/// All that a page number and a slot number stand for.
+#[derive(Default)]
+pub(crate) struct CachePools {
+    pub(crate) pages: Vec<CachePool>,
+    pub(crate) slots: Vec<CachePool>,
+}
+
+impl CachePools {
+    /// The size of one page and of one slot.
+    pub(crate) fn bytes(&self) -> SwapBytes {
+        let sum = |pools: &[CachePool]| pools.iter().map(|pool| pool.bytes as u64).sum();
+        SwapBytes { page: sum(&self.pages), slot: sum(&self.slots) }
+    }
+}
+
+/// Queues a part of each step.
+pub(crate) type Enqueue = Box<dyn Fn(&mut Launcher, &StepTable<'_>) -> Result<()> + Send>;
+
+pub(crate) struct DevicePlan {
     pub(crate) tuning: Tuning,
     pub(crate) capacity: Capacity,
     pub(crate) allocations: Vec<Allocation>,
     pub(crate) kernels: Vec<(Variant, &'static str)>,
-    pub(crate) stages: Vec<Stage>,
-    /// The first of the draft pass's stages.
-    pub(crate) draft_stage: usize,
-    pub(crate) pages: Parts,
-    pub(crate) slots: Parts,
-    /// Where each step's table goes.
-    pub(crate) step: Mem,
-    buffers: Vec<Table>,
-    scratch: HashMap<(&'static str, Vec<usize>), Mem>,
-    caches: HashMap<[usize; 2], [Mem; 2]>,
-    weights: HashMap<(Vec<MatrixId>, usize, usize), Shards>,
+    /// Those of the pass that is being planned.
+    pub(crate) enqueues: Vec<Enqueue>,
+    pub(crate) pools: CachePools,
+    pub(crate) step_table: MemoryId,
+    buffers: Vec<DeviceRows>,
+    /// By purpose and shape.
+    scratch: HashMap<(&'static str, Vec<usize>), MemoryId>,
+    /// Keys and values, by the op that owns them and their first KV head.
+    caches: HashMap<(usize, usize), [MemoryId; 2]>,
+    weights: HashMap<PackingKey, Vec<(MemoryId, Shard)>>,
 }
 
-impl Plan {
+impl DevicePlan {
     /// A plan that has the program's buffers, and nothing of its ops yet.
     pub(crate) fn new(program: &Program, capacity: &Capacity, tuning: Tuning) -> Self {
+        let table_bytes = product(&[4, StepTable::most_words(capacity)]);
         let mut plan = Self {
             tuning,
             capacity: *capacity,
-            allocations: Vec::new(),
+            allocations: vec![Allocation { bytes: table_bytes, content: Content::Activations }],
             kernels: Vec::new(),
-            stages: Vec::new(),
-            draft_stage: 0,
-            pages: Vec::new(),
-            slots: Vec::new(),
-            step: Mem(0),
+            enqueues: Vec::new(),
+            pools: CachePools::default(),
+            step_table: MemoryId(0),
             buffers: Vec::new(),
             scratch: HashMap::new(),
             caches: HashMap::new(),
             weights: HashMap::new(),
         };
-        plan.step = plan.allocate(Content::Activations, &[4, step::most_words(capacity)]);
         for shape in program.buffers() {
-            let (width, rows) = (shape.width, capacity.rows(shape.rows));
-            let mem =
-                plan.allocate(Content::Activations, &[4, rows, width.next_multiple_of(CHUNK)]);
-            plan.buffers.push(Table { mem, width, rows });
+            let rows = capacity.rows(shape.rows);
+            let stride = shape.width.next_multiple_of(CHUNK);
+            let memory = plan.allocate(Content::Activations, &[4, rows, stride]);
+            plan.buffers.push(DeviceRows { memory, width: shape.width, rows });
         }
         plan
     }
@@ -124,65 +138,85 @@ impl Plan {
         pages.fold(0, u64::saturating_add).saturating_mul(4096)
     }
 
-    pub(crate) fn buffer(&self, buffer: Buffer) -> Table {
+    pub(crate) fn buffer(&self, buffer: Buffer) -> DeviceRows {
         self.buffers[buffer.index()]
     }
 
+    /// The allocation that holds some columns, and where they are in it.
+    pub(crate) fn columns(&self, part: Columns) -> (MemoryId, ColumnOffsets) {
+        let rows = self.buffer(part.buffer);
+        (rows.memory, rows.columns(part.start))
+    }
+
     /// Memory whose bytes are the product of `sizes`, and are zero unless `content` gives them.
-    pub(crate) fn allocate(&mut self, content: Content, sizes: &[usize]) -> Mem {
+    fn allocate(&mut self, content: Content, sizes: &[usize]) -> MemoryId {
         self.allocations.push(Allocation { bytes: product(sizes), content });
-        Mem(self.allocations.len() - 1)
+        MemoryId(self.allocations.len() - 1)
     }
 
     /// A vector, padded like a row.
-    pub(crate) fn floats(&mut self, values: &[f32]) -> Mem {
+    pub(crate) fn floats(&mut self, values: &[f32]) -> MemoryId {
         let stride = values.len().next_multiple_of(CHUNK);
         self.allocate(Content::Floats(values.to_vec()), &[4, stride])
     }
 
-    /// Memory that all ops share which ask for the same `purpose` and `shape`.
+    /// Memory that all ops share which ask for the same `purpose` and `shape`. Its bytes are the
+    /// largest product of `sizes` that any of them gives.
     pub(crate) fn scratch(
         &mut self,
         purpose: &'static str,
         shape: &[usize],
         sizes: &[usize],
-    ) -> Mem {
-        let mem = match self.scratch.get(&(purpose, shape.to_vec())) {
-            Some(&mem) => mem,
-            None => self.allocate(Content::Activations, sizes),
-        };
-        self.scratch.insert((purpose, shape.to_vec()), mem);
-        self.allocations[mem.0].bytes = self.allocations[mem.0].bytes.max(product(sizes));
-        mem
+    ) -> MemoryId {
+        let key = (purpose, shape.to_vec());
+        if let Some(&memory) = self.scratch.get(&key) {
+            let allocation = &mut self.allocations[memory.0];
+            allocation.bytes = allocation.bytes.max(product(sizes));
+            return memory;
+        }
+        let memory = self.allocate(Content::Activations, sizes);
+        self.scratch.insert(key, memory);
+        memory
     }
 
-    pub(crate) fn scratch_table(
+    pub(crate) fn scratch_rows(
         &mut self,
         purpose: &'static str,
         rows: usize,
         width: usize,
-    ) -> Table {
-        let mem = self.scratch(purpose, &[width], &[4, rows, width.next_multiple_of(CHUNK)]);
-        Table { mem, width, rows }
+    ) -> DeviceRows {
+        let memory = self.scratch(purpose, &[width], &[4, rows, width.next_multiple_of(CHUNK)]);
+        DeviceRows { memory, width, rows }
     }
 
     /// Memory with `bytes` for each state slot.
-    pub(crate) fn per_slot(&mut self, bytes: usize) -> Mem {
-        let mem = self.allocate(Content::States, &[self.capacity.slots, bytes]);
-        self.slots.extend((bytes > 0).then_some((mem, bytes)));
-        mem
+    pub(crate) fn per_slot(&mut self, bytes: usize) -> MemoryId {
+        let memory = self.allocate(Content::States, &[self.capacity.slots, bytes]);
+        if bytes > 0 {
+            self.pools.slots.push(CachePool { memory, bytes });
+        }
+        memory
     }
 
     /// Keys and values with `bytes` for each page, of the heads from `first_head` of the op `owner`.
-    pub(crate) fn cache(&mut self, owner: usize, first_head: usize, bytes: [usize; 2]) -> [Mem; 2] {
-        if let Some(&sides) = self.caches.get(&[owner, first_head]) {
-            return sides;
+    pub(crate) fn kv_cache(
+        &mut self,
+        owner: usize,
+        first_head: usize,
+        bytes: [usize; 2],
+    ) -> [MemoryId; 2] {
+        if let Some(&cache) = self.caches.get(&(owner, first_head)) {
+            return cache;
         }
-        let sides =
-            bytes.map(|bytes| self.allocate(Content::KvCache, &[self.capacity.pages, bytes]));
-        self.pages.extend(sides.into_iter().zip(bytes));
-        self.caches.insert([owner, first_head], sides);
-        sides
+        let cache = bytes.map(|bytes| self.per_page(bytes));
+        self.caches.insert((owner, first_head), cache);
+        cache
+    }
+
+    fn per_page(&mut self, bytes: usize) -> MemoryId {
+        let memory = self.allocate(Content::KvCache, &[self.capacity.pages, bytes]);
+        self.pools.pages.push(CachePool { memory, bytes });
+        memory
     }
 
     /// Cuts `count` things of `bytes` each into the fewest runs that the device can allocate.
@@ -193,40 +227,47 @@ impl Plan {
     }
 
     /// The allocations of a packed matrix, which is stored once however many ops use it.
-    pub(crate) fn weights(&mut self, packing: &Arc<Packing>) -> Shards {
+    pub(crate) fn weights(&mut self, packing: &Arc<WeightPacking>) -> Vec<(MemoryId, Shard)> {
         if let Some(shards) = self.weights.get(&packing.key()) {
             return shards.clone();
         }
-        let runs = self.split(packing.bands(), packing.band_bytes() as u64);
-        let allocate = |bands: Range<usize>| {
-            let (shard, sizes) = (packing.shard(&bands), [bands.len(), packing.band_bytes()]);
-            (self.allocate(Content::Bands(packing.clone(), bands), &sizes), shard)
-        };
-        let shards: Shards = runs.into_iter().map(allocate).collect();
+        let mut shards = Vec::new();
+        for row_blocks in self.split(packing.row_blocks(), packing.row_block_bytes() as u64) {
+            let shard = packing.shard(&row_blocks);
+            let sizes = [row_blocks.len(), packing.row_block_bytes()];
+            shards.push((
+                self.allocate(Content::Weights(packing.clone(), row_blocks), &sizes),
+                shard,
+            ));
+        }
         self.weights.insert(packing.key(), shards.clone());
         shards
     }
 
-    pub(crate) fn variant(&self, unit: &'static Unit, group: usize) -> Variant {
+    pub(crate) fn variant(&self, unit: &'static SourceUnit, group: usize) -> Variant {
         Variant::new(unit, group.min(self.tuning.group), &self.tuning)
     }
 
-    pub(crate) fn kernel(&mut self, variant: &Variant, name: &'static str) -> Entry {
-        let same = |other: &(Variant, &str)| other.1 == name && other.0.key() == variant.key();
-        let index = self.kernels.iter().position(same).unwrap_or_else(|| {
+    pub(crate) fn kernel(&mut self, variant: &Variant, name: &'static str) -> KernelId {
+        let known = (self.kernels.iter())
+            .position(|(other, other_name)| *other_name == name && other.key() == variant.key());
+        let index = known.unwrap_or_else(|| {
             self.kernels.push((variant.clone(), name));
             self.kernels.len() - 1
         });
-        Entry { index, group: variant.group }
+        KernelId { index, group: variant.group }
     }
 
-    /// Adds to what each step does.
-    pub(crate) fn then(&mut self, stage: impl Fn(&Run<'_>) -> Result<()> + Send + 'static) {
-        self.stages.push(Box::new(stage));
+    /// Adds to what each step of the pass queues.
+    pub(crate) fn each_step(
+        &mut self,
+        enqueue: impl Fn(&mut Launcher, &StepTable<'_>) -> Result<()> + Send + 'static,
+    ) {
+        self.enqueues.push(Box::new(enqueue));
     }
 }
 
-/// OpenCL has no empty allocations.
+/// The product of `sizes`, but at least a word: OpenCL has no empty allocations.
 pub(crate) fn product(sizes: &[usize]) -> u64 {
     sizes.iter().fold(1, |bytes: u64, &size| bytes.saturating_mul(size as u64)).max(4)
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::device::Device;
+use crate::device::OpenDevice;
 use crate::error::Result;
-use crate::queue::Queue;
+use crate::queue::InOrderQueue;
 use crate::sources::{PROBE, Variant};
 
 /// What one work-item of probe.cl reads.
@@ -14,15 +14,17 @@ const ITEM_BYTES: u64 = 256;
 const MOST_BYTES: u64 = 1 << 30;
 const ROUNDS: u32 = 8;
 
-pub(crate) fn read_bandwidth(device: &Arc<Device>) -> Result<f64> {
+pub(crate) fn read_bandwidth(device: &Arc<OpenDevice>) -> Result<f64> {
     let variant = Variant::new(&PROBE, device.tuning.group, &device.tuning);
-    let (kernel, queue) = (device.kernel(&variant, "read_all")?, Queue::new(device)?);
+    let kernel = device.kernel(&variant, "read_all")?;
+    let mut queue = InOrderQueue::new(device)?;
     let group_bytes = ITEM_BYTES * variant.group as u64;
     let bytes = MOST_BYTES.min(device.tuning.max_allocation).min(device.info.memory / 8);
     let groups = bytes.div_ceil(group_bytes);
-    let (data, sink) = (device.allocate(groups * group_bytes)?, device.allocate(4)?);
+    let data = device.allocate(groups * group_bytes)?;
+    let sink = device.allocate(4)?;
     queue.clear(&data)?;
-    let read = |rounds| -> Result<f64> {
+    let mut read = |rounds| -> Result<f64> {
         let start = Instant::now();
         for _ in 0..rounds {
             // SAFETY: these are the kernel's two buffers, and `data` has what each group reads.

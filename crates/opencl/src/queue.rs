@@ -2,22 +2,23 @@
 //! event with every command, and a step has hundreds of commands.
 
 use std::ffi::c_void;
+use std::mem;
 use std::ptr::{null, null_mut};
 
 use bytemuck::Pod;
 use cl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
 use opencl3::command_queue::CommandQueue;
 use opencl3::kernel::Kernel;
-use opencl3::types::CL_BLOCKING;
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
-use crate::device::{Device, Memory};
+use crate::device::{ClBuffer, OpenDevice};
 use crate::error::{OpenClError, Result};
 
 /// Calls a `clEnqueue` function with no events.
 macro_rules! enqueue {
     ($queue:expr, $function:ident($($argument:expr),+)) => {{
         let library = cl3::load_library().as_ref().map_err(|_| OpenClError::NoLoader)?;
-        let status = library.$function($queue.0.get(), $($argument),+, 0, null(), null_mut());
+        let status = library.$function($queue.handle.get(), $($argument),+, 0, null(), null_mut());
         match status.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE) {
             CL_SUCCESS => Ok(()),
             code => Err(OpenClError::Driver { code }),
@@ -25,61 +26,66 @@ macro_rules! enqueue {
     }};
 }
 
-/// The driver checks each range against its allocation, and a transfer ends before its call does.
-pub(crate) struct Queue(CommandQueue);
+/// The driver checks each range against its allocation. The device never sees borrowed host memory
+/// after the call that borrowed it: a transfer either waits, or takes ownership of its source.
+pub(crate) struct InOrderQueue {
+    handle: CommandQueue,
+    /// The sources of writes that the device may not have made yet.
+    sources: Vec<Vec<u32>>,
+}
 
-impl Queue {
-    pub(crate) fn new(device: &Device) -> Result<Self> {
-        Ok(Self(CommandQueue::create_default(&device.context, 0)?))
+impl InOrderQueue {
+    pub(crate) fn new(device: &OpenDevice) -> Result<Self> {
+        Ok(Self { handle: CommandQueue::create_default(&device.context, 0)?, sources: Vec::new() })
     }
 
-    pub(crate) fn write<T: Pod>(&self, memory: &Memory, start: usize, data: &[T]) -> Result<()> {
-        let (bytes, data) = (size_of_val(data), data.as_ptr().cast::<c_void>());
+    /// Writes `words` from byte `start` on, after all that is queued, and does not wait.
+    pub(crate) fn start_write(
+        &mut self,
+        memory: &ClBuffer,
+        start: usize,
+        words: Vec<u32>,
+    ) -> Result<()> {
+        let bytes = size_of_val(&words[..]);
+        let data = words.as_ptr().cast::<c_void>();
+        // Moving the vector leaves its words where they are.
+        self.sources.push(words);
+        enqueue!(self, clEnqueueWriteBuffer(memory.handle(), CL_NON_BLOCKING, start, bytes, data))
+    }
+
+    /// Writes `data` from byte `start` on, after all that is queued, and may wait for that.
+    pub(crate) fn write<T: Pod>(&self, memory: &ClBuffer, start: usize, data: &[T]) -> Result<()> {
+        let bytes = size_of_val(data);
+        let data = data.as_ptr().cast::<c_void>();
         enqueue!(self, clEnqueueWriteBuffer(memory.handle(), CL_BLOCKING, start, bytes, data))
     }
 
-    /// Writes `width` values from column `start` of each of the rows in `data`, which are `pitch`
-    /// wide, to the rows of `memory` from `first`, which are `stride` wide.
-    pub(crate) fn write_rows(
+    /// Waits for all that is queued, and reads from byte `start` on.
+    pub(crate) fn read<T: Pod>(
         &self,
-        memory: &Memory,
-        [first, stride]: [usize; 2],
-        data: &[f32],
-        [start, width, pitch]: [usize; 3],
+        memory: &ClBuffer,
+        start: usize,
+        data: &mut [T],
     ) -> Result<()> {
-        assert!(start + width <= pitch);
-        let (to, from) = ([0, first, 0], [4 * start, 0, 0]);
-        let (size, data) = ([4 * width, data.len() / pitch, 1], data.as_ptr().cast::<c_void>());
-        enqueue!(
-            self,
-            clEnqueueWriteBufferRect(
-                memory.handle(),
-                CL_BLOCKING,
-                to.as_ptr(),
-                from.as_ptr(),
-                size.as_ptr(),
-                4 * stride,
-                0,
-                4 * pitch,
-                0,
-                data
-            )
-        )
-    }
-
-    pub(crate) fn read<T: Pod>(&self, memory: &Memory, start: usize, data: &mut [T]) -> Result<()> {
-        let (bytes, data) = (size_of_val(data), data.as_mut_ptr().cast::<c_void>());
+        let bytes = size_of_val(data);
+        let data = data.as_mut_ptr().cast::<c_void>();
         enqueue!(self, clEnqueueReadBuffer(memory.handle(), CL_BLOCKING, start, bytes, data))
     }
 
     /// Every allocation is a whole number of words.
-    pub(crate) fn clear(&self, memory: &Memory) -> Result<()> {
-        let zero = (&raw const ZERO).cast::<c_void>();
+    pub(crate) fn clear(&self, memory: &ClBuffer) -> Result<()> {
         static ZERO: u32 = 0;
+        let zero = (&raw const ZERO).cast::<c_void>();
         enqueue!(self, clEnqueueFillBuffer(memory.handle(), zero, 4, 0, memory.bytes() as usize))
     }
 
-    pub(crate) fn copy(&self, memory: &Memory, from: usize, to: usize, bytes: usize) -> Result<()> {
+    pub(crate) fn copy(
+        &self,
+        memory: &ClBuffer,
+        from: usize,
+        to: usize,
+        bytes: usize,
+    ) -> Result<()> {
         enqueue!(self, clEnqueueCopyBuffer(memory.handle(), memory.handle(), from, to, bytes))
     }
 
@@ -92,16 +98,39 @@ impl Queue {
         group: usize,
         [x, y, z]: [usize; 3],
     ) -> Result<()> {
-        let (all, each) = ([x * group, y, z], [group, 1, 1]);
-        enqueue!(self, clEnqueueNDRangeKernel(kernel.get(), 3, null(), all.as_ptr(), each.as_ptr()))
+        let global = [x * group, y, z];
+        let local = [group, 1, 1];
+        enqueue!(
+            self,
+            clEnqueueNDRangeKernel(kernel.get(), 3, null(), global.as_ptr(), local.as_ptr())
+        )
     }
 
     /// Has the device start on what is queued.
     pub(crate) fn flush(&self) -> Result<()> {
-        Ok(self.0.flush()?)
+        Ok(self.handle.flush()?)
     }
 
-    pub(crate) fn finish(&self) -> Result<()> {
-        Ok(self.0.finish()?)
+    /// Waits for all that is queued.
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        self.handle.finish()?;
+        self.sources.clear();
+        Ok(())
+    }
+
+    /// Keeps the device from starting later commands until `event` is complete.
+    #[cfg(test)]
+    pub(crate) fn hold_until(&self, event: opencl3::types::cl_event) {
+        // SAFETY: the caller's event is live, and of this queue's context.
+        unsafe { self.handle.enqueue_barrier_with_wait_list(&[event]) }.expect("a barrier");
+    }
+}
+
+impl Drop for InOrderQueue {
+    fn drop(&mut self) {
+        if self.finish().is_err() {
+            // The driver may still read them.
+            mem::forget(mem::take(&mut self.sources));
+        }
     }
 }

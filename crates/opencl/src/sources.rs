@@ -3,9 +3,9 @@
 
 use crate::tuning::Tuning;
 
-/// One entry of the manifest.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Unit {
+/// One entry of the manifest: a source file with its headers.
+#[derive(Debug)]
+pub(crate) struct SourceUnit {
     pub(crate) name: &'static str,
     /// Each file's path and text: the headers in order, then the source.
     files: &'static [(&'static str, &'static str)],
@@ -13,7 +13,7 @@ pub(crate) struct Unit {
 
 macro_rules! units {
     ($($unit:ident = $name:literal: $($file:literal),+;)+) => {
-        $(pub(crate) static $unit: Unit = Unit {
+        $(pub(crate) static $unit: SourceUnit = SourceUnit {
             name: $name,
             files: &[$((
                 concat!("opencl/", $file),
@@ -21,7 +21,7 @@ macro_rules! units {
             )),+],
         };)+
         #[cfg(test)]
-        static ALL: &[&Unit] = &[$(&$unit),+];
+        static ALL: &[&SourceUnit] = &[$(&$unit),+];
     };
 }
 
@@ -38,14 +38,14 @@ units! {
 /// A unit with the macros that make one program of it.
 #[derive(Clone, Debug)]
 pub(crate) struct Variant {
-    pub(crate) unit: &'static Unit,
+    pub(crate) unit: &'static SourceUnit,
     /// The work-items in each of its kernels' groups.
     pub(crate) group: usize,
     macros: String,
 }
 
 impl Variant {
-    pub(crate) fn new(unit: &'static Unit, group: usize, tuning: &Tuning) -> Self {
+    pub(crate) fn new(unit: &'static SourceUnit, group: usize, tuning: &Tuning) -> Self {
         let variant = Self { unit, group, macros: String::new() }.define("GROUP", group);
         variant.define_if(tuning.sub_groups, "SUB_GROUPS", 1)
     }

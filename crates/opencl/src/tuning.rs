@@ -16,7 +16,7 @@ pub struct Options {
     pub cache: Option<PathBuf>,
     /// A limit on one allocation, in bytes, below the device's own.
     pub max_allocation: u64,
-    /// Whether a processor runs the kernels as they are shaped for GPUs, and spills as a card does.
+    /// Whether a processor runs the kernels as they are shaped for GPUs, and swaps as a card does.
     /// That is slow, but tests them.
     pub as_gpu: bool,
     /// Whether sub-groups and half precision are used where they are offered. They are unless

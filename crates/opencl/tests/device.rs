@@ -24,10 +24,11 @@ type Outcome = Result<(), Failed>;
 type Test = (&'static str, fn() -> Outcome);
 
 fn main() {
-    let tests: [Test; 5] = [
+    let tests: [Test; 6] = [
         ("tensors_past_the_allocation_limit_are_split", split),
         ("what_cannot_be_split_is_refused_with_a_remedy", too_large),
         ("the_kernels_of_a_gpu_conform", as_gpu),
+        ("swaps_keep_their_place_among_the_steps", swaps),
         ("programs_are_cached_and_a_damaged_entry_is_replaced", cached),
         ("tied_weights_are_stored_and_reported_once", tied_once),
     ];
@@ -41,7 +42,8 @@ fn main() {
 }
 
 fn conform(options: Options, names: &[&str]) -> Outcome {
-    let (device, cases) = (OpenCl::open_with(None, options)?, ninfer_conformance::cases());
+    let device = OpenCl::open_with(None, options)?;
+    let cases = ninfer_conformance::cases();
     for name in names {
         let case = cases.iter().find(|case| case.name() == *name).ok_or("no such case")?;
         case.run(&device).map_err(|failure| format!("{name}: {failure}"))?;
@@ -63,7 +65,7 @@ fn split() -> Outcome {
 fn too_large() -> Outcome {
     let device = OpenCl::open_with(None, limited(1 << 20))?;
     let capacity = Capacity { tokens: 4096, ..CAPACITY };
-    let error = device.load(&tied().0, &capacity, &|_| {}).err().ok_or("it loaded")?.to_string();
+    let error = device.load(&tied(), &capacity, &|_| {}).err().ok_or("it loaded")?.to_string();
     assert!(error.contains("allows 1 MiB in one piece; lower --prefill-chunk"), "{error}");
     Ok(())
 }
@@ -71,6 +73,12 @@ fn too_large() -> Outcome {
 fn as_gpu() -> Outcome {
     let options = Options { as_gpu: true, ..Options::default() };
     conform(options, &["linear/q4/ragged-swiglu", "experts/unshared", "attention/k8v4/2x2x75"])
+}
+
+/// A device that shares the host's memory has no swap, so the suite alone may never reach it.
+fn swaps() -> Outcome {
+    let options = Options { as_gpu: true, ..Options::default() };
+    conform(options, &["delta-net/3x21-6x35/drafts", "attention/fp8/2x2x75/drafts"])
 }
 
 fn cached() -> Outcome {
@@ -89,7 +97,7 @@ fn cached() -> Outcome {
     Ok(())
 }
 
-fn tied() -> (Program, u64) {
+fn tied() -> Program {
     with_head(Matrix::clone)
 }
 
@@ -97,21 +105,25 @@ fn table(seed: u64) -> Matrix {
     Matrix::random(Format::Q4, 4096, 1024, seed, 1.0)
 }
 
-fn with_head(head: fn(&Matrix) -> Matrix) -> (Program, u64) {
-    let (mut builder, table) = (Builder::default(), table(0));
+fn with_head(head: fn(&Matrix) -> Matrix) -> Program {
+    let mut builder = Builder::default();
+    let table = table(0);
     let embedded = builder.embed(table.clone());
-    let picked = builder.gather(embedded);
-    let logits = builder.project(picked, None, vec![head(&table)], Epilogue::Store);
-    (builder.finish(logits, 4096).expect("the shapes agree"), table.bytes())
+    let gathered = builder.gather(embedded);
+    let logits = builder.project(gathered, None, vec![head(&table)], Epilogue::Store);
+    builder.finish(logits, 4096).expect("the shapes agree")
 }
 
 fn tied_once() -> Outcome {
-    let (device, (program, bytes)) = (OpenCl::open_with(None, limited(1 << 20))?, tied());
-    let [tied, apart] =
-        [&program, &with_head(|_| table(1)).0].map(|it| device.footprint(it, &CAPACITY));
-    assert!((bytes..bytes + bytes / 20).contains(&(apart - tied)));
+    let device = OpenCl::open_with(None, limited(1 << 20))?;
+    let bytes = table(0).bytes();
+    let apart = with_head(|_| table(1));
+    let saved = device.footprint(&apart, &CAPACITY) - device.footprint(&tied(), &CAPACITY);
+    assert!((bytes..bytes + bytes / 20).contains(&saved));
     let reported = AtomicU64::new(0);
-    device.load(&program, &CAPACITY, &|bytes| _ = reported.fetch_add(bytes, Relaxed))?;
+    device.load(&tied(), &CAPACITY, &|bytes| {
+        reported.fetch_add(bytes, Relaxed);
+    })?;
     assert_eq!(reported.into_inner(), bytes);
     Ok(())
 }

@@ -14,6 +14,7 @@ mod kv;
 pub mod limits;
 mod ops;
 mod program;
+mod progress;
 mod prompt;
 mod rules;
 mod step;
@@ -32,6 +33,7 @@ pub use ops::{
     HeadOrder, Linear, LoadEmbeds, Mlp, Norm, Op, RmsNorm, Rope, Select, SharedExpert, Vector,
 };
 pub use program::{Pass, Program};
+pub use progress::MatrixProgress;
 pub use prompt::{ImageTile, Picture, PlacedPicture, Prompt};
 pub use rules::StepRules;
 pub use step::{Candidate, InputEmbeds, LogitsOutput, LogitsRequest, Span};

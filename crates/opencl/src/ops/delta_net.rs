@@ -3,27 +3,39 @@
 use bytemuck::{Pod, Zeroable};
 use ninfer_program::{DeltaNet, HeadOrder};
 
-use crate::executor::Value;
-use crate::plan::Plan;
+use crate::launch::ByValue;
+use crate::plan::{ColumnOffsets, DevicePlan};
 use crate::sources::DELTA_NET;
-use crate::step::Step;
 
 /// Entries of the state that one work-item keeps.
 const RUN: usize = 16;
 const GROUP: usize = 64;
 
-/// `Net` of delta_net.cl.
+/// `DeltaNetArgument` of delta_net.cl.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Net {
-    /// The fields from `key_heads` to `drafts`.
-    sizes: [u32; 9],
-    columns: [[u32; 2]; 4],
+struct DeltaNetArgument {
+    key_heads: u32,
+    value_heads: u32,
+    key_dim: u32,
+    value_dim: u32,
+    key_run: u32,
+    runs: u32,
+    taps: u32,
+    mixed_stride: u32,
+    drafts: u32,
+    qkv: ColumnOffsets,
+    z: ColumnOffsets,
+    a: ColumnOffsets,
+    b: ColumnOffsets,
 }
 
-pub(super) fn delta_net(plan: &mut Plan, op: &DeltaNet) {
+pub(super) fn delta_net(plan: &mut DevicePlan, op: &DeltaNet) {
     let DeltaNet { key_heads, value_heads, key_dim, value_dim, .. } = *op;
-    let (step, output, channels) = (plan.step, plan.buffer(op.output), op.channels());
+    let table = plan.step_table;
+    let output = plan.buffer(op.output);
+    let drafts = plan.capacity.drafts;
+    let width = op.journal_width();
     let runs = key_dim.div_ceil(RUN).next_power_of_two();
     let head_groups = value_dim.div_ceil(GROUP / runs);
     let key_run = match op.head_order {
@@ -31,43 +43,70 @@ pub(super) fn delta_net(plan: &mut Plan, op: &DeltaNet) {
         HeadOrder::Tiled => 1,
     };
 
-    // Its padding lies between the heads, so only nets of one shape can share it.
+    // A convolved row has padding between its heads, so only ops of one shape can share the memory.
     let stride = (2 * key_heads * runs * RUN + value_heads * (value_dim + 2)).next_multiple_of(RUN);
-    let (drafts, width) = (plan.capacity.drafts, op.journal_width());
     let rows = output.rows + plan.capacity.spans * drafts;
     let mixed = plan.scratch("convolved", &[stride, key_heads, key_dim], &[4, rows, stride]);
     let journal = plan.per_slot(4 * drafts * width);
-    let history = plan.per_slot(4 * (op.taps() - 1) * channels);
+    let history = plan.per_slot(4 * (op.taps() - 1) * op.channels());
     let states = plan.per_slot(4 * value_heads * head_groups * GROUP * RUN);
 
-    let parts = [op.qkv, op.z, op.a, op.b];
-    let [qkv, z, a, b] = parts.map(|part| plan.buffer(part.buffer).mem);
-    let sizes =
-        [key_heads, value_heads, key_dim, value_dim, key_run, runs, op.taps(), stride, drafts];
-    let net = Value(Net {
-        sizes: sizes.map(|size| size as u32),
-        columns: parts.map(|part| plan.buffer(part.buffer).columns(part.start)),
+    let (qkv, qkv_columns) = plan.columns(op.qkv);
+    let (z, z_columns) = plan.columns(op.z);
+    let (a, a_columns) = plan.columns(op.a);
+    let (b, b_columns) = plan.columns(op.b);
+    let net = ByValue(DeltaNetArgument {
+        key_heads: key_heads as u32,
+        value_heads: value_heads as u32,
+        key_dim: key_dim as u32,
+        value_dim: value_dim as u32,
+        key_run: key_run as u32,
+        runs: runs as u32,
+        taps: op.taps() as u32,
+        mixed_stride: stride as u32,
+        drafts: drafts as u32,
+        qkv: qkv_columns,
+        z: z_columns,
+        a: a_columns,
+        b: b_columns,
     });
-    let [taps, decay, dt_bias, weight] =
-        [&op.convolution, &op.decay, &op.dt_bias, &op.norm.weight].map(|it| plan.floats(it));
-    let (epsilon, output_stride, output) = (Value(op.norm.epsilon), output.stride(), output.mem);
-    let variant = plan.variant(&DELTA_NET, GROUP);
-    let [convolve, recur, norm] =
-        ["convolve", "recur", "gated_norm"].map(|name| plan.kernel(&variant, name));
+    let taps = plan.floats(&op.convolution);
+    let decay = plan.floats(&op.decay);
+    let dt_bias = plan.floats(&op.dt_bias);
+    let norm_weight = plan.floats(&op.norm.weight);
+    let epsilon = ByValue(op.norm.epsilon);
 
-    plan.then(move |run| {
-        let Step { tokens, spans, .. } = run.step;
-        run.launch(
+    let variant = plan.variant(&DELTA_NET, GROUP);
+    let convolve = plan.kernel(&variant, "convolve");
+    let recur = plan.kernel(&variant, "recur");
+    let gated_norm = plan.kernel(&variant, "gated_norm");
+    plan.each_step(move |launcher, step| {
+        let tokens = step.tokens;
+        let spans = step.spans.len();
+        launcher.launch(
             convolve,
             [convolve.groups(width), spans, 1],
-            &[&step, &tokens, &net, &qkv, &a, &b, &taps, &history, &journal, &mixed],
+            &[&table, &tokens, &net, &qkv, &a, &b, &taps, &history, &journal, &mixed],
         )?;
-        run.launch(
+        launcher.launch(
             recur,
             [head_groups, value_heads, spans],
-            &[&step, &tokens, &net, &mixed, &decay, &dt_bias, &states, &output, &output_stride],
+            &[
+                &table,
+                &tokens,
+                &net,
+                &mixed,
+                &decay,
+                &dt_bias,
+                &states,
+                &output.memory,
+                &output.stride(),
+            ],
         )?;
-        let groups = [value_heads, tokens, 1];
-        run.launch(norm, groups, &[&net, &z, &weight, &epsilon, &output, &output_stride])
+        launcher.launch(
+            gated_norm,
+            [value_heads, tokens, 1],
+            &[&net, &z, &norm_weight, &epsilon, &output.memory, &output.stride()],
+        )
     });
 }

@@ -2,13 +2,21 @@
 
 use ninfer_program::{Linear, Rows};
 
-use super::multiply::{Products, Work};
+use super::gemm::{GemmOp, GemmRows};
 use super::rows::normalise;
-use crate::plan::Plan;
+use crate::plan::DevicePlan;
 
-pub(super) fn linear(plan: &mut Plan, op: &Linear, rows: Rows) {
-    let input = plan.buffer(op.input);
-    let input = op.norm.as_ref().map_or(input, |norm| normalise(plan, input, rows, norm));
-    let products = Products::new(input, &op.matrices, op.epilogue, plan.buffer(op.output));
-    Products { bias: op.bias.as_deref(), ..products }.plan(plan, Work::Dense(rows));
+pub(super) fn linear(plan: &mut DevicePlan, op: &Linear, rows: Rows) {
+    let mut input = plan.buffer(op.input);
+    if let Some(norm) = &op.norm {
+        input = normalise(plan, input, rows, norm);
+    }
+    let gemm = GemmOp {
+        input,
+        matrices: &op.matrices,
+        bias: op.bias.as_deref(),
+        epilogue: op.epilogue,
+        output: plan.buffer(op.output),
+    };
+    gemm.plan(plan, GemmRows::Dense(rows));
 }

@@ -3,33 +3,72 @@
 mod attention;
 mod delta_net;
 mod experts;
+mod gemm;
 mod linear;
-mod multiply;
 mod rows;
 mod select;
 
 use ninfer_program::{Capacity, Op, Pass, Program};
+pub(crate) use select::PendingOutputs;
+use select::SelectPlan;
 
-use crate::plan::Plan;
+use crate::error::Result;
+use crate::launch::Launcher;
+use crate::plan::{DevicePlan, Enqueue};
+use crate::step::StepTable;
 use crate::tuning::Tuning;
 
-pub(crate) fn plan(program: &Program, capacity: &Capacity, tuning: Tuning) -> Plan {
-    let mut plan = Plan::new(program, capacity, tuning);
-    for (index, op) in program.ops().iter().enumerate() {
-        match op {
-            Op::Embed(op) => rows::embed(&mut plan, op),
-            Op::Linear(op) => linear::linear(&mut plan, op, program.shape(op.input).rows),
-            Op::Attention(op) => attention::attention(&mut plan, op, program.cache_owner(index)),
-            Op::DeltaNet(op) => delta_net::delta_net(&mut plan, op),
-            Op::Experts(op) => experts::experts(&mut plan, op),
-            Op::LoadEmbeds(op) => rows::feed(&mut plan, op, program.input_embeds_width()),
-            Op::Norm(op) => rows::norm(&mut plan, op, program.shape(op.input).rows),
-            Op::Gather(op) => rows::gather(&mut plan, op),
-            Op::Select(op) => select::select(&mut plan, op),
+pub(crate) struct ProgramPlan {
+    /// The allocations and kernels, which the passes share.
+    pub(crate) resources: DevicePlan,
+    pub(crate) main: PassPlan,
+    pub(crate) mtp: Option<PassPlan>,
+}
+
+/// What a step of one pass queues.
+pub(crate) struct PassPlan {
+    enqueues: Vec<Enqueue>,
+    selector: SelectPlan,
+}
+
+pub(crate) fn plan(program: &Program, capacity: &Capacity, tuning: Tuning) -> ProgramPlan {
+    let mut resources = DevicePlan::new(program, capacity, tuning);
+    let main = PassPlan::new(&mut resources, program, Pass::Main);
+    let mtp = program.has_mtp_pass().then(|| PassPlan::new(&mut resources, program, Pass::Mtp));
+    ProgramPlan { resources, main, mtp }
+}
+
+impl PassPlan {
+    fn new(plan: &mut DevicePlan, program: &Program, pass: Pass) -> Self {
+        let mut selector = None;
+        for index in program.pass(pass) {
+            match &program.ops()[index] {
+                Op::Embed(op) => rows::embed(plan, op),
+                Op::Linear(op) => linear::linear(plan, op, program.shape(op.input).rows),
+                Op::Attention(op) => attention::attention(plan, op, program.cache_owner(index)),
+                Op::DeltaNet(op) => delta_net::delta_net(plan, op),
+                Op::Experts(op) => experts::experts(plan, op),
+                Op::LoadEmbeds(op) => rows::load_embeds(plan, op, program.input_embeds_width()),
+                Op::Norm(op) => rows::norm(plan, op, program.shape(op.input).rows),
+                Op::Gather(op) => rows::gather(plan, op),
+                Op::Select(op) => selector = Some(SelectPlan::new(plan, op)),
+            }
         }
-        if index + 1 == program.pass(Pass::Main).end {
-            plan.draft_stage = plan.stages.len();
+        Self {
+            enqueues: std::mem::take(&mut plan.enqueues),
+            selector: selector.expect("every pass ends in a Select"),
         }
     }
-    plan
+
+    /// Queues the whole step, and says where its outputs will be.
+    pub(crate) fn enqueue(
+        &self,
+        launcher: &mut Launcher,
+        step: &StepTable<'_>,
+    ) -> Result<PendingOutputs> {
+        for enqueue in &self.enqueues {
+            enqueue(launcher, step)?;
+        }
+        self.selector.enqueue(launcher, step)
+    }
 }

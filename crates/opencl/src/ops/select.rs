@@ -1,129 +1,157 @@
 //! `Select`. The device ranks each segment of a row, so the host reads only the few best of each.
 
-use bytemuck::{Pod, Zeroable};
 use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, Select, limits};
 
 use crate::error::Result;
-use crate::executor::Run;
-use crate::plan::{Entry, Mem, Plan, Table};
+use crate::launch::{KernelId, Launcher, MemoryId};
+use crate::plan::{DevicePlan, DeviceRows};
 use crate::sources::SELECT;
+use crate::step::StepTable;
 
-/// `HELD` of select.cl.
+/// `HELD` of select.cl: the logits of one work-item.
 const HELD: usize = 16;
-/// The adjustments that are sent at once.
-const ADJUSTMENTS: usize = 1 << 16;
+/// The entries of logit bias that are sent at once.
+const BIAS_ENTRIES: usize = 1 << 16;
 /// About the logits that are read at once, where all are wanted.
 const READ_VALUES: usize = 1 << 20;
-/// The results that follow a segment's candidates.
+/// The results that follow a segment's candidates: its softmax sums, and the target's logit.
 const SUMMARIES: usize = 2;
 
-/// `Adjustment` of select.cl.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Adjustment {
-    place: u32,
-    amount: f32,
-}
-
-struct Selector {
-    logits: Table,
+#[derive(Clone, Copy)]
+pub(super) struct SelectPlan {
+    logits: DeviceRows,
     vocab: usize,
     segments: usize,
-    step: Mem,
-    adjustments: Mem,
-    results: Mem,
-    adjust: Entry,
-    rank: Entry,
+    step_table: MemoryId,
+    bias: MemoryId,
+    rankings: MemoryId,
+    add_bias: KernelId,
+    rank: KernelId,
 }
 
-pub(super) fn select(plan: &mut Plan, op: &Select) {
-    let (logits, variant) = (plan.buffer(op.logits), plan.variant(&SELECT, 256));
-    let segments = op.vocab.div_ceil(HELD * variant.group);
-    let results = [8, limits::TOP_K + SUMMARIES, segments, logits.rows];
-    let selector = Selector {
-        logits,
-        vocab: op.vocab,
-        segments,
-        step: plan.step,
-        adjustments: plan.scratch("adjustments", &[], &[size_of::<Adjustment>(), ADJUSTMENTS]),
-        results: plan.scratch("rankings", &[], &results),
-        adjust: plan.kernel(&variant, "adjust"),
-        rank: plan.kernel(&variant, "rank"),
-    };
-    plan.then(move |run| {
-        let picks: Vec<&LogitsRequest<'_>> =
-            run.spans.iter().flat_map(|span| span.logit_rows).collect();
-        let mut selections = vec![LogitsOutput::default(); picks.len()];
-        selector.adjust(run, &picks)?;
-        selector.rank(run, &picks, &mut selections)?;
-        selector.read_logits(run, &picks, &mut selections)?;
-        run.selections.set(selections);
-        Ok(())
-    });
+/// What it takes to read a queued step's outputs, once its spans are gone.
+pub(crate) struct PendingOutputs {
+    selector: SelectPlan,
+    /// Without their bias, which has been added.
+    requests: Vec<LogitsRequest<'static>>,
+    /// The candidates that each segment of each row lists, or `None` if no row is ranked.
+    top_k: Option<usize>,
 }
 
-impl Selector {
-    fn adjust(&self, run: &Run<'_>, picks: &[&LogitsRequest<'_>]) -> Result<()> {
-        let rows = picks.iter().zip((0..).step_by(self.logits.stride()));
-        let all = rows.flat_map(|(pick, start)| {
-            let adjustments = pick.logit_bias.iter();
-            adjustments.map(move |&(token, amount)| Adjustment { place: start + token, amount })
-        });
-        for piece in all.collect::<Vec<_>>().chunks(ADJUSTMENTS) {
-            run.queue().write(run.memory(self.adjustments), 0, piece)?;
-            let groups = [self.adjust.groups(piece.len()), 1, 1];
-            run.launch(self.adjust, groups, &[&self.adjustments, &piece.len(), &self.logits.mem])?;
+impl SelectPlan {
+    pub(super) fn new(plan: &mut DevicePlan, op: &Select) -> Self {
+        let logits = plan.buffer(op.logits);
+        let variant = plan.variant(&SELECT, 256);
+        let segments = op.vocab.div_ceil(HELD * variant.group);
+        let rankings = [8, limits::TOP_K + SUMMARIES, segments, logits.rows];
+        Self {
+            logits,
+            vocab: op.vocab,
+            segments,
+            step_table: plan.step_table,
+            bias: plan.scratch("logit bias", &[], &[8, BIAS_ENTRIES]),
+            rankings: plan.scratch("rankings", &[], &rankings),
+            add_bias: plan.kernel(&variant, "add_bias"),
+            rank: plan.kernel(&variant, "rank"),
         }
-        Ok(())
     }
 
-    fn rank(
+    pub(super) fn enqueue(
         &self,
-        run: &Run<'_>,
-        picks: &[&LogitsRequest<'_>],
-        selections: &mut [LogitsOutput],
-    ) -> Result<()> {
-        let ranked = picks.iter().filter(|pick| pick.top_k > 0 || pick.target.is_some());
-        let Some(top) = ranked.map(|pick| pick.top_k).max() else { return Ok(()) };
-        let Self { logits, vocab, segments, step, results, .. } = *self;
-        run.launch(
-            self.rank,
-            [segments, picks.len(), 1],
-            &[&step, &run.step.picks_start, &logits.mem, &logits.stride(), &vocab, &top, &results],
-        )?;
-        let mut all = vec![0_u64; picks.len() * segments * (top + SUMMARIES)];
-        run.queue().read(run.memory(results), 0, &mut all)?;
+        launcher: &mut Launcher,
+        step: &StepTable<'_>,
+    ) -> Result<PendingOutputs> {
+        let Self { logits, vocab, segments, step_table, bias, rankings, add_bias, rank } = *self;
+        let mut requests = Vec::new();
+        // Each is a `LogitBias` of select.cl.
+        let mut entries = Vec::new();
+        for (row, request) in step.spans.iter().flat_map(|span| span.logit_rows).enumerate() {
+            let LogitsRequest { logit_bias, top_k, target, all_logits } = *request;
+            requests.push(LogitsRequest { logit_bias: &[], top_k, target, all_logits });
+            let start = (row * logits.stride()) as u32;
+            entries.extend(
+                logit_bias.iter().map(|&(token, amount)| [start + token, amount.to_bits()]),
+            );
+        }
+        for piece in entries.chunks(BIAS_ENTRIES) {
+            launcher.write(bias, 0, piece.as_flattened().to_vec())?;
+            let groups = [add_bias.groups(piece.len()), 1, 1];
+            launcher.launch(add_bias, groups, &[&bias, &piece.len(), &logits.memory])?;
+        }
 
-        let rows = all.chunks(segments * (top + SUMMARIES));
-        for ((pick, selection), row) in picks.iter().zip(selections).zip(rows) {
-            let segments = row.chunks(top + SUMMARIES);
-            let keys = segments.clone().flat_map(|segment| &segment[..pick.top_k]);
-            selection.candidates =
-                best(keys.copied().filter(|&key| key != 0).collect(), pick.top_k);
-            selection.target_logprob = pick.target.map(|_| {
-                let sums = segments.map(|segment| floats(segment[top]));
+        let ranked =
+            requests.iter().filter(|request| request.top_k > 0 || request.target.is_some());
+        let top_k = ranked.map(|request| request.top_k).max();
+        if let Some(top_k) = top_k {
+            launcher.launch(
+                rank,
+                [segments, requests.len(), 1],
+                &[
+                    &step_table,
+                    &step.requests_start(),
+                    &logits.memory,
+                    &logits.stride(),
+                    &vocab,
+                    &top_k,
+                    &rankings,
+                ],
+            )?;
+        }
+        Ok(PendingOutputs { selector: *self, requests, top_k })
+    }
+}
+
+impl PendingOutputs {
+    /// Waits for the step, unless there is nothing to read.
+    pub(crate) fn read(self, launcher: &Launcher) -> Result<Vec<LogitsOutput>> {
+        let mut outputs = vec![LogitsOutput::default(); self.requests.len()];
+        self.read_rankings(launcher, &mut outputs)?;
+        self.read_logits(launcher, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    fn read_rankings(&self, launcher: &Launcher, outputs: &mut [LogitsOutput]) -> Result<()> {
+        let Some(top_k) = self.top_k else { return Ok(()) };
+        let segment_results = top_k + SUMMARIES;
+        let row_results = self.selector.segments * segment_results;
+        let mut results = vec![0_u64; outputs.len() * row_results];
+        launcher.queue.read(launcher.memory(self.selector.rankings), 0, &mut results)?;
+
+        let rows = self.requests.iter().zip(results.chunks(row_results));
+        for ((request, row), output) in rows.zip(outputs) {
+            let segments = row.chunks(segment_results);
+            let keys = segments.clone().flat_map(|segment| &segment[..request.top_k]);
+            output.candidates =
+                best(keys.copied().filter(|&key| key != 0).collect(), request.top_k);
+            output.target_logprob = request.target.map(|_| {
+                // Each segment has its largest logit, and its sum of exponentials relative to that.
+                let sums = segments.map(|segment| floats(segment[top_k]));
                 let peak = sums.clone().fold(f64::NEG_INFINITY, |peak, [own, _]| peak.max(own));
                 let sum: f64 = sums.map(|[own, sum]| sum * (own - peak).exp()).sum();
-                (floats(row[top + 1])[1] - peak - sum.ln()) as f32
+                let [_, target_logit] = floats(row[top_k + 1]);
+                (target_logit - peak - sum.ln()) as f32
             });
         }
         Ok(())
     }
 
-    fn read_logits(
-        &self,
-        run: &Run<'_>,
-        picks: &[&LogitsRequest<'_>],
-        selections: &mut [LogitsOutput],
-    ) -> Result<()> {
-        let (stride, mut values, mut first) = (self.logits.stride(), Vec::new(), 0);
-        let alike = picks.chunk_by(|a, b| a.all_logits == b.all_logits);
+    /// Neighbouring rows that want all of their logits are read together.
+    fn read_logits(&self, launcher: &Launcher, outputs: &mut [LogitsOutput]) -> Result<()> {
+        let SelectPlan { logits, vocab, .. } = self.selector;
+        let stride = logits.stride();
+        let mut values = Vec::new();
+        let mut first = 0;
+        let alike = self.requests.chunk_by(|a, b| a.all_logits == b.all_logits);
         for piece in alike.flat_map(|alike| alike.chunks(READ_VALUES.div_ceil(stride))) {
             if piece[0].all_logits {
                 values.resize(piece.len() * stride, 0.0_f32);
-                run.queue().read(run.memory(self.logits.mem), 4 * first * stride, &mut values)?;
-                for (selection, row) in selections[first..].iter_mut().zip(values.chunks(stride)) {
-                    selection.logits = row[..self.vocab].to_vec();
+                launcher.queue.read(
+                    launcher.memory(logits.memory),
+                    4 * first * stride,
+                    &mut values,
+                )?;
+                for (output, row) in outputs[first..].iter_mut().zip(values.chunks(stride)) {
+                    output.logits = row[..vocab].to_vec();
                 }
             }
             first += piece.len();

@@ -25,7 +25,8 @@ def photograph(orientation: int) -> bytes:
             256, size=(3024 // shrink, 4032 // shrink, 3), dtype=np.uint8
         )
         levels += share * np.asarray(Image.fromarray(noise).resize((4032, 3024)))
-    file, exif = io.BytesIO(), Image.Exif()
+    file = io.BytesIO()
+    exif = Image.Exif()
     exif[ORIENTATION] = orientation
     Image.fromarray(levels.astype(np.uint8)).save(file, "JPEG", quality=92, exif=exif)
     return file.getvalue()
@@ -44,7 +45,8 @@ def main() -> None:
         image_std=[0.5] * 3,
     )
     for orientation in 1, 6:
-        file, ours, theirs = photograph(orientation), [], []
+        file = photograph(orientation)
+        ours, theirs = [], []
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "photograph.jpg"
             path.write_bytes(file)

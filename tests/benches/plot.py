@@ -11,7 +11,11 @@ from html import escape
 from pathlib import Path
 
 SERIES = {"ninfer": "#1b6ec2", "llama.cpp": "#a0a6ad"}
-LEFT, TOP, WIDTH, BAR, ROW = 260, 44, 460, 13, 36
+# In pixels: the plot's corner and width, and the heights of a bar and of a table row.
+LEFT, TOP = 260, 44
+WIDTH = 460
+BAR = 13
+ROW = 36
 
 
 def first_table(page: str) -> list[dict[str, str]]:
@@ -45,7 +49,8 @@ def drawing(rows: list[dict[str, str]]) -> Iterator[str]:
     )
     yield '<rect width="100%" height="100%" fill="white"/>'
     for percent in range(0, 101, 25):
-        x, at_ceiling = LEFT + WIDTH * percent // 100, percent == 100
+        x = LEFT + WIDTH * percent // 100
+        at_ceiling = percent == 100
         yield f'<path d="M{x} {TOP - 6}V{bottom}" stroke="{"black" if at_ceiling else "#e4e4e4"}"/>'
         yield text(x, bottom + 16, "ceiling" if at_ceiling else f"{percent}%", "middle")
     for place, (name, colour) in enumerate(SERIES.items()):

@@ -6,7 +6,7 @@ use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support, limit
 use crate::isa::with_simd;
 use crate::{Isa, executor, simd};
 
-/// Past this, handing out a decode step's tasks takes longer than further threads save.
+/// Past this many threads, handing out a decode step's tasks takes longer than further threads save.
 const MOST_DEFAULT_THREADS: usize = 64;
 
 /// The most threads that can be asked for.

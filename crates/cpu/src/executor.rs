@@ -5,12 +5,12 @@ use ninfer_program::{
     Span, StepRules,
 };
 
-use crate::matmul::Store;
+use crate::activations::stride;
+use crate::matmul::WeightStore;
 use crate::memory::{Region, Scratch};
-use crate::ops::{self, Buffers, Context, Rotations, Step};
-use crate::pool::{Pool, SCRATCH_BYTES};
+use crate::ops::{self, CpuRopeTable, InputBuffers, OpContext, StepSpans};
+use crate::pool::{SCRATCH_BYTES, ThreadPool};
 use crate::simd::Simd;
-use crate::table::stride;
 
 /// Covers each region's rounding up to whole pages, and the small lists that a step makes.
 const SLACK_BYTES: u64 = 4 << 20;
@@ -29,15 +29,16 @@ fn workspace_bytes(program: &Program, capacity: &Capacity) -> u64 {
 /// The size of each op's own cache.
 fn cache_bytes(program: &Program, capacity: &Capacity) -> impl Iterator<Item = u64> {
     let ops = program.ops().iter().enumerate();
-    ops.map(|(index, op)| match program.cache_owner(index) == index {
-        true => ops::cache_bytes(op, capacity),
-        false => 0,
-    })
+    ops.map(
+        |(index, op)| {
+            if program.cache_owner(index) == index { ops::cache_bytes(op, capacity) } else { 0 }
+        },
+    )
 }
 
 pub(crate) fn footprint(program: &Program, capacity: &Capacity, threads: usize) -> u64 {
     let fixed = [
-        Store::bytes(program),
+        WeightStore::bytes(program),
         workspace_bytes(program, capacity),
         (threads * SCRATCH_BYTES) as u64,
         SLACK_BYTES,
@@ -59,32 +60,32 @@ pub(crate) fn load<S: Simd>(
         0 => Ok(None),
         bytes => Ok(Some(Region::new(bytes)?.huge_from(SMALL_CACHE_BYTES))),
     });
-    let mut pool = Pool::new(threads)?;
-    Ok(Box::new(Loaded {
+    let mut pool = ThreadPool::new(threads)?;
+    Ok(Box::new(CpuExecutor {
         s,
         program: program.clone(),
         capacity: *capacity,
         rules: StepRules::new(program, capacity),
-        given_width: program.input_embeds_width(),
+        embeds_width: program.input_embeds_width(),
         buffers: buffers.collect::<Result<_, _>>()?,
         caches: caches.collect::<Result<_, _>>()?,
         owners: (0..program.ops().len()).map(|index| program.cache_owner(index)).collect(),
         workspace: Region::new(workspace_bytes(program, capacity))?,
-        counting: (0..capacity.tokens.max(capacity.logit_rows) as u32).collect(),
-        rotations: Rotations::default(),
+        row_numbers: (0..capacity.tokens.max(capacity.logit_rows) as u32).collect(),
+        rope_table: CpuRopeTable::default(),
         in_flight: InFlight::default(),
-        store: Store::load::<S>(program, &mut pool, progress)?,
+        store: WeightStore::load::<S>(program, &mut pool, progress)?,
         pool,
     }))
 }
 
-struct Loaded<S> {
+struct CpuExecutor<S> {
     s: S,
     program: Program,
     capacity: Capacity,
     rules: StepRules,
-    given_width: usize,
-    store: Store,
+    embeds_width: usize,
+    store: WeightStore,
     buffers: Vec<Region>,
     /// Each op's KV pages or state slots.
     caches: Vec<Option<Region>>,
@@ -92,13 +93,15 @@ struct Loaded<S> {
     owners: Vec<usize>,
     /// What an op needs only while it runs.
     workspace: Region,
-    /// 0, 1, 2 and so on, for products that take all rows.
-    counting: Vec<u32>,
-    rotations: Rotations,
+    /// 0, 1, 2 and so on. A GEMM takes a list of input rows, and a dense one takes them all.
+    row_numbers: Vec<u32>,
+    rope_table: CpuRopeTable,
+    /// A step is computed when it is submitted, so only its outputs wait.
     in_flight: InFlight<Vec<LogitsOutput>>,
-    pool: Pool,
+    pool: ThreadPool,
 }
 
+/// The one buffer that an op changes. `Select` adds the logit bias in place.
 fn written(op: &Op) -> Buffer {
     match op {
         Op::Embed(op) => op.output,
@@ -113,12 +116,13 @@ fn written(op: &Op) -> Buffer {
     }
 }
 
-impl<S: Simd> Loaded<S> {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
-        self.rules.check(pass, spans)?;
-        let step = Step::new(spans);
-        self.rotations.forget();
-        let (mut weights, mut selections) = (Vec::new(), Vec::new());
+impl<S: Simd> CpuExecutor<S> {
+    /// The spans must have passed the step's rules, on which the ops' `unsafe` code relies.
+    fn run_ops(&mut self, pass: Pass, spans: &[Span<'_>]) -> Vec<LogitsOutput> {
+        let step = StepSpans::new(spans);
+        self.rope_table.forget();
+        let mut weights = Vec::new();
+        let mut outputs = Vec::new();
         for index in self.program.pass(pass) {
             let op = &self.program.ops()[index];
             let shape = self.program.shape(written(op));
@@ -129,41 +133,42 @@ impl<S: Simd> Loaded<S> {
             weights.clear();
             weights.extend(self.store.of_op(index));
             let (inputs, output) =
-                Buffers::split(&self.program, &step, &mut self.buffers, written(op));
-            let context = Context {
+                InputBuffers::split(&self.program, &step, &mut self.buffers, written(op));
+            let context = OpContext {
                 s: self.s,
                 pool: &mut self.pool,
                 step: &step,
                 inputs,
                 output,
                 width: shape.width,
-                rows: &self.counting[..rows],
+                rows: &self.row_numbers[..rows],
                 weights: &weights,
                 cache: self.caches[self.owners[index]].as_deref_mut().unwrap_or_default(),
                 workspace: Scratch(&mut self.workspace),
             };
             match op {
                 Op::Embed(_) => ops::embed(context),
-                Op::LoadEmbeds(op) => ops::feed(op, self.given_width, context),
+                Op::LoadEmbeds(op) => ops::load_embeds(op, self.embeds_width, context),
                 Op::Norm(op) => ops::norm(op, context),
                 Op::Linear(op) => ops::linear(op, context),
                 Op::Attention(op) => {
-                    ops::attention(op, &self.capacity, &mut self.rotations, context);
+                    ops::attention(op, &self.capacity, &mut self.rope_table, context);
                 }
                 Op::DeltaNet(op) => ops::delta_net(op, &self.capacity, context),
                 Op::Experts(op) => ops::experts(op, context),
                 Op::Gather(op) => ops::gather(op, context),
-                Op::Select(op) => selections = ops::select(op, context),
+                Op::Select(op) => outputs = ops::select(op, context),
             }
         }
-        Ok(selections)
+        outputs
     }
 }
 
-impl<S: Simd> Executor for Loaded<S> {
+impl<S: Simd> Executor for CpuExecutor<S> {
     fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
         self.in_flight.check_idle()?;
-        let outputs = self.compute(pass, spans)?;
+        self.rules.check(pass, spans)?;
+        let outputs = self.run_ops(pass, spans);
         self.in_flight.set(outputs);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use crate::simd;
 
-/// A family of vector instructions.
+/// A set of vector instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Isa {
     /// AVX-512 with VNNI, and with BF16 where the processor has it.

@@ -1,6 +1,7 @@
 //! The threaded back end. Each kernel is written once over a 16-lane vector, and compiled for every
 //! [`Isa`] of the target; the widest that the processor has is chosen at run time.
 
+mod activations;
 mod backend;
 mod executor;
 mod isa;
@@ -9,7 +10,6 @@ mod memory;
 mod ops;
 mod pool;
 mod simd;
-mod table;
 
 pub use backend::{Cpu, CpuError};
 pub use isa::Isa;

@@ -61,7 +61,7 @@ impl<'a> Scratch<'a> {
         bytemuck::cast_slice_mut(&mut taken[..count * size_of::<T>()])
     }
 
-    /// What is left, for a while.
+    /// Lends what is left. It is free again once the loan ends.
     #[inline]
     pub(crate) fn rest(&mut self) -> Scratch<'_> {
         Scratch(self.0)
@@ -69,16 +69,16 @@ impl<'a> Scratch<'a> {
 }
 
 /// A slice of which each task writes its own part.
-pub(crate) struct Shared<'a, T> {
+pub(crate) struct SharedSlice<'a, T> {
     start: *mut T,
     len: usize,
     borrow: PhantomData<&'a mut [T]>,
 }
 
 // SAFETY: `part` is the only access, and its callers keep threads' parts apart.
-unsafe impl<T: Send> Sync for Shared<'_, T> {}
+unsafe impl<T: Send> Sync for SharedSlice<'_, T> {}
 
-impl<'a, T> Shared<'a, T> {
+impl<'a, T> SharedSlice<'a, T> {
     pub(crate) fn new(slice: &'a mut [T]) -> Self {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }

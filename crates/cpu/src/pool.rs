@@ -24,42 +24,43 @@ const PATIENCE: Duration = Duration::from_millis(2);
 /// Polls before a waiting thread starts to offer its core to others: about 0.2 ms, which outlasts a
 /// decode step's usual waits. An offer that is taken costs a whole time slice.
 const SPINS: u32 = 8192;
-/// A claim takes one over this of what is left of a run.
+/// A thread claims a quarter of what is left of a run at a time.
 const CLAIM_FRACTION: u64 = 4;
-/// The low bits of a job or a claim count tasks. The rest number the job, and last for centuries.
+/// The low bits of a job or a claim count tasks. The high bits number the job, and take
+/// centuries to wrap around.
 const COUNT_BITS: u32 = 16;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 
-type Task<'a> = &'a (dyn Fn(usize, Scratch<'_>) + Sync);
+type PoolTask<'a> = &'a (dyn Fn(usize, Scratch<'_>) + Sync);
 
 /// Keeps a value out of its neighbours' cache lines, which are fetched in pairs.
 #[derive(Default)]
 #[repr(align(128))]
-struct Alone<T>(T);
+struct CachePadded<T>(T);
 
 #[derive(Default)]
-struct Notice {
+struct PostedJob {
     /// The newest job's number and size.
     job: AtomicU64,
-    /// Its [`Task`], on the leader's stack.
+    /// Its [`PoolTask`], on the leader's stack.
     task: AtomicPtr<()>,
     closing: AtomicBool,
 }
 
 #[derive(Default)]
-struct Board {
-    notice: Alone<Notice>,
+struct PoolState {
+    posted: CachePadded<PostedJob>,
     /// For each thread's run, the last job that it was taken from and how many tasks were taken.
-    claims: Vec<Alone<AtomicU64>>,
+    claims: Vec<CachePadded<AtomicU64>>,
     /// Tasks finished by workers, in all jobs so far.
-    finished: Alone<AtomicUsize>,
-    sleepers: Alone<AtomicUsize>,
+    finished: CachePadded<AtomicUsize>,
+    sleepers: CachePadded<AtomicUsize>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 /// The calling thread, which leads, and its workers.
-pub(crate) struct Pool {
-    board: Arc<Board>,
+pub(crate) struct ThreadPool {
+    state: Arc<PoolState>,
     workers: Vec<JoinHandle<()>>,
     scratch: Region,
     jobs: u64,
@@ -67,17 +68,18 @@ pub(crate) struct Pool {
     handed_out: usize,
 }
 
-impl Pool {
+impl ThreadPool {
     pub(crate) fn new(threads: usize) -> Result<Self, Error> {
-        let claims = (0..threads).map(|_| Alone::default()).collect();
-        let board = Arc::new(Board { claims, ..Board::default() });
+        let claims = (0..threads).map(|_| CachePadded::default()).collect();
+        let state = Arc::new(PoolState { claims, ..PoolState::default() });
         let scratch = Region::new(SCRATCH_BYTES as u64)?;
-        let mut pool = Self { board, workers: Vec::new(), scratch, jobs: 0, handed_out: 0 };
+        let mut pool = Self { state, workers: Vec::new(), scratch, jobs: 0, handed_out: 0 };
         for me in 1..threads {
-            let (board, mut scratch) = (pool.board.clone(), Region::new(SCRATCH_BYTES as u64)?);
+            let state = pool.state.clone();
+            let mut scratch = Region::new(SCRATCH_BYTES as u64)?;
             let worker = thread::Builder::new()
                 .name(format!("ninfer-cpu-{me}"))
-                .spawn(move || board.serve(me, &mut scratch));
+                .spawn(move || state.serve(me, &mut scratch));
             pool.workers.push(worker.map_err(|error| {
                 Error::Device(format!("cannot start {threads} threads: {error}").into())
             })?);
@@ -86,13 +88,16 @@ impl Pool {
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.board.claims.len()
+        self.state.claims.len()
     }
 
     /// Calls `task` once with each number below `count`, and returns when all calls have.
-    pub(crate) fn run(&mut self, count: usize, task: Task<'_>) {
+    pub(crate) fn run(&mut self, count: usize, task: PoolTask<'_>) {
         if count <= 1 || self.workers.is_empty() {
-            return (0..count).for_each(|index| task(index, Scratch(&mut self.scratch)));
+            for index in 0..count {
+                task(index, Scratch(&mut self.scratch));
+            }
+            return;
         }
         if count > COUNT_MASK as usize {
             let half = count / 2;
@@ -100,37 +105,39 @@ impl Pool {
             return self.run(count - half, &|index, scratch| task(half + index, scratch));
         }
 
-        let board = &*self.board;
+        let state = &*self.state;
         self.jobs += 1;
         let job = self.jobs << COUNT_BITS | count as u64;
-        board.notice.0.task.store((&raw const task).cast_mut().cast(), Relaxed);
-        board.notice.0.job.store(job, SeqCst);
-        if board.sleepers.0.load(SeqCst) > 0 {
-            self.workers.iter().for_each(|worker| worker.thread().unpark());
+        state.posted.0.task.store((&raw const task).cast_mut().cast(), Relaxed);
+        state.posted.0.job.store(job, SeqCst);
+        if state.sleepers.0.load(SeqCst) > 0 {
+            for worker in &self.workers {
+                worker.thread().unpark();
+            }
         }
 
         self.handed_out = self.handed_out.wrapping_add(count);
-        for owner in 0..board.claims.len() {
-            let done = board.drain(job, owner, &mut self.scratch);
+        for owner in 0..state.claims.len() {
+            let done = state.drain(job, owner, &mut self.scratch);
             self.handed_out = self.handed_out.wrapping_sub(done);
-            if board.finished.0.load(Relaxed) == self.handed_out {
+            if state.finished.0.load(Relaxed) == self.handed_out {
                 break;
             }
         }
         let mut polls = 0;
-        while board.finished.0.load(Acquire) != self.handed_out {
+        while state.finished.0.load(Acquire) != self.handed_out {
             relax(&mut polls);
         }
-        let panicked = board.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let panicked = state.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(payload) = panicked {
             panic::resume_unwind(payload);
         }
     }
 }
 
-impl Drop for Pool {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
-        self.board.notice.0.closing.store(true, SeqCst);
+        self.state.posted.0.closing.store(true, SeqCst);
         for worker in self.workers.drain(..) {
             worker.thread().unpark();
             // Workers catch their tasks' panics, so there is nothing to report.
@@ -139,7 +146,7 @@ impl Drop for Pool {
     }
 }
 
-impl Board {
+impl PoolState {
     fn serve(&self, me: usize, scratch: &mut [u8]) {
         let mut seen = 0;
         while let Some(job) = self.next_job(seen) {
@@ -149,7 +156,7 @@ impl Board {
                 if done > 0 {
                     self.finished.0.fetch_add(done, Release);
                 }
-                if self.notice.0.job.load(Relaxed) != job {
+                if self.posted.0.job.load(Relaxed) != job {
                     break;
                 }
             }
@@ -158,10 +165,11 @@ impl Board {
 
     /// Waits for a job after `seen`, or for the pool to close.
     fn next_job(&self, seen: u64) -> Option<u64> {
-        let notice = &self.notice.0;
-        let (mut polls, mut since) = (0, None);
-        while !notice.closing.load(Relaxed) {
-            let job = notice.job.load(Acquire);
+        let posted = &self.posted.0;
+        let mut polls = 0;
+        let mut since = None;
+        while !posted.closing.load(Relaxed) {
+            let job = posted.job.load(Acquire);
             if job != seen {
                 return Some(job);
             }
@@ -169,7 +177,7 @@ impl Board {
             if polls == SPINS && since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
                 // Either the leader sees this count, or this thread sees the leader's job.
                 self.sleepers.0.fetch_add(1, SeqCst);
-                if notice.job.load(SeqCst) == seen {
+                if posted.job.load(SeqCst) == seen {
                     thread::park();
                 }
                 self.sleepers.0.fetch_sub(1, SeqCst);
@@ -180,7 +188,9 @@ impl Board {
 
     /// Does what is left of `owner`'s run, and returns how many tasks that was.
     fn drain(&self, job: u64, owner: usize, scratch: &mut [u8]) -> usize {
-        let (untouched, count) = (job & !COUNT_MASK, (job & COUNT_MASK) as usize);
+        let count = (job & COUNT_MASK) as usize;
+        // The run's claim before any task of this job is taken, and once all are.
+        let untouched = job & !COUNT_MASK;
         let [start, end] = [owner, owner + 1].map(|n| (n * count).div_ceil(self.claims.len()));
         let exhausted = untouched + (end - start) as u64;
         // A claim from an earlier job counts as untouched, and one from a later job as exhausted.
@@ -193,7 +203,7 @@ impl Board {
         while let Ok(claim) = self.claims[owner].0.fetch_update(AcqRel, Acquire, take) {
             // SAFETY: this thread holds an unfinished task of the job, so the leader is still in
             // `run`, where the task lives, and has posted no other.
-            let task = unsafe { *self.notice.0.task.load(Relaxed).cast::<Task<'_>>() };
+            let task = unsafe { *self.posted.0.task.load(Relaxed).cast::<PoolTask<'_>>() };
             let first = start + (claim.max(untouched) - untouched) as usize;
             for index in first..first + (end - first).div_ceil(CLAIM_FRACTION as usize) {
                 let call = AssertUnwindSafe(|| task(index, Scratch(scratch)));
@@ -223,10 +233,12 @@ mod tests {
     #[test]
     fn every_task_runs_once_whatever_the_counts() {
         for threads in [1, 2, 7] {
-            let mut pool = Pool::new(threads).unwrap();
+            let mut pool = ThreadPool::new(threads).unwrap();
             for count in (0..2000).map(|job| job % 23).chain([70_000]) {
                 let runs: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
-                pool.run(count, &|index, _| _ = runs[index].fetch_add(1, Relaxed));
+                pool.run(count, &|index, _| {
+                    runs[index].fetch_add(1, Relaxed);
+                });
                 assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1), "{count} on {threads}");
             }
         }
@@ -234,22 +246,24 @@ mod tests {
 
     #[test]
     fn idle_workers_sleep_and_wake_for_the_next_job() {
-        let mut pool = Pool::new(3).unwrap();
-        while pool.board.sleepers.0.load(SeqCst) < 2 {
+        let mut pool = ThreadPool::new(3).unwrap();
+        while pool.state.sleepers.0.load(SeqCst) < 2 {
             thread::sleep(PATIENCE);
         }
         // No task ends until three threads hold one each.
         let together = std::sync::Barrier::new(3);
         let leaders = AtomicUsize::new(0);
-        pool.run(3, &|_, _| _ = leaders.fetch_add(together.wait().is_leader().into(), Relaxed));
+        pool.run(3, &|_, _| {
+            leaders.fetch_add(together.wait().is_leader().into(), Relaxed);
+        });
         assert_eq!(leaders.into_inner(), 1);
     }
 
     #[test]
     fn a_panic_reaches_the_caller_after_the_other_tasks_end() {
-        let mut pool = Pool::new(3).unwrap();
+        let mut pool = ThreadPool::new(3).unwrap();
         let ended = AtomicUsize::new(0);
-        let task: Task<'_> = &|index, _| {
+        let task: PoolTask<'_> = &|index, _| {
             assert_ne!(index, 8);
             ended.fetch_add(1, Relaxed);
         };

@@ -53,7 +53,8 @@ impl Executor for Twins<Box<dyn Executor>> {
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
-        self.0.iter_mut().try_for_each(|executor| executor.copy_state(from, to))
+        self.0[0].copy_state(from, to)?;
+        self.0[1].copy_state(from, to)
     }
 }
 

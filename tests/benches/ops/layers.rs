@@ -9,7 +9,7 @@ use ninfer_weights::{Format, Matrix};
 pub(crate) const TOKENS: usize = 512;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Layer {
+pub(crate) enum BenchOp {
     /// 17408 x 5120.
     Linear(Format),
     /// 8 of 256 experts of 512 x 2048, and a shared one.
@@ -20,7 +20,7 @@ pub(crate) enum Layer {
     Attention,
 }
 
-impl Layer {
+impl BenchOp {
     pub(crate) fn program(self, copies: usize) -> Program {
         let width = match self {
             Self::Linear(_) => 5120,
@@ -30,10 +30,12 @@ impl Layer {
         };
         let mut builder = Builder::default();
         let input = builder.embed(Matrix::random(Format::Bf16, TOKENS, width, 0, 1.0));
-        let outputs = (1..=copies as u64).map(|copy| self.push(&mut builder, input, copy));
-        let last = outputs.fold(input, |_, output| output);
-        let picked = builder.gather(last);
-        builder.finish(picked, 1).expect("the shapes agree")
+        let mut last = input;
+        for seed in 1..=copies as u64 {
+            last = self.push(&mut builder, input, seed);
+        }
+        let logits = builder.gather(last);
+        builder.finish(logits, 1).expect("the shapes agree")
     }
 
     fn push(self, builder: &mut Builder, input: Buffer, seed: u64) -> Buffer {

@@ -11,25 +11,25 @@ use criterion::{Criterion, SamplingMode, Throughput};
 use ninfer_program::KvDtype;
 use ninfer_weights::Format;
 
-use crate::layers::Layer;
-use crate::stack::{Stack, Work};
+use crate::layers::BenchOp;
+use crate::stack::{BenchStep, OpStack};
 
-fn benchmarks() -> Vec<(String, Layer, Work)> {
-    let decode = |sequences| Work { sequences, tokens: 1, depth: 0, kv: KvDtype::Bf16 };
-    let prefill = Work { tokens: 512, ..decode(1) };
+fn benchmarks() -> Vec<(String, BenchOp, BenchStep)> {
+    let decode = |sequences| BenchStep { sequences, tokens: 1, depth: 0, kv: KvDtype::Bf16 };
+    let prefill = BenchStep { tokens: 512, ..decode(1) };
     let works = [("1", decode(1)), ("8", decode(8)), ("32", decode(32)), ("prefill", prefill)];
     let mut all = Vec::new();
     for (rows, work) in works {
         for format in Format::TARGETS.into_iter().chain([Format::Q4_0, Format::Q4K]) {
-            all.push((format!("linear/{format}/{rows}"), Layer::Linear(format), work));
+            all.push((format!("linear/{format}/{rows}"), BenchOp::Linear(format), work));
         }
-        all.push((format!("experts/q4/{rows}"), Layer::Experts(Format::Q4), work));
-        all.push((format!("delta-net/{rows}"), Layer::DeltaNet, work));
+        all.push((format!("experts/q4/{rows}"), BenchOp::Experts(Format::Q4), work));
+        all.push((format!("delta-net/{rows}"), BenchOp::DeltaNet, work));
     }
     for kv in KvDtype::ALL {
         for (rows, work) in [("1", decode(1)), ("prefill", prefill)] {
-            let work = Work { depth: 8192, kv, ..work };
-            all.push((format!("attention/{kv}/{rows}"), Layer::Attention, work));
+            let work = BenchStep { depth: 8192, kv, ..work };
+            all.push((format!("attention/{kv}/{rows}"), BenchOp::Attention, work));
         }
     }
     all
@@ -59,7 +59,7 @@ fn main() {
             // Loaded only if the filter selects it.
             let mut stack = None;
             group.bench_function(name, |bencher| {
-                let stack = stack.get_or_insert_with(|| Stack::load(&*backend, layer, work));
+                let stack = stack.get_or_insert_with(|| OpStack::load(&*backend, layer, work));
                 bencher.iter_custom(|steps| stack.time_per_layer(steps));
             });
         }

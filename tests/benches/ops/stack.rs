@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ninfer_program::{Backend, Capacity, Executor, KvDtype, LogitsRequest, PAGE_TOKENS, Span};
 
 use crate::cost;
-use crate::layers::{Layer, TOKENS};
+use crate::layers::{BenchOp, TOKENS};
 
 /// What a step should read: far more than any cache, and enough to dwarf its fixed cost.
 const STEP_BYTES: u64 = 1500 << 20;
@@ -16,7 +16,7 @@ const MOST_LAYERS: u64 = 64;
 const PREFILL_LAYERS: u64 = 4;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Work {
+pub(crate) struct BenchStep {
     pub(crate) sequences: usize,
     /// In each sequence's span.
     pub(crate) tokens: usize,
@@ -24,16 +24,16 @@ pub(crate) struct Work {
     pub(crate) kv: KvDtype,
 }
 
-pub(crate) struct Stack {
+pub(crate) struct OpStack {
     executor: Box<dyn Executor>,
     layers: u32,
-    work: Work,
+    work: BenchStep,
     tokens: Vec<u32>,
     pages: Vec<u32>,
 }
 
-impl Stack {
-    pub(crate) fn load(backend: &dyn Backend, layer: Layer, work: Work) -> Self {
+impl OpStack {
+    pub(crate) fn load(backend: &dyn Backend, layer: BenchOp, work: BenchStep) -> Self {
         let most = if work.tokens == 1 { MOST_LAYERS } else { PREFILL_LAYERS };
         let most = most.min(STACK_BYTES / layer.program(1).weight_bytes());
         let layers = STEP_BYTES.div_ceil(cost::bytes(layer, work)).min(most);
@@ -73,20 +73,20 @@ impl Stack {
     }
 
     pub(crate) fn time_per_layer(&mut self, steps: u64) -> Duration {
-        let Work { sequences, tokens, depth, .. } = self.work;
-        // A pick makes the step wait for the device.
-        let picks = [LogitsRequest { top_k: 1, ..LogitsRequest::default() }];
+        let BenchStep { sequences, tokens, depth, .. } = self.work;
+        // One token is asked for, as in decoding.
+        let requests = [LogitsRequest { top_k: 1, ..LogitsRequest::default() }];
         let parts = self.tokens.chunks(tokens).zip(self.pages.chunks(self.pages.len() / sequences));
-        let spans = parts.zip(0..).map(|((tokens, pages), slot)| Span {
+        let spans = parts.zip(0..).map(|((tokens, block_table), slot)| Span {
             tokens,
             start: depth + 1,
-            block_table: pages,
+            block_table,
             slot,
-            coordinates: None,
-            logit_rows: &picks,
+            logit_rows: &requests,
             ..Span::default()
         });
-        let (spans, started): (Vec<_>, _) = (spans.collect(), Instant::now());
+        let spans: Vec<_> = spans.collect();
+        let started = Instant::now();
         for _ in 0..steps {
             self.executor.run(&spans).expect("the step fits");
         }

@@ -1,12 +1,12 @@
 //! Inputs rounded to 8 bits, for products with integer codes.
 //!
 //! A trained model has a few channels that are tens of times larger than the rest, and a block's
-//! largest value sets the step for all 32. Those few blocks would cause most of a product's error,
+//! largest value sets the scale for all 32. Those few blocks would cause most of a product's error,
 //! so what rounding leaves of them is rounded again, as a *remainder* that is multiplied too.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::codes::STEPS;
+use super::codes::QUADS;
 use super::layout::{BLOCK, INTEGER_CHUNK};
 use crate::simd::{LANES, Math, ROUNDER, Simd};
 
@@ -19,8 +19,9 @@ const LEAST_PEAK: f32 = 1e-30;
 /// 32 values rounded to 8 bits, with the sums that weights' offsets are multiplied by.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Block {
-    pub(super) steps: [u32; STEPS],
+pub(super) struct Int8Block {
+    /// The levels, four to a word.
+    pub(super) quads: [u32; QUADS],
     pub(super) scale: f32,
     /// -128 times the sum of the levels, which cancels the bias of 8-bit weights.
     pub(super) unbias: u32,
@@ -31,29 +32,30 @@ pub(super) struct Block {
 }
 
 /// One row's part of an integer chunk.
-pub(super) type Blocks = [Block; INTEGER_CHUNK / BLOCK];
-/// A bit for each of [`Blocks`] that has a remainder.
-pub(super) type Marks = u8;
+pub(super) type Int8Blocks = [Int8Block; INTEGER_CHUNK / BLOCK];
+/// A bit for each of [`Int8Blocks`] that has a remainder.
+pub(super) type RemainderMarks = u8;
 
 /// Every row's part of an integer chunk.
 #[derive(Clone, Copy)]
-pub(super) struct Chunk<'a> {
-    pub(super) blocks: &'a [Blocks],
+pub(super) struct Int8Chunk<'a> {
+    pub(super) blocks: &'a [Int8Blocks],
     /// Stale unless marked.
-    pub(super) remainders: &'a [Blocks],
-    pub(super) marks: &'a [Marks],
+    pub(super) remainders: &'a [Int8Blocks],
+    pub(super) marks: &'a [RemainderMarks],
 }
 
-impl Block {
+impl Int8Block {
     /// Adds nothing to a product.
     pub(super) const ZERO: Self =
-        Self { steps: [0; STEPS], scale: 0.0, unbias: 0, total: 0.0, halves: [0.0; 2] };
+        Self { quads: [0; QUADS], scale: 0.0, unbias: 0, total: 0.0, halves: [0.0; 2] };
 
     #[inline(always)]
     pub(super) fn round<S: Simd>(&mut self, s: S, x: [S::F; 2]) {
         let peak = s.largest(s.max(s.abs(x[0]), s.abs(x[1]))).max(LEAST_PEAK);
-        let (scale, inverse) = (peak * (1.0 / 127.0), s.splat(127.0 / peak));
-        let bytes: &mut [[u8; LANES]; 2] = bytemuck::cast_mut(&mut self.steps);
+        let scale = peak * (1.0 / 127.0);
+        let inverse = s.splat(127.0 / peak);
+        let bytes: &mut [[u8; LANES]; 2] = bytemuck::cast_mut(&mut self.quads);
         let levels = [s.round(s.mul(x[0], inverse)), s.round(s.mul(x[1], inverse))];
         s.narrow(&mut bytes[0], levels[0]);
         s.narrow(&mut bytes[1], levels[1]);
@@ -71,7 +73,7 @@ impl Block {
     /// What this block lacks of the values that it was rounded from.
     #[inline(always)]
     pub(super) fn remainder<S: Simd>(&self, s: S, mut x: [S::F; 2]) -> [S::F; 2] {
-        let bytes: &[[u8; LANES]; 2] = bytemuck::cast_ref(&self.steps);
+        let bytes: &[[u8; LANES]; 2] = bytemuck::cast_ref(&self.quads);
         for (x, bytes) in x.iter_mut().zip(bytes) {
             *x = s.fma(s.convert(s.load_i8(bytes)), s.splat(-self.scale), *x);
         }
@@ -89,7 +91,7 @@ pub(super) struct Outliers {
 
 impl Outliers {
     #[inline(always)]
-    pub(super) fn count(&mut self, block: &Block) {
+    pub(super) fn count(&mut self, block: &Int8Block) {
         // Blocks of zeros would make outliers of all the others.
         if block.scale > LEAST_PEAK {
             self.bits += u64::from(block.scale.to_bits());

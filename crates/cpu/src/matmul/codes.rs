@@ -1,25 +1,26 @@
 //! How integer codes are packed, and unpacked in registers.
 //!
-//! A *step* is four columns of 16 rows: one vector with a byte for each code. A block's eight steps
-//! are stored as a plane of low bits and perhaps one of high bits. A plane of `n` bits is `n`
-//! vectors, and its steps fill each byte from the bottom. All of a block's vectors lie in the order
-//! that a tile first needs them, since processors fetch ahead best for rising addresses.
+//! A *quad* is four columns of 16 rows: one vector with a byte for each code. A block of 32 columns
+//! has eight quads, which are stored as a plane of low bits and perhaps one of high bits. A plane of
+//! `n` bits takes `n` vectors, and the quads fill each of their bytes from the lowest bit up. A
+//! block's vectors lie in the order that a tile first needs them, since processors prefetch best for
+//! rising addresses.
 
 use ninfer_weights::{Code, IQ4_LEVELS};
 
 use crate::simd::{Math, Simd, Words};
 
-/// Steps in a block.
-pub(super) const STEPS: usize = 8;
+/// Quads in a block.
+pub(super) const QUADS: usize = 8;
 /// A one in each byte.
 pub(super) const BYTES: u32 = 0x0101_0101;
 /// What [`E2M1_CODES`] adds to twice a level, to make it unsigned.
 pub(super) const E2M1_ZERO: u8 = 12;
 const E2M1_CODES: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0];
 
-/// Names a type that implements [`Codes`].
+/// Names a type that implements [`IntegerCodes`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Packing {
+pub(super) enum CodePacking {
     Two,
     Three,
     Four,
@@ -30,7 +31,7 @@ pub(super) enum Packing {
     E2m1,
 }
 
-impl Packing {
+impl CodePacking {
     pub(super) fn of(code: Code) -> Self {
         match (code, code.bits()) {
             (Code::NonLinear4, _) => Self::NonLinear,
@@ -52,7 +53,7 @@ macro_rules! with_codes {
     };
     (@ $packing:expr, $codes:ident, $body:expr, $($name:ident)*) => {
         match $packing {
-            $($crate::matmul::codes::Packing::$name => {
+            $($crate::matmul::codes::CodePacking::$name => {
                 type $codes = $crate::matmul::codes::$name;
                 $body
             })*
@@ -61,19 +62,20 @@ macro_rules! with_codes {
 }
 pub(super) use with_codes;
 
-pub(super) trait Codes {
+/// One way to store integer codes.
+pub(super) trait IntegerCodes {
     /// Bits in the low plane.
     const LOW: usize;
     /// Bits in the high plane.
     const HIGH: usize;
     /// Vectors in one block of 16 rows.
     const VECTORS: usize = Self::LOW + Self::HIGH;
-    /// Steps under one scale.
+    /// Quads under one scale.
     const GROUP: usize;
-    /// Steps that [`Simd::dot_codes`] can sum in one run, or 0 for levels that fill a byte.
+    /// Quads that [`Simd::dot_codes`] can sum in one run, or 0 for levels that fill a byte.
     const RUN: usize;
     /// The same codes at a byte each.
-    type Unpacked: Codes;
+    type Unpacked: IntegerCodes;
 
     /// Turns what the planes hold into what is multiplied.
     #[inline(always)]
@@ -81,32 +83,34 @@ pub(super) trait Codes {
         codes
     }
 
-    /// Where a step's vectors of low and of high bits come among those of 16 rows.
+    /// Which of the [`VECTORS`](Self::VECTORS) hold a quad's low bits, and its high bits.
     #[inline(always)]
-    fn slots(step: usize) -> [usize; 2] {
-        let (low, high) = (step * Self::LOW / 8, step * Self::HIGH / 8);
+    fn plane_vectors(quad: usize) -> [usize; 2] {
+        let low = quad * Self::LOW / 8;
+        let high = quad * Self::HIGH / 8;
         match Self::LOW.checked_div(Self::HIGH) {
             Some(lows) => [low + high + 1, high * (lows + 1)],
             None => [low, 0],
         }
     }
 
-    /// The next step of a tile's part of a block. `planes` carries vectors from step to step.
+    /// Unpacks a quad of a tile's part of a block. Quads must be asked for in order, since `planes`
+    /// keeps the loaded vectors from one to the next.
     #[inline(always)]
-    fn step<S: Simd>(s: S, part: &[Words], step: usize, planes: &mut [[S::I; 2]; 2]) -> [S::I; 2] {
+    fn quad<S: Simd>(s: S, part: &[Words], quad: usize, planes: &mut [[S::I; 2]; 2]) -> [S::I; 2] {
         let [low, high] = planes;
-        if Self::HIGH > 0 && (step * Self::HIGH).is_multiple_of(8) {
-            fetch(s, part, Self::slots(step)[1], high);
+        if Self::HIGH > 0 && (quad * Self::HIGH).is_multiple_of(8) {
+            fetch(s, part, Self::plane_vectors(quad)[1], high);
         }
-        if (step * Self::LOW).is_multiple_of(8) {
-            fetch(s, part, Self::slots(step)[0], low);
+        if (quad * Self::LOW).is_multiple_of(8) {
+            fetch(s, part, Self::plane_vectors(quad)[0], low);
         }
         let mut codes = *low;
         if Self::LOW < 8 {
             for v in 0..S::TILE_VECTORS {
-                codes[v] = field(s, low[v], Self::LOW, step, 0);
+                codes[v] = field(s, low[v], Self::LOW, quad, 0);
                 if Self::HIGH > 0 {
-                    codes[v] = s.or(codes[v], field(s, high[v], Self::HIGH, step, Self::LOW));
+                    codes[v] = s.or(codes[v], field(s, high[v], Self::HIGH, quad, Self::LOW));
                 }
                 codes[v] = Self::translate(s, codes[v]);
             }
@@ -114,67 +118,77 @@ pub(super) trait Codes {
         codes
     }
 
-    /// One row's word in each slot of a block.
+    /// One row's word in each vector of a block.
     #[inline(always)]
-    fn pack(steps: [u32; STEPS]) -> [u32; STEPS] {
-        let mut words = [0; STEPS];
-        for (step, codes) in steps.into_iter().enumerate() {
+    fn pack(quads: [u32; QUADS]) -> [u32; QUADS] {
+        let mut words = [0; QUADS];
+        for (quad, codes) in quads.into_iter().enumerate() {
             let planes = [(0, Self::LOW), (Self::LOW, Self::HIGH)];
-            for (slot, (first, bits)) in Self::slots(step).into_iter().zip(planes) {
-                words[slot] |= (codes >> first & (BYTES * ((1 << bits) - 1))) << (step * bits % 8);
+            for (index, (first, bits)) in Self::plane_vectors(quad).into_iter().zip(planes) {
+                words[index] |= (codes >> first & (BYTES * ((1 << bits) - 1))) << (quad * bits % 8);
             }
         }
         words
     }
 }
 
-/// The vector of a block that holds `slot` of `slots` for one `half` of a strip's rows, when tiles
-/// take `tile_vectors` halves at once.
+/// Where a vector lies in a block of a whole panel. It is number `index` of the `per_half` that one
+/// `half` of the panel's rows has, and tiles take `tile_vectors` halves at once.
 #[inline(always)]
-pub(super) fn place(tile_vectors: usize, slots: usize, half: usize, slot: usize) -> usize {
-    if tile_vectors == 2 { 2 * slot + half } else { half * slots + slot }
+pub(super) fn vector_index(
+    tile_vectors: usize,
+    per_half: usize,
+    half: usize,
+    index: usize,
+) -> usize {
+    if tile_vectors == 2 { 2 * index + half } else { half * per_half + index }
 }
 
 #[inline(always)]
-fn fetch<S: Simd>(s: S, part: &[Words], slot: usize, to: &mut [S::I; 2]) {
+fn fetch<S: Simd>(s: S, part: &[Words], index: usize, to: &mut [S::I; 2]) {
     for v in 0..S::TILE_VECTORS {
-        to[v] = s.pin(s.load_words(&part[slot * S::TILE_VECTORS + v]));
+        to[v] = s.pin(s.load_words(&part[index * S::TILE_VECTORS + v]));
     }
 }
 
-/// A step's bits of one plane, moved to start at bit `to` of each byte.
+/// A quad's bits of one plane, moved to start at bit `to` of each byte.
 #[inline(always)]
-fn field<S: Simd>(s: S, plane: S::I, bits: usize, step: usize, to: usize) -> S::I {
-    let moved = match (step * bits % 8).checked_sub(to) {
+fn field<S: Simd>(s: S, plane: S::I, bits: usize, quad: usize, to: usize) -> S::I {
+    let moved = match (quad * bits % 8).checked_sub(to) {
         Some(down) => s.shr(plane, down as u32),
-        None => s.shl(plane, (to - step * bits % 8) as u32),
+        None => s.shl(plane, (to - quad * bits % 8) as u32),
     };
     s.and(moved, s.splat_word((BYTES * ((1 << bits) - 1)) << to))
 }
 
-/// Codes in planes of `LOW` and `HIGH` bits.
-pub(super) struct Planes<const LOW: usize, const HIGH: usize, const GROUP: usize, const RUN: usize>;
+/// Codes in planes of `LOW` and `HIGH` bits. The parameters are the constants of [`IntegerCodes`].
+pub(super) struct BitPlanes<
+    const LOW: usize,
+    const HIGH: usize,
+    const GROUP: usize,
+    const RUN: usize,
+>;
 
-impl<const LOW: usize, const HIGH: usize, const GROUP: usize, const RUN: usize> Codes
-    for Planes<LOW, HIGH, GROUP, RUN>
+impl<const LOW: usize, const HIGH: usize, const GROUP: usize, const RUN: usize> IntegerCodes
+    for BitPlanes<LOW, HIGH, GROUP, RUN>
 {
     const LOW: usize = LOW;
     const HIGH: usize = HIGH;
     const GROUP: usize = GROUP;
     const RUN: usize = RUN;
-    type Unpacked = Planes<8, 0, GROUP, RUN>;
+    type Unpacked = BitPlanes<8, 0, GROUP, RUN>;
 }
 
-pub(super) type Two = Planes<2, 0, 4, 4>;
-pub(super) type Three = Planes<2, 1, 4, 4>;
-pub(super) type Four = Planes<4, 0, 8, 8>;
-pub(super) type Five = Planes<4, 1, 8, 4>;
-pub(super) type Six = Planes<4, 2, 4, 2>;
-pub(super) type Eight = Planes<8, 0, 8, 0>;
+pub(super) type Two = BitPlanes<2, 0, 4, 4>;
+pub(super) type Three = BitPlanes<2, 1, 4, 4>;
+pub(super) type Four = BitPlanes<4, 0, 8, 8>;
+pub(super) type Five = BitPlanes<4, 1, 8, 4>;
+pub(super) type Six = BitPlanes<4, 2, 4, 2>;
+pub(super) type Eight = BitPlanes<8, 0, 8, 0>;
 
 pub(super) struct NonLinear;
 
-impl Codes for NonLinear {
+impl IntegerCodes for NonLinear {
     const LOW: usize = 4;
     const HIGH: usize = 0;
     const GROUP: usize = 8;
@@ -188,7 +202,8 @@ impl Codes for NonLinear {
 }
 
 const fn byte_levels(biased: bool) -> [u8; 16] {
-    let (mut bytes, mut index) = ([0; 16], 0);
+    let mut bytes = [0; 16];
+    let mut index = 0;
     while index < 16 {
         bytes[index] = IQ4_LEVELS[index] as u8 ^ if biased { 0x80 } else { 0 };
         index += 1;
@@ -198,12 +213,12 @@ const fn byte_levels(biased: bool) -> [u8; 16] {
 
 pub(super) struct E2m1;
 
-impl Codes for E2m1 {
+impl IntegerCodes for E2m1 {
     const LOW: usize = 4;
     const HIGH: usize = 0;
     const GROUP: usize = 4;
     const RUN: usize = 4;
-    type Unpacked = Planes<8, 0, 4, 4>;
+    type Unpacked = BitPlanes<8, 0, 4, 4>;
 
     #[inline(always)]
     fn translate<S: Simd>(s: S, codes: S::I) -> S::I {
@@ -211,20 +226,20 @@ impl Codes for E2m1 {
     }
 }
 
-/// Repeats `$body` for each step, so that its shifts and branches are settled when it is compiled.
-macro_rules! for_steps {
-    ($simd:ty, |$step:ident| $body:block) => {
+/// Repeats `$body` for each quad, so that its shifts and branches are settled when it is compiled.
+macro_rules! for_quads {
+    ($simd:ty, |$quad:ident| $body:block) => {
         if const { <$simd>::UNROLLED } {
-            for_steps!(@ $step, $body, 0 1 2 3 4 5 6 7);
+            for_quads!(@ $quad, $body, 0 1 2 3 4 5 6 7);
         } else {
-            for $step in 0..std::hint::black_box(STEPS).min(STEPS) $body
+            for $quad in 0..std::hint::black_box(QUADS).min(QUADS) $body
         }
     };
-    (@ $step:ident, $body:block, $($index:literal)*) => {
+    (@ $quad:ident, $body:block, $($index:literal)*) => {
         $({
-            let $step: usize = $index;
+            let $quad: usize = $index;
             $body
         })*
     };
 }
-pub(super) use for_steps;
+pub(super) use for_quads;

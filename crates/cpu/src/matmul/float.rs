@@ -1,18 +1,18 @@
-//! Products of floating-point weights, which attention also uses for its keys and values.
+//! The kernels for floating-point weights, which attention also uses for its keys and values.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ninfer_weights::minifloat::decode_e4m3;
 
-use super::layout::{FLOAT_CHUNK, Kind};
+use super::layout::{CodeKind, FLOAT_CHUNK};
 use super::pack::E4M3_FACTOR;
-use super::{Input, STRIP, Strip, Sums, for_tiles};
+use super::{PANEL_ROWS, PackedInput, Panel, PanelSums, for_tiles};
+use crate::activations::piece;
 use crate::memory::{LINE, Scratch, prefetch_past};
 use crate::simd::{LANES, Lanes, Math, Simd, Words, kernel};
-use crate::table::piece;
 
-/// Input rows: floats, or bf16 pairs for [`Columns::Bf16`] where [`Simd::has_pairs`].
+/// Input rows: floats, or bf16 pairs for [`FloatPanel::Bf16`] where [`Simd::has_pairs`].
 #[derive(Clone, Copy)]
-pub(crate) struct Lines<'a> {
+pub(crate) struct FloatRows<'a> {
     pub(crate) words: &'a [u32],
     /// Words from one row to the next.
     pub(crate) stride: usize,
@@ -20,16 +20,16 @@ pub(crate) struct Lines<'a> {
     pub(crate) rows: &'a [u32],
 }
 
-/// Pairs of columns of a strip, in a form that needs no scale.
+/// Pairs of columns of a panel, in a form that needs no scale.
 #[derive(Clone, Copy)]
-pub(crate) enum Columns<'a> {
+pub(crate) enum FloatPanel<'a> {
     F32(&'a [[[Lanes; 2]; 2]]),
     Bf16(&'a [[Words; 2]]),
 }
 
-impl<'a> Columns<'a> {
+impl<'a> FloatPanel<'a> {
     /// Bytes that [`stage`](Self::stage) needs for each pair.
-    pub(crate) const PAIR_BYTES: usize = 2 * STRIP * size_of::<f32>();
+    pub(crate) const PAIR_BYTES: usize = 2 * PANEL_ROWS * size_of::<f32>();
 
     /// Writes out what `decode` gives for each pair and vector, in the form that multiplies fastest.
     #[inline(always)]
@@ -61,25 +61,25 @@ impl<'a> Columns<'a> {
         Self::F32(staging)
     }
 
-    /// Adds the products with `lines` to `sums`, and fetches what lies `ahead` bytes further on,
+    /// Adds the products with `inputs` to `sums`, and prefetches what lies `ahead` bytes further on,
     /// unless that is zero.
     pub(crate) fn accumulate<S: Simd>(
         self,
         s: S,
-        lines: Lines<'_>,
-        sums: &mut [Sums],
+        inputs: FloatRows<'_>,
+        sums: &mut [PanelSums],
         ahead: isize,
     ) {
         match self {
-            Self::F32(pairs) => tiles::<S, F32>(s, pairs, lines, sums, ahead),
-            Self::Bf16(pairs) if s.has_pairs() => tiles::<S, Paired>(s, pairs, lines, sums, ahead),
-            Self::Bf16(pairs) => tiles::<S, Bf16>(s, pairs, lines, sums, ahead),
+            Self::F32(pairs) => tiles::<S, F32>(s, pairs, inputs, sums, ahead),
+            Self::Bf16(pairs) if s.has_pairs() => tiles::<S, Paired>(s, pairs, inputs, sums, ahead),
+            Self::Bf16(pairs) => tiles::<S, Bf16>(s, pairs, inputs, sums, ahead),
         }
     }
 }
 
 /// How two columns of 16 rows are stored and multiplied.
-trait Product {
+trait ColumnPair {
     type Pair: Pod;
     /// Multiplications, and words of input, for each pair.
     const PARTS: usize = 2;
@@ -96,7 +96,7 @@ macro_rules! widened {
     ($name:ident, $pair:ty, |$s:ident, $from:ident, $part:ident| $weights:expr) => {
         struct $name;
 
-        impl Product for $name {
+        impl ColumnPair for $name {
             type Pair = $pair;
 
             #[inline(always)]
@@ -118,7 +118,7 @@ widened!(Bf16, Words, |s, pair, part| s.with_bits(match part {
 /// Bf16 weights against bf16 inputs.
 struct Paired;
 
-impl Product for Paired {
+impl ColumnPair for Paired {
     type Pair = Words;
     const PARTS: usize = 1;
 
@@ -129,37 +129,37 @@ impl Product for Paired {
 
     #[inline(always)]
     fn add<S: Simd>(s: S, sums: S::F, weights: S::F, input: S::F) -> S::F {
-        // SAFETY: `Columns::accumulate` is this type's only user, and checks `has_pairs`.
+        // SAFETY: `FloatPanel::accumulate` is this type's only user, and checks `has_pairs`.
         unsafe { s.dot_pairs(sums, s.bits(weights), s.bits(input)) }
     }
 }
 
-fn tiles<S: Simd, P: Product>(
+fn tiles<S: Simd, P: ColumnPair>(
     s: S,
     pairs: &[[P::Pair; 2]],
-    lines: Lines<'_>,
-    sums: &mut [Sums],
+    inputs: FloatRows<'_>,
+    sums: &mut [PanelSums],
     ahead: isize,
 ) {
-    for_tiles!(lines.rows.len(), S::FLOAT_ROWS, |first, T| {
-        let lines = Lines { rows: &lines.rows[first..], ..lines };
-        tile::<S, P, T>(s, pairs, lines, &mut sums[first..], ahead);
+    for_tiles!(inputs.rows.len(), S::FLOAT_ROWS, |first, T| {
+        let inputs = FloatRows { rows: &inputs.rows[first..], ..inputs };
+        tile::<S, P, T>(s, pairs, inputs, &mut sums[first..], ahead);
     });
 }
 
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
-fn tile<S: Simd, P: Product, const T: usize>(
+fn tile<S: Simd, P: ColumnPair, const T: usize>(
     s: S,
     pairs: &[[P::Pair; 2]],
-    lines: Lines<'_>,
-    sums: &mut [Sums],
+    inputs: FloatRows<'_>,
+    sums: &mut [PanelSums],
     ahead: isize,
 ) {
     kernel!(s, {
-        let mut x = [lines.words.as_ptr(); T];
+        let mut x = [inputs.words.as_ptr(); T];
         for t in 0..T {
-            let start = lines.rows[t] as usize * lines.stride;
-            x[t] = lines.words[start..][..pairs.len() * P::PARTS].as_ptr();
+            let start = inputs.rows[t] as usize * inputs.stride;
+            x[t] = inputs.words[start..][..pairs.len() * P::PARTS].as_ptr();
         }
         let sums = &mut sums[..T];
         let vectors = if T <= S::FLOAT_ROWS / 3 { 2 } else { S::TILE_VECTORS };
@@ -197,47 +197,54 @@ fn tile<S: Simd, P: Product, const T: usize>(
 
 pub(super) fn multiply<S: Simd>(
     s: S,
-    strip: Strip<'_>,
-    input: &Input<'_>,
+    panel: Panel<'_>,
+    input: &PackedInput<'_>,
     rows: &[u32],
-    sums: &mut [Sums],
+    sums: &mut [PanelSums],
     mut scratch: Scratch<'_>,
 ) {
-    let layout = strip.layout;
+    let layout = panel.layout;
     let ahead =
         if rows.len() > S::FLOAT_ROWS { layout.chunk_bytes as isize } else { s.stream_ahead() };
     for chunk in 0..layout.chunks {
-        let (header, codes) = split(strip, chunk);
-        let lines = |paired| input.lines(chunk, paired, rows);
+        let (header, codes) = split(panel, chunk);
+        let inputs = |paired| input.float_rows(chunk, paired, rows);
         match layout.kind {
-            Kind::F32 => Columns::F32(cast_slice(codes)).accumulate(s, lines(false), sums, ahead),
-            Kind::F16 => tiles::<S, F16>(s, cast_slice(codes), lines(false), sums, ahead),
-            Kind::Bf16 => {
-                Columns::Bf16(cast_slice(codes)).accumulate(s, lines(s.has_pairs()), sums, ahead);
+            CodeKind::F32 => {
+                FloatPanel::F32(cast_slice(codes)).accumulate(s, inputs(false), sums, ahead)
             }
-            Kind::E4m3 if rows.len() == 1 => {
+            CodeKind::F16 => tiles::<S, F16>(s, cast_slice(codes), inputs(false), sums, ahead),
+            CodeKind::Bf16 => {
+                FloatPanel::Bf16(cast_slice(codes)).accumulate(
+                    s,
+                    inputs(s.has_pairs()),
+                    sums,
+                    ahead,
+                );
+            }
+            CodeKind::E4m3 if rows.len() == 1 => {
                 let mut unscaled = [[[0.0; LANES]; 2]];
-                tile::<S, E4m3, 1>(s, cast_slice(codes), lines(false), &mut unscaled, ahead);
+                tile::<S, E4m3, 1>(s, cast_slice(codes), inputs(false), &mut unscaled, ahead);
                 let products = unscaled[0].as_flattened().iter().zip(cast_slice::<_, f32>(header));
                 for (sum, (product, scale)) in sums[0].as_flattened_mut().iter_mut().zip(products) {
                     *sum += product * scale;
                 }
             }
-            Kind::E4m3 => {
-                let staging = scratch.rest().take(FLOAT_CHUNK / 2 * Columns::PAIR_BYTES);
+            CodeKind::E4m3 => {
+                let staging = scratch.rest().take(FLOAT_CHUNK / 2 * FloatPanel::PAIR_BYTES);
                 let columns = stage_e4m3(s, cast_slice(header), cast_slice(codes), staging);
-                columns.accumulate(s, lines(s.has_pairs()), sums, 0);
+                columns.accumulate(s, inputs(s.has_pairs()), sums, 0);
             }
-            Kind::Integer(_) => unreachable!("not a floating-point strip"),
+            CodeKind::Integer(_) => unreachable!("not a floating-point panel"),
         }
     }
 }
 
 /// A chunk's scales and codes.
 #[inline]
-fn split(strip: Strip<'_>, chunk: usize) -> (&[u8], &[u8]) {
-    let bytes = &strip.bytes[piece(chunk, strip.layout.chunk_bytes, strip.bytes.len())];
-    bytes.split_at(strip.layout.outer_lines * LINE)
+fn split(panel: Panel<'_>, chunk: usize) -> (&[u8], &[u8]) {
+    let bytes = &panel.bytes[piece(chunk, panel.layout.chunk_bytes, panel.bytes.len())];
+    bytes.split_at(panel.layout.outer_lines * LINE)
 }
 
 fn stage_e4m3<'a, S: Simd>(
@@ -245,34 +252,36 @@ fn stage_e4m3<'a, S: Simd>(
     scales: &[Lanes],
     pairs: &[[[[u8; LANES]; 2]; 2]],
     staging: &'a mut [u8],
-) -> Columns<'a> {
+) -> FloatPanel<'a> {
     kernel!(s, {
-        Columns::stage(
+        FloatPanel::stage(
             s,
             pairs.len(),
             staging,
             #[inline(always)]
             |pair, v| {
-                let ([first, second], scale) = (&pairs[pair][v], s.load(&scales[v]));
-                prefetch_past(first, (FLOAT_CHUNK * STRIP) as isize);
+                let [first, second] = &pairs[pair][v];
+                let scale = s.load(&scales[v]);
+                prefetch_past(first, (FLOAT_CHUNK * PANEL_ROWS) as isize);
                 [s.mul(s.load_e4m3(first), scale), s.mul(s.load_e4m3(second), scale)]
             },
         )
     })
 }
 
-pub(super) fn decode(strip: Strip<'_>, row: usize, out: &mut [f32]) {
+pub(super) fn decode(panel: Panel<'_>, row: usize, out: &mut [f32]) {
     for (chunk, out) in out.chunks_mut(FLOAT_CHUNK).enumerate() {
-        let (header, codes) = split(strip, chunk);
-        let (singles, halves) = (cast_slice::<_, f32>(codes), cast_slice::<_, u16>(codes));
+        let (header, codes) = split(panel, chunk);
+        let singles = cast_slice::<_, f32>(codes);
+        let halves = cast_slice::<_, u16>(codes);
         for (col, out) in out.iter_mut().enumerate() {
             let at = ((col / 2 * 2 + row / LANES) * 2 + col % 2) * LANES + row % LANES;
-            *out = match strip.layout.kind {
-                Kind::F32 => singles[at],
-                Kind::F16 => half::f16::from_bits(halves[at]).to_f32(),
-                Kind::Bf16 => {
-                    f32::from_bits(u32::from(halves[(col / 2 * STRIP + row) * 2 + col % 2]) << 16)
-                }
+            *out = match panel.layout.kind {
+                CodeKind::F32 => singles[at],
+                CodeKind::F16 => half::f16::from_bits(halves[at]).to_f32(),
+                CodeKind::Bf16 => f32::from_bits(
+                    u32::from(halves[(col / 2 * PANEL_ROWS + row) * 2 + col % 2]) << 16,
+                ),
                 _ => decode_e4m3(codes[at]) / E4M3_FACTOR * cast_slice::<_, f32>(header)[row],
             };
         }

@@ -1,32 +1,32 @@
-//! A product's input rows, normalised and put in the forms that its matrices multiply.
+//! A GEMM's input rows, normalised and put in the forms that its matrices multiply.
 //!
 //! Each form is stored chunk by chunk, so that all rows' parts of one chunk are one stream.
 
 use ninfer_program::RmsNorm;
 use ninfer_weights::Matrix;
 
-use super::Weights;
-use super::blocks::{Blocks, Chunk, Marks, Outliers};
-use super::float::Lines;
-use super::layout::{BLOCK, FLOAT_CHUNK, INTEGER_CHUNK, Kind, Layout};
-use crate::memory::{Scratch, Shared};
-use crate::pool::Pool;
+use super::PackedMatrix;
+use super::blocks::{Int8Blocks, Int8Chunk, Outliers, RemainderMarks};
+use super::float::FloatRows;
+use super::layout::{BLOCK, CodeKind, FLOAT_CHUNK, INTEGER_CHUNK, PanelLayout};
+use crate::activations::{InputRows, piece, task_rows};
+use crate::memory::{Scratch, SharedSlice};
+use crate::pool::ThreadPool;
 use crate::simd::{LANES, Lanes, Math, Simd, kernel, to_bf16};
-use crate::table::{Table, piece, task_rows};
 
-type Floats = [[Lanes; 2]; FLOAT_CHUNK / BLOCK];
-type Pairs = [[u16; BLOCK]; FLOAT_CHUNK / BLOCK];
+type FloatChunk = [[Lanes; 2]; FLOAT_CHUNK / BLOCK];
+type PairChunk = [[u16; BLOCK]; FLOAT_CHUNK / BLOCK];
 
-pub(crate) struct Input<'a> {
+pub(crate) struct PackedInput<'a> {
     rows: usize,
-    blocks: &'a [Blocks],
-    remainders: &'a [Blocks],
-    marks: &'a [Marks],
-    floats: &'a [Floats],
-    pairs: &'a [Pairs],
+    blocks: &'a [Int8Blocks],
+    remainders: &'a [Int8Blocks],
+    marks: &'a [RemainderMarks],
+    floats: &'a [FloatChunk],
+    pairs: &'a [PairChunk],
 }
 
-/// Which forms are needed.
+/// Which forms are needed: 8-bit blocks, single precision, and pairs of bf16.
 #[derive(Clone, Copy, Default)]
 struct Forms {
     blocks: bool,
@@ -35,13 +35,21 @@ struct Forms {
 }
 
 impl Forms {
-    fn of(kinds: impl Iterator<Item = Kind>, paired: bool) -> Self {
-        kinds.fold(Self::default(), |forms, kind| match kind {
-            Kind::Integer(_) => Self { blocks: true, ..forms },
-            Kind::Bf16 if paired => Self { pairs: true, ..forms },
-            Kind::E4m3 if paired => Self { pairs: true, floats: true, ..forms },
-            _ => Self { floats: true, ..forms },
-        })
+    fn of(kinds: impl Iterator<Item = CodeKind>, paired: bool) -> Self {
+        let mut forms = Self::default();
+        for kind in kinds {
+            match kind {
+                CodeKind::Integer(_) => forms.blocks = true,
+                CodeKind::Bf16 if paired => forms.pairs = true,
+                // FP8's GEMV takes floats, and its GEMM pairs.
+                CodeKind::E4m3 if paired => {
+                    forms.pairs = true;
+                    forms.floats = true;
+                }
+                _ => forms.floats = true,
+            }
+        }
+        forms
     }
 
     /// Entries of `blocks`, `floats` and `pairs`.
@@ -51,16 +59,16 @@ impl Forms {
     }
 }
 
-impl<'a> Input<'a> {
+impl<'a> PackedInput<'a> {
     /// The most workspace that [`prepare`](Self::prepare) takes, on any instruction set.
     pub(crate) fn bytes(matrices: &[&Matrix], rows: usize) -> usize {
         let bytes = |paired| {
-            let kinds = matrices.iter().map(|m| Layout::new(m.format(), m.cols()).kind);
+            let kinds = matrices.iter().map(|m| PanelLayout::new(m.format(), m.cols()).kind);
             let [blocks, floats, pairs] = Forms::of(kinds, paired).counts(rows, matrices[0].cols());
-            2 * Scratch::bytes::<Blocks>(blocks)
-                + Scratch::bytes::<Marks>(blocks)
-                + Scratch::bytes::<Floats>(floats)
-                + Scratch::bytes::<Pairs>(pairs)
+            2 * Scratch::bytes::<Int8Blocks>(blocks)
+                + Scratch::bytes::<RemainderMarks>(blocks)
+                + Scratch::bytes::<FloatChunk>(floats)
+                + Scratch::bytes::<PairChunk>(pairs)
         };
         bytes(false).max(bytes(true))
     }
@@ -68,26 +76,28 @@ impl<'a> Input<'a> {
     /// Readies `source` for each of `users`.
     pub(crate) fn prepare<S: Simd>(
         s: S,
-        pool: &mut Pool,
-        source: Table<'_>,
+        pool: &mut ThreadPool,
+        source: InputRows<'_>,
         norm: Option<&RmsNorm>,
-        users: &[Weights<'_>],
+        users: &[PackedMatrix<'_>],
         workspace: &mut Scratch<'a>,
     ) -> Self {
-        let Table { rows, width, .. } = source;
+        let InputRows { rows, width, .. } = source;
         let forms = Forms::of(users.iter().map(|weights| weights.layout.kind), s.has_pairs());
         let [blocks, floats, pairs] = forms.counts(rows, width);
-        let (remainders, marks) = (workspace.take(blocks), workspace.take(blocks));
-        let (blocks, floats, pairs) =
-            (workspace.take(blocks), workspace.take(floats), workspace.take(pairs));
-        let writer = Writer {
+        let remainders = workspace.take(blocks);
+        let marks = workspace.take(blocks);
+        let blocks = workspace.take(blocks);
+        let floats = workspace.take(floats);
+        let pairs = workspace.take(pairs);
+        let writer = InputPacker {
             rows,
             forms,
-            blocks: Shared::new(blocks),
-            remainders: Shared::new(remainders),
-            marks: Shared::new(marks),
-            floats: Shared::new(floats),
-            pairs: Shared::new(pairs),
+            blocks: SharedSlice::new(blocks),
+            remainders: SharedSlice::new(remainders),
+            marks: SharedSlice::new(marks),
+            floats: SharedSlice::new(floats),
+            pairs: SharedSlice::new(pairs),
         };
         let task_rows = task_rows(width);
         pool.run(rows.div_ceil(task_rows), &|task, _| {
@@ -101,9 +111,9 @@ impl<'a> Input<'a> {
 
     /// Every row's part of an integer chunk.
     #[inline(always)]
-    pub(super) fn chunk(&self, chunk: usize) -> Chunk<'_> {
+    pub(super) fn chunk(&self, chunk: usize) -> Int8Chunk<'_> {
         let entries = chunk * self.rows..(chunk + 1) * self.rows;
-        Chunk {
+        Int8Chunk {
             blocks: &self.blocks[entries.clone()],
             remainders: &self.remainders[entries.clone()],
             marks: &self.marks[entries],
@@ -112,26 +122,32 @@ impl<'a> Input<'a> {
 
     /// Some rows' parts of a floating-point chunk.
     #[inline]
-    pub(super) fn lines<'b>(&'b self, chunk: usize, paired: bool, rows: &'b [u32]) -> Lines<'b> {
-        let (words, stride): (&[u32], _) = match paired {
-            true => (bytemuck::cast_slice(self.pairs), FLOAT_CHUNK / 2),
-            false => (bytemuck::cast_slice(self.floats), FLOAT_CHUNK),
+    pub(super) fn float_rows<'b>(
+        &'b self,
+        chunk: usize,
+        paired: bool,
+        rows: &'b [u32],
+    ) -> FloatRows<'b> {
+        let (words, stride): (&[u32], _) = if paired {
+            (bytemuck::cast_slice(self.pairs), FLOAT_CHUNK / 2)
+        } else {
+            (bytemuck::cast_slice(self.floats), FLOAT_CHUNK)
         };
-        Lines { words: &words[chunk * self.rows * stride..], stride, rows }
+        FloatRows { words: &words[chunk * self.rows * stride..], stride, rows }
     }
 }
 
-struct Writer<'a> {
+struct InputPacker<'a> {
     rows: usize,
     forms: Forms,
-    blocks: Shared<'a, Blocks>,
-    remainders: Shared<'a, Blocks>,
-    marks: Shared<'a, Marks>,
-    floats: Shared<'a, Floats>,
-    pairs: Shared<'a, Pairs>,
+    blocks: SharedSlice<'a, Int8Blocks>,
+    remainders: SharedSlice<'a, Int8Blocks>,
+    marks: SharedSlice<'a, RemainderMarks>,
+    floats: SharedSlice<'a, FloatChunk>,
+    pairs: SharedSlice<'a, PairChunk>,
 }
 
-impl Writer<'_> {
+impl InputPacker<'_> {
     /// # Safety
     /// No other thread may be writing `row`.
     unsafe fn write<S: Simd>(&self, s: S, row: usize, values: &[f32], norm: Option<&RmsNorm>) {
@@ -176,10 +192,11 @@ impl Writer<'_> {
             for (chunk, start) in (0..values.len()).step_by(INTEGER_CHUNK).enumerate() {
                 let entry = chunk * self.rows + row;
                 // SAFETY: the entry is this row's.
-                let (blocks, remainders, marks) = unsafe {
-                    let (blocks, marks) = (self.blocks.nth(entry, 1), self.marks.nth(entry, 1));
-                    (&blocks[0], &mut self.remainders.nth(entry, 1)[0], &mut marks[0])
-                };
+                let blocks = &unsafe { self.blocks.nth(entry, 1) }[0];
+                // SAFETY: the entry is this row's.
+                let marks = &mut unsafe { self.marks.nth(entry, 1) }[0];
+                // SAFETY: the entry is this row's.
+                let remainders = &mut unsafe { self.remainders.nth(entry, 1) }[0];
                 *marks = 0;
                 for (index, at) in (0..blocks.len()).zip((start..values.len()).step_by(BLOCK)) {
                     if blocks[index].scale > limit {

@@ -1,42 +1,45 @@
-//! Products of integer codes with 8-bit inputs.
+//! The kernels for integer codes, which meet 8-bit inputs.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::blocks::{Block, Blocks, Chunk, Marks};
-use super::codes::{BYTES, Codes, Eight, STEPS, for_steps, place, with_codes};
-use super::layout::{BLOCK, INTEGER_CHUNK, Kind};
-use super::scales::{Reader, Scales};
-use super::{Input, MOST_ROWS, Strip, Sums, for_tiles};
+use super::blocks::{Int8Block, Int8Blocks, Int8Chunk, RemainderMarks};
+use super::codes::{BYTES, Eight, IntegerCodes, QUADS, for_quads, vector_index, with_codes};
+use super::layout::{BLOCK, CodeKind, INTEGER_CHUNK};
+use super::scales::{GroupAffines, PanelReader};
+use super::{MOST_ROWS, PackedInput, Panel, PanelSums, for_tiles};
 use crate::memory::{LINE, Scratch, prefetch, prefetch_past};
 use crate::simd::{LANES, Math, Simd, Words, kernel};
 
 /// A block with a byte for each code and a float for each scale.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Staged {
-    scales: Scales,
-    codes: [Words; 2 * STEPS],
+struct StagedBlock {
+    scales: GroupAffines,
+    codes: [Words; 2 * QUADS],
 }
 
 /// Up to this many input rows, unpacking each code twice costs less than staging it.
 const STREAMED_ROWS: usize = 8;
-/// With this many input rows the loads are too sparse for any processor to fetch far enough ahead.
+/// From this many input rows on, loads come too seldom for any processor to prefetch far enough
+/// unaided, so the kernel prefetches [`SPARSE_AHEAD`] bytes ahead.
 const SPARSE_ROWS: usize = 3;
 const SPARSE_AHEAD: isize = 2048;
 
-/// For a few input rows, codes are unpacked in registers as they stream past. For more, each chunk
-/// is unpacked once into the nearest cache.
+/// For a few input rows (GEMV), codes are unpacked in registers as they stream past. For more
+/// (GEMM), each chunk is unpacked once into the L1 cache.
 pub(super) fn multiply<S: Simd>(
     s: S,
-    strip: Strip<'_>,
-    input: &Input<'_>,
+    panel: Panel<'_>,
+    input: &PackedInput<'_>,
     rows: &[u32],
-    sums: &mut [Sums],
+    sums: &mut [PanelSums],
     scratch: Scratch<'_>,
 ) {
-    let Kind::Integer(packing) = strip.layout.kind else { unreachable!("not an integer strip") };
+    let CodeKind::Integer(packing) = panel.layout.kind else {
+        unreachable!("not an integer panel")
+    };
     if !S::UNROLLED || rows.len() > STREAMED_ROWS {
-        return with_codes!(packing, C => stage::<S, C>(s, strip, input, rows, sums, scratch));
+        return with_codes!(packing, C => gemm::<S, C>(s, panel, input, rows, sums, scratch));
     }
     let height = rows.len().div_ceil(rows.len().div_ceil(S::INTEGER_ROWS));
     for (rows, sums) in rows.chunks(height).zip(sums.chunks_mut(height)) {
@@ -44,7 +47,7 @@ pub(super) fn multiply<S: Simd>(
             ($($height:literal)*) => {
                 with_codes!(packing, C => match rows.len() {
                     $($height if const { S::UNROLLED && S::INTEGER_ROWS >= $height } => {
-                        stream::<S, C, $height>(s, strip, input, rows, sums)
+                        gemv::<S, C, $height>(s, panel, input, rows, sums)
                     })*
                     _ => unreachable!("no tile is that high"),
                 })
@@ -54,33 +57,36 @@ pub(super) fn multiply<S: Simd>(
     }
 }
 
-fn stream<S: Simd, C: Codes, const T: usize>(
+fn gemv<S: Simd, C: IntegerCodes, const T: usize>(
     s: S,
-    strip: Strip<'_>,
-    input: &Input<'_>,
+    panel: Panel<'_>,
+    input: &PackedInput<'_>,
     rows: &[u32],
-    sums: &mut [Sums],
+    sums: &mut [PanelSums],
 ) {
     let ahead = s.stream_ahead().max(if T < SPARSE_ROWS { 0 } else { SPARSE_AHEAD });
     kernel!(s, {
-        let mut reader = Reader::new(s, strip.layout, strip.bytes);
-        let mut tile = Tile::<S, T>::new(s, sums);
-        for chunk in 0..strip.layout.chunks {
+        let mut reader = PanelReader::new(s, panel.layout, panel.bytes);
+        let mut tile = IntegerTile::<S, T>::new(s, sums);
+        for chunk in 0..panel.layout.chunks {
             let inputs = input.chunk(chunk);
-            let (x, mut marks) = (pick::<T>(inputs.blocks, rows), [0; T]);
+            let x = tile_rows::<T>(inputs.blocks, rows);
+            let mut marks = [0; T];
             for (marks, &row) in marks.iter_mut().zip(rows) {
                 *marks = inputs.marks[row as usize];
             }
             let marked = marks.iter().fold(0, |all, marks| all | marks);
             reader.start_chunk(s);
-            for block in 0..strip.layout.blocks(chunk) {
-                let mut scales = Scales::zeroed();
+            for block in 0..panel.layout.blocks(chunk) {
+                let mut scales = GroupAffines::zeroed();
                 let codes = reader.block::<C>(s, block, &mut scales);
                 if ahead != 0 {
                     prefetch_past(&codes[0], ahead - LINE as isize);
                     prefetch_past(codes, ahead);
                 }
-                let (mut blocks, mut again) = (nth(x, block), marked >> block & 1 != 0);
+                // Once for the blocks, and again if any row has a remainder here.
+                let mut blocks = nth(x, block);
+                let mut again = marked >> block & 1 != 0;
                 loop {
                     tile.add::<C>(s, codes, &scales, blocks);
                     if !std::mem::take(&mut again) {
@@ -88,7 +94,7 @@ fn stream<S: Simd, C: Codes, const T: usize>(
                     }
                     for t in 0..T {
                         blocks[t] = match marks[t] >> block & 1 {
-                            0 => &Block::ZERO,
+                            0 => &Int8Block::ZERO,
                             _ => &inputs.remainders[rows[t] as usize][block],
                         };
                     }
@@ -99,23 +105,25 @@ fn stream<S: Simd, C: Codes, const T: usize>(
     });
 }
 
-fn stage<S: Simd, C: Codes>(
+fn gemm<S: Simd, C: IntegerCodes>(
     s: S,
-    strip: Strip<'_>,
-    input: &Input<'_>,
+    panel: Panel<'_>,
+    input: &PackedInput<'_>,
     rows: &[u32],
-    sums: &mut [Sums],
+    sums: &mut [PanelSums],
     mut scratch: Scratch<'_>,
 ) {
-    let (layout, staging) = (strip.layout, scratch.take(INTEGER_CHUNK / BLOCK));
+    let layout = panel.layout;
+    let staging = scratch.take(INTEGER_CHUNK / BLOCK);
     let list = scratch.take(rows.len() * INTEGER_CHUNK / BLOCK);
-    // Where whole bytes cost no more, centring codes on 128 saves each group its offset.
-    let centred = const { S::BIASED_BYTES && C::GROUP == STEPS && C::RUN > 0 } && layout.zero > 0;
+    // Where the dot product takes weights as `level + 128`, adding `lift` to the codes makes them
+    // such bytes. They then need no offset, which saves a multiplication for each group.
+    let centred = const { S::BIASED_BYTES && C::GROUP == QUADS && C::RUN > 0 } && layout.zero > 0;
     let lift = if centred { 128 - layout.zero } else { 0 };
     for chunk in 0..layout.chunks {
         let staged = &mut staging[..layout.blocks(chunk)];
-        let next = unpack::<S, C>(s, strip, chunk, lift, staged);
-        let next = Upcoming { next, end: next.wrapping_add(layout.chunk_bytes), share: 0 };
+        let next = unpack::<S, C>(s, panel, chunk, lift, staged);
+        let next = NextChunk { next, end: next.wrapping_add(layout.chunk_bytes), share: 0 };
         let inputs = input.chunk(chunk);
         let marked = list_marked(inputs.marks, rows, list);
         if centred {
@@ -129,28 +137,28 @@ fn stage<S: Simd, C: Codes>(
 }
 
 /// Unpacks a chunk, adding `lift` to each code, and returns where it ends.
-fn unpack<S: Simd, C: Codes>(
+fn unpack<S: Simd, C: IntegerCodes>(
     s: S,
-    strip: Strip<'_>,
+    panel: Panel<'_>,
     chunk: usize,
     lift: u8,
-    staged: &mut [Staged],
+    staged: &mut [StagedBlock],
 ) -> *const u8 {
     kernel!(s, {
-        let bytes = &strip.bytes[chunk * strip.layout.chunk_bytes..];
-        let mut reader = Reader::new(s, strip.layout, bytes);
+        let bytes = &panel.bytes[chunk * panel.layout.chunk_bytes..];
+        let mut reader = PanelReader::new(s, panel.layout, bytes);
         let lift = s.splat_word(BYTES * u32::from(lift));
         reader.start_chunk(s);
         for (block, staged) in staged.iter_mut().enumerate() {
             let codes = reader.block::<C>(s, block, &mut staged.scales);
             let parts = codes.chunks_exact(S::TILE_VECTORS * C::VECTORS);
-            for (part, to) in parts.zip(staged.codes.chunks_exact_mut(S::TILE_VECTORS * STEPS)) {
+            for (part, to) in parts.zip(staged.codes.chunks_exact_mut(S::TILE_VECTORS * QUADS)) {
                 let mut planes = [[lift; 2]; 2];
-                for_steps!(S, |step| {
-                    let codes = C::step(s, part, step, &mut planes);
+                for_quads!(S, |quad| {
+                    let codes = C::quad(s, part, quad, &mut planes);
                     for v in 0..S::TILE_VECTORS {
                         s.store_words(
-                            &mut to[step * S::TILE_VECTORS + v],
+                            &mut to[quad * S::TILE_VECTORS + v],
                             s.add_words(codes[v], lift),
                         );
                     }
@@ -163,14 +171,14 @@ fn unpack<S: Simd, C: Codes>(
 
 /// The chunk after this one, which is fetched a few lines at a time while this one is in use.
 #[derive(Clone, Copy)]
-struct Upcoming {
+struct NextChunk {
     next: *const u8,
     end: *const u8,
     /// Bytes to fetch before each block of each tile.
     share: usize,
 }
 
-impl Upcoming {
+impl NextChunk {
     #[inline(always)]
     fn fetch(&mut self) {
         let stop = self.end.min(self.next.wrapping_add(self.share));
@@ -181,21 +189,21 @@ impl Upcoming {
     }
 }
 
-fn tiles<S: Simd, C: Codes>(
+fn tiles<S: Simd, C: IntegerCodes>(
     s: S,
-    staged: &[Staged],
-    inputs: &[Blocks],
+    staged: &[StagedBlock],
+    inputs: &[Int8Blocks],
     rows: &[u32],
-    sums: &mut [Sums],
-    mut upcoming: Upcoming,
+    sums: &mut [PanelSums],
+    mut upcoming: NextChunk,
 ) {
     let turns = staged.len() * rows.len().div_ceil(S::INTEGER_ROWS);
     upcoming.share = (upcoming.end.addr() - upcoming.next.addr()).div_ceil(turns);
     kernel!(s, {
         let mut upcoming = upcoming;
         for_tiles!(rows.len(), S::INTEGER_ROWS, |first, T| {
-            let (mut tile, x) =
-                (Tile::<S, T>::new(s, &mut sums[first..]), pick(inputs, &rows[first..]));
+            let mut tile = IntegerTile::<S, T>::new(s, &mut sums[first..]);
+            let x = tile_rows(inputs, &rows[first..]);
             for (block, staged) in (0..INTEGER_CHUNK / BLOCK).zip(staged) {
                 upcoming.fetch();
                 tile.add::<C>(s, &staged.codes, &staged.scales, nth(x, block));
@@ -209,11 +217,13 @@ fn tiles<S: Simd, C: Codes>(
 type Marked = u16;
 const _: () = assert!(MOST_ROWS <= 256);
 
-/// The numbers of the bits that are set in each [`Marks`], and how many they are.
+/// The numbers of the bits that are set in each [`RemainderMarks`], and how many they are.
 static SET_BITS: [([Marked; 8], u16); 256] = {
-    let (mut table, mut index) = ([([0; 8], 0); 256], 0);
+    let mut table = [([0; 8], 0); 256];
+    let mut index = 0;
     while index < 256 * 8 {
-        let (marks, bit) = (index / 8, index % 8);
+        let marks = index / 8;
+        let bit = index % 8;
         if marks >> bit & 1 != 0 {
             table[marks].0[table[marks].1 as usize] = bit as Marked;
             table[marks].1 += 1;
@@ -224,7 +234,7 @@ static SET_BITS: [([Marked; 8], u16); 256] = {
 };
 
 /// Lists the blocks of `rows` that have remainders. A branch on each would be mispredicted.
-fn list_marked<'a>(marks: &[Marks], rows: &[u32], list: &'a mut [Marked]) -> &'a [Marked] {
+fn list_marked<'a>(marks: &[RemainderMarks], rows: &[u32], list: &'a mut [Marked]) -> &'a [Marked] {
     let mut count = 0;
     for (place, &row) in (0..).zip(rows) {
         let (blocks, set) = &SET_BITS[usize::from(marks[row as usize])];
@@ -234,19 +244,20 @@ fn list_marked<'a>(marks: &[Marks], rows: &[u32], list: &'a mut [Marked]) -> &'a
     &list[..count]
 }
 
-fn remainders<S: Simd, C: Codes>(
+fn remainders<S: Simd, C: IntegerCodes>(
     s: S,
-    staged: &[Staged],
-    inputs: Chunk<'_>,
+    staged: &[StagedBlock],
+    inputs: Int8Chunk<'_>,
     rows: &[u32],
     marked: &[Marked],
-    sums: &mut [Sums],
+    sums: &mut [PanelSums],
 ) {
     kernel!(s, {
         for &marked in marked {
-            let (place, block) = (usize::from(marked >> 8), usize::from(marked & 7));
+            let place = usize::from(marked >> 8);
+            let block = usize::from(marked & 7);
             let x = &inputs.remainders[rows[place] as usize][block];
-            let mut tile = Tile::<S, 1>::new(s, &mut sums[place..]);
+            let mut tile = IntegerTile::<S, 1>::new(s, &mut sums[place..]);
             tile.add::<C>(s, &staged[block].codes, &staged[block].scales, [x]);
             tile.finish(s);
         }
@@ -255,37 +266,37 @@ fn remainders<S: Simd, C: Codes>(
 
 /// Block number `block` of each row.
 #[inline(always)]
-fn nth<const T: usize>(rows: [&Blocks; T], block: usize) -> [&Block; T] {
+fn nth<const T: usize>(rows: [&Int8Blocks; T], block: usize) -> [&Int8Block; T] {
     let mut blocks = [&rows[0][block]; T];
-    for (picked, row) in blocks.iter_mut().zip(rows) {
-        *picked = &row[block];
+    for (chosen, row) in blocks.iter_mut().zip(rows) {
+        *chosen = &row[block];
     }
     blocks
 }
 
 /// The first `T` of `rows`.
 #[inline(always)]
-fn pick<'a, const T: usize>(inputs: &'a [Blocks], rows: &[u32]) -> [&'a Blocks; T] {
-    let mut picked = [&inputs[0]; T];
-    for (picked, &row) in picked.iter_mut().zip(&rows[..T]) {
-        *picked = &inputs[row as usize];
+fn tile_rows<'a, const T: usize>(inputs: &'a [Int8Blocks], rows: &[u32]) -> [&'a Int8Blocks; T] {
+    let mut chosen = [&inputs[0]; T];
+    for (chosen, &row) in chosen.iter_mut().zip(&rows[..T]) {
+        *chosen = &inputs[row as usize];
     }
-    picked
+    chosen
 }
 
 /// The sums of `T` input rows.
-struct Tile<'a, S: Simd, const T: usize> {
-    sums: &'a mut [Sums],
+struct IntegerTile<'a, S: Simd, const T: usize> {
+    sums: &'a mut [PanelSums],
     held: [[S::F; 2]; T],
 }
 
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
-impl<'a, S: Simd, const T: usize> Tile<'a, S, T> {
+impl<'a, S: Simd, const T: usize> IntegerTile<'a, S, T> {
     /// Where registers are short, the sums stay in memory.
     const HELD: bool = S::TILE_VECTORS == 2 || T == 1;
 
     #[inline(always)]
-    fn new(s: S, sums: &'a mut [Sums]) -> Self {
+    fn new(s: S, sums: &'a mut [PanelSums]) -> Self {
         Self { sums: &mut sums[..T], held: [[s.zero(); 2]; T] }
     }
 
@@ -301,7 +312,13 @@ impl<'a, S: Simd, const T: usize> Tile<'a, S, T> {
 
     /// Adds the products of one block of each row.
     #[inline(always)]
-    fn add<C: Codes>(&mut self, s: S, codes: &[Words], scales: &Scales, blocks: [&Block; T]) {
+    fn add<C: IntegerCodes>(
+        &mut self,
+        s: S,
+        codes: &[Words],
+        scales: &GroupAffines,
+        blocks: [&Int8Block; T],
+    ) {
         let (front, back) = codes.split_at(S::TILE_VECTORS * C::VECTORS);
         self.part::<C>(s, front, 0, scales, blocks);
         if const { S::TILE_VECTORS == 1 } {
@@ -311,49 +328,52 @@ impl<'a, S: Simd, const T: usize> Tile<'a, S, T> {
 
     /// The same for the vectors of rows from `first`.
     #[inline(always)]
-    fn part<C: Codes>(
+    fn part<C: IntegerCodes>(
         &mut self,
         s: S,
         codes: &[Words],
         first: usize,
-        scales: &Scales,
-        x: [&Block; T],
+        scales: &GroupAffines,
+        x: [&Int8Block; T],
     ) {
         let nothing = [[s.splat_word(0); 2]; T];
-        let (mut whole, mut run, mut planes) = (nothing, nothing, [nothing[0]; 2]);
+        // The integer sums of the group under one scale, and of the run within it.
+        let mut whole = nothing;
+        let mut run = nothing;
+        let mut planes = [nothing[0]; 2];
         if C::RUN == 0 && S::BIASED_BYTES {
             for t in 0..T {
                 whole[t] = [s.splat_word(x[t].unbias); 2];
             }
         }
-        for_steps!(S, |step| {
-            if step == C::GROUP {
+        for_quads!(S, |quad| {
+            if quad == C::GROUP {
                 whole = nothing;
             }
-            let weights = C::step(s, codes, step, &mut planes);
+            let weights = C::quad(s, codes, quad, &mut planes);
             for t in 0..T {
-                let four = s.splat_word(x[t].steps[step]);
+                let four = s.splat_word(x[t].quads[quad]);
                 for v in 0..S::TILE_VECTORS {
                     if C::RUN == 0 {
                         whole[t][v] = s.pin(s.dot_bytes(whole[t][v], weights[v], four));
                         continue;
                     }
-                    if step.is_multiple_of(C::RUN) {
+                    if quad.is_multiple_of(C::RUN) {
                         run[t][v] = s.open_run(whole[t][v]);
                     }
                     run[t][v] = s.pin(s.dot_codes(run[t][v], weights[v], four));
-                    if (step + 1).is_multiple_of(C::RUN) {
+                    if (quad + 1).is_multiple_of(C::RUN) {
                         whole[t][v] = s.close_run(whole[t][v], run[t][v]);
                     }
                 }
             }
-            if (step + 1).is_multiple_of(C::GROUP) {
-                let affine = &scales[step / C::GROUP];
+            if (quad + 1).is_multiple_of(C::GROUP) {
+                let affine = &scales[quad / C::GROUP];
                 for t in 0..T {
-                    let total = if C::GROUP == STEPS { x[t].total } else { x[t].halves[step / 4] };
+                    let total = if C::GROUP == QUADS { x[t].total } else { x[t].halves[quad / 4] };
                     for v in 0..S::TILE_VECTORS {
-                        let (held, stored) =
-                            (&mut self.held[t][first + v], &mut self.sums[t][first + v]);
+                        let held = &mut self.held[t][first + v];
+                        let stored = &mut self.sums[t][first + v];
                         let mut sum = if Self::HELD { *held } else { s.load(stored) };
                         let scale = s.mul(s.load(&affine.scale[first + v]), s.splat(x[t].scale));
                         sum = s.fma(s.convert(whole[t][v]), scale, sum);
@@ -374,26 +394,30 @@ impl<'a, S: Simd, const T: usize> Tile<'a, S, T> {
 
 pub(super) fn decode<S: Simd>(
     s: S,
-    strip: Strip<'_>,
+    panel: Panel<'_>,
     row: usize,
     out: &mut [f32],
     mut scratch: Scratch<'_>,
 ) {
-    let Kind::Integer(packing) = strip.layout.kind else { unreachable!("not an integer strip") };
-    let (staging, v, lane) = (scratch.take(INTEGER_CHUNK / BLOCK), row / LANES, row % LANES);
+    let CodeKind::Integer(packing) = panel.layout.kind else {
+        unreachable!("not an integer panel")
+    };
+    let staging = scratch.take(INTEGER_CHUNK / BLOCK);
+    let v = row / LANES;
+    let lane = row % LANES;
     for (chunk, out) in out.chunks_mut(INTEGER_CHUNK).enumerate() {
-        let staged = &mut staging[..strip.layout.blocks(chunk)];
+        let staged = &mut staging[..panel.layout.blocks(chunk)];
         let (group, is_level) = with_codes!(packing, C => {
-            unpack::<S, C>(s, strip, chunk, 0, staged);
+            unpack::<S, C>(s, panel, chunk, 0, staged);
             (C::GROUP, C::RUN == 0)
         });
         let flip = if is_level && S::BIASED_BYTES { 0x80 } else { 0 };
         for (out, staged) in out.chunks_mut(BLOCK).zip(staged) {
-            for (step, out) in out.chunks_mut(4).enumerate() {
-                let affine = &staged.scales[usize::from(step >= group)];
+            for (quad, out) in out.chunks_mut(4).enumerate() {
+                let affine = &staged.scales[usize::from(quad >= group)];
                 let offset = if is_level { 0.0 } else { affine.offset[v][lane] };
                 let bytes =
-                    staged.codes[place(S::TILE_VECTORS, STEPS, v, step)][lane].to_ne_bytes();
+                    staged.codes[vector_index(S::TILE_VECTORS, QUADS, v, quad)][lane].to_ne_bytes();
                 for (out, byte) in out.iter_mut().zip(bytes) {
                     *out = f32::from((byte ^ flip) as i8) * affine.scale[v][lane] + offset;
                 }

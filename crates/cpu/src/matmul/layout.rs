@@ -1,4 +1,4 @@
-//! Where each format's codes and scales lie in a strip.
+//! Where each format's codes and scales lie in a panel.
 //!
 //! A chunk starts with the scales that cover all of it. Floats follow as they are. Integer codes
 //! follow block by block, each after the scales that it is the first to need. Each field of scales
@@ -6,8 +6,8 @@
 
 use ninfer_weights::{Code, Format, Scaling};
 
-use super::STRIP;
-use super::codes::Packing;
+use super::PANEL_ROWS;
+use super::codes::CodePacking;
 use super::scales::zero_code;
 use crate::memory::LINE;
 
@@ -20,8 +20,8 @@ pub(super) const FLOAT_CHUNK: usize = 128;
 
 /// The kernel that a format goes to. Floats are stored in pairs of columns.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Integer(Packing),
+pub(super) enum CodeKind {
+    Integer(CodePacking),
     F32,
     F16,
     Bf16,
@@ -29,10 +29,10 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(super) struct PanelLayout {
     pub(super) format: Format,
     pub(super) scaling: Scaling,
-    pub(super) kind: Kind,
+    pub(super) kind: CodeKind,
     /// The integer code that stands for zero.
     pub(super) zero: u8,
     /// Columns, with padding.
@@ -42,34 +42,41 @@ pub(super) struct Layout {
     pub(super) chunks: usize,
     /// Bytes in a whole chunk.
     pub(super) chunk_bytes: usize,
-    /// Lines of scales at the start of a chunk.
+    /// Cache lines of scales at the start of a chunk.
     pub(super) outer_lines: usize,
-    /// Lines of scales before each `sharing_blocks` blocks.
+    /// Cache lines of scales before each `sharing_blocks` blocks.
     pub(super) inner_lines: usize,
     /// 1 or 2.
     pub(super) sharing_blocks: usize,
 }
 
-impl Layout {
+impl PanelLayout {
     pub(super) fn new(format: Format, cols: usize) -> Self {
         let kind = match format.code() {
-            Code::F32 => Kind::F32,
-            Code::F16 => Kind::F16,
-            Code::Bf16 => Kind::Bf16,
-            Code::E4m3 => Kind::E4m3,
-            code => Kind::Integer(Packing::of(code)),
+            Code::F32 => CodeKind::F32,
+            Code::F16 => CodeKind::F16,
+            Code::Bf16 => CodeKind::Bf16,
+            Code::E4m3 => CodeKind::E4m3,
+            code => CodeKind::Integer(CodePacking::of(code)),
         };
         let (step, chunk_cols) = match kind {
-            Kind::Integer(_) => (BLOCK, INTEGER_CHUNK),
+            CodeKind::Integer(_) => (BLOCK, INTEGER_CHUNK),
             _ => (2, FLOAT_CHUNK),
         };
-        let (outer_lines, inner_lines, sharing_blocks) = match format.scaling() {
-            Scaling::None => (0, 0, 1),
-            Scaling::PerRow | Scaling::Per128 => (2, 0, 1),
-            Scaling::E4m3Per16 => (2, 1, 1),
-            Scaling::Grouped { group, minima } => (0, 1 + usize::from(minima), group / BLOCK),
-            Scaling::Nested { minima: true, .. } => (2, 1, 1),
-            Scaling::Nested { group, minima: false } => (1, 1, 2 * group / BLOCK),
+        let outer_lines = match format.scaling() {
+            Scaling::None | Scaling::Grouped { .. } => 0,
+            Scaling::Nested { minima, .. } => 1 + usize::from(minima),
+            Scaling::PerRow | Scaling::Per128 | Scaling::E4m3Per16 => 2,
+        };
+        let inner_lines = match format.scaling() {
+            Scaling::None | Scaling::PerRow | Scaling::Per128 => 0,
+            Scaling::Grouped { minima, .. } => 1 + usize::from(minima),
+            Scaling::Nested { .. } | Scaling::E4m3Per16 => 1,
+        };
+        let sharing_blocks = match format.scaling() {
+            Scaling::Grouped { group, .. } => group / BLOCK,
+            Scaling::Nested { group, minima: false } => 2 * group / BLOCK,
+            _ => 1,
         };
         let layout = Self {
             format,
@@ -91,10 +98,10 @@ impl Layout {
     fn bytes(&self, cols: usize) -> usize {
         let scales =
             self.outer_lines + self.inner_lines * cols.div_ceil(self.sharing_blocks * BLOCK);
-        scales * LINE + STRIP * cols * self.format.code().bits() / 8
+        scales * LINE + PANEL_ROWS * cols * self.format.code().bits() / 8
     }
 
-    pub(super) fn strip_bytes(&self) -> usize {
+    pub(super) fn panel_bytes(&self) -> usize {
         let whole = self.chunks - 1;
         whole * self.chunk_bytes + self.bytes(self.cols - whole * self.chunk_cols)
     }
@@ -118,8 +125,13 @@ mod tests {
     #[test]
     fn no_format_grows_by_more_than_four_percent() {
         for format in Format::ALL {
-            let (packed, file) = (Layout::new(format, 2048).strip_bytes(), format.row_bytes(2048));
-            assert!(100 * packed <= 104 * STRIP * file, "{format}: {packed} for {}", STRIP * file);
+            let packed = PanelLayout::new(format, 2048).panel_bytes();
+            let file = format.row_bytes(2048);
+            assert!(
+                100 * packed <= 104 * PANEL_ROWS * file,
+                "{format}: {packed} for {}",
+                PANEL_ROWS * file
+            );
         }
     }
 }

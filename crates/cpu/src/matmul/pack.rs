@@ -1,11 +1,11 @@
-//! Moves one row's codes and scales to their places in a strip.
+//! Moves one row's codes and scales to their places in a panel.
 
 use bytemuck::{Pod, cast_slice_mut};
 use ninfer_weights::{Row, Scaling};
 
-use super::STRIP;
-use super::codes::{BYTES, Codes, place, with_codes};
-use super::layout::{BLOCK, Kind, Layout, has_nibble_scales};
+use super::PANEL_ROWS;
+use super::codes::{BYTES, IntegerCodes, vector_index, with_codes};
+use super::layout::{BLOCK, CodeKind, PanelLayout, has_nibble_scales};
 use crate::memory::LINE;
 use crate::simd::{LANES, Simd, Words};
 
@@ -14,37 +14,45 @@ pub(super) const E4M3_FACTOR: f32 = 256.0;
 
 /// What an instruction set asks of the layout.
 #[derive(Clone, Copy)]
-pub(super) struct Style {
+pub(super) struct IsaLayout {
     biased_bytes: bool,
     tile_vectors: usize,
 }
 
-impl Style {
+impl IsaLayout {
     pub(super) fn of<S: Simd>() -> Self {
         Self { biased_bytes: S::BIASED_BYTES, tile_vectors: S::TILE_VECTORS }
     }
 }
 
-/// Stores `row` as row `index` of a strip that started out as zeros.
-pub(super) fn pack_row(layout: &Layout, style: Style, row: &Row, index: usize, strip: &mut [u8]) {
-    // A row may have more padding than a strip, or less.
+/// Stores `row` as row `index` of a panel that started out as zeros.
+pub(super) fn pack_row(
+    layout: &PanelLayout,
+    style: IsaLayout,
+    row: &Row,
+    index: usize,
+    panel: &mut [u8],
+) {
+    // A row may have more padding than a panel, or less.
     let width = layout.format.code().unpacked_bytes();
     let codes = &row.codes[..row.codes.len().min(layout.cols * width)];
-    let chunks = codes.chunks(layout.chunk_cols * width).zip(strip.chunks_mut(layout.chunk_bytes));
+    let chunks = codes.chunks(layout.chunk_cols * width).zip(panel.chunks_mut(layout.chunk_bytes));
     for (chunk, (codes, to)) in chunks.enumerate() {
         let (outer, to) = to.split_at_mut(layout.outer_lines * LINE);
-        pack_outer(row, chunk, Fields { bytes: outer, row: index });
+        pack_outer(row, chunk, ScaleFields { bytes: outer, row: index });
         match layout.kind {
-            Kind::Integer(packing) => {
+            CodeKind::Integer(packing) => {
                 with_codes!(packing, C => pack_integers::<C>(layout, style, row, chunk, index, to));
             }
-            Kind::F32 => pack_floats::<4>(codes, index, to),
-            Kind::F16 => pack_floats::<2>(codes, index, to),
-            Kind::E4m3 => pack_floats::<1>(codes, index, to),
-            Kind::Bf16 => {
+            CodeKind::F32 => pack_floats::<4>(codes, index, to),
+            CodeKind::F16 => pack_floats::<2>(codes, index, to),
+            CodeKind::E4m3 => pack_floats::<1>(codes, index, to),
+            CodeKind::Bf16 => {
                 let (pairs, odd) = codes.as_chunks::<4>();
-                let to = cast_slice_mut::<_, [[u8; 4]; STRIP]>(to);
-                to.iter_mut().zip(pairs).for_each(|(to, pair)| to[index] = *pair);
+                let to = cast_slice_mut::<_, [[u8; 4]; PANEL_ROWS]>(to);
+                for (to, pair) in to.iter_mut().zip(pairs) {
+                    to[index] = *pair;
+                }
                 if let Some(last) = to.get_mut(pairs.len()) {
                     last[index][..odd.len()].copy_from_slice(odd);
                 }
@@ -53,9 +61,9 @@ pub(super) fn pack_row(layout: &Layout, style: Style, row: &Row, index: usize, s
     }
 }
 
-fn pack_integers<C: Codes>(
-    layout: &Layout,
-    style: Style,
+fn pack_integers<C: IntegerCodes>(
+    layout: &PanelLayout,
+    style: IsaLayout,
     row: &Row,
     chunk: usize,
     index: usize,
@@ -63,17 +71,19 @@ fn pack_integers<C: Codes>(
 ) {
     let flip = if C::LOW == 8 && !style.biased_bytes { 0x80 * BYTES } else { 0 };
     for block in 0..layout.blocks(chunk) {
-        let (scales, vectors);
         let start = chunk * layout.chunk_cols + block * BLOCK;
         if block & (layout.sharing_blocks - 1) == 0 {
+            let scales;
             (scales, to) = to.split_at_mut(layout.inner_lines * LINE);
-            pack_inner(layout, row, start / BLOCK, Fields { bytes: scales, row: index });
+            pack_inner(layout, row, start / BLOCK, ScaleFields { bytes: scales, row: index });
         }
+        let vectors;
         (vectors, to) = to.split_at_mut(2 * C::VECTORS * LINE);
-        let (vectors, codes) = (cast_slice_mut::<_, Words>(vectors), &row.codes[start..]);
+        let vectors = cast_slice_mut::<_, Words>(vectors);
+        let codes = &row.codes[start..];
         let whole = codes.first_chunk().copied().unwrap_or_else(|| padded(codes));
-        for (slot, word) in C::pack(bytemuck::cast(whole))[..C::VECTORS].iter().enumerate() {
-            let vector = place(style.tile_vectors, C::VECTORS, index / LANES, slot);
+        for (number, word) in C::pack(bytemuck::cast(whole))[..C::VECTORS].iter().enumerate() {
+            let vector = vector_index(style.tile_vectors, C::VECTORS, index / LANES, number);
             vectors[vector][index % LANES] = word ^ flip;
         }
     }
@@ -94,20 +104,21 @@ fn pack_floats<const BYTES: usize>(codes: &[u8], row: usize, to: &mut [u8]) {
 }
 
 /// Writes one row's entry in each of some fields of scales.
-struct Fields<'a> {
+struct ScaleFields<'a> {
     bytes: &'a mut [u8],
     row: usize,
 }
 
-impl Fields<'_> {
+impl ScaleFields<'_> {
     fn put<T: Pod>(&mut self, value: T) {
-        let (field, rest) = std::mem::take(&mut self.bytes).split_at_mut(STRIP * size_of::<T>());
+        let (field, rest) =
+            std::mem::take(&mut self.bytes).split_at_mut(PANEL_ROWS * size_of::<T>());
         cast_slice_mut(field)[self.row] = value;
         self.bytes = rest;
     }
 }
 
-fn pack_outer(row: &Row, chunk: usize, mut fields: Fields<'_>) {
+fn pack_outer(row: &Row, chunk: usize, mut fields: ScaleFields<'_>) {
     match row.format.scaling() {
         Scaling::None | Scaling::Grouped { .. } => {}
         Scaling::PerRow => fields.put(row.wide_scales[0] * E4M3_FACTOR),
@@ -125,7 +136,7 @@ fn pack_outer(row: &Row, chunk: usize, mut fields: Fields<'_>) {
 
 /// Writes the scales that come before the row's block number `block`.
 #[inline(always)]
-fn pack_inner(layout: &Layout, row: &Row, block: usize, mut fields: Fields<'_>) {
+fn pack_inner(layout: &PanelLayout, row: &Row, block: usize, mut fields: ScaleFields<'_>) {
     match layout.scaling {
         Scaling::Grouped { minima, .. } => {
             let group = block >> (layout.sharing_blocks - 1);
@@ -146,7 +157,9 @@ fn pack_inner(layout: &Layout, row: &Row, block: usize, mut fields: Fields<'_>) 
         // Two groups fill the line, whether they make one block or two.
         _ => {
             let first = block * (3 - layout.sharing_blocks);
-            row.sub_scales[first..].iter().take(2).for_each(|&scale| fields.put(scale));
+            for &scale in row.sub_scales[first..].iter().take(2) {
+                fields.put(scale);
+            }
         }
     }
 }

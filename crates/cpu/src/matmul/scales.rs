@@ -3,21 +3,21 @@
 use bytemuck::{Pod, Zeroable, cast_ref, cast_slice};
 use ninfer_weights::{Code, Scaling};
 
-use super::Sums;
-use super::codes::{Codes, E2M1_ZERO, STEPS};
-use super::layout::{Layout, has_nibble_scales};
+use super::PanelSums;
+use super::codes::{E2M1_ZERO, IntegerCodes, QUADS};
+use super::layout::{PanelLayout, has_nibble_scales};
 use crate::simd::{LANES, Math, Simd, Words};
 
 /// A weight is `code * scale + offset`. Levels that fill a byte have no offset.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Affine {
-    pub(super) scale: Sums,
-    pub(super) offset: Sums,
+    pub(super) scale: PanelSums,
+    pub(super) offset: PanelSums,
 }
 
-/// One entry for each [`Codes::GROUP`] of a block.
-pub(super) type Scales = [Affine; 2];
+/// One entry for each [`IntegerCodes::GROUP`] of a block.
+pub(super) type GroupAffines = [Affine; 2];
 
 /// The code that stands for zero.
 pub(super) fn zero_code(code: Code) -> u8 {
@@ -28,10 +28,11 @@ pub(super) fn zero_code(code: Code) -> u8 {
     }
 }
 
-/// Walks through a strip of integer codes, in the order of its bytes.
-pub(super) struct Reader<'a, S: Simd> {
+/// Walks through a panel of integer codes, in the order of its bytes.
+pub(super) struct PanelReader<'a, S: Simd> {
     scaling: Scaling,
     nibbles: bool,
+    /// Minus the code that stands for zero.
     less_zero: f32,
     outer_lines: usize,
     inner_lines: usize,
@@ -43,9 +44,9 @@ pub(super) struct Reader<'a, S: Simd> {
     pub(super) rest: &'a [Words],
 }
 
-impl<'a, S: Simd> Reader<'a, S> {
+impl<'a, S: Simd> PanelReader<'a, S> {
     #[inline(always)]
-    pub(super) fn new(s: S, layout: &Layout, bytes: &'a [u8]) -> Self {
+    pub(super) fn new(s: S, layout: &PanelLayout, bytes: &'a [u8]) -> Self {
         Self {
             scaling: layout.scaling,
             nibbles: has_nibble_scales(layout.format),
@@ -80,19 +81,20 @@ impl<'a, S: Simd> Reader<'a, S> {
 
     /// Reads the scales of the chunk's next block, whose number is `block`, and returns its codes.
     #[inline(always)]
-    pub(super) fn block<C: Codes>(
+    pub(super) fn block<C: IntegerCodes>(
         &mut self,
         s: S,
         block: usize,
-        scales: &mut Scales,
+        scales: &mut GroupAffines,
     ) -> &'a [Words] {
         if block & self.sharing == 0 {
             self.inner = self.take(self.inner_lines);
         }
-        let (line, [outer, outer_minima]) = (&self.inner[0], self.outer);
+        let line = &self.inner[0];
+        let [outer, outer_minima] = self.outer;
         macro_rules! fill {
             (|$group:pat_param, $v:ident| $scale:expr, $minimum:expr) => {
-                for (index, affine) in scales[..STEPS / C::GROUP].iter_mut().enumerate() {
+                for (index, affine) in scales[..QUADS / C::GROUP].iter_mut().enumerate() {
                     let $group = index;
                     for $v in 0..2 {
                         let scale = $scale;

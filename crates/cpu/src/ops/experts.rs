@@ -1,16 +1,17 @@
-//! The mixture of experts. Rows are grouped by expert, so each expert's weights are read once.
+//! The mixture of experts, as a grouped GEMM: rows are sorted by expert, so each expert's weights are
+//! read once.
 
 use bytemuck::{Pod, Zeroable};
 use ninfer_program::{Candidate, Epilogue, Experts, Mlp, limits};
 
-use super::Context;
+use super::OpContext;
 use super::linear::Projection;
 use super::select::rank;
-use crate::matmul::{Input, MOST_ROWS, Weights};
-use crate::memory::{Scratch, Shared};
-use crate::pool::Pool;
+use crate::activations::{InputRows, OutputRows, piece, stride};
+use crate::matmul::{MOST_ROWS, PackedInput, PackedMatrix};
+use crate::memory::{Scratch, SharedSlice};
+use crate::pool::ThreadPool;
 use crate::simd::{LANES, Math, Simd, kernel};
-use crate::table::{Output, Table, piece, stride};
 
 /// Rows that one task routes.
 const ROUTED_ROWS: usize = 16;
@@ -20,15 +21,15 @@ const SUMMED_COLUMNS: usize = 256;
 /// One of the experts that a row goes to.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Choice {
+struct ExpertChoice {
     expert: u32,
-    share: f32,
+    weight: f32,
     /// Its position once all choices are sorted by expert.
     place: u32,
 }
 
 /// At most [`MOST_ROWS`] consecutive places of one expert.
-struct Batch {
+struct ExpertBatch {
     expert: usize,
     first: usize,
     count: usize,
@@ -37,7 +38,7 @@ struct Batch {
 /// The input row at each place, and the places in batches.
 struct Assignments<'a> {
     rows: &'a [u32],
-    batches: Vec<Batch>,
+    batches: Vec<ExpertBatch>,
 }
 
 pub(super) fn workspace_bytes(op: &Experts, tokens: usize) -> usize {
@@ -45,35 +46,35 @@ pub(super) fn workspace_bytes(op: &Experts, tokens: usize) -> usize {
         Scratch::bytes::<f32>(places * stride(op.hidden()))
             + Scratch::bytes::<f32>(places * stride(mlp.width()))
             + Scratch::bytes::<u32>(places)
-            + Input::bytes(&[&mlp.down], places)
+            + PackedInput::bytes(&[&mlp.down], places)
     };
     let mut users = vec![&op.router, &op.routed.gate, &op.routed.up];
     if let Some(shared) = &op.shared {
         users.extend([&shared.score, &shared.mlp.gate, &shared.mlp.up]);
     }
     let places = tokens * op.top_k;
-    Input::bytes(&users, tokens)
+    PackedInput::bytes(&users, tokens)
         + Scratch::bytes::<f32>(tokens * stride(op.count() + 1))
-        + Scratch::bytes::<Choice>(places)
+        + Scratch::bytes::<ExpertChoice>(places)
         + Scratch::bytes::<u32>(places)
         + mlp(&op.routed, places)
         + op.shared.as_ref().map_or(0, |shared| mlp(&shared.mlp, tokens))
 }
 
-pub(crate) fn experts<S: Simd>(op: &Experts, context: Context<'_, S>) {
-    let Context { s, pool, output, width, rows, weights, mut workspace, .. } = context;
+pub(crate) fn experts<S: Simd>(op: &Experts, context: OpContext<'_, S>) {
+    let OpContext { s, pool, output, width, rows, weights, mut workspace, .. } = context;
     // The router, then gate, up and down; and the same for the shared expert, with its score first.
     let sets = weights.as_chunks::<4>().0;
     let users: Vec<_> = sets.iter().flat_map(|set| &set[..3]).copied().collect();
-    let residual = Table::new(output, rows.len(), width);
-    let input = &Input::prepare(s, pool, residual, Some(&op.norm), &users, &mut workspace);
+    let residual = InputRows::new(output, rows.len(), width);
+    let input = &PackedInput::prepare(s, pool, residual, Some(&op.norm), &users, &mut workspace);
 
     let logits = workspace.take(rows.len() * stride(op.count() + 1));
     let scorers: Vec<_> = sets.iter().map(|set| set[0]).collect();
-    let scores = &Output::new(logits, op.count() + 1);
-    Projection { input, weights: &scorers, bias: &[], finish: Epilogue::Store, output: scores }
+    let scores = &OutputRows::new(logits, op.count() + 1);
+    Projection { input, weights: &scorers, bias: &[], epilogue: Epilogue::Store, output: scores }
         .run(s, pool, rows);
-    let logits = Table::new(logits, rows.len(), op.count() + 1);
+    let logits = InputRows::new(logits, rows.len(), op.count() + 1);
 
     let choices = workspace.take(rows.len() * op.top_k);
     choose(s, pool, op, logits, choices);
@@ -84,17 +85,19 @@ pub(crate) fn experts<S: Simd>(op: &Experts, context: Context<'_, S>) {
         everyone.apply(s, pool, input, &set[1..], &mut workspace)
     });
 
-    let (output, pieces) = (Output::new(output, width), width.div_ceil(SUMMED_COLUMNS));
+    let output = OutputRows::new(output, width);
+    let pieces = width.div_ceil(SUMMED_COLUMNS);
     pool.run(rows.len() * pieces, &|task, _| {
-        let (row, columns) = (task / pieces, piece(task % pieces, SUMMED_COLUMNS, width));
+        let row = task / pieces;
+        let columns = piece(task % pieces, SUMMED_COLUMNS, width);
         // SAFETY: each piece of each row belongs to one task.
         let out = unsafe { output.part(row, columns.clone()) };
         for choice in &choices[row * op.top_k..][..op.top_k] {
-            add_scaled(s, out, choice.share, &routed.row(choice.place as usize)[columns.clone()]);
+            add_scaled(s, out, choice.weight, &routed.row(choice.place as usize)[columns.clone()]);
         }
         if let Some(shared) = shared {
-            let share = 1.0 / (1.0 + f32::exp(-logits.row(row)[op.count()]));
-            add_scaled(s, out, share, &shared.row(row)[columns]);
+            let weight = 1.0 / (1.0 + f32::exp(-logits.row(row)[op.count()]));
+            add_scaled(s, out, weight, &shared.row(row)[columns]);
         }
     });
 }
@@ -107,9 +110,15 @@ fn add_scaled<S: Simd>(s: S, sum: &mut [f32], factor: f32, values: &[f32]) {
     });
 }
 
-/// Picks each row's experts and their shares.
-fn choose<S: Simd>(s: S, pool: &mut Pool, op: &Experts, logits: Table<'_>, choices: &mut [Choice]) {
-    let choices = Shared::new(choices);
+/// Chooses each row's `top_k` experts and their routing weights.
+fn choose<S: Simd>(
+    s: S,
+    pool: &mut ThreadPool,
+    op: &Experts,
+    logits: InputRows<'_>,
+    choices: &mut [ExpertChoice],
+) {
+    let choices = SharedSlice::new(choices);
     pool.run(logits.rows.div_ceil(ROUTED_ROWS), &|task, _| {
         let best = &mut [Candidate { token: 0, logit: 0.0 }; limits::EXPERTS_PER_TOKEN][..op.top_k];
         for row in piece(task, ROUTED_ROWS, logits.rows) {
@@ -117,17 +126,19 @@ fn choose<S: Simd>(s: S, pool: &mut Pool, op: &Experts, logits: Table<'_>, choic
             // SAFETY: each row belongs to one task.
             let choices = unsafe { choices.nth(row, op.top_k) };
             for (choice, expert) in choices.iter_mut().zip(&*best) {
-                let share = (expert.logit - best[0].logit).exp();
-                *choice = Choice { expert: expert.token, share, place: 0 };
+                let weight = (expert.logit - best[0].logit).exp();
+                *choice = ExpertChoice { expert: expert.token, weight, place: 0 };
             }
-            let total: f32 = choices.iter().map(|choice| choice.share).sum();
-            choices.iter_mut().for_each(|choice| choice.share /= total);
+            let total: f32 = choices.iter().map(|choice| choice.weight).sum();
+            for choice in choices {
+                choice.weight /= total;
+            }
         }
     });
 }
 
-fn batches(expert: usize, first: usize, count: usize) -> impl Iterator<Item = Batch> {
-    (0..count).step_by(MOST_ROWS).map(move |done| Batch {
+fn batches(expert: usize, first: usize, count: usize) -> impl Iterator<Item = ExpertBatch> {
+    (0..count).step_by(MOST_ROWS).map(move |done| ExpertBatch {
         expert,
         first: first + done,
         count: MOST_ROWS.min(count - done),
@@ -136,9 +147,14 @@ fn batches(expert: usize, first: usize, count: usize) -> impl Iterator<Item = Ba
 
 impl<'a> Assignments<'a> {
     /// Gives each choice its place, by a counting sort.
-    fn sorted(op: &Experts, choices: &mut [Choice], rows: &'a mut [u32]) -> Self {
-        let (mut places, mut all, mut first) = (vec![0; op.count()], Vec::new(), 0);
-        choices.iter().for_each(|choice| places[choice.expert as usize] += 1);
+    fn sorted(op: &Experts, choices: &mut [ExpertChoice], rows: &'a mut [u32]) -> Self {
+        // First each expert's number of choices, and then its next free place.
+        let mut places = vec![0; op.count()];
+        for choice in &*choices {
+            places[choice.expert as usize] += 1;
+        }
+        let mut all = Vec::new();
+        let mut first = 0;
         for (expert, place) in places.iter_mut().enumerate() {
             let count = std::mem::replace(place, first);
             all.extend(batches(expert, first, count));
@@ -146,7 +162,8 @@ impl<'a> Assignments<'a> {
         }
         for (index, choice) in choices.iter_mut().enumerate() {
             let place = &mut places[choice.expert as usize];
-            (rows[*place], choice.place) = ((index / op.top_k) as u32, *place as u32);
+            rows[*place] = (index / op.top_k) as u32;
+            choice.place = *place as u32;
             *place += 1;
         }
         Self { rows, batches: all }
@@ -156,16 +173,18 @@ impl<'a> Assignments<'a> {
     fn apply<'w, S: Simd>(
         &self,
         s: S,
-        pool: &mut Pool,
-        input: &Input<'_>,
-        mlp: &[Weights<'_>],
+        pool: &mut ThreadPool,
+        input: &PackedInput<'_>,
+        mlp: &[PackedMatrix<'_>],
         workspace: &mut Scratch<'w>,
-    ) -> Table<'w> {
+    ) -> InputRows<'w> {
         let (gated, down) = mlp.split_at(2);
         let inner = self.project(s, pool, input, gated, self.rows, workspace);
-        let inner = Input::prepare(s, pool, inner, None, down, workspace);
+        let inner = PackedInput::prepare(s, pool, inner, None, down, workspace);
         let places = workspace.take(self.rows.len());
-        places.iter_mut().zip(0..).for_each(|(to, place)| *to = place);
+        for (to, place) in places.iter_mut().zip(0..) {
+            *to = place;
+        }
         self.project(s, pool, &inner, down, places, workspace)
     }
 
@@ -173,24 +192,24 @@ impl<'a> Assignments<'a> {
     fn project<'w, S: Simd>(
         &self,
         s: S,
-        pool: &mut Pool,
-        input: &Input<'_>,
-        weights: &[Weights<'_>],
+        pool: &mut ThreadPool,
+        input: &PackedInput<'_>,
+        weights: &[PackedMatrix<'_>],
         rows: &[u32],
         workspace: &mut Scratch<'w>,
-    ) -> Table<'w> {
+    ) -> InputRows<'w> {
         let width = weights[0].rows;
         let results = workspace.take(rows.len() * stride(width));
-        let finish = if weights.len() == 2 { Epilogue::SwiGlu } else { Epilogue::Store };
-        let output = &Output::new(results, width);
-        let projection = Projection { input, weights, bias: &[], finish, output };
-        let strips = projection.strips();
-        pool.run(self.batches.len() * strips, &|task, scratch| {
-            let Batch { expert, first, count } = self.batches[task / strips];
+        let epilogue = if weights.len() == 2 { Epilogue::SwiGlu } else { Epilogue::Store };
+        let output = &OutputRows::new(results, width);
+        let projection = Projection { input, weights, bias: &[], epilogue, output };
+        let panels = projection.panels();
+        pool.run(self.batches.len() * panels, &|task, scratch| {
+            let ExpertBatch { expert, first, count } = self.batches[task / panels];
             let rows = &rows[first..first + count];
-            // SAFETY: each strip of each batch belongs to one task.
-            unsafe { projection.strip(s, expert, task % strips, rows, first, scratch) };
+            // SAFETY: each panel of each batch belongs to one task.
+            unsafe { projection.panel(s, expert, task % panels, rows, first, scratch) };
         });
-        Table::new(results, rows.len(), width)
+        InputRows::new(results, rows.len(), width)
     }
 }

@@ -1,83 +1,85 @@
-//! Projections: products with a bias, an activation, a gate or a residual add.
+//! Projections: a GEMM and its epilogue, which adds a bias and then activates, gates or accumulates.
 
 use std::ops::Range;
 
 use ninfer_program::{Epilogue, Linear};
 
-use super::Context;
-use crate::matmul::{Input, MOST_ROWS, STRIP, Sums, Weights};
+use super::OpContext;
+use crate::activations::{OutputRows, piece};
+use crate::matmul::{MOST_ROWS, PANEL_ROWS, PackedInput, PackedMatrix, PanelSums};
 use crate::memory::{Scratch, prefetch_past};
-use crate::pool::Pool;
+use crate::pool::ThreadPool;
 use crate::simd::{LANES, Math, Simd, kernel};
-use crate::table::{Output, piece};
 
 /// Output rows lie too far apart for the processor to see a stream, so they are fetched this early.
 const ROWS_AHEAD: usize = 12;
 
-pub(crate) fn linear<S: Simd>(op: &Linear, context: Context<'_, S>) {
-    let Context { s, pool, inputs, output, width, rows, weights, mut workspace, .. } = context;
-    let source = inputs.table(op.input);
-    let input = Input::prepare(s, pool, source, op.norm.as_ref(), weights, &mut workspace);
-    let output = Output::new(output, width);
+pub(crate) fn linear<S: Simd>(op: &Linear, context: OpContext<'_, S>) {
+    let OpContext { s, pool, inputs, output, width, rows, weights, mut workspace, .. } = context;
+    let source = inputs.rows_of(op.input);
+    let input = PackedInput::prepare(s, pool, source, op.norm.as_ref(), weights, &mut workspace);
+    let output = OutputRows::new(output, width);
     let bias = op.bias.as_deref().unwrap_or_default();
-    Projection { input: &input, weights, bias, finish: op.epilogue, output: &output }
+    Projection { input: &input, weights, bias, epilogue: op.epilogue, output: &output }
         .run(s, pool, rows);
 }
 
 /// Matrices side by side, or a gate and an up projection, with where their results go.
 pub(super) struct Projection<'a> {
-    pub(super) input: &'a Input<'a>,
-    pub(super) weights: &'a [Weights<'a>],
+    pub(super) input: &'a PackedInput<'a>,
+    pub(super) weights: &'a [PackedMatrix<'a>],
     /// Empty if there is none.
     pub(super) bias: &'a [f32],
-    pub(super) finish: Epilogue,
-    pub(super) output: &'a Output<'a>,
+    pub(super) epilogue: Epilogue,
+    pub(super) output: &'a OutputRows<'a>,
 }
 
 impl Projection<'_> {
-    /// Strips of output.
-    pub(super) fn strips(&self) -> usize {
-        match self.finish {
-            Epilogue::SwiGlu => self.weights[0].strips(),
-            _ => self.weights.iter().map(Weights::strips).sum(),
+    /// Panels of output.
+    pub(super) fn panels(&self) -> usize {
+        match self.epilogue {
+            Epilogue::SwiGlu => self.weights[0].panels(),
+            _ => self.weights.iter().map(PackedMatrix::panels).sum(),
         }
     }
 
     /// Projects `rows`, which count up from zero.
-    pub(super) fn run<S: Simd>(&self, s: S, pool: &mut Pool, rows: &[u32]) {
-        // Equal bands of whole tiles. A thread's run of tasks shares a band, and keeps it cached.
-        let band = rows.len().div_ceil(rows.len().div_ceil(MOST_ROWS)).next_multiple_of(12);
-        let strips = self.strips();
-        pool.run(rows.len().div_ceil(band) * strips, &|task, scratch| {
-            let band = piece(task / strips, band, rows.len());
-            // SAFETY: each strip of each band belongs to one task.
-            unsafe { self.strip(s, 0, task % strips, &rows[band.clone()], band.start, scratch) };
+    pub(super) fn run<S: Simd>(&self, s: S, pool: &mut ThreadPool, rows: &[u32]) {
+        // Equal batches of input rows, in whole tiles: every tile's height divides 12. Consecutive
+        // tasks, which go to one thread, share a batch and so keep it cached.
+        let batch_rows = rows.len().div_ceil(rows.len().div_ceil(MOST_ROWS)).next_multiple_of(12);
+        let panels = self.panels();
+        pool.run(rows.len().div_ceil(batch_rows) * panels, &|task, scratch| {
+            let batch = piece(task / panels, batch_rows, rows.len());
+            // SAFETY: each panel of each batch belongs to one task.
+            unsafe { self.panel(s, 0, task % panels, &rows[batch.clone()], batch.start, scratch) };
         });
     }
 
-    /// Projects at most [`MOST_ROWS`] input rows onto one strip of the output rows from `first`.
+    /// Projects at most [`MOST_ROWS`] input rows onto one panel of the output rows from `first`.
     ///
     /// # Safety
     /// No other thread may be using that part of the output.
-    pub(super) unsafe fn strip<S: Simd>(
+    pub(super) unsafe fn panel<S: Simd>(
         &self,
         s: S,
         expert: usize,
-        strip: usize,
+        panel: usize,
         rows: &[u32],
         first: usize,
         mut scratch: Scratch<'_>,
     ) {
-        let (weights, strip, columns) = self.locate(strip);
-        let sums = scratch.take::<Sums>(rows.len());
-        weights.strip(expert, strip).multiply(s, self.input, rows, sums, scratch.rest());
-        let mut ups: &mut [Sums] = &mut [];
-        if self.finish == Epilogue::SwiGlu {
+        let (weights, panel, columns) = self.locate(panel);
+        let sums = scratch.take::<PanelSums>(rows.len());
+        weights.panel(expert, panel).multiply(s, self.input, rows, sums, scratch.rest());
+        let mut ups: &mut [PanelSums] = &mut [];
+        if self.epilogue == Epilogue::SwiGlu {
             ups = scratch.take(rows.len());
-            self.weights[1].strip(expert, strip).multiply(s, self.input, rows, ups, scratch);
+            self.weights[1].panel(expert, panel).multiply(s, self.input, rows, ups, scratch);
         }
         kernel!(s, {
-            let (mut bias, mut up_bias) = ([s.zero(); 2], [s.zero(); 2]);
+            let mut bias = [s.zero(); 2];
+            let mut up_bias = [s.zero(); 2];
             for v in (0..2).filter(|_| !self.bias.is_empty()) {
                 bias[v] = s.read(self.bias, columns.start + v * LANES);
                 up_bias[v] = s.read(self.bias, weights.rows + columns.start + v * LANES);
@@ -90,7 +92,7 @@ impl Projection<'_> {
                 }
                 for v in 0..2 {
                     let sum = s.add(s.load(&sums[v]), bias[v]);
-                    let value = match self.finish {
+                    let value = match self.epilogue {
                         Epilogue::Store => sum,
                         Epilogue::Gelu => s.gelu(sum),
                         Epilogue::GeluTanh => s.gelu_tanh(sum),
@@ -105,15 +107,16 @@ impl Projection<'_> {
         });
     }
 
-    /// The matrix behind a strip of the output, the strip's number there, and its columns.
-    fn locate(&self, mut strip: usize) -> (&Weights<'_>, usize, Range<usize>) {
-        let (mut matrix, mut before) = (0, 0);
-        while strip >= self.weights[matrix].strips() {
-            strip -= self.weights[matrix].strips();
+    /// The matrix behind a panel of the output, the panel's number there, and its columns.
+    fn locate(&self, mut panel: usize) -> (&PackedMatrix<'_>, usize, Range<usize>) {
+        let mut matrix = 0;
+        let mut before = 0;
+        while panel >= self.weights[matrix].panels() {
+            panel -= self.weights[matrix].panels();
             before += self.weights[matrix].rows;
             matrix += 1;
         }
-        let columns = piece(strip, STRIP, self.weights[matrix].rows);
-        (&self.weights[matrix], strip, before + columns.start..before + columns.end)
+        let columns = piece(panel, PANEL_ROWS, self.weights[matrix].rows);
+        (&self.weights[matrix], panel, before + columns.start..before + columns.end)
     }
 }

@@ -8,25 +8,25 @@ mod norm;
 mod rows;
 mod select;
 
-pub(crate) use attention::{Rotations, attention};
+pub(crate) use attention::{CpuRopeTable, attention};
 pub(crate) use delta_net::delta_net;
 pub(crate) use experts::experts;
 pub(crate) use linear::linear;
 use ninfer_program::{Buffer, Capacity, Columns, Op, Program, Rows, Span};
 pub(crate) use norm::norm;
-pub(crate) use rows::{embed, feed, gather};
+pub(crate) use rows::{embed, gather, load_embeds};
 pub(crate) use select::select;
 
-use crate::matmul::{Input, Weights};
+use crate::activations::InputRows;
+use crate::matmul::{PackedInput, PackedMatrix};
 use crate::memory::{Region, Scratch};
-use crate::pool::Pool;
-use crate::table::Table;
+use crate::pool::ThreadPool;
 
-/// The most that `op` takes from [`Context::workspace`].
+/// The most that `op` takes from [`OpContext::workspace`].
 pub(crate) fn workspace_bytes(op: &Op, program: &Program, capacity: &Capacity) -> usize {
     match op {
         Op::Linear(linear) => {
-            Input::bytes(&op.matrices(), capacity.rows(program.shape(linear.input).rows))
+            PackedInput::bytes(&op.matrices(), capacity.rows(program.shape(linear.input).rows))
         }
         Op::Attention(op) => attention::workspace_bytes(op, capacity),
         Op::DeltaNet(op) => delta_net::workspace_bytes(op, capacity),
@@ -35,7 +35,7 @@ pub(crate) fn workspace_bytes(op: &Op, program: &Program, capacity: &Capacity) -
     }
 }
 
-/// The size of [`Context::cache`].
+/// The size of [`OpContext::cache`].
 pub(crate) fn cache_bytes(op: &Op, capacity: &Capacity) -> u64 {
     let (count, bytes) = match op {
         Op::Attention(op) => (capacity.pages, attention::page_bytes(op, capacity)),
@@ -46,38 +46,39 @@ pub(crate) fn cache_bytes(op: &Op, capacity: &Capacity) -> u64 {
 }
 
 /// Everything that one op works with.
-pub(crate) struct Context<'a, S> {
+pub(crate) struct OpContext<'a, S> {
     pub(crate) s: S,
-    pub(crate) pool: &'a mut Pool,
-    pub(crate) step: &'a Step<'a>,
-    pub(crate) inputs: Buffers<'a>,
+    pub(crate) pool: &'a mut ThreadPool,
+    pub(crate) step: &'a StepSpans<'a>,
+    pub(crate) inputs: InputBuffers<'a>,
     /// The buffer that the op writes.
     pub(crate) output: &'a mut [f32],
     /// That buffer's width.
     pub(crate) width: usize,
-    /// The number of each of its rows.
+    /// The numbers of its rows in this step: 0, 1, 2 and so on.
     pub(crate) rows: &'a [u32],
     /// In the order of [`Op::matrices`].
-    pub(crate) weights: &'a [Weights<'a>],
+    pub(crate) weights: &'a [PackedMatrix<'a>],
     /// The op's KV pages or state slots.
     pub(crate) cache: &'a mut [u8],
     pub(crate) workspace: Scratch<'a>,
 }
 
-/// A step's spans, each after the row of its first token.
-pub(crate) struct Step<'a> {
+/// A step's spans, and the rows that they have in buffers.
+pub(crate) struct StepSpans<'a> {
+    /// The row of each span's first token, and the span.
     spans: Vec<(usize, &'a Span<'a>)>,
     tokens: usize,
-    picks: usize,
+    logit_rows: usize,
 }
 
-impl<'a> Step<'a> {
+impl<'a> StepSpans<'a> {
     pub(crate) fn new(spans: &'a [Span<'a>]) -> Self {
-        let mut step = Self { spans: Vec::with_capacity(spans.len()), tokens: 0, picks: 0 };
+        let mut step = Self { spans: Vec::with_capacity(spans.len()), tokens: 0, logit_rows: 0 };
         for span in spans {
             step.spans.push((step.tokens, span));
             step.tokens += span.tokens.len();
-            step.picks += span.logit_rows.len();
+            step.logit_rows += span.logit_rows.len();
         }
         step
     }
@@ -85,7 +86,7 @@ impl<'a> Step<'a> {
     pub(crate) fn rows(&self, rows: Rows) -> usize {
         match rows {
             Rows::Tokens => self.tokens,
-            Rows::Logits => self.picks,
+            Rows::Logits => self.logit_rows,
         }
     }
 
@@ -98,17 +99,17 @@ impl<'a> Step<'a> {
 
 /// Every buffer but the one being written.
 #[derive(Clone, Copy)]
-pub(crate) struct Buffers<'a> {
+pub(crate) struct InputBuffers<'a> {
     program: &'a Program,
-    step: &'a Step<'a>,
+    step: &'a StepSpans<'a>,
     before: &'a [Region],
     after: &'a [Region],
 }
 
-impl<'a> Buffers<'a> {
+impl<'a> InputBuffers<'a> {
     pub(crate) fn split(
         program: &'a Program,
-        step: &'a Step<'a>,
+        step: &'a StepSpans<'a>,
         all: &'a mut [Region],
         written: Buffer,
     ) -> (Self, &'a mut [f32]) {
@@ -117,14 +118,14 @@ impl<'a> Buffers<'a> {
         (Self { program, step, before, after }, bytemuck::cast_slice_mut(&mut output[0]))
     }
 
-    fn table(&self, buffer: Buffer) -> Table<'a> {
+    fn rows_of(&self, buffer: Buffer) -> InputRows<'a> {
         let (index, shape) = (buffer.index(), self.program.shape(buffer));
         let region = self.before.get(index);
         let region = region.unwrap_or_else(|| &self.after[index - self.before.len() - 1]);
-        Table::new(bytemuck::cast_slice(region), self.step.rows(shape.rows), shape.width)
+        InputRows::new(bytemuck::cast_slice(region), self.step.rows(shape.rows), shape.width)
     }
 
-    fn columns(&self, part: Columns) -> Table<'a> {
-        self.table(part.buffer).skip_columns(part.start)
+    fn columns(&self, part: Columns) -> InputRows<'a> {
+        self.rows_of(part.buffer).skip_columns(part.start)
     }
 }

@@ -2,18 +2,20 @@
 
 use ninfer_program::Norm;
 
-use super::Context;
+use super::OpContext;
+use crate::activations::{OutputRows, piece, task_rows};
 use crate::simd::{LANES, Math, Simd, kernel};
-use crate::table::{Output, piece, task_rows};
 
-pub(crate) fn norm<S: Simd>(op: &Norm, context: Context<'_, S>) {
-    let Context { s, pool, inputs, output, width, .. } = context;
-    let (input, output) = (inputs.table(op.input), &Output::new(output, width));
+pub(crate) fn norm<S: Simd>(op: &Norm, context: OpContext<'_, S>) {
+    let OpContext { s, pool, inputs, output, width, .. } = context;
+    let input = inputs.rows_of(op.input);
+    let output = &OutputRows::new(output, width);
     let task_rows = task_rows(input.width);
     pool.run(input.rows.div_ceil(task_rows), &|task, _| {
         kernel!(s, {
             for row in piece(task, task_rows, input.rows) {
-                let (values, start) = (input.row(row), op.output.start);
+                let values = input.row(row);
+                let start = op.output.start;
                 // SAFETY: each row belongs to one task.
                 let out = unsafe { output.part(row, start..start + values.len()) };
                 let mut sum = s.zero();

@@ -2,38 +2,38 @@
 
 use ninfer_program::{Gather, GatherRows, LoadEmbeds};
 
-use super::Context;
-use crate::matmul::STRIP;
+use super::OpContext;
+use crate::activations::{OutputRows, stride};
+use crate::matmul::PANEL_ROWS;
 use crate::simd::Simd;
-use crate::table::{Output, stride};
 
-pub(crate) fn embed<S: Simd>(context: Context<'_, S>) {
-    let Context { s, pool, step, output, width, weights, .. } = context;
-    let output = Output::new(output, width);
+pub(crate) fn embed<S: Simd>(context: OpContext<'_, S>) {
+    let OpContext { s, pool, step, output, width, weights, .. } = context;
+    let output = OutputRows::new(output, width);
     pool.run(step.tokens, &|row, scratch| {
         let (span, index) = step.locate(row);
         let token = span.tokens[index] as usize;
         // SAFETY: each row belongs to one task.
         let out = unsafe { output.part(row, 0..width) };
-        weights[0].strip(0, token / STRIP).decode(s, token % STRIP, out, scratch);
+        weights[0].panel(0, token / PANEL_ROWS).decode(s, token % PANEL_ROWS, out, scratch);
     });
 }
 
-pub(crate) fn feed<S>(op: &LoadEmbeds, given_width: usize, context: Context<'_, S>) {
-    let Context { step, output, width, .. } = context;
+pub(crate) fn load_embeds<S>(op: &LoadEmbeds, embeds_width: usize, context: OpContext<'_, S>) {
+    let OpContext { step, output, width, .. } = context;
     for &(first, span) in &step.spans {
-        for given in span.input_embeds {
-            let rows = output.chunks_mut(stride(width)).skip(first + given.first);
-            for (to, values) in rows.zip(given.values.chunks_exact(given_width)) {
+        for embeds in span.input_embeds {
+            let rows = output.chunks_mut(stride(width)).skip(first + embeds.first);
+            for (to, values) in rows.zip(embeds.values.chunks_exact(embeds_width)) {
                 to[..width].copy_from_slice(&values[op.start..][..width]);
             }
         }
     }
 }
 
-pub(crate) fn gather<S>(op: &Gather, context: Context<'_, S>) {
-    let Context { step, inputs, output, width, .. } = context;
-    let input = inputs.table(op.input);
+pub(crate) fn gather<S>(op: &Gather, context: OpContext<'_, S>) {
+    let OpContext { step, inputs, output, width, .. } = context;
+    let input = inputs.rows_of(op.input);
     let taken = step.spans.iter().flat_map(|&(first, span)| match op.rows {
         GatherRows::Logits { group } => {
             let end = first + span.tokens.len();

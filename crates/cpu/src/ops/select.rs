@@ -1,34 +1,37 @@
-//! Answers picks from logits.
+//! Answers logits requests.
 
 use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, Select};
 
-use super::Context;
-use crate::memory::Shared;
+use super::OpContext;
+use crate::activations::OutputRows;
+use crate::memory::SharedSlice;
 use crate::simd::{LANES, Math, Simd, kernel};
-use crate::table::Output;
 
-pub(crate) fn select<S: Simd>(op: &Select, context: Context<'_, S>) -> Vec<LogitsOutput> {
-    let Context { s, pool, step, output, width, .. } = context;
-    let picks: Vec<&LogitsRequest<'_>> =
+pub(crate) fn select<S: Simd>(op: &Select, context: OpContext<'_, S>) -> Vec<LogitsOutput> {
+    let OpContext { s, pool, step, output, width, .. } = context;
+    let requests: Vec<&LogitsRequest<'_>> =
         step.spans.iter().flat_map(|(_, span)| span.logit_rows).collect();
-    let mut selections = vec![LogitsOutput::default(); picks.len()];
-    let (logits, answers) = (Output::new(output, width), Shared::new(&mut selections));
-    pool.run(picks.len(), &|row, _| {
-        // SAFETY: each pick, with its row and its answer, belongs to one task.
-        let (logits, answer) = unsafe { (logits.part(row, 0..op.vocab), answers.nth(row, 1)) };
-        let pick = picks[row];
-        for &(token, amount) in pick.logit_bias {
+    let mut outputs = vec![LogitsOutput::default(); requests.len()];
+    let logits = OutputRows::new(output, width);
+    let answers = SharedSlice::new(&mut outputs);
+    pool.run(requests.len(), &|row, _| {
+        // SAFETY: each row belongs to one task.
+        let logits = unsafe { logits.part(row, 0..op.vocab) };
+        // SAFETY: so does its answer.
+        let answer = unsafe { answers.nth(row, 1) };
+        let request = requests[row];
+        for &(token, amount) in request.logit_bias {
             logits[token as usize] += amount;
         }
-        let mut candidates = vec![Candidate { token: 0, logit: 0.0 }; pick.top_k.min(op.vocab)];
+        let mut candidates = vec![Candidate { token: 0, logit: 0.0 }; request.top_k.min(op.vocab)];
         rank(s, logits, &mut candidates);
         answer[0] = LogitsOutput {
             candidates,
-            target_logprob: pick.target.map(|token| log_prob(s, logits, token as usize)),
-            logits: if pick.all_logits { logits.to_vec() } else { Vec::new() },
+            target_logprob: request.target.map(|token| logprob(s, logits, token as usize)),
+            logits: if request.all_logits { logits.to_vec() } else { Vec::new() },
         };
     });
-    selections
+    outputs
 }
 
 /// Fills `best`, which is no longer than `logits`, with the largest in order.
@@ -55,7 +58,7 @@ pub(super) fn rank<S: Simd>(s: S, logits: &[f32], best: &mut [Candidate]) {
     });
 }
 
-fn log_prob<S: Simd>(s: S, logits: &[f32], token: usize) -> f32 {
+fn logprob<S: Simd>(s: S, logits: &[f32], token: usize) -> f32 {
     kernel!(s, {
         let (vectors, rest) = logits.as_chunks::<LANES>();
         let mut most = s.splat(rest.iter().copied().fold(f32::NEG_INFINITY, f32::max));

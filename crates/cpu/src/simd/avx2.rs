@@ -83,8 +83,9 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn dot_bytes(self, sums: I, weights: I, inputs: I) -> I {
         // SAFETY: `detect` found AVX2.
-        let (sizes, signed) =
-            unsafe { (both!(_mm256_abs_epi8(weights)), both!(_mm256_sign_epi8(inputs, weights))) };
+        let sizes = unsafe { both!(_mm256_abs_epi8(weights)) };
+        // SAFETY: `detect` found AVX2.
+        let signed = unsafe { both!(_mm256_sign_epi8(inputs, weights)) };
         // With the signs moved to the inputs, two products always fit 16 bits.
         self.close_run(sums, self.dot_codes(self.open_run(sums), sizes, signed))
     }

@@ -102,7 +102,8 @@ pub(crate) trait Math: Simd {
     /// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, within 10⁻⁷.
     #[inline(always)]
     fn gelu(self, x: Self::F) -> Self::F {
-        let (size, one) = (self.abs(x), self.splat(1.0));
+        let size = self.abs(x);
+        let one = self.splat(1.0);
         let t = self.div(one, self.fma(size, self.splat(0.231_641_9), one));
         let mut series = self.splat(1.330_274_5);
         for term in [-1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_53] {

@@ -108,7 +108,7 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn load_f16(self, from: &[u16; LANES]) -> Self::F;
     /// Sign-extends bytes to words.
     fn load_i8(self, from: &[u8; LANES]) -> Self::I;
-    /// E4M3 values over 256, which is how their bits read in half precision.
+    /// E4M3 values divided by 256, which is how their bits read in half precision.
     fn load_e4m3(self, from: &[u8; LANES]) -> Self::F;
 
     fn splat_word(self, word: u32) -> Self::I;
@@ -122,7 +122,7 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
 
     /// Has `words` in registers at this point, and keeps later loads after it. Left alone, the
     /// compiler reorders loads, which halves the rate at which Zen 4 fetches a stream ahead, and
-    /// regroups integer sums until they spill.
+    /// regroups integer sums until they spill from the registers.
     #[inline(always)]
     fn pin(self, words: Self::I) -> Self::I {
         words

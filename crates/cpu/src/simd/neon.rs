@@ -115,7 +115,8 @@ impl Simd for Neon {
             vst1q_s8(to.as_mut_ptr().cast(), bytes);
         }
         fn load_f16(from: &[u16; LANES]) -> F {
-            let ([a, b], [c, d]) = (widen(vld1q_u16(from.as_ptr())), widen(vld1q_u16(from[8..].as_ptr())));
+            let [a, b] = widen(vld1q_u16(from.as_ptr()));
+            let [c, d] = widen(vld1q_u16(from[8..].as_ptr()));
             [a, b, c, d]
         }
         fn load_i8(from: &[u8; LANES]) -> I {
@@ -125,7 +126,8 @@ impl Simd for Neon {
             quarters!(|q| vreinterpretq_u32_s32(vmovl_s16(shorts[q])))
         }
         fn load_e4m3(from: &[u8; LANES]) -> F {
-            let (bytes, spare_sign) = (vld1q_s8(from.as_ptr().cast()), vdupq_n_u16(0x4000));
+            let bytes = vld1q_s8(from.as_ptr().cast());
+            let spare_sign = vdupq_n_u16(0x4000);
             let [a, b] = widen(vbicq_u16(vreinterpretq_u16_s16(vshll_n_s8::<7>(vget_low_s8(bytes))), spare_sign));
             let [c, d] = widen(vbicq_u16(vreinterpretq_u16_s16(vshll_high_n_s8::<7>(bytes)), spare_sign));
             [a, b, c, d]

@@ -10,8 +10,8 @@ use half::f16;
 use ninfer_program::{KvFormat, PAGE_TOKENS};
 use ninfer_weights::minifloat::{E2M1_MAX, E4M3_MAX, decode_e4m3, encode_e2m1, encode_e4m3};
 
-use crate::matmul::STRIP;
-use crate::matmul::float::Columns;
+use crate::matmul::PANEL_ROWS;
+use crate::matmul::float::FloatPanel;
 use crate::memory::prefetch_past;
 use crate::simd::{LANES, Lanes, Simd, kernel, to_bf16};
 
@@ -20,34 +20,35 @@ const E2M1_DOUBLED: [u8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, 255, 254, 253, 252, 
 
 /// The keys or the values of one head in one page.
 #[derive(Clone, Copy)]
-pub(super) struct Side {
+pub(super) struct HeadBlock {
     pub(super) format: KvFormat,
     is_keys: bool,
     /// Pairs of columns.
     pub(super) pairs: usize,
-    pub(super) strips: usize,
-    /// Bytes in one pair of one strip.
+    pub(super) panels: usize,
+    /// Bytes in one pair of one panel.
     pair_bytes: usize,
     pub(super) bytes: usize,
 }
 
-impl Side {
+impl HeadBlock {
     pub(super) fn new(format: KvFormat, is_keys: bool, head_dim: usize) -> Self {
         let (rows, cols) = if is_keys { (PAGE_TOKENS, head_dim) } else { (head_dim, PAGE_TOKENS) };
-        let (strips, pairs) = (rows.div_ceil(STRIP), cols.div_ceil(2));
-        let groups = head_dim.next_multiple_of(STRIP).div_ceil(format.group());
+        let panels = rows.div_ceil(PANEL_ROWS);
+        let pairs = cols.div_ceil(2);
+        let groups = head_dim.next_multiple_of(PANEL_ROWS).div_ceil(format.group());
         let (pair_bytes, scale_bytes) = match format {
-            KvFormat::Bf16 => (4 * STRIP, 0),
-            KvFormat::Int8 | KvFormat::Fp8 => (2 * STRIP, 2),
-            KvFormat::Nvfp4 => (STRIP, 1),
+            KvFormat::Bf16 => (4 * PANEL_ROWS, 0),
+            KvFormat::Int8 | KvFormat::Fp8 => (2 * PANEL_ROWS, 2),
+            KvFormat::Nvfp4 => (PANEL_ROWS, 1),
         };
-        let bytes = strips * pairs * pair_bytes + groups * PAGE_TOKENS * scale_bytes;
-        Self { format, is_keys, pairs, strips, pair_bytes, bytes }
+        let bytes = panels * pairs * pair_bytes + groups * PAGE_TOKENS * scale_bytes;
+        Self { format, is_keys, pairs, panels, pair_bytes, bytes }
     }
 
     #[inline(always)]
     fn code_bytes(&self) -> usize {
-        self.strips * self.pairs * self.pair_bytes
+        self.panels * self.pairs * self.pair_bytes
     }
 
     /// Stores `head` at `position`. Only finite values are stored, so that a stale one vanishes
@@ -55,10 +56,10 @@ impl Side {
     #[inline(always)]
     pub(super) fn store(&self, bytes: &mut [u8], position: usize, head: &[f32]) {
         let (codes, scales) = bytes.split_at_mut(self.code_bytes());
-        // The pair of columns among all strips', the row in its strip, and the column in the pair.
+        // The pair of columns among all panels', the row in its panel, and the column in the pair.
         let place = |element: usize| {
             let (row, col) = if self.is_keys { (position, element) } else { (element, position) };
-            (row / STRIP * self.pairs + col / 2, row % STRIP, col % 2)
+            (row / PANEL_ROWS * self.pairs + col / 2, row % PANEL_ROWS, col % 2)
         };
         let mut levels = [0; ninfer_program::limits::HEAD_DIM];
         if self.format == KvFormat::Bf16 {
@@ -66,7 +67,7 @@ impl Side {
                 let bits = to_bf16(value);
                 *level = if bits & 0x7f80 == 0x7f80 { 0 } else { bits };
             }
-            let codes = cast_slice_mut::<_, [[u16; 2]; STRIP]>(codes);
+            let codes = cast_slice_mut::<_, [[u16; 2]; PANEL_ROWS]>(codes);
             for (element, &level) in levels[..head.len()].iter().enumerate() {
                 let (pair, row, col) = place(element);
                 codes[pair][row][col] = level;
@@ -80,7 +81,7 @@ impl Side {
         for (element, &level) in levels[..head.len()].iter().enumerate() {
             let (pair, row, col) = place(element);
             if self.format == KvFormat::Nvfp4 {
-                let byte = &mut codes[pair * STRIP + row];
+                let byte = &mut codes[pair * PANEL_ROWS + row];
                 *byte = *byte & (0xf0 >> (4 * col)) | (level as u8) << (4 * col);
             } else {
                 codes[((2 * pair + row / LANES) * 2 + col) * LANES + row % LANES] = level as u8;
@@ -88,30 +89,31 @@ impl Side {
         }
     }
 
-    /// The first `pairs` of a strip, and how far ahead a product with them should fetch, given that
-    /// the next page's bytes lie `next` further on.
+    /// The first `pairs` of a panel, decoded into `staging` if they are quantised, and the distance
+    /// at which their GEMM should prefetch. The next page's bytes lie `next` further on.
     #[inline]
-    pub(super) fn strip<'a, S: Simd>(
+    pub(super) fn panel<'a, S: Simd>(
         &self,
         s: S,
         bytes: &'a [u8],
-        strip: usize,
+        panel: usize,
         pairs: usize,
         next: isize,
         staging: &'a mut [u8],
-    ) -> (Columns<'a>, isize) {
-        let codes = &bytes[strip * self.pairs * self.pair_bytes..][..pairs * self.pair_bytes];
+    ) -> (FloatPanel<'a>, isize) {
+        let codes = &bytes[panel * self.pairs * self.pair_bytes..][..pairs * self.pair_bytes];
         if self.format == KvFormat::Bf16 {
-            return (Columns::Bf16(cast_slice(codes)), next);
+            return (FloatPanel::Bf16(cast_slice(codes)), next);
         }
         let scales = &bytes[self.code_bytes()..self.bytes];
-        if strip == 0 && next != 0 {
+        if panel == 0 && next != 0 {
             prefetch_past(scales, next);
         }
-        // The product reads the staged copy, but has the time to fetch the next page's codes.
+        // The GEMM prefetches relative to the staged copy, so this distance leads from there to the
+        // next page's codes.
         let ahead =
             (codes.as_ptr().addr() as isize + next).wrapping_sub(staging.as_ptr().addr() as isize);
-        let scales = Scales { side: self, bytes: scales, strip };
+        let scales = PanelScales { block: self, bytes: scales, panel };
         let wide = || cast_slice::<_, [[[u8; LANES]; 2]; 2]>(codes);
         macro_rules! stage {
             ($codes:expr, |$from:ident| $levels:expr) => {{
@@ -119,8 +121,8 @@ impl Side {
                 kernel!(s, {
                     let mut table = [[0.0; LANES]; WIDENED];
                     scales.widen(s, &mut table);
-                    if scales.side.is_keys {
-                        let shift = scales.side.format.group().ilog2() - 1;
+                    if scales.block.is_keys {
+                        let shift = scales.block.format.group().ilog2() - 1;
                         stage!(@ codes, $from, $levels, |pair, v| [s.load(&table[((pair >> shift) * 2 + v) % WIDENED]); 2])
                     } else {
                         let table: &[[[f32; 2]; PAGE_TOKENS / 2]] = cast_slice(&table);
@@ -132,14 +134,15 @@ impl Side {
                 })
             }};
             (@ $codes:ident, $from:ident, $levels:expr, |$pair:ident, $v:ident| $scales:expr) => {
-                Columns::stage(
+                FloatPanel::stage(
                     s,
                     $codes.len(),
                     staging,
                     #[inline(always)]
                     |$pair, $v| {
                         let $from = &$codes[$pair][$v];
-                        let ([first, second], scales) = ($levels, $scales);
+                        let [first, second] = $levels;
+                        let scales = $scales;
                         [s.mul(first, scales[0]), s.mul(second, scales[1])]
                     },
                 )
@@ -165,30 +168,30 @@ fn e2m1<S: Simd>(s: S, words: S::I) -> S::F {
     s.convert(s.shl(s.look_up(&E2M1_DOUBLED, s.and(words, s.splat_word(15))), 24))
 }
 
-/// The scales of one strip.
+/// The scales of one panel.
 #[derive(Clone, Copy)]
-struct Scales<'a> {
-    side: &'a Side,
+struct PanelScales<'a> {
+    block: &'a HeadBlock,
     bytes: &'a [u8],
-    strip: usize,
+    panel: usize,
 }
 
-/// The most vectors of scales in a strip.
+/// The most vectors of scales in a panel.
 const WIDENED: usize = 32;
 
-impl Scales<'_> {
+impl PanelScales<'_> {
     /// For keys, gives two vectors of positions for each group. For values, gives the page's four
-    /// vectors of positions for each half of the strip.
+    /// vectors of positions for each half of the panel.
     #[inline(always)]
     fn widen<S: Simd>(self, s: S, table: &mut [Lanes; WIDENED]) {
         const VECTORS: usize = PAGE_TOKENS / LANES;
-        let Side { format, is_keys, pairs, .. } = *self.side;
+        let HeadBlock { format, is_keys, pairs, .. } = *self.block;
         let count = if is_keys { 2 * (2 * pairs).div_ceil(format.group()) } else { 2 * VECTORS };
         for (index, to) in table[..count].iter_mut().enumerate() {
             let at = if is_keys {
-                index / 2 * VECTORS + 2 * self.strip + index % 2
+                index / 2 * VECTORS + 2 * self.panel + index % 2
             } else {
-                let element = self.strip * STRIP + index / VECTORS * LANES;
+                let element = self.panel * PANEL_ROWS + index / VECTORS * LANES;
                 (element >> format.group().ilog2()) * VECTORS + index % VECTORS
             };
             // These factors undo those of `load_e4m3` and `e2m1`.

@@ -1,47 +1,48 @@
-//! Rotary positions.
+//! RoPE.
 
 use ninfer_program::{RmsNorm, Rope};
 
-use crate::memory::Shared;
-use crate::ops::Step;
-use crate::pool::Pool;
+use crate::activations::piece;
+use crate::memory::SharedSlice;
+use crate::ops::StepSpans;
+use crate::pool::ThreadPool;
 use crate::simd::{LANES, Math, Simd};
-use crate::table::piece;
 
 const TASK_TOKENS: usize = 16;
 
-/// Each token's cosines and sines, kept from layer to layer while the rotation stays the same.
+/// The cosines and sines of each token of a step, kept from layer to layer while RoPE stays the same.
 #[derive(Default)]
-pub(crate) struct Rotations {
+pub(crate) struct CpuRopeTable {
     rope: Option<Rope>,
     pairs: usize,
     table: Vec<f32>,
 }
 
-impl Rotations {
+impl CpuRopeTable {
     /// Starts a new step.
     pub(crate) fn forget(&mut self) {
         self.rope = None;
     }
 
-    pub(super) fn prepare(&mut self, rope: &Rope, step: &Step<'_>, pool: &mut Pool) {
+    pub(super) fn prepare(&mut self, rope: &Rope, step: &StepSpans<'_>, pool: &mut ThreadPool) {
         if self.rope.as_ref() == Some(rope) {
             return;
         }
         let pairs = rope.frequencies.len();
-        (self.rope, self.pairs) = (Some(rope.clone()), pairs);
+        self.rope = Some(rope.clone());
+        self.pairs = pairs;
         self.table.resize(step.tokens * 2 * pairs, 0.0);
-        let table = Shared::new(&mut self.table);
+        let table = SharedSlice::new(&mut self.table);
         pool.run(step.tokens.div_ceil(TASK_TOKENS), &|task, _| {
             for row in piece(task, TASK_TOKENS, step.tokens) {
                 let (span, index) = step.locate(row);
                 let coordinate = span.coordinate(index);
                 // SAFETY: each row belongs to one task.
-                let turns = unsafe { table.nth(row, 2 * pairs) };
+                let cos_sin = unsafe { table.nth(row, 2 * pairs) };
                 for (pair, frequency) in rope.frequencies.iter().enumerate() {
                     let (sin, cos) = (coordinate[rope.axis(pair)] as f32 * frequency).sin_cos();
-                    (turns[pair], turns[pairs + pair]) =
-                        (cos * rope.amplitude, sin * rope.amplitude);
+                    cos_sin[pair] = cos * rope.amplitude;
+                    cos_sin[pairs + pair] = sin * rope.amplitude;
                 }
             }
         });
@@ -49,7 +50,13 @@ impl Rotations {
 
     /// Normalises and rotates a head of the token in `row`.
     #[inline(always)]
-    pub(super) fn turn<S: Simd>(&self, s: S, row: usize, norm: Option<&RmsNorm>, head: &mut [f32]) {
+    pub(super) fn apply<S: Simd>(
+        &self,
+        s: S,
+        row: usize,
+        norm: Option<&RmsNorm>,
+        head: &mut [f32],
+    ) {
         if let Some(norm) = norm {
             s.normalise(head, norm);
         }

@@ -1,23 +1,25 @@
-//! A group of queries on its way through pages, with a running softmax.
+//! Takes a tile of queries through pages, with an online softmax as in FlashAttention.
 
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ninfer_program::{KvFormat, PAGE_TOKENS, limits};
 
-use super::{Group, Layer};
-use crate::matmul::float::{Columns, Lines};
-use crate::matmul::{STRIP, Sums};
+use super::tile::{AttentionLayer, QueryTile};
+use crate::matmul::float::{FloatPanel, FloatRows};
+use crate::matmul::{PANEL_ROWS, PanelSums};
 use crate::memory::Scratch;
 use crate::simd::{LANES, Lanes, Math, Simd, kernel, to_bf16};
 
 /// Queries in one task: enough to pay for decoding a page, and few enough to stay cached.
 pub(super) const MOST_QUERIES: usize = 48;
+/// Up to this many queries, attention waits on memory and not on arithmetic.
 const STREAMED_QUERIES: usize = 4;
-const PAGE_STRIPS: usize = PAGE_TOKENS / STRIP;
+const PAGE_PANELS: usize = PAGE_TOKENS / PANEL_ROWS;
 
-const COUNTING: [u32; MOST_QUERIES] = {
-    let (mut numbers, mut index) = ([0; MOST_QUERIES], 0);
+const ROW_NUMBERS: [u32; MOST_QUERIES] = {
+    let mut numbers = [0; MOST_QUERIES];
+    let mut index = 0;
     while index < MOST_QUERIES {
         numbers[index] = index as u32;
         index += 1;
@@ -25,76 +27,78 @@ const COUNTING: [u32; MOST_QUERIES] = {
     numbers
 };
 
-pub(super) struct Queries<'a> {
-    layer: &'a Layer<'a>,
-    group: &'a Group<'a>,
+pub(super) struct OnlineSoftmax<'a> {
+    layer: &'a AttentionLayer<'a>,
+    tile: &'a QueryTile<'a>,
     count: usize,
-    /// Each query, rotated and scaled, as [`Lines`] of `stride` words.
+    /// Each query, rotated and scaled, as [`FloatRows`] of `stride` words.
     queries: &'a mut [u32],
     stride: usize,
     /// The number of positions that each query sees.
-    horizons: &'a mut [usize],
-    /// The page's scores, by strip and then query.
-    scores: &'a mut [Sums],
-    /// Their exponentials, as [`Lines`].
+    visible: &'a mut [usize],
+    /// The page's scores, by panel and then query.
+    scores: &'a mut [PanelSums],
+    /// Their exponentials, as [`FloatRows`].
     weights: &'a mut [[u32; PAGE_TOKENS]],
     /// Each query's highest score so far, which its weights are relative to.
     tops: &'a mut [f32],
     totals: &'a mut [Lanes],
-    /// The weighted values, by strip and then query.
-    values: &'a mut [Sums],
+    /// The weighted values, by panel and then query.
+    values: &'a mut [PanelSums],
     staging: &'a mut [u8],
 }
 
-/// Stores `values` as one of [`Lines`].
+/// Stores `values` as one of [`FloatRows`].
 #[inline(always)]
-fn put_line<S: Simd>(s: S, values: &[f32], line: &mut [u32]) {
+fn put_row<S: Simd>(s: S, values: &[f32], words: &mut [u32]) {
     if s.has_pairs() {
-        for (to, &value) in cast_slice_mut(line).iter_mut().zip(values) {
+        for (to, &value) in cast_slice_mut(words).iter_mut().zip(values) {
             *to = to_bf16(value);
         }
     } else {
-        line[..values.len()].copy_from_slice(cast_slice(values));
+        words[..values.len()].copy_from_slice(cast_slice(values));
     }
 }
 
-impl<'a> Queries<'a> {
+impl<'a> OnlineSoftmax<'a> {
     pub(super) fn new<S: Simd>(
         s: S,
-        layer: &'a Layer<'a>,
-        group: &'a Group<'a>,
+        layer: &'a AttentionLayer<'a>,
+        tile: &'a QueryTile<'a>,
         mut scratch: Scratch<'a>,
     ) -> Self {
-        let (op, count) = (layer.op, group.queries.len());
-        let padded = op.head_dim.next_multiple_of(STRIP);
+        let op = layer.op;
+        let count = tile.queries.len();
+        let padded = op.head_dim.next_multiple_of(PANEL_ROWS);
         let stride = if s.has_pairs() { padded / 2 } else { padded };
         let this = Self {
             layer,
-            group,
+            tile,
             count,
             queries: scratch.take(count * stride),
             stride,
-            horizons: scratch.take(count),
-            scores: scratch.take(PAGE_STRIPS * count),
+            visible: scratch.take(count),
+            scores: scratch.take(PAGE_PANELS * count),
             weights: scratch.take(count),
             tops: scratch.take(count),
             totals: scratch.take(count),
-            values: scratch.take(layer.shelf.sides[1].strips * count),
-            staging: scratch.take(limits::HEAD_DIM / 2 * Columns::PAIR_BYTES),
+            values: scratch.take(layer.layout.blocks[1].panels * count),
+            staging: scratch.take(limits::HEAD_DIM / 2 * FloatPanel::PAIR_BYTES),
         };
         this.tops.fill(f32::MIN);
         this.totals.fill([0.0; LANES]);
         this.values.fill([[0.0; LANES]; 2]);
         kernel!(s, {
             let mut values = [0.0; limits::HEAD_DIM];
-            for (index, query) in group.queries.clone().enumerate() {
-                let (token, columns) = layer.place(group, query);
-                let (row, head) = (group.first + token, &mut values[..op.head_dim]);
+            for (index, query) in tile.queries.clone().enumerate() {
+                let (token, columns) = layer.place(tile, query);
+                let row = tile.first + token;
+                let head = &mut values[..op.head_dim];
                 head.copy_from_slice(&layer.queries.row(row)[columns]);
-                layer.rotations.turn(s, row, op.query_norm.as_ref(), head);
+                layer.rope_table.apply(s, row, op.query_norm.as_ref(), head);
                 s.scale(head, (op.head_dim as f32).sqrt().recip());
-                put_line(s, &values[..padded], &mut this.queries[index * stride..][..stride]);
-                this.horizons[index] = layer.horizon(group, query);
+                put_row(s, &values[..padded], &mut this.queries[index * stride..][..stride]);
+                this.visible[index] = layer.visible_positions(tile, query);
             }
             this
         })
@@ -102,9 +106,10 @@ impl<'a> Queries<'a> {
 
     /// Takes in some of the span's pages.
     pub(super) fn attend<S: Simd>(&mut self, s: S, pages: Range<usize>) {
-        let ([keys, values], count) = (self.layer.shelf.sides, self.count);
+        let [keys, values] = self.layer.layout.blocks;
+        let count = self.count;
         let start_of = |page: usize| {
-            self.layer.shelf.place(self.group.span.block_table[page], self.group.kv_head).start
+            self.layer.layout.place(self.tile.span.block_table[page], self.tile.kv_head).start
         };
         for page in pages.clone() {
             let start = start_of(page);
@@ -115,26 +120,26 @@ impl<'a> Queries<'a> {
                 && next == (keys.bytes + values.bytes) as isize;
             let next = if streamed { s.stream_ahead() } else { next };
             let (key_bytes, value_bytes) = self.layer.cache[start..].split_at(keys.bytes);
-            let seen = PAGE_TOKENS.min(self.horizons[count - 1] - page * PAGE_TOKENS);
+            let seen = PAGE_TOKENS.min(self.visible[count - 1] - page * PAGE_TOKENS);
 
-            let lines =
-                Lines { words: self.queries, stride: self.stride, rows: &COUNTING[..count] };
-            let strips = self.scores.chunks_exact_mut(count).take(seen.div_ceil(STRIP));
-            for (strip, scores) in strips.enumerate() {
+            let inputs =
+                FloatRows { words: self.queries, stride: self.stride, rows: &ROW_NUMBERS[..count] };
+            let panels = self.scores.chunks_exact_mut(count).take(seen.div_ceil(PANEL_ROWS));
+            for (panel, scores) in panels.enumerate() {
                 scores.fill([[0.0; LANES]; 2]);
                 let (columns, ahead) =
-                    keys.strip(s, key_bytes, strip, keys.pairs, next, self.staging);
-                columns.accumulate(s, lines, scores, ahead);
+                    keys.panel(s, key_bytes, panel, keys.pairs, next, self.staging);
+                columns.accumulate(s, inputs, scores, ahead);
             }
 
             self.weigh(s, page * PAGE_TOKENS);
 
             let words = self.weights.as_flattened();
-            let lines = Lines { words, stride: PAGE_TOKENS, rows: &COUNTING[..count] };
-            for (strip, sums) in self.values.chunks_exact_mut(count).enumerate() {
+            let inputs = FloatRows { words, stride: PAGE_TOKENS, rows: &ROW_NUMBERS[..count] };
+            for (panel, sums) in self.values.chunks_exact_mut(count).enumerate() {
                 let (columns, ahead) =
-                    values.strip(s, value_bytes, strip, seen.div_ceil(2), next, self.staging);
-                columns.accumulate(s, lines, sums, ahead);
+                    values.panel(s, value_bytes, panel, seen.div_ceil(2), next, self.staging);
+                columns.accumulate(s, inputs, sums, ahead);
             }
         }
     }
@@ -144,38 +149,38 @@ impl<'a> Queries<'a> {
         let count = self.count;
         kernel!(s, {
             for query in 0..count {
-                let seen = self.horizons[query].saturating_sub(start);
-                let mut scores = [s.zero(); 2 * PAGE_STRIPS];
-                for strip in 0..PAGE_STRIPS {
-                    let sums = &mut self.scores[strip * count + query];
-                    if seen < (strip + 1) * STRIP {
-                        let hidden = seen.saturating_sub(strip * STRIP);
+                let seen = self.visible[query].saturating_sub(start);
+                let mut scores = [s.zero(); 2 * PAGE_PANELS];
+                for panel in 0..PAGE_PANELS {
+                    let sums = &mut self.scores[panel * count + query];
+                    if seen < (panel + 1) * PANEL_ROWS {
+                        let hidden = seen.saturating_sub(panel * PANEL_ROWS);
                         sums.as_flattened_mut()[hidden..].fill(f32::NEG_INFINITY);
                     }
-                    (scores[2 * strip], scores[2 * strip + 1]) =
-                        (s.load(&sums[0]), s.load(&sums[1]));
+                    scores[2 * panel] = s.load(&sums[0]);
+                    scores[2 * panel + 1] = s.load(&sums[1]);
                 }
                 let top =
                     s.largest(s.max(s.max(scores[0], scores[1]), s.max(scores[2], scores[3])));
                 let mut total = s.load(&self.totals[query]);
                 if top > self.tops[query] {
-                    let fade = s.exp(s.splat(self.tops[query] - top));
+                    let rescale = s.exp(s.splat(self.tops[query] - top));
                     self.tops[query] = top;
-                    total = s.mul(total, fade);
+                    total = s.mul(total, rescale);
                     for sums in self.values[query..].iter_mut().step_by(count) {
                         for sum in sums {
-                            s.store(sum, s.mul(s.load(sum), fade));
+                            s.store(sum, s.mul(s.load(sum), rescale));
                         }
                     }
                 }
-                let mut weights = [[0.0; LANES]; 2 * PAGE_STRIPS];
+                let mut weights = [[0.0; LANES]; 2 * PAGE_PANELS];
                 for (to, score) in weights.iter_mut().zip(scores) {
                     let weight = s.exp(s.sub(score, s.splat(self.tops[query])));
                     total = s.add(total, weight);
                     s.store(to, weight);
                 }
                 s.store(&mut self.totals[query], total);
-                put_line(s, weights.as_flattened(), &mut self.weights[query]);
+                put_row(s, weights.as_flattened(), &mut self.weights[query]);
             }
         });
     }
@@ -183,10 +188,11 @@ impl<'a> Queries<'a> {
     /// Writes a query's weighted values, then its top score and its total weight.
     pub(super) fn result(&self, query: usize, to: &mut [f32]) {
         let dim = self.layer.op.head_dim;
-        let strips = self.values[query..].iter().step_by(self.count);
-        for (to, sums) in to[..dim].chunks_mut(STRIP).zip(strips) {
+        let panels = self.values[query..].iter().step_by(self.count);
+        for (to, sums) in to[..dim].chunks_mut(PANEL_ROWS).zip(panels) {
             to.copy_from_slice(&sums.as_flattened()[..to.len()]);
         }
-        (to[dim], to[dim + 1]) = (self.tops[query], self.totals[query].iter().sum());
+        to[dim] = self.tops[query];
+        to[dim + 1] = self.totals[query].iter().sum();
     }
 }

@@ -2,13 +2,13 @@
 
 use ninfer_program::{DeltaNet, limits};
 
-use super::channels;
+use super::layout::channels;
+use crate::activations::OutputRows;
 use crate::memory::prefetch_past;
 use crate::simd::{LANES, Math, Simd, kernel};
-use crate::table::Output;
 
 /// One head's channels of some consecutive tokens.
-pub(super) struct Inputs<'a> {
+pub(super) struct ConvInputs<'a> {
     pub(super) values: &'a [f32],
     /// Values from one token to the next.
     pub(super) stride: usize,
@@ -16,7 +16,7 @@ pub(super) struct Inputs<'a> {
     pub(super) tokens: usize,
 }
 
-impl<'a> Inputs<'a> {
+impl<'a> ConvInputs<'a> {
     #[inline(always)]
     pub(super) fn token(&self, index: usize) -> &'a [f32] {
         &self.values[index * self.stride..][..self.width]
@@ -33,8 +33,8 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// Convolves one head's channels over `inputs`, into the rows of `to` from `first`, and scales a query or
-/// key to its length. `history` is left alone.
+/// Convolves one head's channels over `inputs`, into the rows of `to` from `first`. A key is then
+/// scaled to unit length, and a query to `1 / sqrt(key_dim)`. `history` is left alone.
 ///
 /// # Safety
 /// No other thread may be using those rows and channels of `to`.
@@ -43,11 +43,12 @@ pub(super) unsafe fn convolve<S: Simd>(
     op: &DeltaNet,
     head: usize,
     history: &[f32],
-    inputs: &Inputs<'_>,
-    to: &Output<'_>,
+    inputs: &ConvInputs<'_>,
+    to: &OutputRows<'_>,
     first: usize,
 ) {
-    let (channels, past) = (channels(op, head), op.taps() - 1);
+    let channels = channels(op, head);
+    let past = op.taps() - 1;
     let width = channels.len();
     kernel!(s, {
         // Each tap's weights, and its input for the row at hand.

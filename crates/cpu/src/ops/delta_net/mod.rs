@@ -1,34 +1,24 @@
 //! The gated delta net: a convolution over every head's channels, then each value head's recurrence.
 //!
-//! A span's accepted journal entries come first, as tokens that have no output. Its drafts work on a
-//! copy of the state.
+//! The convolution's outputs are the *mixed* rows (`mixed_qkv` in transformers). A span's accepted
+//! journal entries come first among them, as tokens that have no output. Its drafts work on a copy of
+//! the state.
 
 mod convolution;
+mod layout;
 mod recurrence;
 
 use std::ops::Range;
 
-use convolution::{Inputs, convolve};
+use convolution::{ConvInputs, convolve};
+use layout::{channels, gates, head_floats, slot_floats};
 use ninfer_program::{Capacity, DeltaNet, Span};
 use recurrence::Recurrence;
 
-use super::Context;
-use crate::matmul::STRIP;
-use crate::memory::{Scratch, Shared};
-use crate::simd::{LANES, Simd};
-use crate::table::{Output, Table, stride};
-
-/// Floats in one value head's state: strips of rows, each with two vectors for every key element.
-fn head_floats(op: &DeltaNet) -> usize {
-    op.value_dim.next_multiple_of(STRIP) * op.key_dim
-}
-
-/// A slot holds every head's state, then the convolution's past inputs head by head, then the
-/// journal's `qkv` head by head, and last its `a` and `b` head by head.
-fn slot_floats(op: &DeltaNet, capacity: &Capacity) -> usize {
-    let (states, past) = (op.value_heads * head_floats(op), (op.taps() - 1) * op.channels());
-    (states + past + capacity.drafts * op.journal_width()).next_multiple_of(LANES)
-}
+use super::OpContext;
+use crate::activations::{InputRows, OutputRows, stride};
+use crate::memory::{Scratch, SharedSlice};
+use crate::simd::Simd;
 
 pub(super) fn slot_bytes(op: &DeltaNet, capacity: &Capacity) -> usize {
     size_of::<f32>() * slot_floats(op, capacity)
@@ -39,25 +29,9 @@ pub(super) fn workspace_bytes(op: &DeltaNet, capacity: &Capacity) -> usize {
     Scratch::bytes::<f32>(rows * stride(op.journal_width()))
 }
 
-/// Where a value head's `a` and `b` stand in a mixed row, after all the convolved channels.
-fn gates(op: &DeltaNet, head: usize) -> Range<usize> {
-    op.channels() + 2 * head..op.channels() + 2 * head + 2
-}
-
-/// The channels of one of the query, key and value heads, counted in that order.
-fn channels(op: &DeltaNet, head: usize) -> Range<usize> {
-    match head.checked_sub(2 * op.key_heads) {
-        None => head * op.key_dim..(head + 1) * op.key_dim,
-        Some(value_head) => {
-            let start = 2 * op.key_heads * op.key_dim + value_head * op.value_dim;
-            start..start + op.value_dim
-        }
-    }
-}
-
-/// A span and its places.
+/// A span, and where its rows and its slot are.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct SpanPlace<'a> {
     span: &'a Span<'a>,
     /// The row of its first token.
     first: usize,
@@ -69,14 +43,15 @@ struct Place<'a> {
     settled: usize,
 }
 
-pub(crate) fn delta_net<S: Simd>(op: &DeltaNet, capacity: &Capacity, context: Context<'_, S>) {
-    let Context { s, pool, step, inputs, output, width, cache, mut workspace, .. } = context;
-    let slots = Shared::new(bytemuck::cast_slice_mut::<_, f32>(cache));
-    let (mut places, mut rows) = (Vec::with_capacity(step.spans.len()), 0);
+pub(crate) fn delta_net<S: Simd>(op: &DeltaNet, capacity: &Capacity, context: OpContext<'_, S>) {
+    let OpContext { s, pool, step, inputs, output, width, cache, mut workspace, .. } = context;
+    let slots = SharedSlice::new(bytemuck::cast_slice_mut::<_, f32>(cache));
+    let mut places = Vec::with_capacity(step.spans.len());
+    let mut rows = 0;
     for &(first, span) in &step.spans {
-        let (slot, settled) =
-            (span.slot as usize * slot_floats(op, capacity), span.tokens.len() - span.drafts);
-        places.push(Place { span, first, mixed: rows, slot, settled });
+        let slot = span.slot as usize * slot_floats(op, capacity);
+        let settled = span.tokens.len() - span.drafts;
+        places.push(SpanPlace { span, first, mixed: rows, slot, settled });
         rows += span.accepted + span.tokens.len();
     }
     let mixed = workspace.take(rows * stride(op.journal_width()));
@@ -87,7 +62,7 @@ pub(crate) fn delta_net<S: Simd>(op: &DeltaNet, capacity: &Capacity, context: Co
         slots: &slots,
         qkv: inputs.columns(op.qkv),
         gates: [op.a, op.b].map(|part| inputs.columns(part)),
-        mixed: Output::new(mixed, op.journal_width()),
+        mixed: OutputRows::new(mixed, op.journal_width()),
     };
     let heads = 2 * op.key_heads + op.value_heads;
     pool.run(places.len() * heads, &|task, _| {
@@ -97,15 +72,17 @@ pub(crate) fn delta_net<S: Simd>(op: &DeltaNet, capacity: &Capacity, context: Co
 
     let recurrence = Recurrence {
         op,
-        mixed: Table::new(mixed, rows, op.journal_width()),
+        mixed: InputRows::new(mixed, rows, op.journal_width()),
         z: inputs.columns(op.z),
-        output: Output::new(output, width),
+        output: OutputRows::new(output, width),
     };
     pool.run(places.len() * op.value_heads, &|task, mut scratch| {
-        let Place { span, first, mixed, slot, settled } = places[task / op.value_heads];
+        let SpanPlace { span, first, mixed, slot, settled } = places[task / op.value_heads];
         let head = task % op.value_heads;
-        let (start, own) = (slot + head * head_floats(op), mixed + span.accepted);
-        // SAFETY: as above.
+        let start = slot + head * head_floats(op);
+        // The mixed row of the span's first token.
+        let own = mixed + span.accepted;
+        // SAFETY: spans differ in slot and rows, and each value head of a span belongs to one task.
         unsafe {
             let state = slots.part(start..start + head_floats(op));
             if span.start == 0 {
@@ -114,8 +91,8 @@ pub(crate) fn delta_net<S: Simd>(op: &DeltaNet, capacity: &Capacity, context: Co
             recurrence.advance(s, head, state, mixed..own, None);
             recurrence.advance(s, head, state, own..own + settled, Some(first));
             if span.drafts > 0 {
-                let (copy, drafts) =
-                    (scratch.take(state.len()), own + settled..own + span.tokens.len());
+                let copy = scratch.take(state.len());
+                let drafts = own + settled..own + span.tokens.len();
                 copy.copy_from_slice(state);
                 recurrence.advance(s, head, copy, drafts, Some(first + settled));
             }
@@ -128,19 +105,22 @@ struct Mixer<'a> {
     op: &'a DeltaNet,
     /// The entries that a journal has room for.
     drafts: usize,
-    slots: &'a Shared<'a, f32>,
-    qkv: Table<'a>,
-    gates: [Table<'a>; 2],
-    mixed: Output<'a>,
+    slots: &'a SharedSlice<'a, f32>,
+    qkv: InputRows<'a>,
+    gates: [InputRows<'a>; 2],
+    mixed: OutputRows<'a>,
 }
 
 impl Mixer<'_> {
     /// # Safety
     /// No other thread may be mixing the same head of the same span.
-    unsafe fn mix<S: Simd>(&self, s: S, place: Place<'_>, head: usize) {
-        let (op, Place { span, first, mixed, slot, settled }) = (self.op, place);
-        let (channels, past) = (channels(op, head), op.taps() - 1);
-        let (width, own) = (channels.len(), mixed + span.accepted);
+    unsafe fn mix<S: Simd>(&self, s: S, place: SpanPlace<'_>, head: usize) {
+        let op = self.op;
+        let SpanPlace { span, first, mixed, slot, settled } = place;
+        let channels = channels(op, head);
+        let past = op.taps() - 1;
+        let width = channels.len();
+        let own = mixed + span.accepted;
         let histories = slot + op.value_heads * head_floats(op);
         let journals = histories + past * op.channels();
         // SAFETY: the caller has this head's part of the slot and of the mixed rows alone.
@@ -148,19 +128,19 @@ impl Mixer<'_> {
             let part = |start: usize, tokens: usize, columns: &Range<usize>| {
                 self.slots.part(start + tokens * columns.start..start + tokens * columns.end)
             };
-            let (history, journal) =
-                (part(histories, past, &channels), part(journals, self.drafts, &channels));
+            let history = part(histories, past, &channels);
+            let journal = part(journals, self.drafts, &channels);
             if span.start == 0 {
                 history.fill(0.0);
             }
             if span.accepted > 0 {
                 let accepted =
-                    Inputs { values: journal, stride: width, width, tokens: span.accepted };
+                    ConvInputs { values: journal, stride: width, width, tokens: span.accepted };
                 convolve(s, op, head, history, &accepted, &self.mixed, mixed);
                 accepted.remember(span.accepted, history);
             }
             let (values, stride) = self.qkv.tail(first, channels.start);
-            let inputs = Inputs { values, stride, width, tokens: span.tokens.len() };
+            let inputs = ConvInputs { values, stride, width, tokens: span.tokens.len() };
             convolve(s, op, head, history, &inputs, &self.mixed, own);
             inputs.remember(settled, history);
             for (entry, token) in journal.chunks_exact_mut(width).zip(settled..inputs.tokens) {

@@ -1,39 +1,41 @@
 //! The gated delta rule.
 //!
-//! The rows of a head's state do not interact, so 32 of them lie across the lanes and stay in the
-//! nearest cache through a run of tokens. A *leap* takes a few tokens in two passes over the state:
-//! one meets all their keys and queries, and the other adds all their updates. What the tokens
-//! would have seen of each other's updates is made up in between, from their products.
+//! The rows of a head's state do not interact, so a panel of 32 lies across the lanes and stays in
+//! the L1 cache through a run of tokens. This is the chunked form of the rule, with chunks of up to
+//! four tokens. A chunk takes two passes over the state: the first multiplies it by all of the keys
+//! and queries, and the second adds all of the updates. In between, dot products of the keys and
+//! queries supply what each token would have seen of the earlier tokens' updates.
 
 use std::ops::Range;
 
 use ninfer_program::DeltaNet;
 
-use super::{channels, gates};
-use crate::matmul::{STRIP, Sums};
+use super::layout::{channels, gates};
+use crate::activations::{InputRows, OutputRows};
+use crate::matmul::{PANEL_ROWS, PanelSums};
 use crate::memory::prefetch_past;
 use crate::simd::{LANES, Math, Simd, kernel};
-use crate::table::{Output, Table};
 
-/// Tokens that one strip of the state takes before the next strip's turn.
+/// Tokens that one panel of the state takes before the next panel's turn.
 const RUN: usize = 16;
 
 pub(super) struct Recurrence<'a> {
     pub(super) op: &'a DeltaNet,
     /// Queries, keys and values after the convolution, and then the gates.
-    pub(super) mixed: Table<'a>,
-    pub(super) z: Table<'a>,
-    pub(super) output: Output<'a>,
+    pub(super) mixed: InputRows<'a>,
+    pub(super) z: InputRows<'a>,
+    pub(super) output: OutputRows<'a>,
 }
 
-/// One of a leap's `N` tokens, as all strips of a head see it.
+/// One of a chunk's `N` tokens, as all panels of a head see it.
 #[derive(Clone, Copy)]
-struct Token<'a, const N: usize> {
+struct ChunkToken<'a, const N: usize> {
     query: &'a [f32],
     key: &'a [f32],
     value: &'a [f32],
-    written: f32,
-    /// What is left, at this token, of the state before the leap.
+    /// `sigmoid(b)`: how strongly it writes to the state.
+    beta: f32,
+    /// What is left, at this token, of the state before the chunk.
     kept: f32,
     /// What is left of the update of each token up to this one.
     left: [f32; N],
@@ -62,54 +64,56 @@ impl<'a> Recurrence<'a> {
             // SAFETY: the caller's promise is the same.
             unsafe {
                 let rest = if const { S::TILE_VECTORS == 2 } {
-                    self.leaps::<S, 4>(s, head, state, run, behind)
+                    self.chunks::<S, 4>(s, head, state, run, behind)
                 } else {
-                    self.leaps::<S, 2>(s, head, state, run, behind)
+                    self.chunks::<S, 2>(s, head, state, run, behind)
                 };
-                self.leaps::<S, 1>(s, head, state, rest, behind);
+                self.chunks::<S, 1>(s, head, state, rest, behind);
             }
         }
     }
 
-    /// Takes as many leaps of `N` as `rows` holds, and returns the rows that are left. The
-    /// outputs' rows are `behind` those.
+    /// Takes as many chunks of `N` tokens as `rows` holds, and returns the rows that are left. Mixed
+    /// row `r` has its output in row `r - behind`, or has none.
     ///
     /// # Safety
     /// As for [`advance`](Self::advance).
-    unsafe fn leaps<S: Simd, const N: usize>(
+    unsafe fn chunks<S: Simd, const N: usize>(
         &self,
         s: S,
         head: usize,
-        state: &mut [Sums],
+        state: &mut [PanelSums],
         rows: Range<usize>,
         behind: Option<usize>,
     ) -> Range<usize> {
-        let (op, taken) = (self.op, rows.start..rows.end - rows.len() % N);
-        let (rest, columns) = (taken.end..rows.end, head * op.value_dim..(head + 1) * op.value_dim);
+        let op = self.op;
+        let taken = rows.start..rows.end - rows.len() % N;
+        let rest = taken.end..rows.end;
+        let columns = head * op.value_dim..(head + 1) * op.value_dim;
         if taken.is_empty() {
             return rest;
         }
         kernel!(s, {
-            let mut tokens = [Token::<N>::BLANK; RUN];
-            let leaps = tokens[..taken.len()].as_chunks_mut::<N>().0;
-            for (leap, first) in leaps.iter_mut().zip(taken.clone().step_by(N)) {
-                self.describe(s, head, first, leap);
+            let mut tokens = [ChunkToken::<N>::BLANK; RUN];
+            let chunks = tokens[..taken.len()].as_chunks_mut::<N>().0;
+            for (chunk, first) in chunks.iter_mut().zip(taken.clone().step_by(N)) {
+                self.describe(s, head, first, chunk);
             }
             if let Some(behind) = behind {
                 for row in taken.clone() {
                     prefetch_past(&self.z.row(row - behind)[columns.clone()], 0);
                 }
             }
-            for (at, strip) in (0..).step_by(STRIP).zip(state.chunks_exact_mut(op.key_dim)) {
-                for (tokens, first) in leaps.iter().zip(taken.clone().step_by(N)) {
+            for (at, panel) in (0..).step_by(PANEL_ROWS).zip(state.chunks_exact_mut(op.key_dim)) {
+                for (tokens, first) in chunks.iter().zip(taken.clone().step_by(N)) {
                     for half in (0..2).step_by(vectors::<S, N>()) {
-                        let recalled = leap(s, strip, half, at, tokens);
+                        let outputs = apply_chunk(s, panel, half, at, tokens);
                         let Some(behind) = behind else { continue };
-                        for (row, recalled) in (first - behind..).zip(recalled) {
+                        for (row, outputs) in (first - behind..).zip(outputs) {
                             // SAFETY: the caller has this part alone.
                             let out = unsafe { self.output.part(row, columns.clone()) };
-                            for (v, &recalled) in recalled[..vectors::<S, N>()].iter().enumerate() {
-                                s.write(out, at + (half + v) * LANES, recalled);
+                            for (v, &outputs) in outputs[..vectors::<S, N>()].iter().enumerate() {
+                                s.write(out, at + (half + v) * LANES, outputs);
                             }
                         }
                     }
@@ -129,17 +133,18 @@ impl<'a> Recurrence<'a> {
         rest
     }
 
-    /// Fills in the tokens of the leap that starts at row `first`.
+    /// Fills in the tokens of the chunk that starts at row `first`.
     #[inline(always)]
     fn describe<S: Simd, const N: usize>(
         &self,
         s: S,
         head: usize,
         first: usize,
-        tokens: &mut [Token<'a, N>; N],
+        tokens: &mut [ChunkToken<'a, N>; N],
     ) {
-        let (op, key_head) = (self.op, self.op.key_head(head));
-        let mut token = Token::BLANK;
+        let op = self.op;
+        let key_head = op.key_head(head);
+        let mut token = ChunkToken::BLANK;
         for (index, row) in (first..first + N).enumerate() {
             let mixed = self.mixed.row(row);
             let gates = &mixed[gates(op, head)];
@@ -153,7 +158,7 @@ impl<'a> Recurrence<'a> {
 
             let softplus = step.max(0.0) + (-step.abs()).exp().ln_1p();
             let decay = (op.decay[head] * softplus).exp();
-            token.written = 1.0 / (1.0 + (-gates[1]).exp());
+            token.beta = 1.0 / (1.0 + (-gates[1]).exp());
             token.kept *= decay;
             for (earlier, other) in tokens[..index].iter().enumerate() {
                 token.left[earlier] *= decay;
@@ -166,12 +171,12 @@ impl<'a> Recurrence<'a> {
     }
 }
 
-impl<const N: usize> Token<'_, N> {
+impl<const N: usize> ChunkToken<'_, N> {
     const BLANK: Self = Self {
         query: &[],
         key: &[],
         value: &[],
-        written: 0.0,
+        beta: 0.0,
         kept: 1.0,
         left: [1.0; N],
         by_key: [0.0; N],
@@ -179,36 +184,40 @@ impl<const N: usize> Token<'_, N> {
     };
 }
 
-/// The vectors of a strip that one leap has registers for.
+/// The vectors of a panel that one chunk has registers for.
 const fn vectors<S: Simd, const N: usize>() -> usize {
     if N == 1 { 2 } else { S::TILE_VECTORS }
 }
 
-/// Takes the vectors from `half` of the strip whose first row is `at`, and returns what each token
-/// recalls.
+/// Takes the vectors from `half` of the panel whose first row is `at`, and returns each token's
+/// output before the norm.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
-fn leap<S: Simd, const N: usize>(
+fn apply_chunk<S: Simd, const N: usize>(
     s: S,
-    strip: &mut [Sums],
+    panel: &mut [PanelSums],
     half: usize,
     at: usize,
-    tokens: &[Token<'_, N>; N],
+    tokens: &[ChunkToken<'_, N>; N],
 ) -> [[S::F; 2]; N] {
     let vectors = vectors::<S, N>();
     let half = half.min(2 - vectors);
-    let (mut keys, mut queries): ([&[f32]; N], [&[f32]; N]) = ([&[]; N], [&[]; N]);
+    let mut keys: [&[f32]; N] = [&[]; N];
+    let mut queries: [&[f32]; N] = [&[]; N];
     for t in 0..N {
-        (keys[t], queries[t]) = (&tokens[t].key[..strip.len()], &tokens[t].query[..strip.len()]);
+        keys[t] = &tokens[t].key[..panel.len()];
+        queries[t] = &tokens[t].query[..panel.len()];
     }
 
-    let (mut seen, mut recalled) = ([[s.zero(); 2]; N], [[s.zero(); 2]; N]);
-    for element in 0..strip.len() {
+    // The state times each key, and times each query.
+    let mut seen = [[s.zero(); 2]; N];
+    let mut outputs = [[s.zero(); 2]; N];
+    for element in 0..panel.len() {
         for v in 0..vectors {
-            let state = s.load(&strip[element][half + v]);
+            let state = s.load(&panel[element][half + v]);
             for t in 0..N {
                 seen[t][v] = s.fma(state, s.splat(keys[t][element]), seen[t][v]);
-                recalled[t][v] = s.fma(state, s.splat(queries[t][element]), recalled[t][v]);
+                outputs[t][v] = s.fma(state, s.splat(queries[t][element]), outputs[t][v]);
             }
         }
     }
@@ -222,11 +231,11 @@ fn leap<S: Simd, const N: usize>(
                 seen = s.fma(s.splat(token.by_key[earlier]), updates[earlier][v], seen);
             }
             let value = s.read(token.value, at + (half + v) * LANES);
-            updates[t][v] = s.mul(s.splat(token.written), s.sub(value, seen));
-            recalled[t][v] = s.mul(s.splat(token.kept), recalled[t][v]);
+            updates[t][v] = s.mul(s.splat(token.beta), s.sub(value, seen));
+            outputs[t][v] = s.mul(s.splat(token.kept), outputs[t][v]);
             for other in 0..t + 1 {
-                recalled[t][v] =
-                    s.fma(s.splat(token.by_query[other]), updates[other][v], recalled[t][v]);
+                outputs[t][v] =
+                    s.fma(s.splat(token.by_query[other]), updates[other][v], outputs[t][v]);
             }
         }
         for t in 0..N {
@@ -234,13 +243,14 @@ fn leap<S: Simd, const N: usize>(
         }
     }
 
-    let (kept, next_strip) = (s.splat(tokens[N - 1].kept), size_of_val(strip) as isize);
-    for element in 0..strip.len() {
+    let kept = s.splat(tokens[N - 1].kept);
+    let next_panel = size_of_val(panel) as isize;
+    for element in 0..panel.len() {
         if N == 1 {
-            prefetch_past(&strip[element], next_strip);
+            prefetch_past(&panel[element], next_panel);
         }
         for v in 0..vectors {
-            let state = &mut strip[element][half + v];
+            let state = &mut panel[element][half + v];
             let mut sum = s.mul(s.load(state), kept);
             for t in 0..N {
                 sum = s.fma(updates[t][v], s.splat(keys[t][element]), sum);
@@ -248,5 +258,5 @@ fn leap<S: Simd, const N: usize>(
             s.store(state, sum);
         }
     }
-    recalled
+    outputs
 }

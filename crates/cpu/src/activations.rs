@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::memory::Shared;
+use crate::memory::SharedSlice;
 use crate::simd::LANES;
 
 /// Values from one row to the next. Rows start on a cache line, and an odd number of lines apart so
@@ -11,22 +11,22 @@ pub(crate) fn stride(width: usize) -> usize {
     (width.div_ceil(LANES) | 1) * LANES
 }
 
-/// The rows in one task that only passes over them: fewer values take less time than handing them to
-/// another thread.
+/// The rows in one task of an op that does little with each value. A smaller task would take less
+/// time than handing it to another thread.
 pub(crate) fn task_rows(width: usize) -> usize {
     (16_usize << 10).div_ceil(width)
 }
 
 /// Rows to read.
 #[derive(Clone, Copy)]
-pub(crate) struct Table<'a> {
+pub(crate) struct InputRows<'a> {
     values: &'a [f32],
     stride: usize,
     pub(crate) rows: usize,
     pub(crate) width: usize,
 }
 
-impl<'a> Table<'a> {
+impl<'a> InputRows<'a> {
     pub(crate) fn new(values: &'a [f32], rows: usize, width: usize) -> Self {
         Self { values, stride: stride(width), rows, width }
     }
@@ -46,21 +46,21 @@ impl<'a> Table<'a> {
         (&self.values[row * self.stride + column..], self.stride)
     }
 
-    /// The table without its first `start` columns.
+    /// The rows without their first `start` columns.
     pub(crate) fn skip_columns(self, start: usize) -> Self {
         Self { values: &self.values[start..], width: self.width - start, ..self }
     }
 }
 
 /// Rows of which each task writes its own rectangle.
-pub(crate) struct Output<'a> {
-    values: Shared<'a, f32>,
+pub(crate) struct OutputRows<'a> {
+    values: SharedSlice<'a, f32>,
     stride: usize,
 }
 
-impl<'a> Output<'a> {
+impl<'a> OutputRows<'a> {
     pub(crate) fn new(values: &'a mut [f32], width: usize) -> Self {
-        Self { values: Shared::new(values), stride: stride(width) }
+        Self { values: SharedSlice::new(values), stride: stride(width) }
     }
 
     #[inline(always)]

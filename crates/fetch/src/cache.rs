@@ -10,11 +10,15 @@
 
 use std::fs;
 use std::io::{self, Write};
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_file as symlink;
 use std::path::{Path, PathBuf};
 
 use crate::id::{is_commit, stays_inside};
 use crate::remote::Listing;
-use crate::settings::Settings;
+use crate::settings::HubSettings;
 use crate::{Error, ModelId};
 
 pub(crate) struct Repository {
@@ -24,7 +28,7 @@ pub(crate) struct Repository {
 }
 
 impl Repository {
-    pub(crate) fn new(settings: &Settings, id: &ModelId) -> Self {
+    pub(crate) fn new(settings: &HubSettings, id: &ModelId) -> Self {
         let name = format!("models--{}", id.repository.replace('/', "--"));
         Self {
             folder: settings.cache.join(&name),
@@ -55,9 +59,10 @@ impl Repository {
     /// What a revision held when it was last fetched. For a snapshot that another tool made, that
     /// is only the files which are there.
     pub(crate) fn listing(&self, revision: &str) -> Option<Listing> {
-        let commit = match is_commit(revision) {
-            true => revision.into(),
-            false => fs::read_to_string(self.folder.join("refs").join(revision)).ok()?,
+        let commit = if is_commit(revision) {
+            revision.into()
+        } else {
+            fs::read_to_string(self.folder.join("refs").join(revision)).ok()?
         };
         let commit = Some(commit.trim().to_owned()).filter(|commit| is_commit(commit))?;
         let mut files = Vec::new();
@@ -90,7 +95,8 @@ impl Repository {
         etag: &str,
         is_new: bool,
     ) -> Result<(), Error> {
-        let (path, blob) = (self.path(commit, name), self.blob(etag));
+        let path = self.path(commit, name);
+        let blob = self.blob(etag);
         create_parent(&path)?;
         // A link whose blob was deleted may be in the way.
         fs::remove_file(&path).ok();
@@ -114,11 +120,6 @@ impl Repository {
         moved.map_err(Error::at(&path))
     }
 }
-
-#[cfg(unix)]
-use std::os::unix::fs::symlink;
-#[cfg(windows)]
-use std::os::windows::fs::symlink_file as symlink;
 
 pub(crate) fn create_parent(path: &Path) -> Result<(), Error> {
     path.parent().map_or(Ok(()), |folder| fs::create_dir_all(folder).map_err(Error::at(folder)))

@@ -36,7 +36,7 @@ pub enum Stage {
     Verifying,
 }
 
-type Report<'a> = &'a mut dyn FnMut(Stage, u64);
+type StageReporter<'a> = &'a mut dyn FnMut(Stage, u64);
 
 pub(crate) fn fetch(
     remote: &mut Remote,
@@ -73,7 +73,7 @@ pub(crate) fn fetch(
 }
 
 /// Holds off other downloads of a blob, `huggingface_hub`'s too, until the result is dropped.
-fn lock(path: &Path, report: Report) -> Result<File, Error> {
+fn lock(path: &Path, report: StageReporter) -> Result<File, Error> {
     let file = open(path)?;
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => {
@@ -97,7 +97,7 @@ fn complete(
     remote: &mut Remote,
     file: &RemoteFile,
     path: &Path,
-    report: Report,
+    report: StageReporter,
 ) -> Result<(), Error> {
     let mut partial = open(path)?;
     let length = receive(remote, file, &mut partial, path, report)?;
@@ -109,12 +109,13 @@ fn complete(
     Err(Error::Damaged { what: file.label.clone(), reason })
 }
 
+/// Appends to the partial file until the hub has sent all of it, and returns its length.
 fn receive(
     remote: &mut Remote,
     file: &RemoteFile,
     partial: &mut File,
     path: &Path,
-    report: Report,
+    report: StageReporter,
 ) -> Result<u64, Error> {
     let size = file.size.unwrap_or(u64::MAX);
     let mut length = partial.seek(io::SeekFrom::End(0)).map_err(Error::at(path))?;
@@ -153,11 +154,12 @@ fn receive(
     Ok(length)
 }
 
+/// What is wrong with a file that has arrived, if anything.
 fn damage(
     file: &RemoteFile,
     partial: &mut File,
     length: u64,
-    report: Report,
+    report: StageReporter,
 ) -> io::Result<Option<String>> {
     if let Some(size) = file.size.filter(|&size| size != length) {
         return Ok(Some(format!("{length} bytes in place of {size}")));
@@ -165,7 +167,9 @@ fn damage(
     if !is_hex(&file.etag, 64) {
         return Ok(None);
     }
-    let (mut hasher, mut buffer, mut done) = (Sha256::new(), vec![0; 1 << 20], 0);
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 1 << 20];
+    let mut done = 0;
     partial.rewind()?;
     while let count @ 1.. = partial.read(&mut buffer)? {
         hasher.update(&buffer[..count]);

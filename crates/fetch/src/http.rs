@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use curl::easy::{Easy, List};
 
-use crate::settings::{Settings, Trust};
+use crate::settings::{HubSettings, Trust};
 
 const PROTOCOLS_STR: curl_sys::CURLoption = curl_sys::CURLOPTTYPE_OBJECTPOINT + 318;
 const REDIR_PROTOCOLS_STR: curl_sys::CURLoption = curl_sys::CURLOPTTYPE_OBJECTPOINT + 319;
@@ -14,7 +14,7 @@ const MAX_REDIRECTS: u32 = 10;
 
 /// What the headers said, over a whole chain of redirects.
 #[derive(Debug, Default)]
-pub(crate) struct Head {
+pub(crate) struct ResponseHead {
     pub(crate) status: u32,
     pub(crate) etag: Option<String>,
     pub(crate) length: Option<u64>,
@@ -24,7 +24,7 @@ pub(crate) struct Head {
     pub(crate) linked_size: Option<u64>,
 }
 
-impl Head {
+impl ResponseHead {
     pub(crate) fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }
@@ -57,13 +57,13 @@ impl Head {
 }
 
 /// Takes a piece of a successful answer's body, and says whether to go on.
-pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> bool;
+pub(crate) type BodySink<'a> = &'a mut dyn FnMut(&[u8]) -> bool;
 
 /// One handle, so that requests share their connections.
-pub(crate) struct Client(Easy);
+pub(crate) struct HubClient(Easy);
 
-impl Client {
-    pub(crate) fn new(settings: &Settings) -> Result<Self, curl::Error> {
+impl HubClient {
+    pub(crate) fn new(settings: &HubSettings) -> Result<Self, curl::Error> {
         let protocols =
             if settings.endpoint.starts_with("https:") { c"https" } else { c"http,https" };
         let mut easy = handle(protocols, MAX_REDIRECTS, &settings.trust)?;
@@ -77,7 +77,11 @@ impl Client {
     }
 
     /// Asks for headers alone, and does not follow a redirect that already describes the file.
-    pub(crate) fn head(&mut self, url: &str, timeout: Duration) -> Result<Head, curl::Error> {
+    pub(crate) fn head(
+        &mut self,
+        url: &str,
+        timeout: Duration,
+    ) -> Result<ResponseHead, curl::Error> {
         self.0.nobody(true)?;
         self.perform(url, 0, timeout, None)
     }
@@ -87,8 +91,8 @@ impl Client {
         url: &str,
         from: u64,
         timeout: Duration,
-        sink: Sink,
-    ) -> Result<Head, curl::Error> {
+        sink: BodySink,
+    ) -> Result<ResponseHead, curl::Error> {
         self.0.get(true)?;
         self.perform(url, from, timeout, Some(sink))
     }
@@ -98,8 +102,8 @@ impl Client {
         url: &str,
         from: u64,
         timeout: Duration,
-        mut sink: Option<Sink>,
-    ) -> Result<Head, curl::Error> {
+        mut sink: Option<BodySink>,
+    ) -> Result<ResponseHead, curl::Error> {
         self.0.url(url)?;
         self.0.resume_from(from)?;
         self.0.connect_timeout(timeout)?;
@@ -107,7 +111,7 @@ impl Client {
         self.0.low_speed_time(timeout)?;
 
         let headers_only = sink.is_none();
-        let head = RefCell::new(Head::default());
+        let head = RefCell::new(ResponseHead::default());
         let enough = Cell::new(false);
         let mut transfer = self.0.transfer();
         transfer.header_function(|line| {

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use crate::cache::Repository;
 use crate::remote::{Listing, Remote};
-use crate::select::Selection;
-use crate::settings::Settings;
+use crate::select::FileSelection;
+use crate::settings::HubSettings;
 use crate::{Error, ModelId, Progress, download, select};
 
 /// The Hugging Face hub, or a mirror of it, and the local cache.
 pub struct Hub {
-    settings: Settings,
+    settings: HubSettings,
 }
 
 impl Hub {
@@ -22,7 +22,7 @@ impl Hub {
 
     /// The same, with the variables given by a function.
     pub fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
-        Ok(Self { settings: Settings::read(&variable)? })
+        Ok(Self { settings: HubSettings::read(&variable)? })
     }
 
     /// The model's folder or file, if all of it is in the cache. Never uses the network.
@@ -30,7 +30,7 @@ impl Hub {
         let repository = Repository::new(&self.settings, id);
         let listing = repository.listing(&id.revision)?;
         let selection = select::select(id, &listing.files).ok()?;
-        let selection = Selection { vision: Vec::new(), ..selection };
+        let selection = FileSelection { vision: Vec::new(), ..selection };
         gather(id, &repository, &listing, &selection, &mut |_| Err(self.absent(id))).ok()
     }
 
@@ -72,12 +72,17 @@ fn gather(
     id: &ModelId,
     repository: &Repository,
     listing: &Listing,
-    selection: &Selection,
+    selection: &FileSelection,
     supply: &mut dyn FnMut(&str) -> Result<(), Error>,
 ) -> Result<PathBuf, Error> {
     let Listing { commit, files } = listing;
-    let mut complete = |names: &[String]| {
-        names.iter().filter(|name| !repository.has(commit, name)).try_for_each(|name| supply(name))
+    let mut complete = |names: &[String]| -> Result<(), Error> {
+        for name in names {
+            if !repository.has(commit, name) {
+                supply(name)?;
+            }
+        }
+        Ok(())
     };
     complete(&selection.vision)?;
     complete(&selection.files)?;

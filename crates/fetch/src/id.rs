@@ -22,7 +22,9 @@ impl ModelId {
         let Some(name) = text.strip_prefix("hf:") else { return Ok(None) };
         let (name, revision) = name.rsplit_once('@').unwrap_or((name, DEFAULT_REVISION));
         let mut parts = name.trim_matches('/').splitn(3, '/');
-        let [owner, name, path] = [(); 3].map(|()| parts.next().unwrap_or_default());
+        let owner = parts.next().unwrap_or_default();
+        let name = parts.next().unwrap_or_default();
+        let path = parts.next().unwrap_or_default();
         // The cache joins owner and name with "--".
         let valid = [owner, name].iter().all(|part| is_word(part) && !part.contains("--"))
             && (path.is_empty() || stays_inside(path))

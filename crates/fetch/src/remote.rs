@@ -1,17 +1,22 @@
 //! What is asked of the hub, and asked again when the network fails.
 
-use std::fmt::Write;
 use std::time::Duration;
 
-use crate::http::{Client, Head, Sink};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::http::{BodySink, HubClient, ResponseHead};
 use crate::id::{is_commit, is_word, stays_inside};
-use crate::settings::Settings;
+use crate::settings::HubSettings;
 use crate::{Error, ModelId};
 
 const MAX_LISTING_BYTES: usize = 32 << 20;
 const RETRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// What is escaped in one segment of a URL, and in a path of several.
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const PATH: &AsciiSet = &SEGMENT.remove(b'/');
 
 /// The files of one commit.
 pub(crate) struct Listing {
@@ -30,13 +35,13 @@ pub(crate) struct RemoteFile {
 }
 
 pub(crate) struct Remote<'a> {
-    client: Client,
-    settings: &'a Settings,
+    client: HubClient,
+    settings: &'a HubSettings,
 }
 
 impl<'a> Remote<'a> {
-    pub(crate) fn new(settings: &'a Settings) -> Result<Self, Error> {
-        let client = Client::new(settings).map_err(|error| {
+    pub(crate) fn new(settings: &'a HubSettings) -> Result<Self, Error> {
+        let client = HubClient::new(settings).map_err(|error| {
             let version = curl::Version::get().version().to_owned();
             Error::Setting(format!(
                 "libcurl {version} cannot be set up ({error}); 7.85 or newer is needed"
@@ -47,7 +52,7 @@ impl<'a> Remote<'a> {
 
     pub(crate) fn list(&mut self, id: &ModelId) -> Result<Listing, Error> {
         #[derive(serde::Deserialize)]
-        struct Answer {
+        struct ModelInfo {
             sha: String,
             siblings: Vec<Sibling>,
         }
@@ -56,12 +61,9 @@ impl<'a> Remote<'a> {
             rfilename: String,
         }
 
-        let Settings { endpoint, metadata_timeout, .. } = self.settings;
-        let url = format!(
-            "{endpoint}/api/models/{}/revision/{}",
-            id.repository,
-            escaped(&id.revision, "")
-        );
+        let HubSettings { endpoint, metadata_timeout, .. } = self.settings;
+        let revision = utf8_percent_encode(&id.revision, SEGMENT);
+        let url = format!("{endpoint}/api/models/{}/revision/{revision}", id.repository);
         let what = id.with_path("").to_string();
         let mut body = Vec::new();
         let mut retry = Retry::new(self.settings, &what);
@@ -76,7 +78,7 @@ impl<'a> Remote<'a> {
             }
         }
         let unusable = |reason: String| Error::Answer { what: what.clone(), reason };
-        let answer: Answer = serde_json::from_slice(&body)
+        let answer: ModelInfo = serde_json::from_slice(&body)
             .map_err(|e| unusable(format!("it is not a list of files ({e})")))?;
         if !is_commit(&answer.sha) {
             return Err(unusable(format!("{:?} is not a commit", answer.sha)));
@@ -91,8 +93,9 @@ impl<'a> Remote<'a> {
         commit: &str,
         name: &str,
     ) -> Result<RemoteFile, Error> {
-        let Settings { endpoint, metadata_timeout, .. } = self.settings;
-        let url = format!("{endpoint}/{}/resolve/{commit}/{}", id.repository, escaped(name, "/"));
+        let HubSettings { endpoint, metadata_timeout, .. } = self.settings;
+        let path = utf8_percent_encode(name, PATH);
+        let url = format!("{endpoint}/{}/resolve/{commit}/{path}", id.repository);
         let label = id.with_path(name).to_string();
         let mut retry = Retry::new(self.settings, &label);
         let head = loop {
@@ -118,8 +121,8 @@ impl<'a> Remote<'a> {
         &mut self,
         file: &RemoteFile,
         from: u64,
-        sink: Sink,
-    ) -> Result<Head, curl::Error> {
+        sink: BodySink,
+    ) -> Result<ResponseHead, curl::Error> {
         self.client.get(&file.url, from, self.settings.download_timeout, sink)
     }
 
@@ -139,7 +142,7 @@ pub(crate) struct Retry<'a> {
 }
 
 impl<'a> Retry<'a> {
-    fn new(settings: &'a Settings, what: &'a str) -> Self {
+    fn new(settings: &'a HubSettings, what: &'a str) -> Self {
         Self { endpoint: &settings.endpoint, what, failures: 0 }
     }
 
@@ -151,25 +154,24 @@ impl<'a> Retry<'a> {
     /// Gives a success, or `None` after a pause if the request is worth another try.
     pub(crate) fn settle(
         &mut self,
-        outcome: Result<Head, curl::Error>,
-    ) -> Result<Option<Head>, Error> {
+        outcome: Result<ResponseHead, curl::Error>,
+    ) -> Result<Option<ResponseHead>, Error> {
         let what = self.what.to_owned();
-        let (reason, passing, asked_pause) = match outcome {
+        let asked_pause = outcome.as_ref().ok().and_then(|head| head.retry_after);
+        let (reason, transient) = match outcome {
             Ok(head) if head.is_success() || head.describes_link() => return Ok(Some(head)),
             Ok(head) => match head.status {
                 401 => return Err(Error::Unauthorized { what }),
                 403 => return Err(Error::Forbidden { what }),
                 404 => return Err(Error::NotFound { what }),
-                code => {
-                    (format!("HTTP {code}"), matches!(code, 408 | 429 | 500..), head.retry_after)
-                }
+                code => (format!("HTTP {code}"), matches!(code, 408 | 429 | 500..)),
             },
             Err(error) => {
                 let reason = error.extra_description().unwrap_or(error.description());
-                (reason.into(), may_pass(&error), None)
+                (reason.into(), is_transient(&error))
             }
         };
-        if !passing || self.failures == RETRIES {
+        if !transient || self.failures == RETRIES {
             // A mirror's address may hold a password.
             let host = self.endpoint.rsplit('@').next().unwrap_or_default();
             return Err(Error::Network { what, endpoint: host.into(), reason });
@@ -182,25 +184,11 @@ impl<'a> Retry<'a> {
     }
 }
 
-fn may_pass(error: &curl::Error) -> bool {
+fn is_transient(error: &curl::Error) -> bool {
     !(error.is_unsupported_protocol()
         || error.is_url_malformed()
         || error.is_too_many_redirects()
         || error.is_peer_failed_verification()
         || error.is_ssl_cacert()
         || error.is_ssl_cacert_badfile())
-}
-
-fn escaped(text: &str, keep: &str) -> String {
-    text.bytes().fold(String::new(), |mut url, byte| {
-        if byte.is_ascii_alphanumeric()
-            || b"-_.~".contains(&byte)
-            || keep.as_bytes().contains(&byte)
-        {
-            url.push(byte.into());
-        } else {
-            write!(url, "%{byte:02X}").ok();
-        }
-        url
-    })
 }

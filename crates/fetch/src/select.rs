@@ -23,7 +23,7 @@ const PROCESSOR: [&str; 3] =
 /// The kinds of GGUF projector, best first.
 const PROJECTOR_TYPES: [&str; 4] = ["bf16", "f16", "f32", "q8_0"];
 
-pub(crate) struct Selection {
+pub(crate) struct FileSelection {
     /// The file or folder to open.
     pub(crate) entry: String,
     /// Weights come last, so that a snapshot which has them has everything.
@@ -34,7 +34,7 @@ pub(crate) struct Selection {
     pub(crate) index: Option<String>,
 }
 
-pub(crate) fn select(id: &ModelId, listed: &[String]) -> Result<Selection, Error> {
+pub(crate) fn select(id: &ModelId, listed: &[String]) -> Result<FileSelection, Error> {
     let listing = Files { id, names: listed.iter().map(String::as_str).collect() };
     let path = id.path.as_str();
     if !listing.names.contains(path) {
@@ -54,10 +54,10 @@ pub(crate) fn shards(
     text: &[u8],
 ) -> Result<Vec<String>, Error> {
     #[derive(serde::Deserialize)]
-    struct Index {
+    struct WeightMapFile {
         weight_map: BTreeMap<String, String>,
     }
-    let parsed: Index = serde_json::from_slice(text).map_err(|e| Error::Answer {
+    let parsed: WeightMapFile = serde_json::from_slice(text).map_err(|e| Error::Answer {
         what: id.with_path(index).to_string(),
         reason: format!("it is not an index of tensors ({e})"),
     })?;
@@ -73,7 +73,7 @@ struct Files<'a> {
 }
 
 impl Files<'_> {
-    fn folder(&self, path: &str) -> Result<Selection, Error> {
+    fn folder(&self, path: &str) -> Result<FileSelection, Error> {
         let folder = if path.is_empty() { String::new() } else { format!("{path}/") };
         let inside = || self.names.iter().copied().filter(|name| name.starts_with(&folder));
         let has = |name| self.names.contains(&*format!("{folder}{name}"));
@@ -97,28 +97,28 @@ impl Files<'_> {
     }
 
     /// `folder` is empty, or ends in a slash.
-    fn checkpoint(&self, folder: &str) -> Result<Selection, Error> {
+    fn checkpoint(&self, folder: &str) -> Result<FileSelection, Error> {
         let present = |name| self.require(format!("{folder}{name}"));
         let mut files = REQUIRED.into_iter().map(present).collect::<Result<Vec<_>, _>>()?;
         files.extend(OPTIONAL.into_iter().flat_map(present));
         let index = present(INDEX).ok();
         files.push(index.clone().map_or_else(|| present(SINGLE), Ok)?);
         let vision = PROCESSOR.into_iter().flat_map(present).collect();
-        Ok(Selection { entry: folder.into(), files, vision, index })
+        Ok(FileSelection { entry: folder.into(), files, vision, index })
     }
 
-    fn file(&self, name: &str) -> Result<Selection, Error> {
+    fn file(&self, name: &str) -> Result<FileSelection, Error> {
         let vision = self.projector(name).into_iter().collect();
-        if let Some((stem, _, count)) = gguf_part(name) {
+        if let Some(GgufShardName { stem, count, .. }) = GgufShardName::parse(name) {
             let part = |number| format!("{stem}-{number:05}-of-{count:05}.gguf");
             let files =
                 (1..=count).map(|number| self.require(part(number))).collect::<Result<_, _>>()?;
-            return Ok(Selection { entry: part(1), files, vision, index: None });
+            return Ok(FileSelection { entry: part(1), files, vision, index: None });
         }
         let continuation = format!("{name}.part-");
         let parts = self.names.iter().copied().filter(|other| other.starts_with(&continuation));
         let files = parts.chain([name]).map(String::from).collect();
-        Ok(Selection { entry: name.into(), files, vision, index: None })
+        Ok(FileSelection { entry: name.into(), files, vision, index: None })
     }
 
     /// The best projector beside a GGUF model, or else in the folder above.
@@ -136,12 +136,12 @@ impl Files<'_> {
     }
 
     fn require(&self, name: String) -> Result<String, Error> {
-        match self.names.contains(&*name) {
-            true => Ok(name),
-            false => {
-                Err(self.missing(&name, "the engine needs it, so choose another copy of the model"))
-            }
+        if !self.names.contains(&*name) {
+            return Err(
+                self.missing(&name, "the engine needs it, so choose another copy of the model")
+            );
         }
+        Ok(name)
     }
 
     fn missing(&self, name: &str, remedy: &'static str) -> Error {
@@ -164,14 +164,22 @@ fn begins_model(name: &str) -> bool {
     let file = file_name(name);
     let is_aid =
         is_projector(name) || file.starts_with("imatrix") || file.ends_with(".imatrix.gguf");
-    let is_first = gguf_part(name).is_none_or(|(_, number, _)| number == 1);
+    let is_first = GgufShardName::parse(name).is_none_or(|shard| shard.number == 1);
     file.ends_with(".ninfer") || (file.ends_with(".gguf") && is_first && !is_aid)
 }
 
-/// Takes `STEM-00002-of-00003.gguf` apart.
-fn gguf_part(name: &str) -> Option<(&str, u32, u32)> {
-    let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
-    let (stem, number) = rest.rsplit_once('-')?;
-    let digits = |text: &str| text.parse().ok().filter(|&value| text.len() == 5 && value > 0);
-    Some((stem, digits(number)?, digits(count)?))
+/// `STEM-00002-of-00003.gguf`
+struct GgufShardName<'a> {
+    stem: &'a str,
+    number: u32,
+    count: u32,
+}
+
+impl<'a> GgufShardName<'a> {
+    fn parse(name: &'a str) -> Option<Self> {
+        let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+        let (stem, number) = rest.rsplit_once('-')?;
+        let digits = |text: &str| text.parse().ok().filter(|&value| text.len() == 5 && value > 0);
+        Some(Self { stem, number: digits(number)?, count: digits(count)? })
+    }
 }

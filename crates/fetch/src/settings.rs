@@ -11,7 +11,7 @@ const DEFAULT_TIMEOUT_SECONDS: f64 = 10.0;
 /// People write huge timeouts to mean "never", and libcurl refuses those.
 const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
 
-pub(crate) struct Settings {
+pub(crate) struct HubSettings {
     pub(crate) cache: PathBuf,
     pub(crate) endpoint: String,
     pub(crate) token: Option<String>,
@@ -50,7 +50,7 @@ fn path(variable: &dyn Fn(&str) -> Option<OsString>, name: &str) -> Option<PathB
     })
 }
 
-impl Settings {
+impl HubSettings {
     pub(crate) fn read(variable: &dyn Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
         let set = |name: &str| variable(name).filter(|value| !value.is_empty());
         let text = |name: &str| Some(set(name)?.to_string_lossy().trim().to_owned());

@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let started = Instant::now();
     let image = Image::open(&file, &Limits::default())?;
     let prepared = tower.processor().plan_image(image.size())?.image(&image.decode()?);
-    let sheet = prepared.picture().tile(0);
-    println!("{} {}", started.elapsed().as_secs_f64(), sheet.coordinates.len());
+    let image_tile = prepared.picture().tile(0);
+    println!("{} {}", started.elapsed().as_secs_f64(), image_tile.coordinates.len());
     Ok(())
 }

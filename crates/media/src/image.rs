@@ -2,23 +2,23 @@
 
 use ninfer_picture::{Rgb, Size};
 
-use crate::ffmpeg::{Decoder, Failure, Frame, Output, Packet, Tags};
-use crate::header::Header;
-use crate::kind::Kind;
+use crate::ffmpeg::{ColourTags, DecodedFrame, Decoder, DecoderOutput, FfmpegError, Packet};
+use crate::header::ImageHeader;
+use crate::kind::MediaFileKind;
 use crate::pixels::{self, Colours};
 use crate::{Error, Limits, limits};
 
 /// An image whose header has been read. Of an animation or of several pages, it is the first.
 pub struct Image<'a> {
-    kind: Kind,
-    header: Header<'a>,
+    kind: MediaFileKind,
+    header: ImageHeader<'a>,
 }
 
 impl<'a> Image<'a> {
     /// Reads no pixels.
     pub fn open(file: &'a [u8], limits: &Limits) -> Result<Self, Error> {
-        let kind = Kind::of(file)?;
-        let image = Self { kind, header: Header::read(kind, file)? };
+        let kind = MediaFileKind::of(file)?;
+        let image = Self { kind, header: ImageHeader::read(kind, file)? };
         let size = image.size();
         let what = || format!("an image of {size}");
         limits::check(size.pixels(), limits.image_pixels, "pixels", what)?;
@@ -27,7 +27,7 @@ impl<'a> Image<'a> {
 
     /// The size that [`Self::decode`] gives.
     pub fn size(&self) -> Size {
-        let Header { size, canvas, orientation, .. } = self.header;
+        let ImageHeader { size, canvas, orientation, .. } = self.header;
         orientation.upright_size(canvas.map_or(size, |(whole, _)| whole))
     }
 
@@ -39,16 +39,16 @@ impl<'a> Image<'a> {
         }
         let colours = Colours {
             // The formats fix these: BT.601's matrix, with the narrow range only in WebP.
-            tags: Tags {
+            tags: ColourTags {
                 primaries: 1,
                 transfer: 13,
                 matrix: 6,
-                full_range: self.kind != Kind::WebP,
+                full_range: self.kind != MediaFileKind::WebP,
                 centred_chroma: true,
             },
             profile: self.header.profile.or(frame.icc_profile()),
             premultiplied: self.header.premultiplied,
-            jpeg: self.kind == Kind::Jpeg,
+            jpeg: self.kind == MediaFileKind::Jpeg,
         };
         let mut stored = pixels::to_rgb(&frame, &colours)?;
         drop(frame);
@@ -58,18 +58,22 @@ impl<'a> Image<'a> {
         Ok(self.header.orientation.upright(stored))
     }
 
-    fn frame(&self) -> Result<Frame, Error> {
-        let failed = |failure: Failure| match failure.is_unimplemented() {
-            true => Error::UnsupportedImage(format!("{} of a rare variety", self.kind.name())),
-            false => self.kind.damaged(failure),
+    fn frame(&self) -> Result<DecodedFrame, Error> {
+        let failed = |failure: FfmpegError| {
+            if failure.is_unimplemented() {
+                Error::UnsupportedImage(format!("{} of a rare variety", self.kind.name()))
+            } else {
+                self.kind.damaged(failure)
+            }
         };
         let mut decoder = Decoder::for_image(self.kind, self.header.size)?;
-        decoder
-            .send(Some(&Packet::copy_of(&self.header.coded).map_err(failed)?))
-            .map_err(failed)?;
+        let packet = Packet::copy_of(&self.header.coded).map_err(failed)?;
+        decoder.send(Some(&packet)).map_err(failed)?;
         match decoder.receive().map_err(failed)? {
-            Output::Frame(frame) => Ok(frame),
-            Output::NeedsInput | Output::Finished => Err(self.kind.damaged("it holds no picture")),
+            DecoderOutput::DecodedFrame(frame) => Ok(frame),
+            DecoderOutput::NeedsInput | DecoderOutput::Finished => {
+                Err(self.kind.damaged("it holds no picture"))
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum MediaFileKind {
     Png,
     Jpeg,
     WebP,
@@ -17,47 +17,47 @@ pub(crate) enum Kind {
 }
 
 /// An offset, the bytes there, and what they mean. The first match wins.
-const SIGNATURES: &[(usize, &[u8], Kind)] = &[
-    (0, b"\x89PNG\r\n\x1a\n", Kind::Png),
-    (0, b"\xff\xd8\xff", Kind::Jpeg),
-    (8, b"WEBP", Kind::WebP),
-    (0, b"GIF87a", Kind::Gif),
-    (0, b"GIF89a", Kind::Gif),
-    (0, b"BM", Kind::Bmp),
-    (0, b"II*\0", Kind::Tiff),
-    (0, b"MM\0*", Kind::Tiff),
-    (0, b"\x1a\x45\xdf\xa3", Kind::Matroska),
-    (4, b"ftypavi", Kind::Other("an AVIF image")),
-    (4, b"ftyphei", Kind::Other("a HEIC image")),
-    (4, b"ftyphev", Kind::Other("a HEIC image")),
-    (4, b"ftypmif1", Kind::Other("a HEIC or AVIF image")),
-    (4, b"ftypmsf1", Kind::Other("a HEIC or AVIF image")),
-    (4, b"ftyp", Kind::Mp4),
+const SIGNATURES: &[(usize, &[u8], MediaFileKind)] = &[
+    (0, b"\x89PNG\r\n\x1a\n", MediaFileKind::Png),
+    (0, b"\xff\xd8\xff", MediaFileKind::Jpeg),
+    (8, b"WEBP", MediaFileKind::WebP),
+    (0, b"GIF87a", MediaFileKind::Gif),
+    (0, b"GIF89a", MediaFileKind::Gif),
+    (0, b"BM", MediaFileKind::Bmp),
+    (0, b"II*\0", MediaFileKind::Tiff),
+    (0, b"MM\0*", MediaFileKind::Tiff),
+    (0, b"\x1a\x45\xdf\xa3", MediaFileKind::Matroska),
+    (4, b"ftypavi", MediaFileKind::Other("an AVIF image")),
+    (4, b"ftyphei", MediaFileKind::Other("a HEIC image")),
+    (4, b"ftyphev", MediaFileKind::Other("a HEIC image")),
+    (4, b"ftypmif1", MediaFileKind::Other("a HEIC or AVIF image")),
+    (4, b"ftypmsf1", MediaFileKind::Other("a HEIC or AVIF image")),
+    (4, b"ftyp", MediaFileKind::Mp4),
     // QuickTime files need not start with a type.
-    (4, b"moov", Kind::Mp4),
-    (4, b"mdat", Kind::Mp4),
-    (4, b"wide", Kind::Mp4),
-    (4, b"free", Kind::Mp4),
-    (0, b"%PDF", Kind::Other("a PDF document")),
-    (0, b"II+\0", Kind::Other("a BigTIFF image")),
-    (0, b"MM\0+", Kind::Other("a BigTIFF image")),
-    (0, b"\xff\x0a", Kind::Other("a JPEG XL image")),
-    (4, b"JXL ", Kind::Other("a JPEG XL image")),
-    (4, b"jP  ", Kind::Other("a JPEG 2000 image")),
-    (0, b"8BPS", Kind::Other("a Photoshop document")),
-    (0, b"\0\0\x01\0", Kind::Other("a Windows icon")),
-    (8, b"AVI ", Kind::Other("an AVI video")),
-    (0, b"FLV\x01", Kind::Other("a Flash video")),
-    (0, b"OggS", Kind::Other("an Ogg stream")),
-    (0, b"#EXTM3U", Kind::Other("a playlist")),
-    (0, b"ffconcat", Kind::Other("a playlist")),
-    (0, b"version https://git-lfs", Kind::Other("a Git LFS pointer")),
+    (4, b"moov", MediaFileKind::Mp4),
+    (4, b"mdat", MediaFileKind::Mp4),
+    (4, b"wide", MediaFileKind::Mp4),
+    (4, b"free", MediaFileKind::Mp4),
+    (0, b"%PDF", MediaFileKind::Other("a PDF document")),
+    (0, b"II+\0", MediaFileKind::Other("a BigTIFF image")),
+    (0, b"MM\0+", MediaFileKind::Other("a BigTIFF image")),
+    (0, b"\xff\x0a", MediaFileKind::Other("a JPEG XL image")),
+    (4, b"JXL ", MediaFileKind::Other("a JPEG XL image")),
+    (4, b"jP  ", MediaFileKind::Other("a JPEG 2000 image")),
+    (0, b"8BPS", MediaFileKind::Other("a Photoshop document")),
+    (0, b"\0\0\x01\0", MediaFileKind::Other("a Windows icon")),
+    (8, b"AVI ", MediaFileKind::Other("an AVI video")),
+    (0, b"FLV\x01", MediaFileKind::Other("a Flash video")),
+    (0, b"OggS", MediaFileKind::Other("an Ogg stream")),
+    (0, b"#EXTM3U", MediaFileKind::Other("a playlist")),
+    (0, b"ffconcat", MediaFileKind::Other("a playlist")),
+    (0, b"version https://git-lfs", MediaFileKind::Other("a Git LFS pointer")),
 ];
 
 /// How far into a text file to look for its root element.
 const MARKUP_BYTES: usize = 2048;
 
-impl Kind {
+impl MediaFileKind {
     pub(crate) fn of(file: &[u8]) -> Result<Self, Error> {
         if file.is_empty() {
             return Err(Error::Empty);

@@ -20,7 +20,6 @@ mod timeline;
 mod video;
 
 pub use error::Error;
-pub use ffmpeg::version as ffmpeg_version;
 pub use image::Image;
 pub use limits::Limits;
 pub use video::{Frames, Video};

@@ -3,8 +3,8 @@
 use ninfer_picture::{Rgb, Size};
 use rayon::prelude::*;
 
-/// Rows that are turned together, so that each stored row is read a cache line at a time.
-const BAND: usize = 32;
+/// The side of a square that is turned at once, so that each stored row is read a cache line at a time.
+const BLOCK: usize = 32;
 
 /// How to find an upright pixel among the stored ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,12 +50,12 @@ impl Orientation {
         let length = size.width as usize;
         let (source, _) = stored.data().as_chunks::<3>();
         let mut data = vec![0; stored.data().len()];
-        let bands = data.as_chunks_mut::<3>().0.par_chunks_mut(BAND * length);
-        bands.enumerate().for_each(|(band, pixels)| {
-            for first in (0..length).step_by(BAND) {
-                for (y, row) in (band * BAND..).zip(pixels.chunks_exact_mut(length)) {
+        let blocks = data.as_chunks_mut::<3>().0.par_chunks_mut(BLOCK * length);
+        blocks.enumerate().for_each(|(block, pixels)| {
+            for first in (0..length).step_by(BLOCK) {
+                for (y, row) in (block * BLOCK..).zip(pixels.chunks_exact_mut(length)) {
                     let start = top * width + left + y as isize * y_step;
-                    for (x, pixel) in (first as isize..).zip(row[first..].iter_mut().take(BAND)) {
+                    for (x, pixel) in (first as isize..).zip(row[first..].iter_mut().take(BLOCK)) {
                         *pixel = source[(start + x * x_step) as usize];
                     }
                 }

@@ -1,7 +1,7 @@
 //! When a video's frames are shown, from its packets alone. Headers often misstate the length.
 
 use crate::ffmpeg::Demuxer;
-use crate::kind::Kind;
+use crate::kind::MediaFileKind;
 use crate::{Error, Limits, limits};
 
 /// How late a frame may be, in seconds, and still count as the one for an instant.
@@ -20,6 +20,13 @@ pub(crate) struct Shown {
     pub(crate) key: usize,
 }
 
+#[derive(Clone, Copy, Default)]
+struct KeyFrame {
+    packet: usize,
+    /// `None` if it is not shown.
+    time: Option<i64>,
+}
+
 pub(crate) struct Timeline {
     /// In the order shown, and never empty. A frame's place here is its rank.
     pub(crate) frames: Vec<Shown>,
@@ -31,12 +38,13 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    pub(crate) fn scan(kind: Kind, file: &[u8], limits: &Limits) -> Result<Self, Error> {
+    pub(crate) fn scan(kind: MediaFileKind, file: &[u8], limits: &Limits) -> Result<Self, Error> {
         let mut demuxer = Demuxer::open(kind, file)?;
         let mut frames = Vec::new();
-        // The last two key frames, each as a packet and a time.
-        let mut keys = [(0, None); 2];
-        let (mut packets, mut bytes) = (0, 0);
+        let mut previous_key = KeyFrame::default();
+        let mut latest_key = KeyFrame::default();
+        let mut packets = 0;
+        let mut bytes = 0;
         for packet in &mut demuxer {
             let what = || "the video".into();
             limits::check(packets as u64 + 1, limits.frames, "frames", what)?;
@@ -46,13 +54,14 @@ impl Timeline {
                 return Err(kind.damaged("its index lists more data than it holds"));
             }
             // Every frame of a GIF is drawn over the one before.
-            if packet.is_key() && kind != Kind::Gif {
-                keys = [keys[1], (packets, packet.shown_at())];
+            if packet.is_key() && kind != MediaFileKind::Gif {
+                previous_key = latest_key;
+                latest_key = KeyFrame { packet: packets, time: packet.shown_at() };
             }
             if let Some(time) = packet.shown_at() {
                 // A frame shown before the latest key frame may depend on the group before it.
-                let (key, _) = keys[usize::from(keys[1].1 <= Some(time))];
-                frames.push(Shown { time, packet: packets, key });
+                let key = if latest_key.time <= Some(time) { latest_key } else { previous_key };
+                frames.push(Shown { time, packet: packets, key: key.packet });
             }
             packets += 1;
         }
@@ -70,7 +79,9 @@ impl Timeline {
         let claimed = demuxer.rate().filter(|rate| (gaps / rate - seconds).abs() < tick);
         let rate = claimed.unwrap_or(if seconds > 0.0 { gaps / seconds } else { DEFAULT_RATE });
         let mut ranks = vec![None; packets];
-        frames.iter().enumerate().for_each(|(rank, frame)| ranks[frame.packet] = Some(rank));
+        for (rank, frame) in frames.iter().enumerate() {
+            ranks[frame.packet] = Some(rank);
+        }
         Ok(Self { frames, ranks, rate, tick })
     }
 
@@ -87,7 +98,8 @@ impl Timeline {
 
     /// The packets that are decoded to reach the frames of these rising ranks.
     pub(crate) fn packets_to_reach(&self, ranks: &[usize]) -> u64 {
-        let (mut next, mut count) = (0, 0);
+        let mut next = 0;
+        let mut count = 0;
         for frame in ranks.iter().map(|&rank| self.frames[rank]) {
             count += (frame.packet + 1).saturating_sub(next.max(frame.key));
             next = next.max(frame.packet + 1);

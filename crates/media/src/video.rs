@@ -2,8 +2,8 @@
 
 use ninfer_picture::{Arithmetic, Clip, Filter, Rgb, Size};
 
-use crate::ffmpeg::{Decoder, Demuxer, Frame, Output};
-use crate::kind::Kind;
+use crate::ffmpeg::{DecodedFrame, Decoder, DecoderOutput, Demuxer};
+use crate::kind::MediaFileKind;
 use crate::orientation::Orientation;
 use crate::pixels::{self, Colours};
 use crate::timeline::Timeline;
@@ -14,7 +14,7 @@ const MAX_PIXEL_ASPECT: f64 = 4.0;
 
 /// A video whose frames have been counted.
 pub struct Video<'a> {
-    kind: Kind,
+    kind: MediaFileKind,
     file: &'a [u8],
     limits: Limits,
     timeline: Timeline,
@@ -26,7 +26,7 @@ pub struct Video<'a> {
 impl<'a> Video<'a> {
     /// Walks the packets and decodes the first frame.
     pub fn open(file: &'a [u8], limits: &Limits) -> Result<Self, Error> {
-        let kind = Kind::of(file)?;
+        let kind = MediaFileKind::of(file)?;
         let check = |size: Size| {
             let what = || format!("a video of {size}");
             limits::check(size.pixels(), limits.frame_pixels, "pixels a frame", what)
@@ -34,8 +34,9 @@ impl<'a> Video<'a> {
         let timeline = Timeline::scan(kind, file, limits)?;
         let demuxer = Demuxer::open(kind, file)?;
         check(demuxer.size())?;
-        let (matrix, aspect) = (demuxer.display_matrix(), demuxer.pixel_aspect());
-        let mut reader = Reader::new(kind, demuxer, &timeline, limits, vec![0])?;
+        let matrix = demuxer.display_matrix();
+        let aspect = demuxer.pixel_aspect();
+        let mut reader = FrameReader::new(kind, demuxer, &timeline, limits, vec![0])?;
         let first = reader.frame(0)?;
         let stored = first.size();
         check(stored)?;
@@ -71,8 +72,9 @@ impl<'a> Video<'a> {
         let ranks: Vec<_> = indices.iter().map(|&index| timeline.rank(index)).collect();
         check("sampling", ranks.len() as u64, size, limits.sampled_pixels)?;
         check("decoding", timeline.packets_to_reach(&ranks), *stored, limits.decoded_pixels)?;
-        let reader = Reader::new(*kind, Demuxer::open(*kind, self.file)?, timeline, limits, ranks)?;
-        Ok(Frames { reader, given: 0, orientation: self.orientation, size, filter, arithmetic })
+        let reader =
+            FrameReader::new(*kind, Demuxer::open(*kind, self.file)?, timeline, limits, ranks)?;
+        Ok(Frames { reader, returned: 0, orientation: self.orientation, size, filter, arithmetic })
     }
 }
 
@@ -85,8 +87,8 @@ fn squared(stored: Size, pixel_aspect: Option<f64>) -> Size {
 
 /// The sampled frames of a [`Video`]. One that does not decode is replaced by a neighbour.
 pub struct Frames<'a> {
-    reader: Reader<'a>,
-    given: usize,
+    reader: FrameReader<'a>,
+    returned: usize,
     orientation: Orientation,
     size: Size,
     filter: Filter,
@@ -97,8 +99,8 @@ impl Iterator for Frames<'_> {
     type Item = Result<Rgb, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let rank = *self.reader.wanted.get(self.given)?;
-        self.given += 1;
+        let rank = *self.reader.wanted.get(self.returned)?;
+        self.returned += 1;
         Some(self.reader.frame(rank).and_then(|frame| {
             let colours =
                 Colours { tags: frame.tags(), profile: None, premultiplied: false, jpeg: false };
@@ -109,8 +111,8 @@ impl Iterator for Frames<'_> {
 }
 
 /// Decodes towards wanted frames, and passes over the groups that hold none.
-struct Reader<'a> {
-    kind: Kind,
+struct FrameReader<'a> {
+    kind: MediaFileKind,
     demuxer: Demuxer<'a>,
     decoder: Decoder,
     timeline: &'a Timeline,
@@ -125,37 +127,35 @@ struct Reader<'a> {
     decoded: u64,
     limit: u64,
     /// Labelled with its rank.
-    latest: Option<Frame>,
+    latest: Option<DecodedFrame>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> FrameReader<'a> {
     fn new(
-        kind: Kind,
+        kind: MediaFileKind,
         demuxer: Demuxer<'a>,
         timeline: &'a Timeline,
         limits: &Limits,
         wanted: Vec<usize>,
     ) -> Result<Self, Error> {
         let decoder = Decoder::for_video(kind, &demuxer, limits.frame_pixels)?;
-        let (decoded, limit) = (0, limits.decoded_pixels);
-        let (taken, failures, ended, latest) = (0, 0, false, None);
         Ok(Self {
             kind,
             demuxer,
             decoder,
             timeline,
             wanted,
-            taken,
-            failures,
-            ended,
-            decoded,
-            limit,
-            latest,
+            taken: 0,
+            failures: 0,
+            ended: false,
+            decoded: 0,
+            limit: limits.decoded_pixels,
+            latest: None,
         })
     }
 
     /// The first frame from `rank` on that decodes, or else the last that did.
-    fn frame(&mut self, rank: usize) -> Result<&Frame, Error> {
+    fn frame(&mut self, rank: usize) -> Result<&DecodedFrame, Error> {
         let key = self.timeline.frames[rank].key;
         if key > self.taken && !self.ended {
             self.demuxer.nth(key - self.taken - 1);
@@ -164,13 +164,13 @@ impl<'a> Reader<'a> {
         }
         while self.latest.as_ref().is_none_or(|frame| frame.label() < rank as i64) {
             match self.decoder.receive() {
-                Ok(Output::Frame(frame)) => {
+                Ok(DecoderOutput::DecodedFrame(frame)) => {
                     self.decoded += frame.size().pixels();
                     let what = || "decoding the video".into();
                     limits::check(self.decoded, self.limit, "pixels", what)?;
                     self.latest = Some(frame);
                 }
-                Ok(Output::NeedsInput) if !self.ended => self.feed(),
+                Ok(DecoderOutput::NeedsInput) if !self.ended => self.feed(),
                 // Each packet may fail once, and with threads it does so late, before good frames.
                 Err(_) if self.failures < self.taken => self.failures += 1,
                 _ => break,

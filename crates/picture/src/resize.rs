@@ -1,7 +1,7 @@
 //! Resizing: across, then down, with rounding to bytes after each pass.
 //!
 //! Both passes are weighted sums of whole rows, which the compiler vectorises. For the pass across,
-//! a band of rows is transposed so that each of its columns is a short row.
+//! a block of rows is transposed so that each of its columns is a short row.
 
 use std::borrow::Cow;
 
@@ -10,10 +10,10 @@ use rayon::prelude::*;
 use crate::taps::Taps;
 use crate::{Arithmetic, Filter, Rgb, Size};
 
-/// Rows in a band.
-const BAND: usize = 16;
-/// Bytes summed at once: one column of a band.
-const LANES: usize = 3 * BAND;
+/// Rows in a block.
+const BLOCK_ROWS: usize = 16;
+/// Bytes summed at once: one column of a block.
+const LANES: usize = 3 * BLOCK_ROWS;
 
 impl Rgb {
     /// The picture at another size, antialiased.
@@ -23,15 +23,16 @@ impl Rgb {
     pub fn resize(&self, size: Size, filter: Filter, arithmetic: Arithmetic) -> Self {
         let taps = |from: u32, to: u32| Taps::new(from as usize, to as usize, filter, arithmetic);
         let from = self.size();
-        let (from_row, row) = (3 * from.width as usize, 3 * size.width as usize);
+        let from_row = 3 * from.width as usize;
+        let row = 3 * size.width as usize;
         let mut data = Cow::Borrowed(self.data());
         if size.width != from.width {
             let taps = taps(from.width, size.width);
             let mut output = vec![0; row * from.height as usize];
-            (output.par_chunks_mut(BAND * row).zip(data.par_chunks(BAND * from_row)))
+            (output.par_chunks_mut(BLOCK_ROWS * row).zip(data.par_chunks(BLOCK_ROWS * from_row)))
                 .for_each_init(
-                    || (vec![[0; BAND]; from_row], vec![[0; BAND]; row]),
-                    |(columns, sums), (output, band)| across(&taps, band, columns, sums, output),
+                    || (vec![[0; BLOCK_ROWS]; from_row], vec![[0; BLOCK_ROWS]; row]),
+                    |(columns, sums), (output, block)| across(&taps, block, columns, sums, output),
                 );
             data = Cow::Owned(output);
         }
@@ -49,17 +50,21 @@ impl Rgb {
 
 fn across(
     taps: &Taps,
-    band: &[u8],
-    columns: &mut [[u8; BAND]],
-    sums: &mut [[u8; BAND]],
+    block: &[u8],
+    columns: &mut [[u8; BLOCK_ROWS]],
+    sums: &mut [[u8; BLOCK_ROWS]],
     output: &mut [u8],
 ) {
-    for (y, row) in band.chunks_exact(columns.len()).enumerate() {
-        columns.iter_mut().zip(row).for_each(|(column, &byte)| column[y] = byte);
+    for (y, row) in block.chunks_exact(columns.len()).enumerate() {
+        for (column, &byte) in columns.iter_mut().zip(row) {
+            column[y] = byte;
+        }
     }
     blend(taps, 0, columns.as_flattened(), LANES, sums.as_flattened_mut());
     for (y, row) in output.chunks_exact_mut(sums.len()).enumerate() {
-        row.iter_mut().zip(&*sums).for_each(|(byte, column)| *byte = column[y]);
+        for (byte, column) in row.iter_mut().zip(&*sums) {
+            *byte = column[y];
+        }
     }
 }
 

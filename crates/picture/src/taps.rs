@@ -1,6 +1,7 @@
 //! The fixed-point weights of an antialiased resize along one axis.
 
 use std::f64::consts::PI;
+use std::ops::Range;
 
 /// The shape of the weights. When shrinking, it widens by the scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,11 +49,17 @@ impl Filter {
 
 /// For each output position, a run of input positions and their weights.
 pub(crate) struct Taps {
-    /// The first input position, and where the weights start and end.
-    runs: Vec<[usize; 3]>,
+    runs: Vec<TapRun>,
     weights: Vec<i32>,
     /// The weights' fractional bits.
     pub(crate) shift: u32,
+}
+
+struct TapRun {
+    /// The first input position.
+    first: usize,
+    /// Its part of all the weights.
+    weights: Range<usize>,
 }
 
 impl Taps {
@@ -70,8 +77,10 @@ impl Taps {
             exact
                 .extend((first..end).map(|x| filter.weight((x as f64 - centre + 0.5) * narrowing)));
             let total: f64 = exact[start..].iter().sum();
-            exact[start..].iter_mut().for_each(|weight| *weight /= total);
-            runs.push([first, start, exact.len()]);
+            for weight in &mut exact[start..] {
+                *weight /= total;
+            }
+            runs.push(TapRun { first, weights: start..exact.len() });
         }
         let fixed = |weight: f64, shift: u32| (weight * f64::from(1 << shift)).round() as i32;
         let largest = exact.iter().copied().fold(0.0, f64::max);
@@ -85,7 +94,7 @@ impl Taps {
 
     /// The first input position of an output position, and the weights from there on.
     pub(crate) fn at(&self, position: usize) -> (usize, &[i32]) {
-        let [first, start, end] = self.runs[position];
-        (first, &self.weights[start..end])
+        let run = &self.runs[position];
+        (run.first, &self.weights[run.weights.clone()])
     }
 }

@@ -97,7 +97,9 @@ mod tests {
             203.0.113.0 203.0.113.255 224.0.0.0 255.255.255.255
             :: ::1 ::7f00:1 64:ff9b:1::1 100::1 1fff:ffff::1 2001::1 2001:1ff::1 2001:db8::1
             2002:7f00:1::1 3fff::1 3fff:fff::1 4000::1 fc00::1 fdff::1 fe80::1 fec0::1 ff02::1";
-        forms(special).for_each(|address| assert!(!permitted(&address, &[]), "{address}"));
+        for address in forms(special) {
+            assert!(!permitted(&address, &[]), "{address}");
+        }
     }
 
     #[test]
@@ -107,16 +109,20 @@ mod tests {
             192.0.3.0 192.88.98.255 192.167.255.255 192.169.0.0 198.17.255.255 198.20.0.0
             198.51.101.0 198.126.0.1 203.0.112.255 223.255.255.255
             2000::1 2001:200::1 2001:db9::1 2003::1 3fff:1000::1";
-        forms(public).for_each(|address| assert!(permitted(&address, &[]), "{address}"));
+        for address in forms(public) {
+            assert!(permitted(&address, &[]), "{address}");
+        }
     }
 
     #[test]
     fn an_allowed_range_opens_only_itself() {
         let allowed = ["10.1.2.3/16", "192.168.0.7", "fd00::/8"];
-        forms("10.1.0.0 10.1.255.255 192.168.0.7 fd12::1")
-            .for_each(|address| assert!(permitted(&address, &allowed), "{address}"));
-        forms("10.2.0.0 192.168.0.8 127.0.0.1 fc00::1")
-            .for_each(|address| assert!(!permitted(&address, &allowed), "{address}"));
+        for address in forms("10.1.0.0 10.1.255.255 192.168.0.7 fd12::1") {
+            assert!(permitted(&address, &allowed), "{address}");
+        }
+        for address in forms("10.2.0.0 192.168.0.8 127.0.0.1 fc00::1") {
+            assert!(!permitted(&address, &allowed), "{address}");
+        }
         assert!(!permitted("::ffff:127.0.0.1", &["::/0"]));
     }
 

@@ -39,10 +39,11 @@ impl<'a> Guard<'a> {
             (curl_sys::CURLOPT_OPENSOCKETFUNCTION, callback as *const c_void),
             (curl_sys::CURLOPT_OPENSOCKETDATA, std::ptr::from_ref(self).cast()),
         ];
-        options.into_iter().try_for_each(|(option, value)| {
+        for (option, value) in options {
             // SAFETY: the handle is live, and each option takes a pointer of this kind.
-            http::check(unsafe { curl_sys::curl_easy_setopt(easy.raw(), option, value) })
-        })
+            http::check(unsafe { curl_sys::curl_easy_setopt(easy.raw(), option, value) })?;
+        }
+        Ok(())
     }
 }
 
@@ -51,18 +52,20 @@ extern "C" fn open_socket(
     _: curlsocktype,
     target: *mut curl_sockaddr,
 ) -> curl_socket_t {
-    // SAFETY: libcurl passes back the guard, with a target whose address goes on for `addrlen`
-    // bytes, which may be more than the field's declared type holds.
-    let (guard, bytes, family, kind, protocol) = unsafe {
-        let address = (&raw const (*target).addr).cast::<u8>();
-        let bytes = std::slice::from_raw_parts(address, (*target).addrlen as usize);
-        (&*guard.cast::<Guard>(), bytes, (*target).family, (*target).socktype, (*target).protocol)
+    // SAFETY: libcurl passes back the guard, which `watch` requires to be in place.
+    let guard = unsafe { &*guard.cast::<Guard>() };
+    // SAFETY: libcurl passes a valid target.
+    let curl_sockaddr { family, socktype, protocol, addrlen, .. } = *unsafe { &*target };
+    // SAFETY: its address goes on for `addrlen` bytes, which may be more than the field's declared
+    // type holds.
+    let bytes = unsafe {
+        std::slice::from_raw_parts((&raw const (*target).addr).cast::<u8>(), addrlen as usize)
     };
     if !ip_address(family, bytes).is_some_and(|ip| address::is_permitted(ip, guard.allowed)) {
         guard.refused.set(true);
         return CURL_SOCKET_BAD;
     }
-    Socket::new(family.into(), kind.into(), Some(protocol.into())).map_or(
+    Socket::new(family.into(), socktype.into(), Some(protocol.into())).map_or(
         CURL_SOCKET_BAD,
         |socket| {
             #[cfg(unix)]

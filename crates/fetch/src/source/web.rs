@@ -44,8 +44,12 @@ pub(super) fn download(
     transfer.progress_function(|_, _, _, _| !cancelled())?;
     transfer.write_function(|bytes| {
         let fits = bytes.len() <= limit - body.len();
-        body.extend_from_slice(if fits { bytes } else { &[] });
-        Ok(if fits { bytes.len() } else { 0 })
+        if !fits {
+            // To libcurl, taking fewer bytes than it gave is an error.
+            return Ok(0);
+        }
+        body.extend_from_slice(bytes);
+        Ok(bytes.len())
     })?;
     let outcome = transfer.perform();
     drop(transfer);

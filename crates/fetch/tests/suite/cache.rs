@@ -51,6 +51,31 @@ fn a_snapshot_that_another_tool_made_is_used() {
     assert_eq!(scene.hub().cached(&id("")), Some(scene.snapshot()));
 }
 
+/// The listing is spelled out, since users' caches hold such files: names, one to a line, with no
+/// line end after the last.
+#[test]
+fn a_saved_listing_is_read_and_written_in_its_published_form() {
+    const LISTING: &str = "Q4/m é.gguf\nREADME.md\nq8.gguf";
+    let listing = format!(".listings/{}", "a".repeat(40));
+    let names: Vec<_> = LISTING.lines().collect();
+
+    let scene = Scene::new(&names);
+    fs::create_dir_all(scene.snapshot().join("Q4")).unwrap();
+    fs::create_dir(scene.path("refs")).unwrap();
+    fs::create_dir(scene.path(".listings")).unwrap();
+    fs::write(scene.path("refs/main"), "a".repeat(40)).unwrap();
+    fs::write(scene.path(&listing), LISTING).unwrap();
+    let model = scene.snapshot().join("Q4/m é.gguf");
+    fs::write(&model, "weights").unwrap();
+    assert_eq!(scene.hub().cached(&id("/Q4")), Some(model));
+    // Only the listing knows of the second model, which makes the bare name ambiguous.
+    assert_eq!(scene.hub().cached(&id("")), None);
+
+    let scene = Scene::new(&names);
+    scene.open("/q8.gguf").unwrap();
+    assert_eq!(fs::read_to_string(scene.path(&listing)).unwrap(), LISTING);
+}
+
 #[test]
 fn without_links_the_files_are_stored_once() {
     let scene = Scene::new(&CHECKPOINT);
@@ -109,26 +134,23 @@ fn those_who_want_one_file_wait_for_its_lock_and_fetch_it_once() {
 #[test]
 fn the_most_specific_variable_places_the_cache() {
     let scene = Scene::new(&["m.gguf"]);
+    // Each variable, its value, and the cache that it leads to.
     let places = [
         ("HF_HUB_CACHE", "a", "a"),
         ("HF_HOME", "b", "b/hub"),
         ("XDG_CACHE_HOME", "c", "c/huggingface/hub"),
     ];
-    for first in 0..places.len() {
-        let hub = Hub::from_variables(|name| match name {
-            "HF_ENDPOINT" => Some(format!("{}/", scene.mock.endpoint).into()),
-            _ => Some(
-                scene
-                    .home
-                    .path()
-                    .join(places[first..].iter().find(|place| place.0 == name)?.1)
-                    .into(),
-            ),
+    let home = scene.home.path();
+    for (first, (_, _, cache)) in places.iter().enumerate() {
+        let hub = Hub::from_variables(|name| {
+            if name == "HF_ENDPOINT" {
+                return Some(format!("{}/", scene.mock.endpoint).into());
+            }
+            let (_, value, _) = places[first..].iter().find(|(variable, ..)| *variable == name)?;
+            Some(home.join(value).into())
         });
         let file = hub.unwrap().open(&id(""), &mut |_| {}).unwrap();
-        assert!(
-            file.starts_with(scene.home.path().join(places[first].2).join("models--owner--model"))
-        );
+        assert!(file.starts_with(home.join(cache).join("models--owner--model")));
     }
 }
 

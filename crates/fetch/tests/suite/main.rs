@@ -9,7 +9,7 @@ mod transfer;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use mock::Mock;
+use mock::MockHub;
 use ninfer_fetch::{Error, Hub, ModelId};
 use tempfile::TempDir;
 
@@ -18,14 +18,14 @@ const CHECKPOINT: [&str; 3] = ["config.json", "model.safetensors", "tokenizer.js
 
 /// A repository `owner/model`, and an empty `HF_HOME`.
 struct Scene {
-    mock: Mock,
+    mock: MockHub,
     home: TempDir,
 }
 
 impl Scene {
     fn new(names: &[&str]) -> Self {
         let files = names.iter().map(|&name| (name.into(), content(name))).collect();
-        Self { mock: Mock::start(files), home: TempDir::with_prefix("hub é ").unwrap() }
+        Self { mock: MockHub::start(files), home: TempDir::with_prefix("hub é ").unwrap() }
     }
 
     fn hub_with(&self, variables: &[(&str, &str)]) -> Result<Hub, Error> {

@@ -25,15 +25,22 @@ pub(crate) enum Fault {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Request {
+pub(crate) struct MockRequest {
     pub(crate) to_cdn: bool,
     pub(crate) line: String,
     pub(crate) token: Option<String>,
     pub(crate) from: usize,
 }
 
+struct MockAnswer {
+    status: u32,
+    /// Each with its line end.
+    headers: String,
+    body: Vec<u8>,
+}
+
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct MockState {
     pub(crate) commit: String,
     pub(crate) files: BTreeMap<String, Vec<u8>>,
     pub(crate) faults: VecDeque<Fault>,
@@ -41,14 +48,14 @@ pub(crate) struct State {
     pub(crate) refusal: Option<u32>,
     /// The ETag of every file.
     pub(crate) etag: Option<String>,
-    pub(crate) requests: Vec<Request>,
+    pub(crate) requests: Vec<MockRequest>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Mock {
+pub(crate) struct MockHub {
     pub(crate) endpoint: String,
     pub(crate) cdn: String,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<MockState>>,
 }
 
 pub(crate) fn etag(bytes: &[u8]) -> String {
@@ -56,23 +63,25 @@ pub(crate) fn etag(bytes: &[u8]) -> String {
     digest[..if bytes.len() < LARGE { 40 } else { 64 }].into()
 }
 
-impl Mock {
+impl MockHub {
     pub(crate) fn start(files: BTreeMap<String, Vec<u8>>) -> Self {
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [endpoint, cdn] =
             listeners.each_ref().map(|l| format!("http://{}", l.local_addr().unwrap()));
-        let state = State { commit: "a".repeat(40), files, ..State::default() };
+        let state = MockState { commit: "a".repeat(40), files, ..MockState::default() };
         let mock = Self { endpoint, cdn, state: Arc::new(Mutex::new(state)) };
         for (listener, to_cdn) in listeners.into_iter().zip([false, true]) {
             let mock = mock.clone();
             thread::spawn(move || {
-                listener.incoming().flatten().for_each(|stream| mock.serve(stream, to_cdn))
+                for stream in listener.incoming().flatten() {
+                    mock.serve(stream, to_cdn);
+                }
             });
         }
         mock
     }
 
-    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, MockState> {
         self.state.lock().unwrap()
     }
 
@@ -90,7 +99,7 @@ impl Mock {
         let mut lines = BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
         let head: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
         let header = |start| head.iter().find_map(|line| line.strip_prefix(start));
-        let request = Request {
+        let request = MockRequest {
             to_cdn,
             line: head[0].clone(),
             token: header("Authorization: Bearer ").map(String::from),
@@ -98,7 +107,7 @@ impl Mock {
                 .map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
         };
         let fault = if to_cdn { self.state().faults.pop_front() } else { None };
-        let (status, headers, body) = self.answer(&request, fault.clone());
+        let MockAnswer { status, headers, body } = self.answer(&request, fault.clone());
         let sent = match fault {
             _ if request.line.starts_with("HEAD") => 0,
             Some(Fault::CutAfter(bytes) | Fault::StallAfter(bytes)) => bytes,
@@ -114,10 +123,12 @@ impl Mock {
         }
     }
 
-    fn answer(&self, request: &Request, fault: Option<Fault>) -> (u32, String, Vec<u8>) {
+    fn answer(&self, request: &MockRequest, fault: Option<Fault>) -> MockAnswer {
         let mut state = self.state();
         state.requests.push(request.clone());
-        let bare = |status, headers| (status, headers, b"An explanation".to_vec());
+        let bare =
+            |status, headers| MockAnswer { status, headers, body: b"An explanation".to_vec() };
+        let whole = |body| MockAnswer { status: 200, headers: String::new(), body };
         let path = request.line.split(' ').nth(1).unwrap();
         if let Some(status) = state.refusal {
             return bare(status, String::new());
@@ -125,52 +136,40 @@ impl Mock {
         if path.starts_with("/api/models/owner/model/revision/") {
             let siblings: Vec<_> =
                 state.files.keys().map(|name| json!({"rfilename": name})).collect();
-            return (
-                200,
-                String::new(),
-                json!({"sha": state.commit, "siblings": siblings}).to_string().into(),
-            );
+            return whole(json!({"sha": state.commit, "siblings": siblings}).to_string().into());
         }
         let name =
             path.splitn(6, '/').nth(5).unwrap_or_default().replace("%20", " ").replace("%23", "#");
         let Some(mut body) = state.files.get(&name).cloned() else {
             return bare(404, String::new());
         };
-        let (etag, size) = (state.etag.clone().unwrap_or(etag(&body)), body.len());
+        let etag = state.etag.clone().unwrap_or(etag(&body));
+        let size = body.len();
         if !request.to_cdn {
-            return match size < LARGE {
-                true if path.contains("/resolve/") => bare(
-                    307,
-                    format!(
-                        "X-Linked-Etag: \"{etag}\"\r\nLocation: {}\r\n",
-                        path.replace("resolve", "near")
-                    ),
-                ),
-                true => (200, format!("ETag: W/\"{etag}\"\r\n"), body),
-                false => {
-                    let location = format!("Location: {}{path}\r\n", self.cdn);
-                    bare(
-                        302,
-                        format!("X-Linked-Etag: \"{etag}\"\r\nX-Linked-Size: {size}\r\n{location}"),
-                    )
-                }
+            let linked = format!("X-Linked-Etag: \"{etag}\"\r\n");
+            return if size >= LARGE {
+                bare(
+                    302,
+                    format!("{linked}X-Linked-Size: {size}\r\nLocation: {}{path}\r\n", self.cdn),
+                )
+            } else if path.contains("/resolve/") {
+                bare(307, format!("{linked}Location: {}\r\n", path.replace("resolve", "near")))
+            } else {
+                MockAnswer { status: 200, headers: format!("ETag: W/\"{etag}\"\r\n"), body }
             };
         }
         match fault {
             Some(Fault::Status(status)) => return bare(status, "Retry-After: 0\r\n".into()),
             Some(Fault::RedirectTo(url)) => return bare(302, format!("Location: {url}\r\n")),
-            Some(Fault::IgnoreRange) => return (200, String::new(), body),
+            Some(Fault::IgnoreRange) => return whole(body),
             Some(Fault::Corrupt) => body[size - 1] ^= 1,
             Some(Fault::TooLong) => body.push(0),
             _ => {}
         }
-        match request.from {
-            0 => (200, String::new(), body),
-            from => (
-                206,
-                format!("Content-Range: bytes {from}-{}/{size}\r\n", size - 1),
-                body.split_off(from),
-            ),
+        if request.from == 0 {
+            return whole(body);
         }
+        let headers = format!("Content-Range: bytes {}-{}/{size}\r\n", request.from, size - 1);
+        MockAnswer { status: 206, headers, body: body.split_off(request.from) }
     }
 }

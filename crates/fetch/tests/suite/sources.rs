@@ -12,12 +12,12 @@ use ninfer_fetch::{SourceError, Sources};
 const LIMIT: usize = 100;
 
 /// Answers `/hop/URL` with a redirect, and a few other paths as their names say.
-struct Site {
+struct MockSite {
     base: String,
     visits: Arc<AtomicUsize>,
 }
 
-impl Site {
+impl MockSite {
     fn start(address: &str) -> Self {
         let listener = TcpListener::bind((address, 0)).unwrap();
         let base = format!("http://{}", listener.local_addr().unwrap());
@@ -60,7 +60,8 @@ fn allowing_one() -> Sources {
 
 #[test]
 fn a_download_ends_within_its_bounds_and_says_why() {
-    let (site, sources) = (Site::start("127.0.0.1"), allowing_one());
+    let site = MockSite::start("127.0.0.1");
+    let sources = allowing_one();
     let url = |path: &str| format!("{}{path}", site.base);
     assert_eq!(read(&sources, &url("/hop//hop//hop//a b/é")).unwrap(), b"file");
     let folder = tempfile::tempdir().unwrap();
@@ -82,7 +83,7 @@ fn a_download_ends_within_its_bounds_and_says_why() {
 
 #[test]
 fn a_server_never_connects_to_an_address_that_is_not_allowed() {
-    let site = Site::start("127.0.0.1");
+    let site = MockSite::start("127.0.0.1");
     for host in ["127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"] {
         let url = site.base.replace("127.0.0.1", host);
         crate::assert_fails(read(&Sources::for_server(Vec::new()), &url), "not public");
@@ -94,7 +95,7 @@ fn a_server_never_connects_to_an_address_that_is_not_allowed() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_redirect_is_judged_as_the_first_hop_is() {
-    let [open, closed] = ["127.0.0.1", "127.0.0.2"].map(Site::start);
+    let [open, closed] = ["127.0.0.1", "127.0.0.2"].map(MockSite::start);
     let url = format!("{}/hop/{}/a b/é", open.base, closed.base);
     crate::assert_fails(read(&allowing_one(), &url), "not public");
     assert_eq!([open, closed].map(|site| site.visits.load(SeqCst)), [1, 0]);

@@ -6,9 +6,9 @@ use std::ptr;
 use ffmpeg_sys_next as sys;
 use ninfer_picture::Size;
 
-use super::{Demuxer, Failure, Frame, Packet, allocated, configure};
+use super::{DecodedFrame, Demuxer, FfmpegError, Packet, allocated, configure};
 use crate::Error;
-use crate::kind::Kind;
+use crate::kind::MediaFileKind;
 
 const VIDEO_DECODERS: [&CStr; 5] = [c"h264", c"hevc", c"vp8", c"vp9", c"gif"];
 /// Each thread holds frames of its own.
@@ -19,26 +19,26 @@ const PADDING: u32 = 128;
 pub(crate) struct Decoder(*mut sys::AVCodecContext);
 
 /// What a decoder has to give.
-pub(crate) enum Output {
-    Frame(Frame),
+pub(crate) enum DecoderOutput {
+    DecodedFrame(DecodedFrame),
     NeedsInput,
     Finished,
 }
 
 impl Decoder {
     /// A decoder that fails at the first fault, and on a picture much larger than `size`.
-    pub(crate) fn for_image(kind: Kind, size: Size) -> Result<Self, Error> {
+    pub(crate) fn for_image(kind: MediaFileKind, size: Size) -> Result<Self, Error> {
         let decoder = Self::new(match kind {
-            Kind::Png => c"png",
-            Kind::Jpeg => c"mjpeg",
-            Kind::WebP => c"webp",
-            Kind::Gif => c"gif",
-            Kind::Bmp => c"bmp",
-            Kind::Tiff => c"tiff",
+            MediaFileKind::Png => c"png",
+            MediaFileKind::Jpeg => c"mjpeg",
+            MediaFileKind::WebP => c"webp",
+            MediaFileKind::Gif => c"gif",
+            MediaFileKind::Bmp => c"bmp",
+            MediaFileKind::Tiff => c"tiff",
             _ => return Err(Error::NotAnImage(kind.name())),
         })?;
         // The TIFF decoder would count each tag that it does not know as a fault.
-        if kind != Kind::Tiff {
+        if kind != MediaFileKind::Tiff {
             // SAFETY: the context is live and not yet open.
             unsafe { (*decoder.0).err_recognition = sys::AV_EF_EXPLODE };
         }
@@ -46,7 +46,11 @@ impl Decoder {
     }
 
     /// A decoder that conceals faults, as a player's does.
-    pub(crate) fn for_video(kind: Kind, source: &Demuxer, max_pixels: u64) -> Result<Self, Error> {
+    pub(crate) fn for_video(
+        kind: MediaFileKind,
+        source: &Demuxer,
+        max_pixels: u64,
+    ) -> Result<Self, Error> {
         let codec = source.codec();
         if !VIDEO_DECODERS.contains(&codec) {
             let coding = match &*codec.to_string_lossy() {
@@ -58,7 +62,7 @@ impl Decoder {
         let decoder = Self::new(codec)?;
         // SAFETY: the context is live and not yet open, and the parameters are copied.
         unsafe {
-            Failure::check(sys::avcodec_parameters_to_context(decoder.0, source.parameters()))
+            FfmpegError::check(sys::avcodec_parameters_to_context(decoder.0, source.parameters()))
                 .map_err(|failure| kind.damaged(failure))?;
             (*decoder.0).thread_count = rayon::current_num_threads().min(MAX_THREADS) as c_int;
             // Otherwise H.264 guesses how far frames are reordered, and drops some while it learns.
@@ -66,7 +70,10 @@ impl Decoder {
             // After a jump into an open group of H.264, FFmpeg 5 withholds the sound frames at the end.
             (*decoder.0).flags |= sys::AV_CODEC_FLAG_OUTPUT_CORRUPT as c_int;
         }
-        decoder.open(kind, max_pixels.max(padded(source.size()).min(max_pixels.saturating_mul(2))))
+        // A video at the limit must still open with its padding, but a claimed size cannot raise
+        // the limit more than twofold.
+        let with_padding = padded(source.size()).min(max_pixels.saturating_mul(2));
+        decoder.open(kind, max_pixels.max(with_padding))
     }
 
     fn new(name: &CStr) -> Result<Self, Error> {
@@ -80,29 +87,29 @@ impl Decoder {
         Ok(Self(allocated(unsafe { sys::avcodec_alloc_context3(codec) })))
     }
 
-    fn open(self, kind: Kind, max_pixels: u64) -> Result<Self, Error> {
+    fn open(self, kind: MediaFileKind, max_pixels: u64) -> Result<Self, Error> {
         // SAFETY: the context is live, not yet open, and knows its codec.
         let code = unsafe {
             (*self.0).max_pixels = max_pixels.min(c_int::MAX as u64) as i64;
             sys::avcodec_open2(self.0, ptr::null(), ptr::null_mut())
         };
-        Failure::check(code).map(|()| self).map_err(|failure| kind.damaged(failure))
+        FfmpegError::check(code).map(|()| self).map_err(|failure| kind.damaged(failure))
     }
 
     /// `None` ends the input.
-    pub(crate) fn send(&mut self, packet: Option<&Packet>) -> Result<(), Failure> {
+    pub(crate) fn send(&mut self, packet: Option<&Packet>) -> Result<(), FfmpegError> {
         let packet = packet.map_or(ptr::null(), |packet| packet.0);
         // SAFETY: the context is open, and takes its own reference to the packet's bytes.
-        Failure::check(unsafe { sys::avcodec_send_packet(self.0, packet) })
+        FfmpegError::check(unsafe { sys::avcodec_send_packet(self.0, packet) })
     }
 
-    pub(crate) fn receive(&mut self) -> Result<Output, Failure> {
-        let frame = Frame::new();
+    pub(crate) fn receive(&mut self) -> Result<DecoderOutput, FfmpegError> {
+        let frame = DecodedFrame::new();
         // SAFETY: the context is open and the frame is blank.
         match unsafe { sys::avcodec_receive_frame(self.0, frame.0) } {
-            sys::AVERROR_EOF => Ok(Output::Finished),
-            code if code == sys::AVERROR(sys::EAGAIN) => Ok(Output::NeedsInput),
-            code => Failure::check(code).map(|()| Output::Frame(frame)),
+            sys::AVERROR_EOF => Ok(DecoderOutput::Finished),
+            code if code == sys::AVERROR(sys::EAGAIN) => Ok(DecoderOutput::NeedsInput),
+            code => FfmpegError::check(code).map(|()| DecoderOutput::DecodedFrame(frame)),
         }
     }
 

@@ -7,9 +7,9 @@ use std::{ptr, slice};
 use ffmpeg_sys_next as sys;
 use ninfer_picture::Size;
 
-use super::{Failure, Packet, allocated, configure, display_matrix, ratio};
+use super::{FfmpegError, Packet, allocated, configure, display_matrix, ratio};
 use crate::Error;
-use crate::kind::Kind;
+use crate::kind::MediaFileKind;
 
 const BUFFER_BYTES: usize = 32 << 10;
 
@@ -23,12 +23,12 @@ pub(crate) struct Demuxer<'a> {
 
 impl<'a> Demuxer<'a> {
     /// The demuxer is chosen by `kind`, so FFmpeg never guesses one.
-    pub(crate) fn open(kind: Kind, file: &'a [u8]) -> Result<Self, Error> {
+    pub(crate) fn open(kind: MediaFileKind, file: &'a [u8]) -> Result<Self, Error> {
         let name = match kind {
-            Kind::Mp4 => c"mov",
-            Kind::Matroska => c"matroska",
-            Kind::Gif => c"gif",
-            Kind::Other(name) => return Err(Error::UnsupportedVideo(name.into())),
+            MediaFileKind::Mp4 => c"mov",
+            MediaFileKind::Matroska => c"matroska",
+            MediaFileKind::Gif => c"gif",
+            MediaFileKind::Other(name) => return Err(Error::UnsupportedVideo(name.into())),
             _ => return Err(Error::NotAVideo(kind.name())),
         };
         configure();
@@ -43,7 +43,8 @@ impl<'a> Demuxer<'a> {
         // the rest.
         let mut demuxer = unsafe {
             let buffer = allocated(sys::av_malloc(BUFFER_BYTES)).cast();
-            let (length, opaque) = (BUFFER_BYTES as c_int, file.cast());
+            let length = BUFFER_BYTES as c_int;
+            let opaque = file.cast();
             let io =
                 sys::avio_alloc_context(buffer, length, 0, opaque, Some(read), None, Some(seek));
             let context = allocated(sys::avformat_alloc_context());
@@ -52,9 +53,15 @@ impl<'a> Demuxer<'a> {
             // Without this, a stream of unknown coding is buffered and offered to every demuxer.
             (*context).max_probe_packets = 0;
             let mut demuxer = Self { context, io, file, stream: ptr::null() };
-            let (url, options) = (c"".as_ptr(), ptr::null_mut());
-            Failure::check(sys::avformat_open_input(&mut demuxer.context, url, format, options))
-                .map_err(|_| kind.damaged("its index is missing or cannot be read"))?;
+            let url = c"".as_ptr();
+            let options = ptr::null_mut();
+            FfmpegError::check(sys::avformat_open_input(
+                &mut demuxer.context,
+                url,
+                format,
+                options,
+            ))
+            .map_err(|_| kind.damaged("its index is missing or cannot be read"))?;
             demuxer
         };
         demuxer.stream = (demuxer.choose_stream())
@@ -68,7 +75,9 @@ impl<'a> Demuxer<'a> {
         unsafe {
             let context = &*self.context;
             let streams = (0..context.nb_streams as usize).map(|at| *context.streams.add(at));
-            streams.clone().for_each(|stream| (*stream).discard = sys::AVDiscard::AVDISCARD_ALL);
+            for stream in streams.clone() {
+                (*stream).discard = sys::AVDiscard::AVDISCARD_ALL;
+            }
             let is = |stream: *mut sys::AVStream, flag| (*stream).disposition & flag != 0;
             let chosen = streams
                 .filter(|&s| (*(*s).codecpar).codec_type == sys::AVMediaType::AVMEDIA_TYPE_VIDEO)
@@ -139,7 +148,7 @@ impl Iterator for Demuxer<'_> {
         loop {
             let packet = Packet::new();
             // SAFETY: the context is open and the packet is blank.
-            Failure::check(unsafe { sys::av_read_frame(self.context, packet.0) }).ok()?;
+            FfmpegError::check(unsafe { sys::av_read_frame(self.context, packet.0) }).ok()?;
             if packet.fields().flags & sys::AV_PKT_FLAG_CORRUPT != 0 {
                 return None;
             }
@@ -163,17 +172,21 @@ impl Drop for Demuxer<'_> {
     }
 }
 
+/// # Safety
+/// Only for FFmpeg to call, with the cursor that [`Demuxer::open`] gave it.
 unsafe extern "C" fn read(file: *mut c_void, buffer: *mut u8, length: c_int) -> c_int {
-    // SAFETY: FFmpeg passes back our cursor, with a buffer of `length` bytes.
-    let (file, buffer) = unsafe {
-        (&mut *file.cast::<Cursor<&[u8]>>(), slice::from_raw_parts_mut(buffer, length as usize))
-    };
+    // SAFETY: FFmpeg passes back our cursor.
+    let file = unsafe { &mut *file.cast::<Cursor<&[u8]>>() };
+    // SAFETY: FFmpeg's buffer has `length` bytes.
+    let buffer = unsafe { slice::from_raw_parts_mut(buffer, length as usize) };
     match file.read(buffer) {
         Ok(0) | Err(_) => sys::AVERROR_EOF,
         Ok(count) => count as c_int,
     }
 }
 
+/// # Safety
+/// As for [`read`].
 unsafe extern "C" fn seek(file: *mut c_void, offset: i64, whence: c_int) -> i64 {
     const FROM_START: c_int = 0;
     // SAFETY: FFmpeg passes back our cursor.

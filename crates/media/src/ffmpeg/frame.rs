@@ -8,14 +8,14 @@ use ninfer_picture::Size;
 
 use super::{allocated, display_matrix, ratio};
 
-pub(crate) struct Frame(pub(super) *mut sys::AVFrame);
+pub(crate) struct DecodedFrame(pub(super) *mut sys::AVFrame);
 
 // SAFETY: a frame's buffers are counted atomically, and nothing changes it once it is decoded.
-unsafe impl Sync for Frame {}
+unsafe impl Sync for DecodedFrame {}
 
 /// What a pixel's components are, before any opacity.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Model {
+pub(crate) enum ColourModel {
     Grey,
     Rgb,
     YCbCr,
@@ -23,8 +23,8 @@ pub(crate) enum Model {
 
 /// How a frame's samples are stored. A palette counts as 8-bit RGB with opacity.
 #[derive(Clone, Copy)]
-pub(crate) struct Format {
-    pub(crate) model: Model,
+pub(crate) struct SampleFormat {
+    pub(crate) model: ColourModel,
     /// The component that holds opacity.
     pub(crate) alpha: Option<usize>,
     /// Bits in each component.
@@ -37,7 +37,7 @@ pub(crate) struct Format {
 
 /// How a frame describes its colours. The numbers are those of ITU-T H.273.
 #[derive(Clone, Copy)]
-pub(crate) struct Tags {
+pub(crate) struct ColourTags {
     pub(crate) primaries: u32,
     pub(crate) transfer: u32,
     pub(crate) matrix: u32,
@@ -46,7 +46,7 @@ pub(crate) struct Tags {
     pub(crate) centred_chroma: bool,
 }
 
-impl Frame {
+impl DecodedFrame {
     pub(super) fn new() -> Self {
         // SAFETY: the call has no preconditions.
         Self(allocated(unsafe { sys::av_frame_alloc() }))
@@ -69,13 +69,13 @@ impl Frame {
         ratio(unsafe { (*self.0).sample_aspect_ratio })
     }
 
-    pub(crate) fn tags(&self) -> Tags {
+    pub(crate) fn tags(&self) -> ColourTags {
         use sys::{AVChromaLocation::AVCHROMA_LOC_CENTER, AVColorRange::AVCOL_RANGE_JPEG};
         // SAFETY: the frame is live. The fields are read as the integers that they are in C, since
         // a file can put values there that the Rust enums lack.
         unsafe {
             let frame = self.0;
-            Tags {
+            ColourTags {
                 primaries: *(&raw const (*frame).color_primaries).cast(),
                 transfer: *(&raw const (*frame).color_trc).cast(),
                 matrix: *(&raw const (*frame).colorspace).cast(),
@@ -103,15 +103,14 @@ impl Frame {
         }
     }
 
-    fn pixel_format(&self) -> sys::AVPixelFormat {
-        // SAFETY: the frame is live, and the decoders that we open give only formats of long standing.
-        unsafe { std::mem::transmute::<c_int, sys::AVPixelFormat>((*self.0).format) }
+    /// The format as the integer that it is in C: a newer FFmpeg has values that the Rust enum lacks.
+    fn pixel_format(&self) -> c_int {
+        // SAFETY: the frame is live.
+        unsafe { (*self.0).format }
     }
 
     fn descriptor(&self) -> &'static sys::AVPixFmtDescriptor {
-        // SAFETY: the call returns null or a static descriptor.
-        unsafe { sys::av_pix_fmt_desc_get(self.pixel_format()).as_ref() }
-            .expect("a decoded frame has a format")
+        descriptor(self.pixel_format()).expect("a decoded frame has a format")
     }
 
     fn has(&self, flags: c_int) -> bool {
@@ -119,7 +118,7 @@ impl Frame {
     }
 
     /// The format, or its name if its samples are not integer colours.
-    pub(crate) fn format(&self) -> Result<Format, String> {
+    pub(crate) fn format(&self) -> Result<SampleFormat, String> {
         let descriptor = self.descriptor();
         if self.has(sys::AV_PIX_FMT_FLAG_FLOAT | sys::AV_PIX_FMT_FLAG_BAYER) {
             // SAFETY: a descriptor's name is a static string.
@@ -127,11 +126,11 @@ impl Frame {
         }
         let palette = self.has(sys::AV_PIX_FMT_FLAG_PAL);
         let count = if palette { 4 } else { descriptor.nb_components as usize };
-        Ok(Format {
+        Ok(SampleFormat {
             model: match count {
-                1 | 2 => Model::Grey,
-                _ if palette || self.has(sys::AV_PIX_FMT_FLAG_RGB) => Model::Rgb,
-                _ => Model::YCbCr,
+                1 | 2 => ColourModel::Grey,
+                _ if palette || self.has(sys::AV_PIX_FMT_FLAG_RGB) => ColourModel::Rgb,
+                _ => ColourModel::YCbCr,
             },
             alpha: (count % 2 == 0).then(|| count - 1),
             depths: descriptor.comp.map(|part| if palette { 8 } else { part.depth as u32 }),
@@ -142,7 +141,8 @@ impl Frame {
 
     /// The samples that a component has, across and down.
     pub(crate) fn extent(&self, component: usize) -> (usize, usize) {
-        let (size, descriptor) = (self.size(), self.descriptor());
+        let size = self.size();
+        let descriptor = self.descriptor();
         let samples = |pixels: u32, shift: u8| {
             pixels.div_ceil(if matches!(component, 1 | 2) { 1 << shift } else { 1 }) as usize
         };
@@ -189,23 +189,54 @@ impl Frame {
             samples.resize(width, 0);
             // SAFETY: the row and the component exist, and `samples` has room for the row.
             unsafe {
-                let (planes, strides) = (&raw mut (*self.0).data, &raw const (*self.0).linesize);
-                let (y, component, width) = (y as c_int, component as c_int, width as c_int);
-                let (into, planes, strides) = (samples.as_mut_ptr(), planes.cast(), strides.cast());
                 sys::av_read_image_line(
-                    into, planes, strides, descriptor, 0, y, component, width, 0,
+                    samples.as_mut_ptr(),
+                    (&raw mut (*self.0).data).cast(),
+                    (&raw const (*self.0).linesize).cast(),
+                    descriptor,
+                    0,
+                    y as c_int,
+                    component as c_int,
+                    width as c_int,
+                    0,
                 );
             }
-            if self.pixel_format() == sys::AVPixelFormat::AV_PIX_FMT_MONOWHITE {
-                samples.iter_mut().for_each(|sample| *sample ^= 1);
+            if self.pixel_format() == sys::AVPixelFormat::AV_PIX_FMT_MONOWHITE as c_int {
+                for sample in samples {
+                    *sample ^= 1;
+                }
             }
         }
     }
 }
 
-impl Drop for Frame {
+/// `None` for a number that is no pixel format of the FFmpeg that is linked.
+fn descriptor(format: c_int) -> Option<&'static sys::AVPixFmtDescriptor> {
+    // The bindings' declaration takes the enum, and to make one of a value that it lacks is undefined.
+    #[allow(clashing_extern_declarations)]
+    unsafe extern "C" {
+        fn av_pix_fmt_desc_get(format: c_int) -> *const sys::AVPixFmtDescriptor;
+    }
+    // SAFETY: a C enum is passed as an int. The call checks the range, and returns null or a static
+    // descriptor.
+    unsafe { av_pix_fmt_desc_get(format).as_ref() }
+}
+
+impl Drop for DecodedFrame {
     fn drop(&mut self) {
         // SAFETY: the frame is ours, and is not used again.
         unsafe { sys::av_frame_free(&mut self.0) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_that_is_no_pixel_format_has_no_descriptor() {
+        let rgb = descriptor(sys::AVPixelFormat::AV_PIX_FMT_RGB24 as c_int);
+        assert_eq!(rgb.map(|rgb| rgb.nb_components), Some(3));
+        assert!(descriptor(-2).is_none() && descriptor(c_int::MAX).is_none());
     }
 }

@@ -11,19 +11,13 @@ use std::sync::Once;
 
 use ffmpeg_sys_next as sys;
 
-pub(crate) use decoder::{Decoder, Output};
+pub(crate) use decoder::{Decoder, DecoderOutput};
 pub(crate) use demuxer::Demuxer;
-pub(crate) use frame::{Format, Frame, Model, Tags};
+pub(crate) use frame::{ColourModel, ColourTags, DecodedFrame, SampleFormat};
 pub(crate) use packet::Packet;
 
 /// Holds the largest image, at eight bytes a pixel, and bounds the tables that a header can ask for.
 const MAX_ALLOCATION: usize = 640 << 20;
-
-/// The version of the FFmpeg that is linked.
-pub fn version() -> &'static str {
-    // SAFETY: the call returns a static string.
-    unsafe { CStr::from_ptr(sys::av_version_info()) }.to_str().unwrap_or("unknown")
-}
 
 fn configure() {
     static ONCE: Once = Once::new();
@@ -36,9 +30,9 @@ fn configure() {
 
 /// One of FFmpeg's error codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Failure(c_int);
+pub(crate) struct FfmpegError(c_int);
 
-impl Failure {
+impl FfmpegError {
     fn check(code: c_int) -> Result<(), Self> {
         if code < 0 { Err(Self(code)) } else { Ok(()) }
     }
@@ -48,7 +42,7 @@ impl Failure {
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for FfmpegError {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         // Decoders also return a bare -1, which would read as "operation not permitted".
         if [sys::AVERROR_INVALIDDATA, -1].contains(&self.0) {

@@ -2,7 +2,7 @@
 
 use ffmpeg_sys_next as sys;
 
-use super::{Failure, allocated};
+use super::{FfmpegError, allocated};
 
 pub(crate) struct Packet(pub(super) *mut sys::AVPacket);
 
@@ -13,12 +13,12 @@ impl Packet {
     }
 
     /// Decoders read past the end, so the bytes are copied to a buffer with padding.
-    pub(crate) fn copy_of(bytes: &[u8]) -> Result<Self, Failure> {
+    pub(crate) fn copy_of(bytes: &[u8]) -> Result<Self, FfmpegError> {
         let packet = Self::new();
         // SAFETY: the packet is live. A length that does not fit becomes one that is refused, so on
         // success the packet has room for the bytes.
         unsafe {
-            Failure::check(sys::av_new_packet(packet.0, bytes.len().try_into().unwrap_or(-1)))?;
+            FfmpegError::check(sys::av_new_packet(packet.0, bytes.len().try_into().unwrap_or(-1)))?;
             (*packet.0).data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         }
         Ok(packet)
@@ -47,7 +47,10 @@ impl Packet {
     /// Gives it a number that its frame will carry.
     pub(crate) fn label(&mut self, label: i64) {
         // SAFETY: the packet is live and not shared.
-        unsafe { ((*self.0).pts, (*self.0).dts) = (label, sys::AV_NOPTS_VALUE) };
+        unsafe {
+            (*self.0).pts = label;
+            (*self.0).dts = sys::AV_NOPTS_VALUE;
+        }
     }
 }
 

@@ -2,17 +2,17 @@
 
 use ninfer_picture::Size;
 
-use super::{Header, little};
+use super::{ImageHeader, little};
 use crate::Error;
-use crate::kind::Kind;
+use crate::kind::MediaFileKind;
 
 const EXTENSION: u8 = 0x21;
 
-pub(super) fn read(file: &[u8]) -> Option<Result<Header<'_>, Error>> {
-    let header = Header::new(file, Size::new(little(file, 6, 2)?, little(file, 8, 2)?), None);
+pub(super) fn read(file: &[u8]) -> Option<Result<ImageHeader<'_>, Error>> {
+    let header = ImageHeader::new(file, Size::new(little(file, 6, 2)?, little(file, 8, 2)?), None);
     // FFmpeg would make up the rest of a picture that is cut short.
     let whole = after_first_picture(file).map(|_| header);
-    Some(whole.ok_or_else(|| Kind::Gif.damaged("it ends within its first picture")))
+    Some(whole.ok_or_else(|| MediaFileKind::Gif.damaged("it ends within its first picture")))
 }
 
 fn after_first_picture(file: &[u8]) -> Option<&[u8]> {

@@ -2,7 +2,7 @@
 
 use ninfer_picture::Size;
 
-use super::{Header, big};
+use super::{ImageHeader, big};
 use crate::{Error, limits};
 
 const START_OF_SCAN: u8 = 0xda;
@@ -11,9 +11,11 @@ const APP1: u8 = 0xe1;
 /// Each scan walks the whole picture, and costs the file a few bytes. Encoders write about ten.
 const MAX_SCANS: u64 = 100;
 
-pub(super) fn read(file: &[u8]) -> Option<Result<Header<'_>, Error>> {
+pub(super) fn read(file: &[u8]) -> Option<Result<ImageHeader<'_>, Error>> {
     let unsupported = |what: &str| Some(Err(Error::UnsupportedImage(format!("a JPEG {what}"))));
-    let (mut size, mut exif, mut scans) = (None, None, 0);
+    let mut size = None;
+    let mut exif = None;
+    let mut scans = 0;
     let mut rest = file;
     while let Some((marker, body)) = next_segment(&mut rest) {
         match marker {
@@ -27,7 +29,7 @@ pub(super) fn read(file: &[u8]) -> Option<Result<Header<'_>, Error>> {
             _ => {}
         }
     }
-    let header = Header::new(file, size?, exif);
+    let header = ImageHeader::new(file, size?, exif);
     let what = || format!("a JPEG of {scans} scans");
     Some(limits::check(scans, MAX_SCANS, "scans", what).map(|()| header))
 }

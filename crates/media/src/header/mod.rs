@@ -13,10 +13,10 @@ use std::borrow::Cow;
 use ninfer_picture::Size;
 
 use crate::Error;
-use crate::kind::Kind;
+use crate::kind::MediaFileKind;
 use crate::orientation::Orientation;
 
-pub(crate) struct Header<'a> {
+pub(crate) struct ImageHeader<'a> {
     /// As stored.
     pub(crate) size: Size,
     /// A larger picture of which this is a part, and the column and row at which it lies there.
@@ -30,17 +30,19 @@ pub(crate) struct Header<'a> {
     pub(crate) coded: Cow<'a, [u8]>,
 }
 
-impl<'a> Header<'a> {
-    pub(crate) fn read(kind: Kind, file: &'a [u8]) -> Result<Self, Error> {
+impl<'a> ImageHeader<'a> {
+    pub(crate) fn read(kind: MediaFileKind, file: &'a [u8]) -> Result<Self, Error> {
         let header = match kind {
-            Kind::Png => png(file),
-            Kind::Jpeg => jpeg::read(file).transpose()?,
-            Kind::WebP => webp::read(file),
-            Kind::Gif => gif::read(file).transpose()?,
-            Kind::Bmp => bmp(file),
-            Kind::Tiff => tiff::read(file).transpose()?,
-            Kind::Mp4 | Kind::Matroska => return Err(Error::NotAnImage(kind.name())),
-            Kind::Other(name) => return Err(Error::UnsupportedImage(name.into())),
+            MediaFileKind::Png => png(file),
+            MediaFileKind::Jpeg => jpeg::read(file).transpose()?,
+            MediaFileKind::WebP => webp::read(file),
+            MediaFileKind::Gif => gif::read(file).transpose()?,
+            MediaFileKind::Bmp => bmp(file),
+            MediaFileKind::Tiff => tiff::read(file).transpose()?,
+            MediaFileKind::Mp4 | MediaFileKind::Matroska => {
+                return Err(Error::NotAnImage(kind.name()));
+            }
+            MediaFileKind::Other(name) => return Err(Error::UnsupportedImage(name.into())),
         };
         (header.filter(|header| header.size.pixels() > 0))
             .ok_or_else(|| kind.damaged("its header gives no size"))
@@ -68,20 +70,21 @@ fn little(bytes: &[u8], at: usize, length: usize) -> Option<u32> {
     Some(big(bytes, at, length)?.swap_bytes() >> (32 - 8 * length))
 }
 
-fn png(file: &[u8]) -> Option<Header<'_>> {
+fn png(file: &[u8]) -> Option<ImageHeader<'_>> {
     let mut rest = file.get(8..)?;
     let mut chunks = std::iter::from_fn(|| {
-        let (name, length) = (rest.get(4..8)?, big(rest, 0, 4)? as usize);
+        let length = big(rest, 0, 4)? as usize;
+        let name = rest.get(4..8)?;
         let (body, after) = rest[8..].split_at_checked(length)?;
         rest = after.get(4..)?;
         Some((name, body))
     });
     let (_, head) = chunks.find(|(name, _)| name == b"IHDR")?;
     let exif = chunks.find(|(name, _)| name == b"eXIf").map(|(_, body)| body);
-    Some(Header::new(file, Size::new(big(head, 0, 4)?, big(head, 4, 4)?), exif))
+    Some(ImageHeader::new(file, Size::new(big(head, 0, 4)?, big(head, 4, 4)?), exif))
 }
 
-fn bmp(file: &[u8]) -> Option<Header<'_>> {
+fn bmp(file: &[u8]) -> Option<ImageHeader<'_>> {
     const OS2_HEADER_BYTES: u32 = 12;
     let size = if little(file, 14, 4)? == OS2_HEADER_BYTES {
         Size::new(little(file, 18, 2)?, little(file, 20, 2)?)
@@ -89,5 +92,5 @@ fn bmp(file: &[u8]) -> Option<Header<'_>> {
         // A negative height means that rows run from the top.
         Size::new(little(file, 18, 4)?, little(file, 22, 4)?.cast_signed().unsigned_abs())
     };
-    Some(Header::new(file, size, None))
+    Some(ImageHeader::new(file, size, None))
 }

@@ -2,7 +2,7 @@
 
 use ninfer_picture::Size;
 
-use super::{Header, big, little};
+use super::{ImageHeader, big, little};
 use crate::Error;
 use crate::orientation::Orientation;
 
@@ -14,7 +14,7 @@ const TILE_WIDTH: u32 = 322;
 const EXTRA_SAMPLES: u32 = 338;
 const DNG_VERSION: u32 = 50706;
 
-pub(super) fn read(file: &[u8]) -> Option<Result<Header<'_>, Error>> {
+pub(super) fn read(file: &[u8]) -> Option<Result<ImageHeader<'_>, Error>> {
     let unsupported = match field(file, COMPRESSION) {
         _ if field(file, DNG_VERSION).is_some() => "a raw camera image",
         _ if field(file, TILE_WIDTH).is_some() => "a TIFF in tiles",
@@ -22,7 +22,10 @@ pub(super) fn read(file: &[u8]) -> Option<Result<Header<'_>, Error>> {
         _ => {
             let size = Size::new(field(file, WIDTH)?, field(file, HEIGHT)?);
             let premultiplied = field(file, EXTRA_SAMPLES) == Some(1);
-            return Some(Ok(Header { premultiplied, ..Header::new(file, size, Some(file)) }));
+            return Some(Ok(ImageHeader {
+                premultiplied,
+                ..ImageHeader::new(file, size, Some(file))
+            }));
         }
     };
     Some(Err(Error::UnsupportedImage(unsupported.into())))

@@ -2,17 +2,17 @@
 
 use ninfer_picture::Size;
 
-use super::{Header, little};
+use super::{ImageHeader, little};
 
 /// Before the chunks of an animation's frame: its place, size, duration and blending.
 const FRAME_HEADER_BYTES: usize = 16;
 const ALPHA_FLAG: u8 = 0x10;
 
-pub(super) fn read(file: &[u8]) -> Option<Header<'_>> {
+pub(super) fn read(file: &[u8]) -> Option<ImageHeader<'_>> {
     let outer = file.get(12..)?;
     let frame = chunk(outer, b"ANMF").and_then(|frame| frame.get(FRAME_HEADER_BYTES..));
     let size = coded_size(frame.unwrap_or(outer))?;
-    let mut header = Header::new(file, size, chunk(outer, b"EXIF"));
+    let mut header = ImageHeader::new(file, size, chunk(outer, b"EXIF"));
     header.profile = chunk(outer, b"ICCP");
     if let Some(frame) = frame {
         header.coded = still(size, frame).into();
@@ -23,7 +23,8 @@ pub(super) fn read(file: &[u8]) -> Option<Header<'_>> {
 
 /// Encoders crop an animation's first frame to what is not transparent.
 fn canvas(outer: &[u8], part: Size) -> Option<(Size, [u32; 2])> {
-    let (whole, frame) = (chunk(outer, b"VP8X")?, chunk(outer, b"ANMF")?);
+    let whole = chunk(outer, b"VP8X")?;
+    let frame = chunk(outer, b"ANMF")?;
     let size = Size::new(little(whole, 4, 3)? + 1, little(whole, 7, 3)? + 1);
     let [left, top] = [2 * little(frame, 0, 3)?, 2 * little(frame, 3, 3)?];
     let fits = left + part.width <= size.width && top + part.height <= size.height;

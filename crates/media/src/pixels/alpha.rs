@@ -3,19 +3,21 @@
 use rayon::prelude::*;
 
 use super::to_byte;
-use crate::ffmpeg::Frame;
+use crate::ffmpeg::DecodedFrame;
 
 /// A pixel with no channel below this cannot be told from a white page.
 const NEARLY_WHITE: u8 = 224;
 
 /// Every pixel's opacity.
-pub(super) fn read(frame: &Frame, component: usize, depth: u32) -> Vec<u8> {
+pub(super) fn read(frame: &DecodedFrame, component: usize, depth: u32) -> Vec<u8> {
     let step = 1.0 / ((1u32 << depth) - 1) as f32;
     let mut opacity = vec![0; frame.size().pixels() as usize];
     let rows = opacity.par_chunks_mut(frame.size().width as usize).enumerate();
     rows.for_each_init(Vec::new, |samples, (y, row)| {
         frame.read(component, y, samples);
-        row.iter_mut().zip(&*samples).for_each(|(byte, &s)| *byte = to_byte(f32::from(s) * step));
+        for (byte, &sample) in row.iter_mut().zip(&*samples) {
+            *byte = to_byte(f32::from(sample) * step);
+        }
     });
     opacity
 }

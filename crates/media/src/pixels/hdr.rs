@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::to_byte;
-use crate::ffmpeg::Tags;
+use crate::ffmpeg::ColourTags;
 
 /// The luminance of a white page, in candelas a square metre (ITU-R BT.2408).
 const WHITE: f32 = 203.0;
@@ -66,7 +66,7 @@ pub(super) struct Hdr {
 
 impl Hdr {
     /// `None` for a frame of standard range.
-    pub(super) fn new(tags: Tags) -> Option<Self> {
+    pub(super) fn new(tags: ColourTags) -> Option<Self> {
         let (light, gain) = match tags.transfer {
             16 => (&*PQ, None),
             18 => (&*HLG, Some(&*HLG_GAIN)),

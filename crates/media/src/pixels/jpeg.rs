@@ -1,27 +1,41 @@
 //! JPEG's YCbCr to RGB in integers, with the interpolation and the rounding that libjpeg has, since
 //! that is what models were trained on.
 
-use crate::ffmpeg::{Format, Frame, Model};
+use crate::ffmpeg::{ColourModel, DecodedFrame, SampleFormat};
 
 /// Whether the format is 8-bit 4:4:4, 4:2:2, 4:4:0 or 4:2:0.
-pub(super) fn covers(format: Format) -> bool {
-    format.model == Model::YCbCr && format.byte_planes && format.subsampling.iter().all(|&s| s < 2)
+pub(super) fn covers(format: SampleFormat) -> bool {
+    format.model == ColourModel::YCbCr
+        && format.byte_planes
+        && format.subsampling.iter().all(|&s| s < 2)
 }
 
 /// Space for one row's work.
 #[derive(Default)]
-pub(super) struct Rows {
+pub(super) struct JpegRows {
     /// Four times a row of chroma, with a sample more at each end.
     sums: Vec<u16>,
     chroma: [Vec<u8>; 2],
 }
 
-impl Rows {
-    pub(super) fn convert(&mut self, frame: &Frame, format: Format, y: usize, rgb: &mut [[u8; 3]]) {
+impl JpegRows {
+    pub(super) fn convert(
+        &mut self,
+        frame: &DecodedFrame,
+        format: SampleFormat,
+        y: usize,
+        rgb: &mut [[u8; 3]],
+    ) {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {
             #[target_feature(enable = "avx2")]
-            fn wide(rows: &mut Rows, frame: &Frame, format: Format, y: usize, rgb: &mut [[u8; 3]]) {
+            fn wide(
+                rows: &mut JpegRows,
+                frame: &DecodedFrame,
+                format: SampleFormat,
+                y: usize,
+                rgb: &mut [[u8; 3]],
+            ) {
                 rows.convert_inline(frame, format, y, rgb);
             }
             // SAFETY: the processor has AVX2.
@@ -31,7 +45,13 @@ impl Rows {
     }
 
     #[inline(always)]
-    fn convert_inline(&mut self, frame: &Frame, format: Format, y: usize, rgb: &mut [[u8; 3]]) {
+    fn convert_inline(
+        &mut self,
+        frame: &DecodedFrame,
+        format: SampleFormat,
+        y: usize,
+        rgb: &mut [[u8; 3]],
+    ) {
         self.upsample(frame, format, 1, y);
         self.upsample(frame, format, 2, y);
         let [cb, cr] = &self.chroma;
@@ -45,7 +65,7 @@ impl Rows {
 
     /// On each halved axis, takes three parts of the nearest sample and one of the next nearest.
     #[inline(always)]
-    fn upsample(&mut self, frame: &Frame, format: Format, component: usize, y: usize) {
+    fn upsample(&mut self, frame: &DecodedFrame, format: SampleFormat, component: usize, y: usize) {
         let [across, down] = format.subsampling.map(|shift| shift == 1);
         let (width, height) = frame.extent(component);
         let (near, far) = match (down, y % 2) {
@@ -58,7 +78,8 @@ impl Rows {
         for (sum, (&near, &far)) in self.sums[1..].iter_mut().zip(samples) {
             *sum = 3 * u16::from(near) + u16::from(far);
         }
-        (self.sums[0], self.sums[width + 1]) = (self.sums[1], self.sums[width]);
+        self.sums[0] = self.sums[1];
+        self.sums[width + 1] = self.sums[width];
 
         // The biases alternate, so that halves do not all round the same way.
         let output = &mut self.chroma[component - 1];

@@ -10,14 +10,14 @@ use ninfer_picture::Rgb;
 use rayon::prelude::*;
 
 use crate::Error;
-use crate::ffmpeg::{Frame, Model, Tags};
+use crate::ffmpeg::{ColourModel, ColourTags, DecodedFrame};
 use gamut::Gamut;
 use hdr::Hdr;
-use rows::Rows;
+use rows::LevelRows;
 
 /// What is known of a frame's colours.
 pub(crate) struct Colours<'a> {
-    pub(crate) tags: Tags,
+    pub(crate) tags: ColourTags,
     /// An ICC profile, which overrides the tags' primaries.
     pub(crate) profile: Option<&'a [u8]>,
     pub(crate) premultiplied: bool,
@@ -25,14 +25,14 @@ pub(crate) struct Colours<'a> {
     pub(crate) jpeg: bool,
 }
 
-pub(crate) fn to_rgb(frame: &Frame, colours: &Colours) -> Result<Rgb, Error> {
+pub(crate) fn to_rgb(frame: &DecodedFrame, colours: &Colours) -> Result<Rgb, Error> {
     let format = (frame.format())
         .map_err(|name| Error::UnsupportedImage(format!("an image with {name} samples")))?;
     let size = frame.size();
     let width = size.width as usize;
     let hdr = Hdr::new(colours.tags);
     let gamut = match colours.profile {
-        _ if hdr.is_some() || format.model == Model::Grey => None,
+        _ if hdr.is_some() || format.model == ColourModel::Grey => None,
         Some(profile) => Gamut::from_profile(profile),
         None => Gamut::from_primaries(colours.tags.primaries),
     };
@@ -40,7 +40,7 @@ pub(crate) fn to_rgb(frame: &Frame, colours: &Colours) -> Result<Rgb, Error> {
 
     let mut data = vec![0; 3 * size.pixels() as usize];
     data.par_chunks_mut(3 * width).enumerate().for_each_init(
-        || (jpeg::Rows::default(), Rows::new(frame, format, colours.tags)),
+        || (jpeg::JpegRows::default(), LevelRows::new(frame, format, colours.tags)),
         |(jpeg_rows, rows), (y, output)| {
             if as_libjpeg {
                 jpeg_rows.convert(frame, format, y, output.as_chunks_mut().0);
@@ -48,9 +48,14 @@ pub(crate) fn to_rgb(frame: &Frame, colours: &Colours) -> Result<Rgb, Error> {
                 let [red, green, blue] = rows.read(y);
                 let pixels = red.iter().zip(green).zip(blue).map(|((&r, &g), &b)| [r, g, b]);
                 let pixels = output.as_chunks_mut().0.iter_mut().zip(pixels);
-                match &hdr {
-                    Some(hdr) => pixels.for_each(|(output, pixel)| *output = hdr.to_srgb(pixel)),
-                    None => pixels.for_each(|(output, pixel)| *output = pixel.map(to_byte)),
+                if let Some(hdr) = &hdr {
+                    for (output, pixel) in pixels {
+                        *output = hdr.to_srgb(pixel);
+                    }
+                } else {
+                    for (output, pixel) in pixels {
+                        *output = pixel.map(to_byte);
+                    }
                 }
             }
             if let Some(gamut) = &gamut {

@@ -1,28 +1,42 @@
 //! A frame's rows as red, green and blue levels from 0 to 1, for any integer format.
 
-use crate::ffmpeg::{Format, Frame, Model, Tags};
+use crate::ffmpeg::{ColourModel, ColourTags, DecodedFrame, SampleFormat};
 
-pub(super) struct Rows<'a> {
-    frame: &'a Frame,
-    format: Format,
-    tags: Tags,
+pub(super) struct LevelRows<'a> {
+    frame: &'a DecodedFrame,
+    format: SampleFormat,
+    tags: ColourTags,
     samples: [Vec<u16>; 2],
     /// A row of chroma, with its end samples repeated.
     chroma: Vec<f32>,
     levels: [Vec<f32>; 3],
 }
 
-impl<'a> Rows<'a> {
-    pub(super) fn new(frame: &'a Frame, format: Format, tags: Tags) -> Self {
-        let (samples, chroma, levels) = Default::default();
-        Self { frame, format, tags, samples, chroma, levels }
+impl<'a> LevelRows<'a> {
+    pub(super) fn new(frame: &'a DecodedFrame, format: SampleFormat, tags: ColourTags) -> Self {
+        Self {
+            frame,
+            format,
+            tags,
+            samples: Default::default(),
+            chroma: Vec::new(),
+            levels: Default::default(),
+        }
     }
 
     pub(super) fn read(&mut self, y: usize) -> &[Vec<f32>; 3] {
         match self.format.model {
-            Model::Grey => (0..3).for_each(|channel| self.read_levels(0, y, channel)),
-            Model::Rgb => (0..3).for_each(|channel| self.read_levels(channel, y, channel)),
-            Model::YCbCr => {
+            ColourModel::Grey => {
+                for channel in 0..3 {
+                    self.read_levels(0, y, channel);
+                }
+            }
+            ColourModel::Rgb => {
+                for channel in 0..3 {
+                    self.read_levels(channel, y, channel);
+                }
+            }
+            ColourModel::YCbCr => {
                 self.read_levels(0, y, 0);
                 self.read_chroma(1, y);
                 self.read_chroma(2, y);
@@ -35,13 +49,14 @@ impl<'a> Rows<'a> {
     /// The sample that means zero, and what a step of one is worth.
     fn scale(&self, component: usize, chroma: bool) -> (f32, f32) {
         let count = (1u32 << self.format.depths[component]) as f32;
-        let (black, span) = match (self.tags.full_range || self.format.model == Model::Rgb, chroma)
-        {
-            (true, _) => (0.0, count - 1.0),
+        let full_range = self.tags.full_range || self.format.model == ColourModel::Rgb;
+        let (zero, span) = match (full_range, chroma) {
+            (true, false) => (0.0, count - 1.0),
+            (true, true) => (count / 2.0, count - 1.0),
             (false, false) => (count / 16.0, count * 219.0 / 256.0),
-            (false, true) => (0.0, count * 224.0 / 256.0),
+            (false, true) => (count / 2.0, count * 224.0 / 256.0),
         };
-        (if chroma { count / 2.0 } else { black }, span.recip())
+        (zero, span.recip())
     }
 
     fn read_levels(&mut self, component: usize, y: usize, channel: usize) {
@@ -95,8 +110,10 @@ impl<'a> Rows<'a> {
         let [first, second, third] = &mut self.levels;
         for ((first, second), third) in first.iter_mut().zip(second).zip(third) {
             let (luma, cb, cr) = (*first, *second, *third);
-            let (red, blue) = (luma + 2.0 * (1.0 - kr) * cr, luma + 2.0 * (1.0 - kb) * cb);
-            (*first, *second, *third) = (red, (luma - kr * red - kb * blue) * per_green, blue);
+            let red = luma + 2.0 * (1.0 - kr) * cr;
+            let blue = luma + 2.0 * (1.0 - kb) * cb;
+            let green = (luma - kr * red - kb * blue) * per_green;
+            (*first, *second, *third) = (red, green, blue);
         }
     }
 }

@@ -6,7 +6,8 @@ use crate::{Limits, files, image, read, video};
 
 #[test]
 fn a_refusal_names_what_the_file_is() {
-    let (jpeg, clip) = (read("colour/lossy-420.jpg"), read("clips/bt601.mp4"));
+    let jpeg = read("colour/lossy-420.jpg");
+    let clip = read("clips/bt601.mp4");
     let limits = Limits::default();
     for (file, cause) in [
         (&b""[..], "is empty"),
@@ -39,7 +40,8 @@ fn a_refusal_names_what_the_file_is() {
 #[test]
 fn each_limit_holds_to_the_unit() {
     const FRAME: u64 = 64 * 48;
-    let (picture, clip) = (read("colour/plain.png"), read("counters/h264.mp4"));
+    let picture = read("colour/plain.png");
+    let clip = read("counters/h264.mp4");
     let within = |limits: &Limits| image(&picture, limits).and(video(&clip, limits, 1)).map(drop);
     type Field = fn(&mut Limits) -> &mut u64;
     let needs: [(Field, u64); 6] = [
@@ -62,7 +64,8 @@ fn each_limit_holds_to_the_unit() {
 #[test]
 fn a_damaged_file_decodes_or_is_refused() {
     let limits = Limits { image_pixels: 1 << 16, frame_pixels: 1 << 16, ..Limits::default() };
-    let (mut rng, mut outcomes) = (Rng::with_seed(4), [0; 2]);
+    let mut rng = Rng::with_seed(4);
+    let mut outcomes = [0; 2];
     for group in ["colour", "palette", "scan", "fading", "clips", "counters"] {
         for (_, file) in files(group) {
             for _ in 0..20 {

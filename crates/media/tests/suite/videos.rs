@@ -24,7 +24,9 @@ fn every_codec_colour_space_and_turn_gives_the_same_picture() {
         let frames = video(&file, &Limits::default(), 1).unwrap();
         let worst = frames.iter().map(|frame| distance(frame, "colour").0).fold(0.0, f64::max);
         println!("{name}: {worst}");
-        wrong.extend((worst >= CODEC_LOSS).then_some((name, worst)));
+        if worst >= CODEC_LOSS {
+            wrong.push((name, worst));
+        }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
 }

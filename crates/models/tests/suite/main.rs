@@ -13,11 +13,12 @@ mod programs;
 mod recipe;
 mod synthetic;
 mod towers;
+mod version3;
 
 use std::path::{Path, PathBuf};
 
 use ninfer_models::Model;
-use ninfer_program::{Backend, Capacity, KvDtype, LogitsRequest, Program, Span};
+use ninfer_program::{Backend, Capacity, Executor, KvDtype, LogitsRequest, Program, Span};
 use ninfer_reference::Reference;
 use ninfer_weights::{Container, Format, ModelFile};
 
@@ -57,22 +58,31 @@ fn program(path: impl AsRef<Path>, quantize: Option<Format>) -> Program {
     Model::open(path.as_ref()).unwrap().program(quantize, None).unwrap()
 }
 
+/// The pages of [`CAPACITY`]'s one sequence.
+const BLOCK_TABLE: [u32; 4] = [0, 1, 2, 3];
+
+/// Room for one sequence of 256 tokens.
+const CAPACITY: Capacity = Capacity {
+    tokens: 256,
+    spans: 1,
+    logit_rows: 256,
+    context: 256,
+    pages: BLOCK_TABLE.len(),
+    slots: 1,
+    drafts: 0,
+    kv: KvDtype::Bf16,
+};
+
+fn load(program: &Program) -> Box<dyn Executor> {
+    Reference::default().load(program, &CAPACITY, &|_| ()).unwrap()
+}
+
 /// Every logit after each of at most 256 `tokens`.
 fn run(program: &Program, tokens: &[u32]) -> Vec<Vec<f32>> {
-    let capacity = Capacity {
-        tokens: 256,
-        spans: 1,
-        logit_rows: 256,
-        context: 256,
-        pages: 4,
-        slots: 1,
-        drafts: 0,
-        kv: KvDtype::Bf16,
-    };
-    let mut executor = Reference::default().load(program, &capacity, &|_| ()).unwrap();
-    let picks = vec![LogitsRequest { all_logits: true, ..LogitsRequest::default() }; tokens.len()];
-    let span = Span { tokens, block_table: &[0, 1, 2, 3], logit_rows: &picks, ..Span::default() };
-    executor.run(&[span]).unwrap().into_iter().map(|selection| selection.logits).collect()
+    let request = LogitsRequest { all_logits: true, ..LogitsRequest::default() };
+    let logit_rows = &vec![request; tokens.len()];
+    let span = Span { tokens, block_table: &BLOCK_TABLE, logit_rows, ..Span::default() };
+    load(program).run(&[span]).unwrap().into_iter().map(|output| output.logits).collect()
 }
 
 /// The logits for a fixed run of tokens.

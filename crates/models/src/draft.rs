@@ -1,4 +1,4 @@
-//! The heads with which the draft pass scores tokens.
+//! The heads with which the MTP pass scores tokens.
 
 use ninfer_weights::{Format, Matrix};
 
@@ -15,16 +15,22 @@ pub enum DraftHead {
     Reduced,
 }
 
-/// A head for some of the tokens.
+/// A smaller head, which scores only the frequent tokens.
 pub(crate) struct Proposal {
     pub(crate) head: Matrix,
     /// The id of each row.
     pub(crate) tokens: Vec<u32>,
 }
 
+/// What a `.ninfer` file calls the two tensors of a [`Proposal`].
+pub(crate) struct ProposalNames {
+    pub(crate) head: &'static str,
+    pub(crate) ids: &'static str,
+}
+
 impl Proposal {
-    /// Of the matrix and of the ids, in a container.
-    pub(crate) const NAMES: [&str; 2] = ["proposal/head", "proposal/token_ids"];
+    pub(crate) const NAMES: ProposalNames =
+        ProposalNames { head: "proposal/head", ids: "proposal/token_ids" };
 
     /// About half of the first `tokens` rows of `head`, in the size and format of the published
     /// proposal heads. BPE learns its tokens in order of frequency, so the low ids are kept.

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 
 use ninfer_weights::{Matrix, ModelFile};
 use serde::Serialize;
 
-use crate::config::FeedForward;
-use crate::sources::Origin;
-use crate::tower::{Kind, Parts};
-use crate::{Error, Model, sources, synthetic};
+use crate::config::{FeedForwardConfig, LayerConfig};
+use crate::model::Model;
+use crate::towers::VisionEncoder;
+use crate::weight::{Submodel, Weight};
+use crate::{Error, sources, synthetic};
 
 /// A description of a file, for people and as JSON.
 #[derive(Clone, Debug, Serialize)]
@@ -31,8 +31,6 @@ pub struct Inspection {
     pub tensor_bytes: u64,
     /// The tensors, by the name of their format.
     pub formats: BTreeMap<&'static str, FormatTotal>,
-    #[serde(skip)]
-    opened: Option<Arc<Model>>,
 }
 
 /// The shape of a text model.
@@ -64,13 +62,13 @@ pub struct ModelSummary {
     pub vocab_size: usize,
     /// The longest context that it was made for.
     pub max_positions: usize,
-    /// The weights of its drafting (MTP) head, if it has one.
+    /// The weights of its MTP head, if it has one.
     pub draft_parameters: Option<u64>,
     /// The tokens that its proposal head scores, if it has one.
     pub proposal_tokens: Option<usize>,
     /// Its vision tower, if it has one.
     pub vision: Option<TowerSummary>,
-    /// Why its drafting head or its tower cannot be used.
+    /// Why its MTP head or its tower cannot be used.
     pub faults: Vec<String>,
 }
 
@@ -104,16 +102,18 @@ pub struct FormatTotal {
 pub fn inspect(path: &Path) -> Result<Inspection, Error> {
     if synthetic::name_in(path).is_some() {
         let model = Model::open(path)?;
-        let inspection = Inspection::of("synthetic", None, model.weights.values().cloned());
-        return Ok(inspection.with(model));
+        let inspection = Inspection::of(
+            "synthetic",
+            None,
+            model.weights.iter().map(|weight| weight.matrix.clone()),
+        );
+        return Ok(inspection.with(&model));
     }
     let file = ninfer_weights::open(path)?;
-    let (container, version, has_model) = match &file {
-        ModelFile::Checkpoint(_) => ("safetensors", None, true),
-        ModelFile::Gguf(gguf) => ("gguf", Some(gguf.version), true),
-        ModelFile::Ninfer(file) => {
-            ("ninfer", Some(file.version.into()), sources::holds_model(file))
-        }
+    let (container, version) = match &file {
+        ModelFile::Checkpoint(_) => ("safetensors", None),
+        ModelFile::Gguf(gguf) => ("gguf", Some(gguf.version)),
+        ModelFile::Ninfer(container) => ("ninfer", Some(container.version.into())),
     };
     let tensors = file.tensors();
     let mut inspection =
@@ -122,7 +122,12 @@ pub fn inspect(path: &Path) -> Result<Inspection, Error> {
     for path in tensors.files() {
         inspection.file_bytes += path.metadata().map_err(|error| Error::model(path, error))?.len();
     }
-    Ok(if has_model { inspection.with(sources::open(path, file)?) } else { inspection })
+    if let ModelFile::Ninfer(container) = &file
+        && !sources::holds_model(container)
+    {
+        return Ok(inspection);
+    }
+    Ok(inspection.with(&Model::new(path, sources::open(file)?)?))
 }
 
 impl Inspection {
@@ -131,13 +136,8 @@ impl Inspection {
         self.model.is_some()
     }
 
-    /// The model that was described.
-    pub fn opened(&self) -> Option<&Model> {
-        self.opened.as_deref()
-    }
-
-    fn with(self, model: Model) -> Self {
-        Self { model: Some(ModelSummary::of(&model)), opened: Some(Arc::new(model)), ..self }
+    fn with(self, model: &Model) -> Self {
+        Self { model: Some(ModelSummary::of(model)), ..self }
     }
 
     fn of(
@@ -145,83 +145,97 @@ impl Inspection {
         version: Option<u32>,
         matrices: impl Iterator<Item = Matrix>,
     ) -> Self {
-        let (mut formats, mut seen) = (BTreeMap::<_, FormatTotal>::new(), HashSet::new());
+        let mut formats = BTreeMap::<_, FormatTotal>::new();
+        let mut seen = HashSet::new();
         for matrix in matrices.filter(|matrix| seen.insert(matrix.id())) {
             let total = formats.entry(matrix.format().name()).or_default();
             total.tensors += 1;
-            total.weights += weights(&matrix);
+            total.weights += value_count(&matrix);
             total.bytes += matrix.bytes();
         }
         let tensor_bytes = formats.values().map(|total| total.bytes).sum();
-        Self {
-            container,
-            version,
-            files: 0,
-            file_bytes: 0,
-            model: None,
-            tensor_bytes,
-            formats,
-            opened: None,
-        }
+        Self { container, version, files: 0, file_bytes: 0, model: None, tensor_bytes, formats }
     }
 }
 
 impl ModelSummary {
     fn of(model: &Model) -> Self {
-        let config = &model.config;
+        let config = &model.decoder.config;
+        // Where layers differ, the first of each kind speaks for the model.
+        let attention =
+            config.layers.iter().chain(&config.mtp_layer).find_map(LayerConfig::attention);
         let experts = config.layers.iter().find_map(|layer| match layer.feed_forward {
-            FeedForward::Experts(shape) => Some(shape),
-            FeedForward::Dense { .. } => None,
+            FeedForwardConfig::Experts(experts) => Some(experts),
+            FeedForwardConfig::Dense(_) => None,
         });
         let mut faults = Vec::new();
-        let draft = noting(model.draft_weights(), &mut faults);
-        let proposal = noting(model.origin.proposal(config, config.vocab), &mut faults);
-        let tower = noting(model.tower(None), &mut faults);
+        let draft_parameters = unless_faulty(mtp_parameters(model), &mut faults);
+        let proposal = unless_faulty(model.source.proposal(config.vocab), &mut faults);
+        let tower = unless_faulty(model.tower(None), &mut faults);
         Self {
-            name: model.name.clone(),
-            architecture: model.family.name,
-            parameters: model.weights.values().map(weights).sum(),
+            name: model.name().to_owned(),
+            architecture: model.decoder.family.name,
+            parameters: parameters(&model.weights),
             layers: config.layers.len(),
             delta_net_layers: config
                 .layers
                 .iter()
-                .filter(|layer| layer.delta_net.is_some())
+                .filter(|layer| layer.attention().is_none())
                 .count(),
             hidden_size: config.hidden,
-            heads: config.attention.heads,
-            kv_heads: config.attention.kv_heads,
-            head_dim: config.attention.head_dim,
-            experts: experts.map_or(0, |shape| shape.count),
-            experts_per_token: experts.map_or(0, |shape| shape.chosen),
+            heads: attention.map_or(0, |attention| attention.heads),
+            kv_heads: attention.map_or(0, |attention| attention.kv_heads),
+            head_dim: attention.map_or(0, |attention| attention.head_dim),
+            experts: experts.map_or(0, |experts| experts.count),
+            experts_per_token: experts.map_or(0, |experts| experts.top_k),
             vocab_size: config.vocab,
-            max_positions: model.max_positions(),
-            draft_parameters: draft.map(|draft| draft.values().map(weights).sum()),
+            max_positions: config.max_positions,
+            draft_parameters,
             proposal_tokens: proposal.map(|proposal| proposal.tokens.len()),
-            vision: tower.map(|tower| TowerSummary::of(&tower.parts, model)),
+            vision: tower.map(|tower| TowerSummary::of(&tower.encoder)),
             faults,
         }
     }
 }
 
 impl TowerSummary {
-    fn of(tower: &Parts, model: &Model) -> Self {
-        let is_apart = matches!(model.origin, Origin::Gguf(_));
-        let file = tower.path.file_name().filter(|_| is_apart);
+    fn of(encoder: &VisionEncoder) -> Self {
+        let projector = encoder.origin.path.file_name().filter(|_| encoder.origin.is_projector);
         Self {
-            parameters: tower.weights.values().map(weights).sum(),
-            layers: tower.shape.layers,
-            hidden_size: tower.shape.width,
-            video: tower.shape.kind == Kind::Qwen,
-            projector: file.map(|name| name.to_string_lossy().into_owned()),
+            parameters: parameters(&encoder.weights),
+            layers: encoder.config.layers,
+            hidden_size: encoder.config.hidden,
+            video: encoder.family.processor.takes_video(),
+            projector: projector.map(|name| name.to_string_lossy().into_owned()),
         }
     }
 }
 
-fn noting<T>(part: Result<Option<T>, Error>, faults: &mut Vec<String>) -> Option<T> {
-    part.map_err(|error| faults.push(error.to_string())).ok().flatten()
+fn mtp_parameters(model: &Model) -> Result<Option<u64>, Error> {
+    if !model.has_draft_head() {
+        return Ok(None);
+    }
+    let mut weights = model.decoder.weights(&*model.source, true)?;
+    weights.retain(|weight| weight.spec.scope.submodel == Submodel::Mtp);
+    Ok(Some(parameters(&weights)))
 }
 
-fn weights(matrix: &Matrix) -> u64 {
+/// An optional part of a model, or `None` with the reason added to `faults`.
+fn unless_faulty<T>(part: Result<Option<T>, Error>, faults: &mut Vec<String>) -> Option<T> {
+    match part {
+        Ok(part) => part,
+        Err(error) => {
+            faults.push(error.to_string());
+            None
+        }
+    }
+}
+
+fn parameters(weights: &[Weight]) -> u64 {
+    weights.iter().map(|weight| value_count(&weight.matrix)).sum()
+}
+
+fn value_count(matrix: &Matrix) -> u64 {
     matrix.rows() as u64 * matrix.cols() as u64
 }
 
@@ -268,15 +282,19 @@ impl fmt::Display for ModelSummary {
         writeln!(f, "vocabulary    {}", self.vocab_size)?;
         writeln!(f, "positions     {}", self.max_positions)?;
         if let Some(parameters) = self.draft_parameters {
-            let proposal =
-                self.proposal_tokens.map(|it| format!("; proposal head for {it} tokens"));
-            let (parameters, proposal) = (count(parameters), proposal.unwrap_or_default());
-            writeln!(f, "drafting      MTP head, {parameters} parameters{proposal}")?;
+            write!(f, "drafting      MTP head, {} parameters", count(parameters))?;
+            if let Some(tokens) = self.proposal_tokens {
+                write!(f, "; proposal head for {tokens} tokens")?;
+            }
+            writeln!(f)?;
         }
         if let Some(tower) = &self.vision {
             writeln!(f, "vision        {tower}")?;
         }
-        self.faults.iter().try_for_each(|fault| writeln!(f, "unusable      {}", printable(fault)))
+        for fault in &self.faults {
+            writeln!(f, "unusable      {}", printable(fault))?;
+        }
+        Ok(())
     }
 }
 
@@ -286,7 +304,10 @@ impl fmt::Display for TowerSummary {
         let takes = if self.video { "images and video" } else { "images" };
         let parameters = count(self.parameters);
         write!(f, "{takes}; {layers} layers, {hidden_size} wide, {parameters} parameters")?;
-        self.projector.iter().try_for_each(|file| write!(f, ", in {}", printable(file)))
+        if let Some(file) = &self.projector {
+            write!(f, ", in {}", printable(file))?;
+        }
+        Ok(())
     }
 }
 

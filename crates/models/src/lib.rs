@@ -1,33 +1,38 @@
 //! Model families: a config and weights in, a [`Program`](ninfer_program::Program) out.
 //!
-//! Every kind of file is first brought to one form: a checked config, and parameters with the names
-//! and values that `.ninfer` version 3 gives them. Programs and converted files are made from that
-//! form, so a family never needs to know where its weights came from.
+//! A family's file declares its weights, with their names in each kind of file, and writes its
+//! forward pass with the toolbox in `network.rs`. That one function checks a file when it is
+//! opened, builds the program, and lists the weights that `convert` writes.
+//! `docs/internals/models.md` follows a weight through the crate.
 //!
-//! A model that sees also has a [`Tower`]: a second program, and the [`Processor`] that feeds it.
+//! A model that takes images also has a [`Tower`]: a second program, and the [`Processor`] that
+//! makes its input.
 
 mod config;
 mod convert;
+mod decoder;
 mod draft;
 mod error;
 mod families;
 mod inspect;
-mod lower;
+mod json;
 mod model;
-mod parameter;
+mod network;
 mod processor;
+mod published;
 mod recipe;
-mod regroup;
 mod sources;
 mod synthetic;
 mod tower;
-mod vocabulary;
+mod towers;
+mod weight;
 
+pub use decoder::ProgramOptions;
 pub use draft::DraftHead;
 pub use error::Error;
 pub use families::{Preset, Presets};
 pub use inspect::{FormatTotal, Inspection, ModelSummary, TowerSummary, inspect};
-pub use model::{Model, ProgramOptions};
+pub use model::Model;
 pub use processor::{Layout, MAX_VISION_TOKENS, MediaError, Plan, Prepared, Processor};
 pub use synthetic::is_synthetic;
 pub use tower::Tower;

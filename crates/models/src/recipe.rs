@@ -4,67 +4,75 @@ use ninfer_weights::container::holds;
 use ninfer_weights::{Format, Scaling};
 
 use crate::Error;
-use crate::config::Config;
-use crate::parameter::{Parameter, Part};
+use crate::config::DecoderConfig;
+use crate::weight::{Submodel, WeightRole, WeightSpec};
 
-/// Refuses a format that has no encoder.
-pub(crate) fn target(quantize: Option<Format>) -> Result<Option<Format>, Error> {
-    match quantize {
-        Some(target) if !Format::TARGETS.contains(&target) => Err(Error::Target(target)),
-        _ => Ok(quantize),
-    }
-}
-
-/// The format for `parameter`, which has `cols` columns and is `stored` so, when the user asks for
-/// `target`.
-pub(crate) fn format(
-    config: &Config,
-    parameter: Parameter,
-    cols: usize,
-    stored: Format,
+/// The mix of formats that `--quantize` stands for in one model.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Recipe {
+    /// The format of most matrices.
     target: Format,
-) -> Format {
-    use Format::*;
-    let format = match (parameter.part, target) {
-        // These are tiny, and their errors choose other experts or build up in the recurrent state.
-        (Part::Router | Part::SharedScore | Part::DeltaA | Part::DeltaB, _) => {
-            if stored == F32 || stored == F16 { F32 } else { Bf16 }
-        }
-        _ if parameter.draft => companion(cols, stored, target),
-        (Part::Embedding, Q4 | Q5) if !config.tied => Q5,
-        (Part::Embedding | Part::Head, Q4 | Q5) => Q6,
-        (Part::Embedding | Part::Head, Nvfp4) => Q8,
-        (_, Q4) if is_sensitive(config, parameter) => Q5,
-        (_, Q5) if is_sensitive(config, parameter) => Q6,
-        _ => target,
-    };
-    if holds(format, cols) { format } else { Q8 }
+    /// Whether the embedding is also the head.
+    tied: bool,
+    /// The text model's layers.
+    layers: usize,
 }
 
-/// The format for a matrix of a drafting head or a tower. These are a few per cent of a model, so
-/// they get eight bits, unless their file has already made them smaller.
-pub(crate) fn companion(cols: usize, stored: Format, target: Format) -> Format {
-    match target {
-        Format::Bf16 => target,
-        _ if stored.scaling() != Scaling::None && holds(stored, cols) => stored,
-        _ => Format::Q8,
+impl Recipe {
+    /// For a text model and all that comes with it.
+    pub(crate) fn for_model(target: Format, config: &DecoderConfig) -> Result<Self, Error> {
+        Ok(Self { tied: config.tied, layers: config.layers.len(), ..Self::for_tower(target)? })
     }
-}
 
-/// Whether a bit more for each weight does several times as much good here as in most matrices.
-/// These are at most about a quarter of a model, which keeps `q4` within GGUF's 4.5 bits a weight.
-fn is_sensitive(config: &Config, parameter: Parameter) -> bool {
-    use Part::*;
-    // The outermost layers raise and remove a few huge activations.
-    let layers = config.layers.len();
-    let edge = (layers / 12).min(2);
-    let is_first = parameter.layer.is_some_and(|layer| layer < edge / 2);
-    let is_last = parameter.layer.is_some_and(|layer| layer + edge >= layers);
-    match parameter.part {
-        // They read one input, so in one format they stay one matrix.
-        Query | Key | Value | AttentionGate => true,
-        Down | ExpertDown | SharedDown => is_first || is_last,
-        Gate | Up | ExpertGate | ExpertUp | SharedGate | SharedUp => is_last,
-        _ => false,
+    /// For a vision tower alone. A format that has no encoder is refused.
+    pub(crate) fn for_tower(target: Format) -> Result<Self, Error> {
+        if !Format::TARGETS.contains(&target) {
+            return Err(Error::Target(target));
+        }
+        Ok(Self { target, tied: false, layers: 0 })
+    }
+
+    /// The format for a packed matrix that its file has as `stored`.
+    pub(crate) fn format(&self, spec: &WeightSpec, stored: Format) -> Format {
+        use Format::{Bf16, F16, F32, Nvfp4, Q4, Q5, Q6, Q8};
+        use WeightRole::{Embedding, Gating, Head};
+        let format = match (spec.role, self.target) {
+            (Gating, _) if stored == F32 || stored == F16 => F32,
+            (Gating, _) => Bf16,
+            _ if spec.scope.submodel != Submodel::Text => self.companion_format(spec, stored),
+            (Embedding, Q4 | Q5) if !self.tied => Q5,
+            (Embedding | Head, Q4 | Q5) => Q6,
+            (Embedding | Head, Nvfp4) => Q8,
+            (_, Q4) if self.is_sensitive(spec) => Q5,
+            (_, Q5) if self.is_sensitive(spec) => Q6,
+            _ => self.target,
+        };
+        if holds(format, spec.cols) { format } else { Q8 }
+    }
+
+    /// An MTP head or a tower is a few per cent of a model, so it gets eight bits, unless its file
+    /// has already quantised it.
+    fn companion_format(&self, spec: &WeightSpec, stored: Format) -> Format {
+        match self.target {
+            Format::Bf16 => Format::Bf16,
+            _ if stored.scaling() != Scaling::None && holds(stored, spec.cols) => stored,
+            _ => Format::Q8,
+        }
+    }
+
+    /// Whether one more bit a weight does several times as much good here as in most matrices.
+    /// These are at most about a quarter of a model, which keeps `q4` within GGUF's 4.5 bits.
+    fn is_sensitive(&self, spec: &WeightSpec) -> bool {
+        // The first and last layers create and remove a few huge activations.
+        let edge = (self.layers / 12).min(2);
+        let is_first = spec.scope.layer.is_some_and(|layer| layer < edge / 2);
+        let is_last = spec.scope.layer.is_some_and(|layer| layer + edge >= self.layers);
+        match spec.role {
+            // They read one input, so in one format they stay one GEMM.
+            WeightRole::AttentionInput => true,
+            WeightRole::MlpOutput => is_first || is_last,
+            WeightRole::MlpInput => is_last,
+            _ => false,
+        }
     }
 }

@@ -9,20 +9,20 @@ use std::{fmt, io};
 
 use memmap2::Mmap;
 
-use crate::Cause;
+use crate::FileFault;
 
 /// Bytes that are cheap to clone and are read only when asked for.
 #[derive(Clone)]
 pub struct Blob {
-    store: Arc<Store>,
+    backing: Arc<Backing>,
     start: usize,
     len: usize,
 }
 
-enum Store {
+enum Backing {
     Memory(Vec<u8>),
     Mapped(Mmap),
-    /// Each piece, after its offset in the whole.
+    /// Pairs of an offset in the whole and the piece that starts there.
     Joined(Vec<(usize, Blob)>),
 }
 
@@ -32,27 +32,31 @@ impl Blob {
         self.read(0..self.len)
     }
 
-    pub(crate) fn map(path: &Path) -> Result<Self, Cause> {
+    pub(crate) fn map(path: &Path) -> Result<Self, FileFault> {
         // Opening a pipe would wait for a writer.
         if !fs::metadata(path)?.is_file() {
-            return Err(Cause::NotAModel("this is not a regular file; give a model file".into()));
+            return Err(FileFault::NotAModel(
+                "this is not a regular file; give a model file".into(),
+            ));
         }
         // aria2 gives a file its full length at once, and removes this note when it is whole.
         if path.with_added_extension("aria2").exists() {
             let reason = "an .aria2 file beside it says that its download is unfinished; resume it";
-            return Err(Cause::NotAModel(reason.into()));
+            return Err(FileFault::NotAModel(reason.into()));
         }
         // SAFETY: the mapping is only ever read as plain bytes, and every offset is checked against
         // its fixed length. As with any mapped file, nobody may cut the file short meanwhile; our
         // own writer replaces files by renaming.
         let map = unsafe { Mmap::map(&File::open(path)?) }?;
-        Ok(Self { start: 0, len: map.len(), store: Arc::new(Store::Mapped(map)) })
+        Ok(Self { start: 0, len: map.len(), backing: Arc::new(Backing::Mapped(map)) })
     }
 
     /// Maps a file that another file calls for.
-    pub(crate) fn map_part(path: &Path) -> Result<Self, Cause> {
+    pub(crate) fn map_part(path: &Path) -> Result<Self, FileFault> {
         Self::map(path).map_err(|cause| match cause {
-            Cause::Io(error) if error.kind() == io::ErrorKind::NotFound => Cause::MissingPart,
+            FileFault::Io(error) if error.kind() == io::ErrorKind::NotFound => {
+                FileFault::MissingPart
+            }
             cause => cause,
         })
     }
@@ -62,12 +66,13 @@ impl Blob {
             return pieces.remove(0);
         }
         let mut len = 0;
-        let place = |piece: Self| {
+        let mut placed = Vec::new();
+        for piece in pieces {
+            let offset = len;
             len += piece.len;
-            (len - piece.len, piece)
-        };
-        let store = Arc::new(Store::Joined(pieces.into_iter().map(place).collect()));
-        Self { store, start: 0, len }
+            placed.push((offset, piece));
+        }
+        Self { backing: Arc::new(Backing::Joined(placed)), start: 0, len }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -75,35 +80,38 @@ impl Blob {
     }
 
     /// The bytes that a header field points at, if the file is long enough to hold them.
-    pub(crate) fn claim(&self, start: u64, len: u64) -> Result<Self, Cause> {
-        let (needed, found) = (start.saturating_add(len), self.len as u64);
+    pub(crate) fn claim(&self, start: u64, len: u64) -> Result<Self, FileFault> {
+        let needed = start.saturating_add(len);
+        let found = self.len as u64;
         if needed > found {
-            return Err(Cause::CutShort { found, needed });
+            return Err(FileFault::CutShort { found, needed });
         }
         Ok(self.slice(start as usize..needed as usize))
     }
 
     /// `N` bytes of a header.
-    pub(crate) fn array<const N: usize>(&self, start: u64) -> Result<[u8; N], Cause> {
+    pub(crate) fn array<const N: usize>(&self, start: u64) -> Result<[u8; N], FileFault> {
         let mut array = [0; N];
         array.copy_from_slice(&self.claim(start, N as u64)?.bytes());
         Ok(array)
     }
 
     pub(crate) fn slice(&self, range: Range<usize>) -> Self {
-        let range = self.in_store(range);
-        Self { store: self.store.clone(), start: range.start, len: range.len() }
+        let range = self.in_backing(range);
+        Self { backing: self.backing.clone(), start: range.start, len: range.len() }
     }
 
     pub(crate) fn read(&self, range: Range<usize>) -> Cow<'_, [u8]> {
-        let range = self.in_store(range);
-        match &*self.store {
-            Store::Memory(bytes) => Cow::Borrowed(&bytes[range]),
-            Store::Mapped(map) => Cow::Borrowed(&map[range]),
-            Store::Joined(pieces) => {
+        let range = self.in_backing(range);
+        match &*self.backing {
+            Backing::Memory(bytes) => Cow::Borrowed(&bytes[range]),
+            Backing::Mapped(map) => Cow::Borrowed(&map[range]),
+            Backing::Joined(pieces) => {
                 let mut parts = overlaps(pieces, range).map(|(piece, range)| piece.read(range));
                 let mut whole = parts.next().unwrap_or_default();
-                parts.for_each(|part| whole.to_mut().extend_from_slice(&part));
+                for part in parts {
+                    whole.to_mut().extend_from_slice(&part);
+                }
                 whole
             }
         }
@@ -111,23 +119,26 @@ impl Blob {
 
     /// Takes the pages of `range` out of this process's resident set.
     pub(crate) fn release(&self, range: Range<usize>) {
-        let range = self.in_store(range);
-        match &*self.store {
-            Store::Memory(_) => {}
-            Store::Mapped(map) => drop_pages(map, range),
-            Store::Joined(pieces) => {
-                overlaps(pieces, range).for_each(|(piece, range)| piece.release(range));
+        let range = self.in_backing(range);
+        match &*self.backing {
+            Backing::Memory(_) => {}
+            Backing::Mapped(map) => drop_pages(map, range),
+            Backing::Joined(pieces) => {
+                for (piece, range) in overlaps(pieces, range) {
+                    piece.release(range);
+                }
             }
         }
     }
 
-    fn in_store(&self, range: Range<usize>) -> Range<usize> {
+    fn in_backing(&self, range: Range<usize>) -> Range<usize> {
         assert!(range.start <= range.end && range.end <= self.len, "{range:?} of {self:?}");
         self.start + range.start..self.start + range.end
     }
 }
 
-/// The pieces that `range` touches, each with the range within it. A piece follows its offset.
+/// The pieces that `range` touches, each with the part of it that is touched. `pieces` pairs each
+/// with the offset at which it starts, in rising order.
 pub(crate) fn overlaps<T>(
     pieces: &[(usize, T)],
     range: Range<usize>,
@@ -142,8 +153,8 @@ pub(crate) fn overlaps<T>(
 
 #[cfg(unix)]
 fn drop_pages(map: &Mmap, range: Range<usize>) {
-    // A fault also maps its neighbours, which may have been released already. Where the page cache
-    // holds huge pages, that is up to a whole one.
+    // A page fault also maps neighbouring pages, up to a whole huge page. Those may belong to a
+    // range that was released already, so the neighbours are dropped too.
     const NEIGHBOURS: usize = 2 << 20;
     let start = range.start.saturating_sub(NEIGHBOURS);
     let len = map.len().min(range.end + NEIGHBOURS) - start;
@@ -158,7 +169,7 @@ fn drop_pages(_map: &Mmap, _range: Range<usize>) {}
 
 impl From<Vec<u8>> for Blob {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { start: 0, len: bytes.len(), store: Arc::new(Store::Memory(bytes)) }
+        Self { start: 0, len: bytes.len(), backing: Arc::new(Backing::Memory(bytes)) }
     }
 }
 

@@ -11,13 +11,13 @@ pub struct Error {
     /// The file or folder at fault.
     pub path: PathBuf,
     /// What is wrong with it.
-    pub cause: Cause,
+    pub cause: FileFault,
 }
 
 /// Why a file cannot be used, and what to do about it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum Cause {
+pub enum FileFault {
     /// The operating system refused.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -78,7 +78,7 @@ fn first_part(path: &Option<PathBuf>) -> String {
     path.as_ref().map(|path| format!(": {}", path.display())).unwrap_or_default()
 }
 
-impl Cause {
+impl FileFault {
     pub(crate) fn at(self, path: &Path) -> Error {
         Error { path: path.to_owned(), cause: self }
     }
@@ -114,23 +114,23 @@ pub(crate) trait At<T> {
     fn at(self, path: &Path) -> Result<T, Error>;
 }
 
-impl<T, E: Into<Cause>> At<T> for Result<T, E> {
+impl<T, E: Into<FileFault>> At<T> for Result<T, E> {
     fn at(self, path: &Path) -> Result<T, Error> {
         self.map_err(|cause| cause.into().at(path))
     }
 }
 
-/// Fails with [`Cause::OverLimit`] if `count` passes `limit`.
-pub(crate) fn within(count: usize, limit: usize, what: &'static str) -> Result<usize, Cause> {
-    if count <= limit { Ok(count) } else { Err(Cause::OverLimit { what, limit }) }
+/// Fails with [`FileFault::OverLimit`] if `count` passes `limit`.
+pub(crate) fn within(count: usize, limit: usize, what: &'static str) -> Result<usize, FileFault> {
+    if count <= limit { Ok(count) } else { Err(FileFault::OverLimit { what, limit }) }
 }
 
-/// Returns [`Cause::Damaged`] with a formatted reason unless a condition holds.
+/// Returns [`FileFault::Damaged`] with a formatted reason unless a condition holds.
 macro_rules! require {
     ($condition:expr, $($reason:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Cause::damaged(format_args!($($reason)+)));
+            return Err($crate::FileFault::damaged(format_args!($($reason)+)));
         }
     };
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Cause;
+use crate::FileFault;
 use crate::error::require;
 
 /// A name such as `model-00002-of-00005.gguf`.
@@ -21,7 +21,8 @@ impl<'a> Numbered<'a> {
         let name = path.file_name()?.to_str()?;
         let (start, after) = name.split_at(name.rfind("-of-")?);
         let (before, number) = start.split_at_checked(start.len().checked_sub(5)?)?;
-        let (number, count) = (number.parse().ok()?, after.get(4..9)?.parse().ok()?);
+        let number = number.parse().ok()?;
+        let count = after.get(4..9)?.parse().ok()?;
         (1..=count).contains(&number).then_some(Self { path, before, after, number, count })
     }
 
@@ -42,7 +43,7 @@ pub(crate) fn folder_of(file: &Path) -> &Path {
 }
 
 /// The path of a file that `file` names. It cannot lead out of their folder.
-pub(crate) fn sibling(file: &Path, name: &str) -> Result<PathBuf, Cause> {
+pub(crate) fn sibling(file: &Path, name: &str) -> Result<PathBuf, FileFault> {
     let bare = Path::new(name).file_name().is_some_and(|last| last == name);
     let plain = name.len() < 256 && !name.contains(|c: char| c == '\\' || c.is_control());
     require!(bare && plain, "it calls for {name:?}, which is not a plain file name");

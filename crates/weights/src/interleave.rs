@@ -54,16 +54,18 @@ impl Matrix {
         let experts = first.rows() / order.expert_rows;
         let rows = experts * order.padded_rows * order.parts;
         let narrow = parts.iter().all(Self::allows_narrow_inputs);
-        first.like(rows, Interleaved { parts: parts.to_vec(), order }).with_narrow_inputs(narrow)
+        first
+            .like(rows, InterleavedRows { parts: parts.to_vec(), order })
+            .with_narrow_inputs(narrow)
     }
 }
 
-struct Interleaved {
+struct InterleavedRows {
     parts: Vec<Matrix>,
     order: Interleaving,
 }
 
-impl RowSource for Interleaved {
+impl RowSource for InterleavedRows {
     fn read(&self, index: usize, row: &mut Row) {
         let source = self.order.source(index);
         self.parts[source.part].read(source.row, row);

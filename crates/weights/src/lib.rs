@@ -29,7 +29,7 @@ mod view;
 pub use blob::Blob;
 pub use checkpoint::Checkpoint;
 pub use container::Container;
-pub use error::{Cause, Error};
+pub use error::{Error, FileFault};
 pub use format::{Code, Format, IQ4_LEVELS, Scaling};
 pub use gguf::Gguf;
 pub use interleave::{Interleaving, SourceRow};

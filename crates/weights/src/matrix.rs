@@ -42,8 +42,9 @@ impl Matrix {
         Self { narrow_inputs, ..self }
     }
 
-    /// Whether a back end may round the inputs to 8 bits of floating point: E4M3 for FP8 weights, or
-    /// two E2M1 terms for NVFP4. That loses more than 8-bit integers, so it takes this permission.
+    /// Whether a back end may round the activations to 8 bits of floating point: E4M3 for FP8
+    /// weights, or two E2M1 terms for NVFP4. That loses more than 8-bit integers do, so the file
+    /// must allow it.
     pub fn allows_narrow_inputs(&self) -> bool {
         self.narrow_inputs
     }

@@ -5,8 +5,8 @@ use std::{fs, iter};
 
 use crate::error::At;
 use crate::file_names::{Numbered, folder_of, is_raw_piece};
-use crate::signature::{Kind, identify};
-use crate::{Blob, Cause, Checkpoint, Container, Error, Gguf, Tensors, checkpoint, container};
+use crate::signature::{FileKind, identify};
+use crate::{Blob, Checkpoint, Container, Error, FileFault, Gguf, Tensors, checkpoint, container};
 
 /// An opened model. Its headers have been checked, and its weights are mapped but not yet read.
 #[derive(Clone, Debug)]
@@ -50,13 +50,15 @@ fn open_file(path: &Path) -> Result<ModelFile, Error> {
     }
     if is_raw_piece(path) {
         let reason = "this is one piece of a file that was cut up for upload; join the pieces in order with `cat`, into one .gguf file";
-        return Err(Cause::NotAModel(reason.into()).at(path));
+        return Err(FileFault::NotAModel(reason.into()).at(path));
     }
     match identify(&file).at(path)? {
-        Kind::Safetensors => Checkpoint::open(path).map(ModelFile::Checkpoint),
-        Kind::Gguf => Gguf::open(&beside_its_parts(path), &file).map(ModelFile::Gguf),
-        Kind::Container => Container::open(&beside_its_parts(path), &file).map(ModelFile::Ninfer),
-        Kind::ContainerPart => Err(Cause::Continuation(container::entry_of(path)).at(path)),
+        FileKind::Safetensors => Checkpoint::open(path).map(ModelFile::Checkpoint),
+        FileKind::Gguf => Gguf::open(&beside_its_parts(path), &file).map(ModelFile::Gguf),
+        FileKind::Container => {
+            Container::open(&beside_its_parts(path), &file).map(ModelFile::Ninfer)
+        }
+        FileKind::ContainerPart => Err(FileFault::Continuation(container::entry_of(path)).at(path)),
     }
 }
 
@@ -66,8 +68,8 @@ fn hub_snapshot(folder: &Path) -> Option<PathBuf> {
     Some(folder.join("snapshots").join(commit.trim())).filter(|snapshot| snapshot.is_dir())
 }
 
-/// A link to a split model's first file stands for that file, whose name leads to the others.
-/// Links in the Hugging Face cache lead to nameless blobs, so they stand for themselves.
+/// Follows symbolic links until it reaches a name with the model's other parts beside it. It cannot
+/// simply follow them all, since those in the Hugging Face cache end at blobs named by a hash.
 fn beside_its_parts(path: &Path) -> PathBuf {
     let has_parts = |path: &PathBuf| {
         Numbered::parse(path).is_some_and(|name| name.part(2).exists())
@@ -78,27 +80,29 @@ fn beside_its_parts(path: &Path) -> PathBuf {
     iter::successors(Some(path.to_owned()), target).find(has_parts).unwrap_or_else(|| path.into())
 }
 
-fn find_model(folder: &Path) -> Result<PathBuf, Cause> {
+fn find_model(folder: &Path) -> Result<PathBuf, FileFault> {
     let mut standard =
         ["model.safetensors", checkpoint::INDEX].iter().map(|name| folder.join(name));
     if let Some(path) = standard.find(|path| path.exists()) {
         return Ok(path);
     }
-    let (mut models, mut pickles) = (Vec::new(), false);
+    let mut models = Vec::new();
+    let mut pickles = false;
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        // Hidden files are other programs' notes. Projectors and importance matrices only accompany a model.
-        let is_aid = name.contains("mmproj")
+        // Hidden files are other programs' notes. Projectors and importance matrices are not
+        // models, but accompany one.
+        let is_companion = name.contains("mmproj")
             || name.starts_with("imatrix")
             || name.ends_with(".imatrix.gguf");
-        if name.starts_with('.') || is_aid {
+        if name.starts_with('.') || is_companion {
             continue;
         }
         match name.rsplit('.').next() {
             Some("safetensors" | "gguf" | "ninfer") => {
-                models
-                    .push(Numbered::parse(&path).map_or_else(|| path.clone(), |name| name.part(1)));
+                let first_part = Numbered::parse(&path).map(|name| name.part(1));
+                models.push(first_part.unwrap_or(path));
             }
             Some("bin" | "pt" | "pth") => pickles = true,
             _ => {}
@@ -117,5 +121,5 @@ fn find_model(folder: &Path) -> Result<PathBuf, Cause> {
             format!("this folder holds {} models, such as {names:?}; name one of them", models.len())
         }
     };
-    Err(Cause::NotAModel(problem))
+    Err(FileFault::NotAModel(problem))
 }

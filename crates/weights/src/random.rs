@@ -66,7 +66,9 @@ impl Random {
 }
 
 fn map_codes<const N: usize>(codes: &mut [u8], map: impl Fn([u8; N]) -> [u8; N]) {
-    codes.as_chunks_mut().0.iter_mut().for_each(|code| *code = map(*code));
+    for code in codes.as_chunks_mut().0 {
+        *code = map(*code);
+    }
 }
 
 /// Fills the scale planes so that a group's scale is about `step`.

@@ -31,23 +31,39 @@ impl Row {
     pub fn new(format: Format, cols: usize) -> Self {
         let cols = format.padded(cols);
         let blocks = cols / format.scaling().block();
-        let (scales, sub_scales, wide_scales, has_minima) = match format.scaling() {
-            Scaling::None => (0, 0, 0, false),
-            Scaling::Grouped { minima, .. } => (blocks, 0, 0, minima),
-            Scaling::Nested { group, minima } => (blocks, cols / group, 0, minima),
-            Scaling::PerRow => (0, 0, 1, false),
-            Scaling::Per128 => (0, 0, blocks, false),
-            Scaling::E4m3Per16 => (0, blocks, 1, false),
-        };
-        Self {
+        let mut row = Self {
             format,
             codes: vec![0; cols * format.code().unpacked_bytes()],
-            scales: vec![f16::ZERO; scales],
-            minima: vec![f16::ZERO; if has_minima { scales } else { 0 }],
-            sub_scales: vec![0; sub_scales],
-            sub_minima: vec![0; if has_minima { sub_scales } else { 0 }],
-            wide_scales: vec![0.0; wide_scales],
+            scales: Vec::new(),
+            minima: Vec::new(),
+            sub_scales: Vec::new(),
+            sub_minima: Vec::new(),
+            wide_scales: Vec::new(),
+        };
+        match format.scaling() {
+            Scaling::None => {}
+            Scaling::Grouped { minima, .. } => {
+                row.scales = vec![f16::ZERO; blocks];
+                if minima {
+                    row.minima = vec![f16::ZERO; blocks];
+                }
+            }
+            Scaling::Nested { group, minima } => {
+                row.scales = vec![f16::ZERO; blocks];
+                row.sub_scales = vec![0; cols / group];
+                if minima {
+                    row.minima = vec![f16::ZERO; blocks];
+                    row.sub_minima = vec![0; cols / group];
+                }
+            }
+            Scaling::PerRow => row.wide_scales = vec![0.0],
+            Scaling::Per128 => row.wide_scales = vec![0.0; blocks],
+            Scaling::E4m3Per16 => {
+                row.sub_scales = vec![0; blocks];
+                row.wide_scales = vec![0.0];
+            }
         }
+        row
     }
 
     /// The `(scale, minimum)` with which column `col` is `level * scale - minimum`. It is the same
@@ -61,7 +77,8 @@ impl Row {
                 (self.scales[col / group].to_f32(), minimum)
             }
             Scaling::Nested { group, minima } => {
-                let (block, group) = (col / Scaling::NESTED_BLOCK, col / group);
+                let block = col / Scaling::NESTED_BLOCK;
+                let group = col / group;
                 let scale = self.scales[block].to_f32() * f32::from(self.sub_scales[group] as i8);
                 if minima {
                     (scale, self.minima[block].to_f32() * f32::from(self.sub_minima[group]))

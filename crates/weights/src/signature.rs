@@ -1,13 +1,13 @@
 //! Telling what a file is from its first bytes.
 
 use crate::error::excerpt;
-use crate::{Blob, Cause};
+use crate::{Blob, FileFault};
 
 const HEAD_BYTES: usize = 512;
 
 /// The kinds of file that hold weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum FileKind {
     Safetensors,
     Gguf,
     Container,
@@ -15,15 +15,15 @@ pub(crate) enum Kind {
 }
 
 /// The file's kind, or what it is instead.
-pub(crate) fn identify(file: &Blob) -> Result<Kind, Cause> {
+pub(crate) fn identify(file: &Blob) -> Result<FileKind, FileFault> {
     let head = file.read(0..file.len().min(HEAD_BYTES));
     let instead = match &*head {
-        [b'G', b'G', b'U', b'F', ..] | [b'F', b'U', b'G', b'G', ..] => return Ok(Kind::Gguf),
-        [b'N', b'I', b'N', b'F', b'E', b'R', 0, ..] => return Ok(Kind::Container),
-        [b'N', b'I', b'N', b'P', b'R', b'T', 0, ..] => return Ok(Kind::ContainerPart),
+        [b'G', b'G', b'U', b'F', ..] | [b'F', b'U', b'G', b'G', ..] => return Ok(FileKind::Gguf),
+        [b'N', b'I', b'N', b'F', b'E', b'R', 0, ..] => return Ok(FileKind::Container),
+        [b'N', b'I', b'N', b'P', b'R', b'T', 0, ..] => return Ok(FileKind::ContainerPart),
         // A header's length, then the header.
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => return Ok(Kind::Safetensors),
-        _ if let Some(cause) = stand_in(file) => return Err(cause),
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => return Ok(FileKind::Safetensors),
+        _ if let Some(cause) = failed_download(file) => return Err(cause),
         [b'P', b'K', 3, 4, ..] => {
             "this is a zip archive or a pickled PyTorch checkpoint, which is never opened; unpack it, or get the model as safetensors or GGUF"
         }
@@ -36,7 +36,9 @@ pub(crate) fn identify(file: &Blob) -> Result<Kind, Cause> {
         [b'l' | b'f', b'm', b'g', b'g', ..] | [b't', b'j', b'g', b'g', ..] => {
             "this is a GGML file, the format that came before GGUF; get the model as GGUF"
         }
-        _ if head.len() < 9 => return Err(Cause::CutShort { found: head.len() as u64, needed: 9 }),
+        _ if head.len() < 9 => {
+            return Err(FileFault::CutShort { found: head.len() as u64, needed: 9 });
+        }
         _ if as_text(&head).starts_with(b"{") => {
             "this is JSON text, not weights; give the model's folder or its weights file"
         }
@@ -47,11 +49,11 @@ pub(crate) fn identify(file: &Blob) -> Result<Kind, Cause> {
             "this is not a safetensors, GGUF or .ninfer file; give one of those, or a model's folder"
         }
     };
-    Err(Cause::NotAModel(instead.into()))
+    Err(FileFault::NotAModel(instead.into()))
 }
 
 /// Recognises what a failed download leaves in a file's place.
-pub(crate) fn stand_in(file: &Blob) -> Option<Cause> {
+pub(crate) fn failed_download(file: &Blob) -> Option<FileFault> {
     let head = file.read(0..file.len().min(HEAD_BYTES));
     let text = as_text(&head);
     let is_prose = |line: &&str| {
@@ -59,7 +61,7 @@ pub(crate) fn stand_in(file: &Blob) -> Option<Cause> {
         let is_reply = line.starts_with(char::is_alphanumeric) || line.starts_with("{\"error\"");
         letters && is_reply && line.contains(' ') && file.len() < HEAD_BYTES
     };
-    Some(Cause::NotAModel(if text.is_empty() && file.len() < HEAD_BYTES {
+    Some(FileFault::NotAModel(if text.is_empty() && file.len() < HEAD_BYTES {
         "the file is empty; download or copy it again".into()
     } else if text.starts_with(b"version https://git-lfs") {
         "this is a Git LFS pointer, not the file itself; run `git lfs pull`, or use `ninfer pull`"
@@ -80,9 +82,9 @@ fn as_text(head: &[u8]) -> &[u8] {
 }
 
 /// Fails unless a further file of a model is of the kind that its first file calls for.
-pub(crate) fn expect(file: &Blob, expected: Kind) -> Result<(), Cause> {
+pub(crate) fn expect(file: &Blob, expected: FileKind) -> Result<(), FileFault> {
     if identify(file)? == expected {
         return Ok(());
     }
-    Err(Cause::damaged("it is of another kind than the model's other files"))
+    Err(FileFault::damaged("it is of another kind than the model's other files"))
 }

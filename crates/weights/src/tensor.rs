@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::error::within;
-use crate::{Cause, Format, Matrix, limits};
+use crate::{FileFault, Format, Matrix, limits};
 
 /// An array of any rank, row-major. Cloning is cheap, and nothing is read until it is asked for.
 #[derive(Clone)]
@@ -76,10 +76,12 @@ pub(crate) fn flatten(shape: &[usize]) -> (usize, usize) {
 }
 
 /// Makes sure that no size computed from `shape`, padding included, can overflow.
-pub(crate) fn check_shape(name: &str, shape: &[usize]) -> Result<(), Cause> {
+pub(crate) fn check_shape(name: &str, shape: &[usize]) -> Result<(), FileFault> {
     within(shape.len(), limits::RANK, "dimensions in a tensor")?;
     match shape.iter().try_fold(1024usize, |size, &dimension| size.checked_mul(dimension.max(1))) {
         Some(_) => Ok(()),
-        None => Err(Cause::damaged(format_args!("{name:?} has the impossible shape {shape:?}"))),
+        None => {
+            Err(FileFault::damaged(format_args!("{name:?} has the impossible shape {shape:?}")))
+        }
     }
 }

@@ -5,21 +5,25 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::error::{excerpt, require};
-use crate::{Cause, Error, Tensor};
+use crate::{Error, FileFault, Tensor};
 
 /// A tensor, or why it cannot be computed with. That matters only to a model which asks for it.
-pub(crate) type Entry = Result<Tensor, String>;
+pub(crate) type TensorEntry = Result<Tensor, String>;
 
 /// Every tensor of a model, whichever of its files holds it.
 #[derive(Clone, Debug)]
 pub struct Tensors {
     path: PathBuf,
     files: Vec<PathBuf>,
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, TensorEntry>,
 }
 
 impl Tensors {
-    pub(crate) fn new(path: &Path, files: Vec<PathBuf>, entries: BTreeMap<String, Entry>) -> Self {
+    pub(crate) fn new(
+        path: &Path,
+        files: Vec<PathBuf>,
+        entries: BTreeMap<String, TensorEntry>,
+    ) -> Self {
         Self { path: path.to_owned(), files, entries }
     }
 
@@ -37,8 +41,10 @@ impl Tensors {
     pub fn get(&self, name: &str) -> Result<Tensor, Error> {
         let cause = match self.entries.get(name) {
             Some(Ok(tensor)) => return Ok(tensor.clone()),
-            Some(Err(reason)) => Cause::Unsupported(format!("tensor {name:?} {}", excerpt(reason))),
-            None => Cause::MissingTensor(name.to_owned()),
+            Some(Err(reason)) => {
+                FileFault::Unsupported(format!("tensor {name:?} {}", excerpt(reason)))
+            }
+            None => FileFault::MissingTensor(name.to_owned()),
         };
         Err(cause.at(&self.path))
     }
@@ -61,7 +67,7 @@ impl Tensors {
 
 /// Refuses tensors that share bytes, with which a small file could pass for a huge model. Returns
 /// where the last one ends.
-pub(crate) fn check_disjoint(mut extents: Vec<(&str, Range<u64>)>) -> Result<u64, Cause> {
+pub(crate) fn check_disjoint(mut extents: Vec<(&str, Range<u64>)>) -> Result<u64, FileFault> {
     extents.sort_by_key(|(_, extent)| (extent.start, extent.end));
     for [(first, before), (second, after)] in extents.array_windows() {
         require!(before.end <= after.start, "{first:?} overlaps {second:?}");

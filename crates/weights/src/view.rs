@@ -19,7 +19,7 @@ impl Matrix {
     /// The matrix whose row `i` is this one's row `order[i]`.
     pub fn select(&self, order: Vec<usize>) -> Self {
         assert!(order.iter().all(|&index| index < self.rows()), "a row beyond {self:?}");
-        self.like(order.len(), Selection { whole: self.clone(), order })
+        self.like(order.len(), SelectedRows { whole: self.clone(), order })
     }
 
     /// The rows of `parts`, one after another. `None` if there are none, or if their formats or
@@ -33,16 +33,16 @@ impl Matrix {
             return None;
         }
         let mut rows = 0;
-        let place = |part: &Self| {
+        let mut placed = Vec::new();
+        for part in parts {
+            placed.push((rows, part.clone()));
             rows += part.rows();
-            (rows - part.rows(), part.clone())
-        };
-        let source = Stack(parts.iter().map(place).collect());
+        }
         let narrow = parts.iter().all(Self::allows_narrow_inputs);
-        Some(first.like(rows, source).with_narrow_inputs(narrow))
+        Some(first.like(rows, Stack(placed)).with_narrow_inputs(narrow))
     }
 
-    /// Other rows of this format, width and policy.
+    /// A matrix of other rows, with this one's format, width and permission for narrow inputs.
     pub(crate) fn like(&self, rows: usize, source: impl RowSource + 'static) -> Self {
         Self::new(self.format(), rows, self.cols(), source)
             .with_narrow_inputs(self.allows_narrow_inputs())
@@ -64,12 +64,12 @@ impl RowSource for Slice {
     }
 }
 
-struct Selection {
+struct SelectedRows {
     whole: Matrix,
     order: Vec<usize>,
 }
 
-impl RowSource for Selection {
+impl RowSource for SelectedRows {
     fn read(&self, index: usize, row: &mut Row) {
         self.whole.read(self.order[index], row);
     }
@@ -82,16 +82,20 @@ impl RowSource for Selection {
     }
 }
 
-/// Each part, after the index of its first row.
+/// Pairs of a row index and the part that starts there.
 struct Stack(Vec<(usize, Matrix)>);
 
 impl RowSource for Stack {
     fn read(&self, index: usize, row: &mut Row) {
-        overlaps(&self.0, index..index + 1).for_each(|(part, rows)| part.read(rows.start, row));
+        for (part, rows) in overlaps(&self.0, index..index + 1) {
+            part.read(rows.start, row);
+        }
     }
 
     fn release(&self, rows: Range<usize>) {
-        overlaps(&self.0, rows).for_each(|(part, rows)| part.release_rows(rows));
+        for (part, rows) in overlaps(&self.0, rows) {
+            part.release_rows(rows);
+        }
     }
 }
 

@@ -10,14 +10,28 @@ use crate::Error;
 
 /// A JSON object, with the file to blame for it. A null member counts as absent.
 #[derive(Clone, Copy)]
-pub(crate) struct Fields<'a> {
+pub(crate) struct ConfigFields<'a> {
     path: &'a Path,
     object: &'a Value,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> ConfigFields<'a> {
     pub(crate) fn new(path: &'a Path, object: &'a Value) -> Self {
         Self { path, object }
+    }
+
+    /// The object itself.
+    pub(crate) fn json(self) -> &'a Value {
+        self.object
+    }
+
+    /// For each pair of names, copies the member that has the first into `target` under the second.
+    pub(crate) fn copy_renamed(self, names: &[(&str, &str)], target: &mut Value) {
+        for &(from, to) in names {
+            if let Some(value) = self.object.get(from) {
+                target[to] = value.clone();
+            }
+        }
     }
 
     pub(crate) fn has(self, key: &str) -> bool {
@@ -79,8 +93,10 @@ impl<'a> Fields<'a> {
         expected: &str,
         read: impl FnOnce(&'a Value) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        let read = || read(&self.object[key]).ok_or_else(|| self.wrong(key, expected));
-        self.has(key).then(read).transpose()
+        if !self.has(key) {
+            return Ok(None);
+        }
+        read(&self.object[key]).map(Some).ok_or_else(|| self.wrong(key, expected))
     }
 
     /// Says that the member is not what it must be.

@@ -1,30 +1,182 @@
 //! Llama, and the many models saved in its form, such as SmolLM2 and the text model of SmolVLM.
+//!
+//! Most other families name their weights as Llama does, and take their declarations from here.
 
-use super::Family;
-use crate::Error;
-use crate::config::{Config, Defaults, FeedForward, Fields};
+use ninfer_program::Buffer;
+
+use super::family::{EndWeights, Family};
+use crate::config::{
+    AttentionConfig, ConfigFields, DecoderConfig, Defaults, FeedForwardConfig, LayerConfig,
+    MixerConfig, MlpConfig,
+};
 use crate::error::quoted;
-use crate::tower::Kind;
+use crate::network::{AttentionInputs, MlpWeights, Network};
+use crate::weight::{Bias, GgufOrder, Location, WeightRole, WeightSpec};
+use crate::{Error, towers};
 
 pub(super) const LLAMA: Family = Family {
     name: "llama",
     class: "LlamaForCausalLM",
     model_types: &["llama", "idefics3", "smolvlm"],
-    gguf: "llama",
-    gguf_pairs_adjacent: true,
-    drafts: false,
-    tower: Some(Kind::Idefics),
+    gguf_architecture: "llama",
+    gguf_config: |_, _| Ok(()),
+    read_config,
+    ends,
+    layer,
+    mtp: None,
+    tower: Some(&towers::IDEFICS3),
     presets: None,
-    read,
 };
 
-fn read(fields: Fields<'_>) -> Result<Config, Error> {
-    if let Some(other) = fields.text("model_type")?.filter(|it| !LLAMA.model_types.contains(it)) {
-        return Err(fields.unsupported(format!("the text model {}", quoted(other))));
+// The forward pass.
+
+fn layer(net: &mut Network<'_>, x: Buffer, layer: &LayerConfig) -> Result<(), Error> {
+    let (MixerConfig::Attention(attention), FeedForwardConfig::Dense(mlp)) =
+        (&layer.mixer, &layer.feed_forward)
+    else {
+        unreachable!("Llama has one kind of layer");
+    };
+
+    let w = AttentionWeights::new(layer.hidden, attention).with_adjacent_pairs(attention);
+    let norm = net.rms_norm(input_norm(layer.hidden), layer.norm_epsilon)?;
+    let [query, key, value] = net.project(x, Some(norm), [w.query, w.key, w.value])?;
+    let heads = net.attention(attention, AttentionInputs::new(query, key, value));
+    net.add_projection(x, w.output, heads)?;
+
+    let w = mlp_weights(layer.hidden, mlp);
+    let norm = net.rms_norm(feed_forward_norm(layer.hidden), layer.norm_epsilon)?;
+    let inner = net.swiglu(x, norm, w.gate, w.up)?;
+    net.add_projection(x, w.down, inner)
+}
+
+// The weights.
+
+pub(super) fn ends(config: &DecoderConfig) -> EndWeights {
+    EndWeights {
+        embedding: WeightSpec::matrix(WeightRole::Embedding, config.vocab, config.hidden)
+            .checkpoint("embed_tokens.weight")
+            .gguf("token_embd.weight")
+            .ninfer("token_embedding"),
+        final_norm: WeightSpec::vector(config.hidden)
+            .checkpoint("norm.weight")
+            .gguf("output_norm.weight")
+            .ninfer("final_norm"),
+        head: WeightSpec::matrix(WeightRole::Head, config.vocab, config.hidden)
+            .checkpoint("lm_head.weight")
+            .gguf("output.weight")
+            .ninfer("output_head")
+            .input("final_hidden"),
+    }
+}
+
+pub(super) fn input_norm(hidden: usize) -> WeightSpec {
+    WeightSpec::vector(hidden)
+        .checkpoint("input_layernorm.weight")
+        .gguf("attn_norm.weight")
+        .ninfer("input_norm")
+}
+
+pub(super) fn feed_forward_norm(hidden: usize) -> WeightSpec {
+    WeightSpec::vector(hidden)
+        .checkpoint("post_attention_layernorm.weight")
+        .gguf("ffn_norm.weight")
+        .gguf("post_attention_norm.weight")
+        .ninfer("post_attention_norm")
+}
+
+pub(super) struct AttentionWeights {
+    pub(super) query: WeightSpec,
+    pub(super) key: WeightSpec,
+    pub(super) value: WeightSpec,
+    pub(super) output: WeightSpec,
+}
+
+impl AttentionWeights {
+    pub(super) fn new(hidden: usize, config: &AttentionConfig) -> Self {
+        let qkv = [config.query_width(), config.kv_width(), config.kv_width()];
+        let projection = |rows| {
+            WeightSpec::matrix(WeightRole::AttentionInput, rows, hidden)
+                .bias(Bias::required_if(config.biased))
+                .input("mixer_input")
+        };
+        Self {
+            query: projection(config.query_width())
+                .checkpoint("self_attn.q_proj.weight")
+                .gguf("attn_q.weight")
+                .gguf(Location::fused("attn_qkv.weight", &qkv, 0))
+                .ninfer("attention/query"),
+            key: projection(config.kv_width())
+                .checkpoint("self_attn.k_proj.weight")
+                .gguf("attn_k.weight")
+                .gguf(Location::fused("attn_qkv.weight", &qkv, 1))
+                .ninfer("attention/key"),
+            value: projection(config.kv_width())
+                .checkpoint("self_attn.v_proj.weight")
+                .gguf("attn_v.weight")
+                .gguf(Location::fused("attn_qkv.weight", &qkv, 2))
+                .ninfer("attention/value"),
+            output: WeightSpec::matrix(WeightRole::MixerOutput, hidden, config.query_width())
+                // Models that were converted to Llama's form have every bias but this one.
+                .bias(if config.biased { Bias::Optional } else { Bias::None })
+                .checkpoint("self_attn.o_proj.weight")
+                .gguf("attn_output.weight")
+                .ninfer("attention/output")
+                .input("attention/gated_output"),
+        }
+    }
+
+    /// For the architectures whose query and key rows llama.cpp's converter permutes.
+    pub(super) fn with_adjacent_pairs(self, config: &AttentionConfig) -> Self {
+        let order =
+            GgufOrder::AdjacentPairs { head_dim: config.head_dim, pairs: config.rope.pairs };
+        Self { query: self.query.gguf_order(order), key: self.key.gguf_order(order), ..self }
+    }
+}
+
+pub(super) fn mlp_weights(hidden: usize, config: &MlpConfig) -> MlpWeights {
+    let bias = Bias::required_if(config.biased);
+    MlpWeights {
+        gate: WeightSpec::matrix(WeightRole::MlpInput, config.width, hidden)
+            .bias(bias)
+            .checkpoint("mlp.gate_proj.weight")
+            .gguf("ffn_gate.weight")
+            .ninfer("mlp/gate")
+            .input("ffn_input"),
+        up: WeightSpec::matrix(WeightRole::MlpInput, config.width, hidden)
+            .bias(bias)
+            .checkpoint("mlp.up_proj.weight")
+            .gguf("ffn_up.weight")
+            .ninfer("mlp/up")
+            .input("ffn_input"),
+        down: WeightSpec::matrix(WeightRole::MlpOutput, hidden, config.width)
+            .bias(bias)
+            .checkpoint("mlp.down_proj.weight")
+            .gguf("ffn_down.weight")
+            .ninfer("mlp/down")
+            .input("mlp/product"),
+    }
+}
+
+// The config.
+
+pub(super) const DEFAULTS: Defaults = Defaults {
+    head_dim: None,
+    max_position_embeddings: 2048,
+    partial_rotary_factor: 1.0,
+    use_sliding_window: true,
+    sliding_window: None,
+};
+
+fn read_config(fields: ConfigFields<'_>) -> Result<DecoderConfig, Error> {
+    // Idefics3 may wrap a text model of any family.
+    if let Some(model_type) = fields.text("model_type")?
+        && !LLAMA.model_types.contains(&model_type)
+    {
+        return Err(fields.unsupported(format!("the text model {}", quoted(model_type))));
     }
     if fields.has("num_experts") {
         return Err(fields.unsupported("Llama layers with experts, as Mixtral has"));
     }
-    let defaults = Defaults { head_dim: None, max_positions: 2048, rotary_fraction: 1.0 };
-    Config::read(fields, &defaults, FeedForward::dense(fields, fields.flag_or("mlp_bias", false)?)?)
+    let mlp = FeedForwardConfig::read_dense(fields, fields.flag_or("mlp_bias", false)?)?;
+    DecoderConfig::read(fields, &DEFAULTS, mlp)
 }

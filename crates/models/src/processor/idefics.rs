@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
+use ninfer_chat::Resources;
 use ninfer_picture::{Filter, Size};
+use serde_json::json;
 
-use super::pixels::Pixels;
-use super::plan::{Plan, Segment};
-use super::sheets::{Cutter, Window};
+use super::pixels::PixelSettings;
+use super::plan::{Plan, PlanSegment};
+use super::tiles::{Crop, Patchifier};
+use super::{FILES, KnownSettings};
 use crate::Error;
-use crate::config::Fields;
-use crate::tower::Shape;
+use crate::config::{ConfigFields, TowerConfig};
 
 const IMAGE: &str = "<image>";
 const BORDER: &str = "<fake_token_around_image>";
@@ -19,33 +21,46 @@ const OVERVIEW: &str = "<global-img>";
 const MAX_EDGE: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rules {
-    pixels: Pixels,
+pub(super) struct IdeficsRules {
+    pixels: PixelSettings,
     /// What the longer side is first scaled to.
     longest: u32,
+    /// Whether an image is cut into tiles at all.
     splits: bool,
 }
 
-impl Rules {
-    pub(super) fn read(fields: Fields<'_>, shape: &Shape) -> Result<Self, Error> {
+pub(super) fn published_files(tower: &TowerConfig, known: &KnownSettings<'_>) -> Resources {
+    let longest_edge = known.longest_edge.cloned().unwrap_or(json!(4 * tower.image));
+    let settings = json!({
+        "image_processor_type": "Idefics3ImageProcessor",
+        "image_mean": known.mean,
+        "image_std": known.deviation,
+        "size": { "longest_edge": longest_edge },
+        "max_image_size": { "longest_edge": tower.image },
+    });
+    [(FILES[0].to_owned(), settings.to_string().into_bytes())].into_iter().collect()
+}
+
+impl IdeficsRules {
+    pub(super) fn read(fields: ConfigFields<'_>, tower: &TowerConfig) -> Result<Self, Error> {
         let edge = |key: &str, usual: usize| match fields.object(key)? {
             Some(size) => size.count("longest_edge", MAX_EDGE),
             None => Ok(usual),
         };
-        if edge("max_image_size", shape.image)? != shape.image {
-            return Err(fields.wrong("max_image_size", format!("the tower's {}", shape.image)));
+        if edge("max_image_size", tower.image)? != tower.image {
+            return Err(fields.wrong("max_image_size", format!("the tower's {}", tower.image)));
         }
         Ok(Self {
-            pixels: Pixels::read(fields, Filter::Lanczos)?,
-            longest: edge("size", 4 * shape.image)? as u32,
+            pixels: PixelSettings::read(fields, Filter::Lanczos)?,
+            longest: edge("size", 4 * tower.image)? as u32,
             splits: fields.flag_or("do_image_splitting", true)?,
         })
     }
 
-    pub(super) fn plan(&self, cutter: &Arc<Cutter>, size: Size) -> Plan {
-        let tile = cutter.shape.image as u32;
+    pub(super) fn plan(&self, patchifier: &Arc<Patchifier>, size: Size) -> Plan {
+        let tile = patchifier.tower.image as u32;
         let square = Size::new(tile, tile);
-        let mut plan = Plan::new(cutter, self.pixels, IMAGE);
+        let mut plan = Plan::new(patchifier, self.pixels, IMAGE);
         let scaled = rescale(size, |_| self.longest, |shorter| shorter.next_multiple_of(2));
         let whole_tiles = |side: u32| side.max(1).next_multiple_of(tile);
         let tiled = rescale(scaled, whole_tiles, whole_tiles);
@@ -55,11 +70,11 @@ impl Rules {
             for row in 0..tiled.height / tile {
                 for column in 0..tiled.width / tile {
                     label += &format!("{BORDER}<row_{}_col_{}>", row + 1, column + 1);
-                    let window =
-                        Window { first: 0, left: column * tile, top: row * tile, size: square };
+                    let crop =
+                        Crop { first: 0, left: column * tile, top: row * tile, size: square };
                     plan.segments.extend([
-                        Segment::Text(std::mem::take(&mut label)),
-                        Segment::ImageTile(window),
+                        PlanSegment::Text(std::mem::take(&mut label)),
+                        PlanSegment::ImageTile(crop),
                     ]);
                 }
                 label += "\n";
@@ -68,11 +83,11 @@ impl Rules {
         } else {
             plan.sizes = vec![square];
         }
-        let overview = Window { first: plan.sizes.len() - 1, left: 0, top: 0, size: square };
+        let overview = Crop { first: plan.sizes.len() - 1, left: 0, top: 0, size: square };
         plan.segments.extend([
-            Segment::Text(format!("{label}{BORDER}{OVERVIEW}")),
-            Segment::ImageTile(overview),
-            Segment::Text(BORDER.into()),
+            PlanSegment::Text(format!("{label}{BORDER}{OVERVIEW}")),
+            PlanSegment::ImageTile(overview),
+            PlanSegment::Text(BORDER.into()),
         ]);
         Plan { first_scaled: Some(scaled), ..plan }
     }

@@ -7,7 +7,7 @@ use ninfer_picture::Size;
 use ninfer_program::{PlacedPicture, Prompt};
 
 use super::MediaError;
-use super::plan::{Plan, Prepared, Segment};
+use super::plan::{Plan, PlanSegment, Prepared};
 
 /// A prompt's final tokens, with the places where its pictures go.
 #[derive(Clone, Debug, Default)]
@@ -15,23 +15,31 @@ pub struct Layout {
     tokens: Vec<u32>,
     coordinates: Vec<[u32; 3]>,
     /// The coordinate of the next text token.
-    counter: u32,
-    /// For each item, the positions of each of its sheets.
-    runs: Vec<Vec<Range<usize>>>,
-    /// For each item, where the text after it begins: in the template's tokens, and in these.
-    resumes: Vec<(usize, usize)>,
+    next_coordinate: u32,
+    items: Vec<ExpandedItem>,
+}
+
+/// Where an image or a video stands in a prompt.
+#[derive(Clone, Debug)]
+struct ExpandedItem {
+    /// The positions of each of its image tiles.
+    placeholders: Vec<Range<usize>>,
+    /// Where the text after it begins in the template's tokens.
+    template_end: usize,
+    /// Where that text begins in the prompt's.
+    end: usize,
 }
 
 impl Layout {
-    /// With `three_axes`, a sheet's tokens are placed by their rows and columns.
+    /// With `uses_mrope`, an image tile's tokens get their rows and columns as RoPE coordinates.
     pub(super) fn new(
         tokenizer: &Tokenizer,
         template: &[u32],
         plans: &[Plan],
-        three_axes: bool,
+        uses_mrope: bool,
     ) -> Result<Self, MediaError> {
-        let speller = Speller::new(tokenizer)?;
-        let marks = plans.iter().map(|plan| speller.token(plan.placeholder));
+        let labels = LabelTokenizer::new(tokenizer)?;
+        let marks = plans.iter().map(|plan| labels.token(plan.placeholder));
         let marks = marks.collect::<Result<Vec<_>, _>>()?;
         let mut kinds = marks.clone();
         kinds.sort_unstable();
@@ -42,33 +50,33 @@ impl Layout {
             return Err(MediaError::Placeholders(plans[0].placeholder));
         }
 
-        let (mut layout, mut copied) = (Self::default(), 0);
+        let mut layout = Self::default();
+        let mut copied = 0;
         for (plan, at) in plans.iter().zip(places) {
             let mut replaced = at..at + 1;
             if let Some([open, close]) = plan.wrapper
-                && template[copied..at].last() == Some(&speller.token(open)?)
-                && template.get(at + 1) == Some(&speller.token(close)?)
+                && template[copied..at].last() == Some(&labels.token(open)?)
+                && template.get(at + 1) == Some(&labels.token(close)?)
             {
                 replaced = at - 1..at + 2;
             }
             layout.add_text(&template[copied..replaced.start]);
-            let mut runs = Vec::new();
+            let mut placeholders = Vec::new();
             for segment in &plan.segments {
                 match segment {
-                    Segment::Text(text) => layout.add_text(&speller.tokens(text)?),
-                    Segment::ImageTile(window) => {
-                        runs.push(
-                            layout.add_sheet(template[at], plan.cutter.token_grid(window.size)),
-                        );
+                    PlanSegment::Text(text) => layout.add_text(&labels.tokens(text)?),
+                    PlanSegment::ImageTile(crop) => {
+                        let grid = plan.patchifier.token_grid(crop.size);
+                        placeholders.push(layout.add_tile(template[at], grid));
                     }
                 }
             }
             copied = replaced.end;
-            layout.runs.push(runs);
-            layout.resumes.push((copied, layout.tokens.len()));
+            let end = layout.tokens.len();
+            layout.items.push(ExpandedItem { placeholders, template_end: copied, end });
         }
         layout.add_text(&template[copied..]);
-        if !three_axes || plans.is_empty() {
+        if !uses_mrope || plans.is_empty() {
             layout.coordinates.clear();
         }
         Ok(layout)
@@ -86,8 +94,8 @@ impl Layout {
 
     /// Where the template's token `index` now stands.
     pub fn moved(&self, index: usize) -> usize {
-        let before = self.resumes.partition_point(|&(from, _)| from <= index);
-        self.resumes[..before].last().map_or(index, |(from, to)| to + (index - from))
+        let before = self.items.partition_point(|item| item.template_end <= index);
+        self.items[..before].last().map_or(index, |item| item.end + (index - item.template_end))
     }
 
     /// The model's input.
@@ -95,42 +103,41 @@ impl Layout {
     /// # Panics
     /// Unless there is a picture for each plan.
     pub fn prompt(self, pictures: Vec<Prepared>) -> Prompt {
-        assert_eq!(pictures.len(), self.runs.len(), "pictures for a layout");
-        let place = |(Prepared { digest, picture }, runs)| PlacedPicture {
-            digest,
-            picture,
-            placeholders: runs,
-        };
-        let placed = pictures.into_iter().zip(self.runs).map(place).collect();
+        assert_eq!(pictures.len(), self.items.len(), "pictures for a layout");
+        let mut placed = Vec::new();
+        for (Prepared { digest, picture }, item) in pictures.into_iter().zip(self.items) {
+            placed.push(PlacedPicture { digest, picture, placeholders: item.placeholders });
+        }
         Prompt { tokens: self.tokens, coordinates: self.coordinates, pictures: placed }
     }
 
     fn add_text(&mut self, tokens: &[u32]) {
         self.tokens.extend(tokens);
-        self.coordinates.extend((self.counter..).take(tokens.len()).map(|at| [at; 3]));
-        self.counter += tokens.len() as u32;
+        self.coordinates.extend((self.next_coordinate..).take(tokens.len()).map(|at| [at; 3]));
+        self.next_coordinate += tokens.len() as u32;
     }
 
-    fn add_sheet(&mut self, placeholder: u32, grid: Size) -> Range<usize> {
-        let (start, first) = (self.tokens.len(), self.counter);
+    fn add_tile(&mut self, placeholder: u32, grid: Size) -> Range<usize> {
+        let start = self.tokens.len();
+        let first = self.next_coordinate;
         self.tokens.resize(start + grid.pixels() as usize, placeholder);
         for row in 0..grid.height {
             self.coordinates
                 .extend((0..grid.width).map(|column| [first, first + row, first + column]));
         }
-        self.counter += grid.width.max(grid.height);
+        self.next_coordinate += grid.width.max(grid.height);
         start..self.tokens.len()
     }
 }
 
 /// Tokenises the processor's own text, without what the tokenizer puts around a document.
-struct Speller<'a> {
+struct LabelTokenizer<'a> {
     tokenizer: &'a Tokenizer,
     /// The tokens of an empty document.
     frame: Vec<u32>,
 }
 
-impl<'a> Speller<'a> {
+impl<'a> LabelTokenizer<'a> {
     fn new(tokenizer: &'a Tokenizer) -> Result<Self, MediaError> {
         Ok(Self { tokenizer, frame: tokenizer.encode("")? })
     }

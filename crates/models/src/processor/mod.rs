@@ -8,21 +8,22 @@ mod layout;
 mod pixels;
 mod plan;
 mod qwen;
-mod sheets;
+mod tiles;
 
+use std::path::Path;
 use std::sync::Arc;
 
-use ninfer_chat::Tokenizer;
+use ninfer_chat::{Resources, Tokenizer};
 use ninfer_picture::{Clip, Size};
+use serde_json::Value;
 
+use self::idefics::IdeficsRules;
 pub use self::layout::Layout;
 pub use self::plan::{Plan, Prepared};
-pub(crate) use self::qwen::published as published_qwen;
-use self::sheets::Cutter;
-use crate::Error;
-use crate::config::Fields;
-use crate::sources::json_object;
-use crate::tower::{Kind, Parts};
+use self::qwen::QwenRules;
+use self::tiles::Patchifier;
+use crate::config::{ConfigFields, TowerConfig};
+use crate::{Error, json};
 
 /// The vision tokens that one prompt can have.
 pub const MAX_VISION_TOKENS: usize = 32_768;
@@ -70,48 +71,89 @@ impl MediaError {
     }
 }
 
+/// Whose processor a tower is fed by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProcessorKind {
+    Qwen,
+    Idefics,
+}
+
+/// The few settings that a tower without processor files knows.
+pub(crate) struct KnownSettings<'a> {
+    pub(crate) mean: &'a Value,
+    pub(crate) deviation: &'a Value,
+    pub(crate) longest_edge: Option<&'a Value>,
+}
+
+impl ProcessorKind {
+    pub(crate) fn takes_video(self) -> bool {
+        self == Self::Qwen
+    }
+
+    /// Processor files with the `known` settings, and otherwise those of the published models.
+    pub(crate) fn published_files(
+        self,
+        tower: &TowerConfig,
+        known: &KnownSettings<'_>,
+    ) -> Resources {
+        match self {
+            Self::Qwen => qwen::published_files(tower, known),
+            Self::Idefics => idefics::published_files(tower, known),
+        }
+    }
+}
+
 /// A model's rules for sizing and cutting media.
 #[derive(Clone, Debug)]
 pub struct Processor {
-    cutter: Arc<Cutter>,
-    rules: Rules,
+    patchifier: Arc<Patchifier>,
+    rules: ProcessorRules,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Rules {
-    Qwen(qwen::Rules),
-    Idefics(idefics::Rules),
+enum ProcessorRules {
+    Qwen(QwenRules),
+    Idefics(IdeficsRules),
 }
 
 impl Processor {
-    pub(crate) fn new(tower: &Parts) -> Result<Self, Error> {
-        let read = |name: &str| {
-            let path = tower.path.join(name);
-            let json = tower.files.get(name).map(|bytes| json_object(&path, bytes)).transpose()?;
-            Ok::<_, Error>(json.map(|json| (path, json)))
-        };
-        let Some(image) = read(FILES[0])? else {
+    /// `positions` is the tower's position table, and `files` those of [`FILES`] that `path` has.
+    pub(crate) fn new(
+        kind: ProcessorKind,
+        tower: TowerConfig,
+        positions: Vec<f32>,
+        path: &Path,
+        files: &Resources,
+    ) -> Result<Self, Error> {
+        let [image_file, video_file] = FILES;
+        let Some(image_bytes) = files.get(image_file) else {
             let reason = format!(
-                "its {} is missing; copy it from the model's repository, or for an `hf:` model run `ninfer pull`",
-                FILES[0]
+                "its {image_file} is missing; copy it from the model's repository, or for an `hf:` model run `ninfer pull`"
             );
-            return Err(Error::model(&tower.path, reason));
+            return Err(Error::model(path, reason));
         };
-        let video = read(FILES[1])?;
-        let [image, video] =
-            [&image, video.as_ref().unwrap_or(&image)].map(|(path, json)| Fields::new(path, json));
-        let rules = match tower.shape.kind {
-            Kind::Qwen => Rules::Qwen(qwen::Rules::read(image, video, &tower.shape)?),
-            Kind::Idefics => Rules::Idefics(idefics::Rules::read(image, &tower.shape)?),
+        let image_path = path.join(image_file);
+        let image_json = json::parse_object(&image_path, image_bytes)?;
+        let image = ConfigFields::new(&image_path, &image_json);
+
+        // Without settings of its own, a video has those for images.
+        let video_path = path.join(video_file);
+        let video_json = files.get(video_file).map(|bytes| json::parse_object(&video_path, bytes));
+        let video_json = video_json.transpose()?;
+        let video = video_json.as_ref().map_or(image, |json| ConfigFields::new(&video_path, json));
+
+        let rules = match kind {
+            ProcessorKind::Qwen => ProcessorRules::Qwen(QwenRules::read(image, video, &tower)?),
+            ProcessorKind::Idefics => ProcessorRules::Idefics(IdeficsRules::read(image, &tower)?),
         };
-        Ok(Self { cutter: Arc::new(Cutter::new(tower)), rules })
+        Ok(Self { patchifier: Arc::new(Patchifier::new(tower, positions)), rules })
     }
 
     /// This processor, scaling media down so that an image, or a pair of frames, takes about
-    /// `tokens` at most. That bounds the tower's memory. Tiles keep their one size.
+    /// `tokens` at most. That bounds the tower's memory. Idefics3's tiles keep their one size.
     pub fn with_sheet_tokens(&self, tokens: usize) -> Self {
         let mut limited = self.clone();
-        if let Rules::Qwen(rules) = &mut limited.rules {
+        if let ProcessorRules::Qwen(rules) = &mut limited.rules {
             rules.limit(tokens);
         }
         limited
@@ -119,35 +161,35 @@ impl Processor {
 
     /// Whether the model was made for video too.
     pub fn takes_video(&self) -> bool {
-        matches!(self.rules, Rules::Qwen(_))
+        matches!(self.rules, ProcessorRules::Qwen(_))
     }
 
-    /// The rows of a sheet that make one token.
+    /// The patches that make one token.
     pub fn group(&self) -> usize {
-        self.cutter.shape.group()
+        self.patchifier.tower.group()
     }
 
-    /// The most rows that a sheet can have.
+    /// The most patches that an image tile can have.
     pub fn max_sheet_patches(&self) -> usize {
         match &self.rules {
-            Rules::Qwen(rules) => rules.max_sheet_tokens() * self.group(),
-            Rules::Idefics(_) => self.cutter.shape.side().pow(2),
+            ProcessorRules::Qwen(rules) => rules.max_tile_tokens() * self.group(),
+            ProcessorRules::Idefics(_) => self.patchifier.tower.side().pow(2),
         }
     }
 
     /// What becomes of an image of `size`.
     pub fn plan_image(&self, size: Size) -> Result<Plan, MediaError> {
-        match &self.rules {
-            Rules::Qwen(rules) => rules.plan_image(&self.cutter, size)?,
-            Rules::Idefics(rules) => rules.plan(&self.cutter, size),
-        }
-        .within("the image", MAX_ITEM_TOKENS)
+        let plan = match &self.rules {
+            ProcessorRules::Qwen(rules) => rules.plan_image(&self.patchifier, size)?,
+            ProcessorRules::Idefics(rules) => rules.plan(&self.patchifier, size),
+        };
+        plan.within("the image", MAX_ITEM_TOKENS)
     }
 
     /// What becomes of a video.
     pub fn plan_video(&self, clip: &Clip) -> Result<Plan, MediaError> {
-        let Rules::Qwen(rules) = &self.rules else { return Err(MediaError::NoVideo) };
-        rules.plan_video(&self.cutter, clip)?.within("the video", MAX_ITEM_TOKENS)
+        let ProcessorRules::Qwen(rules) = &self.rules else { return Err(MediaError::NoVideo) };
+        rules.plan_video(&self.patchifier, clip)?.within("the video", MAX_ITEM_TOKENS)
     }
 
     /// Expands the placeholders in a template's `tokens`: one for each of `plans`, in order.
@@ -162,6 +204,7 @@ impl Processor {
             let what = "the prompt's media";
             return Err(MediaError::Tokens { what, tokens: total, most: MAX_VISION_TOKENS });
         }
-        Layout::new(tokenizer, tokens, plans, self.cutter.shape.kind == Kind::Qwen)
+        let uses_mrope = matches!(self.rules, ProcessorRules::Qwen(_));
+        Layout::new(tokenizer, tokens, plans, uses_mrope)
     }
 }

@@ -3,23 +3,22 @@
 use ninfer_picture::Filter;
 
 use crate::Error;
-use crate::config::Fields;
-use crate::config::fields::real;
+use crate::config::{ConfigFields, real};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pixels {
+pub(super) struct PixelSettings {
     pub(super) filter: Filter,
     /// For each channel, in units of a byte.
     mean: [f32; 3],
     deviation: [f32; 3],
 }
 
-impl Pixels {
-    pub(super) fn read(fields: Fields<'_>, usual: Filter) -> Result<Self, Error> {
+impl PixelSettings {
+    pub(super) fn read(fields: ConfigFields<'_>, usual: Filter) -> Result<Self, Error> {
         if !fields.flag_or("do_resize", true)? {
             return Err(fields.unsupported("a processor that does not resize"));
         }
-        // Pillow's numbers.
+        // `resample` has Pillow's numbers for the filters.
         let filter =
             match fields.has("resample").then(|| fields.count("resample", 3)).transpose()? {
                 None => usual,
@@ -27,16 +26,19 @@ impl Pixels {
                 Some(2) => Filter::Bilinear,
                 Some(_) => Filter::Bicubic,
             };
-        let bytes = match fields.flag_or("do_rescale", true)? {
-            true => fields.real_or("rescale_factor", 1e-6..=1e6, 1.0 / 255.0)?.recip(),
-            false => 1.0,
+        let bytes_per_unit = if fields.flag_or("do_rescale", true)? {
+            fields.real_or("rescale_factor", 1e-6..=1e6, 1.0 / 255.0)?.recip()
+        } else {
+            1.0
         };
-        let (mut mean, mut deviation) = ([0.0; 3], [1.0; 3]);
+        let mut mean = [0.0; 3];
+        let mut deviation = [1.0; 3];
         if fields.flag_or("do_normalize", true)? {
             mean = channels(fields, "image_mean", -1e3)?;
             deviation = channels(fields, "image_std", 1e-3)?;
         }
-        let [mean, deviation] = [mean, deviation].map(|all| all.map(|value| value * bytes));
+        let mean = mean.map(|value| value * bytes_per_unit);
+        let deviation = deviation.map(|value| value * bytes_per_unit);
         Ok(Self { filter, mean, deviation })
     }
 
@@ -48,7 +50,7 @@ impl Pixels {
     }
 }
 
-fn channels(fields: Fields<'_>, key: &str, least: f32) -> Result<[f32; 3], Error> {
+fn channels(fields: ConfigFields<'_>, key: &str, least: f32) -> Result<[f32; 3], Error> {
     let expected = format!("a list of three numbers from {least} to 1000");
     let list = fields.list(key, &expected, |value| real(value, &(least..=1e3)))?;
     list.map_or(Ok([0.5; 3]), |list| list.try_into().map_err(|_| fields.wrong(key, expected)))

@@ -8,31 +8,31 @@ use ninfer_program::Picture;
 use sha2::{Digest, Sha256};
 
 use super::MediaError;
-use super::pixels::Pixels;
-use super::sheets::{Cutter, Sheets, Window};
+use super::pixels::PixelSettings;
+use super::tiles::{Crop, Patchifier, TiledPicture};
 
-/// The sizes, sheets and tokens of one image or video, known before it is decoded.
+/// The sizes, image tiles and tokens of one image or video, known before it is decoded.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub(super) cutter: Arc<Cutter>,
-    pub(super) pixels: Pixels,
+    pub(super) patchifier: Arc<Patchifier>,
+    pub(super) pixels: PixelSettings,
     /// The token that the template writes, which also stands for each of the tower's rows.
     pub(super) placeholder: &'static str,
     /// The tokens on either side of the template's placeholder that go with it.
     pub(super) wrapper: Option<[&'static str; 2]>,
-    /// A size that an image passes through, and that no sheet shows.
+    /// A size that an image passes through, and that no image tile shows.
     pub(super) first_scaled: Option<Size>,
-    /// The sizes that sheets show, each scaled from the one before. A video has one.
+    /// The sizes that image tiles show, each scaled from the one before. A video has one.
     pub(super) sizes: Vec<Size>,
     pub(super) frames: Vec<usize>,
-    pub(super) segments: Vec<Segment>,
+    pub(super) segments: Vec<PlanSegment>,
 }
 
 /// Part of what takes a placeholder's place.
 #[derive(Clone, Debug)]
-pub(super) enum Segment {
+pub(super) enum PlanSegment {
     Text(String),
-    ImageTile(Window),
+    ImageTile(Crop),
 }
 
 /// An image or a video, ready for the tower.
@@ -43,9 +43,13 @@ pub struct Prepared {
 }
 
 impl Plan {
-    pub(super) fn new(cutter: &Arc<Cutter>, pixels: Pixels, placeholder: &'static str) -> Self {
+    pub(super) fn new(
+        patchifier: &Arc<Patchifier>,
+        pixels: PixelSettings,
+        placeholder: &'static str,
+    ) -> Self {
         Self {
-            cutter: cutter.clone(),
+            patchifier: patchifier.clone(),
             pixels,
             placeholder,
             wrapper: None,
@@ -58,14 +62,14 @@ impl Plan {
 
     /// The number of vision tokens.
     pub fn tokens(&self) -> usize {
-        let tokens = |window: Window| self.cutter.token_grid(window.size).pixels() as usize;
-        self.windows().map(tokens).sum()
+        let tokens = |crop: Crop| self.patchifier.token_grid(crop.size).pixels() as usize;
+        self.crops().map(tokens).sum()
     }
 
-    /// The rows of its largest sheet.
+    /// The patches of its largest image tile.
     pub fn sheet_patches(&self) -> usize {
-        let tokens = self.windows().map(|window| self.cutter.token_grid(window.size).pixels());
-        tokens.max().unwrap_or(0) as usize * self.cutter.shape.group()
+        let tokens = self.crops().map(|crop| self.patchifier.token_grid(crop.size).pixels());
+        tokens.max().unwrap_or(0) as usize * self.patchifier.tower.group()
     }
 
     /// The bytes that it keeps once it is prepared.
@@ -112,9 +116,9 @@ impl Plan {
         Ok(self.prepare(frames))
     }
 
-    /// A sheet that shows all of the frames from `first` on.
-    pub(super) fn whole(&self, first: usize) -> Segment {
-        Segment::ImageTile(Window { first, left: 0, top: 0, size: self.size() })
+    /// An image tile that shows the whole of frame `first`, and of those that share its patches.
+    pub(super) fn whole(&self, first: usize) -> PlanSegment {
+        PlanSegment::ImageTile(Crop { first, left: 0, top: 0, size: self.size() })
     }
 
     pub(super) fn within(self, what: &'static str, most: usize) -> Result<Self, MediaError> {
@@ -122,10 +126,10 @@ impl Plan {
         if tokens > most { Err(MediaError::Tokens { what, tokens, most }) } else { Ok(self) }
     }
 
-    fn windows(&self) -> impl Iterator<Item = Window> {
+    fn crops(&self) -> impl Iterator<Item = Crop> {
         self.segments.iter().filter_map(|segment| match segment {
-            Segment::ImageTile(window) => Some(*window),
-            Segment::Text(_) => None,
+            PlanSegment::ImageTile(crop) => Some(*crop),
+            PlanSegment::Text(_) => None,
         })
     }
 
@@ -139,9 +143,13 @@ impl Plan {
             digest.update(format!("{}:", frame.size()));
             digest.update(frame.data());
         }
-        let (cutter, levels) = (self.cutter.clone(), self.pixels.levels());
-        let sheets = Sheets { cutter, levels, frames, windows: self.windows().collect() };
-        Prepared { digest: digest.finalize().into(), picture: Arc::new(sheets) }
+        let tiles = TiledPicture {
+            patchifier: self.patchifier.clone(),
+            levels: self.pixels.levels(),
+            frames,
+            crops: self.crops().collect(),
+        };
+        Prepared { digest: digest.finalize().into(), picture: Arc::new(tiles) }
     }
 }
 

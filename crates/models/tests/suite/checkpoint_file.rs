@@ -10,9 +10,22 @@ use tempfile::TempDir;
 pub(crate) struct CheckpointFile {
     pub(crate) config: Value,
     pub(crate) tensors: BTreeMap<String, Tensor>,
-    /// Tensors of other types than F32: each one's type, shape and bytes.
-    pub(crate) raw: BTreeMap<String, (&'static str, Vec<usize>, Vec<u8>)>,
+    /// Tensors of other types than F32.
+    pub(crate) raw: BTreeMap<String, TypedBytes>,
     family: &'static str,
+}
+
+#[derive(Clone)]
+pub(crate) struct TypedBytes {
+    dtype: &'static str,
+    shape: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+impl TypedBytes {
+    pub(crate) fn new(dtype: &'static str, shape: &[usize], bytes: &[u8]) -> Self {
+        Self { dtype, shape: shape.to_vec(), bytes: bytes.to_vec() }
+    }
 }
 
 impl CheckpointFile {
@@ -35,10 +48,14 @@ impl CheckpointFile {
         let mut all = self.raw.clone();
         for (name, tensor) in &self.tensors {
             let bytes = tensor.to_values().into_iter().flat_map(f32::to_le_bytes).collect();
-            all.insert(name.clone(), ("F32", tensor.shape().to_vec(), bytes));
+            all.insert(
+                name.clone(),
+                TypedBytes { dtype: "F32", shape: tensor.shape().to_vec(), bytes },
+            );
         }
-        let (mut header, mut payload) = (json!({}), Vec::new());
-        for (name, (dtype, shape, bytes)) in all {
+        let mut header = json!({});
+        let mut payload = Vec::new();
+        for (name, TypedBytes { dtype, shape, bytes }) in all {
             let offsets = [payload.len(), payload.len() + bytes.len()];
             header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": offsets });
             payload.extend(bytes);

@@ -7,7 +7,7 @@ use ninfer_models::Model;
 use ninfer_weights::{Format, Matrix, Tensor, minifloat};
 use serde_json::json;
 
-use crate::checkpoint_file::CheckpointFile;
+use crate::checkpoint_file::{CheckpointFile, TypedBytes};
 use crate::{checkpoint, distance, logits, program, refusal};
 
 const EMBEDDING: &str = "model.embed_tokens.weight";
@@ -18,7 +18,8 @@ fn experts_saved_one_by_one_equal_stacked_ones() {
     for layer in 0..2 {
         let experts = format!("model.layers.{layer}.mlp.experts");
         let mut take = |name| file.tensors.remove(&format!("{experts}.{name}")).unwrap().matrix();
-        let (both, down) = (take("gate_up_proj"), take("down_proj"));
+        let both = take("gate_up_proj");
+        let down = take("down_proj");
         for expert in 0..6 {
             let start = 64 * expert;
             for (name, matrix) in [
@@ -85,8 +86,8 @@ fn a_fine_tune_keeps_its_own_template() {
     Model::open(folder.path()).unwrap().convert(&converted, None, &|_, _| ()).unwrap();
     for path in [folder.path(), &converted] {
         let resources = Model::open(path).unwrap().resources().unwrap();
-        let (template, tokenizer) =
-            (Template::of_model(&resources).unwrap(), Tokenizer::new(&resources).unwrap());
+        let template = Template::of_model(&resources).unwrap();
+        let tokenizer = Tokenizer::new(&resources).unwrap();
         let prompt = template.render(
             &tokenizer,
             &Conversation::from_prompt("Why?"),
@@ -109,11 +110,14 @@ fn ids_that_only_the_tokenizer_config_defines_are_tokens() {
 
 #[test]
 fn modelopt_and_compressed_tensors_give_the_same_model() {
-    let (down, up) = ("model.layers.0.mlp.down_proj.weight", "model.layers.1.mlp.up_proj.weight");
+    let down = "model.layers.0.mlp.down_proj.weight";
+    let up = "model.layers.1.mlp.up_proj.weight";
     let mut rng = fastrand::Rng::with_seed(1);
     let mut bytes = |count, below| (0..count).map(|_| rng.u8(..=below)).collect::<Vec<u8>>();
-    let (nibbles, scales, eighths) = (bytes(64 * 64, 255), bytes(64 * 8, 30), bytes(128 * 64, 60));
-    let scalar = |value: f32| ("F32", vec![], value.to_le_bytes().to_vec());
+    let nibbles = bytes(64 * 64, 255);
+    let scales = bytes(64 * 8, 30);
+    let eighths = bytes(128 * 64, 60);
+    let scalar = |value: f32| TypedBytes::new("F32", &[], &value.to_le_bytes());
 
     let mut plain = CheckpointFile::of("qwen3");
     let level = |at: usize| minifloat::decode_e2m1(nibbles[at / 2] >> (at % 2 * 4) & 15);
@@ -127,10 +131,10 @@ fn modelopt_and_compressed_tensors_give_the_same_model() {
         let mut file = CheckpointFile::of("qwen3");
         file.tensors.retain(|name, _| name != down && name != up);
         file.raw.extend([
-            (format!("{down}{codes}"), ("U8", vec![64, 64], nibbles.clone())),
-            (format!("{down}_scale"), ("F8_E4M3", vec![64, 8], scales.clone())),
+            (format!("{down}{codes}"), TypedBytes::new("U8", &[64, 64], &nibbles)),
+            (format!("{down}_scale"), TypedBytes::new("F8_E4M3", &[64, 8], &scales)),
             (format!("{down}{global}"), scalar(value)),
-            (up.into(), ("F8_E4M3", vec![128, 64], eighths.clone())),
+            (up.into(), TypedBytes::new("F8_E4M3", &[128, 64], &eighths)),
             (format!("{up}_scale"), scalar(0.125)),
         ]);
         let folder = file.save();
@@ -171,7 +175,10 @@ fn incomplete_folders_are_refused_by_cause() {
     ] {
         let folder = CheckpointFile::of("qwen3").save();
         let path = folder.path().join(name);
-        text.map_or_else(|| fs::remove_file(&path), |text| fs::write(&path, text)).unwrap();
+        match text {
+            Some(text) => fs::write(&path, text).unwrap(),
+            None => fs::remove_file(&path).unwrap(),
+        }
         messages.push(refusal(folder.path(), folder.path()));
     }
     for (name, tensor) in [

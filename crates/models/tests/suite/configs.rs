@@ -46,14 +46,15 @@ fn yarn_added_to_a_config_lengthens_the_context() {
 
 #[test]
 fn a_moe_model_may_have_dense_layers() {
-    let (mut file, dense) = (CheckpointFile::of("qwen3-moe"), CheckpointFile::of("qwen3"));
+    let mut file = CheckpointFile::of("qwen3-moe");
+    let dense = CheckpointFile::of("qwen3");
     file.tensors.retain(|name, _| !name.contains("layers.0.mlp"));
     file.tensors
         .extend(dense.tensors.into_iter().filter(|(name, _)| name.contains("layers.0.mlp")));
     file.config["decoder_sparse_step"] = json!(2);
     let folder = file.save();
-    let (model, converted) =
-        (Model::open(folder.path()).unwrap(), folder.path().join("model.ninfer"));
+    let model = Model::open(folder.path()).unwrap();
+    let converted = folder.path().join("model.ninfer");
     let program = model.program(None, None).unwrap();
     assert_eq!(program.ops().iter().filter(|op| matches!(op, Op::Experts(_))).count(), 1);
     model.convert(&converted, None, &|_, _| ()).unwrap();
@@ -71,17 +72,17 @@ fn bad_values_are_refused_by_name() {
         ("llama", "num_hidden_layers", json!(1_000_000_000)),
         ("llama", "num_hidden_layers", json!(3)),
         ("llama", "num_key_value_heads", json!(3)),
-        ("llama", "head_dim", json!(512)),
+        ("llama", "head_dim", json!(8192)),
         ("llama", "hidden_act", json!("gelu")),
         ("llama", "rms_norm_eps", json!(0)),
         ("llama", "rope_scaling", json!({ "type": "longrope" })),
         ("llama", "rope_scaling", json!({ "type": "linear" })),
-        ("qwen3", "use_sliding_window", json!(true)),
+        ("llama", "sliding_window", json!(16)),
         ("qwen3", "attention_bias", json!(true)),
         ("qwen3-moe", "norm_topk_prob", json!(false)),
         ("qwen3.5-moe", "num_experts_per_tok", json!(7)),
         ("qwen3.5-moe", "layer_types", json!(["full_attention"])),
-        ("qwen3.5-moe", "linear_conv_kernel_dim", json!(9)),
+        ("qwen3.5-moe", "linear_conv_kernel_dim", json!(257)),
     ];
     let messages = cases.map(|(family, key, value)| {
         let mut file = CheckpointFile::of(family);
@@ -118,7 +119,8 @@ fn a_mutated_config_is_refused_or_runs() {
     let odd = odd.as_array().unwrap();
     for family in FAMILIES {
         let file = CheckpointFile::of(family);
-        let (folder, places) = (file.save(), pointers(&file.config));
+        let folder = file.save();
+        let places = pointers(&file.config);
         let single =
             places.iter().flat_map(|place| odd.iter().map(move |value| vec![(place, value)]));
         let mut draw = || (rng.choice(&places).unwrap(), rng.choice(odd).unwrap());
@@ -127,7 +129,9 @@ fn a_mutated_config_is_refused_or_runs() {
         for changes in single.chain(groups) {
             let mut config = file.config.clone();
             for (place, value) in changes {
-                config.pointer_mut(place).into_iter().for_each(|member| *member = value.clone());
+                if let Some(member) = config.pointer_mut(place) {
+                    *member = value.clone();
+                }
             }
             fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
             match Model::open(folder.path()).and_then(|model| model.program(None, Some(1 << 20))) {

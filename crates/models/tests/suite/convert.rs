@@ -5,9 +5,10 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use ninfer_models::{Model, inspect};
-use ninfer_weights::container::{Component, Writer};
+use ninfer_weights::container::{ContainerComponent, ContainerWriter};
 use ninfer_weights::{Format, Tensor};
 
+use crate::checkpoint_file::CheckpointFile;
 use crate::{FAMILIES, checkpoint, container, convert, distance, gguf, logits, refusal};
 
 #[test]
@@ -49,7 +50,8 @@ fn a_gguf_converts_to_its_checkpoints_tensors() {
         let from_gguf = convert(&gguf(family), folder.path().join("gguf.ninfer"), None);
         let direct = convert(&checkpoint(family), folder.path().join("direct.ninfer"), None);
         assert!(distance(&logits(&from_gguf, None), &logits(&direct, None)) < 1e-4, "{family}");
-        let (found, expected) = (container(&from_gguf).tensors, container(&direct).tensors);
+        let found = container(&from_gguf).tensors;
+        let expected = container(&direct).tensors;
         // This one's tower has no projector file.
         let is_shared = |name: &&str| family != "qwen3.5" || !name.starts_with("vision/");
         assert!(found.names().eq(expected.names().filter(is_shared)), "{family}");
@@ -66,7 +68,7 @@ fn a_container_has_version_3_names_and_members() {
     for family in ["llama", "qwen3.5-moe", "qwen3.5-vision"] {
         let file =
             container(&convert(&checkpoint(family), folder.path().join("model.ninfer"), None));
-        let describe = |(name, it): (&String, &Component)| {
+        let describe = |(name, it): (&String, &ContainerComponent)| {
             format!("{name} for {:?}: {:#}\n{:?}", it.target, it.config, it.resources.keys())
         };
         let mut lines: Vec<_> = file.components.iter().map(describe).collect();
@@ -84,7 +86,8 @@ fn a_container_has_version_3_names_and_members() {
 #[test]
 fn progress_rises_to_its_total_and_the_source_is_never_replaced() {
     let folder = tempfile::tempdir().unwrap();
-    let (out, calls) = (folder.path().join("model.ninfer"), Mutex::new(Vec::new()));
+    let out = folder.path().join("model.ninfer");
+    let calls = Mutex::new(Vec::new());
     let record = |done, total| calls.lock().unwrap().push((done, total));
     Model::open(Path::new("synthetic:tiny-moe"))
         .unwrap()
@@ -93,7 +96,8 @@ fn progress_rises_to_its_total_and_the_source_is_never_replaced() {
     let calls = calls.into_inner().unwrap();
     assert!(calls.is_sorted() && calls.last().is_some_and(|(done, total)| done == total));
 
-    let (before, model) = (fs::read(&out).unwrap(), Model::open(&out).unwrap());
+    let before = fs::read(&out).unwrap();
+    let model = Model::open(&out).unwrap();
     assert!(model.convert(&out, Some(Format::Q4), &|_, _| ()).is_err());
     assert!(model.convert(&folder.path().join("k.ninfer"), Some(Format::Q4K), &|_, _| ()).is_err());
     assert!(fs::read(&out).unwrap() == before);
@@ -103,8 +107,12 @@ fn progress_rises_to_its_total_and_the_source_is_never_replaced() {
 #[test]
 fn a_container_without_a_model_can_be_inspected_but_not_run() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, mut writer) = (folder.path().join("loose.ninfer"), Writer::new(None));
-    writer.component("text", Component { config: serde_json::json!({}), ..Component::default() });
+    let path = folder.path().join("loose.ninfer");
+    let mut writer = ContainerWriter::new(None);
+    writer.component(
+        "text",
+        ContainerComponent { config: serde_json::json!({}), ..ContainerComponent::default() },
+    );
     writer.tensor("loose", Tensor::from_values(vec![2, 3], vec![1.0; 6]));
     writer.write(&path, &[], &|_, _| ()).unwrap();
     let inspection = inspect(&path).unwrap();
@@ -123,4 +131,22 @@ fn newer_and_shortened_containers_get_different_messages() {
     bytes[7] = 4;
     fs::write(&path, bytes).unwrap();
     assert!(refusal(folder.path(), &path).contains("version 4"));
+}
+
+#[test]
+fn a_stored_config_has_what_the_model_needs_and_no_more() {
+    let mut file = CheckpointFile::of("qwen3.5-moe");
+    let yarn = serde_json::json!({ "rope_type": "yarn", "factor": 4.0 });
+    file.config["rope_scaling"] = yarn.clone();
+    // More than a container's config can hold.
+    file.config["quantization_config"] = serde_json::json!({ "ignore": vec!["a.long.name"; 4000] });
+    let folder = file.save();
+    let converted = convert(folder.path(), folder.path().join("model.ninfer"), None);
+
+    let stored = &container(&converted).components["text"].config;
+    assert_eq!(stored["rope_scaling"], yarn);
+    for member in ["quantization_config", "hidden_act", "transformers_version"] {
+        assert!(stored.get(member).is_none(), "{member} in {stored}");
+    }
+    assert_eq!(logits(&converted, None), logits(&folder, None));
 }

@@ -1,10 +1,10 @@
-//! The drafting head's sources. Its results are tested in the workspace's `goldens`.
+//! The MTP head's sources. Its results are tested in the workspace's `goldens`.
 
 use std::path::Path;
 
 use ninfer_models::{DraftHead, Error, Model, ProgramOptions, inspect};
 use ninfer_program::{Op, Pass, Program};
-use ninfer_weights::container::Writer;
+use ninfer_weights::container::ContainerWriter;
 use ninfer_weights::{Format, Matrix};
 use serde_json::json;
 
@@ -27,7 +27,8 @@ fn scoring_matrix(program: &Program) -> &Matrix {
 
 #[test]
 fn the_head_and_pictures_change_no_logit() {
-    let (path, tokens) = (checkpoint("qwen3.5-moe"), [260, 300, 290, 310]);
+    let path = checkpoint("qwen3.5-moe");
+    let tokens = [260, 300, 290, 310];
     let options =
         ProgramOptions { pictures: true, draft: Some(DraftHead::Full), ..Default::default() };
     let with_all = Model::open(&path).unwrap().program_with(&options).unwrap();
@@ -45,8 +46,8 @@ fn the_synthetic_heads_have_the_published_sizes() {
         ("synthetic:qwen3.6-35b-a3b", 2048, 897_934_336, 142_606_336),
     ] {
         let text = program(name, Some(Format::Q4)).weight_bytes();
-        let [full, reduced] = [DraftHead::Full, DraftHead::Reduced]
-            .map(|it| drafting(name, Some(Format::Q4), it).unwrap());
+        let full = drafting(name, Some(Format::Q4), DraftHead::Full).unwrap();
+        let reduced = drafting(name, Some(Format::Q4), DraftHead::Reduced).unwrap();
         assert_eq!(full.weight_bytes() - text + 2 * (5 * hidden + 2 * 256), layer);
         assert_eq!(reduced.weight_bytes() - full.weight_bytes(), proposal);
         assert_eq!(
@@ -58,8 +59,8 @@ fn the_synthetic_heads_have_the_published_sizes() {
 
 #[test]
 fn a_derived_head_has_the_rows_of_its_tokens() {
-    let [full, reduced] = [DraftHead::Full, DraftHead::Reduced]
-        .map(|it| drafting(checkpoint("qwen3.5"), None, it).unwrap());
+    let full = drafting(checkpoint("qwen3.5"), None, DraftHead::Full).unwrap();
+    let reduced = drafting(checkpoint("qwen3.5"), None, DraftHead::Reduced).unwrap();
     let ids = reduced.draft_tokens().unwrap().iter().map(|&id| id as usize);
     let expected = scoring_matrix(&full).select(ids.collect()).quantize(Format::Q4);
     assert!(expected.rows() < full.vocab());
@@ -72,10 +73,9 @@ fn a_converted_file_has_the_head() {
     for family in ["qwen3.5", "qwen3.5-moe"] {
         for quantize in [None, Some(Format::Q4)] {
             let file = convert(&checkpoint(family), folder.path().join("model.ninfer"), quantize);
-            let [found, expected] =
-                [(file, None), (checkpoint(family), quantize)].map(|(path, quantize)| {
-                    contents(&drafting(path, quantize, DraftHead::Full).unwrap())
-                });
+            let found = contents(&drafting(file, None, DraftHead::Full).unwrap());
+            let expected =
+                contents(&drafting(checkpoint(family), quantize, DraftHead::Full).unwrap());
             assert!(found == expected, "{family} {quantize:?}");
         }
     }
@@ -88,9 +88,14 @@ fn a_files_proposal_head_is_used_and_kept() {
         container(&convert(&checkpoint("qwen3.5"), folder.path().join("plain.ninfer"), None));
     let head = Matrix::random(Format::F32, 3, 64, 1, 1.0).quantize(Format::Q4);
     let with_ids = |ids: &[u32]| {
-        let (path, mut writer) = (folder.path().join("proposing.ninfer"), Writer::new(None));
-        plain.components.iter().for_each(|(name, it)| writer.component(name, it.clone()));
-        plain.tensors.iter().for_each(|(name, tensor)| writer.tensor(name, tensor.clone()));
+        let path = folder.path().join("proposing.ninfer");
+        let mut writer = ContainerWriter::new(None);
+        for (name, component) in &plain.components {
+            writer.component(name, component.clone());
+        }
+        for (name, tensor) in plain.tensors.iter() {
+            writer.tensor(name, tensor.clone());
+        }
         writer.tensor("proposal/head", head.clone().into());
         writer.token_ids("proposal/token_ids", ids);
         writer.write(&path, &[], &|_, _| ()).unwrap();

@@ -2,7 +2,8 @@
 
 use ninfer_chat::Tokenizer;
 use ninfer_models::Model;
-use ninfer_weights::gguf::Value::{self, Array, Bool, Float, Int};
+use ninfer_program::Op;
+use ninfer_weights::gguf::MetadataValue::{self, Array, Bool, Float, Int};
 use ninfer_weights::{Matrix, Tensor};
 
 use crate::configs::fingerprint;
@@ -14,16 +15,34 @@ fn each_gguf_matches_the_checkpoint_it_came_from() {
     for family in FAMILIES {
         let distance = distance(&logits(gguf(family), None), &logits(checkpoint(family), None));
         assert!(distance < 1e-4, "{family}: {distance}");
-        let [converted, source] =
-            [gguf(family), checkpoint(family)].map(|path| Model::open(&path).unwrap());
+        let converted = Model::open(&gguf(family)).unwrap();
+        let source = Model::open(&checkpoint(family)).unwrap();
         assert_eq!((converted.name(), converted.architecture()), (family, family));
         assert_eq!(converted.max_positions(), source.max_positions());
-        let [converted, source] =
-            [converted, source].map(|model| Tokenizer::new(&model.resources().unwrap()).unwrap());
+        let converted = Tokenizer::new(&converted.resources().unwrap()).unwrap();
+        let source = Tokenizer::new(&source.resources().unwrap()).unwrap();
         let sample = "Mira's 1234 cafe\u{301}s\r\n  🦙<|im_end|>";
         assert_eq!(converted.encode(sample).unwrap(), source.encode(sample).unwrap());
         assert_eq!(converted.stop_ids(), [376, 378]);
     }
+}
+
+#[test]
+fn decay_and_norms_reach_the_ops_exactly_as_the_file_has_them() {
+    let mut file = GgufFile::of("qwen3.5");
+    // Neither would survive the way to a checkpoint's form and back.
+    let decay = vec![-0.0, -1e-40, -0.3, -7.7, -123.456, -1e30];
+    let norm = vec![1e-9; 64];
+    file.tensors.insert("blk.0.ssm_a".into(), Tensor::from_values(vec![6], decay.clone()));
+    file.tensors
+        .insert("blk.0.attn_norm.weight".into(), Tensor::from_values(vec![64], norm.clone()));
+    let folder = tempfile::tempdir().unwrap();
+    let program = program(file.save(folder.path()), None);
+    let [_, Op::Linear(inputs), Op::DeltaNet(delta_net), ..] = program.ops() else {
+        panic!("the first layer is no delta net");
+    };
+    assert_eq!(delta_net.decay.to_vec(), decay);
+    assert_eq!(inputs.norm.as_ref().unwrap().weight.to_vec(), norm);
 }
 
 #[test]
@@ -114,7 +133,8 @@ fn sampling_settings_are_read_and_survive_conversion() {
 
 #[test]
 fn a_file_kept_under_a_hash_goes_by_its_stated_name() {
-    let (mut file, folder) = (GgufFile::of("qwen3"), tempfile::tempdir().unwrap());
+    let mut file = GgufFile::of("qwen3");
+    let folder = tempfile::tempdir().unwrap();
     file.set("general.name", text("Stated"));
     let blob = folder.path().join("sha256-0123");
     std::fs::rename(file.save(folder.path()), &blob).unwrap();
@@ -150,8 +170,9 @@ fn other_kinds_of_gguf_are_refused_by_name() {
 
 #[test]
 fn mutated_metadata_is_refused_or_runs() {
-    let (mut rng, folder) = (fastrand::Rng::with_seed(3), tempfile::tempdir().unwrap());
-    let odd = |rng: &mut fastrand::Rng| -> Value {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let folder = tempfile::tempdir().unwrap();
+    let odd = |rng: &mut fastrand::Rng| -> MetadataValue {
         let number = rng.choice([-1, 0, 1, 2, 3, 63, 400, 1 << 20, i64::MAX]).unwrap();
         let lists = [Array(vec![]), Array(vec![Int(number); 3]), Array(vec![text("a"); 500])];
         let others = [
@@ -165,14 +186,16 @@ fn mutated_metadata_is_refused_or_runs() {
         rng.choice([&lists[..], &others].concat()).unwrap()
     };
     for family in FAMILIES {
-        let (original, mut seen) = (GgufFile::of(family), std::collections::HashSet::new());
+        let original = GgufFile::of(family);
+        let mut seen = std::collections::HashSet::new();
         for _ in 0..120 {
             let mut file = original.clone();
             for _ in 0..rng.usize(1..3) {
                 let key = rng.choice(original.metadata.keys()).unwrap();
-                match rng.u8(..6) {
-                    0 => drop(file.metadata.remove(key)),
-                    _ => file.set(key, odd(&mut rng)),
+                if rng.u8(..6) == 0 {
+                    file.metadata.remove(key);
+                } else {
+                    file.set(key, odd(&mut rng));
                 }
             }
             let path = file.save(folder.path());

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ninfer_weights::gguf::Value;
+use ninfer_weights::gguf::MetadataValue;
 use ninfer_weights::{ModelFile, Tensor};
 
 #[derive(Clone)]
 pub(crate) struct GgufFile {
-    pub(crate) metadata: BTreeMap<String, Value>,
+    pub(crate) metadata: BTreeMap<String, MetadataValue>,
     pub(crate) tensors: BTreeMap<String, Tensor>,
 }
 
@@ -22,7 +22,7 @@ impl GgufFile {
         Self { tensors: tensors.collect(), metadata: file.metadata }
     }
 
-    pub(crate) fn set(&mut self, key: &str, value: Value) {
+    pub(crate) fn set(&mut self, key: &str, value: MetadataValue) {
         self.metadata.insert(key.into(), value);
     }
 
@@ -39,7 +39,9 @@ impl GgufFile {
         for (name, tensor) in &self.tensors {
             put_text(&mut file, name);
             file.extend((tensor.shape().len() as u32).to_le_bytes());
-            tensor.shape().iter().rev().for_each(|&size| put_size(&mut file, size));
+            for &size in tensor.shape().iter().rev() {
+                put_size(&mut file, size);
+            }
             file.extend(0u32.to_le_bytes());
             put_size(&mut file, payload.len());
             payload.extend(tensor.to_values().into_iter().flat_map(f32::to_le_bytes));
@@ -52,30 +54,32 @@ impl GgufFile {
     }
 }
 
-pub(crate) fn text(text: &str) -> Value {
-    Value::Text(text.into())
+pub(crate) fn text(text: &str) -> MetadataValue {
+    MetadataValue::Text(text.into())
 }
 
-fn tag(value: &Value) -> u32 {
+fn tag(value: &MetadataValue) -> u32 {
     match value {
-        Value::Bool(_) => 7,
-        Value::Text(_) => 8,
-        Value::Array(_) => 9,
-        Value::Int(_) => 11,
-        Value::Float(_) => 12,
+        MetadataValue::Bool(_) => 7,
+        MetadataValue::Text(_) => 8,
+        MetadataValue::Array(_) => 9,
+        MetadataValue::Int(_) => 11,
+        MetadataValue::Float(_) => 12,
     }
 }
 
-fn put_value(file: &mut Vec<u8>, value: &Value) {
+fn put_value(file: &mut Vec<u8>, value: &MetadataValue) {
     match value {
-        Value::Bool(flag) => file.push(u8::from(*flag)),
-        Value::Int(number) => file.extend(number.to_le_bytes()),
-        Value::Float(number) => file.extend(number.to_le_bytes()),
-        Value::Text(text) => put_text(file, text),
-        Value::Array(values) => {
+        MetadataValue::Bool(flag) => file.push(u8::from(*flag)),
+        MetadataValue::Int(number) => file.extend(number.to_le_bytes()),
+        MetadataValue::Float(number) => file.extend(number.to_le_bytes()),
+        MetadataValue::Text(text) => put_text(file, text),
+        MetadataValue::Array(values) => {
             file.extend(values.first().map_or(11, tag).to_le_bytes());
             put_size(file, values.len());
-            values.iter().for_each(|value| put_value(file, value));
+            for value in values {
+                put_value(file, value);
+            }
         }
     }
 }

@@ -23,13 +23,13 @@ const BF16: &str = "BF16";
 struct Inventory {
     objects: Vec<Value>,
     end: usize,
-    /// Each after its offset.
+    /// Pairs of an offset and the bytes there.
     resources: Vec<(usize, Vec<u8>)>,
     /// Each tensor's offset, and where its planes of codes and scales put a row.
-    places: HashMap<String, Place>,
+    places: HashMap<String, RowOffsets>,
 }
 
-struct Place {
+struct RowOffsets {
     codes: usize,
     code_stride: usize,
     scales: usize,
@@ -38,7 +38,8 @@ struct Place {
 
 impl Inventory {
     fn add(&mut self, name: String, format: &str, shape: &[usize]) {
-        let (count, cols) = (shape.iter().product::<usize>(), shape[shape.len() - 1]);
+        let count: usize = shape.iter().product();
+        let cols = shape[shape.len() - 1];
         let padded = count / cols * cols.next_multiple_of(128);
         let (low, high, scales) = match format {
             Q4 => (padded / 2, 0, padded / 32),
@@ -49,12 +50,14 @@ impl Inventory {
             _ => (4 * count, 0, 0),
         };
         let layout = if scales == 0 { "contiguous-le-v1" } else { "row-split-k128-v1" };
-        let (offset, bytes, rows) = (self.end, low + high + scales, count / cols);
+        let offset = self.end;
+        let bytes = low + high + scales;
+        let rows = count / cols;
         self.objects.push(json!({
             "name": name, "kind": "tensor", "shape": shape, "format": format, "layout": layout,
             "offset": offset, "bytes": bytes,
         }));
-        let place = Place {
+        let place = RowOffsets {
             codes: offset,
             code_stride: low / rows,
             scales: offset + low + high,
@@ -87,11 +90,12 @@ impl Inventory {
 
     /// Adds `tensors` under `prefix`, and returns their size.
     fn add_all(&mut self, prefix: &str, tensors: Vec<Listed>) -> u64 {
-        let add = |(name, format, shape): Listed| {
+        let mut bytes = 0;
+        for (name, format, shape) in tensors {
             self.add(format!("{prefix}{name}"), format, &shape);
-            self.objects[self.objects.len() - 1]["bytes"].as_u64().unwrap()
-        };
-        tensors.into_iter().map(add).sum()
+            bytes += self.objects[self.objects.len() - 1]["bytes"].as_u64().unwrap();
+        }
+        bytes
     }
 
     fn add_resource(&mut self, name: &str, bytes: Vec<u8>) {
@@ -111,7 +115,8 @@ impl Inventory {
         let header =
             [&b"NINFER\0"[..], &[version], &(json.len() as u64).to_le_bytes(), json.as_bytes()]
                 .concat();
-        let (file, payload) = (File::create(path).unwrap(), header.len().next_multiple_of(4096));
+        let file = File::create(path).unwrap();
+        let payload = header.len().next_multiple_of(4096);
         file.set_len((payload + self.end) as u64).unwrap();
         file.write_all_at(&header, 0).unwrap();
         for (offset, bytes) in &self.resources {
@@ -135,6 +140,7 @@ impl Inventory {
     }
 }
 
+/// One row of a table of tensors: a name, a format and a shape.
 type Listed = (&'static str, &'static str, Vec<usize>);
 
 fn mixer_vectors(index: usize, value_heads: usize) -> Vec<Listed> {
@@ -204,7 +210,7 @@ fn marked(op: &Op, row: usize) -> Vec<bool> {
     op.matrices().into_iter().map(is_marked).collect()
 }
 
-/// The bytes that one token reads, counted as the original publishes them: with the layers' vectors.
+/// The bytes that one token reads, counted as the C++ engine publishes them: with the layers' vectors.
 fn decode_bytes(program: &Program, inventory: &Inventory) -> u64 {
     let is_vector = |object: &&Value| {
         let name = object["name"].as_str().unwrap();
@@ -218,8 +224,8 @@ fn decode_bytes(program: &Program, inventory: &Inventory) -> u64 {
 #[test]
 fn version_1_of_the_dense_model() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, inventory) =
-        (folder.path().join("27b.ninfer"), Inventory::of(5120, 64, [Q6, Q6], dense_layer));
+    let path = folder.path().join("27b.ninfer");
+    let inventory = Inventory::of(5120, 64, [Q6, Q6], dense_layer);
     let marks = [
         ("0/gdn/query_key", 2048),
         ("0/gdn/value_z", 6144),
@@ -243,8 +249,8 @@ fn version_1_of_the_dense_model() {
 #[test]
 fn version_2_of_the_moe_model() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, inventory) =
-        (folder.path().join("35b.ninfer"), Inventory::of(2048, 40, [Q8, Q6], moe_layer));
+    let path = folder.path().join("35b.ninfer");
+    let inventory = Inventory::of(2048, 40, [Q8, Q6], moe_layer);
     let identity =
         json!({ "identity": { "model_id": "qwen3.6-35b-a3b", "weights_id": "groupwise-int" } });
     let marks = [
@@ -266,9 +272,9 @@ fn version_2_of_the_moe_model() {
 }
 
 #[test]
-fn the_drafting_head_of_version_2() {
-    let (folder, mut inventory) =
-        (tempfile::tempdir().unwrap(), Inventory::of(5120, 64, [Q6, Q6], dense_layer));
+fn the_mtp_head_of_version_2() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut inventory = Inventory::of(5120, 64, [Q6, Q6], dense_layer);
     let norm = |name| (name, BF16, vec![5120]);
     let mut head = vec![
         ("input_projection", Q8, vec![5120, 10_240]),
@@ -284,7 +290,8 @@ fn the_drafting_head_of_version_2() {
     assert_eq!(inventory.add_all("mtp/", head), 451_267_584);
     let proposal = vec![("", Q4, vec![131_072, 5120]), ("_token_ids", "I32", vec![131_072])];
     inventory.add_all("text/draft_head", proposal);
-    let (path, root) = (folder.path().join("27b.ninfer"), json!({ "model_id": "qwen3.8-27b" }));
+    let path = folder.path().join("27b.ninfer");
+    let root = json!({ "model_id": "qwen3.8-27b" });
     let marks = [
         ("mtp/layer/attention/query_key_gate_value", 7168),
         ("text/draft_head", 3),
@@ -302,8 +309,8 @@ fn the_drafting_head_of_version_2() {
 
 #[test]
 fn the_tower_of_version_2() {
-    let (folder, mut inventory) =
-        (tempfile::tempdir().unwrap(), Inventory::of(5120, 64, [Q6, Q6], dense_layer));
+    let folder = tempfile::tempdir().unwrap();
+    let mut inventory = Inventory::of(5120, 64, [Q6, Q6], dense_layer);
     let vector = |name, width| (name, BF16, vec![width]);
     let ends = vec![
         ("patch_embedding", Q6, vec![1152, 1536]),
@@ -336,7 +343,8 @@ fn the_tower_of_version_2() {
     assert_eq!(bytes, 295_711_648);
     let settings = json!({ "size": { "shortest_edge": 65_536, "longest_edge": 16_777_216 } });
     inventory.add_resource("frontend/preprocessor_config.json", settings.to_string().into());
-    let (path, root) = (folder.path().join("27b.ninfer"), json!({ "model_id": "qwen3.6-27b" }));
+    let path = folder.path().join("27b.ninfer");
+    let root = json!({ "model_id": "qwen3.6-27b" });
     inventory.save(&path, 2, root, &[("vision/layers/0/attention/qkv", 1152)]);
 
     let tower = Model::open(&path).unwrap().tower(None).unwrap().unwrap();

@@ -11,9 +11,11 @@ mod legacy;
 mod processors;
 mod programs;
 mod recipe;
+mod sizes;
 mod synthetic;
 mod towers;
 mod version3;
+mod windows;
 
 use std::path::{Path, PathBuf};
 

@@ -38,7 +38,8 @@ fn sizes_and_tiles_are_those_of_transformers() {
     }
     let golden: Golden =
         serde_json::from_slice(&fs::read(data("goldens/sizes.json")).unwrap()).unwrap();
-    let (qwen, idefics) = (open(QWEN).0, open(checkpoint("idefics3")).0);
+    let (qwen, _) = open(QWEN);
+    let (idefics, _) = open(checkpoint("idefics3"));
     for [width, height, frames, scaled_width, scaled_height] in golden.qwen {
         let size = Size::new(width, height);
         let plan = if frames == 1 {
@@ -46,7 +47,8 @@ fn sizes_and_tiles_are_those_of_transformers() {
         } else {
             qwen.plan_video(&clip(size, frames as usize))
         };
-        let (plan, scaled) = (plan.unwrap(), Size::new(scaled_width, scaled_height));
+        let plan = plan.unwrap();
+        let scaled = Size::new(scaled_width, scaled_height);
         assert_eq!(plan.size(), scaled, "{frames} of {size}");
         assert_eq!(plan.tokens() as u64, scaled.pixels() / 1024 * u64::from(frames.div_ceil(2)));
     }
@@ -57,8 +59,9 @@ fn sizes_and_tiles_are_those_of_transformers() {
 }
 
 #[test]
-fn no_sheet_passes_the_stated_size() {
-    let (whole, mut random) = (open(QWEN).0, fastrand::Rng::with_seed(1));
+fn no_image_tile_passes_the_stated_size() {
+    let (whole, _) = open(QWEN);
+    let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..5000 {
         let processor = whole.with_sheet_tokens(2f32.powf(15.0 * random.f32()) as usize);
         let [width, height] = [(); 2].map(|()| 2f32.powf(15.0 * random.f32()) as u32);
@@ -114,7 +117,8 @@ fn placeholders_must_match_the_media() {
     let layout = lay_out("a<|image_pad|>b<|vision_start|><|video_pad|><|vision_end|>c").unwrap();
     let spelled: Vec<u8> =
         layout.tokens().iter().flat_map(|&id| tokenizer.token_bytes(id)).copied().collect();
-    let (image, pair) = ("<|image_pad|>".repeat(64), "<|video_pad|>".repeat(4));
+    let image = "<|image_pad|>".repeat(64);
+    let pair = "<|video_pad|>".repeat(4);
     let pair = format!("<|vision_start|>{pair}<|vision_end|>");
     assert_eq!(
         String::from_utf8(spelled).unwrap(),
@@ -140,7 +144,8 @@ fn the_digest_follows_pixels_and_shape() {
         let layout = processor.lay_out(&tokenizer, &tokenizer.encode(mark).unwrap(), &[plan]);
         layout.unwrap().prompt(vec![prepared]).pictures[0].digest
     };
-    let (wide, tall) = (Size::new(32, 16), Size::new(16, 32));
+    let wide = Size::new(32, 16);
+    let tall = Size::new(16, 32);
     let all = [
         digest(wide, &[1]),
         digest(wide, &[2]),

@@ -40,29 +40,33 @@ fn logits_are_well_scaled_in_every_format() {
 
 #[test]
 fn routing_reaches_every_expert_about_equally() {
-    let (router, chosen) = last_router(&program("synthetic:tiny-moe", Some(Format::Q4)));
+    let (router, top_k) = last_router(&program("synthetic:tiny-moe", Some(Format::Q4)));
     let mut loads = vec![0; router.vocab()];
     for logits in run(&router, &tokens()) {
         let mut ranked: Vec<_> =
             (0..).zip(logits).map(|(token, logit)| Candidate { token, logit }).collect();
         ranked.sort_by(Candidate::by_rank);
-        ranked[..chosen].iter().for_each(|expert| loads[expert.token as usize] += 1);
+        for expert in &ranked[..top_k] {
+            loads[expert.token as usize] += 1;
+        }
     }
-    let even = tokens().len() * chosen / loads.len();
+    let even = tokens().len() * top_k / loads.len();
     assert!(loads.iter().all(|load| (even / 2..even * 2).contains(load)), "{loads:?}");
 }
 
-/// The program up to its last router, whose scores become the logits; and how many it chooses.
+/// The program up to its last router, whose scores become the logits; and that router's top-k.
 fn last_router(program: &Program) -> (Program, usize) {
     let mut builder = Builder::default();
     for shape in program.buffers() {
         builder.buffer(shape.rows, shape.width);
     }
     let [before @ .., Op::Experts(experts), _, _, _] = program.ops() else { panic!("no experts") };
-    before.iter().for_each(|op| builder.push(op.clone()));
-    let picked = builder.gather(experts.residual);
+    for op in before {
+        builder.push(op.clone());
+    }
+    let rows = builder.gather(experts.residual);
     let scores = builder.project(
-        picked,
+        rows,
         Some(experts.norm.clone()),
         vec![experts.router.clone()],
         Epilogue::Store,
@@ -79,8 +83,8 @@ fn the_tokenizer_spells_any_text_and_every_id() {
         assert!(
             (0..tokenizer.token_count() as u32).all(|id| !tokenizer.token_bytes(id).is_empty())
         );
-        let (template, conversation) =
-            (Template::of_model(&resources).unwrap(), Conversation::from_prompt("Héllo 🦙"));
+        let template = Template::of_model(&resources).unwrap();
+        let conversation = Conversation::from_prompt("Héllo 🦙");
         for thinking in [None, Some(true)] {
             let options = PromptOptions { thinking, ..PromptOptions::default() };
             let prompt = template.render(&tokenizer, &conversation, &options).unwrap();

@@ -29,7 +29,8 @@ fn a_converted_file_has_the_tower_and_its_processor() {
     for name in [QWEN, "idefics3"] {
         for quantize in [None, Some(Format::Q4)] {
             let file = convert(&checkpoint(name), folder.path().join("model.ninfer"), quantize);
-            let (found, expected) = (tower(&file), tower(&checkpoint(name)));
+            let found = tower(&file);
+            let expected = tower(&checkpoint(name));
             let programs =
                 [found.program(None), expected.program(quantize)].map(|it| contents(&it.unwrap()));
             assert!(programs[0] == programs[1], "{name} {quantize:?}");
@@ -88,7 +89,8 @@ fn a_named_projector_must_fit() {
 
 #[test]
 fn early_projectors_have_up_and_down_exchanged() {
-    let (folder, model) = (tempfile::tempdir().unwrap(), Model::open(&gguf("idefics3")).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let model = Model::open(&gguf("idefics3")).unwrap();
     let read = |file: &GgufFile| {
         let tower = model.tower(Some(&file.save(folder.path()))).unwrap().unwrap();
         contents(&tower.program(None).unwrap())
@@ -105,16 +107,16 @@ fn early_projectors_have_up_and_down_exchanged() {
 #[test]
 fn processors_are_read_from_either_layout() {
     let both = fs::read(checkpoint(QWEN).join("processor_config.json")).unwrap();
-    let (both, folder) =
-        (serde_json::from_slice::<Value>(&both).unwrap(), CheckpointFile::of(QWEN).save());
+    let both: Value = serde_json::from_slice(&both).unwrap();
+    let folder = CheckpointFile::of(QWEN).save();
     let write =
         |name, settings: &Value| fs::write(folder.path().join(name), settings.to_string()).unwrap();
     assert!(refusal(folder.path(), None).contains("preprocessor_config.json is missing"));
 
     write("preprocessor_config.json", &both["image_processor"]);
     write("video_preprocessor_config.json", &both["video_processor"]);
-    let [found, expected] =
-        [folder.path(), &checkpoint(QWEN)].map(|it| format!("{:?}", tower(it).processor()));
+    let found = format!("{:?}", tower(folder.path()).processor());
+    let expected = format!("{:?}", tower(&checkpoint(QWEN)).processor());
     assert_eq!(found, expected);
 
     let mut changed = both["video_processor"].clone();

@@ -2,31 +2,36 @@
 
 use std::ops::Range;
 
-use super::safetensors::Stored;
+use super::safetensors::RawTensor;
 use super::{TakeScale, missing_scale, scheme};
 use crate::plane::Plane;
 use crate::tensor::flatten;
-use crate::{Cause, Code, Format, Matrix, Row, RowSource, Tensor};
+use crate::{Code, FileFault, Format, Matrix, Row, RowSource, Tensor};
 
 const BLOCK: usize = 128;
 
-pub(super) fn is_matrix(name: &str, tensor: &Stored) -> bool {
+pub(super) fn is_matrix(name: &str, tensor: &RawTensor) -> bool {
     // NVFP4's scales have the same type.
     let is_scale = name.ends_with("_scale");
     tensor.dtype == "F8_E4M3" && tensor.shape.len() >= 2 && tensor.elements() > 0 && !is_scale
 }
 
-pub(super) fn join(name: &str, codes: Stored, take: &mut TakeScale<'_>) -> Result<Tensor, Cause> {
+/// Joins FP8 codes with their scales, which `take` removes from the checkpoint.
+pub(super) fn join(
+    name: &str,
+    codes: RawTensor,
+    take: &mut TakeScale<'_>,
+) -> Result<Tensor, FileFault> {
     // Despite its name, `weight_scale_inv` multiplies, as the others do.
     let scales = take(&["_scale", "_scale_inv", "_weight_scale"])
         .ok_or_else(|| missing_scale(name, "weight_scale"))?;
     let Some(scale_format) = scales.float_format() else {
         return Err(scheme::refuse(format_args!("FP8 with {:?} scales (MXFP8)", scales.dtype)));
     };
-    let Some(grid) = Grid::find(&codes.shape, &scales.shape) else {
-        let (shape, scales) = (&codes.shape, &scales.shape);
+    let Some(grid) = ScaleGrid::find(&codes.shape, &scales.shape) else {
         return Err(scheme::refuse(format_args!(
-            "FP8 with {scales:?} scales for {shape:?} weights"
+            "FP8 with {:?} scales for {:?} weights",
+            scales.shape, codes.shape
         )));
     };
     let (rows, cols) = flatten(&codes.shape);
@@ -41,13 +46,13 @@ pub(super) fn join(name: &str, codes: Stored, take: &mut TakeScale<'_>) -> Resul
 }
 
 /// Which weights share a scale. A tensor of rank 3 stacks one matrix per expert.
-struct Grid {
+struct ScaleGrid {
     matrix_rows: usize,
     rows_per_scale: usize,
     scales_per_row: usize,
 }
 
-impl Grid {
+impl ScaleGrid {
     fn find(weights: &[usize], scales: &[usize]) -> Option<Self> {
         let &[ref stack @ .., rows, cols] = weights else { return None };
         if scales.iter().all(|&size| size == 1) {
@@ -56,10 +61,14 @@ impl Grid {
         }
         let blocks = cols.div_ceil(BLOCK);
         // Writers disagree on where to put dimensions of size one.
-        let real = |size: &&usize| **size != 1;
+        let is_significant = |size: &&usize| **size != 1;
         let fits = |&(rows_per_scale, scales_per_row): &(usize, usize)| {
             let last = [rows.div_ceil(rows_per_scale), scales_per_row];
-            stack.iter().chain(&last).filter(real).eq(scales.iter().filter(real))
+            stack
+                .iter()
+                .chain(&last)
+                .filter(is_significant)
+                .eq(scales.iter().filter(is_significant))
         };
         // With as many rows as blocks, only the last dimension tells rows from blocks.
         let by_block = scales.len() >= 2 && scales.last() == Some(&blocks);
@@ -82,7 +91,7 @@ struct Fp8 {
     codes: Plane,
     scales: Plane,
     scale_code: Code,
-    grid: Grid,
+    grid: ScaleGrid,
 }
 
 impl RowSource for Fp8 {

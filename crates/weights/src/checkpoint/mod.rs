@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use self::safetensors::Stored;
+use self::safetensors::RawTensor;
 use crate::error::{At, within};
 use crate::file_names::{Numbered, folder_of, sibling};
-use crate::json::{self, Table};
-use crate::tensors::Entry;
-use crate::{Blob, Cause, Error, Tensors, limits, signature};
+use crate::json::{self, UniqueMap};
+use crate::tensors::TensorEntry;
+use crate::{Blob, Error, FileFault, Tensors, limits, signature};
 
 /// The file that says which shard holds each tensor.
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
@@ -30,8 +30,8 @@ pub struct Checkpoint {
 }
 
 #[derive(Default, Deserialize)]
-struct Index {
-    weight_map: Table<String>,
+struct ShardIndex {
+    weight_map: UniqueMap<String>,
 }
 
 impl Checkpoint {
@@ -49,7 +49,9 @@ impl Checkpoint {
                     continue;
                 }
                 if stored.contains_key(&name) {
-                    return Err(Cause::damaged(format_args!("{name:?} is in two shards")).at(file));
+                    return Err(
+                        FileFault::damaged(format_args!("{name:?} is in two shards")).at(file)
+                    );
                 }
                 stored.insert(name, tensor);
             }
@@ -57,17 +59,17 @@ impl Checkpoint {
         }
         drop(index);
         let path = if let [only] = &files[..] { only } else { folder }.to_owned();
-        let entries = present(stored, narrow_inputs).at(&path)?;
+        let entries = join_scales(stored, narrow_inputs).at(&path)?;
         Ok(Self { folder: folder.to_owned(), tensors: Tensors::new(&path, files, entries) })
     }
 }
 
-fn read_index(path: &Path) -> Result<Index, Cause> {
+fn read_index(path: &Path) -> Result<ShardIndex, FileFault> {
     let file = Blob::map(path)?;
-    json::parse(&file).map_err(|cause| signature::stand_in(&file).unwrap_or(cause))
+    json::parse(&file).map_err(|cause| signature::failed_download(&file).unwrap_or(cause))
 }
 
-fn list_files(path: &Path) -> Result<(Index, Vec<PathBuf>), Error> {
+fn list_files(path: &Path) -> Result<(ShardIndex, Vec<PathBuf>), Error> {
     let index_path = path.with_file_name(INDEX);
     if index_path.exists() && !path.ends_with("model.safetensors") {
         let index = read_index(&index_path).at(&index_path)?;
@@ -81,14 +83,14 @@ fn list_files(path: &Path) -> Result<(Index, Vec<PathBuf>), Error> {
         Some(name) => (1..=name.count).map(|number| name.part(number)).collect(),
         None => vec![path.to_owned()],
     };
-    Ok((Index::default(), files))
+    Ok((ShardIndex::default(), files))
 }
 
 /// Joins quantised matrices with their scales, and passes the other tensors on as they are.
-fn present(
-    mut stored: BTreeMap<String, Stored>,
+fn join_scales(
+    mut stored: BTreeMap<String, RawTensor>,
     narrow_inputs: bool,
-) -> Result<BTreeMap<String, Entry>, Cause> {
+) -> Result<BTreeMap<String, TensorEntry>, FileFault> {
     scheme::check_tensors(&stored)?;
     let calibrated = scheme::calibrated(&stored);
     stored.retain(|name, _| !scheme::is_unused(name));
@@ -117,8 +119,8 @@ fn present(
 }
 
 /// Takes the tensor whose name is a matrix's name and one of these suffixes.
-type TakeScale<'a> = dyn FnMut(&[&str]) -> Option<Stored> + 'a;
+type TakeScale<'a> = dyn FnMut(&[&str]) -> Option<RawTensor> + 'a;
 
-fn missing_scale(name: &str, scale: &str) -> Cause {
-    Cause::damaged(format_args!("the quantised matrix {name:?} lacks its {scale}"))
+fn missing_scale(name: &str, scale: &str) -> FileFault {
+    FileFault::damaged(format_args!("the quantised matrix {name:?} lacks its {scale}"))
 }

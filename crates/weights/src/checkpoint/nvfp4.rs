@@ -2,19 +2,24 @@
 
 use std::ops::Range;
 
-use super::safetensors::Stored;
+use super::safetensors::RawTensor;
 use super::{TakeScale, missing_scale, scheme};
 use crate::error::require;
 use crate::plane::{Plane, unpack_nibbles};
 use crate::tensor::flatten;
-use crate::{Cause, Format, Matrix, Row, RowSource, Tensor};
+use crate::{FileFault, Format, Matrix, Row, RowSource, Tensor};
 
-pub(super) fn is_matrix(name: &str, tensor: &Stored) -> bool {
+pub(super) fn is_matrix(name: &str, tensor: &RawTensor) -> bool {
     let named = ["weight", "_packed", "_proj"].iter().any(|end| name.ends_with(end));
     tensor.dtype == "U8" && tensor.shape.len() >= 2 && tensor.elements() > 0 && named
 }
 
-pub(super) fn join(name: &str, codes: Stored, take: &mut TakeScale<'_>) -> Result<Tensor, Cause> {
+/// Joins NVFP4 codes with their scales, which `take` removes from the checkpoint.
+pub(super) fn join(
+    name: &str,
+    codes: RawTensor,
+    take: &mut TakeScale<'_>,
+) -> Result<Tensor, FileFault> {
     let scales =
         take(&["_scale", "_weight_scale"]).ok_or_else(|| missing_scale(name, "weight_scale"))?;
     if scales.dtype != "F8_E4M3" {
@@ -45,7 +50,7 @@ pub(super) fn join(name: &str, codes: Stored, take: &mut TakeScale<'_>) -> Resul
     require!(count == 1 || count == experts, "{name:?} has {count} global scales");
     let global = global.into_entry();
     let global =
-        global.map_err(|why| Cause::damaged(format_args!("the scale of {name:?} {why}")))?;
+        global.map_err(|why| FileFault::damaged(format_args!("the scale of {name:?} {why}")))?;
     let mut factors = global.matrix().to_values();
     for factor in &mut factors {
         *factor = if divides { factor.recip() } else { *factor };

@@ -6,50 +6,53 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::error::require;
-use crate::json::{self, Table};
-use crate::signature::{self, Kind};
+use crate::json::{self, UniqueMap};
+use crate::signature::{self, FileKind};
 use crate::tensor::{check_shape, flatten};
-use crate::tensors::{Entry, check_disjoint};
-use crate::{Blob, Cause, Format, Tensor, plane};
+use crate::tensors::{TensorEntry, check_disjoint};
+use crate::{Blob, FileFault, Format, Tensor, plane};
 
 /// A tensor as the file has it. If its type is one that is read, its size matches its shape.
-pub(super) struct Stored {
+pub(super) struct RawTensor {
     pub(super) dtype: String,
     pub(super) shape: Vec<usize>,
     pub(super) blob: Blob,
 }
 
 #[derive(Deserialize)]
-struct Record {
+struct TensorRecord {
     dtype: String,
     shape: Vec<usize>,
     data_offsets: [u64; 2],
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<(String, Stored)>, Cause> {
+pub(super) fn read(path: &Path) -> Result<Vec<(String, RawTensor)>, FileFault> {
     let file = Blob::map_part(path)?;
-    signature::expect(&file, Kind::Safetensors)?;
+    signature::expect(&file, FileKind::Safetensors)?;
     let header_bytes = u64::from_le_bytes(file.array(0)?);
-    let Table(mut header) = json::parse::<Table<Box<RawValue>>>(&file.claim(8, header_bytes)?)?;
+    let UniqueMap(mut header) =
+        json::parse::<UniqueMap<Box<RawValue>>>(&file.claim(8, header_bytes)?)?;
     header.remove("__metadata__");
-    let records = header
-        .into_iter()
-        .map(|(name, text)| Record::parse(&name, &text).map(|record| (name, record)));
-    let records: Vec<_> = records.collect::<Result<_, _>>()?;
+    let mut records = Vec::new();
+    for (name, text) in header {
+        let record = TensorRecord::parse(&name, &text)?;
+        records.push((name, record));
+    }
     let extents = records
         .iter()
         .map(|(name, record)| (name.as_str(), record.data_offsets[0]..record.data_offsets[1]));
     let data = file.claim(8 + header_bytes, check_disjoint(extents.collect())?)?;
-    let store = |(name, Record { dtype, shape, data_offsets: [start, end] })| {
-        (name, Stored { dtype, shape, blob: data.slice(start as usize..end as usize) })
+    let store = |(name, TensorRecord { dtype, shape, data_offsets: [start, end] })| {
+        (name, RawTensor { dtype, shape, blob: data.slice(start as usize..end as usize) })
     };
     Ok(records.into_iter().map(store).collect())
 }
 
-impl Record {
-    fn parse(name: &str, text: &RawValue) -> Result<Self, Cause> {
-        let record: Self = serde_json::from_str(text.get())
-            .map_err(|error| Cause::damaged(format_args!("{name:?} is not a tensor: {error}")))?;
+impl TensorRecord {
+    fn parse(name: &str, text: &RawValue) -> Result<Self, FileFault> {
+        let record: Self = serde_json::from_str(text.get()).map_err(|error| {
+            FileFault::damaged(format_args!("{name:?} is not a tensor: {error}"))
+        })?;
         let Self { dtype, shape, data_offsets: [start, end] } = &record;
         check_shape(name, shape)?;
         require!(start <= end, "{name:?} ends before it starts");
@@ -59,13 +62,14 @@ impl Record {
             "U8" | "F8_E4M3" => 1,
             _ => return Ok(record),
         };
-        let (found, needed) = (end - start, width * shape.iter().product::<usize>() as u64);
+        let found = end - start;
+        let needed = width * shape.iter().product::<usize>() as u64;
         require!(found == needed, "{name:?} has {found} bytes, but its shape needs {needed}");
         Ok(record)
     }
 }
 
-impl Stored {
+impl RawTensor {
     pub(super) fn float_format(&self) -> Option<Format> {
         match self.dtype.as_str() {
             "F32" => Some(Format::F32),
@@ -79,7 +83,7 @@ impl Stored {
         self.shape.iter().product()
     }
 
-    pub(super) fn into_entry(self) -> Entry {
+    pub(super) fn into_entry(self) -> TensorEntry {
         let Some(format) = self.float_format() else {
             return Err(format!("has type {:?}; use a BF16, F16 or F32 checkpoint", self.dtype));
         };

@@ -7,13 +7,13 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::safetensors::Stored;
+use super::safetensors::RawTensor;
 use crate::error::{At, excerpt};
-use crate::json::{self, Table};
-use crate::{Blob, Cause, Error};
+use crate::json::{self, UniqueMap};
+use crate::{Blob, Error, FileFault};
 
 #[derive(Deserialize)]
-struct Config {
+struct QuantizedConfig {
     quantization_config: Option<Quantization>,
 }
 
@@ -21,14 +21,14 @@ struct Config {
 struct Quantization {
     quant_method: Option<String>,
     weight_block_size: Option<Vec<usize>>,
-    transform_config: Option<Table<serde::de::IgnoredAny>>,
+    transform_config: Option<UniqueMap<serde::de::IgnoredAny>>,
     activation_scheme: Option<Value>,
     config_groups: Option<Value>,
 }
 
-pub(super) fn refuse(scheme: impl Display) -> Cause {
+pub(super) fn refuse(scheme: impl Display) -> FileFault {
     let scheme = excerpt(scheme);
-    Cause::Unsupported(format!(
+    FileFault::Unsupported(format!(
         "this checkpoint is quantised with {scheme}, which ninfer cannot read; use the model's BF16, FP8, NVFP4 or GGUF release, with --quantize if it must be smaller"
     ))
 }
@@ -38,8 +38,9 @@ pub(super) fn refuse(scheme: impl Display) -> Cause {
 pub(super) fn check_config(folder: &Path) -> Result<bool, Error> {
     let path = folder.join("config.json");
     match Blob::map(&path).and_then(|blob| json::parse(&blob)) {
-        Ok(Config { quantization_config: Some(declared) }) => {
-            declared.check().at(&path).map(|()| declared.quantises_inputs())
+        Ok(QuantizedConfig { quantization_config: Some(declared) }) => {
+            declared.check().at(&path)?;
+            Ok(declared.quantises_inputs())
         }
         _ => Ok(false),
     }
@@ -55,7 +56,7 @@ impl Quantization {
         }
     }
 
-    fn check(&self) -> Result<(), Cause> {
+    fn check(&self) -> Result<(), FileFault> {
         match self.quant_method.as_deref() {
             None | Some("fp8" | "fbgemm_fp8" | "modelopt" | "compressed-tensors") => {}
             Some("gptq") => return Err(refuse("GPTQ")),
@@ -73,7 +74,7 @@ impl Quantization {
 }
 
 /// Checks the tensors themselves, since not every tool declares its scheme.
-pub(super) fn check_tensors(stored: &BTreeMap<String, Stored>) -> Result<(), Cause> {
+pub(super) fn check_tensors(stored: &BTreeMap<String, RawTensor>) -> Result<(), FileFault> {
     for (name, tensor) in stored {
         let (module, last) = name.rsplit_once('.').unwrap_or(("", name));
         let scheme = match (last, tensor.dtype.as_str()) {
@@ -96,12 +97,12 @@ pub(super) fn check_tensors(stored: &BTreeMap<String, Stored>) -> Result<(), Cau
 }
 
 /// Older versions of compressed-tensors saved the zero points of symmetric schemes too.
-fn is_zero(tensor: &Stored) -> bool {
+fn is_zero(tensor: &RawTensor) -> bool {
     tensor.blob.bytes().iter().all(|&byte| byte == 0)
 }
 
 /// The matrices whose inputs have a calibrated scale, and so were meant to be quantised.
-pub(super) fn calibrated(stored: &BTreeMap<String, Stored>) -> BTreeSet<String> {
+pub(super) fn calibrated(stored: &BTreeMap<String, RawTensor>) -> BTreeSet<String> {
     let ends = [".input_scale", ".input_global_scale"];
     let modules =
         stored.keys().filter_map(|name| ends.iter().find_map(|end| name.strip_suffix(end)));

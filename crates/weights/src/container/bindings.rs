@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::directory::{Binding, Part, UseRecord};
+use super::directory::{Binding, ObjectRange, UseRecord};
 use super::objects::Objects;
 use super::{ActivationPolicy, Use};
 use crate::error::require;
-use crate::json::Table;
-use crate::tensors::Entry;
-use crate::{Cause, Matrix, Row, RowSource, Scaling, Tensor};
+use crate::json::UniqueMap;
+use crate::tensors::TensorEntry;
+use crate::{FileFault, Matrix, Row, RowSource, Scaling, Tensor};
 
 pub(super) fn resolve_all(
     objects: &Objects,
-    Table(bindings): Table<Binding>,
-) -> Result<BTreeMap<String, Entry>, Cause> {
+    UniqueMap(bindings): UniqueMap<Binding>,
+) -> Result<BTreeMap<String, TensorEntry>, FileFault> {
     let mut entries = BTreeMap::new();
     for (name, binding) in bindings {
         let entry = resolve(objects, &name, &binding)?;
@@ -25,9 +25,9 @@ pub(super) fn resolve_all(
 
 pub(super) fn resolve_uses(
     objects: &Objects,
-    parameters: &BTreeMap<String, Entry>,
+    parameters: &BTreeMap<String, TensorEntry>,
     records: Vec<UseRecord>,
-) -> Result<Vec<Use>, Cause> {
+) -> Result<Vec<Use>, FileFault> {
     let mut seen = BTreeSet::new();
     for UseRecord { parameter, input, .. } in &records {
         require!(parameters.contains_key(parameter), "{parameter:?} is used but not bound");
@@ -43,7 +43,7 @@ pub(super) fn resolve_uses(
 }
 
 /// A parameter allows narrow inputs if it has uses, and all of them do.
-pub(super) fn apply_policies(uses: &[Use], parameters: &mut BTreeMap<String, Entry>) {
+pub(super) fn apply_policies(uses: &[Use], parameters: &mut BTreeMap<String, TensorEntry>) {
     let mut allowed = BTreeMap::new();
     for Use { parameter, policy, .. } in uses {
         *allowed.entry(parameter).or_insert(true) &=
@@ -56,20 +56,21 @@ pub(super) fn apply_policies(uses: &[Use], parameters: &mut BTreeMap<String, Ent
     }
 }
 
-fn divisor(objects: &Objects, parameter: &str, binding: &Binding) -> Result<f32, Cause> {
+fn divisor(objects: &Objects, parameter: &str, binding: &Binding) -> Result<f32, FileFault> {
     let scalar = resolve(objects, parameter, binding)?.ok().filter(|tensor| tensor.bytes() == 4);
     let divisor = scalar.map_or(f32::NAN, |scalar| scalar.matrix().to_values()[0]);
     require!(divisor > 0.0 && divisor.is_finite(), "{parameter:?} has no valid input divisor");
     Ok(divisor)
 }
 
-fn resolve(objects: &Objects, name: &str, binding: &Binding) -> Result<Entry, Cause> {
+fn resolve(objects: &Objects, name: &str, binding: &Binding) -> Result<TensorEntry, FileFault> {
     let parts = match binding {
         Binding::Object(id) => return objects.tensor(id).cloned(),
         Binding::Parts(parts) => parts,
     };
-    let (mut pieces, mut elements) = (Vec::new(), 0u64);
-    for &Part { ref object, range: [start, end] } in parts {
+    let mut pieces = Vec::new();
+    let mut elements = 0u64;
+    for &ObjectRange { ref object, range: [start, end] } in parts {
         let tensor = match objects.tensor(object)? {
             Ok(tensor) => tensor,
             unreadable => return Ok(unreadable.clone()),
@@ -115,12 +116,13 @@ impl RowSource for Elements {
         let width = row.format.code().unpacked_bytes();
         row.codes.clear();
         for (matrix, range) in &self.0 {
-            let (cols, mut source) = (matrix.cols(), matrix.blank_row());
+            let cols = matrix.cols();
+            let mut source = matrix.blank_row();
             for index in range.start / cols..range.end.div_ceil(cols) {
                 matrix.read(index, &mut source);
-                let (start, end) =
-                    (range.start.saturating_sub(index * cols), range.end - index * cols);
-                row.codes.extend_from_slice(&source.codes[start * width..end.min(cols) * width]);
+                let start = range.start.saturating_sub(index * cols);
+                let end = (range.end - index * cols).min(cols);
+                row.codes.extend_from_slice(&source.codes[start * width..end * width]);
             }
         }
     }

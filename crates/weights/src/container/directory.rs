@@ -6,17 +6,17 @@ use serde_json::value::RawValue;
 
 use super::ActivationPolicy;
 use crate::error::within;
-use crate::json::Table;
-use crate::{Cause, limits};
+use crate::json::UniqueMap;
+use crate::{FileFault, limits};
 
 pub(super) const RESOURCE_ENCODING: &str = "raw_bytes_v1";
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Directory {
-    pub(super) components: Table<ComponentRecord>,
+    pub(super) components: UniqueMap<ComponentRecord>,
     pub(super) objects: Vec<Object>,
-    pub(super) bindings: Table<Binding>,
+    pub(super) bindings: UniqueMap<Binding>,
     pub(super) uses: Vec<UseRecord>,
     pub(super) files: Vec<FileRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,7 +27,7 @@ pub(super) struct Directory {
 
 impl Directory {
     /// The limits that parsing does not check. The writer keeps them too.
-    pub(super) fn check_limits(&self) -> Result<(), Cause> {
+    pub(super) fn check_limits(&self) -> Result<(), FileFault> {
         within(self.uses.len(), limits::ENTRIES, "uses")?;
         within(self.components.0.len(), limits::COMPONENTS, "components")?;
         for component in self.components.0.values() {
@@ -40,9 +40,9 @@ impl Directory {
     }
 }
 
-pub(super) fn check_object_limits(objects: &[Object]) -> Result<(), Cause> {
+pub(super) fn check_object_limits(objects: &[Object]) -> Result<(), FileFault> {
     within(objects.len(), limits::ENTRIES, "objects")?;
-    for resource in objects.iter().filter(|object| object.kind == Kind::Resource) {
+    for resource in objects.iter().filter(|object| object.kind == ObjectKind::Resource) {
         let bytes = resource.bytes.try_into().unwrap_or(usize::MAX);
         within(bytes, limits::RESOURCE_BYTES, "bytes in a resource")?;
     }
@@ -54,14 +54,13 @@ pub(super) fn check_object_limits(objects: &[Object]) -> Result<(), Cause> {
 #[serde(deny_unknown_fields)]
 pub(super) struct OldDirectory {
     pub(super) model_id: Option<String>,
-    pub(super) identity: Option<Identity>,
+    pub(super) identity: Option<ModelIdentity>,
     pub(super) objects: Vec<Object>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Identity {
+pub(super) struct ModelIdentity {
     pub(super) model_id: String,
-    pub(super) weights_id: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,15 +81,15 @@ pub(super) struct ComponentRecord {
     pub(super) config: Box<RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) target: Option<String>,
-    #[serde(default, skip_serializing_if = "Table::is_empty")]
-    pub(super) resources: Table<String>,
+    #[serde(default, skip_serializing_if = "UniqueMap::is_empty")]
+    pub(super) resources: UniqueMap<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) proposal: Option<Box<RawValue>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Kind {
+pub(super) enum ObjectKind {
     #[default]
     Tensor,
     Resource,
@@ -101,7 +100,7 @@ pub(super) enum Kind {
 pub(super) struct Object {
     #[serde(alias = "name")]
     pub(super) id: String,
-    pub(super) kind: Kind,
+    pub(super) kind: ObjectKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) shape: Option<Vec<usize>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -118,12 +117,12 @@ pub(super) struct Object {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Binding {
     Object(String),
-    Parts(Vec<Part>),
+    Parts(Vec<ObjectRange>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Part {
+pub(super) struct ObjectRange {
     pub(super) object: String,
     /// Row-major elements; the end is exclusive.
     pub(super) range: [usize; 2],

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use super::directory::FileRecord;
 use crate::error::{At, require, within};
 use crate::file_names::sibling;
-use crate::signature::{self, Kind};
-use crate::{Blob, Cause, Error, limits};
+use crate::signature::{self, FileKind};
+use crate::{Blob, Error, FileFault, limits};
 
 pub(super) const ENTRY_MAGIC: [u8; 8] = *b"NINFER\0\x03";
 pub(super) const PART_MAGIC: [u8; 8] = *b"NINPRT\0\x03";
@@ -18,20 +18,26 @@ pub(super) const PAGE: u64 = 4096;
 pub(super) const PART_INFIX: &str = ".part-";
 
 /// The start of an entry file.
-pub(super) struct Frame {
+pub(super) struct EntryHeader {
     pub(super) version: u8,
     pub(super) json: Blob,
     pub(super) payload_start: u64,
 }
 
-impl Frame {
-    pub(super) fn read(file: &Blob) -> Result<Self, Cause> {
+impl EntryHeader {
+    pub(super) fn read(file: &Blob) -> Result<Self, FileFault> {
         let [version] = file.array(7)?;
         let header_bytes = match version {
-            0 => return Err(Cause::damaged("its version is 0")),
+            0 => return Err(FileFault::damaged("its version is 0")),
             1 | 2 => 16,
             3 => HEADER_BYTES,
-            _ => return Err(Cause::TooNew { kind: ".ninfer", found: version.into(), newest: 3 }),
+            _ => {
+                return Err(FileFault::TooNew {
+                    kind: ".ninfer",
+                    found: version.into(),
+                    newest: 3,
+                });
+            }
         };
         let json = file.claim(header_bytes, u64::from_le_bytes(file.array(8)?))?;
         let payload_start = (header_bytes + json.len() as u64).next_multiple_of(PAGE);
@@ -55,7 +61,7 @@ impl Frame {
     }
 }
 
-fn list_paths(entry: &Path, records: &[FileRecord]) -> Result<Vec<PathBuf>, Cause> {
+fn list_paths(entry: &Path, records: &[FileRecord]) -> Result<Vec<PathBuf>, FileFault> {
     within(records.len(), limits::FILES, "files")?;
     require!(
         records.first().is_some_and(|first| first.path.is_none()),
@@ -74,9 +80,9 @@ fn open_part(
     index: usize,
     set_id: [u8; 16],
     record: &FileRecord,
-) -> Result<Blob, Cause> {
+) -> Result<Blob, FileFault> {
     let file = Blob::map_part(path)?;
-    signature::expect(&file, Kind::ContainerPart)?;
+    signature::expect(&file, FileKind::ContainerPart)?;
     let belongs = file.array(0)? == PART_MAGIC && file.array(16)? == set_id;
     require!(belongs, "it belongs to another conversion than the entry file does");
     let found = u64::from_le_bytes(file.array(8)?);
@@ -84,7 +90,7 @@ fn open_part(
     payload(&file, PAGE, record)
 }
 
-fn payload(file: &Blob, start: u64, record: &FileRecord) -> Result<Blob, Cause> {
+fn payload(file: &Blob, start: u64, record: &FileRecord) -> Result<Blob, FileFault> {
     require!(record.payload_bytes > 0, "it has an empty payload");
     let payload = file.claim(start, record.payload_bytes)?;
     let extra = file.len() as u64 - start - record.payload_bytes;

@@ -9,22 +9,25 @@ pub(super) const ALIGNMENT: usize = 256;
 /// NVFP4 scales are stored in tiles of this many rows by four groups.
 pub(super) const TILE_ROWS: usize = 128;
 
-/// A format's name in version 3, its name before that, and its layout's name in version 3.
-pub(super) struct Names {
+/// What a container calls a format.
+pub(super) struct FormatNames {
     pub(super) format: Format,
+    /// In version 3.
     pub(super) new: &'static str,
+    /// In versions 1 and 2.
     pub(super) old: &'static str,
+    /// The name of its layout in version 3.
     pub(super) layout: &'static str,
 }
 
-const NAMES: [Names; 8] = {
+const NAMES: [FormatNames; 8] = {
     const fn names(
         format: Format,
         new: &'static str,
         old: &'static str,
         layout: &'static str,
-    ) -> Names {
-        Names { format, new, old, layout }
+    ) -> FormatNames {
+        FormatNames { format, new, old, layout }
     }
     [
         names(Format::F32, "fp32", "FP32", "contiguous_le_v1"),
@@ -38,7 +41,7 @@ const NAMES: [Names; 8] = {
     ]
 };
 
-impl Names {
+impl FormatNames {
     pub(super) fn of(format: Format) -> Option<&'static Self> {
         NAMES.iter().find(|names| names.format == format)
     }
@@ -56,12 +59,12 @@ pub(super) fn same_name(one: &str, other: &str) -> bool {
 
 /// Whether a container can store a matrix of this format and width.
 pub fn holds(format: Format, cols: usize) -> bool {
-    Names::of(format).is_some() && (format != Format::Nvfp4 || cols.is_multiple_of(64))
+    FormatNames::of(format).is_some() && (format != Format::Nvfp4 || cols.is_multiple_of(64))
 }
 
 /// The byte ranges of a tensor's planes. Each gives every row an equal share, except that NVFP4's
 /// scales do so only for whole tiles.
-pub(super) struct Layout {
+pub(super) struct PlaneLayout {
     /// Whole codes, or their low four bits.
     pub(super) low: Range<usize>,
     /// The remaining bits of Q5 and Q6.
@@ -71,9 +74,11 @@ pub(super) struct Layout {
     pub(super) bytes: usize,
 }
 
-impl Layout {
+impl PlaneLayout {
     pub(super) fn new(format: Format, rows: usize, cols: usize) -> Self {
-        let (bits, padded) = (format.code().bits(), cols.next_multiple_of(128));
+        let bits = format.code().bits();
+        let padded = cols.next_multiple_of(128);
+        // The bytes that one row has in each plane.
         let [low, high, scales] = match format {
             Format::Q4 | Format::Q5 | Format::Q6 => {
                 [padded / 2, padded * (bits - 4) / 8, padded / 32]

@@ -18,13 +18,16 @@ pub(super) fn make_legal(row: &mut Row) -> bool {
             if scale == 0.0 {
                 row.codes.fill(0);
             } else if scale < 0.0 {
-                row.codes.iter_mut().for_each(|code| *code ^= 0x80);
+                for code in &mut row.codes {
+                    *code ^= 0x80;
+                }
             }
             row.wide_scales[0] = scale.abs();
             finite
         }
         Format::Nvfp4 => {
             for (scale, codes) in row.sub_scales.iter_mut().zip(row.codes.as_chunks_mut::<16>().0) {
+                // A scale's sign moves into its codes.
                 *codes = codes.map(|code| code ^ (*scale >> 7 << 3));
                 *scale &= 0x7f;
             }
@@ -48,10 +51,12 @@ fn is_e4m3_number(code: &u8) -> bool {
 
 /// Other files may have negative scales, codes under a zero scale, or Q8's -128.
 fn encode_illegal_groups_again(row: &mut Row) {
-    let (format, group) = (row.format, row.format.scaling().block());
+    let format = row.format;
+    let group = format.scaling().block();
     let zero = 1 << (format.code().bits() - 1);
     for (scale, codes) in row.scales.iter_mut().zip(row.codes.chunks_exact_mut(group)) {
         if *scale == f16::ZERO {
+            // The scale may be -0.
             *scale = f16::ZERO;
             codes.fill(zero);
         } else if scale.is_sign_negative()

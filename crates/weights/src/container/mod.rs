@@ -19,13 +19,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::directory::{Directory, OldDirectory, check_object_limits};
-use self::framing::Frame;
+use self::framing::EntryHeader;
 pub(crate) use self::framing::{entry_of, first_continuation};
 pub use self::layout::holds;
 use self::objects::Objects;
-pub use self::writer::Writer;
+pub use self::writer::ContainerWriter;
 use crate::error::{At, require};
-use crate::{Blob, Cause, Error, Tensors, json};
+use crate::{Blob, Error, FileFault, Tensors, json};
 
 /// A `.ninfer` file, with its continuation files if it is split.
 #[derive(Clone, Debug)]
@@ -34,10 +34,8 @@ pub struct Container {
     pub version: u8,
     /// `metadata.name`, or before version 3 the `model_id`.
     pub name: Option<String>,
-    /// Version 2's name for the mix of formats.
-    pub weights_id: Option<String>,
     /// `text` and any others. Empty before version 3.
-    pub components: BTreeMap<String, Component>,
+    pub components: BTreeMap<String, ContainerComponent>,
     /// Empty before version 3.
     pub uses: Vec<Use>,
     /// By parameter name, with bindings resolved. Before version 3, by object name, fused as stored.
@@ -48,7 +46,7 @@ pub struct Container {
 
 /// One network of a model, such as `text` or `vision`.
 #[derive(Clone, Debug, Default)]
-pub struct Component {
+pub struct ContainerComponent {
     /// Its shape: a JSON object.
     pub config: Value,
     /// The component that this one serves.
@@ -84,54 +82,51 @@ pub enum ActivationPolicy {
 }
 
 impl Container {
-    /// A Hugging Face file such as `tokenizer.json`, in any version. `text`'s comes first.
+    /// A Hugging Face file such as `tokenizer.json`, in any version. If several components have
+    /// one of this name, it is the text model's.
     pub fn resource(&self, role: &str) -> Option<Cow<'_, [u8]>> {
         self.resources.get(role).map(Blob::bytes)
     }
 
     pub(crate) fn open(path: &Path, file: &Blob) -> Result<Self, Error> {
-        let frame = Frame::read(file).at(path)?;
-        if frame.version < 3 {
-            return Self::read_old(path, file, &frame).at(path);
+        let header = EntryHeader::read(file).at(path)?;
+        if header.version < 3 {
+            return Self::read_old(path, file, &header).at(path);
         }
-        let directory: Directory = json::parse(&frame.json).at(path)?;
+        let directory: Directory = json::parse(&header.json).at(path)?;
         directory.check_limits().at(path)?;
-        let (files, payload) = frame.join_payloads(path, file, &directory.files)?;
+        let (files, payload) = header.join_payloads(path, file, &directory.files)?;
         let objects = Objects::new(directory.objects, &payload).map_err(beyond_payload).at(path)?;
         let components = objects.components(directory.components).at(path)?;
         let mut entries = bindings::resolve_all(&objects, directory.bindings).at(path)?;
         let uses = bindings::resolve_uses(&objects, &entries, directory.uses).at(path)?;
         bindings::apply_policies(&uses, &mut entries);
-        let by_rank = components.values().chain(components.get("text"));
+        // Of two resources with one name the later is kept, so the text model's come last.
+        let text_last = components.values().chain(components.get("text"));
         Ok(Self {
-            version: frame.version,
+            version: header.version,
             name: directory
                 .metadata
                 .and_then(|metadata| metadata.name)
                 .filter(|name| !name.is_empty()),
-            weights_id: None,
-            resources: by_rank.flat_map(|component| component.resources.clone()).collect(),
+            resources: text_last.flat_map(|component| component.resources.clone()).collect(),
             components,
             uses,
             tensors: Tensors::new(path, files, entries),
         })
     }
 
-    fn read_old(path: &Path, file: &Blob, frame: &Frame) -> Result<Self, Cause> {
-        let OldDirectory { model_id, identity, objects } = json::parse(&frame.json)?;
-        let (name, weights_id) = match identity {
-            Some(identity) => (Some(identity.model_id), Some(identity.weights_id)),
-            None => (model_id, None),
-        };
+    fn read_old(path: &Path, file: &Blob, header: &EntryHeader) -> Result<Self, FileFault> {
+        let OldDirectory { model_id, identity, objects } = json::parse(&header.json)?;
+        let name = identity.map(|identity| identity.model_id).or(model_id);
         require!(name.is_some(), "it names no model");
         check_object_limits(&objects)?;
         let ends = objects.iter().map(|object| object.offset.saturating_add(object.bytes));
-        let payload = file.claim(frame.payload_start, ends.max().unwrap_or(0))?;
+        let payload = file.claim(header.payload_start, ends.max().unwrap_or(0))?;
         let (entries, resources) = Objects::new(objects, &payload)?.into_named();
         Ok(Self {
-            version: frame.version,
+            version: header.version,
             name,
-            weights_id,
             components: BTreeMap::new(),
             uses: Vec::new(),
             tensors: Tensors::new(path, vec![path.to_owned()], entries),
@@ -140,10 +135,11 @@ impl Container {
     }
 }
 
-/// The files have the lengths that the directory states, so the directory contradicts itself.
-fn beyond_payload(cause: Cause) -> Cause {
+/// The files' lengths have been checked against the directory, so an object that ends past them
+/// shows a damaged directory, and not a file that is cut short.
+fn beyond_payload(cause: FileFault) -> FileFault {
     match cause {
-        Cause::CutShort { .. } => Cause::damaged("an object lies beyond the payload"),
+        FileFault::CutShort { .. } => FileFault::damaged("an object lies beyond the payload"),
         cause => cause,
     }
 }

@@ -11,44 +11,44 @@ use super::directory::{Directory, FileRecord};
 use super::framing::{ENTRY_MAGIC, HEADER_BYTES, PAGE, PART_INFIX, PART_MAGIC};
 use crate::blob::overlaps;
 use crate::error::At;
-use crate::{Cause, Error, json, limits};
+use crate::{Error, FileFault, json, limits};
 
-pub(super) struct Output {
+pub(super) struct OutputFiles {
     json: Vec<u8>,
-    /// Each file, after the offset of its share of the payload.
-    files: Vec<(usize, Draft)>,
+    /// Pairs of an offset in the payload and the file whose share starts there.
+    files: Vec<(usize, PartialFile)>,
 }
 
 /// A file under a temporary name. It is removed unless it is renamed first.
-struct Draft {
+struct PartialFile {
     path: PathBuf,
     temporary: Option<PathBuf>,
     file: Mutex<File>,
     payload_start: u64,
 }
 
-impl Output {
+impl OutputFiles {
     pub(super) fn create(
         path: &Path,
         mut directory: Directory,
-        cap: u64,
+        max_file_bytes: u64,
         sources: &[PathBuf],
     ) -> Result<Self, Error> {
-        let json = split(path, &mut directory, cap).at(path)?;
+        let json = split(path, &mut directory, max_file_bytes).at(path)?;
         let reread = json::parse::<Directory>(&json.clone().into());
         reread.and_then(|directory| directory.check_limits()).map_err(too_large).at(path)?;
         let sources: Vec<_> =
             sources.iter().filter_map(|source| source.canonicalize().ok()).collect();
-        let (mut files, mut offset) = (Vec::new(), 0);
+        let mut files = Vec::new();
+        let mut offset = 0;
         for FileRecord { path: name, payload_bytes } in directory.files {
             let (path, payload_start) = match name {
                 None => (path.to_owned(), HEADER_BYTES + json.len() as u64),
                 Some(name) => (path.with_file_name(name), PAGE),
             };
-            files.push((
-                offset,
-                Draft::create(&path, payload_start, payload_bytes, &sources).at(&path)?,
-            ));
+            let partial =
+                PartialFile::create(&path, payload_start, payload_bytes, &sources).at(&path)?;
+            files.push((offset, partial));
             offset += payload_bytes as usize;
         }
         Ok(Self { json, files })
@@ -56,10 +56,11 @@ impl Output {
 
     /// Writes at an offset in the payload. Any number of threads may.
     pub(super) fn write(&self, offset: u64, mut bytes: &[u8]) -> Result<(), Error> {
-        for (draft, range) in overlaps(&self.files, offset as usize..offset as usize + bytes.len())
+        for (partial, range) in
+            overlaps(&self.files, offset as usize..offset as usize + bytes.len())
         {
             let (part, rest) = bytes.split_at(range.len());
-            draft.write(draft.payload_start + range.start as u64, part).at(&draft.path)?;
+            partial.write(partial.payload_start + range.start as u64, part).at(&partial.path)?;
             bytes = rest;
         }
         Ok(())
@@ -71,7 +72,7 @@ impl Output {
         // The marks of a version 8 UUID.
         set_id[6] = set_id[6] & 0x0f | 0x80;
         set_id[8] = set_id[8] & 0x3f | 0x80;
-        for (index, (_, draft)) in self.files.iter().enumerate() {
+        for (index, (_, partial)) in self.files.iter().enumerate() {
             let header = match index {
                 0 => {
                     [&ENTRY_MAGIC, &(self.json.len() as u64).to_le_bytes(), &set_id[..], &self.json]
@@ -79,45 +80,48 @@ impl Output {
                 }
                 _ => [&PART_MAGIC, &(index as u64).to_le_bytes(), &set_id[..]].concat(),
             };
-            draft.write(0, &header).and_then(|()| draft.file().sync_all()).at(&draft.path)?;
+            partial.write(0, &header).at(&partial.path)?;
+            partial.file().sync_all().at(&partial.path)?;
         }
         // The entry comes last, so that it never leads to a missing part.
-        for (_, draft) in self.files.iter_mut().rev() {
-            draft.rename().at(&draft.path)?;
+        for (_, partial) in self.files.iter_mut().rev() {
+            partial.rename().at(&partial.path)?;
         }
-        Ok(self.files.iter().map(|(_, draft)| draft.path.clone()).collect())
+        Ok(self.files.iter().map(|(_, partial)| partial.path.clone()).collect())
     }
 }
 
-fn too_large(cause: Cause) -> Cause {
-    Cause::Unwritable(match cause {
-        Cause::OverLimit { what, limit } => format!("it would pass the limit of {limit} {what}"),
+fn too_large(cause: FileFault) -> FileFault {
+    FileFault::Unwritable(match cause {
+        FileFault::OverLimit { what, limit } => {
+            format!("it would pass the limit of {limit} {what}")
+        }
         _ => format!("it would pass the limit of {} parameters", limits::ENTRIES),
     })
 }
 
 /// Fills in the directory's files, and returns its JSON, padded up to the payload.
-fn split(path: &Path, directory: &mut Directory, cap: u64) -> Result<Vec<u8>, Cause> {
-    let unwritable = |reason: &str| Err(Cause::Unwritable(reason.into()));
+fn split(
+    path: &Path,
+    directory: &mut Directory,
+    max_file_bytes: u64,
+) -> Result<Vec<u8>, FileFault> {
+    let unwritable = |reason: &str| Err(FileFault::Unwritable(reason.into()));
     let Some(name) = path.file_name().and_then(|name| name.to_str()).filter(|_| !path.is_dir())
     else {
         return unwritable("give the name of a file, in UTF-8");
     };
     let payload = directory.objects.last().map_or(0, |last| last.offset + last.bytes);
-    if payload == 0
-        || !directory
-            .components
-            .0
-            .get("text")
-            .is_some_and(|text| text.config.get().starts_with('{'))
-    {
+    let text = directory.components.0.get("text");
+    if payload == 0 || !text.is_some_and(|text| text.config.get().starts_with('{')) {
         return unwritable("a container needs a tensor, and a text component with a config");
     }
     // The list of files depends on where the payload starts, and that on the list's length.
     let mut payload_start = PAGE;
     loop {
         directory.files.clear();
-        let (mut left, mut room) = (payload, cap.saturating_sub(payload_start));
+        let mut left = payload;
+        let mut room = max_file_bytes.saturating_sub(payload_start);
         while left > 0 {
             let index = directory.files.len();
             let payload_bytes = if left <= room { left } else { room / PAGE * PAGE };
@@ -126,7 +130,8 @@ fn split(path: &Path, directory: &mut Directory, cap: u64) -> Result<Vec<u8>, Ca
             }
             let path = (index > 0).then(|| format!("{name}{PART_INFIX}{index:04}"));
             directory.files.push(FileRecord { path, payload_bytes });
-            (left, room) = (left - payload_bytes, cap - PAGE);
+            left -= payload_bytes;
+            room = max_file_bytes - PAGE;
         }
         let mut json = serde_json::to_vec(directory).expect("a directory serialises");
         let needed = (HEADER_BYTES + json.len() as u64).next_multiple_of(PAGE);
@@ -138,22 +143,22 @@ fn split(path: &Path, directory: &mut Directory, cap: u64) -> Result<Vec<u8>, Ca
     }
 }
 
-impl Draft {
+impl PartialFile {
     fn create(
         path: &Path,
         payload_start: u64,
         payload_bytes: u64,
         sources: &[PathBuf],
-    ) -> Result<Self, Cause> {
+    ) -> Result<Self, FileFault> {
         // A fixed name, so that another attempt reuses what an interrupted one left.
         let temporary = path.with_added_extension("partial");
         for taken in [path, &temporary].into_iter().filter_map(|path| path.canonicalize().ok()) {
             if sources.contains(&taken) {
                 let reason = "it is the model being converted; choose another name";
-                return Err(Cause::Unwritable(reason.into()));
+                return Err(FileFault::Unwritable(reason.into()));
             }
             if !taken.is_file() {
-                return Err(Cause::Unwritable(
+                return Err(FileFault::Unwritable(
                     "it is not a regular file; choose another name".into(),
                 ));
             }
@@ -161,19 +166,19 @@ impl Draft {
         let file = File::options().write(true).create(true).truncate(false).open(&temporary)?;
         // A file system without locks is no reason to stop.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return Err(Cause::Unwritable(
+            return Err(FileFault::Unwritable(
                 "another process is writing it; wait for that one".into(),
             ));
         }
-        let draft = Self {
+        let partial = Self {
             path: path.to_owned(),
             temporary: Some(temporary),
             file: Mutex::new(file),
             payload_start,
         };
-        draft.file().set_len(0)?;
-        draft.file().set_len(payload_start + payload_bytes)?;
-        Ok(draft)
+        partial.file().set_len(0)?;
+        partial.file().set_len(payload_start + payload_bytes)?;
+        Ok(partial)
     }
 
     fn file(&self) -> std::sync::MutexGuard<'_, File> {
@@ -187,13 +192,15 @@ impl Draft {
     }
 
     fn rename(&mut self) -> io::Result<()> {
-        self.temporary.iter().try_for_each(|temporary| fs::rename(temporary, &self.path))?;
+        if let Some(temporary) = &self.temporary {
+            fs::rename(temporary, &self.path)?;
+        }
         self.temporary = None;
         Ok(())
     }
 }
 
-impl Drop for Draft {
+impl Drop for PartialFile {
     fn drop(&mut self) {
         if let Some(temporary) = &self.temporary {
             // The failure that led here is the one to report.

@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use half::bf16;
 
-use super::layout::{Layout, TILE_ROWS, place_in_tile};
+use super::layout::{PlaneLayout, TILE_ROWS, place_in_tile};
 use super::legal::make_legal;
 use crate::{Format, Matrix, Row};
 
-/// Bytes, after their offset in the tensor.
-pub(super) type Piece = (usize, Vec<u8>);
+/// Bytes to be written, and where in their tensor.
+pub(super) struct PackedBytes {
+    pub(super) offset: usize,
+    pub(super) bytes: Vec<u8>,
+}
 
 /// Rows in the stored tensor. NVFP4 is filled up to whole tiles with zeros.
 pub(super) fn stored_rows(matrix: &Matrix) -> usize {
@@ -32,15 +35,17 @@ pub(super) fn global_scale(matrix: &Matrix) -> Option<f32> {
 }
 
 /// The bytes of `rows`, or why one of them cannot be stored.
-pub(super) fn pack(matrix: &Matrix, rows: Range<usize>) -> Result<Vec<Piece>, String> {
+pub(super) fn pack(matrix: &Matrix, rows: Range<usize>) -> Result<Vec<PackedBytes>, String> {
     let stored = stored_rows(matrix);
-    let layout = Layout::new(matrix.format(), stored, matrix.cols());
+    let layout = PlaneLayout::new(matrix.format(), stored, matrix.cols());
     let count = rows.len().next_multiple_of(row_step(matrix));
     let mut planes = [&layout.low, &layout.high, &layout.scales].map(|plane| {
         let row_bytes = plane.len() / stored;
-        (plane.start + rows.start * row_bytes, vec![0; count * row_bytes])
+        let offset = plane.start + rows.start * row_bytes;
+        PackedBytes { offset, bytes: vec![0; count * row_bytes] }
     });
-    let (global_scale, mut row) = (global_scale(matrix), matrix.blank_row());
+    let global_scale = global_scale(matrix);
+    let mut row = matrix.blank_row();
     for (place, index) in rows.clone().enumerate() {
         matrix.read(index, &mut row);
         if !make_legal(&mut row) {
@@ -56,8 +61,10 @@ pub(super) fn pack(matrix: &Matrix, rows: Range<usize>) -> Result<Vec<Piece>, St
                 "does not have one positive NVFP4 global scale; choose another --quantize".into()
             );
         }
-        let [(_, low), (_, high), (_, scales)] = &mut planes;
-        let (low, high) = (share(low, place, count), share(high, place, count));
+        let [low, high, scales] = &mut planes;
+        let low = share(&mut low.bytes, place, count);
+        let high = share(&mut high.bytes, place, count);
+        let scales = &mut scales.bytes;
         if row.format == Format::Nvfp4 {
             let tiles =
                 share(scales, place / TILE_ROWS, count / TILE_ROWS).as_chunks_mut::<512>().0;
@@ -71,7 +78,10 @@ pub(super) fn pack(matrix: &Matrix, rows: Range<usize>) -> Result<Vec<Piece>, St
     }
     matrix.release_rows(rows.clone());
     let divisor = global_scale.filter(|_| rows.start == 0).map(f32::recip);
-    let divisor = divisor.map(|divisor| (layout.scales.end, divisor.to_le_bytes().to_vec()));
+    let divisor = divisor.map(|divisor| PackedBytes {
+        offset: layout.scales.end,
+        bytes: divisor.to_le_bytes().to_vec(),
+    });
     Ok(planes.into_iter().chain(divisor).collect())
 }
 
@@ -92,7 +102,9 @@ fn pack_row(row: &mut Row, cols: usize, low: &mut [u8], high: &mut [u8], scales:
     }
     // Flipping the top bit turns an offset code into two's complement.
     let sign = 1 << (format.code().bits() - 1);
-    row.codes.iter_mut().for_each(|code| *code ^= sign);
+    for code in &mut row.codes {
+        *code ^= sign;
+    }
     row.codes[cols..].fill(0);
     match format {
         Format::Q8 => low[..row.codes.len()].copy_from_slice(&row.codes),

@@ -4,27 +4,29 @@ use std::ops::Range;
 
 use half::f16;
 
-use super::layout::{Layout, TILE_ROWS, place_in_tile};
+use super::layout::{PlaneLayout, TILE_ROWS, place_in_tile};
 use crate::error::require;
 use crate::plane::{self, Plane, add_fifth_bits, unpack_nibbles};
-use crate::{Blob, Cause, Code, Format, Matrix, Row, RowSource};
+use crate::{Blob, Code, FileFault, Format, Matrix, Row, RowSource};
 
-/// The quantised matrix in `blob`, which has the size of its [`Layout`].
+/// The quantised matrix in `blob`, which has the size of its [`PlaneLayout`].
 pub(super) fn quantised(
     format: Format,
     rows: usize,
     cols: usize,
     blob: &Blob,
-) -> Result<Matrix, Cause> {
-    let layout = Layout::new(format, rows, cols);
-    let (mut rows_per_scale_row, mut factor) = (1, 1.0);
+) -> Result<Matrix, FileFault> {
+    let layout = PlaneLayout::new(format, rows, cols);
+    let mut rows_per_scale_row = 1;
+    let mut factor = 1.0;
     if format == Format::Nvfp4 {
         let divisor = f32::from_le_bytes(blob.array(layout.scales.end as u64)?);
         blob.release(layout.scales.end..layout.bytes);
         require!(divisor > 0.0 && divisor.is_normal(), "an NVFP4 tensor has the divisor {divisor}");
-        (rows_per_scale_row, factor) = (TILE_ROWS, divisor.recip());
+        rows_per_scale_row = TILE_ROWS;
+        factor = divisor.recip();
     }
-    let source = Planes {
+    let source = ContainerRows {
         low: Plane::new(blob.slice(layout.low), rows),
         high: Plane::new(blob.slice(layout.high), rows),
         scales: Plane::new(blob.slice(layout.scales), rows / rows_per_scale_row),
@@ -34,7 +36,7 @@ pub(super) fn quantised(
     Ok(Matrix::new(format, rows, cols, source))
 }
 
-struct Planes {
+struct ContainerRows {
     low: Plane,
     high: Plane,
     scales: Plane,
@@ -42,9 +44,10 @@ struct Planes {
     factor: f32,
 }
 
-impl RowSource for Planes {
+impl RowSource for ContainerRows {
     fn read(&self, index: usize, row: &mut Row) {
-        let (low, scales) = (self.low.row(index), self.scales.row(index / self.rows_per_scale_row));
+        let low = self.low.row(index);
+        let scales = self.scales.row(index / self.rows_per_scale_row);
         match row.format {
             Format::Fp8 => {
                 row.codes.copy_from_slice(&low);
@@ -88,9 +91,12 @@ fn unpack_integers(format: Format, low: &[u8], high: &[u8], codes: &mut [u8]) {
     }
     // Flipping the sign bit turns two's complement into an offset code.
     let sign = 1 << (format.code().bits() - 1);
-    codes.iter_mut().for_each(|code| *code ^= sign);
+    for code in codes {
+        *code ^= sign;
+    }
 }
 
+/// Sets bits 4 and 5 of each code from a stream of bit pairs, lowest first.
 fn add_bit_pairs(pairs: &[u8], codes: &mut [u8]) {
     for (four, &byte) in codes.as_chunks_mut().0.iter_mut().zip(pairs) {
         let byte = u32::from(byte);

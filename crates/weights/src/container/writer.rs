@@ -10,15 +10,15 @@ use serde_json::value::to_raw_value;
 use sha2::{Digest, Sha256};
 
 use super::directory::{
-    Auxiliaries, Binding, ComponentRecord, Directory, Kind, Metadata, Object, Part,
+    Auxiliaries, Binding, ComponentRecord, Directory, Metadata, Object, ObjectKind, ObjectRange,
     RESOURCE_ENCODING, UseRecord,
 };
-use super::layout::{ALIGNMENT, Layout, Names, holds};
-use super::output::Output;
-use super::{Component, Use, pack};
+use super::layout::{ALIGNMENT, FormatNames, PlaneLayout, holds};
+use super::output::OutputFiles;
+use super::{ContainerComponent, Use, pack};
 use crate::error::At;
-use crate::json::Table;
-use crate::{Cause, Error, Format, Matrix, MatrixId, Scaling, Tensor};
+use crate::json::UniqueMap;
+use crate::{Error, FileFault, Format, Matrix, MatrixId, Scaling, Tensor};
 
 /// Weights that one thread encodes at a time.
 const RUN_WEIGHTS: usize = 1 << 20;
@@ -26,13 +26,14 @@ const RUN_WEIGHTS: usize = 1 << 20;
 /// Writes a version 3 container. Tensors are read and encoded only by [`write`](Self::write), a few
 /// megabytes at a time on each thread.
 #[derive(Debug)]
-pub struct Writer {
+pub struct ContainerWriter {
     name: Option<String>,
-    components: BTreeMap<String, Component>,
-    /// Each object, after the name to call it by in a message.
+    components: BTreeMap<String, ContainerComponent>,
+    /// Pairs of the name to use in a message and the object.
     objects: Vec<(String, Tensor)>,
     bindings: BTreeMap<String, Binding>,
-    /// Holding the tensor keeps its id from being used again.
+    /// What has been stored, so that a clone shares its binding. An id is an address, so the tensor
+    /// is held to keep another from getting the same one.
     stored: HashMap<MatrixId, (Tensor, Binding)>,
     /// The objects whose words are integers.
     integers: BTreeSet<usize>,
@@ -40,7 +41,7 @@ pub struct Writer {
     max_file_bytes: u64,
 }
 
-impl Writer {
+impl ContainerWriter {
     /// An empty container. `name` is the id under which the model is served.
     pub fn new(name: Option<String>) -> Self {
         Self {
@@ -61,7 +62,7 @@ impl Writer {
     }
 
     /// Adds a component. Every container needs `text`.
-    pub fn component(&mut self, name: impl Into<String>, component: Component) {
+    pub fn component(&mut self, name: impl Into<String>, component: ContainerComponent) {
         self.components.insert(name.into(), component);
     }
 
@@ -94,7 +95,11 @@ impl Writer {
             && scales.iter().all(|scale| *scale == scales[0]);
         match Matrix::stack(&matrices).filter(|_| alike) {
             Some(stack) => self.store(&stack.into(), members),
-            None => members.into_iter().for_each(|(name, tensor)| self.tensor(name, tensor)),
+            None => {
+                for (name, tensor) in members {
+                    self.tensor(name, tensor);
+                }
+            }
         }
     }
 
@@ -110,7 +115,8 @@ impl Writer {
 
     /// Adds `whole` as an object, and binds `members` to its consecutive rows.
     fn store(&mut self, whole: &Tensor, members: Vec<(String, Tensor)>) {
-        let (id, matrix) = (weight_id(self.objects.len()), whole.matrix());
+        let id = weight_id(self.objects.len());
+        let matrix = whole.matrix();
         let object = match matrix.format() {
             Format::F16 => Tensor::new(whole.shape().to_vec(), matrix.quantize(Format::F32)),
             format if format.scaling() == Scaling::None => whole.clone(),
@@ -122,9 +128,10 @@ impl Writer {
         for (name, tensor) in members {
             let start = end;
             end += tensor.shape().iter().product::<usize>();
-            let binding = match is_whole {
-                true => Binding::Object(id.clone()),
-                false => Binding::Parts(vec![Part { object: id.clone(), range: [start, end] }]),
+            let binding = if is_whole {
+                Binding::Object(id.clone())
+            } else {
+                Binding::Parts(vec![ObjectRange { object: id.clone(), range: [start, end] }])
             };
             self.bindings.insert(name, binding.clone());
             self.stored.insert(tensor.matrix().id(), (tensor, binding));
@@ -142,18 +149,19 @@ impl Writer {
         let uses = self.take_uses().at(path)?;
         let directory = self.directory(uses).at(path)?;
         let offsets: Vec<u64> = directory.objects.iter().map(|object| object.offset).collect();
-        let output = Output::create(path, directory, self.max_file_bytes, sources)?;
+        let output = OutputFiles::create(path, directory, self.max_file_bytes, sources)?;
         let (tensor_offsets, resource_offsets) = offsets.split_at(self.objects.len());
 
-        let (done, total) = (Mutex::new(0), self.bytes());
+        let done = Mutex::new(0);
+        let total = self.bytes();
         let write_run = |(index, rows): (usize, Range<usize>)| {
             let (name, tensor) = &self.objects[index];
             let matrix = tensor.matrix();
-            let unwritable = |why| Cause::Unwritable(format!("tensor {name:?} {why}")).at(path);
+            let unwritable = |why| FileFault::Unwritable(format!("tensor {name:?} {why}")).at(path);
             let mut digest = Sha256::new();
-            for (offset, bytes) in pack::pack(&matrix, rows.clone()).map_err(unwritable)? {
-                digest.update(&bytes);
-                output.write(tensor_offsets[index] + offset as u64, &bytes)?;
+            for packed in pack::pack(&matrix, rows.clone()).map_err(unwritable)? {
+                digest.update(&packed.bytes);
+                output.write(tensor_offsets[index] + packed.offset as u64, &packed.bytes)?;
             }
             let mut done = done.lock().expect("no thread panics");
             *done += matrix.slice(rows).bytes();
@@ -164,7 +172,9 @@ impl Writer {
             self.runs().into_par_iter().map(write_run).collect::<Result<_, Error>>()?;
 
         let mut content = Sha256::new();
-        digests.iter().for_each(|digest| content.update(digest));
+        for digest in &digests {
+            content.update(digest);
+        }
         let resources = self.components.values().flat_map(|component| component.resources.values());
         for (resource, &offset) in resources.zip(resource_offsets) {
             content.update(resource.bytes());
@@ -186,11 +196,13 @@ impl Writer {
     }
 
     /// Turns the uses into records, adding an object for each divisor.
-    fn take_uses(&mut self) -> Result<Vec<UseRecord>, Cause> {
+    fn take_uses(&mut self) -> Result<Vec<UseRecord>, FileFault> {
         let mut records = BTreeMap::new();
         for Use { parameter, input, policy, input_divisor } in std::mem::take(&mut self.uses) {
             if !self.bindings.contains_key(&parameter) || input_divisor.is_some_and(|x| x <= 0.0) {
-                return Err(Cause::Unwritable(format!("the use of {parameter:?} is not valid")));
+                return Err(FileFault::Unwritable(format!(
+                    "the use of {parameter:?} is not valid"
+                )));
             }
             let activation_input_divisor = input_divisor.map(|divisor| {
                 self.objects.push((parameter.clone(), Tensor::from_values(vec![], vec![divisor])));
@@ -206,9 +218,10 @@ impl Writer {
         Ok(records.into_values().collect())
     }
 
-    /// The directory, but for its files: first the tensors, then the resources.
-    fn directory(&self, uses: Vec<UseRecord>) -> Result<Directory, Cause> {
-        let (mut objects, mut end) = (Vec::new(), 0u64);
+    /// The directory, without its list of files. Its objects are first the tensors, then the resources.
+    fn directory(&self, uses: Vec<UseRecord>) -> Result<Directory, FileFault> {
+        let mut objects = Vec::new();
+        let mut end = 0u64;
         let mut place = |object: Object| {
             let offset = end.next_multiple_of(ALIGNMENT as u64);
             end = offset + object.bytes;
@@ -226,28 +239,35 @@ impl Writer {
             let mut resources = BTreeMap::new();
             for (role, blob) in &component.resources {
                 if blob.len() == 0 {
-                    return Err(Cause::Unwritable(format!(
+                    return Err(FileFault::Unwritable(format!(
                         "the model's {role} is empty; restore or remove it"
                     )));
                 }
                 let id = format!("resource/{name}/{role}");
-                let (encoding, bytes) = (Some(RESOURCE_ENCODING.into()), blob.len() as u64);
+                let encoding = Some(RESOURCE_ENCODING.into());
+                let bytes = blob.len() as u64;
                 resources.insert(role.clone(), id.clone());
-                place(Object { id, kind: Kind::Resource, encoding, bytes, ..Object::default() });
+                place(Object {
+                    id,
+                    kind: ObjectKind::Resource,
+                    encoding,
+                    bytes,
+                    ..Object::default()
+                });
             }
             let raw = |value| to_raw_value(value).expect("a JSON value serialises");
             let record = ComponentRecord {
                 config: raw(&component.config),
                 target: component.target.clone(),
-                resources: Table(resources),
+                resources: UniqueMap(resources),
                 proposal: component.proposal.as_ref().map(raw),
             };
             components.insert(name.clone(), record);
         }
         Ok(Directory {
-            components: Table(components),
+            components: UniqueMap(components),
             objects,
-            bindings: Table(self.bindings.clone()),
+            bindings: UniqueMap(self.bindings.clone()),
             uses,
             files: Vec::new(),
             metadata: self.name.clone().map(|name| Metadata { name: Some(name) }),
@@ -260,11 +280,13 @@ fn weight_id(index: usize) -> String {
     format!("weight/{index:06}")
 }
 
-fn tensor_object(id: String, name: &str, tensor: &Tensor) -> Result<Object, Cause> {
+fn tensor_object(id: String, name: &str, tensor: &Tensor) -> Result<Object, FileFault> {
     let matrix = tensor.matrix();
-    let (format, rows, cols) = (matrix.format(), pack::stored_rows(&matrix), matrix.cols());
-    let Some(names) = Names::of(format).filter(|_| holds(format, cols)) else {
-        return Err(Cause::Unwritable(format!(
+    let format = matrix.format();
+    let rows = pack::stored_rows(&matrix);
+    let cols = matrix.cols();
+    let Some(names) = FormatNames::of(format).filter(|_| holds(format, cols)) else {
+        return Err(FileFault::Unwritable(format!(
             "tensor {name:?} is {tensor:?}, which a .ninfer file cannot hold; choose a format with --quantize"
         )));
     };
@@ -274,7 +296,7 @@ fn tensor_object(id: String, name: &str, tensor: &Tensor) -> Result<Object, Caus
         shape: Some(shape),
         format: Some(names.new.into()),
         layout: Some(names.layout.into()),
-        bytes: Layout::new(format, rows, cols).bytes as u64,
+        bytes: PlaneLayout::new(format, rows, cols).bytes as u64,
         ..Object::default()
     })
 }

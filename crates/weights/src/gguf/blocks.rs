@@ -22,17 +22,17 @@ impl RowSource for Blocks {
     fn read(&self, index: usize, row: &mut Row) {
         let bytes = &*self.0.row(index);
         match row.format {
-            Format::Q4_0 | Format::Iq4Nl => each(bytes, row, q4_0),
-            Format::Q4_1 => each(bytes, row, q4_1),
-            Format::Q5_0 => each(bytes, row, q5_0),
-            Format::Q5_1 => each(bytes, row, q5_1),
-            Format::Q8 => each(bytes, row, q8_0),
-            Format::Q2K => each(bytes, row, q2_k),
-            Format::Q3K => each(bytes, row, q3_k),
-            Format::Q4K => each(bytes, row, q4_k),
-            Format::Q5K => each(bytes, row, q5_k),
-            Format::Q6K => each(bytes, row, q6_k),
-            Format::Iq4Xs => each(bytes, row, iq4_xs),
+            Format::Q4_0 | Format::Iq4Nl => unpack_blocks(bytes, row, q4_0),
+            Format::Q4_1 => unpack_blocks(bytes, row, q4_1),
+            Format::Q5_0 => unpack_blocks(bytes, row, q5_0),
+            Format::Q5_1 => unpack_blocks(bytes, row, q5_1),
+            Format::Q8 => unpack_blocks(bytes, row, q8_0),
+            Format::Q2K => unpack_blocks(bytes, row, q2_k),
+            Format::Q3K => unpack_blocks(bytes, row, q3_k),
+            Format::Q4K => unpack_blocks(bytes, row, q4_k),
+            Format::Q5K => unpack_blocks(bytes, row, q5_k),
+            Format::Q6K => unpack_blocks(bytes, row, q6_k),
+            Format::Iq4Xs => unpack_blocks(bytes, row, iq4_xs),
             format => unreachable!("{format} is not a GGUF block type"),
         }
     }
@@ -44,18 +44,19 @@ impl RowSource for Blocks {
 
 /// A block's scales. Its format uses only some of them.
 #[derive(Default)]
-struct Scales {
+struct BlockScales {
     scale: f16,
     minimum: f16,
     sub_scales: [u8; 16],
     sub_minima: [u8; 16],
 }
 
+/// Fills `row` by calling `unpack` on each block of `bytes`.
 #[inline(always)]
-fn each<const BYTES: usize, const CODES: usize>(
+fn unpack_blocks<const BYTES: usize, const CODES: usize>(
     bytes: &[u8],
     row: &mut Row,
-    unpack: impl Fn(&[u8; BYTES], &mut [u8; CODES]) -> Scales,
+    unpack: impl Fn(&[u8; BYTES], &mut [u8; CODES]) -> BlockScales,
 ) {
     let groups = row.sub_scales.len() / row.scales.len();
     let blocks = bytes.as_chunks().0.iter().zip(row.codes.as_chunks_mut().0);
@@ -80,8 +81,8 @@ fn half_at(block: &[u8], at: usize) -> f16 {
     f16::from_le_bytes([block[at], block[at + 1]])
 }
 
-/// Each run of `RUN` bytes holds `8 / BITS` runs of codes, the first in its lowest bits. Hands
-/// `place` each code with its field.
+/// Unpacks fields of `BITS` bits. Each run of `RUN` bytes holds `8 / BITS` runs of codes, the first
+/// in the bytes' lowest bits. Each code becomes `place(code, field)`.
 #[inline(always)]
 fn spread<const RUN: usize, const BITS: usize>(
     packed: &[u8],
@@ -109,42 +110,42 @@ fn high_bits<const RUN: usize, const BITS: usize>(packed: &[u8], shift: u8, code
 }
 
 #[inline(always)]
-fn q4_0(block: &[u8; 18], codes: &mut [u8; 32]) -> Scales {
+fn q4_0(block: &[u8; 18], codes: &mut [u8; 32]) -> BlockScales {
     low_bits::<16, 4>(&block[2..], codes);
-    Scales { scale: half_at(block, 0), ..Scales::default() }
+    BlockScales { scale: half_at(block, 0), ..BlockScales::default() }
 }
 
 /// The file adds its minimum, and a row subtracts it.
 #[inline(always)]
-fn q4_1(block: &[u8; 20], codes: &mut [u8; 32]) -> Scales {
+fn q4_1(block: &[u8; 20], codes: &mut [u8; 32]) -> BlockScales {
     low_bits::<16, 4>(&block[4..], codes);
-    Scales { scale: half_at(block, 0), minimum: -half_at(block, 2), ..Scales::default() }
+    BlockScales { scale: half_at(block, 0), minimum: -half_at(block, 2), ..BlockScales::default() }
 }
 
 #[inline(always)]
-fn q5_0(block: &[u8; 22], codes: &mut [u8; 32]) -> Scales {
+fn q5_0(block: &[u8; 22], codes: &mut [u8; 32]) -> BlockScales {
     low_bits::<16, 4>(&block[6..], codes);
     plane::add_fifth_bits(&block[2..6], codes);
-    Scales { scale: half_at(block, 0), ..Scales::default() }
+    BlockScales { scale: half_at(block, 0), ..BlockScales::default() }
 }
 
 #[inline(always)]
-fn q5_1(block: &[u8; 24], codes: &mut [u8; 32]) -> Scales {
+fn q5_1(block: &[u8; 24], codes: &mut [u8; 32]) -> BlockScales {
     low_bits::<16, 4>(&block[8..], codes);
     plane::add_fifth_bits(&block[4..8], codes);
-    Scales { scale: half_at(block, 0), minimum: -half_at(block, 2), ..Scales::default() }
+    BlockScales { scale: half_at(block, 0), minimum: -half_at(block, 2), ..BlockScales::default() }
 }
 
 #[inline(always)]
-fn q8_0(block: &[u8; 34], codes: &mut [u8; 32]) -> Scales {
+fn q8_0(block: &[u8; 34], codes: &mut [u8; 32]) -> BlockScales {
     *codes = std::array::from_fn(|index| block[2 + index] ^ 0x80);
-    Scales { scale: half_at(block, 0), ..Scales::default() }
+    BlockScales { scale: half_at(block, 0), ..BlockScales::default() }
 }
 
 #[inline(always)]
-fn q2_k(block: &[u8; 84], codes: &mut [u8; 256]) -> Scales {
+fn q2_k(block: &[u8; 84], codes: &mut [u8; 256]) -> BlockScales {
     low_bits::<32, 2>(&block[16..80], codes);
-    Scales {
+    BlockScales {
         scale: half_at(block, 80),
         minimum: half_at(block, 82),
         sub_scales: std::array::from_fn(|group| block[group] & 15),
@@ -153,43 +154,43 @@ fn q2_k(block: &[u8; 84], codes: &mut [u8; 256]) -> Scales {
 }
 
 #[inline(always)]
-fn q3_k(block: &[u8; 110], codes: &mut [u8; 256]) -> Scales {
+fn q3_k(block: &[u8; 110], codes: &mut [u8; 256]) -> BlockScales {
     low_bits::<32, 2>(&block[32..96], codes);
     high_bits::<32, 1>(&block[..32], 2, codes);
     let mut biased = [0; 16];
     low_bits::<8, 4>(&block[96..104], &mut biased);
     high_bits::<4, 2>(&block[104..108], 4, &mut biased);
-    Scales { scale: half_at(block, 108), sub_scales: unbias(biased), ..Scales::default() }
+    BlockScales { scale: half_at(block, 108), sub_scales: unbias(biased), ..BlockScales::default() }
 }
 
 #[inline(always)]
-fn q4_k(block: &[u8; 144], codes: &mut [u8; 256]) -> Scales {
+fn q4_k(block: &[u8; 144], codes: &mut [u8; 256]) -> BlockScales {
     low_bits::<32, 4>(&block[16..], codes);
     six_bit_pairs(block)
 }
 
 #[inline(always)]
-fn q5_k(block: &[u8; 176], codes: &mut [u8; 256]) -> Scales {
+fn q5_k(block: &[u8; 176], codes: &mut [u8; 256]) -> BlockScales {
     low_bits::<32, 4>(&block[48..], codes);
     high_bits::<32, 1>(&block[16..48], 4, codes);
     six_bit_pairs(block)
 }
 
 #[inline(always)]
-fn q6_k(block: &[u8; 210], codes: &mut [u8; 256]) -> Scales {
+fn q6_k(block: &[u8; 210], codes: &mut [u8; 256]) -> BlockScales {
     low_bits::<64, 4>(&block[..128], codes);
     high_bits::<32, 2>(&block[128..192], 4, codes);
     let sub_scales = std::array::from_fn(|group| block[192 + group]);
-    Scales { scale: half_at(block, 208), sub_scales, ..Scales::default() }
+    BlockScales { scale: half_at(block, 208), sub_scales, ..BlockScales::default() }
 }
 
 #[inline(always)]
-fn iq4_xs(block: &[u8; 136], codes: &mut [u8; 256]) -> Scales {
+fn iq4_xs(block: &[u8; 136], codes: &mut [u8; 256]) -> BlockScales {
     low_bits::<16, 4>(&block[8..], codes);
     let mut biased = [0; 16];
     low_bits::<1, 4>(&block[4..8], &mut biased);
     high_bits::<1, 2>(&block[2..4], 4, &mut biased);
-    Scales { scale: half_at(block, 0), sub_scales: unbias(biased), ..Scales::default() }
+    BlockScales { scale: half_at(block, 0), sub_scales: unbias(biased), ..BlockScales::default() }
 }
 
 #[inline(always)]
@@ -200,11 +201,16 @@ fn unbias(sub_scales: [u8; 16]) -> [u8; 16] {
 /// The first 16 bytes of Q4_K and Q5_K. Groups 0 to 3 have a byte each for scale and minimum;
 /// groups 4 to 7 have a nibble each, topped by those bytes' two spare bits.
 #[inline(always)]
-fn six_bit_pairs(block: &[u8]) -> Scales {
-    let mut scales =
-        Scales { scale: half_at(block, 0), minimum: half_at(block, 2), ..Scales::default() };
+fn six_bit_pairs(block: &[u8]) -> BlockScales {
+    let mut scales = BlockScales {
+        scale: half_at(block, 0),
+        minimum: half_at(block, 2),
+        ..BlockScales::default()
+    };
     for group in 0..4 {
-        let (scale, minimum, nibbles) = (block[4 + group], block[8 + group], block[12 + group]);
+        let scale = block[4 + group];
+        let minimum = block[8 + group];
+        let nibbles = block[12 + group];
         scales.sub_scales[group] = scale & 63;
         scales.sub_minima[group] = minimum & 63;
         scales.sub_scales[group + 4] = nibbles & 15 | scale >> 6 << 4;

@@ -3,36 +3,36 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::value::{Cursor, Value};
+use super::value::{HeaderCursor, MetadataValue};
 use super::{blocks, types};
 use crate::error::{require, within};
 use crate::tensor::{check_shape, flatten};
-use crate::tensors::{Entry, check_disjoint};
-use crate::{Blob, Cause, Format, Tensor, limits};
+use crate::tensors::{TensorEntry, check_disjoint};
+use crate::{Blob, FileFault, Format, Tensor, limits};
 
 /// Real files have dozens of keys and about a thousand tensors.
-const MOST_ENTRIES: usize = 16_384;
+const MAX_ENTRIES: usize = 16_384;
 
-pub(super) struct Header {
+pub(super) struct GgufHeader {
     pub(super) version: u32,
-    pub(super) metadata: BTreeMap<String, Value>,
-    pub(super) tensors: BTreeMap<String, Entry>,
+    pub(super) metadata: BTreeMap<String, MetadataValue>,
+    pub(super) tensors: BTreeMap<String, TensorEntry>,
 }
 
-struct Record {
+struct TensorInfo {
     name: String,
     shape: Vec<usize>,
     format: Format,
     extent: Range<u64>,
 }
 
-impl Header {
-    pub(super) fn read(file: &Blob) -> Result<Self, Cause> {
+impl GgufHeader {
+    pub(super) fn read(file: &Blob) -> Result<Self, FileFault> {
         let bytes = file.bytes();
-        let mut cursor = Cursor::new(&bytes);
+        let mut cursor = HeaderCursor::new(&bytes);
         let version = read_version(&mut cursor)?;
-        let tensor_count = within(cursor.size()?, MOST_ENTRIES, "tensors")?;
-        let key_count = within(cursor.size()?, MOST_ENTRIES, "metadata keys")?;
+        let tensor_count = within(cursor.size()?, MAX_ENTRIES, "tensors")?;
+        let key_count = within(cursor.size()?, MAX_ENTRIES, "metadata keys")?;
 
         let mut metadata = BTreeMap::new();
         for _ in 0..key_count {
@@ -40,11 +40,11 @@ impl Header {
             require!(!metadata.contains_key(&key), "the key {key:?} appears twice");
             metadata.insert(key, cursor.value()?);
         }
-        let alignment = metadata.get("general.alignment").map_or(Some(32), Value::as_usize);
+        let alignment = metadata.get("general.alignment").map_or(Some(32), MetadataValue::as_usize);
         let alignment = alignment.unwrap_or(0) as u64;
         require!(alignment.is_power_of_two(), "general.alignment is not a power of two");
 
-        let records = (0..tensor_count).map(|_| Record::read(&mut cursor, alignment));
+        let records = (0..tensor_count).map(|_| TensorInfo::read(&mut cursor, alignment));
         let records: Vec<_> = records.collect::<Result<_, _>>()?;
         file.release(0..cursor.position());
         let extents = records.iter().map(|record| (record.name.as_str(), record.extent.clone()));
@@ -55,7 +55,7 @@ impl Header {
         };
 
         let mut tensors = BTreeMap::new();
-        for Record { name, shape, format, extent } in records {
+        for TensorInfo { name, shape, format, extent } in records {
             require!(!tensors.contains_key(&name), "the tensor {name:?} appears twice");
             let blob = data.slice(extent.start as usize..extent.end as usize);
             let matrix = blocks::matrix(format, flatten(&shape).1, blob);
@@ -65,22 +65,24 @@ impl Header {
     }
 }
 
-fn read_version(cursor: &mut Cursor<'_>) -> Result<u32, Cause> {
-    let (magic, version) = (cursor.array()?, cursor.u32()?);
-    let refuse = |what| Err(Cause::Unsupported(format!("this is {what}; get a current GGUF file")));
+fn read_version(cursor: &mut HeaderCursor<'_>) -> Result<u32, FileFault> {
+    let magic = cursor.array()?;
+    let version = cursor.u32()?;
+    let refuse =
+        |what| Err(FileFault::Unsupported(format!("this is {what}; get a current GGUF file")));
     match version {
         _ if magic != *b"GGUF" || (1..256).contains(&version.swap_bytes()) => {
             refuse("a big-endian GGUF file, and only little-endian ones are read")
         }
-        0 => Err(Cause::damaged("its version is 0")),
+        0 => Err(FileFault::damaged("its version is 0")),
         1 => refuse("GGUF version 1, and only versions 2 and 3 are read"),
         2 | 3 => Ok(version),
-        found => Err(Cause::TooNew { kind: "GGUF", found, newest: 3 }),
+        found => Err(FileFault::TooNew { kind: "GGUF", found, newest: 3 }),
     }
 }
 
-impl Record {
-    fn read(cursor: &mut Cursor<'_>, alignment: u64) -> Result<Self, Cause> {
+impl TensorInfo {
+    fn read(cursor: &mut HeaderCursor<'_>, alignment: u64) -> Result<Self, FileFault> {
         let name = cursor.name()?;
         let rank = within(cursor.u32()? as usize, limits::RANK, "dimensions in a tensor")?;
         let mut shape = (0..rank).map(|_| cursor.size()).collect::<Result<Vec<_>, _>>()?;

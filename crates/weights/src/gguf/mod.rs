@@ -8,12 +8,12 @@ mod value;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use self::header::Header;
-pub use self::value::Value;
+use self::header::GgufHeader;
+pub use self::value::MetadataValue;
 use crate::error::{At, require, within};
 use crate::file_names::Numbered;
-use crate::signature::{self, Kind};
-use crate::{Blob, Cause, Error, Tensors, limits};
+use crate::signature::{self, FileKind};
+use crate::{Blob, Error, FileFault, Tensors, limits};
 
 /// A GGUF model.
 #[derive(Clone, Debug)]
@@ -21,19 +21,19 @@ pub struct Gguf {
     /// 2 or 3.
     pub version: u32,
     /// The first file's keys and values.
-    pub metadata: BTreeMap<String, Value>,
+    pub metadata: BTreeMap<String, MetadataValue>,
     /// Shapes are slowest first, which is the reverse of the file's order.
     pub tensors: Tensors,
 }
 
 impl Gguf {
     pub(crate) fn open(path: &Path, file: &Blob) -> Result<Self, Error> {
-        let mut header = Header::read(file).at(path)?;
+        let mut header = GgufHeader::read(file).at(path)?;
         let mut files = vec![path.to_owned()];
         let name = Numbered::parse(path);
         let (index, count) = header.split();
         if index > 0 {
-            return Err(Cause::Continuation(name.map(|name| name.part(1))).at(path));
+            return Err(FileFault::Continuation(name.map(|name| name.part(1))).at(path));
         }
         if count > 1 {
             within(count, limits::FILES, "files").at(path)?;
@@ -46,18 +46,18 @@ impl Gguf {
             }
             header.check_complete().at(path)?;
         }
-        let Header { version, metadata, tensors } = header;
+        let GgufHeader { version, metadata, tensors } = header;
         Ok(Self { version, metadata, tensors: Tensors::new(path, files, tensors) })
     }
 }
 
-fn renamed(count: usize) -> Cause {
-    Cause::Unsupported(format!(
+fn renamed(count: usize) -> FileFault {
+    FileFault::Unsupported(format!(
         "this is the first of {count} parts, and the others are found by its name; rename it to end in -00001-of-{count:05}.gguf, as it did"
     ))
 }
 
-impl Header {
+impl GgufHeader {
     fn number(&self, key: &str) -> Option<usize> {
         self.metadata.get(key)?.as_usize()
     }
@@ -67,19 +67,20 @@ impl Header {
         (self.number("split.no").unwrap_or(0), self.number("split.count").unwrap_or(0))
     }
 
-    fn append(&mut self, path: &Path, expected: (usize, usize)) -> Result<(), Cause> {
+    fn append(&mut self, path: &Path, expected: (usize, usize)) -> Result<(), FileFault> {
         let file = Blob::map_part(path)?;
-        signature::expect(&file, Kind::Gguf)?;
+        signature::expect(&file, FileKind::Gguf)?;
         let part = Self::read(&file)?;
         require!(part.split() == expected, "it is not the part that its name says");
         for (name, tensor) in part.tensors {
             require!(!self.tensors.contains_key(&name), "{name:?} is in two parts");
             self.tensors.insert(name, tensor);
         }
-        within(self.tensors.len(), limits::ENTRIES, "tensors").map(drop)
+        within(self.tensors.len(), limits::ENTRIES, "tensors")?;
+        Ok(())
     }
 
-    fn check_complete(&self) -> Result<(), Cause> {
+    fn check_complete(&self) -> Result<(), FileFault> {
         let found = self.tensors.len();
         let listed = self.number("split.tensors.count").unwrap_or(found);
         require!(found == listed, "its parts hold {found} tensors instead of {listed}");

@@ -1,9 +1,9 @@
 //! The numbers by which GGUF names its tensor types.
 
 use crate::error::excerpt;
-use crate::{Cause, Format};
+use crate::{FileFault, Format};
 
-pub(super) fn format(tensor: &str, id: u32) -> Result<Format, Cause> {
+pub(super) fn format(tensor: &str, id: u32) -> Result<Format, FileFault> {
     Ok(match id {
         0 => Format::F32,
         1 => Format::F16,
@@ -23,7 +23,7 @@ pub(super) fn format(tensor: &str, id: u32) -> Result<Format, Cause> {
         _ => {
             let name = other_name(id).map_or_else(|| format!("number {id}"), str::to_owned);
             let tensor = excerpt(format_args!("{tensor:?}"));
-            return Err(Cause::Unsupported(format!(
+            return Err(FileFault::Unsupported(format!(
                 "tensor {tensor} has the GGUF type {name}, which ninfer cannot read; use a file of F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL or IQ4_XS"
             )));
         }

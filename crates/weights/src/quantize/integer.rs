@@ -9,7 +9,8 @@ use crate::Row;
 
 /// Adding this leaves a small number's nearest integer, ties to even, in the sum's low bits.
 const ROUNDER: f32 = 12_582_912.0;
-/// Scales tried for each group. They are the vector's lanes, so no sum depends on its width.
+/// Scales tried for each group. SIMD runs across the trials, so the order of each sum, and hence its
+/// result, is the same at any vector width.
 const TRIALS: usize = 16;
 
 /// At eight bits a search gains nothing that a model notices.
@@ -31,8 +32,8 @@ pub(super) fn encode_narrow(values: &[f32], row: &mut Row) {
     }
 }
 
-/// The scale with the least weighted squared error. Each trial rounds the group with a slightly different
-/// step, some of which clip its extremes, and then fits the scale to those codes.
+/// The scale with the least weighted squared error. Each trial rounds the group with a slightly
+/// different step, some of which clip its extremes, and then fits the scale to those codes.
 #[inline(always)]
 fn search(values: &[f32; 64], [low, high]: [f32; 2]) -> f32 {
     // The step at which the group just fits. There is one more code below zero than above.
@@ -43,7 +44,8 @@ fn search(values: &[f32; 64], [low, high]: [f32; 2]) -> f32 {
     }
     // The extreme lands from 1 code inside the range to 2 codes outside it.
     let stretches: [f32; TRIALS] = array::from_fn(|trial| 1.0 + (trial as f32 - 5.0) * 0.2 / -low);
-    let (mut products, mut squares) = ([0f32; TRIALS], [0f32; TRIALS]);
+    let mut products = [0f32; TRIALS];
+    let mut squares = [0f32; TRIALS];
     let inverse = snug.recip();
     for value in values {
         let value = value * inverse;
@@ -54,11 +56,13 @@ fn search(values: &[f32; 64], [low, high]: [f32; 2]) -> f32 {
             squares[trial] += weight * code * code;
         }
     }
-    let (mut best_gain, mut best_fit) = (0.0, 1.0);
+    let mut best_gain = 0.0;
+    let mut best_fit = 1.0;
     let fits: [f32; TRIALS] = array::from_fn(|trial| products[trial] / squares[trial]);
     for (fit, product) in fits.into_iter().zip(products) {
         if fit * product > best_gain {
-            (best_gain, best_fit) = (fit * product, fit);
+            best_gain = fit * product;
+            best_fit = fit;
         }
     }
     snug * best_fit

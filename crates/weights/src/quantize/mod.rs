@@ -116,13 +116,18 @@ fn largest_finite(matrix: &Matrix) -> f32 {
     let chunks = matrix.rows().div_ceil(chunk);
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(chunks);
     let scan = |first: usize| {
-        let (mut row, mut values, mut most) = (matrix.blank_row(), vec![0.0; matrix.cols()], 0f32);
+        let mut row = matrix.blank_row();
+        let mut values = vec![0.0; matrix.cols()];
+        let mut most = 0f32;
         for start in (first * chunk..matrix.rows()).step_by(threads * chunk) {
             let rows = start..matrix.rows().min(start + chunk);
             for index in rows.clone() {
                 matrix.read(index, &mut row);
                 row.decode(&mut values);
-                most = most.max(Some(largest(&values)).filter(|x| x.is_finite()).unwrap_or(0.0));
+                let in_row = largest(&values);
+                if in_row.is_finite() {
+                    most = most.max(in_row);
+                }
             }
             matrix.release_rows(rows);
         }

@@ -6,7 +6,7 @@ use ninfer_weights::{Format, open};
 use serde_json::json;
 
 use crate::files::{
-    Folder, Stored, blames, counted, data, floats, refuses, safetensors, scalar, values,
+    Folder, TensorRow, blames, counted, data, floats, refuses, safetensors, scalar, values,
 };
 
 const E4M3_ONE: u8 = 0x38;
@@ -41,9 +41,9 @@ fn exports_decode_to_what_their_own_packages_give() {
 }
 
 /// One group that holds the sixteen codes in order, with a scale of 2.
-fn nvfp4(codes: &str, rest: &[Stored]) -> Vec<u8> {
+fn nvfp4(codes: &str, rest: &[TensorRow]) -> Vec<u8> {
     let packed = (0..8).map(|pair| 0x10 + 0x22 * pair).collect();
-    let matrix: [Stored; 2] =
+    let matrix: [TensorRow; 2] =
         [(codes, "U8", &[1, 8], packed), ("m.weight_scale", "F8_E4M3", &[1, 1], vec![0x40])];
     safetensors(&[&matrix, rest].concat())
 }
@@ -71,7 +71,7 @@ fn a_missing_or_impossible_scale_is_an_error() {
 }
 
 /// The values of FP8 ones under the scales 1, 2, 3 and so on, beside the `rest`.
-fn fp8_scales(shape: &[usize], grid: &[usize], rest: &[Stored]) -> Vec<f32> {
+fn fp8_scales(shape: &[usize], grid: &[usize], rest: &[TensorRow]) -> Vec<f32> {
     let scales: Vec<f32> = (1..=grid.iter().product()).map(|scale: usize| scale as f32).collect();
     let matrix = [
         ("m.weight", "F8_E4M3", shape, vec![E4M3_ONE; shape.iter().product()]),
@@ -83,7 +83,9 @@ fn fp8_scales(shape: &[usize], grid: &[usize], rest: &[Stored]) -> Vec<f32> {
 #[test]
 fn fp8_scales_reach_ragged_blocks_and_stacked_experts() {
     for (index, value) in fp8_scales(&[2, 130, 260], &[2, 2, 3], &[]).into_iter().enumerate() {
-        let (expert, row, col) = (index / 260 / 130, index / 260 % 130, index % 260);
+        let expert = index / 260 / 130;
+        let row = index / 260 % 130;
+        let col = index % 260;
         assert_eq!(value, (1 + expert * 6 + row / 128 * 3 + col / 128) as f32);
     }
     assert_eq!(fp8_scales(&[2, 2, 1], &[2], &[]), [1.0, 1.0, 2.0, 2.0]);

@@ -12,17 +12,33 @@ use crate::files::{
 
 const TEMPLATE: &[u8] = b"{{ a fine-tune's own template }}";
 
-/// An object's id, shape, format and layout in version 3 and before, and bytes.
-type Object = (&'static str, &'static [usize], [&'static str; 2], &'static str, Vec<u8>);
+struct SampleTensor {
+    id: &'static str,
+    shape: &'static [usize],
+    /// The format's name in version 3, and before it.
+    formats: [&'static str; 2],
+    layout: &'static str,
+    bytes: Vec<u8>,
+}
 
 /// The integer tensors hold the codes 1, -1, the largest and the least, under a scale of 0.5.
-fn objects() -> [Object; 8] {
+fn objects() -> [SampleTensor; 8] {
     let sparse = |len: usize, set: &[(usize, u8)]| {
         let mut bytes = vec![0; len];
-        set.iter().for_each(|&(at, byte)| bytes[at] = byte);
+        for &(at, byte) in set {
+            bytes[at] = byte;
+        }
         bytes
     };
-    let (split, plain) = ("row_split_k128_v1", "contiguous_le_v1");
+    let tensor = |id, shape: &'static [usize], formats, layout, bytes| SampleTensor {
+        id,
+        shape,
+        formats,
+        layout,
+        bytes,
+    };
+    let split = "row_split_k128_v1";
+    let plain = "contiguous_le_v1";
     let q4 = sparse(260, &[(0, 0xf1), (1, 0x87), (257, 0x38)]);
     let q5 = sparse(516, &[(0, 0xf1), (1, 0x0f), (256, 0x0a), (513, 0x38)]);
     let q6 = sparse(516, &[(0, 0xf1), (1, 0x0f), (256, 0x9c), (513, 0x38)]);
@@ -31,14 +47,20 @@ fn objects() -> [Object; 8] {
     // Row 33, column 17 is -6 under a scale of 2; the divisor is 4.
     let nvfp4 = sparse(4612, &[(33 * 32 + 8, 0xf0), (4117, 0x40), (4610, 0x80), (4611, 0x40)]);
     [
-        ("q4", &[1, 4], ["q4_g64_fp16", "Q4G64_F16S"], split, q4),
-        ("q5", &[1, 4], ["q5_g64_fp16", "Q5G64_F16S"], split, q5),
-        ("q6", &[1, 4], ["q6_g64_fp16", "Q6G64_F16S"], split, q6),
-        ("q8", &[1, 4], ["q8_g32_fp16", "W8G32_F16S"], split, q8),
-        ("fp8", &[2, 2], ["fp8_e4m3fn_row_bf16", "FP8_E4M3FN_ROW_BF16S"], "row_scale_v1", fp8),
-        ("nvfp4", &[128, 64], ["nvfp4", "NVFP4"], "block_scale_k16_m128x4_v1", nvfp4),
-        ("fp32", &[3, 2], ["fp32", "FP32"], plain, floats(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])),
-        ("ids", &[2], ["int32", "I32"], plain, [248_319, -1].map(i32::to_le_bytes).concat()),
+        tensor("q4", &[1, 4], ["q4_g64_fp16", "Q4G64_F16S"], split, q4),
+        tensor("q5", &[1, 4], ["q5_g64_fp16", "Q5G64_F16S"], split, q5),
+        tensor("q6", &[1, 4], ["q6_g64_fp16", "Q6G64_F16S"], split, q6),
+        tensor("q8", &[1, 4], ["q8_g32_fp16", "W8G32_F16S"], split, q8),
+        tensor(
+            "fp8",
+            &[2, 2],
+            ["fp8_e4m3fn_row_bf16", "FP8_E4M3FN_ROW_BF16S"],
+            "row_scale_v1",
+            fp8,
+        ),
+        tensor("nvfp4", &[128, 64], ["nvfp4", "NVFP4"], "block_scale_k16_m128x4_v1", nvfp4),
+        tensor("fp32", &[3, 2], ["fp32", "FP32"], plain, floats(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])),
+        tensor("ids", &[2], ["int32", "I32"], plain, [248_319, -1].map(i32::to_le_bytes).concat()),
     ]
 }
 
@@ -46,12 +68,17 @@ fn objects() -> [Object; 8] {
 pub(crate) fn sample(version: u8) -> (Value, Vec<u8>) {
     let old = version < 3;
     let key = if old { "name" } else { "id" };
-    let spell = |name: &str| match old {
-        true => name.replace("block_scale", "blockscale").replace('_', "-"),
-        false => name.to_owned(),
+    let spell = |name: &str| {
+        if old {
+            name.replace("block_scale", "blockscale").replace('_', "-")
+        } else {
+            name.to_owned()
+        }
     };
-    let (mut records, mut payload, mut bindings) = (Vec::new(), Vec::new(), json!({}));
-    for (id, shape, formats, layout, bytes) in objects() {
+    let mut records = Vec::new();
+    let mut payload = Vec::new();
+    let mut bindings = json!({});
+    for SampleTensor { id, shape, formats, layout, bytes } in objects() {
         payload = padded(payload, 256);
         records.push(json!({key: id, "kind": "tensor", "shape": shape,
             "format": formats[usize::from(old)], "layout": spell(layout),
@@ -111,7 +138,8 @@ fn check_sample(file: ModelFile) -> Container {
 #[test]
 fn every_version_gives_the_same_tensors_under_any_name_and_template() {
     for version in 1..=3 {
-        let ((directory, payload), folder) = (sample(version), Folder::new());
+        let (directory, payload) = sample(version);
+        let folder = Folder::new();
         let path = folder.put("m.ninfer", container(version, &directory, &payload));
         assert_eq!(check_sample(open(path).unwrap()).version, version);
     }
@@ -121,12 +149,14 @@ fn every_version_gives_the_same_tensors_under_any_name_and_template() {
 fn bindings_join_parts_and_uses_give_their_divisors() {
     let folder = Folder::new();
     let file = check_sample(open(folder.put("m.ninfer", edited(|_| {}))).unwrap());
-    let [rows, elements] = ["rows", "elements"].map(|name| file.tensors.get(name).unwrap());
+    let rows = file.tensors.get("rows").unwrap();
+    let elements = file.tensors.get("elements").unwrap();
     assert_eq!((rows.shape(), rows.to_values()), (&[2, 2][..], vec![5.0, 6.0, 1.0, 2.0]));
     assert_eq!((elements.shape(), elements.to_values()), (&[3][..], vec![2.0, 3.0, 4.0]));
     let torn = file.tensors.get("torn").unwrap_err().to_string();
     assert!(torn.contains("cuts through quantised rows"), "{torn}");
-    let (policy, input_divisor) = (Some(ActivationPolicy::AllowA4), Some(3.0));
+    let policy = Some(ActivationPolicy::AllowA4);
+    let input_divisor = Some(3.0);
     let usage = Use { parameter: "nvfp4".into(), input: "x".into(), policy, input_divisor };
     assert_eq!(file.uses, [usage]);
     assert_eq!(file.components["text"].config["hidden_size"], 4);
@@ -183,7 +213,8 @@ fn too_new_and_cut_short_have_their_own_messages() {
         "this is .ninfer version 4, and this build reads up to version 3; update ninfer",
     );
     let whole = container(3, &directory, &payload);
-    let (found, needed) = (whole.len() - 1, whole.len());
+    let needed = whole.len();
+    let found = needed - 1;
     refuses(
         &whole[..found],
         &format!("cut short: it has {found} bytes and needs at least {needed}; download or copy"),

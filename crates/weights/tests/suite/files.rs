@@ -71,15 +71,16 @@ pub(crate) fn counted(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     [&(bytes.as_ref().len() as u64).to_le_bytes(), bytes.as_ref()].concat()
 }
 
-/// A name, a type, a shape and bytes.
-pub(crate) type Stored<'a> = (&'a str, &'a str, &'a [usize], Vec<u8>);
+/// One row of a test's table of tensors: a name, a type, a shape and bytes.
+pub(crate) type TensorRow<'a> = (&'a str, &'a str, &'a [usize], Vec<u8>);
 
-pub(crate) fn scalar(name: &str, value: f32) -> Stored<'_> {
+pub(crate) fn scalar(name: &str, value: f32) -> TensorRow<'_> {
     (name, "F32", &[], floats(&[value]))
 }
 
-pub(crate) fn safetensors(tensors: &[Stored]) -> Vec<u8> {
-    let (mut header, mut data) = (json!({"__metadata__": {"format": "pt"}}), Vec::new());
+pub(crate) fn safetensors(tensors: &[TensorRow]) -> Vec<u8> {
+    let mut header = json!({"__metadata__": {"format": "pt"}});
+    let mut data = Vec::new();
     for (name, dtype, shape, bytes) in tensors {
         let offsets = [data.len(), data.len() + bytes.len()];
         header[name] = json!({"dtype": dtype, "shape": shape, "data_offsets": offsets});
@@ -91,7 +92,8 @@ pub(crate) fn safetensors(tensors: &[Stored]) -> Vec<u8> {
 /// Version 3, with 32-bit keys, and tensors of a name, a type's number and one value.
 pub(crate) fn gguf(keys: &[(&str, u32)], tensors: &[(&str, u32, f32)]) -> Vec<u8> {
     let alignment = keys.iter().find(|key| key.0 == "general.alignment").map_or(32, |key| key.1);
-    let (mut header, mut data) = (b"GGUF\x03\0\0\0".to_vec(), Vec::new());
+    let mut header = b"GGUF\x03\0\0\0".to_vec();
+    let mut data = Vec::new();
     header.extend([tensors.len() as u64, keys.len() as u64].map(u64::to_le_bytes).concat());
     for (key, value) in keys {
         header.extend(counted(key));

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use ninfer_weights::gguf::Value;
-use ninfer_weights::{Cause, ModelFile, open};
+use ninfer_weights::gguf::MetadataValue;
+use ninfer_weights::{FileFault, ModelFile, open};
 
 use crate::files::{Folder, blames, data, gguf, gguf_part, refuses, values};
 
@@ -32,9 +32,12 @@ fn every_kind_of_metadata_is_read() {
     assert_eq!(["f32", "f64"].map(|key| file.metadata[key].as_f64().unwrap()), [0.25, 0.1]);
     assert_eq!(file.metadata["flag"].as_bool(), Some(true));
     assert_eq!(file.metadata["text"].as_str(), Some("é中😀"));
-    let texts = ["a", "", "b c"].map(|text| Value::Text(text.into()));
+    let texts = ["a", "", "b c"].map(|text| MetadataValue::Text(text.into()));
     assert_eq!(file.metadata["texts"].as_array().unwrap(), texts);
-    assert_eq!(file.metadata["nested"].as_array().unwrap()[1], Value::Array(vec![Value::Int(3)]));
+    assert_eq!(
+        file.metadata["nested"].as_array().unwrap()[1],
+        MetadataValue::Array(vec![MetadataValue::Int(3)])
+    );
 }
 
 #[test]
@@ -51,7 +54,7 @@ fn a_file_without_an_output_matrix_opens_and_says_so() {
     let file = open(folder.put("m.gguf", gguf(&[], &[("token_embd.weight", 0, 1.0)]))).unwrap();
     assert!(!file.tensors().contains("output.weight"));
     let cause = file.tensors().get("output.weight").unwrap_err().cause;
-    assert!(matches!(cause, Cause::MissingTensor(_)));
+    assert!(matches!(cause, FileFault::MissingTensor(_)));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use fastrand::Rng;
-use ninfer_weights::{Cause, open};
+use ninfer_weights::{FileFault, open};
 use serde_json::{Value, json};
 
 use crate::container::{sample, split_sample};
@@ -28,7 +28,7 @@ fn exercise(path: &Path, folder: &Folder) -> bool {
     let Err(error) = outcome else { return true };
     let cause = error.cause.to_string();
     assert!(error.path.starts_with(folder.path()), "{error}");
-    assert!(!matches!(error.cause, Cause::Io(_)), "{error}");
+    assert!(!matches!(error.cause, FileFault::Io(_)), "{error}");
     assert!(cause.len() < 600 && !cause.contains(char::is_control), "{cause:?}");
     false
 }
@@ -52,7 +52,8 @@ fn damage(files: &[(&str, Vec<u8>)], mutate: impl Fn(&mut Rng, &[u8]) -> Vec<u8>
 
 /// Some file systems wait for the disk when a file is overwritten.
 fn replace(path: &Path, bytes: &[u8]) {
-    fs::remove_file(path).and_then(|()| fs::write(path, bytes)).unwrap();
+    fs::remove_file(path).unwrap();
+    fs::write(path, bytes).unwrap();
 }
 
 /// Changes fall mostly near the start, where the headers are.
@@ -66,7 +67,12 @@ fn mutate_bytes(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
             1 => bytes.insert(at, rng.u8(..)),
             2 => bytes[at] = rng.digit(10) as u8,
             3 | 4 => bytes[at] ^= 1 << rng.u8(..8),
-            _ => bytes[at..].iter_mut().zip(&edge[..1 << rng.u8(..4)]).for_each(|(a, b)| *a = *b),
+            _ => {
+                let width = 1 << rng.u8(..4);
+                for (byte, new) in bytes[at..].iter_mut().zip(&edge[..width]) {
+                    *byte = *new;
+                }
+            }
         }
     }
     bytes
@@ -85,7 +91,9 @@ fn mutate_json(rng: &mut Rng, value: &mut Value) {
             mutate_json(rng, member);
         }
         Value::Array(items) if rng.bool() => items.insert(0, items.last().cloned().into()),
-        Value::Array(items) => drop(items.pop()),
+        Value::Array(items) => {
+            items.pop();
+        }
         Value::Object(members) => members.retain(|_, _| rng.u8(..4) > 0),
         Value::Number(number) if rng.bool() => {
             let old = number.as_u64().unwrap_or(0);
@@ -100,7 +108,9 @@ fn mutate_json(rng: &mut Rng, value: &mut Value) {
 }
 
 fn mutated(rng: &mut Rng, mut value: Value) -> Value {
-    (0..rng.u8(1..3)).for_each(|_| mutate_json(rng, &mut value));
+    for _ in 0..rng.u8(1..3) {
+        mutate_json(rng, &mut value);
+    }
     value
 }
 
@@ -145,16 +155,17 @@ fn containers() {
 
 #[test]
 fn a_file_cut_anywhere_is_said_to_be_cut_short() {
-    let [old, new] = [2, 3]
-        .map(|version| (version, sample(version)))
-        .map(|(version, sample)| container(version, &sample.0, &sample.1));
+    let of_version = |version| {
+        let (directory, payload) = sample(version);
+        container(version, &directory, &payload)
+    };
     let folder = Folder::new();
-    for whole in [old, new, gguf_part(1), safetensors(&[scalar("w", 1.0)])] {
+    for whole in [of_version(2), of_version(3), gguf_part(1), safetensors(&[scalar("w", 1.0)])] {
         let path = folder.put("m", "");
         for len in (1..whole.len()).filter(|len| *len < 200 || len % 97 == 0) {
             replace(&path, &whole[..len]);
             let error = open(&path).unwrap_err();
-            assert!(matches!(error.cause, Cause::CutShort { .. }), "at {len}: {error}");
+            assert!(matches!(error.cause, FileFault::CutShort { .. }), "at {len}: {error}");
         }
     }
 }

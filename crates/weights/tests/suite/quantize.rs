@@ -6,7 +6,8 @@ use ninfer_weights::{Format, Matrix, Row};
 const E2M1: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 
 fn e4m3(code: u8) -> f64 {
-    let (exponent, mantissa) = (i32::from(code >> 3 & 15), f64::from(code & 7));
+    let exponent = i32::from(code >> 3 & 15);
+    let mantissa = f64::from(code & 7);
     let magnitude = match exponent {
         0 => mantissa / 512.0,
         _ => (1.0 + mantissa / 8.0) * 2f64.powi(exponent - 7),
@@ -67,8 +68,10 @@ const SCALED: [Format; 6] =
 
 /// Calls `check` with each group's source values, codes, decoded values and scale.
 fn each_group(source: &Matrix, format: Format, mut check: impl FnMut(&[f32], &[u8], &[f32], f64)) {
-    let (matrix, cols) = (source.quantize(format), source.cols());
-    let (mut row, mut decoded) = (matrix.blank_row(), vec![0.0; cols]);
+    let matrix = source.quantize(format);
+    let cols = source.cols();
+    let mut row = matrix.blank_row();
+    let mut decoded = vec![0.0; cols];
     let size = levels(format, cols).1;
     for (index, values) in source.to_values().chunks(cols).enumerate() {
         matrix.read(index, &mut row);
@@ -108,7 +111,9 @@ fn searched_scales_beat_the_plain_ones_and_come_near_the_best() {
     for format in [Format::Q4, Format::Q5, Format::Q6, Format::Nvfp4] {
         let levels = levels(format, 0).0;
         let top = levels.iter().copied().fold(0.0, f64::max);
-        let [mut ours, mut plain, mut best] = [0.0; 3];
+        let mut ours = 0.0;
+        let mut plain = 0.0;
+        let mut best = 0.0;
         each_group(&weights(8, 512, 0.02), format, |values, _, _, scale| {
             let error = |scale| weighted_error(values, &levels, scale);
             let snug = largest(values) / top;

@@ -6,22 +6,27 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use ninfer_weights::container::{ActivationPolicy, Component, Use, Writer};
+use ninfer_weights::container::{ActivationPolicy, ContainerComponent, ContainerWriter, Use};
 use ninfer_weights::{Error, Format, Matrix, ModelFile, Row, RowSource, Tensor, open};
 use serde_json::{Value, json};
 
 use crate::files::{Folder, data, values};
 use crate::quantize::weights;
 
-fn writer(tensors: impl IntoIterator<Item = (&'static str, Matrix)>) -> Writer {
-    let mut writer = Writer::new(Some("mine".into()));
+fn writer(tensors: impl IntoIterator<Item = (&'static str, Matrix)>) -> ContainerWriter {
+    let mut writer = ContainerWriter::new(Some("mine".into()));
     let resources = [("tokenizer.json".into(), b"{}".to_vec().into())].into();
-    writer.component("text", Component { config: json!({}), resources, ..Component::default() });
-    tensors.into_iter().for_each(|(name, matrix)| writer.tensor(name, matrix.into()));
+    writer.component(
+        "text",
+        ContainerComponent { config: json!({}), resources, ..ContainerComponent::default() },
+    );
+    for (name, matrix) in tensors {
+        writer.tensor(name, matrix.into());
+    }
     writer
 }
 
-fn write(writer: Writer, path: &Path) -> Result<Vec<PathBuf>, Error> {
+fn write(writer: ContainerWriter, path: &Path) -> Result<Vec<PathBuf>, Error> {
     writer.write(path, &[], &|_, _| {})
 }
 
@@ -42,7 +47,8 @@ fn directory(path: &Path) -> Value {
 #[test]
 fn every_format_reads_back_exactly_whole_or_split() {
     for (cap, split) in [(u64::MAX, false), (10_000, true)] {
-        let (folder, mut writer) = (Folder::new(), writer(every_format()));
+        let folder = Folder::new();
+        let mut writer = writer(every_format());
         let path = folder.path().join("m.ninfer");
         writer.max_file_bytes(cap);
         let files = write(writer, &path).unwrap();
@@ -61,9 +67,11 @@ fn every_format_reads_back_exactly_whole_or_split() {
 
 #[test]
 fn the_payload_has_the_specified_bytes() {
-    let (folder, (directory, payload)) = (Folder::new(), crate::container::sample(3));
+    let folder = Folder::new();
+    let (directory, payload) = crate::container::sample(3);
     let source = folder.put("source", crate::files::container(3, &directory, &payload));
-    let (source, path) = (open(source).unwrap(), folder.path().join("m.ninfer"));
+    let source = open(source).unwrap();
+    let path = folder.path().join("m.ninfer");
     let names = ["q4", "q5", "q6", "q8", "fp8", "nvfp4", "fp32"];
     let matrices = names.map(|name| (name, source.tensors().get(name).unwrap().matrix()));
     write(writer(matrices), &path).unwrap();
@@ -83,7 +91,8 @@ fn the_bytes_depend_on_the_content_alone() {
         pool.install(|| write(writer, &path)).unwrap();
         fs::read(path).unwrap()
     };
-    let (first, set_id) = (bytes(1, 0), 16..32);
+    let first = bytes(1, 0);
+    let set_id = 16..32;
     assert!(first == bytes(3, 0));
     assert_ne!(first[set_id.clone()], bytes(3, 1)[set_id]);
 }
@@ -93,15 +102,16 @@ fn tied_and_fused_matrices_share_an_object() {
     let folder = Folder::new();
     let path = folder.path().join("m.ninfer");
     let part = |rows, format| weights(rows, 64, rows as f32).quantize(format);
-    let (tied, fused) =
-        (part(2, Format::Q6), [("a", part(3, Format::Q4)), ("b", part(5, Format::Q4))]);
+    let tied = part(2, Format::Q6);
+    let fused = [("a", part(3, Format::Q4)), ("b", part(5, Format::Q4))];
     // Each NVFP4 matrix has a global scale of its own.
     let apart = [("c", part(1, Format::Nvfp4)), ("d", part(99, Format::Nvfp4))];
     let mut writer = writer([("embedding", tied.clone()), ("head", tied)]);
     for group in [&fused, &apart] {
         writer.fused(group.clone().map(|(name, matrix)| (name.into(), matrix.into())).into());
     }
-    let (policy, input_divisor) = (Some(ActivationPolicy::AllowA4), Some(2.5));
+    let policy = Some(ActivationPolicy::AllowA4);
+    let input_divisor = Some(2.5);
     let usage = Use { parameter: "c".into(), input: "x".into(), policy, input_divisor };
     writer.add_use(usage.clone());
     write(writer, &path).unwrap();
@@ -127,12 +137,15 @@ fn codes_that_the_container_forbids_are_encoded_again() {
     write(writer([("q8", source.clone()), ("half", half.clone())]), &path).unwrap();
     assert_eq!(values(&path, "half"), half.to_values());
     let stored = open(&path).unwrap().tensors().get("q8").unwrap().matrix();
-    let (mut row, before, after) = (stored.blank_row(), source.to_values(), stored.to_values());
+    let mut row = stored.blank_row();
+    let before = source.to_values();
+    let after = stored.to_values();
     for index in 0..4 {
         stored.read(index, &mut row);
         assert!(!row.codes.contains(&0) && row.scales.iter().all(|s| s.is_sign_positive()));
         for col in 0..1024 {
-            let (at, step) = (index * 1024 + col, row.affine(col).0);
+            let at = index * 1024 + col;
+            let (step, _) = row.affine(col);
             assert!((before[at] - after[at]).abs() <= 0.501 * step);
         }
     }
@@ -146,7 +159,7 @@ fn a_failure_leaves_the_folder_as_it_was() {
     tight.max_file_bytes(100);
     let mut wordy = writer([sound()]);
     let config = json!({"ignore": vec!["model.layers.0"; 4000]});
-    wordy.component("text", Component { config, ..Component::default() });
+    wordy.component("text", ContainerComponent { config, ..ContainerComponent::default() });
     for (writer, cause) in [
         (writer([sound(), ("w", damaged.quantize(Format::Q4))]), "\"w\" has a weight in row 1"),
         (writer([("w", damaged)]), "is not a number"),
@@ -175,8 +188,10 @@ fn the_source_is_never_overwritten() {
 
 #[test]
 fn the_final_name_appears_last_and_a_second_writer_is_turned_away() {
-    let (folder, reports) = (Folder::new(), Mutex::new(Vec::new()));
-    let (path, first) = (folder.path().join("m.ninfer"), writer(every_format()));
+    let folder = Folder::new();
+    let reports = Mutex::new(Vec::new());
+    let path = folder.path().join("m.ninfer");
+    let first = writer(every_format());
     let total = first.bytes();
     let progress = |done, total| {
         assert_eq!(folder.names(), ["m.ninfer.partial"]);
@@ -191,27 +206,35 @@ fn the_final_name_appears_last_and_a_second_writer_is_turned_away() {
     assert_eq!(folder.names(), ["m.ninfer"]);
 }
 
-/// Counts the rows that were read and not yet released, and their peak.
-struct Watched(Arc<[AtomicUsize; 2]>);
+/// The number of rows that were read and not yet released.
+#[derive(Debug, Default)]
+struct ResidentRows {
+    now: AtomicUsize,
+    peak: AtomicUsize,
+}
+
+struct Watched(Arc<ResidentRows>);
 
 impl RowSource for Watched {
     fn read(&self, _index: usize, row: &mut Row) {
         row.codes.fill(0);
-        self.0[1].fetch_max(self.0[0].fetch_add(1, SeqCst) + 1, SeqCst);
+        let now = self.0.now.fetch_add(1, SeqCst) + 1;
+        self.0.peak.fetch_max(now, SeqCst);
     }
 
     fn release(&self, rows: Range<usize>) {
-        self.0[0].fetch_sub(rows.len(), SeqCst);
+        self.0.now.fetch_sub(rows.len(), SeqCst);
     }
 }
 
 #[test]
 fn a_large_matrix_is_streamed() {
-    let (folder, counts) = (Folder::new(), Arc::new([0, 0].map(AtomicUsize::new)));
+    let folder = Folder::new();
+    let counts = Arc::new(ResidentRows::default());
     let source = Matrix::new(Format::Bf16, 4096, 4096, Watched(counts.clone()));
     let mut writer = writer([]);
     writer.tensor("w", Tensor::from(source.quantize(Format::Q8)));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
     pool.install(|| write(writer, &folder.path().join("m.ninfer"))).unwrap();
-    assert!(counts[0].load(SeqCst) == 0 && counts[1].load(SeqCst) <= 512, "{counts:?}");
+    assert!(counts.now.load(SeqCst) == 0 && counts.peak.load(SeqCst) <= 512, "{counts:?}");
 }

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ninfer_chat::Resources;
 use ninfer_weights::Gguf;
-use ninfer_weights::gguf::Value as Metadata;
+use ninfer_weights::gguf::MetadataValue;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::text;
+use super::metadata::text;
 use crate::Error;
 use crate::error::quoted;
 
@@ -25,8 +25,8 @@ const UNUSED: i64 = 5;
 const TURN_ENDS: [&str; 5] =
     ["<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"];
 
-/// The keys under `general.sampling`, with their names in `generation_config.json`. Those that are not
-/// implemented are passed on too, for the warning that they get.
+/// The keys under `general.sampling`, with their names in `generation_config.json`. Those that are
+/// not implemented are passed on too, for the warning that they get.
 const SAMPLING: [(&str, &str); 12] = [
     ("temp", "temperature"),
     ("top_k", "top_k"),
@@ -42,39 +42,42 @@ const SAMPLING: [(&str, &str); 12] = [
     ("sequence", "samplers"),
 ];
 
-/// The ids before the filler with which the converter pads the list to the embedding's rows.
-pub(in crate::sources) fn token_count(gguf: &Gguf) -> Option<usize> {
-    let (tokens, kinds) = (list(gguf, "tokens").len(), list(gguf, "token_type"));
-    let is_token = |&id: &usize| kinds.get(id).and_then(Metadata::as_i64) != Some(UNUSED);
+/// The number of real tokens. The converter pads the list to the embedding's rows with unused ones.
+pub(super) fn token_count(gguf: &Gguf) -> Option<usize> {
+    let tokens = list(gguf, "tokens").len();
+    let kinds = list(gguf, "token_type");
+    let is_token = |&id: &usize| kinds.get(id).and_then(MetadataValue::as_i64) != Some(UNUSED);
     (0..tokens).rfind(is_token).map(|last| last + 1)
 }
 
-pub(in crate::sources) fn resources(gguf: &Gguf) -> Result<Resources, Error> {
+pub(super) fn resources(gguf: &Gguf) -> Result<Resources, Error> {
     let mut resources = Resources::new();
     for (key, file) in [
         ("tokenizer.chat_template", "chat_template.jinja"),
         ("tokenizer.chat_template.tool_use", "additional_chat_templates/tool_use.jinja"),
     ] {
-        resources.extend(text(gguf, key).map(|template| (file.into(), template.into())));
+        if let Some(template) = text(gguf, key) {
+            resources.insert(file.into(), template.into());
+        }
     }
     let Some(count) = token_count(gguf) else { return Ok(resources) };
     let in_file = |reason| Error::model(gguf.tensors.path(), reason);
     let tokens = texts(&list(gguf, "tokens")[..count], "tokens").map_err(in_file)?;
-    let vocabulary = Vocabulary { gguf, tokens };
+    let vocabulary = GgufVocabulary { gguf, tokens };
     resources.insert("tokenizer.json".into(), vocabulary.tokenizer().map_err(in_file)?);
     resources.insert("tokenizer_config.json".into(), vocabulary.named_tokens().to_string().into());
     resources.insert("generation_config.json".into(), vocabulary.generation().to_string().into());
     Ok(resources)
 }
 
-struct Vocabulary<'a> {
+struct GgufVocabulary<'a> {
     gguf: &'a Gguf,
     tokens: Vec<&'a str>,
 }
 
 /// `tokenizer.json`. The two long lists are not built as JSON values, which take far more room.
 #[derive(Serialize)]
-struct Saved<'a> {
+struct SavedTokenizer<'a> {
     #[serde(flatten)]
     stages: Value,
     model: SavedModel<'a>,
@@ -88,7 +91,7 @@ struct SavedModel<'a> {
     merges: Vec<(&'a str, &'a str)>,
 }
 
-impl Vocabulary<'_> {
+impl GgufVocabulary<'_> {
     fn tokenizer(&self) -> Result<Vec<u8>, String> {
         let scheme = match text(self.gguf, "tokenizer.ggml.model").unwrap_or_default() {
             "gpt2" => self.byte_level()?,
@@ -121,7 +124,7 @@ impl Vocabulary<'_> {
             vocab: self.tokens.iter().copied().zip(0..).collect(),
             merges: scheme.merges,
         };
-        serde_json::to_vec(&Saved { stages, model }).map_err(|error| error.to_string())
+        serde_json::to_vec(&SavedTokenizer { stages, model }).map_err(|error| error.to_string())
     }
 
     fn post_processor(&self, usually_adds_bos: bool) -> Value {
@@ -151,9 +154,9 @@ impl Vocabulary<'_> {
         let mut generation = json!({ "eos_token_id": stops });
         for (key, name) in SAMPLING {
             generation[name] = match self.gguf.metadata.get(&format!("general.sampling.{key}")) {
-                Some(Metadata::Int(number)) => json!(number),
-                Some(Metadata::Float(number)) => json!(number),
-                Some(Metadata::Text(text)) => json!(text),
+                Some(MetadataValue::Int(number)) => json!(number),
+                Some(MetadataValue::Float(number)) => json!(number),
+                Some(MetadataValue::Text(text)) => json!(text),
                 _ => continue,
             };
         }
@@ -161,7 +164,7 @@ impl Vocabulary<'_> {
     }
 
     fn kind(&self, id: usize) -> i64 {
-        list(self.gguf, "token_type").get(id).and_then(Metadata::as_i64).unwrap_or(NORMAL)
+        list(self.gguf, "token_type").get(id).and_then(MetadataValue::as_i64).unwrap_or(NORMAL)
     }
 
     fn id(&self, role: &str) -> Option<usize> {
@@ -174,12 +177,12 @@ impl Vocabulary<'_> {
     }
 }
 
-fn list<'a>(gguf: &'a Gguf, key: &str) -> &'a [Metadata] {
+fn list<'a>(gguf: &'a Gguf, key: &str) -> &'a [MetadataValue] {
     let list = gguf.metadata.get(&format!("tokenizer.ggml.{key}"));
-    list.and_then(Metadata::as_array).unwrap_or_default()
+    list.and_then(MetadataValue::as_array).unwrap_or_default()
 }
 
-fn texts<'a>(values: &'a [Metadata], what: &str) -> Result<Vec<&'a str>, String> {
+fn texts<'a>(values: &'a [MetadataValue], what: &str) -> Result<Vec<&'a str>, String> {
     values.iter().map(|value| value.as_str().ok_or_else(|| damaged(what))).collect()
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use ninfer_weights::gguf::Value as Metadata;
+use ninfer_weights::gguf::MetadataValue;
 use serde_json::{Value, json};
 
-use super::{NORMAL, Vocabulary, damaged, list, text, texts, unsupported};
+use super::{GgufVocabulary, NORMAL, damaged, list, text, texts, unsupported};
 
 /// SentencePiece's own limit is 16 characters by default. This one bounds the search for merges.
 const MAX_PIECE_BYTES: usize = 256;
@@ -16,7 +16,7 @@ const QWEN35: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M
 const TEKKEN: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// How text becomes the pieces that merges join.
-pub(super) struct Scheme<'a> {
+pub(super) struct TokenizerScheme<'a> {
     pub(super) normalizer: Value,
     pub(super) pre_tokenizer: Value,
     pub(super) decoder: Value,
@@ -27,37 +27,52 @@ pub(super) struct Scheme<'a> {
     pub(super) adds_bos: bool,
 }
 
-impl<'a> Vocabulary<'a> {
-    pub(super) fn byte_level(&self) -> Result<Scheme<'a>, String> {
-        let (steps, composes, like_llama3) =
-            match text(self.gguf, "tokenizer.ggml.pre").unwrap_or("default") {
-                "llama3" | "llama-v3" | "llama-bpe" => (split(LLAMA3), false, true),
-                "tekken" | "pixtral" => (split(TEKKEN), false, true),
-                "smaug-bpe" | "dbrx" => (split(LLAMA3), false, false),
-                "qwen2" | "deepseek-r1-qwen" => (split(QWEN2), true, false),
-                "qwen35" => (split(QWEN35), true, false),
-                "smollm" | "starcoder" | "refact" => (
-                    json!([{ "type": "Digits", "individual_digits": true }, bytes(true)]),
-                    false,
-                    false,
-                ),
-                "gpt-2" => (json!([bytes(true)]), false, false),
-                other => return Err(unsupported("pre-tokenizer", other)),
-            };
+/// What a value of `tokenizer.ggml.pre` stands for.
+struct NamedPreTokenizer {
+    /// The pre-tokenizers of `tokenizer.json`.
+    steps: Value,
+    uses_nfc: bool,
+    /// Whether it adds a BOS token by default, and lets a word that is a token skip the merges.
+    is_like_llama3: bool,
+}
+
+impl NamedPreTokenizer {
+    fn named(name: &str) -> Result<Self, String> {
+        let plain = |steps| Self { steps, uses_nfc: false, is_like_llama3: false };
+        let digits = json!({ "type": "Digits", "individual_digits": true });
+        Ok(match name {
+            "llama3" | "llama-v3" | "llama-bpe" => {
+                Self { is_like_llama3: true, ..plain(split(LLAMA3)) }
+            }
+            "tekken" | "pixtral" => Self { is_like_llama3: true, ..plain(split(TEKKEN)) },
+            "smaug-bpe" | "dbrx" => plain(split(LLAMA3)),
+            "qwen2" | "deepseek-r1-qwen" => Self { uses_nfc: true, ..plain(split(QWEN2)) },
+            "qwen35" => Self { uses_nfc: true, ..plain(split(QWEN35)) },
+            "smollm" | "starcoder" | "refact" => plain(json!([digits, bytes(true)])),
+            "gpt-2" => plain(json!([bytes(true)])),
+            other => return Err(unsupported("pre-tokenizer", other)),
+        })
+    }
+}
+
+impl<'a> GgufVocabulary<'a> {
+    pub(super) fn byte_level(&self) -> Result<TokenizerScheme<'a>, String> {
+        let pre =
+            NamedPreTokenizer::named(text(self.gguf, "tokenizer.ggml.pre").unwrap_or("default"))?;
         let halves = |merge: &'a str| merge.split_once(' ').ok_or_else(|| damaged("merges"));
         let merges = texts(list(self.gguf, "merges"), "merges")?.into_iter().map(halves);
-        Ok(Scheme {
-            normalizer: if composes { json!({ "type": "NFC" }) } else { Value::Null },
-            pre_tokenizer: json!({ "type": "Sequence", "pretokenizers": steps }),
+        Ok(TokenizerScheme {
+            normalizer: if pre.uses_nfc { json!({ "type": "NFC" }) } else { Value::Null },
+            pre_tokenizer: json!({ "type": "Sequence", "pretokenizers": pre.steps }),
             decoder: bytes(true),
             merges: merges.collect::<Result<_, _>>()?,
             byte_fallback: false,
-            ignore_merges: like_llama3,
-            adds_bos: like_llama3,
+            ignore_merges: pre.is_like_llama3,
+            adds_bos: pre.is_like_llama3,
         })
     }
 
-    pub(super) fn sentence_piece(&self) -> Scheme<'a> {
+    pub(super) fn sentence_piece(&self) -> TokenizerScheme<'a> {
         let replace =
             |from, to| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
         let mut normalizers = vec![replace(" ", "▁")];
@@ -67,7 +82,7 @@ impl<'a> Vocabulary<'a> {
             normalizers.push(json!({ "type": "Prepend", "prepend": "▁" }));
             decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
         }
-        Scheme {
+        TokenizerScheme {
             normalizer: json!({ "type": "Sequence", "normalizers": normalizers }),
             pre_tokenizer: Value::Null,
             decoder: json!({ "type": "Sequence", "decoders": decoders }),
@@ -82,7 +97,7 @@ impl<'a> Vocabulary<'a> {
     /// way to cut a piece in two is a merge of that rank.
     fn merges_by_score(&self) -> Vec<(&'a str, &'a str)> {
         let scores = list(self.gguf, "scores");
-        let score = |id: usize| scores.get(id).and_then(Metadata::as_f64).unwrap_or(0.0);
+        let score = |id: usize| scores.get(id).and_then(MetadataValue::as_f64).unwrap_or(0.0);
         let mut ids: Vec<_> =
             (0..self.tokens.len()).filter(|&id| self.kind(id) == NORMAL).collect();
         ids.sort_by(|&a, &b| score(b).total_cmp(&score(a)));

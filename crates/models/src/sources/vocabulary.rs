@@ -9,14 +9,14 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use crate::Error;
-use crate::sources::without_bom;
+use crate::json::without_bom;
 
-/// One more than the highest id, or `None` if there is no tokenizer. `path` is the files' home.
-pub(crate) fn count(path: &Path, resources: &Resources) -> Result<Option<usize>, Error> {
-    let Some(tokenizer) = parse::<Tokenizer>(path, resources, "tokenizer.json")? else {
+/// One more than the highest id, or `None` if there is no tokenizer. `path` is for messages.
+pub(super) fn count(path: &Path, resources: &Resources) -> Result<Option<usize>, Error> {
+    let Some(tokenizer) = parse::<TokenizerJson>(path, resources, "tokenizer.json")? else {
         return Ok(None);
     };
-    let config = parse::<TokenizerConfig>(path, resources, "tokenizer_config.json")?;
+    let config = parse::<TokenizerConfigJson>(path, resources, "tokenizer_config.json")?;
     let listed = config.and_then(|config| config.added_tokens_decoder).unwrap_or_default();
     let added = tokenizer.added_tokens.iter().map(|token| token.id).chain(listed.into_keys());
     let count = added.map(|id| id.saturating_add(1)).fold(tokenizer.model.vocab.0, usize::max);
@@ -36,37 +36,37 @@ fn parse<T: DeserializeOwned>(
 }
 
 #[derive(Deserialize)]
-struct Tokenizer {
+struct TokenizerJson {
     #[serde(default)]
-    added_tokens: Vec<AddedToken>,
-    model: TokenizerModel,
+    added_tokens: Vec<AddedTokenJson>,
+    model: TokenizerModelJson,
 }
 
 #[derive(Deserialize)]
-struct AddedToken {
+struct AddedTokenJson {
     id: usize,
 }
 
 #[derive(Deserialize)]
-struct TokenizerModel {
-    vocab: Count,
+struct TokenizerModelJson {
+    vocab: IdCount,
 }
 
 #[derive(Deserialize)]
-struct TokenizerConfig {
+struct TokenizerConfigJson {
     added_tokens_decoder: Option<BTreeMap<usize, IgnoredAny>>,
 }
 
 /// The ids in a vocabulary: a map from token to id or, for Unigram, a list.
-struct Count(usize);
+struct IdCount(usize);
 
-impl<'de> Deserialize<'de> for Count {
+impl<'de> Deserialize<'de> for IdCount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self(0))
     }
 }
 
-impl<'de> Visitor<'de> for Count {
+impl<'de> Visitor<'de> for IdCount {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

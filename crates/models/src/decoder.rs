@@ -1,0 +1,191 @@
+//! The forward pass that all text models share: embed, run the family's layers, and score tokens.
+
+use std::path::Path;
+
+use ninfer_program::{Buffer, Epilogue, GatherRows, LoadEmbeds, Op, Program};
+use ninfer_weights::{Format, Matrix};
+use serde_json::Value;
+
+use crate::Error;
+use crate::config::{ConfigFields, DecoderConfig};
+use crate::draft::{DraftHead, Proposal};
+use crate::families::{self, EndWeights, Family, MtpBuffers};
+use crate::network::Network;
+use crate::recipe::Recipe;
+use crate::weight::{Submodel, Weight, WeightSource, WeightSpec};
+
+/// What a text model's program is to have.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProgramOptions {
+    /// The format of most matrices, where it is not to be the file's.
+    pub quantize: Option<Format>,
+    /// The most positions that a sequence will have; by default the model's own
+    /// [limit](crate::Model::max_positions). Dynamic RoPE scaling is set for it, and a model with a
+    /// shorter sliding window is refused.
+    pub context: Option<usize>,
+    /// Whether a tower's rows can stand in for tokens.
+    pub pictures: bool,
+    /// Adds the MTP pass.
+    pub draft: Option<DraftHead>,
+}
+
+/// A text model without its weights.
+pub(crate) struct Decoder {
+    pub(crate) family: &'static Family,
+    pub(crate) config: DecoderConfig,
+    /// What `config` was read from.
+    pub(crate) json: Value,
+}
+
+/// The tokens that a program scores.
+pub(crate) struct ScoredTokens {
+    /// The rows of the head that are tokens. Any others are padding.
+    pub(crate) count: usize,
+    /// The smaller head of the MTP pass, if it is to have one.
+    pub(crate) proposal: Option<Proposal>,
+}
+
+/// The end of a pass.
+struct Logits {
+    buffer: Buffer,
+    /// Its columns that are tokens.
+    count: usize,
+}
+
+impl Decoder {
+    /// The text model in a Hugging Face config, which may be a multimodal one.
+    pub(crate) fn read(whole: ConfigFields<'_>) -> Result<Self, Error> {
+        let Some(model_type) = whole.text("model_type")? else {
+            return Err(whole.wrong("model_type", "the name of an architecture"));
+        };
+        let family = families::by_model_type(model_type).map_err(|reason| whole.error(reason))?;
+        let mut decoder = Self::of_family(family, whole.object("text_config")?.unwrap_or(whole))?;
+        decoder.config.tied |= whole.flag_or("tie_word_embeddings", false)?;
+        Ok(decoder)
+    }
+
+    pub(crate) fn of_family(
+        family: &'static Family,
+        text: ConfigFields<'_>,
+    ) -> Result<Self, Error> {
+        Ok(Self { family, config: (family.read_config)(text)?, json: text.json().clone() })
+    }
+
+    pub(crate) fn ends(&self) -> EndWeights {
+        (self.family.ends)(&self.config)
+    }
+
+    /// The weight that scores tokens.
+    pub(crate) fn head(&self) -> WeightSpec {
+        if self.config.tied { self.ends().embedding } else { self.ends().head }
+    }
+
+    /// A weight that a file has if it has an MTP head.
+    pub(crate) fn mtp_marker(&self) -> Option<WeightSpec> {
+        let mut marker = (self.family.mtp.as_ref()?.marker)(&self.config);
+        marker.scope.submodel = Submodel::Mtp;
+        Some(marker)
+    }
+
+    /// Finds and checks every weight, by writing the forward pass down and dropping its ops. A tied
+    /// head is left out.
+    pub(crate) fn weights(
+        &self,
+        source: &dyn WeightSource,
+        with_mtp: bool,
+    ) -> Result<Vec<Weight>, Error> {
+        let draft = with_mtp.then_some(DraftHead::Full);
+        let options = ProgramOptions { draft, ..ProgramOptions::default() };
+        let tokens = ScoredTokens { count: self.config.vocab, proposal: None };
+        let mut net = Network::new(source, Submodel::Text);
+        self.forward(&mut net, &options, tokens)?;
+        Ok(net.into_weights())
+    }
+
+    /// The model as ops. `path` names it in messages.
+    pub(crate) fn program(
+        &self,
+        path: &Path,
+        source: &dyn WeightSource,
+        options: &ProgramOptions,
+        tokens: ScoredTokens,
+    ) -> Result<Program, Error> {
+        self.check_windows(options).map_err(|reason| Error::model(path, reason))?;
+        let mut net = Network::new(source, Submodel::Text);
+        net.context = options.context;
+        if let Some(target) = options.quantize {
+            net.recipe = Some(Recipe::for_model(target, &self.config)?);
+        }
+        let logits = self.forward(&mut net, options, tokens)?;
+        net.builder.finish(logits.buffer, logits.count).map_err(|error| Error::model(path, error))
+    }
+
+    /// The attention op has no window, so it is right only while a sequence fits in the layer's.
+    fn check_windows(&self, options: &ProgramOptions) -> Result<(), String> {
+        let context = options.context.unwrap_or(self.config.max_positions);
+        let mtp_layer = self.config.mtp_layer.iter().filter(|_| options.draft.is_some());
+        let layers = self.config.layers.iter().chain(mtp_layer);
+        match layers.filter_map(|layer| layer.attention()?.window).min() {
+            Some(window) if window < context => Err(format!(
+                "the model uses sliding-window attention, which is not supported, and its window of {window} tokens is shorter than the context of {context}; give --max-context {window} or less, or choose another model"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn forward(
+        &self,
+        net: &mut Network<'_>,
+        options: &ProgramOptions,
+        tokens: ScoredTokens,
+    ) -> Result<Logits, Error> {
+        let config = &self.config;
+        let ends = self.ends();
+
+        let embedding = net.matrix(ends.embedding)?;
+        let x = embed(net, &embedding, options.pictures);
+        for (index, layer) in config.layers.iter().enumerate() {
+            net.in_layer(index, |net| (self.family.layer)(net, x, layer))?;
+        }
+        let norm = net.rms_norm(ends.final_norm, config.norm_epsilon)?;
+        let head = if config.tied { embedding.clone() } else { net.matrix(ends.head)? };
+
+        // The MTP head reads every token's normalised state. The logits still get their norm inside
+        // the head's GEMM, so that they are the same with and without speculative decoding.
+        let mtp = self.family.mtp.as_ref().filter(|_| options.draft.is_some());
+        let hidden = mtp.map(|_| net.buffer(config.hidden));
+        if let Some(hidden) = hidden {
+            net.normalize(x, norm.clone(), hidden.columns(0));
+        }
+        let rows = net.builder.gather(x);
+        let logits = net.builder.project(rows, Some(norm), vec![head.clone()], Epilogue::Store);
+        let Some((mtp, hidden)) = mtp.zip(hidden) else {
+            return Ok(Logits { buffer: logits, count: tokens.count });
+        };
+
+        let (head, ids) = match tokens.proposal {
+            Some(proposal) => (proposal.head, Some(proposal.tokens)),
+            None => (head, None),
+        };
+        let count = ids.as_ref().map_or(tokens.count, Vec::len);
+        net.builder.begin_mtp_pass(logits, tokens.count, ids);
+        net.scope.submodel = Submodel::Mtp;
+        let buffers = MtpBuffers {
+            previous_hidden: net.builder.gather_rows(hidden, GatherRows::PreviousHidden),
+            embedded: embed(net, &embedding, options.pictures),
+            output: hidden,
+        };
+        (mtp.forward)(net, config, buffers)?;
+        let rows = net.builder.gather(hidden);
+        Ok(Logits { buffer: net.builder.project(rows, None, vec![head], Epilogue::Store), count })
+    }
+}
+
+/// With `pictures`, a tower's rows take the place of their placeholders' embeddings.
+fn embed(net: &mut Network<'_>, embedding: &Matrix, pictures: bool) -> Buffer {
+    let output = net.builder.embed(embedding.clone());
+    if pictures {
+        net.push(Op::LoadEmbeds(LoadEmbeds { start: 0, partial: true, output }));
+    }
+    output
+}

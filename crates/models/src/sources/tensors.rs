@@ -1,0 +1,209 @@
+//! Takes a declared weight from a file's tensors: checks the shape, and cuts fused tensors apart.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use ninfer_weights::{Format, Matrix, Tensors};
+
+use crate::Error;
+use crate::weight::{Arrangement, Convention, Location, Weight, WeightSource, WeightSpec};
+
+/// A file of named tensors. That is all that it takes to be a [`WeightSource`].
+pub(super) trait TensorFile: Send + Sync {
+    const CONVENTION: Convention;
+
+    fn tensors(&self) -> &Tensors;
+
+    /// Where the file has the weight, or should have it, under the tensor's whole name.
+    fn locate(&self, spec: &WeightSpec) -> Location;
+
+    /// Checks or reorders a weight in a way that only this kind of file needs.
+    fn adjust(&self, _spec: &WeightSpec, matrix: Matrix) -> Result<Matrix, Error> {
+        Ok(matrix)
+    }
+
+    /// The first of `candidates` that the file has under `prefix`. If it has none, this is the
+    /// first of all, whose name the error will then give.
+    fn choose(&self, prefix: &str, candidates: &[Location]) -> Location {
+        let whole = |candidate: &Location| {
+            Location::new(format!("{prefix}{}", candidate.name), candidate.arrangement.clone())
+        };
+        let found = candidates.iter().map(whole).find(|location| exists(self.tensors(), location));
+        found.unwrap_or_else(|| whole(&candidates[0]))
+    }
+
+    /// The names of the tensors that none of `weights` was taken from.
+    fn unused(&self, weights: &[Weight]) -> Vec<&str> {
+        let mut used = HashSet::new();
+        for Weight { spec, .. } in weights {
+            used.extend(tensor_names(&self.locate(spec), spec));
+        }
+        self.tensors().names().filter(|name| !used.contains(*name)).collect()
+    }
+}
+
+impl<T: TensorFile> WeightSource for T {
+    fn path(&self) -> &Path {
+        self.tensors().path()
+    }
+
+    fn convention(&self) -> Convention {
+        T::CONVENTION
+    }
+
+    fn has(&self, spec: &WeightSpec) -> bool {
+        exists(self.tensors(), &self.locate(spec))
+    }
+
+    fn read(&self, spec: &WeightSpec) -> Result<Matrix, Error> {
+        let location = self.locate(spec);
+        let mut matrix = read_arranged(self.tensors(), &location, spec)?;
+        if !spec.is_packed() {
+            let values = finite_values(self.tensors(), &location.name, &matrix)?;
+            matrix = Matrix::from_values(spec.cols, values);
+        }
+        self.adjust(spec, matrix)
+    }
+}
+
+fn exists(tensors: &Tensors, location: &Location) -> bool {
+    tensors.contains(&expert_name(&location.name, 0))
+}
+
+fn expert_name(name: &str, expert: usize) -> String {
+    name.replace('*', &expert.to_string())
+}
+
+fn frame_name(name: &str, frame: usize) -> String {
+    if frame == 0 { name.into() } else { format!("{name}.{frame}") }
+}
+
+/// Every tensor that holds a part of the weight.
+fn tensor_names(location: &Location, spec: &WeightSpec) -> Vec<String> {
+    let name = &location.name;
+    match (&location.arrangement, spec.experts) {
+        (&Arrangement::KernelsByFrame { frames, .. }, _) => {
+            (0..frames).map(|frame| frame_name(name, frame)).collect()
+        }
+        (_, Some(experts)) if name.contains('*') => {
+            (0..experts).map(|expert| expert_name(name, expert)).collect()
+        }
+        _ => vec![name.clone()],
+    }
+}
+
+fn read_arranged(
+    tensors: &Tensors,
+    location: &Location,
+    spec: &WeightSpec,
+) -> Result<Matrix, Error> {
+    let name = &location.name;
+    let WeightSpec { rows, cols, .. } = *spec;
+    match location.arrangement {
+        Arrangement::Whole => stacked_rows(tensors, name, spec, rows),
+        Arrangement::Fused { ref runs, part } => {
+            let repeats = rows / runs[part];
+            let period: usize = runs.iter().sum();
+            let fused = stacked_rows(tensors, name, spec, repeats * period)?;
+            let first: usize = runs[..part].iter().sum();
+            let starts = (first..fused.rows()).step_by(period);
+            let own: Vec<_> = starts.map(|start| fused.slice(start..start + runs[part])).collect();
+            Ok(Matrix::stack(&own).expect("the runs of one matrix are alike"))
+        }
+        Arrangement::Transposed => {
+            let values = finite_values(tensors, name, &get(tensors, name, &[cols, rows])?)?;
+            let by_row = (0..rows).flat_map(|row| values.iter().copied().skip(row).step_by(rows));
+            Ok(Matrix::from_values(cols, by_row.collect()))
+        }
+        Arrangement::Kernels { frames, patch } => {
+            let kernels = get(tensors, name, &[rows, 3, frames, patch, patch])?;
+            Ok(reshaped(cols, finite_values(tensors, name, &kernels)?, kernels.format()))
+        }
+        Arrangement::KernelsByFrame { frames, patch } => {
+            let mut by_frame = Vec::new();
+            for frame in 0..frames {
+                let name = frame_name(name, frame);
+                let kernels = get(tensors, &name, &[rows, 3, patch, patch])?;
+                by_frame.push(finite_values(tensors, &name, &kernels)?);
+            }
+            // Within each row and channel, the frames follow each other.
+            let area = patch * patch;
+            let mut values = Vec::new();
+            for channel in 0..3 * rows {
+                for frame in &by_frame {
+                    values.extend_from_slice(&frame[channel * area..][..area]);
+                }
+            }
+            Ok(reshaped(cols, values, tensors.get(name)?.format()))
+        }
+    }
+}
+
+/// `rows` rows as wide as the weight. Routed experts have equal shares of them, in a tensor each
+/// or in one, which may have a dimension for the expert.
+fn stacked_rows(
+    tensors: &Tensors,
+    name: &str,
+    spec: &WeightSpec,
+    rows: usize,
+) -> Result<Matrix, Error> {
+    let Some(experts) = spec.experts else { return get(tensors, name, &[rows, spec.cols]) };
+    if !name.contains('*') {
+        return match tensors.get(name)?.shape() {
+            [_, _] if spec.is_packed() => get(tensors, name, &[rows, spec.cols]),
+            _ => get(tensors, name, &[experts, rows / experts, spec.cols]),
+        };
+    }
+    let mut shares = Vec::new();
+    for expert in 0..experts {
+        shares.push(get(tensors, &expert_name(name, expert), &[rows / experts, spec.cols])?);
+    }
+    Matrix::stack(&shares).ok_or_else(|| {
+        let reason = format!(
+            "{:?} and the same matrix of the other experts differ in format, which is not supported; choose another quantisation of the model",
+            expert_name(name, 0)
+        );
+        Error::model(tensors.path(), reason)
+    })
+}
+
+/// The tensor `name`, which must have `shape` apart from dimensions of 1. The last dimension
+/// becomes the columns.
+pub(super) fn get(tensors: &Tensors, name: &str, shape: &[usize]) -> Result<Matrix, Error> {
+    let significant =
+        |shape: &[usize]| shape.iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
+    let tensor = tensors.get(name)?;
+    let matrix = tensor.matrix();
+    let cols = shape[shape.len() - 1];
+    if significant(tensor.shape()) != significant(shape) || cols > matrix.cols() {
+        let reason = format!(
+            "tensor {name:?} has the shape {:?}, and the config calls for {:?}; they do not belong together, so get the model again",
+            tensor.shape(),
+            significant(shape)
+        );
+        return Err(Error::model(tensors.path(), reason));
+    }
+    if matrix.cols() == cols {
+        return Ok(matrix);
+    }
+    // The file has a vector as one row, and here it is a column.
+    Ok(Matrix::from_values(cols, finite_values(tensors, name, &matrix)?))
+}
+
+fn finite_values(tensors: &Tensors, name: &str, matrix: &Matrix) -> Result<Vec<f32>, Error> {
+    let values = matrix.to_values();
+    matrix.release();
+    if values.iter().all(|value| value.is_finite()) {
+        return Ok(values);
+    }
+    let reason = format!(
+        "tensor {name:?} has a value that is not a number; the file is damaged, so get the model again"
+    );
+    Err(Error::model(tensors.path(), reason))
+}
+
+/// A matrix of values that were `stored` in another shape. BF16 values stay BF16.
+fn reshaped(cols: usize, values: Vec<f32>, stored: Format) -> Matrix {
+    let format = if stored == Format::Bf16 { stored } else { Format::F32 };
+    Matrix::from_values(cols, values).quantize(format)
+}

@@ -1,0 +1,13 @@
+//! The architectures of vision towers, one file each. A tower is a transformer over an image's
+//! patches, whose output rows stand in for tokens.
+
+mod encoder;
+mod family;
+mod idefics3;
+mod qwen35;
+mod vit;
+
+pub(crate) use self::encoder::{TowerOrigin, VisionEncoder};
+pub(crate) use self::family::TowerFamily;
+pub(crate) use self::idefics3::IDEFICS3;
+pub(crate) use self::qwen35::{QWEN35, QWEN35_MOE};

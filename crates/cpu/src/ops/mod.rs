@@ -119,7 +119,8 @@ impl<'a> InputBuffers<'a> {
     }
 
     fn rows_of(&self, buffer: Buffer) -> InputRows<'a> {
-        let (index, shape) = (buffer.index(), self.program.shape(buffer));
+        let index = buffer.index();
+        let shape = self.program.shape(buffer);
         let region = self.before.get(index);
         let region = region.unwrap_or_else(|| &self.after[index - self.before.len() - 1]);
         InputRows::new(bytemuck::cast_slice(region), self.step.rows(shape.rows), shape.width)

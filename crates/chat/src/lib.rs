@@ -1,6 +1,6 @@
 //! Text on its way into and out of a model. This crate does no I/O.
 //!
-//! A [`Template`] turns a [`Conversation`] into a [`Prompt`], with the model's [`Tokenizer`]. An
+//! A [`Template`] turns a [`Conversation`] into a [`RenderedChat`], with the model's [`Tokenizer`]. An
 //! [`OutputStream`] turns the generated ids back into reasoning and an answer, in which a
 //! [`CallStream`] finds the tool calls. A [`Guide`] keeps an answer within a grammar.
 
@@ -18,7 +18,7 @@ pub use conversation::{Conversation, Media, MediaKind, Message, Role, ToolCall};
 pub use error::Error;
 pub use grammar::{Constraint, Format, Grammars, Guide};
 pub use output::{Delta, OutputOptions, OutputStream, Phase};
-pub use prompt::{Prompt, PromptOptions, ReasoningEffort};
+pub use prompt::{PromptOptions, ReasoningEffort, RenderedChat};
 pub use resources::Resources;
 pub use template::{RequestOptions, Template};
 pub use tokenizer::{SamplingDefaults, Tokenizer};

@@ -1,13 +1,14 @@
-//! A rendered prompt, and the choices that shape it.
+//! A template's output, and the choices that shape it.
 
 use std::str::FromStr;
 
 use crate::Error;
 
-/// A conversation as the model reads it, ending where the model's turn begins.
+/// What a template makes of a conversation, ending where the model's turn begins. Its tokens become
+/// the model's prompt, once any pictures are placed among them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Prompt {
+pub struct RenderedChat {
     /// The template's output.
     pub text: String,
     /// Its ids; never empty.

@@ -66,13 +66,13 @@ pub enum Error {
         /// The number of tokens.
         vocab: usize,
     },
-    /// A prompt has pictures, and the engine no tower.
+    /// A prompt has pictures, and the engine no vision encoder.
     #[error("the model was loaded without a vision tower")]
     NoTower,
     /// A picture is past what the tower was loaded for.
     #[error("a picture takes {tokens} tokens, and the vision tower has room for {most}")]
     PictureTooLarge {
-        /// The tokens that one of its sheets stands for.
+        /// The tokens that one of its image tiles stands for.
         tokens: usize,
         /// The most that one may.
         most: usize,
@@ -80,20 +80,27 @@ pub enum Error {
     /// A prompt's pictures or coordinates do not match its tokens.
     #[error("the prompt's pictures and tokens do not line up")]
     Misplaced,
-    /// The model's own head was asked to draft, and the program has none.
+    /// MTP was asked for, and the program has no such pass.
     #[error("the model has no draft head; --spec ngram needs none")]
-    NoDraftHead,
-    /// Every sequence or KV page is in use.
-    #[error("every {0} is in use; close a sequence, or load the engine with more")]
-    Exhausted(&'static str),
+    NoMtpHead,
+    /// A sequence needs more KV pages than the whole pool has.
+    #[error("every KV page is in use; raise --kv-capacity")]
+    OutOfPages,
     /// The model's output is NaN or infinite.
     #[error(
         "the model's output is not finite; its weights are damaged, so download or convert it again"
     )]
     NotFinite,
-    /// A sequence's restriction, bans and biases together leave nothing to draw.
+    /// A sequence's mask, bans and biases together leave nothing to draw.
     #[error("no token is allowed to come next; loosen the reply's format or its biases")]
     NoTokenAllowed,
+}
+
+impl Error {
+    /// Whether a smaller workload might fit where this one did not.
+    pub fn is_lack_of_memory(&self) -> bool {
+        matches!(self, Self::TooLittleMemory { .. } | Self::PoolTooLarge { .. })
+    }
 }
 
 fn mebibytes(bytes: u64) -> u64 {

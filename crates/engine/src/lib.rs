@@ -1,25 +1,32 @@
-//! Runs many sequences through one back end: batching, chunked prefill, cache reuse, drafting, sampling and
-//! scoring. It deals in token ids, and knows neither models nor text.
+//! Runs many sequences through one back end: scheduling, chunked prefill, prefix caching,
+//! speculative decoding, sampling and scoring. It deals in token ids, and knows neither models nor
+//! text.
+//!
+//! Add a [`SequenceRequest`] to an [`Engine`], and step it until the sequence has what you want.
 
 mod cache;
+mod content;
+mod encoder;
 mod engine;
 mod error;
-mod leg;
 mod ngram;
-mod prompt;
+mod request;
 mod sampling;
 mod scheduler;
 mod sequence;
 mod sizing;
-mod text;
-mod tower;
+mod span;
+mod swap;
 mod windows;
 
-pub use engine::{Admission, Drafter, Engine, Event, Outcome, SequenceId, Usage};
+pub use encoder::VisionEncoder;
+pub use engine::{Drafter, Engine, StepOutput};
 pub use error::Error;
-pub use prompt::{Prompt, Task};
-pub use sampling::{LogProbs, Sampling};
-pub use sequence::Drafts;
-pub use sizing::{Context, Demand, Sharing};
-pub use tower::Tower;
-pub use windows::{Window, windows};
+pub use ninfer_sampling::SamplingParams;
+pub use request::{SequenceId, SequenceRequest, Task};
+pub use sampling::{Logprobs, TokenMask};
+pub use scheduler::{Admissions, EngineStats, StartedSequence};
+pub use sequence::{DraftStats, SequenceEvent};
+pub use sizing::{Context, Demand, PoolConfig};
+pub use swap::{SwapConfig, SwapReservation};
+pub use windows::{ScoringWindow, windows};

@@ -1,8 +1,8 @@
-//! Drafts without a model: text that has occurred before is guessed to go on as it did then.
+//! Draft tokens without a model: text that has occurred before is guessed to go on as it did then.
 
 use std::collections::HashMap;
 
-use crate::text::Key;
+use crate::content::CacheKey;
 
 /// Tokens that must match. With fewer, guesses are wrong more often than they pay.
 const ORDER: usize = 3;
@@ -10,14 +10,14 @@ const ORDER: usize = 3;
 #[derive(Default)]
 pub(crate) struct Ngrams {
     /// The position after each n-gram's latest occurrence.
-    latest: HashMap<[Key; ORDER], usize>,
+    latest: HashMap<[CacheKey; ORDER], usize>,
     /// The n-grams that end before this position are in `latest`.
     indexed: usize,
 }
 
 impl Ngrams {
     /// Up to `most` tokens to follow `keys`, which only ever grow. A longer match earns more.
-    pub(crate) fn guess(&mut self, keys: &[Key], most: usize) -> Vec<u32> {
+    pub(crate) fn propose(&mut self, keys: &[CacheKey], most: usize) -> Vec<u32> {
         let before = |end: usize| keys[..end].last_chunk().copied();
         self.latest.extend((self.indexed..keys.len()).filter_map(|end| Some((before(end)?, end))));
         self.indexed = keys.len();
@@ -35,22 +35,22 @@ impl Ngrams {
 mod tests {
     use super::*;
 
-    fn guess(keys: &[Key], most: usize) -> Vec<u32> {
-        Ngrams::default().guess(keys, most)
+    fn propose(keys: &[CacheKey], most: usize) -> Vec<u32> {
+        Ngrams::default().propose(keys, most)
     }
 
     #[test]
     fn the_latest_occurrence_is_followed_as_far_as_it_matched() {
-        assert_eq!(guess(&[1, 2, 3, 9, 1, 2, 3, 4, 5, 6, 7, 1, 2, 3], 8), [4, 5, 6]);
-        assert_eq!(guess(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 0, 1, 2, 3], 8), [4, 5, 6, 7]);
-        assert_eq!(guess(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 0, 1, 2, 3], 2), [4, 5]);
-        assert_eq!(guess(&[1, 2, 1, 2, 1, 2, 1], 8), [2, 1, 2, 1, 2]);
+        assert_eq!(propose(&[1, 2, 3, 9, 1, 2, 3, 4, 5, 6, 7, 1, 2, 3], 8), [4, 5, 6]);
+        assert_eq!(propose(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 0, 1, 2, 3], 8), [4, 5, 6, 7]);
+        assert_eq!(propose(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 0, 1, 2, 3], 2), [4, 5]);
+        assert_eq!(propose(&[1, 2, 1, 2, 1, 2, 1], 8), [2, 1, 2, 1, 2]);
     }
 
     #[test]
-    fn new_text_short_text_and_pictures_give_no_guess() {
-        assert!(guess(&[1, 2, 3, 9, 2, 3], 8).is_empty());
-        assert!(guess(&[1], 8).is_empty());
-        assert_eq!(guess(&[1, 2, 3, 4, u64::MAX, 1, 2, 3], 8), [4]);
+    fn new_text_short_text_and_pictures_give_no_proposal() {
+        assert!(propose(&[1, 2, 3, 9, 2, 3], 8).is_empty());
+        assert!(propose(&[1], 8).is_empty());
+        assert_eq!(propose(&[1, 2, 3, 4, u64::MAX, 1, 2, 3], 8), [4]);
     }
 }

@@ -2,17 +2,17 @@
 
 use ninfer_program::{Backend, Capacity, KvDtype, PAGE_TOKENS, Program, limits};
 
-use crate::Error;
+use crate::error::Error;
 
 /// Left to other programs when the context is chosen automatically.
 const HEADROOM_BYTES: u64 = 1 << 30;
 /// Steps shrink to this many tokens before a workload is refused.
 const LEAST_STEP_TOKENS: usize = 128;
 /// Rows of logits in a scoring step. Each is as wide as the vocabulary.
-const SCORING_PICKS: usize = 256;
+const SCORING_ROWS: usize = 256;
 
 /// Rows of a step, up to which drafts are added. Past this, a row costs as much as it can gain.
-const DRAFTING_ROWS: usize = 96;
+const SPECULATION_ROWS: usize = 96;
 
 /// Sequences that share a pool, if there is room and no number is given.
 const SHARED_SEQUENCES: usize = 64;
@@ -35,43 +35,43 @@ pub enum Context {
 
 /// What an engine will be asked to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Demand {
     /// The most tokens in one sequence.
     pub context: Context,
-    /// Sequences open at once. The KV pool gives each a whole context.
+    /// Sequences that run at once. The KV pool gives each a whole context.
     pub sequences: usize,
-    /// Whether prompts have checkpoints.
+    /// Whether each has a second slot, for a snapshot.
     pub snapshots: bool,
     /// Whether prompts are scored.
     pub scoring: bool,
     /// Tokens in a step, if not the back end's choice.
     pub step_tokens: Option<usize>,
-    /// The most guesses to verify beside a token: at most [`limits::DRAFTS`].
+    /// The most draft tokens to verify beside a token: at most [`limits::DRAFTS`].
     pub drafts: usize,
     /// How keys and values are stored.
     pub kv: KvDtype,
-    /// The [footprint](crate::Tower::footprint) of a tower that will be loaded beside the model.
+    /// The [footprint](crate::VisionEncoder::footprint) of a tower that will be loaded beside the model.
     pub tower_bytes: u64,
+    /// Has the sequences share one pool of pages, in place of `sequences` and `snapshots`.
+    pub pool: Option<PoolConfig>,
 }
 
 /// How many sequences share one pool of pages. What is `None` becomes as much as fits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sharing {
-    /// Sequences open at once.
+pub struct PoolConfig {
+    /// Sequences that run at once.
     pub sequences: Option<usize>,
     /// State slots beyond one for each sequence.
     pub snapshots: Option<usize>,
     /// Tokens in the pool, which always holds one whole context.
-    pub pool_tokens: Option<usize>,
+    pub tokens: Option<usize>,
     /// The most bytes to give a pool that is sized automatically.
-    pub most_pool_bytes: Option<u64>,
+    pub most_bytes: Option<u64>,
 }
 
 impl Demand {
     /// One generating sequence.
     pub fn new(context: Context) -> Self {
-        let kv = KvDtype::default();
         Self {
             context,
             sequences: 1,
@@ -79,13 +79,22 @@ impl Demand {
             scoring: false,
             step_tokens: None,
             drafts: 0,
-            kv,
+            kv: KvDtype::default(),
             tower_bytes: 0,
+            pool: None,
         }
     }
 
     /// The capacity to load `program` with, or how far the free memory falls short.
     pub fn fit(&self, backend: &dyn Backend, program: &Program) -> Result<Capacity, Error> {
+        match &self.pool {
+            Some(pool) => self.fit_shared(pool, backend, program),
+            None => self.fit_separate(backend, program),
+        }
+    }
+
+    /// For sequences that each have a whole context of pages.
+    fn fit_separate(&self, backend: &dyn Backend, program: &Program) -> Result<Capacity, Error> {
         let (least, most) = match self.context {
             Context::Exactly(context) => (context, context),
             Context::Largest { least, most } => (least, most),
@@ -115,23 +124,23 @@ impl Demand {
         Ok(self.capacity(largest(least, most, |context| bytes(context, step) <= budget), step))
     }
 
-    /// Like [`fit`](Self::fit), for sequences that share a pool. Sequences and their snapshots take
+    /// For sequences that share a pool. Sequences and their snapshots take
     /// at most a quarter of what the weights leave; the context and then the pool take the rest.
-    pub fn fit_shared(
+    fn fit_shared(
         &self,
-        sharing: &Sharing,
+        pool: &PoolConfig,
         backend: &dyn Backend,
         program: &Program,
     ) -> Result<Capacity, Error> {
         let (least, most) = match self.context {
             Context::Exactly(context) => (context, context),
             Context::Largest { least, most } => {
-                let most = most.min(sharing.pool_tokens.unwrap_or(most));
+                let most = most.min(pool.tokens.unwrap_or(most));
                 (least.min(most), most)
             }
         };
         let alone = Self { context: Context::Exactly(least), sequences: 1, ..*self };
-        let step = alone.fit(backend, program)?.tokens;
+        let step = alone.fit_separate(backend, program)?.tokens;
         // A short context does not bound the step here, since several prompts can share one.
         let step = if step == least { self.step_tokens.unwrap_or(step) } else { step };
         let shaped = |context: usize, sequences: usize, snapshots: usize| Capacity {
@@ -139,25 +148,25 @@ impl Demand {
             spans: sequences,
             logit_rows: self.decoding_rows(sequences),
             context,
-            pages: context.max(sharing.pool_tokens.unwrap_or(0)).div_ceil(PAGE_TOKENS),
+            pages: context.max(pool.tokens.unwrap_or(0)).div_ceil(PAGE_TOKENS),
             slots: sequences + snapshots,
             drafts: self.drafts.min(limits::DRAFTS),
             kv: self.kv,
         };
         let bytes = |capacity| backend.footprint(program, &capacity) + self.tower_bytes;
 
-        let (fewest, fewest_snapshots) =
-            (sharing.sequences.unwrap_or(1).max(1), sharing.snapshots.unwrap_or(0));
-        let (needed, free) =
-            (bytes(shaped(least, fewest, fewest_snapshots)), backend.free_memory()?);
+        let fewest = pool.sequences.unwrap_or(1).max(1);
+        let fewest_snapshots = pool.snapshots.unwrap_or(0);
+        let needed = bytes(shaped(least, fewest, fewest_snapshots));
+        let free = backend.free_memory()?;
         if needed > free {
             return Err(Error::PoolTooLarge { device: backend.description(), needed, free });
         }
         let budget = budget(backend, needed, free);
         let allowance = needed + (budget - needed) / 4;
         let wanted_snapshots =
-            |sequences| sharing.snapshots.unwrap_or(SHARED_SNAPSHOTS.max(sequences));
-        let sequences = largest(fewest, sharing.sequences.unwrap_or(SHARED_SEQUENCES), |count| {
+            |sequences| pool.snapshots.unwrap_or(SHARED_SNAPSHOTS.max(sequences));
+        let sequences = largest(fewest, pool.sequences.unwrap_or(SHARED_SEQUENCES), |count| {
             // A slot that no sequence uses holds a snapshot too, so sequences come first.
             bytes(shaped(least, count, wanted_snapshots(0))) <= allowance
         });
@@ -167,18 +176,18 @@ impl Demand {
         });
         let fits = |context| bytes(shaped(context, sequences, snapshots)) <= budget;
         let capacity = shaped(largest(least, most, fits), sequences, snapshots);
-        if sharing.pool_tokens.is_some() {
+        if pool.tokens.is_some() {
             return Ok(capacity);
         }
         let page_bytes = (program.kv_token_bytes(self.kv) * PAGE_TOKENS as u64).max(1);
         let useful = capacity.pages * SHARED_SEQUENCES.max(sequences);
-        let most = useful.min((sharing.most_pool_bytes.unwrap_or(u64::MAX) / page_bytes) as usize);
+        let most = useful.min((pool.most_bytes.unwrap_or(u64::MAX) / page_bytes) as usize);
         let fits = |pages| bytes(Capacity { pages, ..capacity }) <= budget;
         Ok(Capacity { pages: largest(capacity.pages, most, fits), ..capacity })
     }
 
     fn decoding_rows(&self, sequences: usize) -> usize {
-        (sequences * (1 + self.drafts.min(limits::DRAFTS))).min(DRAFTING_ROWS).max(sequences)
+        (sequences * (1 + self.drafts.min(limits::DRAFTS))).min(SPECULATION_ROWS).max(sequences)
     }
 
     fn capacity(&self, context: usize, step_tokens: usize) -> Capacity {
@@ -189,7 +198,7 @@ impl Demand {
             tokens,
             spans: sequences,
             logit_rows: if self.scoring {
-                SCORING_PICKS.min(tokens).max(sequences)
+                SCORING_ROWS.min(tokens).max(sequences)
             } else {
                 self.decoding_rows(sequences)
             },
@@ -201,10 +210,10 @@ impl Demand {
     }
 }
 
-/// What may be taken unasked of `free` bytes, which hold the `needed` ones.
+/// How many of the `free` bytes automatic sizes may fill. It is at least `needed`.
 fn budget(backend: &dyn Backend, needed: u64, free: u64) -> u64 {
     let half = (free - needed) / 2;
-    // The desktop and its programs live in the same memory.
+    // An integrated GPU shares its memory with the desktop and its programs, so it leaves more.
     free - if backend.pins_host_memory() { half } else { half.min(HEADROOM_BYTES) }
 }
 

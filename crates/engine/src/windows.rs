@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// One run from empty state.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Window {
+pub struct ScoringWindow {
     /// The tokens that the run sees.
     pub input: Range<usize>,
     /// Those of them that it scores: a suffix.
@@ -13,13 +13,17 @@ pub struct Window {
 
 /// Windows of at most `context` tokens that score every token but the first exactly once. Each
 /// ends `stride` after the last, which must be at least 1 and less than `context`.
-pub fn windows(tokens: usize, context: usize, stride: usize) -> impl Iterator<Item = Window> {
+pub fn windows(
+    tokens: usize,
+    context: usize,
+    stride: usize,
+) -> impl Iterator<Item = ScoringWindow> {
     assert!((1..context).contains(&stride), "a window must see a token before its first target");
     let first = (tokens > 1).then(|| 1..tokens.min(context));
     let next = move |last: &Range<usize>| {
         (last.end < tokens).then(|| last.end..tokens.min(last.end + stride))
     };
-    std::iter::successors(first, next).map(move |targets| Window {
+    std::iter::successors(first, next).map(move |targets| ScoringWindow {
         input: targets.end.saturating_sub(context)..targets.end,
         targets,
     })

@@ -1,16 +1,19 @@
-//! From a model's name to a running engine, saying what happens on the way.
+//! Finds a model by its name, and says what happens while it is downloaded and loaded.
 
 use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
-use ninfer_engine::{Context, Demand, Drafter, Engine, Error, Sharing, Tower};
+use ninfer_cpu::Cpu;
+use ninfer_cuda::Cuda;
+use ninfer_engine::Context;
 use ninfer_fetch::{Hub, ModelId, Progress, Stage};
-use ninfer_models::{DraftHead, Model, ProgramOptions};
-use ninfer_program::{Backend, Capacity, Program};
-use ninfer_weights::Format;
+use ninfer_generation::{LoadOptions, LoadPlan, LoadedModel, TowerLeftOut};
+use ninfer_models::Model;
+use ninfer_opencl::OpenCl;
+use ninfer_program::{Backend, Support};
+use ninfer_reference::Reference;
 use tracing::{info, warn};
 
 use crate::meter::Meter;
@@ -50,112 +53,37 @@ pub(crate) fn download_meter() -> impl FnMut(Progress<'_>) {
     }
 }
 
-/// How the next tokens are guessed.
-#[derive(Clone, Copy)]
-pub(crate) struct Drafting {
-    pub(crate) drafter: Drafter,
-    /// What [`Drafter::Head`] scores its guesses with.
-    pub(crate) head: Option<DraftHead>,
-    /// The most guesses in a step.
-    pub(crate) tokens: usize,
-}
-
-/// A vision tower to load.
-#[derive(Clone, Copy)]
-pub(crate) struct Sight<'a> {
-    pub(crate) tower: &'a ninfer_models::Tower,
-    /// The most rows in one of its sheets.
-    pub(crate) patches: usize,
-    /// It is left out if the model fits only without it.
-    pub(crate) optional: bool,
-}
-
-/// What to load of a model.
-#[derive(Clone, Copy)]
-pub(crate) struct Parts<'a> {
-    pub(crate) model: &'a Model,
-    pub(crate) quantize: Option<Format>,
-    pub(crate) drafting: Option<Drafting>,
-    pub(crate) sight: Option<Sight<'a>>,
-}
-
-impl<'a> Parts<'a> {
-    /// The text model alone.
-    pub(crate) fn text(model: &'a Model, quantize: Option<Format>) -> Self {
-        Self { model, quantize, drafting: None, sight: None }
-    }
-}
-
-pub(crate) struct Loaded {
-    pub(crate) engine: Engine,
-    pub(crate) program: Program,
-    /// Whether the engine has a tower.
-    pub(crate) sees: bool,
-    /// What the back end has set aside.
-    pub(crate) bytes: u64,
-    pub(crate) seconds: f64,
-}
-
-/// Fits `demand` to the free memory, and only then reads the weights.
-pub(crate) fn engine(backend: &dyn Backend, parts: &Parts<'_>, demand: &Demand) -> Result<Loaded> {
-    load(backend, parts, *demand, |demand, program| demand.fit(backend, program))
-}
-
-/// The same, for sequences that share a pool of pages.
-pub(crate) fn shared_engine(
+/// Loads a model, with its plan in the log and a progress bar.
+pub(crate) fn model(
     backend: &dyn Backend,
-    parts: &Parts<'_>,
-    demand: &Demand,
-    sharing: &Sharing,
-) -> Result<Loaded> {
-    load(backend, parts, *demand, |demand, program| demand.fit_shared(sharing, backend, program))
-}
-
-fn load(
-    backend: &dyn Backend,
-    parts: &Parts<'_>,
-    mut demand: Demand,
-    fit: impl Fn(&Demand, &Program) -> Result<Capacity, Error>,
-) -> Result<Loaded> {
-    let (&Parts { model, quantize, drafting, sight }, started) = (parts, Instant::now());
-    let context = match demand.context {
-        Context::Exactly(context) => Some(context),
-        Context::Largest { .. } => None,
-    };
-    let (pictures, draft) = (sight.is_some(), drafting.and_then(|drafting| drafting.head));
-    let program = model.program_with(&ProgramOptions { quantize, context, pictures, draft })?;
-    let tower = sight.map(|it| anyhow::Ok((it.tower.program(quantize)?, it.patches)));
-    let tower = tower.transpose()?;
-    demand.drafts = drafting.map_or(0, |drafting| drafting.tokens);
-    demand.tower_bytes =
-        tower.as_ref().map_or(0, |(tower, patches)| Tower::footprint(backend, tower, *patches));
-    let capacity = match fit(&demand, &program) {
-        Err(Error::TooLittleMemory { .. } | Error::PoolTooLarge { .. })
-            if sight.is_some_and(|sight| sight.optional) =>
-        {
-            let more = HumanBytes(demand.tower_bytes);
+    model: &Model,
+    options: &LoadOptions<'_>,
+) -> Result<LoadedModel> {
+    let plan = LoadPlan::new(backend, &built_in_backends(), model, options)?;
+    match &plan.tower_left_out {
+        Some(TowerLeftOut::Memory(bytes)) => {
+            let more = HumanBytes(*bytes);
             warn!("images and video are off, for want of {more}; see --image-max-tokens");
-            return load(backend, &Parts { sight: None, ..*parts }, demand, fit);
         }
-        capacity => capacity?,
-    };
-
-    let weights = program.weight_bytes() + tower.as_ref().map_or(0, |it| it.0.weight_bytes());
-    let (name, architecture) = (model.name().escape_debug(), model.architecture());
-    info!("{name} ({architecture}, {}) on {}", HumanBytes(weights), backend.description());
-    announce_context(capacity.context, demand.context, model.max_positions());
-
-    let meter = Meter::bytes("loading".into(), weights);
-    let progress = |bytes| meter.add(bytes);
-    let mut engine = Engine::load(backend, &program, capacity, &progress)?;
-    if let Some((tower, patches)) = &tower {
-        engine.attach(Tower::load(backend, tower, *patches, &progress)?);
+        Some(TowerLeftOut::Unsupported(reason)) => warn!("images and video are off: {reason}"),
+        None => {}
     }
-    if let Some(drafting) = drafting {
-        engine.speculate(drafting.drafter)?;
-    }
-    let bytes = backend.footprint(&program, &capacity) + demand.tower_bytes;
-    Ok(Loaded { engine, program, sees: pictures, bytes, seconds: started.elapsed().as_secs_f64() })
+    let name = model.name().escape_debug();
+    let size = HumanBytes(plan.weight_bytes());
+    info!("{name} ({}, {size}) on {}", model.architecture(), backend.description());
+    announce_context(plan.capacity.context, options.engine.context, model.max_positions());
+
+    let meter = Meter::bytes("loading".into(), plan.weight_bytes());
+    let mut loaded = plan.load(backend, &|bytes| meter.add(bytes))?;
+    let on_host = [Cpu::SUPPORT.backend, Reference::SUPPORT.backend];
+    loaded.engine.set_asynchronous(!on_host.contains(&backend.support().backend));
+    Ok(loaded)
+}
+
+/// The back ends that a refusal may point to, the fastest first.
+fn built_in_backends() -> Vec<Support> {
+    let cuda = ninfer::embedded().map(|_| Cuda::SUPPORT);
+    cuda.into_iter().chain([Cpu::SUPPORT, OpenCl::SUPPORT, Reference::SUPPORT]).collect()
 }
 
 fn announce_context(context: usize, wanted: Context, trained: usize) {

@@ -3,8 +3,9 @@
 use std::{env, iter};
 
 use anyhow::{Result, anyhow};
-use ninfer_chat::{Conversation, Media, Prompt, Tokenizer};
-use ninfer_vision::{File, Pending, Processor, SourceKind, Sources, Vision};
+use ninfer_chat::{Conversation, Media, RenderedChat, Tokenizer};
+use ninfer_program::Prompt;
+use ninfer_vision::{File, PendingPrompt, Processor, SourceKind, Sources, Vision};
 
 /// Ctrl-C ends the program, or comes after so short a wait that nothing need watch for it.
 const UNCANCELLED: &dyn Fn() -> bool = &|| false;
@@ -26,14 +27,14 @@ impl Pictures {
         conversation: &Conversation,
         files: &[File],
         tokenizer: &Tokenizer,
-        prompt: &mut Prompt,
-    ) -> Result<Pending> {
+        prompt: &mut RenderedChat,
+    ) -> Result<PendingPrompt> {
         let pending = self.0.lay_out(files, tokenizer, prompt, UNCANCELLED);
         pending.map_err(|error| named(error, conversation.media()))
     }
 }
 
-pub(crate) fn decode(pending: Pending, of: &Conversation) -> Result<ninfer_program::Prompt> {
+pub(crate) fn decode(pending: PendingPrompt, of: &Conversation) -> Result<Prompt> {
     pending.decode(UNCANCELLED).map_err(|error| named(error, of.media()))
 }
 

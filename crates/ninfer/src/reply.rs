@@ -1,169 +1,188 @@
-//! Generates one reply, and shows it as it comes: the answer on stdout, reasoning on stderr.
+//! The terminal as the generation loop's front end. It shows one reply as it comes: the answer on
+//! stdout, and reasoning on stderr.
 
 use std::io::{self, Stderr, Stdout, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::vec::Drain;
 
 use anyhow::Result;
-use ninfer_chat::{Delta, OutputStream, Prompt};
-use ninfer_engine::{Drafts, Engine, Event, Sampling, SequenceId, Task};
+use ninfer_chat::{RenderedChat, Tokenizer};
+use ninfer_engine::{DraftStats, Engine, SamplingParams, SequenceRequest, Task};
+use ninfer_generation::{
+    FinishReason, Frontend, GenerationRequest, GenerationStats, Generator, LoadedModel, ReplyBlock,
+    ReplyRules, RequestId, RequestOutput, Update, Usage,
+};
+use ninfer_program::Prompt;
 use tracing::{info, warn};
 
-use crate::load::Loaded;
 use crate::speed::{Timed, decode_gb_s};
 use crate::terminal::{self, Sink};
 
-pub(crate) struct Request<'a> {
-    pub(crate) prompt: &'a Prompt,
-    /// The same tokens, with their pictures.
-    pub(crate) input: &'a ninfer_program::Prompt,
-    pub(crate) stream: OutputStream<'a>,
-    pub(crate) sampling: Sampling,
-    pub(crate) max_new: Option<usize>,
-    /// Ends the reply early once it is set.
-    pub(crate) interrupted: &'a AtomicBool,
-}
+/// There is one request at a time.
+const REQUEST: RequestId = RequestId(0);
 
+/// A reply that has been shown.
 #[derive(Default)]
-pub(crate) struct Reply {
+pub(crate) struct ShownReply {
     pub(crate) reasoning: String,
     pub(crate) content: String,
     tokens: Vec<u32>,
-    end: Option<End>,
-    prompt_tokens: usize,
-    prefill: Timed,
-    decode: Timed,
-    drafts: Drafts,
-    seed: u64,
-    screen: Screen,
+    usage: Usage,
+    finish_reason: Option<FinishReason>,
 }
 
-struct Screen {
-    answer: Sink<Stdout>,
-    reasoning: Sink<Stderr>,
+struct TerminalFrontend<'a> {
+    /// Until the loop takes it.
+    request: Option<GenerationRequest>,
+    interrupted: &'a AtomicBool,
+    stdout: Sink<Stdout>,
+    stderr: Sink<Stderr>,
+    reply: ShownReply,
+    /// The first error of the reply, or of showing it.
+    failure: Option<anyhow::Error>,
 }
 
-impl Default for Screen {
-    fn default() -> Self {
-        Self { answer: terminal::stdout(), reasoning: terminal::stderr() }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum End {
-    Stop,
-    MaxNew,
-    Context,
-    Interrupt,
-}
-
-pub(crate) fn generate(engine: &mut Engine, id: SequenceId, request: Request<'_>) -> Result<Reply> {
-    let Request { prompt, input, mut stream, sampling, max_new, interrupted } = request;
-    let mut prepared = ninfer_engine::Prompt::of(input, Task::Generate(sampling));
-    prepared.checkpoint = Some(prompt.history_tokens);
-    let reused = engine.start(id, &prepared)?;
-    let room = engine.capacity().context - prompt.tokens.len();
-    let (limit, at_limit) = match max_new {
-        Some(max_new) if max_new <= room => (max_new, End::MaxNew),
-        _ => (room, End::Context),
+/// The request for the model's next turn. `prompt` has the tokens of `rendered`, with their pictures.
+pub(crate) fn request(
+    rendered: &RenderedChat,
+    prompt: Prompt,
+    rules: ReplyRules,
+    sampling: SamplingParams,
+) -> GenerationRequest {
+    let sequence = SequenceRequest {
+        // Any salt, so long as it is the same for every turn.
+        cache_salt: Some(0),
+        history_tokens: Some(rendered.history_tokens),
+        is_sole_conversation: true,
+        ..SequenceRequest::new(prompt, Task::Generate(sampling))
     };
-
-    let mut reply =
-        Reply { prompt_tokens: prompt.tokens.len(), seed: sampling.seed, ..Reply::default() };
-    reply.prefill.tokens = prompt.tokens.len() - reused;
-    while reply.end.is_none() {
-        let forced = stream.forced_tokens();
-        let mut tokens = forced[..forced.len().min(limit - reply.tokens.len())].to_vec();
-        if tokens.is_empty() {
-            tokens.extend(reply.step(engine)?);
-        } else {
-            engine.force(id, &tokens)?;
-        }
-        for token in tokens {
-            reply.tokens.push(token);
-            reply.show(stream.push(token))?;
-        }
-        reply.end = (reply.end)
-            .or((reply.tokens.len() == limit).then_some(at_limit))
-            .or(interrupted.load(Ordering::Relaxed).then_some(End::Interrupt));
-    }
-    reply.drafts = engine.drafts(id);
-    engine.stop(id);
-    reply.show(stream.finish())?;
-    reply.end_lines()?;
-    Ok(reply)
+    GenerationRequest { sequences: vec![sequence], rules, deadline: None }
 }
 
-impl Reply {
-    /// Runs one step, and gives its token unless it only read part of the prompt.
-    fn step(&mut self, engine: &mut Engine) -> Result<Option<u32>> {
-        let started = Instant::now();
-        let events = engine.step()?;
-        let time = started.elapsed();
-        match self.tokens.is_empty() {
-            true => self.prefill.time += time,
-            false => self.decode += Timed { tokens: 1, time },
-        }
-        Ok(events.into_iter().find_map(|event| match event {
-            Event::Token(_, token) => Some(token),
-            _ => None,
-        }))
+/// Generates and shows a reply. Setting `interrupted` ends it early.
+pub(crate) fn generate(
+    engine: &mut Engine,
+    tokenizer: &Tokenizer,
+    request: GenerationRequest,
+    interrupted: &AtomicBool,
+) -> Result<ShownReply> {
+    let mut frontend = TerminalFrontend {
+        request: Some(request),
+        interrupted,
+        stdout: terminal::stdout(),
+        stderr: terminal::stderr(),
+        reply: ShownReply::default(),
+        failure: None,
+    };
+    let mut generator = Generator::new(engine, tokenizer);
+    while frontend.request.is_some() || !generator.is_idle() {
+        generator.step(&mut frontend)?;
+    }
+    if let Some(failure) = frontend.failure {
+        return Err(failure);
+    }
+    frontend.end_lines()?;
+    Ok(frontend.reply)
+}
+
+impl Frontend for TerminalFrontend<'_> {
+    fn next_request(&mut self) -> Option<(RequestId, GenerationRequest)> {
+        Some((REQUEST, self.request.take()?))
     }
 
-    fn show(&mut self, delta: Delta) -> io::Result<()> {
-        // Losing the reasoning is no cause to lose the answer.
-        let _ = self.screen.reasoning.write_all(delta.reasoning.as_bytes());
-        self.reasoning += &delta.reasoning;
-        if self.content.is_empty() && !delta.content.is_empty() {
-            self.end_reasoning_line();
+    fn cancelled(&mut self) -> Vec<RequestId> {
+        let is_unwanted = self.failure.is_some() || self.interrupted.load(Ordering::Relaxed);
+        Vec::from_iter(is_unwanted.then_some(REQUEST))
+    }
+
+    fn deliver(&mut self, outputs: Drain<'_, RequestOutput>, _: &GenerationStats) {
+        for output in outputs {
+            if self.failure.is_none() {
+                self.failure = self.show(output).err();
+            }
         }
-        self.content += &delta.content;
-        if delta.stopped {
-            self.end = Some(End::Stop);
+    }
+}
+
+impl TerminalFrontend<'_> {
+    fn show(&mut self, output: RequestOutput) -> Result<()> {
+        self.reply.usage = output.usage;
+        match output.update? {
+            Update::Token(token) => self.reply.tokens.push(token),
+            Update::Block(ReplyBlock::Reasoning(text)) => {
+                // Losing the reasoning is no cause to lose the answer.
+                let _ = self.stderr.write_all(text.as_bytes());
+                self.reply.reasoning += &text;
+            }
+            Update::Block(ReplyBlock::Text(text)) => {
+                if self.reply.content.is_empty() {
+                    self.end_reasoning_line();
+                }
+                self.reply.content += &text;
+                self.stdout.write_all(text.as_bytes())?;
+                self.stdout.flush()?;
+            }
+            Update::Finished(reason) => self.reply.finish_reason = Some(reason),
+            // The rules name no tools, so calls come as text.
+            _ => {}
         }
-        self.screen.answer.write_all(delta.content.as_bytes())?;
-        self.screen.answer.flush()
+        Ok(())
     }
 
     fn end_reasoning_line(&mut self) {
-        if !self.reasoning.is_empty() && !self.reasoning.ends_with('\n') {
-            let _ = writeln!(self.screen.reasoning);
+        if !self.reply.reasoning.is_empty() && !self.reply.reasoning.ends_with('\n') {
+            let _ = writeln!(self.stderr);
         }
     }
 
     fn end_lines(&mut self) -> io::Result<()> {
-        if self.content.is_empty() {
+        if self.reply.content.is_empty() {
             self.end_reasoning_line();
         }
-        if self.content.ends_with('\n') { Ok(()) } else { writeln!(self.screen.answer) }
+        if self.reply.content.ends_with('\n') { Ok(()) } else { writeln!(self.stdout) }
     }
+}
 
+impl ShownReply {
     /// Says why the reply was cut short, if it was, how fast it came, and its seed.
-    pub(crate) fn report(&self, loaded: &Loaded, print_token_ids: bool) {
-        let count = self.tokens.len();
+    pub(crate) fn report(&self, loaded: &LoadedModel, seed: u64, print_token_ids: bool) {
+        let Usage { prompt_tokens, cached_tokens, generated_tokens: count, .. } = self.usage;
         if print_token_ids {
             let ids: Vec<_> = self.tokens.iter().map(u32::to_string).collect();
             let _ = writeln!(terminal::stderr(), "token ids: {}", ids.join(" "));
         }
-        match self.end {
-            Some(End::MaxNew) => warn!("the reply was cut at {count} tokens; see --max-new"),
-            Some(End::Context) => warn!("the reply was cut by a full context; see --max-context"),
-            Some(End::Interrupt) if count == 0 => return,
+        match self.finish_reason {
+            Some(FinishReason::MaxTokens) => {
+                warn!("the reply was cut at {count} tokens; see --max-new");
+            }
+            Some(FinishReason::ContextFull) => {
+                warn!("the reply was cut by a full context; see --max-context");
+            }
+            Some(FinishReason::Cancelled) if count == 0 => return,
             _ => {}
         }
-        let (all, rate) = (self.prompt_tokens, self.prefill.rate().unwrap_or(0.0));
-        let (cached, seconds) = (all - self.prefill.tokens, self.prefill.time.as_secs_f64());
-        info!("prefill: {all} tokens ({cached} cached) in {seconds:.3} s, {rate:.1} tok/s");
-        let rate = self.decode.rate().unwrap_or(0.0);
-        // An accepted draft comes without a step of its own.
-        let Drafts { drafted, accepted } = self.drafts;
-        let stepped = 1.0 - accepted as f64 / self.decode.tokens.max(1) as f64;
-        let traffic = decode_gb_s(loaded, rate * stepped, 1, all + count / 2);
-        let seconds = self.decode.time.as_secs_f64();
+
+        let prefill =
+            Timed { tokens: prompt_tokens - cached_tokens, time: self.usage.prefill_time };
+        info!(
+            "prefill: {prompt_tokens} tokens ({cached_tokens} cached) in {:.3} s, {:.1} tok/s",
+            prefill.time.as_secs_f64(),
+            prefill.rate().unwrap_or(0.0)
+        );
+
+        // The first token comes from the prefill, and a forced one is not decoded.
+        let decoded = (count - self.usage.forced_tokens).saturating_sub(1);
+        let decode = Timed { tokens: decoded, time: self.usage.decode_time };
+        let rate = decode.rate().unwrap_or(0.0);
+        // An accepted draft token comes without a step of its own.
+        let DraftStats { drafted, accepted } = self.usage.drafts;
+        let steps_per_token = 1.0 - accepted as f64 / decoded.max(1) as f64;
+        let traffic = decode_gb_s(loaded, rate * steps_per_token, 1, prompt_tokens + count / 2);
+        let seconds = decode.time.as_secs_f64();
         info!("decode: {count} tokens in {seconds:.3} s, {rate:.1} tok/s, {traffic:.1} GB/s");
         if let Some(percent) = (100 * accepted).checked_div(drafted) {
             info!("drafts: {accepted} of {drafted} accepted, {percent}%");
         }
-        info!("seed: {}", self.seed);
+        info!("seed: {seed}");
     }
 }

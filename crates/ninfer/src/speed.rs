@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use crate::load::Loaded;
+use ninfer_generation::LoadedModel;
 
 /// Work that was timed.
 #[derive(Clone, Copy, Default)]
@@ -28,7 +28,7 @@ impl AddAssign for Timed {
 
 /// The memory traffic that decoding at `rate` cannot do without, in GB/s: each step reads the
 /// weights once, and each sequence reads `depth` cached positions and rewrites its state.
-pub(crate) fn decode_gb_s(loaded: &Loaded, rate: f64, sequences: usize, depth: usize) -> f64 {
+pub(crate) fn decode_gb_s(loaded: &LoadedModel, rate: f64, sequences: usize, depth: usize) -> f64 {
     let program = &loaded.program;
     let cache = depth as u64 * program.kv_token_bytes(loaded.engine.capacity().kv);
     let weights = program.decode_weight_bytes(sequences) as f64 / sequences as f64;

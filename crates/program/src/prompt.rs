@@ -1,4 +1,4 @@
-//! A prompt with pictures in it, as a model's processor hands it to the engine.
+//! A prompt after tokenising, with any pictures in it.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,16 +7,16 @@ use std::sync::Arc;
 /// What a tower attends to at once: a picture, a tile of one, or a pair of frames.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ImageTile {
-    /// One [given](crate::InputEmbeds) row per patch.
+    /// One row of [input embeddings](crate::InputEmbeds) for each patch.
     pub pixel_values: Vec<f32>,
     /// Each patch's RoPE coordinates.
     pub coordinates: Vec<[u32; 3]>,
 }
 
-/// An image or a video. Sheets are many times larger than pixels, and are not needed where the
-/// picture's tokens are cached, so they are made on demand.
+/// An image or a video. Its image tiles are many times larger than its pixels, and are not needed
+/// where the picture's tokens are cached, so they are made on demand.
 pub trait Picture: Send + Sync {
-    /// The sheet behind [`PlacedPicture::placeholders`]`[index]`.
+    /// The image tile behind [`PlacedPicture::placeholders`]`[index]`.
     fn tile(&self, index: usize) -> ImageTile;
 }
 
@@ -29,15 +29,15 @@ impl Picture for Vec<ImageTile> {
 /// A picture and the tokens that stand for it.
 #[derive(Clone)]
 pub struct PlacedPicture {
-    /// A cryptographic hash of all that decides the sheets. Prompts share cached tokens by it.
+    /// A cryptographic hash of all that decides the image tiles. Prompts share cached tokens by it.
     pub digest: [u8; 32],
     /// The tower's input.
     pub picture: Arc<dyn Picture>,
-    /// For each sheet, the positions that take the tower's output rows, in rising order.
+    /// For each image tile, the positions that take the tower's output rows, in rising order.
     pub placeholders: Vec<Range<usize>>,
 }
 
-/// A model's input.
+/// A model's input: what the engine, the generation loop and the server hold of a tokenised prompt.
 #[derive(Clone, Debug, Default)]
 pub struct Prompt {
     /// Token ids, with a placeholder wherever a picture's row goes.

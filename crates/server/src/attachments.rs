@@ -12,8 +12,7 @@ use ninfer_chat::{Conversation, Role};
 use ninfer_vision::{Error, ErrorKind, File, SourceKind, Vision};
 
 use crate::error::Result;
-use crate::prepare::Cancelled;
-use crate::request::{Input, Request};
+use crate::request::{Cancelled, Input, Request};
 
 const UNSEEN: &str = "this model cannot see it";
 /// Earlier turns' URLs are fetched again with every turn. Each has this share of the time for all,

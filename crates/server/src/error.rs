@@ -1,6 +1,7 @@
 //! Every way in which a request can fail, and each vendor's way of saying so.
 
 use axum::http::StatusCode;
+use ninfer_generation::ReplyError;
 use ninfer_vision::ErrorKind;
 use serde_json::{Value, json};
 
@@ -149,8 +150,15 @@ impl From<ninfer_vision::Error> for ApiError {
     }
 }
 
-impl From<ninfer_engine::Error> for ApiError {
-    fn from(error: ninfer_engine::Error) -> Self {
-        Self::Internal(error.to_string())
+impl From<ReplyError> for ApiError {
+    fn from(error: ReplyError) -> Self {
+        match error {
+            ReplyError::Options(_) | ReplyError::NoRoomToAnswer { .. } => {
+                Self::invalid("invalid_value", error)
+            }
+            ReplyError::Grammar(_) => Self::invalid("invalid_schema", error),
+            ReplyError::QueueTimeout => Self::QueueTimeout,
+            ReplyError::Engine(_) => Self::Internal(error.to_string()),
+        }
     }
 }

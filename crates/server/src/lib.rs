@@ -1,14 +1,14 @@
 //! The OpenAI and Anthropic HTTP APIs.
 //!
 //! Each dialect turns its JSON into one request type. That is rendered to tokens off the network
-//! thread, and queued for the one thread that runs the engine. Its updates come back through the
+//! thread, and queued for the one thread that runs the generation loop. Its updates come back through the
 //! same dialect, as events or as a whole reply.
 
 mod attachments;
 mod clearing;
+mod clients;
 mod dialects;
 mod error;
-mod generation;
 mod http;
 mod json;
 mod metrics;
@@ -17,10 +17,12 @@ mod prepare;
 mod request;
 mod request_file;
 mod settings;
+mod transcript;
+mod worker;
 
 pub use attachments::hide_earlier_media;
 pub use http::{Server, Stopper};
 pub use origins::{AllowedHost, AllowedOrigin};
-pub use request::{Draws, Stopping, Thinking};
+pub use request::{Stopping, Thinking};
 pub use request_file::{RequestFile, RequestFileError};
-pub use settings::{Model, Settings};
+pub use settings::{ServedModel, Settings};

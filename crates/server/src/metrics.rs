@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ninfer_engine::{Engine, Usage};
+use ninfer_engine::Engine;
+use ninfer_generation::GenerationStats;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -10,14 +11,12 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use tracing::info;
 
-use crate::generation::Tally;
-
 pub(crate) struct Metrics {
     registry: Registry,
     responses: Family<[(&'static str, u16); 1], Counter>,
     replies: Family<[(&'static str, &'static str); 1], Counter>,
-    pub(crate) prefilled_tokens: Counter,
-    pub(crate) cached_tokens: Counter,
+    prefilled_tokens: Counter,
+    cached_tokens: Counter,
     generated_tokens: Counter,
     drafted_tokens: Counter,
     accepted_tokens: Counter,
@@ -30,8 +29,8 @@ pub(crate) struct Metrics {
     cached_pages: Gauge,
     used_slots: Gauge,
     snapshots: Gauge,
-    spilled_pages: Gauge,
-    spilled_snapshots: Gauge,
+    swapped_pages: Gauge,
+    swapped_snapshots: Gauge,
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -68,8 +67,8 @@ impl Metrics {
             cached_pages: add(all, "kv_pages_cached", "KV pages kept for later prompts"),
             used_slots: add(all, "state_slots_used", "State slots that running replies hold"),
             snapshots: add(all, "snapshots", "Recurrent states kept for later prompts"),
-            spilled_pages: add(all, "kv_pages_spilled", "KV pages kept in host memory"),
-            spilled_snapshots: add(all, "snapshots_spilled", "Recurrent states in host memory"),
+            swapped_pages: add(all, "kv_pages_spilled", "KV pages kept in host memory"),
+            swapped_snapshots: add(all, "snapshots_spilled", "Recurrent states in host memory"),
             registry,
         }
     }
@@ -82,24 +81,28 @@ impl Metrics {
         self.replies.get_or_create(&[("end", end)]).inc();
     }
 
-    /// Counts what a reply has gained.
-    pub(crate) fn count_output(&self, before: Tally, after: Tally) {
-        self.generated_tokens.inc_by((after.generated - before.generated) as u64);
-        self.drafted_tokens.inc_by((after.drafts.drafted - before.drafts.drafted) as u64);
-        self.accepted_tokens.inc_by((after.drafts.accepted - before.drafts.accepted) as u64);
-    }
-
-    pub(crate) fn set_load(&self, running: usize, waiting: usize, usage: Usage) {
-        self.preemptions.inc_by(usage.preemptions - self.preemptions.get());
+    /// Brings the counters and the gauges up to the generation loop's own figures.
+    pub(crate) fn update(&self, stats: &GenerationStats) {
+        let engine = &stats.engine;
+        for (counter, total) in [
+            (&self.prefilled_tokens, stats.prefilled_tokens as u64),
+            (&self.cached_tokens, stats.cached_tokens as u64),
+            (&self.generated_tokens, stats.generated_tokens as u64),
+            (&self.drafted_tokens, stats.drafts.drafted as u64),
+            (&self.accepted_tokens, stats.drafts.accepted as u64),
+            (&self.preemptions, engine.preemptions),
+        ] {
+            counter.inc_by(total - counter.get());
+        }
         for (gauge, value) in [
-            (&self.used_pages, usage.used_pages),
-            (&self.cached_pages, usage.cached_pages),
-            (&self.used_slots, usage.used_slots),
-            (&self.snapshots, usage.snapshots),
-            (&self.spilled_pages, usage.spilled_pages),
-            (&self.spilled_snapshots, usage.spilled_snapshots),
-            (&self.waiting, waiting),
-            (&self.running, running),
+            (&self.used_pages, engine.used_pages),
+            (&self.cached_pages, engine.cached_pages),
+            (&self.used_slots, engine.used_slots),
+            (&self.snapshots, engine.snapshots),
+            (&self.swapped_pages, engine.swapped_pages),
+            (&self.swapped_snapshots, engine.swapped_snapshots),
+            (&self.waiting, engine.waiting),
+            (&self.running, engine.running),
         ] {
             gauge.set(value as i64);
         }
@@ -115,33 +118,42 @@ impl Metrics {
 
     /// Logs the rates of each period in which anything ran. It never returns.
     pub(crate) async fn log_throughput(&self, period: Duration) {
-        let totals = || {
-            [
-                &self.prefilled_tokens,
-                &self.generated_tokens,
-                &self.drafted_tokens,
-                &self.accepted_tokens,
-            ]
-            .map(Counter::get)
-        };
         loop {
-            let (before, since) = (totals(), Instant::now());
+            let before = self.token_totals();
+            let since = Instant::now();
             tokio::time::sleep(period).await;
-            let (after, seconds) = (totals(), since.elapsed().as_secs_f64());
-            let rate = |i: usize| (10.0 * (after[i] - before[i]) as f64 / seconds).round() / 10.0;
-            if after != before {
-                let (running, waiting) = (self.running.get(), self.waiting.get());
-                let accepted_percent =
-                    (100 * (after[3] - before[3])).checked_div(after[2] - before[2]);
-                info!(
-                    prefill_tok_s = rate(0),
-                    decode_tok_s = rate(1),
-                    accepted_percent,
-                    running,
-                    waiting,
-                    "throughput"
-                );
+            let after = self.token_totals();
+            if after == before {
+                continue;
             }
+            let seconds = since.elapsed().as_secs_f64();
+            let rate = |tokens: u64| (10.0 * tokens as f64 / seconds).round() / 10.0;
+            let accepted = after.accepted - before.accepted;
+            info!(
+                prefill_tok_s = rate(after.prefilled - before.prefilled),
+                decode_tok_s = rate(after.generated - before.generated),
+                accepted_percent = (100 * accepted).checked_div(after.drafted - before.drafted),
+                running = self.running.get(),
+                waiting = self.waiting.get(),
+                "throughput"
+            );
         }
     }
+
+    fn token_totals(&self) -> TokenTotals {
+        TokenTotals {
+            prefilled: self.prefilled_tokens.get(),
+            generated: self.generated_tokens.get(),
+            drafted: self.drafted_tokens.get(),
+            accepted: self.accepted_tokens.get(),
+        }
+    }
+}
+
+#[derive(PartialEq)]
+struct TokenTotals {
+    prefilled: u64,
+    generated: u64,
+    drafted: u64,
+    accepted: u64,
 }

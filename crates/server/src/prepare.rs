@@ -1,85 +1,97 @@
 //! Checks a request against the model, and turns it into work for the engine's thread.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
 use std::mem::take;
 use std::sync::{Arc, OnceLock};
 
 use ninfer_chat::{
     CallStyle, Constraint, Conversation, Error, Format, Grammars, Guide, Message, OutputOptions,
-    Prompt, RequestOptions, Template, Tool,
+    RenderedChat, RequestOptions, Template, Tool,
 };
-use ninfer_engine::Sampling;
-use ninfer_vision::{File, Pending};
+use ninfer_engine::{SamplingParams, SequenceRequest, Task, TokenMask};
+use ninfer_generation::{GenerationRequest, ReplyRules, random};
+use ninfer_program::Prompt;
+use ninfer_vision::{File, PendingPrompt};
+use sha2::{Digest, Sha256};
 
-use crate::dialects::KeyId;
 use crate::error::{ApiError, Result};
-use crate::generation::{Plan, Tokens};
-use crate::request::{Chat, Input, RawPrompt, Request, Tools};
-use crate::{Model, Settings, json};
+use crate::json;
+use crate::request::{Cancelled, Chat, Input, KeyId, RawPrompt, Request, Tools};
+use crate::settings::{ServedModel, Settings};
 
 /// Counting is for prompts that may not fit, but not for any size.
 const MOST_COUNTED_TOKENS: usize = 1 << 19;
 /// A template may leave values out, so this many are rendered whatever the context.
 const UNCHECKED_VALUES: usize = 1 << 17;
-
-/// Tells whether nobody is waiting for the result any more.
-pub(crate) type Cancelled<'a> = &'a dyn Fn() -> bool;
+/// The distance between the seeds of one prompt's choices: 2^64 over the golden ratio.
+const SEED_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub(crate) struct Preparer {
-    pub(crate) model: Model,
+    pub(crate) model: ServedModel,
     pub(crate) settings: Settings,
     pub(crate) context: usize,
     vocab: usize,
     /// Made on first use, since most clients never need it.
     grammars: OnceLock<Result<Grammars, String>>,
-    /// Its secret keeps a client from finding a `cache_salt` that gives another key's cache.
-    salter: RandomState,
+    /// Keeps a client from working out a `cache_salt` that gives another key's cache.
+    salt_secret: [u8; 32],
 }
 
 impl Preparer {
-    pub(crate) fn new(model: Model, settings: Settings, context: usize, vocab: usize) -> Self {
-        Self {
-            model,
-            settings,
-            context,
-            vocab,
-            grammars: OnceLock::new(),
-            salter: RandomState::new(),
-        }
+    pub(crate) fn new(
+        model: ServedModel,
+        settings: Settings,
+        context: usize,
+        vocab: usize,
+    ) -> Self {
+        let salt_secret = random::bytes();
+        Self { model, settings, context, vocab, grammars: OnceLock::new(), salt_secret }
     }
 
-    /// One plan for each reply, and the pictures that they still lack. `files` are the request's.
-    pub(crate) fn plans(
+    /// What to ask of the generation loop, and the pictures that its prompt still lacks. `files` are
+    /// the request's.
+    pub(crate) fn prepare(
         &self,
         mut request: Request,
         key: KeyId,
         files: &[File],
         cancelled: Cancelled<'_>,
-    ) -> Result<(Vec<Plan>, Option<Pending>)> {
+    ) -> Result<(GenerationRequest, Option<PendingPrompt>)> {
         let mut pending = None;
-        let (prompts, raw) = match take(&mut request.input) {
+        let mut rendered = None;
+        let prompts: Vec<Prompt> = match take(&mut request.input) {
             Input::Chat(chat) => {
-                let mut prompt = self.render_cleared(chat, &request, self.context)?;
-                pending = self.lay_out(files, &mut prompt, cancelled)?;
-                (vec![Tokens::from(prompt)], false)
+                let chat = rendered.insert(self.render_cleared(chat, &request, self.context)?);
+                pending = self.lay_out(files, chat, cancelled)?;
+                vec![take(&mut chat.tokens).into()]
             }
             Input::Raw(prompts) => {
-                (prompts.into_iter().map(|raw| self.encode(raw)).collect::<Result<_>>()?, true)
+                prompts.into_iter().map(|raw| self.encode(raw)).collect::<Result<_>>()?
             }
         };
-        if let Some(long) = prompts.iter().find(|prompt| prompt.ids.len() >= self.context) {
-            return Err(ApiError::PromptTooLong { tokens: long.ids.len(), context: self.context });
+        if let Some(long) = prompts.iter().find(|prompt| prompt.tokens.len() >= self.context) {
+            return Err(self.refusal(Error::TooLong(long.tokens.len())));
         }
-        self.check_ids("logit_bias", request.draws.bias.iter().map(|&(token, _)| token))?;
+        self.check_ids("logit_bias", request.logit_bias.iter().map(|&(token, _)| token))?;
 
-        let thinking = prompts.iter().any(|prompt| prompt.thinking);
-        let sampling = self.sampling(&request, thinking);
+        let rules = self.rules(&request, &prompts, rendered.as_ref())?;
+        let sequences = self.sequences(&request, key, prompts, rendered.as_ref(), &rules);
+        Ok((GenerationRequest { sequences, rules, deadline: None }, pending))
+    }
+
+    /// `rendered` is `None` for prompts that no template has touched.
+    fn rules(
+        &self,
+        request: &Request,
+        prompts: &[Prompt],
+        rendered: Option<&RenderedChat>,
+    ) -> Result<ReplyRules> {
+        let raw = rendered.is_none();
+        let thinking = rendered.is_some_and(|chat| chat.thinking);
         let callable = callable(&request.tools)?;
-        let forbids_calls = callable.is_empty() && !request.tools.offered.is_empty();
-        let guide = self.guide(&request, &callable, thinking)?;
-        let max_tokens = self.max_tokens(&request, &prompts)?;
-        let stopping = request.stopping;
+        let guide = self.guide(request, &callable, thinking)?;
+        let max_tokens = self.max_tokens(request, prompts)?;
+        let stopping = &request.stopping;
         self.check_ids("stop_token_ids", stopping.token_ids.iter().copied())?;
         if guide.is_some() && stopping.min_tokens > 0 {
             let param = if stopping.min_tokens == usize::MAX { "ignore_eos" } else { "min_tokens" };
@@ -88,41 +100,82 @@ impl Preparer {
             return Err(ApiError::field(param, reason));
         }
         let budget = request.thinking.budget.or(self.settings.default_thinking_budget);
-        let plan = Plan {
-            prompt: Arc::default(),
-            pictures: None,
-            sampling,
-            guide: guide.map(Arc::new),
-            tools: callable.into(),
-            single_call: request.tools.single,
-            streamed: request.stream,
+        Ok(ReplyRules {
+            in_reasoning: rendered.is_some_and(|chat| chat.in_reasoning),
             min_tokens: stopping.min_tokens,
-            max_tokens,
+            max_tokens: Some(max_tokens),
             output: OutputOptions {
+                stop: stopping.strings.clone(),
                 reasoning_stop: if raw { stopping.strings.clone() } else { Vec::new() },
-                stop: stopping.strings,
-                stop_ids: stopping.token_ids,
+                stop_ids: stopping.token_ids.clone(),
                 raw,
                 thinking_budget: budget.filter(|&budget| thinking && budget != usize::MAX),
-                ..OutputOptions::default()
             },
-            special_tokens: request.special_tokens,
+            needs_room_to_answer: false,
+            guide,
+            tools: callable.into(),
+            single_call: request.tools.single,
+            streams_calls: request.stream,
+            shows_special_tokens: request.special_tokens,
             keeps_stop_string: stopping.keeps_string,
+            keeps_stop_token: false,
             hides_reasoning: request.thinking.hidden,
-            bias: request.draws.bias.into(),
-            banned: Vec::from_iter(self.model.tokenizer.call_token().filter(|_| forbids_calls)),
-            cache_salt: self.salter.hash_one((key, &request.cache_salt)),
-            log_probs: request.log_probs,
-            scores_prompt: request.scores_prompt,
-        };
-        let choices = prompts.into_iter().map(Arc::new).flat_map(|prompt| {
-            (0..=request.extra_choices as u64).map(move |choice| (prompt.clone(), choice))
-        });
-        let plans = choices.map(|(prompt, choice)| {
-            let seed = sampling.seed.wrapping_add(choice.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-            Plan { prompt, sampling: Sampling { seed, ..sampling }, ..plan.clone() }
-        });
-        Ok((plans.collect(), pending))
+        })
+    }
+
+    /// One for each choice of each prompt.
+    fn sequences(
+        &self,
+        request: &Request,
+        key: KeyId,
+        prompts: Vec<Prompt>,
+        rendered: Option<&RenderedChat>,
+        rules: &ReplyRules,
+    ) -> Vec<SequenceRequest> {
+        let thinking = rendered.is_some_and(|chat| chat.thinking);
+        let params = self.model.sampling.resolve(request.sampling, thinking, random::seed());
+        let logit_bias: Arc<[_]> = request.logit_bias.as_slice().into();
+        let forbids_calls = rules.tools.is_empty() && !request.tools.offered.is_empty();
+        let banned = Vec::from_iter(self.model.tokenizer.call_token().filter(|_| forbids_calls));
+        let cache_salt = self.cache_salt(key, request.cache_salt.as_deref());
+
+        let mut sequences = Vec::new();
+        for prompt in prompts.into_iter().map(Arc::new) {
+            // A retry runs the last token again, so a snapshot after it would not serve one.
+            let all_but_last = prompt.tokens.len() - 1;
+            let history = rendered.map_or(all_but_last, |it| it.history_tokens.min(all_but_last));
+            for choice in 0..=request.extra_choices as u64 {
+                let seed = params.seed.wrapping_add(choice.wrapping_mul(SEED_STEP));
+                sequences.push(SequenceRequest {
+                    prompt: prompt.clone(),
+                    task: Task::Generate(SamplingParams { seed, ..params }),
+                    logit_bias: logit_bias.clone(),
+                    banned: banned.clone(),
+                    mask: TokenMask::Off,
+                    logprobs: request.logprobs,
+                    prompt_logprobs: request.logprobs.filter(|_| request.scores_prompt),
+                    cache_salt,
+                    history_tokens: Some(history),
+                    preamble_tokens: rendered.map_or(0, |chat| chat.preamble_tokens),
+                    is_sole_conversation: false,
+                });
+            }
+        }
+        sequences
+    }
+
+    /// The same for requests with the same key and `cache_salt`, and for no others.
+    fn cache_salt(&self, key: KeyId, client_salt: Option<&str>) -> Option<u128> {
+        if !self.settings.reuses_prefixes {
+            return None;
+        }
+        let digest = Sha256::new()
+            .chain_update(self.salt_secret)
+            .chain_update(key.0.to_le_bytes())
+            .chain_update([u8::from(client_salt.is_some())])
+            .chain_update(client_salt.unwrap_or_default())
+            .finalize();
+        digest.first_chunk().copied().map(u128::from_le_bytes)
     }
 
     /// The number of tokens in a chat request's prompt.
@@ -139,36 +192,37 @@ impl Preparer {
         Ok(prompt.tokens.len())
     }
 
-    /// The limit of each reply. Log-probabilities are all held until the request ends, so its replies
+    /// The limit of each reply. Logprobs are all held until the request ends, so its replies
     /// share an allowance of them.
-    fn max_tokens(&self, request: &Request, prompts: &[Tokens]) -> Result<usize> {
-        let asked = request.stopping.max_tokens.or(self.settings.default_max_tokens);
-        let asked = asked.unwrap_or(usize::MAX);
-        let Some(alternatives) = request.log_probs else { return Ok(asked) };
-        let most = self.settings.max_log_probs;
+    fn max_tokens(&self, request: &Request, prompts: &[Prompt]) -> Result<usize> {
+        let wanted = request.stopping.max_tokens.or(self.settings.default_max_tokens);
+        let wanted = wanted.unwrap_or(usize::MAX);
+        let Some(alternatives) = request.logprobs else { return Ok(wanted) };
+        let most = self.settings.max_logprobs;
         let tokens = most / (alternatives + 1) / (request.extra_choices + 1);
-        let scored = prompts.iter().filter(|_| request.scores_prompt).map(|it| it.ids.len()).sum();
+        let scored =
+            prompts.iter().filter(|_| request.scores_prompt).map(|it| it.tokens.len()).sum();
         let allowance = tokens.saturating_sub(scored) / prompts.len();
         if allowance == 0 {
             let reason = format!("a request may ask for {most} in all, alternatives included");
             return Err(ApiError::field("logprobs", reason));
         }
-        Ok(asked.min(allowance))
+        Ok(wanted.min(allowance))
     }
 
     fn lay_out(
         &self,
         files: &[File],
-        prompt: &mut Prompt,
+        prompt: &mut RenderedChat,
         cancelled: Cancelled<'_>,
-    ) -> Result<Option<Pending>> {
-        let Model { vision, tokenizer, .. } = &self.model;
+    ) -> Result<Option<PendingPrompt>> {
+        let ServedModel { vision, tokenizer, .. } = &self.model;
         let lay_out = || vision.lay_out(files, tokenizer, prompt, cancelled);
         Ok((!files.is_empty()).then(lay_out).transpose()?)
     }
 
     /// Renders a conversation, without its old tool results if it asks for that and is long enough.
-    fn render_cleared(&self, chat: Chat, request: &Request, limit: usize) -> Result<Prompt> {
+    fn render_cleared(&self, chat: Chat, request: &Request, limit: usize) -> Result<RenderedChat> {
         let Chat { mut messages, continued, clearing, .. } = chat;
         let render = |messages| self.render(messages, continued, request, limit);
         let Some(clearing) = clearing else { return render(messages) };
@@ -193,7 +247,7 @@ impl Preparer {
         continued: bool,
         request: &Request,
         limit: usize,
-    ) -> Result<Prompt> {
+    ) -> Result<RenderedChat> {
         // Each turn takes a token at least, and rendering this many would take long.
         if messages.len() > self.context {
             return Err(self.refusal(Error::TooLong(messages.len())));
@@ -227,7 +281,7 @@ impl Preparer {
             .map_err(|error| self.refusal(error))
     }
 
-    fn encode(&self, prompt: RawPrompt) -> Result<Tokens> {
+    fn encode(&self, prompt: RawPrompt) -> Result<Prompt> {
         let tokenizer = &self.model.tokenizer;
         let ids = match prompt {
             RawPrompt::Tokens(ids) => ids,
@@ -247,20 +301,13 @@ impl Preparer {
             return Err(ApiError::field("prompt", "must have at least one token"));
         }
         self.check_ids("prompt", ids.iter().copied())?;
-        Ok(Tokens { history: ids.len() - 1, ids, ..Tokens::default() })
+        Ok(ids.into())
     }
 
     fn check_ids(&self, param: &str, mut ids: impl Iterator<Item = u32>) -> Result<()> {
         let vocab = self.vocab;
         let Some(id) = ids.find(|&id| id as usize >= vocab) else { return Ok(()) };
         Err(ApiError::field(param, format!("token {id} does not exist; ids are below {vocab}")))
-    }
-
-    fn sampling(&self, request: &Request, thinking: bool) -> Sampling {
-        let base = if thinking { self.model.thinking } else { self.model.direct };
-        let seed = self.settings.seed.unwrap_or_else(|| fastrand::u64(..));
-        let sampling = request.draws.over(Sampling { seed, ..base });
-        if self.settings.greedy { Sampling { temperature: 0.0, ..sampling } } else { sampling }
     }
 
     fn guide(&self, request: &Request, tools: &[Tool], thinking: bool) -> Result<Option<Guide>> {

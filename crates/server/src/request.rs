@@ -1,10 +1,17 @@
 //! The one request type, which every dialect is turned into.
 
 use ninfer_chat::{Format, Media, Message, PromptOptions, ReasoningEffort, Tool};
-use ninfer_engine::Sampling;
+use ninfer_sampling::SamplingSettings;
 use serde_json::{Map, Value};
 
 use crate::clearing::Clearing;
+
+/// Tells whether nobody is waiting for the result any more.
+pub(crate) type Cancelled<'a> = &'a dyn Fn() -> bool;
+
+/// Which of the API keys a client has presented.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct KeyId(pub(crate) usize);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
@@ -12,13 +19,14 @@ pub(crate) struct Request {
     pub(crate) tools: Tools,
     pub(crate) format: Format,
     pub(crate) thinking: Thinking,
-    pub(crate) draws: Draws,
+    pub(crate) sampling: SamplingSettings,
+    pub(crate) logit_bias: Vec<(u32, f32)>,
     pub(crate) stopping: Stopping,
     /// Whether control tokens show in the output, if the request says.
     pub(crate) special_tokens: Option<bool>,
-    /// How many alternatives to report with each token's log-probability.
-    pub(crate) log_probs: Option<usize>,
-    /// The prompt's tokens get log-probabilities too.
+    /// How many alternatives to report with each token's logprob.
+    pub(crate) logprobs: Option<usize>,
+    /// The prompt's tokens get logprobs too.
     pub(crate) scores_prompt: bool,
     /// Replies to each prompt, beyond the first.
     pub(crate) extra_choices: usize,
@@ -111,38 +119,6 @@ pub struct Stopping {
     pub(crate) keeps_string: bool,
     /// Tokens that end the reply, besides the model's own.
     pub token_ids: Vec<u32>,
-}
-
-/// What a request says about sampling.
-#[derive(Clone, Debug, Default)]
-#[expect(missing_docs, reason = "each is the member of `Sampling` that has its name")]
-pub struct Draws {
-    pub temperature: Option<f32>,
-    pub top_p: Option<f32>,
-    pub top_k: Option<usize>,
-    pub min_p: Option<f32>,
-    pub repetition_penalty: Option<f32>,
-    pub repetition_window: Option<Option<usize>>,
-    pub presence_penalty: Option<f32>,
-    pub frequency_penalty: Option<f32>,
-    pub seed: Option<u64>,
-    pub(crate) bias: Vec<(u32, f32)>,
-}
-
-impl Draws {
-    pub(crate) fn over(&self, base: Sampling) -> Sampling {
-        Sampling {
-            repetition_penalty: self.repetition_penalty.unwrap_or(base.repetition_penalty),
-            repetition_window: self.repetition_window.unwrap_or(base.repetition_window),
-            presence_penalty: self.presence_penalty.unwrap_or(base.presence_penalty),
-            frequency_penalty: self.frequency_penalty.unwrap_or(base.frequency_penalty),
-            top_k: self.top_k.unwrap_or(base.top_k),
-            temperature: self.temperature.unwrap_or(base.temperature),
-            min_p: self.min_p.unwrap_or(base.min_p),
-            top_p: self.top_p.unwrap_or(base.top_p),
-            seed: self.seed.unwrap_or(base.seed),
-        }
-    }
 }
 
 impl Thinking {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use ninfer_chat::{Conversation, Format, Tool};
+use ninfer_sampling::SamplingSettings;
 use serde_json::{Value, json};
 
 use crate::dialects::responses::Store;
-use crate::dialects::{Context, Dialect, KeyId, anthropic, chat, responses};
+use crate::dialects::{Context, Dialect, anthropic, chat, responses};
 use crate::error::{ApiError, Result};
 use crate::json;
-use crate::request::{Draws, Input, Request, Stopping, Thinking};
+use crate::request::{Input, KeyId, Request, Stopping, Thinking};
 
 /// Why a file is no request that the command line can answer. It names the member at fault.
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +27,7 @@ pub struct RequestFile {
     /// What it says about reasoning.
     pub thinking: Thinking,
     /// What it says about sampling.
-    pub draws: Draws,
+    pub sampling: SamplingSettings,
     /// When the reply ends.
     pub stopping: Stopping,
 }
@@ -53,7 +54,7 @@ impl RequestFile {
         refuse_what_needs_a_server(&request)?;
         refuse_missing_content(&body)?;
 
-        let Request { input, tools, thinking, draws, stopping, .. } = request;
+        let Request { input, tools, thinking, sampling, stopping, .. } = request;
         let Input::Chat(chat) = input else { unreachable!("each of these dialects has turns") };
         // A definition that templates can take reaches them as it was written.
         let tools = match body["tools"].as_array() {
@@ -63,7 +64,7 @@ impl RequestFile {
             _ => tools.offered.iter().map(Tool::definition).collect(),
         };
         let conversation = Conversation { messages: chat.messages, tools };
-        Ok(Self { conversation, continued: chat.continued, thinking, draws, stopping })
+        Ok(Self { conversation, continued: chat.continued, thinking, sampling, stopping })
     }
 }
 
@@ -111,8 +112,8 @@ fn refuse_what_needs_a_server(request: &Request) -> Result<()> {
         ("tool_choice", tools.required || tools.allowed.is_some()),
         ("parallel_tool_calls", tools.single && !tools.offered.is_empty()),
         ("n", request.extra_choices > 0),
-        ("logprobs", request.log_probs.is_some()),
-        ("logit_bias", !request.draws.bias.is_empty()),
+        ("logprobs", request.logprobs.is_some()),
+        ("logit_bias", !request.logit_bias.is_empty()),
         ("max_tokens", stopping.max_tokens == Some(0)),
         ("ignore_eos", stopping.min_tokens == usize::MAX),
         ("min_tokens", stopping.min_tokens > 0),

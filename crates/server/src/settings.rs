@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ninfer_chat::{PromptOptions, Template, Tokenizer};
-use ninfer_engine::Sampling;
+use ninfer_sampling::SamplingLayers;
 use ninfer_vision::Vision;
 
-use crate::{AllowedHost, AllowedOrigin};
+use crate::origins::{AllowedHost, AllowedOrigin};
 
 /// All of a model but its weights.
 #[derive(Debug)]
-pub struct Model {
+pub struct ServedModel {
     /// The name that clients ask for.
     pub id: String,
     /// Its tokenizer.
@@ -20,10 +20,8 @@ pub struct Model {
     pub template: Option<Template>,
     /// What reads its images and video, or refuses them.
     pub vision: Vision,
-    /// How to draw a reply that begins with reasoning, where the request does not say.
-    pub thinking: Sampling,
-    /// The same, for one that does not.
-    pub direct: Sampling,
+    /// The sampling settings that a request's own are laid over.
+    pub sampling: SamplingLayers,
 }
 
 /// A server's limits and defaults.
@@ -57,16 +55,14 @@ pub struct Settings {
     pub default_reasoning: PromptOptions,
     /// Asks the template to keep earlier turns' reasoning, unless the request says otherwise.
     pub preserve_thinking: bool,
-    /// Overrides every request's temperature with zero.
-    pub greedy: bool,
-    /// The seed of a request that sets none. Otherwise each has a random one.
-    pub seed: Option<u64>,
+    /// Keeps prompts in the cache for later requests.
+    pub reuses_prefixes: bool,
     /// The most stored Responses.
     pub store_records: usize,
     /// The most bytes of them.
     pub store_bytes: usize,
-    /// The most log-probabilities for one request, alternatives included.
-    pub max_log_probs: usize,
+    /// The most logprobs for one request, alternatives included.
+    pub max_logprobs: usize,
     /// The most pieces of a stream that may wait for its client to read them.
     pub max_backlog: usize,
     /// How long a stream may be silent.
@@ -96,11 +92,10 @@ impl Default for Settings {
             default_thinking_budget: None,
             default_reasoning: PromptOptions::default(),
             preserve_thinking: false,
-            greedy: false,
-            seed: None,
+            reuses_prefixes: true,
             store_records: 1024,
             store_bytes: 256 << 20,
-            max_log_probs: 1 << 23,
+            max_logprobs: 1 << 23,
             max_backlog: 1 << 20,
             keep_alive: Duration::from_secs(5),
             client_timeout: Duration::from_secs(120),

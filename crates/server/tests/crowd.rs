@@ -91,7 +91,7 @@ fn everyone_who_stays_is_answered_and_everything_comes_back() {
     crowd(|_| {});
     let server = crowd(|setup| {
         setup.draft();
-        setup.spill = SwapSpace { pages: 24, slots: 6 };
+        setup.swap = SwapSpace { pages: 24, slots: 6 };
     });
     let counts = ["drafted_tokens_total", "accepted_tokens_total", "kv_pages_spilled"];
     let counts = counts.map(|name| server.metric(name));
@@ -183,7 +183,7 @@ fn a_short_request_passes_one_whose_choices_hold_every_place_or_every_page() {
 }
 
 #[test]
-fn a_client_that_leaves_frees_its_suspended_replies_too() {
+fn a_client_that_leaves_frees_its_preempted_replies_too() {
     let _alone = alone();
     let server = serve_with(|setup| setup.settings.keep_alive = Duration::from_millis(20));
     let four = with(says(&"x".repeat(1000)), json!({ "n": 4 }));

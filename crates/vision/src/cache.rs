@@ -5,44 +5,44 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ninfer_models::{Plan, Prepared};
 
-use crate::file::Key;
+use crate::file::FileKey;
 
-/// Stands for a plan and the maps, so that tiny pictures are not kept without number.
+/// What an entry costs beside its pixels, so that the number of tiny pictures has a bound too.
 const ENTRY_BYTES: usize = 4096;
 
-pub(crate) struct Cache {
+pub(crate) struct PictureCache {
     most_bytes: usize,
-    state: Mutex<State>,
+    state: Mutex<CachedPictures>,
 }
 
 #[derive(Default)]
-struct State {
-    entries: HashMap<Key, Entry>,
+struct CachedPictures {
+    entries: HashMap<FileKey, CachedPicture>,
     /// The keys, by when they were last used.
-    order: BTreeMap<u64, Key>,
+    order: BTreeMap<u64, FileKey>,
     clock: u64,
     bytes: usize,
 }
 
-struct Entry {
+struct CachedPicture {
     plan: Plan,
     picture: Prepared,
     used: u64,
 }
 
-impl Cache {
+impl PictureCache {
     pub(crate) fn new(most_bytes: usize) -> Self {
         Self { most_bytes, state: Mutex::default() }
     }
 
-    pub(crate) fn get(&self, key: Key) -> Option<(Plan, Prepared)> {
+    pub(crate) fn get(&self, key: FileKey) -> Option<(Plan, Prepared)> {
         let mut state = self.lock();
-        let Entry { plan, picture, .. } = state.remove(key)?;
+        let CachedPicture { plan, picture, .. } = state.remove(key)?;
         state.add(key, plan.clone(), picture.clone());
         Some((plan, picture))
     }
 
-    pub(crate) fn insert(&self, key: Key, plan: &Plan, picture: &Prepared) {
+    pub(crate) fn insert(&self, key: FileKey, plan: &Plan, picture: &Prepared) {
         let Some(room) = self.most_bytes.checked_sub(cost(plan)) else { return };
         let mut state = self.lock();
         state.remove(key);
@@ -54,20 +54,20 @@ impl Cache {
         state.add(key, plan.clone(), picture.clone());
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, CachedPictures> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
-    fn add(&mut self, key: Key, plan: Plan, picture: Prepared) {
+impl CachedPictures {
+    fn add(&mut self, key: FileKey, plan: Plan, picture: Prepared) {
         self.clock += 1;
         self.bytes += cost(&plan);
         self.order.insert(self.clock, key);
-        self.entries.insert(key, Entry { plan, picture, used: self.clock });
+        self.entries.insert(key, CachedPicture { plan, picture, used: self.clock });
     }
 
-    fn remove(&mut self, key: Key) -> Option<Entry> {
+    fn remove(&mut self, key: FileKey) -> Option<CachedPicture> {
         let entry = self.entries.remove(&key)?;
         self.order.remove(&entry.used);
         self.bytes -= cost(&entry.plan);

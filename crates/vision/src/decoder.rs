@@ -6,10 +6,10 @@ use ninfer_models::{Plan, Prepared, Processor};
 use ninfer_picture::Arithmetic;
 
 use crate::File;
-use crate::error::Cause;
+use crate::error::MediaFault;
 
 /// What becomes of a file, from its size and length.
-pub(crate) fn plan(processor: &Processor, file: &File) -> Result<Plan, Cause> {
+pub(crate) fn plan(processor: &Processor, file: &File) -> Result<Plan, MediaFault> {
     let limits = Limits::default();
     Ok(match file.kind {
         MediaKind::Image => processor.plan_image(Image::open(&file.bytes, &limits)?.size())?,
@@ -22,7 +22,7 @@ pub(crate) fn prepare(
     plan: &Plan,
     file: &File,
     cancelled: &dyn Fn() -> bool,
-) -> Result<Prepared, Cause> {
+) -> Result<Prepared, MediaFault> {
     let limits = Limits::default();
     if file.kind == MediaKind::Image {
         return Ok(plan.image(&Image::open(&file.bytes, &limits)?.decode()?));
@@ -30,5 +30,7 @@ pub(crate) fn prepare(
     let video = Video::open(&file.bytes, &limits)?;
     let frames =
         video.frames(plan.frames(), plan.size(), plan.filter(), Arithmetic::Torchvision)?;
-    plan.video(frames.map(|frame| if cancelled() { Err(Cause::Cancelled) } else { Ok(frame?) }))
+    plan.video(
+        frames.map(|frame| if cancelled() { Err(MediaFault::Cancelled) } else { Ok(frame?) }),
+    )
 }

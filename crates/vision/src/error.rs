@@ -10,8 +10,8 @@ use ninfer_models::{MAX_VISION_TOKENS, MediaError};
 /// A refusal or a failure. It reads as `image 2: CAUSE` where one item is at fault.
 #[derive(Debug)]
 pub struct Error {
-    item: Option<Place>,
-    cause: Cause,
+    item: Option<MediaPosition>,
+    cause: MediaFault,
 }
 
 /// What a server needs to know of an [`Error`] to choose a status.
@@ -35,25 +35,27 @@ pub enum ErrorKind {
 
 /// Where an image or a video stands among a prompt's.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
+pub(crate) struct MediaPosition {
     index: usize,
     kind: MediaKind,
     /// Counts from one, among those of its kind.
     number: usize,
 }
 
-/// The places of items of these kinds.
-pub(crate) fn places(kinds: impl Iterator<Item = MediaKind>) -> impl Iterator<Item = Place> {
+/// The positions of items of these kinds.
+pub(crate) fn positions(
+    kinds: impl Iterator<Item = MediaKind>,
+) -> impl Iterator<Item = MediaPosition> {
     let mut counts = HashMap::new();
     kinds.enumerate().map(move |(index, kind)| {
         let number = counts.entry(kind).or_insert(0);
         *number += 1;
-        Place { index, kind, number: *number }
+        MediaPosition { index, kind, number: *number }
     })
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Cause {
+pub(crate) enum MediaFault {
     #[error("images and video are not supported, since no vision tower is loaded; send text only")]
     NoTower,
     #[error(
@@ -76,11 +78,11 @@ pub(crate) enum Cause {
 }
 
 impl Error {
-    pub(crate) fn at(place: Place, cause: Cause) -> Self {
-        Self { item: Some(place), cause }
+    pub(crate) fn at(position: MediaPosition, cause: MediaFault) -> Self {
+        Self { item: Some(position), cause }
     }
 
-    pub(crate) fn general(cause: impl Into<Cause>) -> Self {
+    pub(crate) fn general(cause: impl Into<MediaFault>) -> Self {
         Self { item: None, cause: cause.into() }
     }
 
@@ -98,17 +100,17 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         use SourceError::{Cancelled, Network, RedirectScheme, Redirects, Status, TimedOut};
         match &self.cause {
-            Cause::NoTower | Cause::NoDecoder | Cause::Processor(MediaError::NoVideo) => {
-                ErrorKind::Unavailable
-            }
-            Cause::Bytes(_) => ErrorKind::OverLimit,
-            Cause::Tokens => ErrorKind::TooMany,
-            Cause::Processor(error) if error.is_over_limit() => ErrorKind::OverLimit,
+            MediaFault::NoTower
+            | MediaFault::NoDecoder
+            | MediaFault::Processor(MediaError::NoVideo) => ErrorKind::Unavailable,
+            MediaFault::Bytes(_) => ErrorKind::OverLimit,
+            MediaFault::Tokens => ErrorKind::TooMany,
+            MediaFault::Processor(error) if error.is_over_limit() => ErrorKind::OverLimit,
             #[cfg(feature = "media")]
-            Cause::Decoder(error) if error.is_over_limit() => ErrorKind::OverLimit,
-            Cause::Cancelled | Cause::Source(Cancelled) => ErrorKind::Cancelled,
-            Cause::Source(TimedOut(_)) => ErrorKind::TimedOut,
-            Cause::Source(Status(_) | Redirects(_) | RedirectScheme | Network(_)) => {
+            MediaFault::Decoder(error) if error.is_over_limit() => ErrorKind::OverLimit,
+            MediaFault::Cancelled | MediaFault::Source(Cancelled) => ErrorKind::Cancelled,
+            MediaFault::Source(TimedOut(_)) => ErrorKind::TimedOut,
+            MediaFault::Source(Status(_) | Redirects(_) | RedirectScheme | Network(_)) => {
                 ErrorKind::Download
             }
             _ => ErrorKind::Invalid,
@@ -118,7 +120,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(Place { kind, number, .. }) = &self.item {
+        if let Some(MediaPosition { kind, number, .. }) = &self.item {
             write!(formatter, "{kind} {number}: ")?;
         }
         self.cause.fmt(formatter)

@@ -6,7 +6,7 @@ use ninfer_chat::MediaKind;
 use sha2::{Digest, Sha256};
 
 /// Tells files apart by their content, and by how they are to be looked at.
-pub(crate) type Key = (MediaKind, [u8; 32]);
+pub(crate) type FileKey = (MediaKind, [u8; 32]);
 
 /// An image or a video as it was read. Clones share the bytes.
 #[derive(Clone)]
@@ -26,7 +26,7 @@ impl File {
         self.bytes.len()
     }
 
-    pub(crate) fn key(&self) -> Key {
+    pub(crate) fn key(&self) -> FileKey {
         (self.kind, self.hash)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! [`Vision`] works in stages that each cost more than the last, so that a prompt is counted, and
 //! refused, before any pixel is decoded: it reads the [`File`]s, lays the prompt out from their
-//! headers, and leaves a [`Pending`] prompt to decode. Each stage blocks, and is free without media.
+//! headers, and leaves a [`PendingPrompt`] to decode. Each stage blocks, and is free without media.
 
 mod cache;
 #[cfg_attr(not(feature = "media"), path = "no_decoder.rs")]
@@ -16,8 +16,8 @@ pub use error::{Error, ErrorKind};
 pub use file::File;
 pub use ninfer_fetch::{AddressRange, MAX_MEDIA_BYTES, SourceKind, Sources};
 pub use ninfer_models::Processor;
-pub use pending::Pending;
-pub use vision::{CACHE_BYTES, Reader, Vision};
+pub use pending::PendingPrompt;
+pub use vision::{CACHE_BYTES, SourceReader, Vision};
 
 /// Whether this build has FFmpeg.
 pub const DECODES: bool = cfg!(feature = "media");

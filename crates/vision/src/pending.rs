@@ -5,28 +5,28 @@ use std::sync::Arc;
 use ninfer_models::{Layout, Plan, Prepared};
 use ninfer_program::Prompt;
 
-use crate::cache::Cache;
-use crate::error::{Cause, Place};
+use crate::cache::PictureCache;
+use crate::error::{MediaFault, MediaPosition};
 use crate::{Error, File, decoder};
 
 /// A prompt whose length is known.
-pub struct Pending {
+pub struct PendingPrompt {
     pub(crate) layout: Layout,
-    pub(crate) items: Vec<Item>,
-    pub(crate) cache: Arc<Cache>,
+    pub(crate) items: Vec<PendingItem>,
+    pub(crate) cache: Arc<PictureCache>,
 }
 
-pub(crate) struct Item {
+pub(crate) struct PendingItem {
     pub(crate) file: File,
-    pub(crate) place: Place,
+    pub(crate) position: MediaPosition,
     pub(crate) plan: Plan,
     /// Held from the cache, so that decoding an earlier item cannot push it out.
     pub(crate) picture: Option<Prepared>,
 }
 
-impl Pending {
-    /// The rows of the largest sheet, which a tower must have room for. Zero without media.
-    pub fn sheet_patches(&self) -> usize {
+impl PendingPrompt {
+    /// The patches of the largest image tile, which a tower must have room for. Zero without media.
+    pub fn most_tile_patches(&self) -> usize {
         self.items.iter().map(|item| item.plan.sheet_patches()).max().unwrap_or(0)
     }
 
@@ -41,7 +41,7 @@ impl Pending {
         for index in 0..self.items.len() {
             match self.picture(&self.items[index], cancelled) {
                 Ok(picture) => self.items[index].picture = Some(picture),
-                Err(cause) => errors.push(Error::at(self.items[index].place, cause)),
+                Err(cause) => errors.push(Error::at(self.items[index].position, cause)),
             }
         }
         errors
@@ -50,19 +50,24 @@ impl Pending {
     /// The model's input. Files are decoded one at a time, and only their scaled pixels are kept.
     pub fn decode(self, cancelled: &dyn Fn() -> bool) -> Result<Prompt, Error> {
         let pictures = self.items.iter().map(|item| {
-            self.picture(item, cancelled).map_err(|cause| Error::at(item.place, cause))
+            self.picture(item, cancelled).map_err(|cause| Error::at(item.position, cause))
         });
         let pictures = pictures.collect::<Result<_, _>>()?;
         Ok(self.layout.prompt(pictures))
     }
 
-    fn picture(&self, item: &Item, cancelled: &dyn Fn() -> bool) -> Result<Prepared, Cause> {
+    fn picture(
+        &self,
+        item: &PendingItem,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Prepared, MediaFault> {
         let key = item.file.key();
-        if let Some(picture) = item.picture.clone().or_else(|| Some(self.cache.get(key)?.1)) {
+        let cached = || self.cache.get(key).map(|(_, picture)| picture);
+        if let Some(picture) = item.picture.clone().or_else(cached) {
             return Ok(picture);
         }
         if cancelled() {
-            return Err(Cause::Cancelled);
+            return Err(MediaFault::Cancelled);
         }
         let picture = decoder::prepare(&item.plan, &item.file, cancelled)?;
         self.cache.insert(key, &item.plan, &picture);

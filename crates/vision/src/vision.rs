@@ -3,14 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ninfer_chat::{Media, MediaKind, Prompt, Tokenizer};
+use ninfer_chat::{Media, MediaKind, RenderedChat, Tokenizer};
 use ninfer_fetch::{MAX_MEDIA_BYTES, Sources};
 use ninfer_models::{Layout, MAX_VISION_TOKENS, MediaError, Processor};
 
-use crate::cache::Cache;
-use crate::error::{Cause, Place, places};
-use crate::pending::Item;
-use crate::{DECODES, Error, File, Pending, decoder};
+use crate::cache::PictureCache;
+use crate::error::{MediaFault, MediaPosition, positions};
+use crate::pending::PendingItem;
+use crate::{DECODES, Error, File, PendingPrompt, decoder};
 
 /// The default size of the cache: about 170 screenshots of 1920x1080.
 pub const CACHE_BYTES: usize = 1 << 30;
@@ -20,13 +20,13 @@ pub struct Vision {
     processor: Option<Processor>,
     sources: Sources,
     max_bytes: usize,
-    cache: Arc<Cache>,
+    cache: Arc<PictureCache>,
 }
 
 impl Vision {
     /// Without a processor, as for a model that has no tower, all media is refused.
     pub fn new(processor: Option<Processor>, sources: Sources) -> Self {
-        let cache = Arc::new(Cache::new(CACHE_BYTES));
+        let cache = Arc::new(PictureCache::new(CACHE_BYTES));
         Self { processor, sources, max_bytes: MAX_MEDIA_BYTES, cache }
     }
 
@@ -37,7 +37,7 @@ impl Vision {
 
     /// Sets the memory for pictures that were decoded before, and are known by their files' hashes.
     pub fn with_cache_bytes(self, bytes: usize) -> Self {
-        Self { cache: Arc::new(Cache::new(bytes)), ..self }
+        Self { cache: Arc::new(PictureCache::new(bytes)), ..self }
     }
 
     /// Refuses media of a kind that the model or the build cannot take, without any I/O. This
@@ -59,9 +59,9 @@ impl Vision {
     }
 
     /// Reads sources one by one, in any order, whether or not others have failed.
-    pub fn reader<'a>(&'a self, media: &'a [Media]) -> Reader<'a> {
-        let places = places(media.iter().map(|item| item.kind)).collect();
-        Reader { vision: self, media, places, bytes_left: self.max_bytes }
+    pub fn reader<'a>(&'a self, media: &'a [Media]) -> SourceReader<'a> {
+        let positions = positions(media.iter().map(|item| item.kind)).collect();
+        SourceReader { vision: self, media, positions, bytes_left: self.max_bytes }
     }
 
     /// Refuses a file for what its own header shows, as [`lay_out`](Self::lay_out) would.
@@ -78,26 +78,32 @@ impl Vision {
         &self,
         files: &[File],
         tokenizer: &Tokenizer,
-        prompt: &mut Prompt,
+        prompt: &mut RenderedChat,
         cancelled: &dyn Fn() -> bool,
-    ) -> Result<Pending, Error> {
-        let (cache, mut items) = (self.cache.clone(), Vec::new());
+    ) -> Result<PendingPrompt, Error> {
+        let cache = self.cache.clone();
+        let mut items = Vec::new();
         if files.is_empty() {
-            return Ok(Pending { layout: Layout::of_text(prompt.tokens.clone()), items, cache });
+            return Ok(PendingPrompt {
+                layout: Layout::of_text(prompt.tokens.clone()),
+                items,
+                cache,
+            });
         }
-        let (processor, mut tokens) = (self.processor()?, 0);
-        for (file, place) in files.iter().zip(places(files.iter().map(|file| file.kind))) {
-            let fault = |cause| Error::at(place, cause);
+        let processor = self.processor()?;
+        let mut tokens = 0;
+        for (file, position) in files.iter().zip(positions(files.iter().map(|file| file.kind))) {
+            let fault = |cause| Error::at(position, cause);
             let (plan, picture) = match cache.get(file.key()) {
                 Some((plan, picture)) => (plan, Some(picture)),
-                None if cancelled() => return Err(fault(Cause::Cancelled)),
+                None if cancelled() => return Err(fault(MediaFault::Cancelled)),
                 None => (decoder::plan(processor, file).map_err(fault)?, None),
             };
             tokens += plan.tokens();
             if tokens > MAX_VISION_TOKENS {
-                return Err(fault(Cause::Tokens));
+                return Err(fault(MediaFault::Tokens));
             }
-            items.push(Item { file: file.clone(), place, plan, picture });
+            items.push(PendingItem { file: file.clone(), position, plan, picture });
         }
         let plans: Vec<_> = items.iter().map(|item| item.plan.clone()).collect();
         let layout =
@@ -105,37 +111,37 @@ impl Vision {
         prompt.tokens = layout.tokens().to_vec();
         prompt.history_tokens = layout.moved(prompt.history_tokens);
         prompt.preamble_tokens = layout.moved(prompt.preamble_tokens);
-        Ok(Pending { layout, items, cache })
+        Ok(PendingPrompt { layout, items, cache })
     }
 
     fn processor(&self) -> Result<&Processor, Error> {
         if !DECODES {
-            return Err(Error::general(Cause::NoDecoder));
+            return Err(Error::general(MediaFault::NoDecoder));
         }
-        self.processor.as_ref().ok_or_else(|| Error::general(Cause::NoTower))
+        self.processor.as_ref().ok_or_else(|| Error::general(MediaFault::NoTower))
     }
 }
 
 /// One prompt's sources, which share a limit on their bytes.
-pub struct Reader<'a> {
+pub struct SourceReader<'a> {
     vision: &'a Vision,
     media: &'a [Media],
-    places: Vec<Place>,
+    positions: Vec<MediaPosition>,
     bytes_left: usize,
 }
 
-impl Reader<'_> {
+impl SourceReader<'_> {
     /// Reads the source with this index.
     pub fn read(&mut self, index: usize, cancelled: &dyn Fn() -> bool) -> Result<File, Error> {
         let item = &self.media[index];
-        let fault = |cause| Error::at(self.places[index], cause);
+        let fault = |cause| Error::at(self.positions[index], cause);
         self.vision.admit(std::slice::from_ref(item))?;
         if cancelled() {
-            return Err(fault(Cause::Cancelled));
+            return Err(fault(MediaFault::Cancelled));
         }
         let bytes = match self.vision.sources.read(&item.source, self.bytes_left, cancelled) {
-            Err(error) if error.is_over_limit() => Err(Cause::Bytes(self.vision.max_bytes)),
-            read => read.map_err(Cause::from),
+            Err(error) if error.is_over_limit() => Err(MediaFault::Bytes(self.vision.max_bytes)),
+            read => read.map_err(MediaFault::from),
         };
         let bytes = bytes.map_err(fault)?;
         self.bytes_left -= bytes.len();

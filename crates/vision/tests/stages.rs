@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use ninfer_chat::{Media, MediaKind};
 use ninfer_models::Model;
-
 use ninfer_vision::{DECODES, ErrorKind, Sources, Vision};
 
 const QWEN: &str = "qwen3.5-vision";
@@ -50,10 +49,10 @@ mod decoding {
     use std::sync::Arc;
 
     use base64::prelude::{BASE64_STANDARD, Engine};
-    use ninfer_chat::{Conversation, Prompt, PromptOptions, Template, Tokenizer};
+    use ninfer_chat::{Conversation, PromptOptions, RenderedChat, Template, Tokenizer};
 
     use super::*;
-    use ninfer_vision::{Error, Pending};
+    use ninfer_vision::{Error, PendingPrompt};
 
     /// It has the published processor.
     const PUBLISHED: &str = "synthetic:tiny-vision";
@@ -71,14 +70,17 @@ mod decoding {
 
     /// One user turn: `text`, and then the media.
     fn lay_out(
-        (name, vision): (&str, &Vision),
+        name: &str,
+        vision: &Vision,
         text: &str,
         media: &[Media],
-    ) -> Result<(Prompt, Pending), Error> {
+    ) -> Result<(RenderedChat, PendingPrompt), Error> {
         let resources = model(name).resources().unwrap();
         let tokenizer = Tokenizer::new(&resources).unwrap();
         let mut conversation = Conversation::from_prompt(text);
-        media.iter().for_each(|item| conversation.messages[0].push_media(item.clone()));
+        for item in media {
+            conversation.messages[0].push_media(item.clone());
+        }
         let template = Template::of_model(&resources).unwrap();
         let mut prompt =
             template.render(&tokenizer, &conversation, &PromptOptions::default()).unwrap();
@@ -96,26 +98,27 @@ mod decoding {
             ("idefics3", "<fake_token_around_image><image>"),
         ] {
             let (prompt, pending) =
-                lay_out((name, &vision(name)), spelled, &[picture("wide.png")]).unwrap();
+                lay_out(name, &vision(name), spelled, &[picture("wide.png")]).unwrap();
             let input = pending.decode(&|| false).unwrap();
             assert_eq!(input.tokens, prompt.tokens);
-            let runs = &input.pictures[0].placeholders;
-            let placeholder = input.tokens[runs[0].start];
+            let placeholders = &input.pictures[0].placeholders;
+            let placeholder = input.tokens[placeholders[0].start];
             assert_eq!(
                 input.tokens.iter().filter(|&&token| token == placeholder).count(),
-                runs.iter().map(ExactSizeIterator::len).sum::<usize>()
+                placeholders.iter().map(ExactSizeIterator::len).sum::<usize>()
             );
         }
     }
 
     #[test]
     fn a_picture_is_decoded_once_however_it_is_named() {
-        let (vision, by_path) = (vision(QWEN), picture("wide.png"));
+        let vision = vision(QWEN);
+        let by_path = picture("wide.png");
         let by_value = inline(&fs::read(&*by_path.source).unwrap());
         let media = [by_path, picture("tall.png"), by_value.clone()];
         let first =
-            lay_out((QWEN, &vision), "", &media).unwrap().1.decode(&|| false).unwrap().pictures;
-        let (_, pending) = lay_out((QWEN, &vision), "", &[by_value]).unwrap();
+            lay_out(QWEN, &vision, "", &media).unwrap().1.decode(&|| false).unwrap().pictures;
+        let (_, pending) = lay_out(QWEN, &vision, "", &[by_value]).unwrap();
         let again = &pending.decode(&|| false).unwrap().pictures[0].picture;
         let shared = first.iter().map(|placed| Arc::ptr_eq(&placed.picture, again));
         assert_eq!(shared.collect::<Vec<_>>(), [true, false, true]);
@@ -125,7 +128,7 @@ mod decoding {
     fn the_picture_that_was_used_longest_ago_is_forgotten() {
         let all = [1, 2, 3].map(|pixel| bmp(1, 1, pixel));
         let pending = |vision: &Vision, index: usize| {
-            lay_out((PUBLISHED, vision), "", &all[index..=index]).unwrap().1
+            lay_out(PUBLISHED, vision, "", &all[index..=index]).unwrap().1
         };
         let bytes = pending(&vision(PUBLISHED), 0).pixel_bytes();
         for (room, kept) in [(bytes * 5 / 2, [true, false, true]), (0, [false; 3])] {
@@ -143,10 +146,10 @@ mod decoding {
 
     #[test]
     fn counting_and_limits_need_only_headers() {
-        let count = |media: &[Media]| lay_out((PUBLISHED, &vision(PUBLISHED)), "", media);
+        let count = |media: &[Media]| lay_out(PUBLISHED, &vision(PUBLISHED), "", media);
         let (prompt, pending) = count(&[bmp(4096, 4096, 0)]).unwrap();
         assert_eq!(prompt.tokens.len(), count(&[]).unwrap().0.tokens.len() + 16_384 + 2);
-        assert_eq!((pending.sheet_patches(), pending.pixel_bytes()), (65_536, 48 << 20));
+        assert_eq!((pending.most_tile_patches(), pending.pixel_bytes()), (65_536, 48 << 20));
 
         for (media, kind, message) in [
             (vec![bmp(9000, 9000, 0)], ErrorKind::OverLimit, "image 1: an image of 9000x9000"),
@@ -172,9 +175,9 @@ mod decoding {
 
     #[test]
     fn a_video_can_be_cancelled_between_frames() {
-        let (_, pending) = lay_out((QWEN, &vision(QWEN)), "", &[picture("clip.mp4")]).unwrap();
-        let asked = Cell::new(0);
-        let error = pending.decode(&|| asked.replace(asked.get() + 1) == 2).unwrap_err();
-        assert_eq!((error.kind(), asked.get()), (ErrorKind::Cancelled, 3));
+        let (_, pending) = lay_out(QWEN, &vision(QWEN), "", &[picture("clip.mp4")]).unwrap();
+        let calls = Cell::new(0);
+        let error = pending.decode(&|| calls.replace(calls.get() + 1) == 2).unwrap_err();
+        assert_eq!((error.kind(), calls.get()), (ErrorKind::Cancelled, 3));
     }
 }

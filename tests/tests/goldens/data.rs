@@ -48,56 +48,56 @@ impl Published {
     fn folder(self) -> Option<PathBuf> {
         let folder = |variable| env::var_os(variable).map(PathBuf::from);
         // The tests of the server take an `hf:` name from the same variable.
-        folder(self.variable).filter(|path| !path.to_string_lossy().starts_with("hf:")).or_else(
-            || {
-                let caches =
-                    folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-                let home = folder("HF_HOME").or_else(|| Some(caches?.join("huggingface")));
-                let hub = folder("HF_HUB_CACHE").or_else(|| Some(home?.join("hub")))?;
-                let model = hub.join(format!("models--HuggingFaceTB--{}", self.name));
-                let commit = fs::read_to_string(model.join("refs/main")).ok()?;
-                let snapshot = model.join("snapshots").join(commit.trim());
-                snapshot.join("model.safetensors").exists().then_some(snapshot)
-            },
-        )
+        let named = folder(self.variable).filter(|path| !path.to_string_lossy().starts_with("hf:"));
+        if named.is_some() {
+            return named;
+        }
+        let caches = folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let home = folder("HF_HOME").or_else(|| Some(caches?.join("huggingface")));
+        let hub = folder("HF_HUB_CACHE").or_else(|| Some(home?.join("hub")))?;
+        let model = hub.join(format!("models--HuggingFaceTB--{}", self.name));
+        let commit = fs::read_to_string(model.join("refs/main")).ok()?;
+        let snapshot = model.join("snapshots").join(commit.trim());
+        snapshot.join("model.safetensors").exists().then_some(snapshot)
     }
 }
 
 #[derive(Deserialize)]
 pub(crate) struct Golden {
     /// Texts, scored from their second token.
-    pub(crate) documents: Vec<Sequence>,
+    pub(crate) documents: Vec<GoldenSequence>,
     /// Questions, each followed by its greedy answer, which alone is scored.
-    pub(crate) answers: Vec<Sequence>,
+    pub(crate) answers: Vec<GoldenSequence>,
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Sequence {
+pub(crate) struct GoldenSequence {
     pub(crate) text: String,
     pub(crate) tokens: Vec<u32>,
-    log_probs: Vec<f32>,
+    #[serde(rename = "log_probs")]
+    logprobs: Vec<f32>,
     top: Vec<u32>,
     leads: Vec<f32>,
 }
 
 impl Golden {
-    pub(crate) fn sequences(&self) -> Vec<&Sequence> {
+    pub(crate) fn sequences(&self) -> Vec<&GoldenSequence> {
         self.documents.iter().chain(&self.answers).collect()
     }
 }
 
-impl Sequence {
+impl GoldenSequence {
     /// The number of leading tokens that are not scored.
-    pub(crate) fn given(&self) -> usize {
-        self.tokens.len() - self.log_probs.len()
+    pub(crate) fn prompt_tokens(&self) -> usize {
+        self.tokens.len() - self.logprobs.len()
     }
 
     pub(crate) fn scores(&self) -> impl Iterator<Item = Score> {
         let score = |at: usize| Score {
-            log_prob: self.log_probs[at],
+            logprob: self.logprobs[at],
             top: self.top[at],
             lead: self.leads[at],
         };
-        (0..self.log_probs.len()).map(score)
+        (0..self.logprobs.len()).map(score)
     }
 }

@@ -10,18 +10,18 @@ const CLEAR_LEAD: f32 = 0.25;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Score {
     /// Of the token that does follow.
-    pub(crate) log_prob: f32,
+    pub(crate) logprob: f32,
     pub(crate) top: u32,
     /// The top logit less the second.
     pub(crate) lead: f32,
 }
 
 impl Score {
-    /// From the answer to a pick of the top two, with a target.
-    pub(crate) fn of(selection: &LogitsOutput) -> Self {
-        let [first, second] = [0, 1].map(|rank| selection.candidates[rank]);
-        let log_prob = selection.target_logprob.expect("the pick has a target");
-        Self { log_prob, top: first.token, lead: first.logit - second.logit }
+    /// From the output for a request of the top two, with a target.
+    pub(crate) fn of(output: &LogitsOutput) -> Self {
+        let [first, second] = [0, 1].map(|rank| output.candidates[rank]);
+        let logprob = output.target_logprob.expect("the request has a target");
+        Self { logprob, top: first.token, lead: first.logit - second.logit }
     }
 }
 
@@ -29,7 +29,7 @@ impl Score {
 pub(crate) struct Bounds {
     /// On the difference in mean negative log-likelihood.
     nll: f32,
-    /// On the mean difference of a position's log-probability or lead, whichever is larger. Leads
+    /// On the mean difference of a position's logprob or lead, whichever is larger. Leads
     /// still move where a confident model's probabilities do not.
     mean: f32,
     /// On the 99th percentile of that difference.
@@ -48,7 +48,7 @@ impl Bounds {
     pub(crate) const TUNED: Self =
         Self { nll: 0.01, mean: 0.08, tail: 0.4, row: 0.03, exact: false };
 
-    pub(crate) fn between_feeds(self) -> Self {
+    pub(crate) fn between_batchings(self) -> Self {
         if self.exact { Self { nll: 0.0, mean: 0.0, tail: 0.0, ..self } } else { self }
     }
 }
@@ -60,13 +60,15 @@ pub(crate) fn compare(
     bounds: Bounds,
 ) -> Result<(), Failed> {
     assert_eq!(found.len(), expected.len(), "{what}: scored tokens");
-    let (pairs, count) = (found.iter().zip(expected), found.len() as f32);
-    let nll = pairs.clone().map(|(a, b)| b.log_prob - a.log_prob).sum::<f32>() / count;
+    let pairs = found.iter().zip(expected);
+    let count = found.len() as f32;
+    let nll = pairs.clone().map(|(a, b)| b.logprob - a.logprob).sum::<f32>() / count;
     let drift =
-        |(a, b): (&Score, &Score)| (a.log_prob - b.log_prob).abs().max((a.lead - b.lead).abs());
+        |(a, b): (&Score, &Score)| (a.logprob - b.logprob).abs().max((a.lead - b.lead).abs());
     let mut drifts: Vec<f32> = pairs.clone().map(drift).collect();
     drifts.sort_by(f32::total_cmp);
-    let (mean, tail) = (drifts.iter().sum::<f32>() / count, drifts[drifts.len() * 99 / 100]);
+    let mean = drifts.iter().sum::<f32>() / count;
+    let tail = drifts[drifts.len() * 99 / 100];
     let clear = pairs.filter(|(_, expected)| expected.lead >= CLEAR_LEAD);
     let other_tops = clear.filter(|(found, expected)| found.top != expected.top).count();
     let report = format!(

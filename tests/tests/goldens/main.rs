@@ -1,9 +1,9 @@
 //! Every family on every back end, against what `transformers` computes. See `data/README.md`.
 
+mod batching;
 mod data;
-mod drafting;
 mod drift;
-mod feed;
+mod mtp;
 mod scene;
 mod steered;
 mod towers;
@@ -17,9 +17,9 @@ use ninfer_models::Model;
 use ninfer_program::Backend;
 use ninfer_tests::Subject;
 
-use crate::data::{Golden, SMOLLM2, Sequence};
+use crate::batching::{Batching, Scorer};
+use crate::data::{Golden, GoldenSequence, SMOLLM2};
 use crate::drift::{Bounds, compare};
-use crate::feed::{Feed, Loaded};
 
 const FAMILIES: [&str; 5] = ["llama", "qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"];
 
@@ -30,7 +30,12 @@ fn main() {
         for family in FAMILIES {
             for path in [format!("checkpoints/{family}"), format!("gguf/{family}.gguf")] {
                 trials.push(subject.trial(&path.clone(), move |backend| {
-                    every_feed_agrees(backend, &data::path(&path), &data::golden(family)?, bounds)
+                    every_batching_agrees(
+                        backend,
+                        &data::path(&path),
+                        &data::golden(family)?,
+                        bounds,
+                    )
                 }));
             }
         }
@@ -38,7 +43,7 @@ fn main() {
             SMOLLM2.test(|folder| smollm2(backend, folder, bounds))
         }));
         trials.extend(vision::trials(&subject, bounds));
-        trials.extend(drafting::trials(&subject, bounds));
+        trials.extend(mtp::trials(&subject, bounds));
     }
     trials.extend(towers::trials());
     ninfer_tests::run(trials)
@@ -49,21 +54,28 @@ fn bounds(subject: &Subject) -> Bounds {
 }
 
 /// However the tokens are cut into steps, the results agree with `transformers` and each other.
-fn every_feed_agrees(
+fn every_batching_agrees(
     backend: &dyn Backend,
     path: &Path,
     golden: &Golden,
     bounds: Bounds,
 ) -> Result<Completion, Failed> {
-    let mut loaded = load(backend, path, golden)?;
+    let mut scorer = load(backend, path, golden)?;
     let sequences = golden.sequences();
     let expected: Vec<_> = sequences.iter().flat_map(|sequence| sequence.scores()).collect();
-    let whole = loaded.score(&sequences, Feed::Whole)?;
+    let whole = scorer.score(&sequences, Batching::Whole)?;
     compare("whole", &whole, &expected, bounds)?;
-    for feed in [Feed::Chunked, Feed::Batched, Feed::TokenByToken, Feed::BatchedDecode] {
-        let scores = loaded.score(&sequences, feed)?;
-        compare(&format!("{feed:?}"), &scores, &expected, bounds)?;
-        compare(&format!("{feed:?} against whole"), &scores, &whole, bounds.between_feeds())?;
+    for batching in
+        [Batching::Chunked, Batching::Batched, Batching::TokenByToken, Batching::BatchedDecode]
+    {
+        let scores = scorer.score(&sequences, batching)?;
+        compare(&format!("{batching:?}"), &scores, &expected, bounds)?;
+        compare(
+            &format!("{batching:?} against whole"),
+            &scores,
+            &whole,
+            bounds.between_batchings(),
+        )?;
     }
     Ok(Completion::Completed)
 }
@@ -71,32 +83,33 @@ fn every_feed_agrees(
 /// Prose as one prompt, and answers as they are generated.
 fn smollm2(backend: &dyn Backend, folder: &Path, bounds: Bounds) -> Result<Completion, Failed> {
     let golden: Golden = data::golden("smollm2")?;
-    let mut loaded = load(backend, folder, &golden)?;
-    for (name, sequences, feed) in [
-        ("prose", &golden.documents, Feed::Whole),
-        ("answers", &golden.answers, Feed::BatchedDecode),
+    let mut scorer = load(backend, folder, &golden)?;
+    for (name, sequences, batching) in [
+        ("prose", &golden.documents, Batching::Whole),
+        ("answers", &golden.answers, Batching::BatchedDecode),
     ] {
-        let sequences: Vec<&Sequence> = sequences.iter().collect();
+        let sequences: Vec<&GoldenSequence> = sequences.iter().collect();
         let expected: Vec<_> = sequences.iter().flat_map(|sequence| sequence.scores()).collect();
-        compare(name, &loaded.score(&sequences, feed)?, &expected, bounds)?;
+        compare(name, &scorer.score(&sequences, batching)?, &expected, bounds)?;
     }
     Ok(Completion::Completed)
 }
 
 /// Loads the model, once its own tokenizer and template have given the golden tokens.
-fn load(backend: &dyn Backend, path: &Path, golden: &Golden) -> Result<Loaded, Failed> {
+fn load(backend: &dyn Backend, path: &Path, golden: &Golden) -> Result<Scorer, Failed> {
     let model = Model::open(path)?;
     let resources = model.resources()?;
-    let (tokenizer, template) = (Tokenizer::new(&resources)?, Template::of_model(&resources)?);
+    let tokenizer = Tokenizer::new(&resources)?;
+    let template = Template::of_model(&resources)?;
     for document in &golden.documents {
         assert_eq!(tokenizer.encode(&document.text)?, document.tokens);
     }
     for answer in &golden.answers {
         let conversation = Conversation::from_prompt(&answer.text);
         let prompt = template.render(&tokenizer, &conversation, &PromptOptions::default())?;
-        assert_eq!(prompt.tokens, answer.tokens[..answer.given()]);
+        assert_eq!(prompt.tokens, answer.tokens[..answer.prompt_tokens()]);
     }
     let program = model.program(None, None)?;
     assert_eq!(program.vocab(), tokenizer.token_count());
-    Loaded::new(backend, &program)
+    Scorer::new(backend, &program)
 }

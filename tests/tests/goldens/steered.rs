@@ -1,44 +1,66 @@
 //! Makes the engine generate a golden's tokens, so that a near tie cannot lead it elsewhere.
 
 use libtest_mimic::Failed;
-use ninfer_engine::{Engine, Event, Prompt, Sampling, SequenceId, Task};
+use ninfer_engine::{
+    Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task, TokenMask,
+};
+use ninfer_program::Prompt;
 
 use crate::drift::Score;
 
-/// Lets a sequence draw `token` alone. Its log-probabilities are taken before that.
-pub(crate) fn allow_only(engine: &mut Engine, id: SequenceId, token: u32) {
-    let mut allowed = vec![0; engine.vocab().div_ceil(32)];
-    allowed[token as usize / 32] = 1 << (token % 32);
-    engine.restrict(id, Some(allowed));
+/// A prompt, and the tokens that are to follow it.
+pub(crate) struct SteeredTurn<'a> {
+    pub(crate) prompt: Prompt,
+    pub(crate) answer: &'a [u32],
+}
+
+struct Answering<'a> {
+    id: SequenceId,
+    answer: &'a [u32],
+    scores: Vec<Score>,
+}
+
+/// Allows `token` alone. A draw's logprobs are taken before its mask.
+pub(crate) fn only(engine: &Engine, token: u32) -> TokenMask {
+    let mut words = vec![0; engine.vocab().div_ceil(32)];
+    words[token as usize / 32] = 1 << (token % 32);
+    TokenMask::Bits(words)
 }
 
 /// Generates each prompt's answer, all at once, and gives their scores one answer after another.
 pub(crate) fn generate(
     engine: &mut Engine,
-    turns: &[(ninfer_program::Prompt, &[u32])],
+    turns: &[SteeredTurn<'_>],
 ) -> Result<Vec<Score>, Failed> {
-    let mut lanes = Vec::new();
-    for (prompt, answer) in turns {
-        let id = engine.open()?;
-        engine.start(id, &Prompt::of(prompt, Task::Generate(Sampling::GREEDY)))?;
-        engine.keep_log_probs(id, 2);
-        allow_only(engine, id, answer[0]);
-        lanes.push((id, *answer, Vec::new()));
+    let mut sequences = Vec::new();
+    for SteeredTurn { prompt, answer } in turns {
+        let request = SequenceRequest {
+            mask: only(engine, answer[0]),
+            logprobs: Some(2),
+            ..SequenceRequest::new(prompt.clone(), Task::Generate(SamplingParams::GREEDY))
+        };
+        sequences.push(Answering { id: engine.add(request)?, answer, scores: Vec::new() });
     }
+    assert_eq!(engine.admit()?.started.len(), turns.len());
     while engine.is_busy() {
         for event in engine.step()? {
-            let Event::Token(id, token) = event else { unreachable!("nothing is scored") };
-            let (_, answer, scores) = lanes.iter_mut().find(|lane| lane.0 == id).expect("a lane");
+            let SequenceEvent::Token(id, token) = event else { unreachable!("nothing is scored") };
+            let Answering { answer, scores, .. } =
+                sequences.iter_mut().find(|sequence| sequence.id == id).expect("it is ours");
             assert_eq!(token, answer[scores.len()]);
-            let kept = engine.take_log_probs(id).expect("they are kept");
-            let (top, lead) = (kept.top[0].0, kept.top[0].1 - kept.top[1].1);
-            scores.push(Score { log_prob: kept.drawn, top, lead });
+            let logprobs = engine.take_logprobs(id).expect("they were asked for");
+            let (top, top_logprob) = logprobs.top[0];
+            let (_, second_logprob) = logprobs.top[1];
+            scores.push(Score {
+                logprob: logprobs.chosen,
+                top,
+                lead: top_logprob - second_logprob,
+            });
             match answer.get(scores.len()) {
-                Some(&next) => allow_only(engine, id, next),
-                None => engine.stop(id),
+                Some(&next) => engine.set_mask(id, only(engine, next)),
+                None => engine.finish(id),
             }
         }
     }
-    lanes.iter().for_each(|lane| engine.close(lane.0));
-    Ok(lanes.into_iter().flat_map(|lane| lane.2).collect())
+    Ok(sequences.into_iter().flat_map(|sequence| sequence.scores).collect())
 }

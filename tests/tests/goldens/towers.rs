@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use libtest_mimic::{Completion, Failed, Trial};
-use ninfer_engine::Tower;
+use ninfer_engine::VisionEncoder;
 use ninfer_models::Model;
 use ninfer_program::{Backend, ImageTile, Program};
 use ninfer_reference::Reference;
@@ -16,14 +16,19 @@ use crate::drift::{Bounds, compare_rows};
 use crate::scene;
 
 /// The pictures of one step, each with the tokens that it is cut to, since the reference is slow.
-const SHEETS: [(&str, usize); 2] = [("shapes", 5), ("sign", 2)];
+const TILES: [(&str, usize); 2] = [("shapes", 5), ("sign", 2)];
 /// The same for towers so small that whole pictures take no time.
-const WHOLE_SHEETS: [(&str, usize); 2] = [("shapes", usize::MAX), ("sign", usize::MAX)];
+const WHOLE_TILES: [(&str, usize); 2] = [("shapes", usize::MAX), ("sign", usize::MAX)];
 
 /// One tower, whose reference output is computed once for all back ends.
-struct Check {
+struct TowerCheck {
+    name: &'static str,
+    /// `None` for the published SmolVLM.
+    path: Option<PathBuf>,
+    /// It takes the reference half a minute or more.
+    is_slow: bool,
     quantize: Option<Format>,
-    sheets: [(&'static str, usize); 2],
+    tiles: [(&'static str, usize); 2],
     expected: OnceLock<Result<Vec<f32>, Failed>>,
 }
 
@@ -33,48 +38,72 @@ pub(crate) fn is_fast(subject: &Subject) -> bool {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let checkpoint = |name| Some(data::path(&format!("checkpoints/{name}")));
-    let synthetic = |name| Some(PathBuf::from(format!("synthetic:{name}")));
-    // Those that are whole take the reference half a minute or more.
-    let towers = [
-        ("qwen3.5-vision", checkpoint("qwen3.5-vision"), None, WHOLE_SHEETS, false),
-        ("idefics3", checkpoint("idefics3"), None, WHOLE_SHEETS, false),
-        ("two-blocks", synthetic("tiny-vision"), None, SHEETS, false),
-        ("two-blocks-q8", synthetic("tiny-vision"), Some(Format::Q8), SHEETS, false),
-        ("qwen3.6-27b", synthetic("qwen3.6-27b-vision"), Some(Format::Q8), SHEETS, true),
-        ("smolvlm", None, None, SHEETS, true),
+    let checks = [
+        TowerCheck::small("qwen3.5-vision"),
+        TowerCheck::small("idefics3"),
+        TowerCheck::synthetic("two-blocks", "tiny-vision", None),
+        TowerCheck::synthetic("two-blocks-q8", "tiny-vision", Some(Format::Q8)),
+        TowerCheck::synthetic("qwen3.6-27b", "qwen3.6-27b-vision", Some(Format::Q8)).slow(),
+        TowerCheck::published("smolvlm").slow(),
     ];
-    let (subjects, mut trials) = (ninfer_tests::tuned(), Vec::new());
-    for (name, path, quantize, sheets, is_whole) in towers {
-        let check = Arc::new(Check { quantize, sheets, expected: OnceLock::new() });
-        trials.extend(subjects.iter().map(|subject| {
-            let (check, path) = (check.clone(), path.clone());
-            let trial = subject.trial(&format!("tower/{name}"), move |backend| match path {
-                Some(path) => check.run(backend, &path),
+    let subjects = ninfer_tests::tuned();
+    let mut trials = Vec::new();
+    for check in checks.map(Arc::new) {
+        for subject in &subjects {
+            let name = format!("tower/{}", check.name);
+            let is_ignored = check.is_slow && subject.name != "cuda";
+            let check = check.clone();
+            let trial = subject.trial(&name, move |backend| match &check.path {
+                Some(path) => check.run(backend, path),
                 None => SMOLVLM.test(|folder| check.run(backend, folder)),
             });
-            trial.with_ignored_flag(is_whole && subject.name != "cuda")
-        }));
+            trials.push(trial.with_ignored_flag(is_ignored));
+        }
     }
     trials
 }
 
-impl Check {
+impl TowerCheck {
+    fn small(name: &'static str) -> Self {
+        let path = Some(data::path(&format!("checkpoints/{name}")));
+        Self { path, tiles: WHOLE_TILES, ..Self::published(name) }
+    }
+
+    fn synthetic(name: &'static str, model: &str, quantize: Option<Format>) -> Self {
+        Self { path: Some(format!("synthetic:{model}").into()), quantize, ..Self::published(name) }
+    }
+
+    fn published(name: &'static str) -> Self {
+        Self {
+            name,
+            path: None,
+            is_slow: false,
+            quantize: None,
+            tiles: TILES,
+            expected: OnceLock::new(),
+        }
+    }
+
+    fn slow(self) -> Self {
+        Self { is_slow: true, ..self }
+    }
+
     fn run(&self, backend: &dyn Backend, path: &Path) -> Result<Completion, Failed> {
         let tower = Model::open(path)?.tower(None)?.ok_or("the model has no tower")?;
-        let (program, processor) = (tower.program(self.quantize)?, tower.processor());
-        let mut sheets = Vec::new();
-        for (name, tokens) in self.sheets {
+        let program = tower.program(self.quantize)?;
+        let processor = tower.processor();
+        let mut tiles = Vec::new();
+        for (name, tokens) in self.tiles {
             let picture = scene::read(name, 1)?.remove(0);
             let prepared = processor.plan_image(picture.size())?.image(&picture);
-            let mut sheet = prepared.picture().tile(0);
-            sheet.coordinates.truncate(tokens.saturating_mul(processor.group()));
-            sheet.pixel_values.truncate(sheet.coordinates.len() * program.input_embeds_width());
-            sheets.push(sheet);
+            let mut tile = prepared.picture().tile(0);
+            tile.coordinates.truncate(tokens.saturating_mul(processor.group()));
+            tile.pixel_values.truncate(tile.coordinates.len() * program.input_embeds_width());
+            tiles.push(tile);
         }
-        let found = encode(backend, &program, &sheets)?;
+        let found = encode(backend, &program, &tiles)?;
         let expected =
-            self.expected.get_or_init(|| encode(&Reference::default(), &program, &sheets));
+            self.expected.get_or_init(|| encode(&Reference::default(), &program, &tiles));
         compare_rows("a token's row", &found, &expected.clone()?, program.vocab(), Bounds::TUNED)?;
         Ok(Completion::Completed)
     }
@@ -83,8 +112,8 @@ impl Check {
 fn encode(
     backend: &dyn Backend,
     program: &Program,
-    sheets: &[ImageTile],
+    tiles: &[ImageTile],
 ) -> Result<Vec<f32>, Failed> {
-    let patches = sheets.iter().map(|sheet| sheet.coordinates.len()).sum();
-    Ok(Tower::load(backend, program, patches, &|_| ())?.encode(sheets)?.concat())
+    let patches = tiles.iter().map(|tile| tile.coordinates.len()).sum();
+    Ok(VisionEncoder::load(backend, program, patches, &|_| ())?.encode(tiles)?.concat())
 }

@@ -5,17 +5,17 @@ use std::path::Path;
 
 use libtest_mimic::{Completion, Failed, Trial};
 use ninfer_chat::{Conversation, Media, PromptOptions, Template, Tokenizer};
-use ninfer_engine::{Context, Demand, Engine, Tower};
+use ninfer_engine::{Context, Demand, Engine, VisionEncoder};
 use ninfer_models::{Model, Processor, ProgramOptions};
 use ninfer_program::{Backend, ImageTile, Program, Prompt};
 use ninfer_tests::Subject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::data::{self, SMOLVLM, Sequence};
+use crate::data::{self, GoldenSequence, SMOLVLM};
 use crate::drift::{Bounds, compare, compare_rows};
 use crate::scene::Scene;
-use crate::steered;
+use crate::steered::{self, SteeredTurn};
 
 /// Cuts through pictures, and puts several prompts in one step.
 const SHORT_STEP: usize = 17;
@@ -32,7 +32,7 @@ struct Case {
     /// Shown before the question.
     media: Vec<Scene>,
     #[serde(flatten)]
-    sequence: Sequence,
+    sequence: GoldenSequence,
     coordinates: Vec<[u32; 3]>,
     /// Every `stride`th value that the tower gives.
     rows: Vec<f32>,
@@ -41,7 +41,7 @@ struct Case {
 
 /// How far a test follows its pictures.
 #[derive(Clone, Copy, PartialEq)]
-enum Reach {
+enum Depth {
     Tower,
     Answer,
     /// Also the answers of all prompts at once, in short steps.
@@ -52,7 +52,7 @@ pub(crate) fn trials(subject: &Subject, bounds: Bounds) -> Vec<Trial> {
     let small = ["qwen3.5-vision", "idefics3"].map(|name| {
         subject.trial(&format!("vision/{name}"), move |backend| {
             let folder = data::path(&format!("checkpoints/{name}"));
-            agrees(backend, &folder, name, Reach::Batches, bounds)
+            agrees(backend, &folder, name, Depth::Batches, bounds)
         })
     });
     if subject.name == "reference" {
@@ -61,12 +61,12 @@ pub(crate) fn trials(subject: &Subject, bounds: Bounds) -> Vec<Trial> {
     let one_tile = subject.trial("vision/smolvlm-one-tile", move |backend| {
         SMOLVLM.test(|folder| {
             let copy = with_one_tile(folder)?;
-            agrees(backend, copy.path(), "smolvlm-one-tile", Reach::Answer, bounds)
+            agrees(backend, copy.path(), "smolvlm-one-tile", Depth::Answer, bounds)
         })
     });
-    let tiled = [("tower", Reach::Tower), ("answers", Reach::Answer)].map(|(name, reach)| {
+    let tiled = [("tower", Depth::Tower), ("answers", Depth::Answer)].map(|(name, depth)| {
         let trial = subject.trial(&format!("vision/smolvlm-{name}"), move |backend| {
-            SMOLVLM.test(|folder| agrees(backend, folder, "smolvlm", reach, bounds))
+            SMOLVLM.test(|folder| agrees(backend, folder, "smolvlm", depth, bounds))
         });
         trial.with_ignored_flag(subject.name != "cuda")
     });
@@ -78,23 +78,26 @@ fn agrees(
     backend: &dyn Backend,
     folder: &Path,
     name: &str,
-    reach: Reach,
+    depth: Depth,
     bounds: Bounds,
 ) -> Result<Completion, Failed> {
-    let (golden, model) = (data::golden::<Golden>(name)?, Model::open(folder)?);
+    let golden: Golden = data::golden(name)?;
+    let model = Model::open(folder)?;
     let tower = model.tower(None)?.ok_or("the model has no tower")?;
-    let (program, processor) = (tower.program(None)?, tower.processor());
+    let program = tower.program(None)?;
+    let processor = tower.processor();
     let prompts = prompts(&model, processor, &golden.cases)?;
 
-    let mut encoder = Tower::load(backend, &program, processor.max_sheet_patches(), &|_| ())?;
+    let mut encoder =
+        VisionEncoder::load(backend, &program, processor.max_sheet_patches(), &|_| ())?;
     for (case, prompt) in golden.cases.iter().zip(&prompts) {
         let mut rows = Vec::new();
         for (scene, placed) in case.media.iter().zip(&prompt.pictures) {
-            let sheets: Vec<_> =
+            let tiles: Vec<_> =
                 (0..placed.placeholders.len()).map(|at| placed.picture.tile(at)).collect();
-            assert_eq!(golden.checksum(&sheets, &program), scene.checksum, "{}", scene.name);
-            for sheet in sheets {
-                rows.extend(encoder.encode(&[sheet])?.concat());
+            assert_eq!(golden.checksum(&tiles, &program), scene.checksum, "{}", scene.name);
+            for tile in tiles {
+                rows.extend(encoder.encode(&[tile])?.concat());
             }
         }
         let samples: Vec<_> = rows.into_iter().step_by(case.stride).collect();
@@ -102,32 +105,37 @@ fn agrees(
         let what = format!("the tower's rows for {}", names.join(" and "));
         compare_rows(&what, &samples, &case.rows, samples.len(), bounds)?;
     }
-    if reach == Reach::Tower {
+    if depth == Depth::Tower {
         return Ok(Completion::Completed);
     }
 
     let sequences = || golden.cases.iter().map(|case| &case.sequence);
-    let expected: Vec<_> = sequences().flat_map(Sequence::scores).collect();
-    let turns: Vec<_> =
-        prompts.into_iter().zip(sequences().map(|it| &it.tokens[it.given()..])).collect();
+    let expected: Vec<_> = sequences().flat_map(GoldenSequence::scores).collect();
+    let answers = sequences().map(|sequence| &sequence.tokens[sequence.prompt_tokens()..]);
+    let turns: Vec<_> = prompts
+        .into_iter()
+        .zip(answers)
+        .map(|(prompt, answer)| SteeredTurn { prompt, answer })
+        .collect();
     let text = model.program_with(&ProgramOptions { pictures: true, ..Default::default() })?;
     let longest = sequences().map(|sequence| sequence.tokens.len()).max().unwrap_or(0);
-    let mut demand = Demand::new(Context::Exactly(longest + 1));
-    let load = |demand: &Demand, encoder| {
-        let mut engine = Engine::load(backend, &text, demand.fit(backend, &text)?, &|_| ())?;
+    let config = Demand::new(Context::Exactly(longest + 1));
+    let load = |config: &Demand, encoder| {
+        let mut engine = Engine::load(backend, &text, config.fit(backend, &text)?, &|_| ())?;
         engine.attach(encoder);
         Ok::<_, Failed>(engine)
     };
-    let mut engine = load(&demand, encoder)?;
+    let mut engine = load(&config, encoder)?;
     let alone = turns.chunks(1).map(|turn| steered::generate(&mut engine, turn));
     let alone = alone.collect::<Result<Vec<_>, _>>()?.concat();
     compare("answers", &alone, &expected, bounds)?;
-    if reach == Reach::Batches {
-        (demand.sequences, demand.step_tokens) = (turns.len(), Some(SHORT_STEP));
-        let roomy = Tower::load(backend, &program, 4 * processor.max_sheet_patches(), &|_| ())?;
-        let batched = steered::generate(&mut load(&demand, roomy)?, &turns)?;
+    if depth == Depth::Batches {
+        let config = Demand { sequences: turns.len(), step_tokens: Some(SHORT_STEP), ..config };
+        let roomy =
+            VisionEncoder::load(backend, &program, 4 * processor.max_sheet_patches(), &|_| ())?;
+        let batched = steered::generate(&mut load(&config, roomy)?, &turns)?;
         compare("batched answers", &batched, &expected, bounds)?;
-        compare("batched against alone", &batched, &alone, bounds.between_feeds())?;
+        compare("batched against alone", &batched, &alone, bounds.between_batchings())?;
     }
     Ok(Completion::Completed)
 }
@@ -135,7 +143,8 @@ fn agrees(
 /// Each case's prompt, once its tokens and coordinates have been found to be the golden's.
 fn prompts(model: &Model, processor: &Processor, cases: &[Case]) -> Result<Vec<Prompt>, Failed> {
     let resources = model.resources()?;
-    let (tokenizer, template) = (Tokenizer::new(&resources)?, Template::of_model(&resources)?);
+    let tokenizer = Tokenizer::new(&resources)?;
+    let template = Template::of_model(&resources)?;
     let prompt = |Case { media, sequence, coordinates, .. }: &Case| {
         let mut conversation = Conversation::from_prompt("");
         let turn = &mut conversation.messages[0];
@@ -147,7 +156,7 @@ fn prompts(model: &Model, processor: &Processor, cases: &[Case]) -> Result<Vec<P
         let prepared = media.iter().map(|scene| scene.prepare(processor));
         let (plans, pictures): (Vec<_>, Vec<_>) = prepared.collect::<Result<_, _>>()?;
         let prompt = processor.lay_out(&tokenizer, &rendered.tokens, &plans)?.prompt(pictures);
-        assert_eq!(prompt.tokens, sequence.tokens[..sequence.given()]);
+        assert_eq!(prompt.tokens, sequence.tokens[..sequence.prompt_tokens()]);
         assert_eq!(&prompt.coordinates, coordinates);
         Ok(prompt)
     };
@@ -155,11 +164,11 @@ fn prompts(model: &Model, processor: &Processor, cases: &[Case]) -> Result<Vec<P
 }
 
 impl Golden {
-    /// Turns the sheets' patches back into bytes, and sums those with weights by their places.
-    fn checksum(&self, sheets: &[ImageTile], tower: &Program) -> u64 {
+    /// Turns the tiles' patches back into bytes, and sums those with weights by their places.
+    fn checksum(&self, tiles: &[ImageTile], tower: &Program) -> u64 {
         let patch = tower.matrices()[0].cols();
         let rows =
-            sheets.iter().flat_map(|sheet| sheet.pixel_values.chunks(tower.input_embeds_width()));
+            tiles.iter().flat_map(|tile| tile.pixel_values.chunks(tower.input_embeds_width()));
         let bytes = rows.flat_map(|row| row[..patch].iter().enumerate()).map(|(at, value)| {
             let channel = 3 * at / patch;
             ((value * self.deviation[channel] + self.mean[channel]) * 255.0).round() as u64
@@ -174,7 +183,8 @@ fn with_one_tile(folder: &Path) -> Result<tempfile::TempDir, Failed> {
     let copy = tempfile::tempdir()?;
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name();
-        let (from, to) = (folder.join(&name).canonicalize()?, copy.path().join(&name));
+        let from = folder.join(&name).canonicalize()?;
+        let to = copy.path().join(&name);
         if name != SETTINGS && from.is_file() {
             fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))?;
         }

@@ -86,6 +86,11 @@ impl Guide {
         }
     }
 
+    /// Whether [`allowed`](Self::allowed) would give a mask. Unlike the mask, this costs nothing.
+    pub fn constrains(&self, phase: Phase) -> bool {
+        self.matcher.is_some() && phase != Phase::Reasoning
+    }
+
     /// A bit for each token that may come next, or `None` if any may.
     pub fn allowed(&mut self, phase: Phase) -> Result<Option<Vec<u32>>, Error> {
         let Some(matcher) = self.matcher.as_mut().filter(|_| phase != Phase::Reasoning) else {

@@ -99,7 +99,7 @@ impl Grammars {
         })
     }
 
-    /// A guide for one answer. `thinking` is [the prompt's](crate::Prompt).
+    /// A guide for one answer. `thinking` is [the prompt's](crate::RenderedChat).
     ///
     /// Beside free text, only strict tools are held to their schemas. Otherwise all are, and those
     /// that are not strict as far as their schemas can be enforced.

@@ -27,8 +27,6 @@ pub struct OutputOptions {
     pub raw: bool,
     /// The tokens of reasoning after which the model is made to answer.
     pub thinking_budget: Option<usize>,
-    /// The most tokens that the caller will push. It is only checked against the budget.
-    pub output_limit: Option<usize>,
 }
 
 /// The text that a token made final. Either part may be empty.
@@ -65,7 +63,7 @@ pub struct OutputStream<'a> {
 }
 
 impl<'a> OutputStream<'a> {
-    /// A stream for the reply to a prompt; `in_reasoning` is [that prompt's](crate::Prompt).
+    /// A stream for the reply to a prompt; `in_reasoning` is [that prompt's](crate::RenderedChat).
     pub fn new(
         tokenizer: &'a Tokenizer,
         in_reasoning: bool,
@@ -77,7 +75,7 @@ impl<'a> OutputStream<'a> {
             // SentencePiece puts a space in front.
             cut_off.extend(ids.iter().skip_while(|&&id| tokenizer.token_bytes(id) == b" "));
         }
-        check(&options, tokenizer.token_count(), cut_off.len()).map_err(Error::Options)?;
+        check(&options, tokenizer.token_count()).map_err(Error::Options)?;
         let tags = tokenizer.added_id(THINK_OPEN).zip(tokenizer.added_id(THINK_CLOSE));
         Ok(Self {
             tokenizer,
@@ -120,6 +118,11 @@ impl<'a> OutputStream<'a> {
             && (self.sections.current == Phase::Reasoning || self.cut_off_done > 0)
             && !self.sections.ready.stopped;
         if due { &self.cut_off[self.cut_off_done..] } else { &[] }
+    }
+
+    /// How many tokens are forced once the thinking budget is spent; zero without a budget.
+    pub fn cut_off_tokens(&self) -> usize {
+        self.cut_off.len()
     }
 
     /// Ends the output, and gives the text that was held back in case more followed.
@@ -174,22 +177,15 @@ impl<'a> OutputStream<'a> {
     }
 }
 
-fn check(options: &OutputOptions, token_count: usize, cut_off: usize) -> Result<(), String> {
+fn check(options: &OutputOptions, token_count: usize) -> Result<(), String> {
     if options.stop.iter().chain(&options.reasoning_stop).any(String::is_empty) {
         return Err("a stop string may not be empty".into());
     }
     if let Some(id) = options.stop_ids.iter().find(|&&id| id as usize >= token_count) {
         return Err(format!("stop token {id} does not exist; ids are below {token_count}"));
     }
-    match (options.thinking_budget, options.output_limit) {
-        (Some(0), _) => {
-            Err("the thinking budget must be positive; use --no-thinking for none".into())
-        }
-        (Some(budget), Some(limit)) if limit > budget && limit - budget <= cut_off => Err(format!(
-            "an output limit of {limit} leaves no room for an answer after a thinking budget of \
-             {budget} and the {cut_off} tokens that end it; raise --max-new to at least {}",
-            budget.saturating_add(cut_off + 1)
-        )),
-        _ => Ok(()),
+    if options.thinking_budget == Some(0) {
+        return Err("the thinking budget must be positive; use --no-thinking for none".into());
     }
+    Ok(())
 }

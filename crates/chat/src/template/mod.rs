@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use crate::resources::{TOKENIZER_CONFIG, object};
 use crate::tokenizer::shield::unmarked;
 use crate::{
-    Conversation, Error, Prompt, PromptOptions, Resources, THINK_CLOSE, THINK_OPEN, Tokenizer,
+    Conversation, Error, PromptOptions, RenderedChat, Resources, THINK_CLOSE, THINK_OPEN, Tokenizer,
 };
 use jinja::Jinja;
 pub use request::RequestOptions;
@@ -57,7 +57,7 @@ impl Template {
         tokenizer: &Tokenizer,
         conversation: &Conversation,
         options: &PromptOptions,
-    ) -> Result<Prompt, Error> {
+    ) -> Result<RenderedChat, Error> {
         self.draft(tokenizer, conversation, options, &Map::new())?.encode(tokenizer, 0)
     }
 
@@ -120,7 +120,7 @@ struct Draft {
 }
 
 impl Draft {
-    fn encode(self, tokenizer: &Tokenizer, preamble_bytes: usize) -> Result<Prompt, Error> {
+    fn encode(self, tokenizer: &Tokenizer, preamble_bytes: usize) -> Result<RenderedChat, Error> {
         let Self { mut text, history_bytes, thinking, in_reasoning } = self;
         let (tokens, ends) = tokenizer.encode_shielded(&text)?;
         if tokens.is_empty() {
@@ -128,7 +128,7 @@ impl Draft {
         }
         let within = |bytes| ends.iter().take_while(|&&end| end <= bytes).count();
         text.retain(unmarked());
-        Ok(Prompt {
+        Ok(RenderedChat {
             text,
             tokens,
             history_tokens: within(history_bytes),

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{Template, reshape};
 use crate::{
-    CallStyle, Conversation, Error, Message, Prompt, PromptOptions, ReasoningEffort, Role,
+    CallStyle, Conversation, Error, Message, PromptOptions, ReasoningEffort, RenderedChat, Role,
     Tokenizer,
 };
 
@@ -43,7 +43,7 @@ impl Template {
         mut conversation: Conversation,
         options: &PromptOptions,
         request: &RequestOptions,
-    ) -> Result<Prompt, Error> {
+    ) -> Result<RenderedChat, Error> {
         let mut options = options.clone();
         let continued = conversation.messages.pop_if(|last| {
             let is_text = last.tool_calls.is_empty() && last.media().next().is_none();

@@ -1,66 +1,60 @@
 //! The sampling settings in `generation_config.json`.
 
-use std::ops::RangeInclusive;
+use std::ops::{Deref, RangeInclusive};
 
+use ninfer_sampling::SamplingSettings;
 use serde_json::{Value, json};
 
-/// The sampling settings that a model's authors recommend.
+/// What a model's authors recommend for sampling. It reads as its `settings`.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct SamplingDefaults {
-    /// Not negative. It is zero where the file turns sampling off.
-    pub temperature: Option<f32>,
-    /// From 0 to 1.
-    pub top_p: Option<f32>,
-    /// Zero keeps every token.
-    pub top_k: Option<usize>,
-    /// From 0 to 1.
-    pub min_p: Option<f32>,
-    /// Positive.
-    pub repetition_penalty: Option<f32>,
-    /// How many of the latest tokens that penalty looks at, if not all of them.
-    pub repetition_window: Option<usize>,
-    /// From -2 to 2.
-    pub presence_penalty: Option<f32>,
-    /// From -2 to 2.
-    pub frequency_penalty: Option<f32>,
+    /// The temperature is zero where the file turns sampling off.
+    pub settings: SamplingSettings,
     /// The settings that would change the output, but are out of range or not implemented.
     pub unapplied: Vec<&'static str>,
 }
 
+impl Deref for SamplingDefaults {
+    type Target = SamplingSettings;
+
+    fn deref(&self) -> &SamplingSettings {
+        &self.settings
+    }
+}
+
 impl SamplingDefaults {
     pub(super) fn read(file: &Value) -> Self {
-        let mut reader = Reader { file, unapplied: Vec::new() };
-        let mut defaults = Self {
+        let mut reader = SettingsReader { file, unapplied: Vec::new() };
+        let mut settings = SamplingSettings {
             repetition_penalty: reader.number("repetition_penalty", f32::MIN_POSITIVE..=f32::MAX),
             repetition_window: reader.setting("repeat_last_n", count_or_all).flatten(),
             presence_penalty: reader.number("presence_penalty", -2.0..=2.0),
             frequency_penalty: reader.number("frequency_penalty", -2.0..=2.0),
-            ..Self::default()
+            ..SamplingSettings::default()
         };
         if reader.setting("do_sample", Value::as_bool) == Some(false) {
             // The file's filters are idle then. Were they kept, a `top_k` of 1 would defeat a
             // request that sets a temperature of its own.
-            defaults.temperature = Some(0.0);
+            settings.temperature = Some(0.0);
         } else {
-            defaults.temperature = reader.number("temperature", 0.0..=f32::MAX);
-            defaults.top_p = reader.number("top_p", 0.0..=1.0);
-            defaults.min_p = reader.number("min_p", 0.0..=1.0);
-            defaults.top_k = reader.setting("top_k", count_or_all).map(|count| count.unwrap_or(0));
+            settings.temperature = reader.number("temperature", 0.0..=f32::MAX);
+            settings.top_p = reader.number("top_p", 0.0..=1.0);
+            settings.min_p = reader.number("min_p", 0.0..=1.0);
+            settings.top_k = reader.setting("top_k", count_or_all).map(|count| count.unwrap_or(0));
         }
         for (name, neutral) in not_implemented() {
             reader.setting(name, |value| is_neutral(value, &neutral).then_some(()));
         }
-        Self { unapplied: reader.unapplied, ..defaults }
+        Self { settings, unapplied: reader.unapplied }
     }
 }
 
-struct Reader<'a> {
+struct SettingsReader<'a> {
     file: &'a Value,
     unapplied: Vec<&'static str>,
 }
 
-impl Reader<'_> {
+impl SettingsReader<'_> {
     /// What `parse` makes of a setting. One that is there, and that it refuses, is noted.
     fn setting<T>(&mut self, name: &'static str, parse: impl Fn(&Value) -> Option<T>) -> Option<T> {
         let value = self.file.get(name).filter(|value| !value.is_null())?;

@@ -146,13 +146,7 @@ fn reasoning_that_ends_in_time_is_left_alone() {
 fn unusable_options_are_refused() {
     let [tokenizer, _] = tokenizers();
     let new = |options| OutputStream::new(&tokenizer, true, options);
-    let budget = |limit| OutputOptions {
-        thinking_budget: Some(10),
-        output_limit: Some(limit),
-        ..Default::default()
-    };
-    assert_fails(new(budget(11)), "raise --max-new");
-    assert!(new(budget(10)).is_ok() && new(budget(200)).is_ok());
+    assert_fails(new(OutputOptions { thinking_budget: Some(0), ..Default::default() }), "positive");
     assert_fails(new(OutputOptions { stop: vec![String::new()], ..Default::default() }), "empty");
     assert_fails(new(OutputOptions { stop_ids: vec![9999], ..Default::default() }), "9999");
 }

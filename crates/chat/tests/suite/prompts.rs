@@ -1,5 +1,6 @@
 use ninfer_chat::{
-    Conversation, Error, Message, Prompt, PromptOptions, ReasoningEffort, Role, Template, Tokenizer,
+    Conversation, Error, Message, PromptOptions, ReasoningEffort, RenderedChat, Role, Template,
+    Tokenizer,
 };
 use serde_json::json;
 
@@ -12,12 +13,12 @@ fn render(
     source: &str,
     conversation: &Conversation,
     options: &PromptOptions,
-) -> Result<Prompt, Error> {
+) -> Result<RenderedChat, Error> {
     let tokenizer = Tokenizer::new(&byte_level()).unwrap();
     Template::from_source(source.as_bytes())?.render(&tokenizer, conversation, options)
 }
 
-fn greet(source: &str) -> Result<Prompt, Error> {
+fn greet(source: &str) -> Result<RenderedChat, Error> {
     render(source, &Conversation::from_prompt("Hi"), &PromptOptions::default())
 }
 

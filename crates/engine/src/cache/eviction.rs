@@ -9,19 +9,19 @@ use std::mem::take;
 use ninfer_program::{Direction, Stored, SwapSpace, Transfer};
 
 use super::worth::{Worth, worths};
-use super::{Cache, DEVICE, HOST, Page, Snapshot};
+use super::{CacheCopy, DEVICE, HOST, Page, PrefixCache, Snapshot};
 
-impl Cache {
+impl PrefixCache {
     pub(crate) fn add_host(&mut self, places: SwapSpace) {
-        let (pages, slots) = (self.device.pages, self.device.slots);
+        let SwapSpace { pages, slots } = self.device;
         self.pages.resize_with(pages + places.pages, Page::default);
         self.tiers[HOST].empty_pages = (pages as u32..(pages + places.pages) as u32).collect();
         self.tiers[HOST].empty_slots = (slots as u32..(slots + places.slots) as u32).collect();
     }
 
     /// The copies that must be made before the back end does anything else.
-    pub(crate) fn take_transfers(&mut self) -> Vec<Transfer> {
-        take(&mut self.transfers)
+    pub(crate) fn take_copies(&mut self) -> Vec<CacheCopy> {
+        take(&mut self.copies)
     }
 
     /// An empty page on the device, unless every one is in use.
@@ -29,9 +29,9 @@ impl Cache {
         if self.tiers[DEVICE].empty_pages.is_empty() {
             let &(_, oldest) = self.tiers[DEVICE].idle_pages.first()?;
             if self.tiers[HOST].empty_pages.is_empty()
-                && let Some(&(_, spilled)) = self.tiers[HOST].idle_pages.first()
+                && let Some(&(_, oldest_on_host)) = self.tiers[HOST].idle_pages.first()
             {
-                self.forget(spilled);
+                self.forget(oldest_on_host);
             }
             match self.tiers[HOST].empty_pages.pop() {
                 Some(place) => self.move_page(oldest, place),
@@ -43,22 +43,29 @@ impl Cache {
 
     /// Gives a page another number, in the other tier.
     pub(super) fn move_page(&mut self, from: u32, to: u32) {
-        self.copy(Stored::Page, from, to);
+        self.order_swap(Stored::Page, from, to);
         let page = take(&mut self.pages[from as usize]);
-        let (left, entered) = (self.page_tier(from), self.page_tier(to));
+        let left = self.page_tier(from);
+        let entered = self.page_tier(to);
         if self.tiers[left].idle_pages.remove(&(page.released, from)) {
             self.tiers[entered].idle_pages.insert((page.released, to));
         }
         self.tiers[left].empty_pages.push(from);
-        let siblings = self.siblings(page.parent).iter_mut();
-        siblings.filter(|sibling| **sibling == from).for_each(|sibling| *sibling = to);
-        page.children.iter().for_each(|&child| self.pages[child as usize].parent = Some(to));
-        self.snapshots.iter_mut().filter(|s| s.page == from).for_each(|s| s.page = to);
+        for sibling in self.siblings(page.parent).iter_mut().filter(|it| **it == from) {
+            *sibling = to;
+        }
+        for &child in &page.children {
+            self.pages[child as usize].parent = Some(to);
+        }
+        for snapshot in self.snapshots.iter_mut().filter(|snapshot| snapshot.page == from) {
+            snapshot.page = to;
+        }
         self.pages[to as usize] = page;
     }
 
-    /// A slot on the device, unless sequences use them all. It is for the `coming` snapshot, or for
-    /// a sequence that has yet to read the slot `source`.
+    /// A slot on the device, unless sequences use them all. It is either for the `coming` snapshot,
+    /// or for a sequence that will start from the slot `source`, which must not be overwritten on
+    /// the host.
     pub(super) fn take_slot(
         &mut self,
         coming: Option<Snapshot>,
@@ -67,7 +74,7 @@ impl Cache {
         if let Some(slot) = self.tiers[DEVICE].empty_slots.pop() {
             return Some(slot);
         }
-        // The one that is coming makes a spare of its conversation's latest.
+        // The coming snapshot counts too: once it is taken, its conversation's last is only a spare.
         let worths = worths(&[&self.snapshots, coming.as_slice()].concat());
         let least = |eligible: &dyn Fn(u32) -> bool| {
             let indices =
@@ -82,9 +89,9 @@ impl Cache {
         if worths[evicted] > Worth::NOTHING
             && let Some(place) = self.tiers[HOST].empty_slots.pop()
         {
-            self.spill_snapshot(evicted, place);
+            self.swap_out_snapshot(evicted, place);
         } else if let Some(displaced) = displaced {
-            self.spill_snapshot(evicted, self.snapshots[displaced].slot);
+            self.swap_out_snapshot(evicted, self.snapshots[displaced].slot);
             self.snapshots.swap_remove(displaced);
         } else {
             self.snapshots.swap_remove(evicted);
@@ -92,20 +99,25 @@ impl Cache {
         Some(slot)
     }
 
-    fn spill_snapshot(&mut self, index: usize, place: u32) {
-        self.copy(Stored::Slot, self.snapshots[index].slot, place);
+    fn swap_out_snapshot(&mut self, index: usize, place: u32) {
+        self.order_swap(Stored::Slot, self.snapshots[index].slot, place);
         self.snapshots[index].slot = place;
     }
 
     /// Orders a copy from one tier to the other.
-    pub(super) fn copy(&mut self, stored: Stored, from: u32, to: u32) {
+    pub(super) fn order_swap(&mut self, stored: Stored, from: u32, to: u32) {
         let on_device = match stored {
             Stored::Page => self.device.pages,
             Stored::Slot => self.device.slots,
         };
         let direction = if from < to { Direction::Out } else { Direction::In };
-        let (device, host) = (from.min(to), from.max(to) - on_device as u32);
-        self.transfers.push(Transfer { stored, direction, device, host });
+        let device = from.min(to);
+        let host = from.max(to) - on_device as u32;
+        let transfer = Transfer { stored, direction, device, host };
+        match self.copies.last_mut() {
+            Some(CacheCopy::Swap(transfers)) => transfers.push(transfer),
+            _ => self.copies.push(CacheCopy::Swap(vec![transfer])),
+        }
     }
 
     pub(super) fn page_tier(&self, page: u32) -> usize {

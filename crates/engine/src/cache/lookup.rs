@@ -2,44 +2,63 @@
 
 use ninfer_program::PAGE_TOKENS;
 
-use super::{Cache, Health, Realm};
-use crate::text::Key;
+use super::{CacheScope, PageHealth, PrefixCache};
+use crate::content::CacheKey;
 
 /// The best place from which to resume a prompt.
 #[derive(Debug, Default)]
-pub(crate) struct Hit {
+pub(crate) struct CacheHit {
     pub(crate) tokens: usize,
-    /// The last of them may be on the host.
-    pub(crate) pages: Vec<u32>,
+    /// The last of its pages may be on the host.
+    pub(crate) block_table: Vec<u32>,
     /// How far the prompt agrees with an earlier prompt, whether or not that can be resumed.
-    pub(crate) agreed: usize,
+    pub(crate) matched: usize,
     /// The same, among the earlier prompts that then went on differently.
-    pub(crate) parted: usize,
+    pub(crate) diverged_at: usize,
 }
 
-pub(crate) fn common_prefix(a: &[Key], b: &[Key]) -> usize {
+/// A page that may continue the prompt.
+struct PageToVisit {
+    number: u32,
+    /// The position of its first token.
+    start: usize,
+    /// The free pages that are left once the pages before it are claimed.
+    room: usize,
+}
+
+/// A position at which the cache could resume the prompt.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ResumePoint {
+    end: usize,
+    /// The page of the last token before it.
+    page: u32,
+}
+
+pub(crate) fn common_prefix(a: &[CacheKey], b: &[CacheKey]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
-impl Cache {
+impl PrefixCache {
     /// Finds the most that can be reused of `tokens`.
     ///
     /// A back end cannot copy a page. To resume inside one is therefore to take it over and forget
     /// what followed, which is done only where that saves more than it loses.
-    pub(crate) fn find(&self, realm: Realm, tokens: &[Key]) -> Hit {
-        let mut agreed = 0;
-        let mut parted = 0;
-        let mut places: Vec<(usize, u32)> = Vec::new();
-        let roots = self.roots.iter().filter(|&&root| self.page(root).realm == realm);
-        let mut unvisited: Vec<_> = roots.map(|&root| (root, 0, self.free_pages())).collect();
-        while let Some((number, start, room)) = unvisited.pop() {
+    pub(crate) fn find(&self, scope: CacheScope, tokens: &[CacheKey]) -> CacheHit {
+        let mut matched = 0;
+        let mut diverged_at = 0;
+        let mut points = Vec::new();
+        let roots = self.roots.iter().filter(|&&root| self.page(root).scope == Some(scope));
+        let mut unvisited: Vec<_> = roots
+            .map(|&number| PageToVisit { number, start: 0, room: self.free_pages() })
+            .collect();
+        while let Some(PageToVisit { number, start, room }) = unvisited.pop() {
             let page = self.page(number);
-            if page.health == Health::Spoiled {
+            if page.health == PageHealth::Spoiled {
                 continue;
             }
             let common = common_prefix(&page.tokens, &tokens[start..]);
-            if common < page.asked.min(tokens.len() - start) {
-                parted = parted.max(start + common);
+            if common < page.stable_tokens.min(tokens.len() - start) {
+                diverged_at = diverged_at.max(start + common);
             }
             // Each page that no sequence uses takes a free one, wherever it is now.
             let Some(room) = room.checked_sub(usize::from(page.users == 0)).filter(|_| common > 0)
@@ -47,41 +66,53 @@ impl Cache {
                 continue;
             };
             let end = start + common;
-            if page.asked > 0 {
-                agreed = agreed.max(start + common.min(page.asked));
+            if page.stable_tokens > 0 {
+                matched = matched.max(start + common.min(page.stable_tokens));
             }
             if self.recurrent {
                 let within = self.snapshots.iter().filter(|s| s.page == number && s.end <= end);
-                places.extend(within.map(|snapshot| (snapshot.end, number)));
+                points.extend(within.map(|it| ResumePoint { end: it.end, page: number }));
             } else {
-                places.push((end, number));
+                points.push(ResumePoint { end, page: number });
             }
             if common == PAGE_TOKENS {
-                unvisited.extend(page.children.iter().map(|&child| (child, end, room)));
+                for &number in &page.children {
+                    unvisited.push(PageToVisit { number, start: end, room });
+                }
             }
         }
 
-        places.sort_unstable();
-        let (mut best, mut best_gain) = (None, 0);
-        while let Some((end, page)) = places.pop().filter(|&(end, _)| end > best_gain) {
-            let gain = match end % PAGE_TOKENS {
-                0 => end,
-                _ if self.page(page).users > 0 => 0,
-                kept => end.saturating_sub(self.asked_after(page, kept)),
-            };
-            if gain > best_gain {
-                (best, best_gain) = (Some((end, page)), gain);
-            }
-        }
-        let last = best.map(|(_, page)| page);
-        let mut pages: Vec<_> = std::iter::successors(last, |&p| self.page(p).parent).collect();
-        pages.reverse();
-        Hit { tokens: best.map_or(0, |(end, _)| end), pages, agreed, parted }
+        let Some(best) = self.best_point(points) else {
+            return CacheHit { matched, diverged_at, ..CacheHit::default() };
+        };
+        let parent = |&page: &u32| self.page(page).parent;
+        let mut block_table: Vec<_> = std::iter::successors(Some(best.page), parent).collect();
+        block_table.reverse();
+        CacheHit { tokens: best.end, block_table, matched, diverged_at }
     }
 
-    /// The asked-for tokens that would be lost if a page kept only its first `kept`.
-    fn asked_after(&self, number: u32, kept: usize) -> usize {
-        let later = self.descendants(number).into_iter().map(|page| self.page(page).asked);
-        self.page(number).asked.saturating_sub(kept) + later.sum::<usize>()
+    /// The point that saves the most tokens, less those that resuming there would lose.
+    fn best_point(&self, mut points: Vec<ResumePoint>) -> Option<ResumePoint> {
+        points.sort_unstable();
+        let mut best = None;
+        let mut best_gain = 0;
+        while let Some(point) = points.pop().filter(|point| point.end > best_gain) {
+            let gain = match point.end % PAGE_TOKENS {
+                0 => point.end,
+                _ if self.page(point.page).users > 0 => 0,
+                kept => point.end.saturating_sub(self.stable_tokens_after(point.page, kept)),
+            };
+            if gain > best_gain {
+                best = Some(point);
+                best_gain = gain;
+            }
+        }
+        best
+    }
+
+    /// The stable tokens that would be lost if a page kept only its first `kept`.
+    fn stable_tokens_after(&self, number: u32, kept: usize) -> usize {
+        let later = self.descendants(number).into_iter().map(|page| self.page(page).stable_tokens);
+        self.page(number).stable_tokens.saturating_sub(kept) + later.sum::<usize>()
     }
 }

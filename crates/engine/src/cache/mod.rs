@@ -1,4 +1,4 @@
-//! Owns the page and slot numbers, and remembers what they hold so that later prompts can reuse it.
+//! The prefix cache. It owns the page and slot numbers, and remembers what they hold so that later prompts can reuse it.
 //!
 //! Pages form a tree in which each continues its parent. One that no sequence uses stays in the
 //! tree until its room is needed. Recurrent state cannot be cut back, so a recurrent model resumes
@@ -13,44 +13,74 @@ mod worth;
 use std::collections::BTreeSet;
 use std::mem::{replace, take};
 
-use ninfer_program::{Capacity, PAGE_TOKENS, SwapSpace, Transfer};
+use ninfer_program::{Capacity, Direction, PAGE_TOKENS, Stored, SwapSpace, Transfer};
 
-pub(crate) use lookup::{Hit, common_prefix};
-pub(crate) use snapshots::Purpose;
+pub(crate) use lookup::{CacheHit, common_prefix};
+pub(crate) use snapshots::SnapshotPurpose;
 
 use self::snapshots::Snapshot;
-use self::spoiling::Health;
-use crate::SequenceId;
-use crate::text::Key;
+use self::spoiling::PageHealth;
+use crate::content::CacheKey;
+use crate::request::SequenceId;
 
 const DEVICE: usize = 0;
 const HOST: usize = 1;
 
-/// Only sequences of the same realm see each other's pages, and so the snapshots in them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Realm {
-    /// The one sequence in it, unless prefixes are shared.
-    pub(crate) owner: Option<SequenceId>,
-    pub(crate) salt: u64,
+/// Only sequences of the same scope see each other's pages, and so the snapshots in them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CacheScope {
+    /// All sequences with this cache salt.
+    Salt(u128),
+    /// One sequence, which finds its own pages again after it is pre-empted.
+    Private(SequenceId),
+}
+
+impl CacheScope {
+    pub(crate) fn new(cache_salt: Option<u128>, id: SequenceId) -> Self {
+        cache_salt.map_or(Self::Private(id), Self::Salt)
+    }
+}
+
+/// A copy that the back end must make to keep up with the cache's numbers.
+#[derive(Debug)]
+pub(crate) enum CacheCopy {
+    /// Between the device and the host.
+    Swap(Vec<Transfer>),
+    /// From one of the device's state slots to another.
+    State { from: u32, to: u32 },
+}
+
+impl CacheCopy {
+    /// The device's pages that it overwrites.
+    pub(crate) fn pages_swapped_in(&self) -> impl Iterator<Item = u32> {
+        let transfers = match self {
+            Self::Swap(transfers) => transfers.as_slice(),
+            Self::State { .. } => &[],
+        };
+        let is_page_in =
+            |it: &&Transfer| it.stored == Stored::Page && it.direction == Direction::In;
+        transfers.iter().filter(is_page_in).map(|transfer| transfer.device)
+    }
 }
 
 #[derive(Debug, Default)]
 struct Page {
     parent: Option<u32>,
     children: Vec<u32>,
-    realm: Realm,
-    health: Health,
-    tokens: Vec<Key>,
-    /// How many of `tokens` were in a prompt's history. Those are likely to be asked for again.
-    asked: usize,
+    /// `None` while the page is empty.
+    scope: Option<CacheScope>,
+    health: PageHealth,
+    tokens: Vec<CacheKey>,
+    /// How many of `tokens` were in a prompt's history. Those are likely to come again.
+    stable_tokens: usize,
     users: usize,
-    /// When its last user left. A page's time is always later than its children's.
+    /// When its last user left, by the cache's clock. A page's time is always later than its children's.
     released: u64,
 }
 
 /// A state slot, and how much of its journal has been accepted.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct State {
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct SlotState {
     pub(crate) slot: u32,
     pub(crate) accepted: usize,
 }
@@ -59,25 +89,27 @@ pub(crate) struct State {
 #[derive(Debug, Default)]
 struct Tier {
     empty_pages: Vec<u32>,
-    /// The pages in the tree that have no user, by time of release. The first has no child here.
+    /// The pages in the tree that have no user, by time of release. Children are released
+    /// before their parents, so the first has no child in this tier.
     idle_pages: BTreeSet<(u64, u32)>,
     empty_slots: Vec<u32>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Cache {
+pub(crate) struct PrefixCache {
     recurrent: bool,
     pages: Vec<Page>,
     roots: Vec<u32>,
     /// The device's numbers of pages and slots.
     device: SwapSpace,
     tiers: [Tier; 2],
-    transfers: Vec<Transfer>,
+    /// What the back end must copy before it does anything else.
+    copies: Vec<CacheCopy>,
     snapshots: Vec<Snapshot>,
     clock: u64,
 }
 
-impl Cache {
+impl PrefixCache {
     pub(crate) fn new(capacity: &Capacity, recurrent: bool) -> Self {
         let device = Tier {
             empty_pages: (0..capacity.pages as u32).rev().collect(),
@@ -90,7 +122,7 @@ impl Cache {
             roots: Vec::new(),
             device: SwapSpace { pages: capacity.pages, slots: capacity.slots },
             tiers: [device, Tier::default()],
-            transfers: Vec::new(),
+            copies: Vec::new(),
             snapshots: Vec::new(),
             clock: 0,
         }
@@ -105,41 +137,40 @@ impl Cache {
     }
 
     pub(crate) fn free_slots(&self) -> usize {
-        self.tiers[DEVICE].empty_slots.len() + self.snapshots()
+        self.tiers[DEVICE].empty_slots.len() + self.device_snapshots()
     }
 
-    pub(crate) fn snapshots(&self) -> usize {
-        self.snapshots.len() - self.spilled().slots
+    pub(crate) fn device_snapshots(&self) -> usize {
+        self.snapshots.len() - self.swapped().slots
     }
 
     /// What the host holds.
-    pub(crate) fn spilled(&self) -> SwapSpace {
+    pub(crate) fn swapped(&self) -> SwapSpace {
         let slots = self.snapshots.iter().filter(|s| self.slot_tier(s.slot) == HOST).count();
         SwapSpace { pages: self.tiers[HOST].idle_pages.len(), slots }
     }
 
     /// How many of these pages some sequence uses.
-    pub(crate) fn in_use(&self, pages: &[u32]) -> usize {
-        pages.iter().filter(|&&page| self.page(page).users > 0).count()
+    pub(crate) fn count_in_use(&self, block_table: &[u32]) -> usize {
+        block_table.iter().filter(|&&page| self.page(page).users > 0).count()
     }
 
-    /// Starts to use a hit's pages, and brings them to the device. Returns the sequence's state, and
-    /// the slot on the device that must be copied to it, if any.
-    pub(crate) fn claim(&mut self, hit: &mut Hit, asked: usize) -> (State, Option<u32>) {
-        for (index, &number) in hit.pages.iter().enumerate() {
+    /// Starts to use a hit's pages, and brings them to the device. Returns the sequence's state.
+    pub(crate) fn claim(&mut self, hit: &mut CacheHit, stable_tokens: usize) -> SlotState {
+        for (index, &number) in hit.block_table.iter().enumerate() {
             let tier = self.page_tier(number);
             let page = &mut self.pages[number as usize];
             self.tiers[tier].idle_pages.remove(&(page.released, number));
             page.users += 1;
-            let asked = asked.min(hit.tokens).saturating_sub(index * PAGE_TOKENS);
-            page.asked = page.asked.max(asked.min(PAGE_TOKENS));
+            let stable_here = stable_tokens.min(hit.tokens).saturating_sub(index * PAGE_TOKENS);
+            page.stable_tokens = page.stable_tokens.max(stable_here.min(PAGE_TOKENS));
         }
-        if let Some(&last) = hit.pages.last()
+        if let Some(&last) = hit.block_table.last()
             && !hit.tokens.is_multiple_of(PAGE_TOKENS)
         {
             self.cut(last, hit.tokens);
         }
-        for number in &mut hit.pages {
+        for number in &mut hit.block_table {
             if self.page_tier(*number) == HOST {
                 let page = self.take_page().expect("a hit fits the free pages");
                 self.move_page(replace(number, page), page);
@@ -148,43 +179,50 @@ impl Cache {
         self.claim_state(hit)
     }
 
-    /// Adds an empty page to the end of a sequence's, unless every page is in use.
-    pub(crate) fn grow(&mut self, realm: Realm, pages: &mut Vec<u32>) -> bool {
+    /// Adds an empty page to the end of a block table, unless every page is in use.
+    pub(crate) fn grow(&mut self, scope: CacheScope, block_table: &mut Vec<u32>) -> bool {
         let Some(number) = self.take_page() else { return false };
-        let parent = pages.last().copied();
-        self.pages[number as usize] = Page { parent, realm, users: 1, ..Page::default() };
+        let parent = block_table.last().copied();
+        self.pages[number as usize] =
+            Page { parent, scope: Some(scope), users: 1, ..Page::default() };
         self.siblings(parent).push(number);
-        pages.push(number);
+        block_table.push(number);
         true
     }
 
     /// Notes that the back end has run `tokens`, from position `start` of a sequence.
-    pub(crate) fn record(&mut self, pages: &[u32], start: usize, tokens: &[Key], asked: usize) {
+    pub(crate) fn record(
+        &mut self,
+        block_table: &[u32],
+        start: usize,
+        tokens: &[CacheKey],
+        stable_tokens: usize,
+    ) {
         for (position, &token) in (start..).zip(tokens) {
-            let page = &mut self.pages[pages[position / PAGE_TOKENS] as usize];
+            let page = &mut self.pages[block_table[position / PAGE_TOKENS] as usize];
             page.tokens.push(token);
-            if position < asked {
-                page.asked = page.tokens.len();
+            if position < stable_tokens {
+                page.stable_tokens = page.tokens.len();
             }
         }
     }
 
-    /// Takes back what a sequence held after `end` tokens, of which `asked` were its history. Its
-    /// slot becomes a snapshot, unless there is one at most `near` tokens before.
+    /// Takes back what a sequence held after `end` tokens, of which `stable_tokens` were its history. Its
+    /// slot becomes a snapshot, unless there is one at most `snapshot_slack` tokens before.
     pub(crate) fn release(
         &mut self,
-        pages: &[u32],
-        state: State,
+        block_table: &[u32],
+        state: SlotState,
         end: usize,
-        asked: usize,
-        near: usize,
+        stable_tokens: usize,
+        snapshot_slack: usize,
     ) {
-        self.release_state(pages, state, end, asked, near);
-        for &number in pages.iter().rev() {
+        self.release_state(block_table, state, end, stable_tokens, snapshot_slack);
+        for &number in block_table.iter().rev() {
             let now = self.tick();
             let page = &mut self.pages[number as usize];
             page.users -= 1;
-            if page.tokens.is_empty() || page.users == 0 && page.health == Health::Spoiled {
+            if page.tokens.is_empty() || page.users == 0 && page.health == PageHealth::Spoiled {
                 self.forget_descendants(number);
                 self.forget(number);
             } else if page.users == 0 {
@@ -217,8 +255,8 @@ impl Cache {
         self.drop_snapshots(number, end);
         let page = &mut self.pages[number as usize];
         page.tokens.truncate(end % PAGE_TOKENS);
-        page.asked = page.asked.min(page.tokens.len());
-        page.health = Health::Untried;
+        page.stable_tokens = page.stable_tokens.min(page.tokens.len());
+        page.health = PageHealth::Untried;
     }
 
     /// Empties a page that has neither users nor children.

@@ -6,10 +6,10 @@
 
 use ninfer_program::PAGE_TOKENS;
 
-use super::Cache;
+use super::PrefixCache;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Health {
+pub(super) enum PageHealth {
     #[default]
     Untried,
     /// A finite output has followed it, and so all of the pages before it.
@@ -18,24 +18,24 @@ pub(super) enum Health {
     Spoiled,
 }
 
-impl Cache {
+impl PrefixCache {
     /// Notes that a finite output followed a sequence's first `end` tokens.
-    pub(crate) fn trust(&mut self, pages: &[u32], end: usize) {
-        for &number in pages[..end / PAGE_TOKENS].iter().rev() {
+    pub(crate) fn trust(&mut self, block_table: &[u32], end: usize) {
+        for &number in block_table[..end / PAGE_TOKENS].iter().rev() {
             let health = &mut self.pages[number as usize].health;
-            if *health == Health::Sound {
+            if *health == PageHealth::Sound {
                 break;
             }
-            *health = Health::Sound;
+            *health = PageHealth::Sound;
         }
     }
 
     /// Notes that a sequence's output was not finite.
-    pub(crate) fn spoil(&mut self, pages: &[u32]) {
-        for &number in pages {
+    pub(crate) fn spoil(&mut self, block_table: &[u32]) {
+        for &number in block_table {
             let health = &mut self.pages[number as usize].health;
-            if *health == Health::Untried {
-                *health = Health::Spoiled;
+            if *health == PageHealth::Untried {
+                *health = PageHealth::Spoiled;
             }
         }
     }

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 
 use ninfer_program::PAGE_TOKENS;
 
-use super::snapshots::{Purpose, Snapshot};
+use super::snapshots::{Snapshot, SnapshotPurpose};
 
 /// The chance that a conversation goes back, beside the chance that it goes on.
 const GOING_BACK: f64 = 0.1;
@@ -30,29 +30,32 @@ impl Worth {
 /// Each snapshot's worth, given all of the others.
 pub(super) fn worths(snapshots: &[Snapshot]) -> Vec<Worth> {
     let mut order: Vec<_> = snapshots.iter().enumerate().collect();
-    order.sort_unstable_by_key(|(_, s)| (Reverse(s.passed), s.end, s.used));
+    order.sort_unstable_by_key(|(_, s)| (Reverse(s.visited), s.end, s.used));
     let mut worths = vec![Worth::NOTHING; snapshots.len()];
-    let conversations = order.chunk_by(|(_, a), (_, b)| a.passed == b.passed);
-    for (fresher, conversation) in conversations.enumerate() {
+    let conversations = order.chunk_by(|(_, a), (_, b)| a.visited == b.visited);
+    for (fresher_conversations, conversation) in conversations.enumerate() {
         let end = |place: usize| conversation[place].1.end;
-        let latest = conversation.iter().rposition(|(_, s)| s.purpose >= Purpose::History);
+        let latest = conversation.iter().rposition(|(_, s)| s.purpose >= SnapshotPurpose::History);
         // The more conversations have spoken since, the likelier it is that this one is over.
-        let spare = |tokens: f64| Worth::Spare(tokens / (1 + fresher) as f64);
+        let spare = |tokens: f64| Worth::Spare(tokens / (1 + fresher_conversations) as f64);
         for (place, &(index, snapshot)) in conversation.iter().enumerate() {
             let saved = snapshot.end - place.checked_sub(1).map_or(0, end);
             worths[index] = match (snapshot.purpose, latest) {
-                _ if latest == Some(place) => Worth::Needed(snapshot.passed),
-                (Purpose::Fork, _) => Worth::Needed(snapshot.used),
-                (Purpose::Reply(_) | Purpose::History, Some(latest)) if place < latest => {
-                    // It serves the prompts that part between it and the next.
-                    let [far, near] = [place, place + 1].map(|place| end(latest) - end(place));
+                _ if latest == Some(place) => Worth::Needed(snapshot.visited),
+                (SnapshotPurpose::Fork, _) => Worth::Needed(snapshot.used),
+                (SnapshotPurpose::Reply(_) | SnapshotPurpose::History, Some(latest))
+                    if place < latest =>
+                {
+                    // It serves the prompts that diverge between it and the next snapshot.
+                    let far = end(latest) - end(place);
+                    let near = end(latest) - end(place + 1);
                     // To resume inside a page is to forget what follows, which is done only for a gain.
                     let usable = snapshot.end > far || snapshot.end.is_multiple_of(PAGE_TOKENS);
                     let chance = if usable { going_back(near) - going_back(far) } else { 0.0 };
                     spare(saved as f64 * chance)
                 }
-                (Purpose::Reply(length), _) => spare(saved.min(length) as f64),
-                (Purpose::History | Purpose::Shared, _) => spare(saved as f64),
+                (SnapshotPurpose::Reply(length), _) => spare(saved.min(length) as f64),
+                (SnapshotPurpose::History | SnapshotPurpose::Shared, _) => spare(saved as f64),
             };
         }
     }

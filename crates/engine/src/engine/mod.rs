@@ -1,54 +1,39 @@
-//! Owns the executor, and the sequences that run on it.
+//! Owns the executor, and the scheduler of the sequences that run on it.
 
-mod drafting;
-mod room;
-mod steering;
+mod speculation;
 mod step;
-mod suspension;
 
-use ninfer_program::{Backend, Capacity, Executor, PAGE_TOKENS, Program};
+use std::time::Instant;
 
-pub use drafting::Drafter;
-pub use room::{Admission, Usage};
-pub use step::Outcome;
+use ninfer_program::{Backend, Capacity, Executor, Program, SwapBytes, SwapSpace};
 
-use self::drafting::Head;
-use crate::cache::{Cache, Purpose, Realm};
-use crate::sequence::Sequence;
-use crate::{Error, LogProbs, Prompt, Task, Tower};
+pub use speculation::Drafter;
+pub use step::StepOutput;
 
-/// Names an open sequence. Using one after it is closed is a bug, and may panic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SequenceId(u64);
-
-/// One result of a step.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Event {
-    /// A generating sequence gained this token.
-    Token(SequenceId, u32),
-    /// The log-probability of a scoring sequence's next token.
-    Scored(SequenceId, f32),
-}
+use self::speculation::MtpHead;
+use self::step::SubmittedStep;
+use crate::cache::CacheCopy;
+use crate::encoder::VisionEncoder;
+use crate::error::Error;
+use crate::request::{SequenceId, SequenceRequest};
+use crate::sampling::{Logprobs, TokenMask};
+use crate::scheduler::{Admissions, EngineStats, Scheduler};
+use crate::sequence::DraftStats;
 
 /// A loaded model and the sequences that run on it.
+///
+/// A step is [`admit`](Self::admit), [`submit`](Self::submit) and [`collect`](Self::collect), or
+/// [`step`](Self::step) for all three. The methods that read or steer a sequence panic unless it has
+/// started and is not finished.
 pub struct Engine {
     executor: Box<dyn Executor>,
-    capacity: Capacity,
+    scheduler: Scheduler,
     vocab: usize,
-    /// The model is recurrent, and there are slots to spare.
-    takes_snapshots: bool,
-    /// Oldest first.
-    sequences: Vec<(SequenceId, Sequence)>,
-    /// Open sequences that hold no place, and that no step looks at.
-    suspended: Vec<(SequenceId, Sequence)>,
-    cache: Cache,
-    /// The id that the next sequence will have.
-    next_id: SequenceId,
-    shares_prefixes: bool,
-    preemptions: u64,
-    tower: Option<Tower>,
-    head: Option<Head>,
+    encoder: Option<VisionEncoder>,
+    mtp_head: Option<MtpHead>,
     drafter: Option<Drafter>,
+    is_asynchronous: bool,
+    submitted: Option<SubmittedStep>,
 }
 
 impl Engine {
@@ -59,33 +44,41 @@ impl Engine {
         capacity: Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
-        let recurrent = program.slot_bytes() > 0;
         Ok(Self {
             executor: backend.load(program, &capacity, progress)?,
-            capacity,
+            scheduler: Scheduler::new(capacity, program.slot_bytes() > 0),
             vocab: program.vocab().min(program.embedded_tokens()),
-            takes_snapshots: recurrent && capacity.slots > capacity.spans,
-            sequences: Vec::new(),
-            suspended: Vec::new(),
-            cache: Cache::new(&capacity, recurrent),
-            next_id: SequenceId(0),
-            shares_prefixes: false,
-            preemptions: 0,
-            tower: None,
-            head: Head::of(program),
+            encoder: None,
+            mtp_head: MtpHead::of(program),
             drafter: None,
+            is_asynchronous: false,
+            submitted: None,
         })
     }
 
-    /// From now on, new sequences reuse what each other have run, even after those are closed.
-    /// Otherwise each reuses only its own.
-    pub fn share_prefixes(&mut self) {
-        self.shares_prefixes = true;
+    /// Lets prompts hold pictures. The program must take the encoder's embeddings.
+    pub fn attach(&mut self, encoder: VisionEncoder) {
+        self.encoder = Some(encoder);
     }
 
-    /// Lets prompts hold pictures. The program must take the tower's rows.
-    pub fn attach(&mut self, tower: Tower) {
-        self.tower = Some(tower);
+    /// Says whether [`Executor::submit`] returns before the step is computed, as on a GPU. Unless
+    /// told so, the engine assumes that it does not: see [`submit_blocks`](Self::submit_blocks).
+    pub fn set_asynchronous(&mut self, is_asynchronous: bool) {
+        self.is_asynchronous = is_asynchronous;
+    }
+
+    /// Keeps what the device has no room for in host memory, and returns how much of that could be
+    /// had; `None` if the back end computes from there anyway. Call it before the first request.
+    pub fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
+        let useful_slots = if self.scheduler.takes_snapshots { wanted.slots } else { 0 };
+        let granted = self.executor.reserve_swap(SwapSpace { slots: useful_slots, ..wanted })?;
+        self.scheduler.cache.add_host(granted);
+        // An engine that takes no snapshots is not short of slots for them.
+        Some(SwapSpace { slots: granted.slots + wanted.slots - useful_slots, ..granted })
+    }
+
+    pub(crate) fn swap_bytes(&self) -> Option<SwapBytes> {
+        self.executor.swap_bytes()
     }
 
     /// The number of token ids that can be both fed in and drawn.
@@ -95,148 +88,129 @@ impl Engine {
 
     /// What the engine was loaded with.
     pub fn capacity(&self) -> &Capacity {
-        &self.capacity
+        &self.scheduler.capacity
     }
 
-    /// KV pages that no sequence holds.
-    pub fn free_pages(&self) -> usize {
-        self.cache.free_pages()
+    /// How full the engine is.
+    pub fn stats(&self) -> EngineStats {
+        self.scheduler.stats()
     }
 
-    /// Opens an empty sequence.
-    pub fn open(&mut self) -> Result<SequenceId, Error> {
-        if self.sequences.len() == self.capacity.spans {
-            return Err(Error::Exhausted("sequence"));
-        }
-        let id = self.next_id;
-        self.sequences.push((id, Sequence::new(self.next_realm(0))));
-        self.next_id.0 += 1;
-        Ok(id)
-    }
-
-    /// Gives back a sequence's pages and slot.
-    pub fn close(&mut self, id: SequenceId) {
-        if let Some(index) = self.suspended.iter().position(|&(suspended, _)| suspended == id) {
-            self.suspended.remove(index);
-            return;
-        }
-        let index = self.index(id);
-        // A snapshot costs a slot, which is too much for saving less than a page.
-        self.vacate(index, PAGE_TOKENS);
-        self.sequences.remove(index);
-    }
-
-    /// Gives a sequence a new prompt, and returns how many of its tokens were already cached. A
-    /// prompt that is refused changes nothing.
-    pub fn start(&mut self, id: SequenceId, prompt: &Prompt<'_>) -> Result<usize, Error> {
-        if prompt.tokens.is_empty() {
-            return Err(Error::EmptyPrompt);
-        }
-        let context = self.capacity.context;
-        let generates = matches!(prompt.task, Task::Generate(_));
-        if prompt.tokens.len() + usize::from(generates) > context {
-            return Err(Error::PromptTooLong { tokens: prompt.tokens.len(), context });
-        }
-        self.check_tokens(prompt.tokens)?;
-        self.check_pictures(prompt)?;
-
-        let index = self.index(id);
-        self.vacate(index, 0);
-        self.sequences[index].1.start(prompt);
-        self.resume(index)?;
-        if let Some(at) = prompt.checkpoint {
-            self.add_checkpoint(index, at, Purpose::History)?;
-        }
-        Ok(self.cached(id))
-    }
-
-    /// Says that other conversations are expected to share this many tokens of a sequence's prompt,
-    /// as they do a system prompt. A recurrent model then takes a snapshot there.
-    pub fn expect_sharing(&mut self, id: SequenceId, tokens: usize) -> Result<(), Error> {
-        self.add_checkpoint(self.index(id), tokens, Purpose::Shared)
-    }
-
-    /// How many of a sequence's tokens have been run.
-    pub fn cached(&self, id: SequenceId) -> usize {
-        self.sequences[self.index(id)].1.cached
-    }
-
-    /// The log-probabilities that [`Prompt::prompt_log_probs`] asked for and that have come since
-    /// the last call, in order. The prompt's first token has none. All have come by the time of the
-    /// sequence's first [`Event::Token`].
-    pub fn take_prompt_log_probs(&mut self, id: SequenceId) -> Vec<LogProbs> {
-        let index = self.index(id);
-        self.sequences[index].1.prompt_scores.take()
-    }
-
-    /// Adds tokens to a generating sequence's output as if it had chosen them.
-    pub fn force(&mut self, id: SequenceId, tokens: &[u32]) -> Result<(), Error> {
-        self.check_tokens(tokens)?;
-        let index = self.index(id);
-        tokens.iter().for_each(|&token| self.sequences[index].1.append(token));
-        Ok(())
-    }
-
-    /// Ends a sequence's task, and keeps its cache for the next prompt.
-    pub fn stop(&mut self, id: SequenceId) {
-        let index = self.index(id);
-        self.sequences[index].1.stop();
-    }
-
-    /// Whether any sequence has work for [`step`](Self::step).
+    /// Whether any sequence has work left.
     pub fn is_busy(&self) -> bool {
-        self.sequences.iter().any(|(_, sequence)| sequence.is_busy(self.capacity.context))
+        self.scheduler.has_work()
     }
 
-    /// The realm that the next sequence to be opened would have.
-    fn next_realm(&self, salt: u64) -> Realm {
-        Realm { owner: (!self.shares_prefixes).then_some(self.next_id), salt }
+    /// Queues a sequence, which waits for its turn however long that takes.
+    pub fn add(&mut self, request: SequenceRequest) -> Result<SequenceId, Error> {
+        Ok(self.add_group(vec![request], None)?[0])
     }
 
-    fn add_checkpoint(&mut self, index: usize, at: usize, purpose: Purpose) -> Result<(), Error> {
-        if self.takes_snapshots {
-            let sequence = &mut self.sequences[index].1;
-            // Only whole pages can have several users.
-            let at = if purpose >= Purpose::Shared { at - at % PAGE_TOKENS } else { at };
-            let forked = purpose == Purpose::Shared && at <= sequence.parted;
-            sequence.add_checkpoint(at, if forked { Purpose::Fork } else { purpose });
+    /// Queues the sequences of one client's request, which together get one fair share of the
+    /// engine. They time out if `deadline` passes before there is room for the first. If one is
+    /// refused, none is queued.
+    pub fn add_group(
+        &mut self,
+        requests: Vec<SequenceRequest>,
+        deadline: Option<Instant>,
+    ) -> Result<Vec<SequenceId>, Error> {
+        for request in &requests {
+            self.check(request)?;
         }
-        self.snapshot_if_due(index)
+        Ok(self.scheduler.add_group(requests, deadline))
     }
 
-    fn snapshot_if_due(&mut self, index: usize) -> Result<(), Error> {
-        let sequence = &mut self.sequences[index].1;
-        if let Some(slot) = sequence.slot
-            && let Some(purpose) = sequence.take_due_checkpoint()
-            && let Some(copy) = self.cache.add_snapshot(
-                &sequence.pages,
-                sequence.cached,
-                sequence.accepted,
-                purpose,
-            )
-        {
-            self.transfer()?;
-            self.executor.copy_state(slot, copy)?;
+    /// Starts and resumes the waiting sequences that there is room for.
+    pub fn admit(&mut self) -> Result<Admissions, Error> {
+        self.assert_between_steps();
+        let admissions = self.scheduler.admit();
+        self.run_cache_copies()?;
+        Ok(admissions)
+    }
+
+    /// Ends a sequence, whether it runs or waits, and leaves what it computed to the prefix cache. One
+    /// that has already ended is ignored.
+    pub fn finish(&mut self, id: SequenceId) {
+        self.assert_between_steps();
+        self.scheduler.finish(id);
+    }
+
+    /// How many of a sequence's tokens are in the KV cache.
+    pub fn computed_tokens(&self, id: SequenceId) -> usize {
+        self.scheduler.sequence(id).computed
+    }
+
+    /// How a sequence's draft tokens have fared.
+    pub fn draft_stats(&self, id: SequenceId) -> DraftStats {
+        self.scheduler.sequence(id).speculation.stats
+    }
+
+    /// What [`SequenceRequest::logprobs`] asked for, of the last token that was drawn.
+    pub fn take_logprobs(&mut self, id: SequenceId) -> Option<Logprobs> {
+        self.scheduler.sequence_mut(id).sampler()?.logprobs.take()
+    }
+
+    /// What [`SequenceRequest::prompt_logprobs`] asked for and has come since the last call, in order.
+    /// The prompt's first token has none. All have come by the time of the first generated token.
+    pub fn take_prompt_logprobs(&mut self, id: SequenceId) -> Vec<Logprobs> {
+        self.scheduler.sequence_mut(id).prompt_logprobs.take()
+    }
+
+    /// Adds a token to a generating sequence's output as if it had been drawn.
+    pub fn force(&mut self, id: SequenceId, token: u32) -> Result<(), Error> {
+        self.assert_between_steps();
+        self.check_token(token)?;
+        self.scheduler.sequence_mut(id).append(token);
+        Ok(())
+    }
+
+    /// Replaces the list of tokens that may not be drawn. Unlike a mask, a short list costs nothing.
+    pub fn ban(&mut self, id: SequenceId, tokens: &[u32]) {
+        self.assert_between_steps();
+        if let Some(sampler) = self.scheduler.sequence_mut(id).sampler() {
+            sampler.ban(tokens);
+        }
+    }
+
+    /// Replaces the mask on a sequence's draws. While a step is submitted, only a mask that is
+    /// [pending](TokenMask::Pending) may be replaced.
+    pub fn set_mask(&mut self, id: SequenceId, mask: TokenMask) {
+        if let Some(sampler) = self.scheduler.sequence_mut(id).sampler() {
+            sampler.mask = mask;
+        }
+    }
+
+    /// Makes the copies that the prefix cache has ordered, in order.
+    fn run_cache_copies(&mut self) -> Result<(), Error> {
+        for copy in self.scheduler.take_cache_copies() {
+            match copy {
+                CacheCopy::Swap(transfers) => self.executor.swap(&transfers)?,
+                CacheCopy::State { from, to } => self.executor.copy_state(from, to)?,
+            }
         }
         Ok(())
     }
 
-    fn check_tokens(&self, tokens: &[u32]) -> Result<(), Error> {
-        match tokens.iter().find(|&&token| token as usize >= self.vocab) {
-            Some(&token) => Err(Error::UnknownToken { token, vocab: self.vocab }),
-            None => Ok(()),
-        }
+    fn assert_between_steps(&self) {
+        assert!(self.submitted.is_none(), "the submitted step must be collected first");
     }
 
-    fn check_pictures(&self, prompt: &Prompt<'_>) -> Result<(), Error> {
-        prompt.check_places()?;
-        let runs = prompt.placed.iter().flat_map(|placed| &placed.placeholders);
-        let Some(tokens) = runs.map(ExactSizeIterator::len).max() else { return Ok(()) };
-        let most = self.tower.as_ref().ok_or(Error::NoTower)?.most_tokens();
+    fn check(&self, request: &SequenceRequest) -> Result<(), Error> {
+        request.check_shape(self.capacity().context)?;
+        let biased = request.logit_bias.iter().map(|(token, _)| token);
+        for &token in request.prompt.tokens.iter().chain(biased) {
+            self.check_token(token)?;
+        }
+        let tiles = request.prompt.pictures.iter().flat_map(|picture| &picture.placeholders);
+        let Some(tokens) = tiles.map(ExactSizeIterator::len).max() else { return Ok(()) };
+        let most = self.encoder.as_ref().ok_or(Error::NoTower)?.most_tokens();
         if tokens > most { Err(Error::PictureTooLarge { tokens, most }) } else { Ok(()) }
     }
 
-    fn index(&self, id: SequenceId) -> usize {
-        self.sequences.iter().position(|&(open, _)| open == id).expect("the sequence is open")
+    fn check_token(&self, token: u32) -> Result<(), Error> {
+        if token as usize >= self.vocab {
+            return Err(Error::UnknownToken { token, vocab: self.vocab });
+        }
+        Ok(())
     }
 }

@@ -1,175 +1,199 @@
-//! Turns the sequences' work into a step, and its answers into events.
+//! One step: the scheduler's batch goes to the device, and its logits come back as tokens.
 
-use ninfer_program::{Capacity, LogitsOutput, PAGE_TOKENS, Pass};
+use ninfer_program::{LogitsOutput, Pass};
 
-use super::{Drafter, Engine, Event, SequenceId};
-use crate::cache::Cache;
-use crate::scheduler::{Grant, schedule};
-use crate::sequence::Sequence;
-use crate::{Error, leg};
+use super::{Drafter, Engine};
+use crate::error::Error;
+use crate::request::SequenceId;
+use crate::scheduler::ScheduledSpan;
+use crate::sequence::{MtpCatchUp, SequenceEvent};
+use crate::span;
 
 /// What one step did.
 #[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// The sequences' results.
-    pub events: Vec<Event>,
-    /// The sequences that failed, each for a reason of its own. They are stopped, and stay open.
+pub struct StepOutput {
+    /// The sequences' results. A step that only prefills has none.
+    pub events: Vec<SequenceEvent>,
+    /// The sequences that failed, each for a reason of its own. They are finished, and the others
+    /// are as they would have been.
     pub failures: Vec<(SequenceId, Error)>,
 }
 
+/// What [`Engine::submit`] leaves for [`Engine::collect`].
+#[derive(Default)]
+pub(super) struct SubmittedStep {
+    /// What the device is computing, if anything.
+    batch: Vec<ScheduledSpan>,
+    /// The logits that are known already.
+    ready: Vec<SequenceLogits>,
+    failures: Vec<(SequenceId, Error)>,
+}
+
+/// The logits of the last positions that a sequence has computed.
+struct SequenceLogits {
+    /// The sequence's place among the running ones.
+    index: usize,
+    outputs: Vec<LogitsOutput>,
+}
+
 impl Engine {
-    /// Like [`step_each`](Self::step_each), for a caller whose sequences stand or fall together:
-    /// one's failure is the step's error.
-    pub fn step(&mut self) -> Result<Vec<Event>, Error> {
-        let Outcome { events, failures } = self.step_each()?;
+    /// A whole step, for a caller that has nothing to do meanwhile, and whose sequences stand or fall
+    /// together: one's failure is the step's error.
+    pub fn step(&mut self) -> Result<Vec<SequenceEvent>, Error> {
+        self.admit()?;
+        self.submit()?;
+        let StepOutput { events, failures } = self.collect()?;
         match failures.into_iter().next() {
             Some((_, error)) => Err(error),
             None => Ok(events),
         }
     }
 
-    /// Runs one batch: a token for each decoding sequence, and as much of the waiting prompts as
-    /// fits beside them. A step that only prefills has no events. When pages run out, the youngest
-    /// sequences give theirs up, and go on when there is room. One sequence's failure leaves the
-    /// others as they would have been; after an error, close all that were running.
-    ///
-    /// A sequence gains at most one token, so that the caller can steer each draw. While drafts are
-    /// being accepted, a call only hands out the tokens after them, and costs the device nothing.
-    pub fn step_each(&mut self) -> Result<Outcome, Error> {
-        let mut outcome = Outcome::default();
-        for index in 0..self.sequences.len() {
-            let sequence = &mut self.sequences[index].1;
-            if let Some(selection) = sequence.accept_draft() {
-                record(&mut self.cache, sequence, 1);
-                self.answer(index, vec![selection], &mut outcome);
-            }
-        }
-        if !outcome.events.is_empty() || !outcome.failures.is_empty() {
-            return Ok(outcome);
-        }
-
-        self.guess()?;
-        let grants = self.plan()?;
-        let grants = self.encode_pictures(grants, &mut outcome)?;
-        if grants.is_empty() {
-            return Ok(outcome);
-        }
-        let mut selections = self.run(&grants)?.into_iter();
-        // Every slot has moved on, so this must be noted before anything can fail.
-        let mut answers = Vec::with_capacity(grants.len());
-        let mut row = 0;
-        for grant in &grants {
-            let sequence = &mut self.sequences[grant.index].1;
-            sequence.accepted = 0;
-            sequence.drafting.owed =
-                (self.drafter == Some(Drafter::Head)).then_some((sequence.cached, row));
-            row += grant.tokens + sequence.drafting.guessed.len();
-            record(&mut self.cache, sequence, grant.tokens);
-            answers.push(selections.by_ref().take(grant.picks).collect());
-            sequence.drafting.keep(selections.by_ref());
-        }
-
-        for grant in &grants {
-            self.snapshot_if_due(grant.index)?;
-        }
-        for (grant, selections) in grants.iter().zip(answers) {
-            self.answer(grant.index, selections, &mut outcome);
-        }
-        Ok(outcome)
+    /// Whether the next [`submit`](Self::submit) may take as long as a step: the back end computes
+    /// there, or a picture may have to be encoded first. Do what is urgent before such a call.
+    pub fn submit_blocks(&self) -> bool {
+        let mut running = self.scheduler.running.iter();
+        !self.is_asynchronous
+            || running.any(|sequence| sequence.content.has_pictures_from(sequence.computed))
     }
 
-    /// Gives a sequence the answers for the last positions that it has run.
-    fn answer(&mut self, index: usize, selections: Vec<LogitsOutput>, outcome: &mut Outcome) {
-        let (id, sequence) = &mut self.sequences[index];
-        let earlier_events = outcome.events.len();
-        for (position, selection) in (sequence.cached - selections.len()..).zip(selections) {
-            match sequence.answer(*id, position, selection) {
-                Ok(event) => outcome.events.extend(event),
+    /// Starts a step: a token for each decoding sequence, and as much of the prompts as fits beside
+    /// them. Until [`collect`](Self::collect), the caller may add requests and fill in masks.
+    ///
+    /// A sequence gains at most one token a step, so that the caller can steer each draw. While draft
+    /// tokens are being accepted, a step only hands out the tokens after them, and the device has no
+    /// part in it. An error is the back end's, and the engine cannot be used after it.
+    pub fn submit(&mut self) -> Result<(), Error> {
+        self.assert_between_steps();
+        let mut step = SubmittedStep { ready: self.accept_drafts(), ..SubmittedStep::default() };
+        if step.ready.is_empty() {
+            self.propose_drafts()?;
+            step.batch = self.scheduler.schedule(&mut step.failures);
+            self.run_cache_copies()?;
+            self.encode_pictures(&mut step)?;
+            self.submit_batch(&step.batch)?;
+        }
+        self.submitted = Some(step);
+        Ok(())
+    }
+
+    /// Whether the submitted step has given the device anything to do.
+    pub fn is_device_busy(&self) -> bool {
+        self.submitted.as_ref().is_some_and(|step| !step.batch.is_empty())
+    }
+
+    /// Waits for the submitted step, and draws its tokens. An error is the back end's.
+    pub fn collect(&mut self) -> Result<StepOutput, Error> {
+        let step = self.submitted.take().expect("a step has been submitted");
+        let logits = if step.batch.is_empty() { step.ready } else { self.wait_for(&step.batch)? };
+        let mut output = StepOutput { events: Vec::new(), failures: step.failures };
+        for sequence_logits in logits {
+            self.sample(sequence_logits, &mut output);
+        }
+        // Only now, since it moves the running sequences that the batch points to.
+        for &(id, _) in &output.failures {
+            self.scheduler.finish(id);
+        }
+        Ok(output)
+    }
+
+    /// The logits after each draft token that has turned out to be the token that was drawn.
+    fn accept_drafts(&mut self) -> Vec<SequenceLogits> {
+        let mut ready = Vec::new();
+        for index in 0..self.scheduler.running.len() {
+            if let Some(output) = self.scheduler.running[index].accept_draft() {
+                self.scheduler.advance(index, 1);
+                ready.push(SequenceLogits { index, outputs: vec![output] });
+            }
+        }
+        ready
+    }
+
+    /// Runs the vision encoder on the pictures that the step reaches, and on no others. A sequence
+    /// whose picture it fails on leaves the batch.
+    fn encode_pictures(&mut self, step: &mut SubmittedStep) -> Result<(), Error> {
+        let Some(encoder) = &mut self.encoder else { return Ok(()) };
+        // The MTP head reads each position's next token.
+        let lookahead = usize::from(self.drafter == Some(Drafter::Mtp));
+        let mut kept = Vec::with_capacity(step.batch.len());
+        for &span in &step.batch {
+            let sequence = &mut self.scheduler.running[span.index];
+            let start = sequence.computed;
+            sequence.content.drop_embeds_before(start);
+            let positions = start..start + span.tokens + lookahead;
+            let encoded = encoder.fill(&mut sequence.content.unencoded_tiles(positions));
+            match encoded {
+                Ok(()) => kept.push(span),
+                Err(fault @ Error::Backend(ninfer_program::Error::Device(_))) => return Err(fault),
+                Err(error) => step.failures.push((sequence.id, error)),
+            }
+        }
+        step.batch = kept;
+        Ok(())
+    }
+
+    fn submit_batch(&mut self, batch: &[ScheduledSpan]) -> Result<(), Error> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let running = &mut self.scheduler.running;
+        for span in batch {
+            running[span.index].prepare_sampler();
+        }
+        let spans: Vec<_> = (batch.iter())
+            .map(|span| running[span.index].main_span(span.tokens, span.logit_rows))
+            .collect();
+        span::submit(&mut *self.executor, Pass::Main, &spans)?;
+
+        // The bookkeeping needs no logits, so it is done while the device runs.
+        let mut row = 0;
+        for span in batch {
+            let sequence = &mut self.scheduler.running[span.index];
+            sequence.state.accepted = 0;
+            if self.drafter == Some(Drafter::Mtp) {
+                let catch_up = MtpCatchUp { start: sequence.computed, previous_row: row };
+                sequence.speculation.mtp_catch_up = Some(catch_up);
+            }
+            row += span.tokens + sequence.speculation.proposed.len();
+            self.scheduler.advance(span.index, span.tokens);
+        }
+        Ok(())
+    }
+
+    /// Shares the device's outputs among the sequences, and takes the snapshots that are now due.
+    fn wait_for(&mut self, batch: &[ScheduledSpan]) -> Result<Vec<SequenceLogits>, Error> {
+        let mut outputs = self.executor.collect()?.into_iter();
+        let mut logits = Vec::with_capacity(batch.len());
+        for &ScheduledSpan { index, logit_rows, .. } in batch {
+            let own = outputs.by_ref().take(logit_rows).collect();
+            logits.push(SequenceLogits { index, outputs: own });
+            self.scheduler.running[index].speculation.keep_verified(outputs.by_ref());
+            self.scheduler.take_due_snapshot(index);
+        }
+        self.run_cache_copies()?;
+        Ok(logits)
+    }
+
+    fn sample(&mut self, logits: SequenceLogits, step: &mut StepOutput) {
+        let sequence = &mut self.scheduler.running[logits.index];
+        let cache = &mut self.scheduler.cache;
+        let earlier_events = step.events.len();
+        let first_position = sequence.computed - logits.outputs.len();
+        for (position, output) in (first_position..).zip(logits.outputs) {
+            match sequence.take_logits(position, output) {
+                Ok(event) => step.events.extend(event),
                 Err(error) => {
                     if matches!(error, Error::NotFinite) {
-                        self.cache.spoil(&sequence.pages);
-                        sequence.drafting.owed = None;
+                        cache.spoil(&sequence.block_table);
+                        sequence.speculation.mtp_catch_up = None;
                     }
-                    return self.fail(index, error, outcome);
+                    step.failures.push((sequence.id, error));
+                    return;
                 }
             }
         }
-        if outcome.events.len() > earlier_events {
-            self.cache.trust(&sequence.pages, sequence.cached);
+        if step.events.len() > earlier_events {
+            cache.trust(&sequence.block_table, sequence.computed);
         }
     }
-
-    fn fail(&mut self, index: usize, error: Error, outcome: &mut Outcome) {
-        self.vacate(index, PAGE_TOKENS);
-        let (id, sequence) = &mut self.sequences[index];
-        sequence.stop();
-        outcome.failures.push((*id, error));
-    }
-
-    /// The spans of the next step, with their pages reserved.
-    fn plan(&mut self) -> Result<Vec<Grant>, Error> {
-        self.resume_paused()?;
-        loop {
-            let Capacity { context, tokens, logit_rows: picks, .. } = self.capacity;
-            let sequences = || self.sequences.iter().map(|(_, sequence)| sequence);
-            let work: Vec<_> = sequences().map(|sequence| sequence.work(context)).collect();
-            let guessed: usize = sequences().map(|sequence| sequence.drafting.guessed.len()).sum();
-            let grants = schedule(
-                &work,
-                &Capacity {
-                    tokens: tokens - guessed,
-                    logit_rows: picks - guessed,
-                    ..self.capacity
-                },
-            );
-            let reserved = self.reserve_pages(&grants);
-            self.transfer()?;
-            if reserved {
-                return Ok(grants);
-            }
-            self.preempt()?;
-        }
-    }
-
-    /// Runs the tower on the pictures that the step reaches, and on no others. Returns the grants of
-    /// the sequences that this did not fail.
-    fn encode_pictures(
-        &mut self,
-        grants: Vec<Grant>,
-        outcome: &mut Outcome,
-    ) -> Result<Vec<Grant>, Error> {
-        // The head reads each position's next token.
-        let ahead = usize::from(self.drafter == Some(Drafter::Head));
-        let mut kept = Vec::with_capacity(grants.len());
-        for &grant in &grants {
-            let Some(tower) = &mut self.tower else { return Ok(grants) };
-            let Sequence { text, cached, .. } = &mut self.sequences[grant.index].1;
-            let mut runs: Vec<_> =
-                text.unencoded(*cached..*cached + grant.tokens + ahead).collect();
-            match tower.fill(&mut runs) {
-                Ok(()) => kept.push(grant),
-                Err(fault @ Error::Backend(ninfer_program::Error::Device(_))) => return Err(fault),
-                Err(error) => self.fail(grant.index, error, outcome),
-            }
-        }
-        Ok(kept)
-    }
-
-    fn run(&mut self, grants: &[Grant]) -> Result<Vec<LogitsOutput>, Error> {
-        grants.iter().for_each(|grant| self.sequences[grant.index].1.anticipate());
-        let legs = grants.iter().map(|grant| {
-            let sequence = &self.sequences[grant.index].1;
-            let end = sequence.cached + grant.tokens;
-            (sequence.main_leg(grant.tokens), sequence.picks(end - grant.picks..end))
-        });
-        leg::run(&mut *self.executor, Pass::Main, &legs.collect::<Vec<_>>())
-    }
-}
-
-/// Notes that the back end holds `count` more of a sequence's tokens.
-fn record(cache: &mut Cache, sequence: &mut Sequence, count: usize) {
-    let Sequence { text, asked, cached, pages, .. } = sequence;
-    cache.record(pages, *cached, &text.keys()[*cached..][..count], *asked);
-    *cached += count;
 }

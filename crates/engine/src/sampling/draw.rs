@@ -1,13 +1,21 @@
 //! Draws one of the ranked candidates.
 
 use ninfer_program::Candidate;
+use ninfer_sampling::SamplingParams;
 
-use super::Sampling;
+/// How many of the best tokens a draw depends on.
+pub(super) fn candidate_count(params: &SamplingParams) -> usize {
+    match params.top_k {
+        _ if params.temperature == 0.0 => 1,
+        0 => usize::MAX,
+        top_k => top_k,
+    }
+}
 
-/// The token at `share` of the way through those that the settings keep. `ranked` holds the
+/// The token at `share` of the way through those that the parameters keep. `ranked` holds the
 /// `top_k` best; `None` if it is empty.
-pub(super) fn choose(ranked: &[Candidate], settings: &Sampling, share: f64) -> Option<u32> {
-    let Sampling { temperature, min_p, top_p, .. } = *settings;
+pub(super) fn choose(ranked: &[Candidate], params: &SamplingParams, share: f64) -> Option<u32> {
+    let SamplingParams { temperature, min_p, top_p, .. } = *params;
     let best = ranked.first()?;
     if temperature == 0.0 {
         return Some(best.token);

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 
-use super::Sampling;
+use ninfer_sampling::SamplingParams;
 
 #[derive(Debug)]
 pub(super) struct Repetition {
@@ -16,9 +16,9 @@ pub(super) struct Repetition {
 }
 
 impl Repetition {
-    /// `None` if the settings would change no logit.
-    pub(super) fn new(settings: &Sampling, prompt: impl Iterator<Item = u32>) -> Option<Self> {
-        let Sampling { repetition_penalty: penalty, repetition_window: window, .. } = *settings;
+    /// `None` if the parameters would change no logit.
+    pub(super) fn new(params: &SamplingParams, prompt: impl Iterator<Item = u32>) -> Option<Self> {
+        let SamplingParams { repetition_penalty: penalty, repetition_window: window, .. } = *params;
         if penalty == 1.0 || window == Some(0) {
             return None;
         }
@@ -45,7 +45,7 @@ impl Repetition {
     }
 
     /// How many different tokens it applies to.
-    pub(super) fn tokens(&self) -> usize {
+    pub(super) fn token_count(&self) -> usize {
         self.counts.len()
     }
 

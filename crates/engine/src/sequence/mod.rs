@@ -1,243 +1,270 @@
-//! One sequence: its tokens, how many of them the back end holds, and what it is doing.
+//! One sequence: its tokens, how many of them the back end holds, and what it wants of their logits.
 
-mod drafts;
-mod prompt_scores;
+mod prompt_logprobs;
+mod speculation;
 
 use std::ops::Range;
 
 use ninfer_program::{LogitsOutput, LogitsRequest, PAGE_TOKENS};
 
-pub use drafts::Drafts;
+pub use speculation::DraftStats;
+pub(crate) use speculation::MtpCatchUp;
 
-use self::drafts::Drafting;
-use self::prompt_scores::PromptScores;
-use crate::cache::{Purpose, Realm, State};
-use crate::leg::Leg;
+use self::prompt_logprobs::PromptLogprobs;
+use self::speculation::SpeculationState;
+use crate::cache::{CacheScope, SlotState, SnapshotPurpose};
+use crate::content::{CacheKey, SequenceContent};
+use crate::error::Error;
+use crate::request::{GroupId, SequenceId, SequenceRequest, Task};
 use crate::sampling::Sampler;
-use crate::scheduler::Work;
-use crate::text::{Key, Text};
-use crate::{Error, Event, Prompt, SequenceId, Task};
+use crate::span::OwnedSpan;
 
-#[derive(Debug, Default)]
+/// One result of a step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SequenceEvent {
+    /// A generating sequence gained this token.
+    Token(SequenceId, u32),
+    /// The logprob of a scoring sequence's next token.
+    Scored(SequenceId, f32),
+}
+
+/// What one sequence could use of a step.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PendingWork {
+    /// Tokens that wait to be computed.
+    pub(crate) tokens: usize,
+    /// How many of them come before the first whose logits are needed. All after it need them too.
+    pub(crate) before_logits: usize,
+}
+
+#[derive(Debug)]
 enum Activity {
-    #[default]
-    Idle,
     Generating(Box<Sampler>),
     Scoring {
-        first_pick: usize,
+        /// No position before this one is scored.
+        first_logits: usize,
     },
 }
 
-/// A position at which a snapshot is due.
-#[derive(Clone, Copy, Debug)]
-struct Checkpoint {
-    at: usize,
-    purpose: Purpose,
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct PlannedSnapshot {
+    /// It is taken when this many are computed.
+    tokens: usize,
+    purpose: SnapshotPurpose,
 }
 
-#[derive(Default)]
+/// A sequence that has started. `computed`, `block_table` and `state` mean something only while it
+/// runs.
 pub(crate) struct Sequence {
-    /// Whose cached pages it may reuse.
-    pub(crate) realm: Realm,
-    pub(crate) text: Text,
-    /// How many of its tokens the next prompt is expected to share.
-    pub(crate) asked: usize,
-    /// How many of its tokens an earlier prompt shared, before it went on differently.
-    pub(crate) parted: usize,
+    pub(crate) id: SequenceId,
+    pub(crate) group: GroupId,
+    pub(crate) scope: CacheScope,
+    pub(crate) is_sole_conversation: bool,
+    pub(crate) content: SequenceContent,
+    /// How many of its tokens the conversation's next prompt is expected to repeat.
+    pub(crate) stable_tokens: usize,
+    /// How many of its tokens an earlier prompt shared, before that went on differently.
+    pub(crate) diverged_at: usize,
     /// How many of its tokens are in the pages and the state slot.
-    pub(crate) cached: usize,
-    pub(crate) pages: Vec<u32>,
-    /// `None` before its first prompt, and while it is pre-empted.
-    pub(crate) slot: Option<u32>,
-    /// How many of the cached tokens are still in the slot's journal.
-    pub(crate) accepted: usize,
-    pub(crate) drafting: Drafting,
-    pub(crate) prompt_scores: PromptScores,
-    checkpoints: Vec<Checkpoint>,
+    pub(crate) computed: usize,
+    pub(crate) block_table: Vec<u32>,
+    pub(crate) state: SlotState,
+    pub(crate) speculation: SpeculationState,
+    pub(crate) prompt_logprobs: PromptLogprobs,
+    planned_snapshots: Vec<PlannedSnapshot>,
     activity: Activity,
 }
 
 impl Sequence {
-    pub(crate) fn new(realm: Realm) -> Self {
-        Self { realm, ..Self::default() }
-    }
-
-    /// Takes a non-empty prompt. The sequence must hold no pages.
-    pub(crate) fn start(&mut self, prompt: &Prompt<'_>) {
-        self.realm.salt = prompt.cache_salt;
-        self.text = Text::new(prompt);
-        self.prompt_scores = PromptScores::new(prompt);
-        self.drafting = Drafting::default();
-        self.asked = prompt.checkpoint.unwrap_or(usize::MAX).min(prompt.tokens.len());
-        self.checkpoints.clear();
-        self.activity = match prompt.task {
-            Task::Generate(sampling) => {
-                Activity::Generating(Box::new(Sampler::new(sampling, self.text.written())))
+    pub(crate) fn new(id: SequenceId, group: GroupId, request: &SequenceRequest) -> Self {
+        let content = SequenceContent::new(&request.prompt);
+        let activity = match request.task {
+            Task::Generate(params) => {
+                let mut sampler = Sampler::new(params, content.text_tokens());
+                for &(token, amount) in request.logit_bias.iter() {
+                    sampler.add_bias(token, amount);
+                }
+                sampler.ban(&request.banned);
+                sampler.mask = request.mask.clone();
+                sampler.top_logprobs = request.logprobs;
+                Activity::Generating(Box::new(sampler))
             }
-            Task::Score(_) => Activity::Scoring { first_pick: prompt.first_pick() },
+            Task::Score(_) => Activity::Scoring { first_logits: request.first_logits() },
         };
-    }
-
-    pub(crate) fn stop(&mut self) {
-        self.activity = Activity::Idle;
-    }
-
-    /// Hands over its pages, its slot and the number of tokens in them.
-    pub(crate) fn vacate(&mut self) -> Option<(Vec<u32>, State, usize)> {
-        let state = State { slot: self.slot.take()?, accepted: self.accepted };
-        self.drafting.guessed.clear();
-        self.drafting.reject();
-        if let Activity::Scoring { first_pick } = &mut self.activity {
-            *first_pick = self.cached.max(*first_pick);
+        Self {
+            id,
+            group,
+            scope: CacheScope::new(request.cache_salt, id),
+            is_sole_conversation: request.is_sole_conversation,
+            stable_tokens: request.history_tokens.unwrap_or(usize::MAX).min(content.len()),
+            content,
+            diverged_at: 0,
+            computed: 0,
+            block_table: Vec::new(),
+            state: SlotState::default(),
+            speculation: SpeculationState::default(),
+            prompt_logprobs: PromptLogprobs::new(request),
+            planned_snapshots: Vec::new(),
+            activity,
         }
-        Some((std::mem::take(&mut self.pages), state, std::mem::take(&mut self.cached)))
     }
 
-    /// Asks for a snapshot, unless the position is behind or outside the sequence.
-    pub(crate) fn add_checkpoint(&mut self, at: usize, purpose: Purpose) {
-        if (self.cached.max(1)..=self.text.len()).contains(&at) {
-            self.checkpoints.push(Checkpoint { at, purpose });
+    /// Notes that the cache has taken back its pages and its slot.
+    pub(crate) fn forget_computed(&mut self) {
+        self.speculation.discard_drafts();
+        // What is computed again is not scored again.
+        if let Activity::Scoring { first_logits } = &mut self.activity {
+            *first_logits = self.computed.max(*first_logits);
+        }
+        self.computed = 0;
+        self.block_table.clear();
+    }
+
+    /// Plans a snapshot after `tokens`, unless that is behind or outside the sequence.
+    pub(crate) fn plan_snapshot(&mut self, tokens: usize, purpose: SnapshotPurpose) {
+        let snapshot = PlannedSnapshot { tokens, purpose };
+        let is_ahead = (self.computed.max(1)..=self.content.len()).contains(&tokens);
+        if is_ahead && !self.planned_snapshots.contains(&snapshot) {
+            self.planned_snapshots.push(snapshot);
         }
     }
 
     /// If a snapshot is due now, its purpose.
-    pub(crate) fn take_due_checkpoint(&mut self) -> Option<Purpose> {
-        let passed = self.checkpoints.extract_if(.., |checkpoint| checkpoint.at <= self.cached);
-        let due = passed.filter(|checkpoint| checkpoint.at == self.cached);
-        due.map(|checkpoint| checkpoint.purpose).max()
+    pub(crate) fn take_due_snapshot(&mut self) -> Option<SnapshotPurpose> {
+        let reached = self.planned_snapshots.extract_if(.., |it| it.tokens <= self.computed);
+        let due = reached.filter(|snapshot| snapshot.tokens == self.computed);
+        due.map(|snapshot| snapshot.purpose).max()
     }
 
-    /// The position of the next logits that it needs, and the end of what it has to run.
-    fn task(&self, context: usize) -> Option<(usize, usize)> {
-        let length = self.text.len();
+    /// Whether it has yet to fill the context, or to score its last token.
+    pub(crate) fn has_work(&self, context: usize) -> bool {
+        let length = self.content.len();
         match self.activity {
-            Activity::Generating(_) if length < context => Some((self.first_pick(), length)),
-            // The last token is only a target.
-            Activity::Scoring { first_pick } if first_pick.max(self.cached) + 1 < length => {
-                Some((first_pick, length - 1))
-            }
-            _ => None,
+            Activity::Generating(_) => length < context,
+            Activity::Scoring { first_logits } => first_logits.max(self.computed) + 1 < length,
         }
     }
 
-    pub(crate) fn is_busy(&self, context: usize) -> bool {
-        self.task(context).is_some()
-    }
-
-    /// Whether it has work, but was pre-empted.
-    pub(crate) fn is_paused(&self, context: usize) -> bool {
-        self.slot.is_none() && self.is_busy(context)
+    /// What it has to compute, up to its next snapshot.
+    pub(crate) fn pending_work(&self, context: usize) -> PendingWork {
+        if !self.has_work(context) {
+            return PendingWork { tokens: 0, before_logits: 0 };
+        }
+        let end = match self.activity {
+            Activity::Generating(_) => self.content.len(),
+            // The last token is only a target.
+            Activity::Scoring { .. } => self.content.len() - 1,
+        };
+        let end = self.planned_snapshots.iter().map(|it| it.tokens).fold(end, usize::min);
+        PendingWork {
+            tokens: end - self.computed,
+            before_logits: self.first_logits().saturating_sub(self.computed),
+        }
     }
 
     /// The tokens whose logits it does not need, which may therefore come from the cache.
-    pub(crate) fn reusable(&self) -> &[Key] {
-        &self.text.keys()[..self.first_pick()]
+    pub(crate) fn reusable(&self) -> &[CacheKey] {
+        &self.content.keys()[..self.first_logits()]
     }
 
-    fn first_pick(&self) -> usize {
+    fn first_logits(&self) -> usize {
         match self.activity {
-            Activity::Scoring { first_pick } => first_pick,
-            _ => self.prompt_scores.next().unwrap_or(self.text.len() - 1),
+            Activity::Scoring { first_logits } => first_logits,
+            Activity::Generating(_) => {
+                self.prompt_logprobs.next_position().unwrap_or(self.content.len() - 1)
+            }
         }
-    }
-
-    /// The pages that it still needs in order to run the tokens that it has.
-    pub(crate) fn missing_pages(&self) -> usize {
-        self.text.len().div_ceil(PAGE_TOKENS).saturating_sub(self.pages.len())
-    }
-
-    pub(crate) fn work(&self, context: usize) -> Work {
-        let task = self.task(context).filter(|_| self.slot.is_some());
-        let (first_pick, end) = task.unwrap_or((0, self.cached));
-        let end = self.checkpoints.iter().fold(end, |end, checkpoint| end.min(checkpoint.at));
-        Work { tokens: end - self.cached, unpicked: first_pick.saturating_sub(self.cached) }
     }
 
     pub(crate) fn sampler(&mut self) -> Option<&mut Sampler> {
         match &mut self.activity {
             Activity::Generating(sampler) => Some(sampler),
-            _ => None,
+            Activity::Scoring { .. } => None,
         }
     }
 
-    /// The span that runs its next `tokens`, and then its guesses.
-    pub(crate) fn main_leg(&self, tokens: usize) -> Leg {
-        let (positions, guessed) = (self.cached..self.cached + tokens, &self.drafting.guessed);
-        let tokens = [&self.text.tokens()[positions.clone()], guessed].concat();
-        Leg {
-            rows: self.text.rows(positions),
-            drafts: guessed.len(),
-            accepted: self.accepted,
-            ..self.leg(self.cached, tokens)
+    /// Gets ready for [`main_span`](Self::main_span).
+    pub(crate) fn prepare_sampler(&mut self) {
+        if let Activity::Generating(sampler) = &mut self.activity {
+            sampler.prepare(&self.speculation.proposed);
         }
     }
 
-    fn leg(&self, start: usize, tokens: Vec<u32>) -> Leg {
+    /// The span that computes its next `tokens` and then its draft tokens. It asks for the logits of
+    /// the last `logit_rows` of the former, and of all the latter.
+    pub(crate) fn main_span(&self, tokens: usize, logit_rows: usize) -> OwnedSpan<'_> {
+        let start = self.computed;
+        let end = start + tokens;
+        let drafts = &self.speculation.proposed;
+        OwnedSpan {
+            logit_rows: self.logits_requests(end - logit_rows..end),
+            input_embeds: self.content.embeds(start..end),
+            drafts: drafts.len(),
+            accepted: self.state.accepted,
+            ..self.span(start, [&self.content.tokens()[start..end], drafts].concat())
+        }
+    }
+
+    fn span(&self, start: usize, tokens: Vec<u32>) -> OwnedSpan<'static> {
         let end = start + tokens.len();
-        Leg {
+        OwnedSpan {
             tokens,
             start,
-            pages: self.pages[..end.div_ceil(PAGE_TOKENS)].to_vec(),
-            slot: self.slot.expect("only a sequence with a slot has work"),
-            coordinates: self.text.coordinates(start..end),
-            ..Leg::default()
+            block_table: self.block_table[..end.div_ceil(PAGE_TOKENS)].to_vec(),
+            slot: self.state.slot,
+            coordinates: self.content.coordinates(start..end),
+            ..OwnedSpan::default()
         }
     }
 
-    /// What to ask about the logits at these positions, and after each guess.
-    pub(crate) fn picks(&self, positions: Range<usize>) -> Vec<LogitsRequest<'_>> {
-        let mut picks = Vec::new();
+    /// What to ask about the logits at these positions, and after each draft token.
+    fn logits_requests(&self, positions: Range<usize>) -> Vec<LogitsRequest<'_>> {
+        let mut requests = Vec::new();
         for position in positions {
-            match (&self.activity, self.text.tokens().get(position + 1)) {
+            let next_token = self.content.tokens().get(position + 1).copied();
+            match (&self.activity, next_token) {
                 (Activity::Generating(sampler), None) => {
-                    picks.extend(sampler.picks(self.drafting.guessed.len()));
+                    requests.extend(sampler.logits_requests(self.speculation.proposed.len()));
                 }
-                (Activity::Generating(_), Some(&next)) => {
-                    picks.push(self.prompt_scores.pick(position, next));
+                (Activity::Generating(_), Some(target)) => {
+                    requests.push(self.prompt_logprobs.logits_request(position, target));
                 }
-                (_, next) => {
-                    picks.push(LogitsRequest { target: next.copied(), ..LogitsRequest::default() })
+                (Activity::Scoring { .. }, target) => {
+                    requests.push(LogitsRequest { target, ..LogitsRequest::default() });
                 }
             }
         }
-        picks
+        requests
     }
 
-    /// Gets ready for [`picks`](Self::picks).
-    pub(crate) fn anticipate(&mut self) {
-        if let Activity::Generating(sampler) = &mut self.activity {
-            sampler.anticipate(&self.drafting.guessed);
-        }
-    }
-
-    /// Takes the answer to its pick at `position`.
-    pub(crate) fn answer(
+    /// Takes the output for `position`: draws the next token from it, or scores the one that is there.
+    pub(crate) fn take_logits(
         &mut self,
-        id: SequenceId,
         position: usize,
-        selection: LogitsOutput,
-    ) -> Result<Option<Event>, Error> {
-        match (&mut self.activity, self.text.tokens().get(position + 1)) {
+        output: LogitsOutput,
+    ) -> Result<Option<SequenceEvent>, Error> {
+        let next_token = self.content.tokens().get(position + 1).copied();
+        match (&mut self.activity, next_token) {
             (Activity::Generating(sampler), None) => {
-                let token = sampler.draw(selection, position + 1)?;
+                let token = sampler.draw(output, position + 1)?;
                 self.append(token);
-                Ok(Some(Event::Token(id, token)))
+                Ok(Some(SequenceEvent::Token(self.id, token)))
             }
-            (Activity::Generating(_), Some(&next)) => {
-                self.prompt_scores.record(&selection, next)?;
+            (Activity::Generating(_), Some(target)) => {
+                self.prompt_logprobs.record(&output, target)?;
                 Ok(None)
             }
-            _ => {
-                let log_prob = selection.target_logprob.filter(|log_prob| log_prob.is_finite());
-                Ok(Some(Event::Scored(id, log_prob.ok_or(Error::NotFinite)?)))
+            (Activity::Scoring { .. }, _) => {
+                let logprob = output.target_logprob.filter(|logprob| logprob.is_finite());
+                Ok(Some(SequenceEvent::Scored(self.id, logprob.ok_or(Error::NotFinite)?)))
             }
         }
     }
 
     /// Adds a token to the output.
     pub(crate) fn append(&mut self, token: u32) {
-        self.text.push(token);
-        if let Activity::Generating(sampler) = &mut self.activity {
+        self.content.push(token);
+        if let Some(sampler) = self.sampler() {
             sampler.record(token);
         }
     }

@@ -3,13 +3,16 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use ninfer_engine::{Drafter, Engine, Error, Event, Prompt, Sampling, SequenceId, Task};
+use ninfer_engine::{
+    Drafter, Engine, Error, SamplingParams, SequenceEvent, SequenceRequest, StartedSequence, Task,
+    TokenMask,
+};
 use ninfer_program::{
     Backend, Capacity, Executor, InFlight, LogitsOutput, PAGE_TOKENS, Pass, Program, Span, Support,
 };
 
 use crate::hashing::{Hashing, next_token, program};
-use crate::sharing::{GENERATE, capacity, text};
+use crate::rig::{assert_nothing_is_held, capacity, request, start, step_with_failures, text};
 
 type Answer<T> = Result<T, ninfer_program::Error>;
 
@@ -68,8 +71,8 @@ impl Backend for Glitching {
 
 impl Glitched {
     fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Answer<Vec<LogitsOutput>> {
-        let mut selections = self.sound.run_pass(pass, spans)?;
-        let mut answers = selections.iter_mut();
+        let mut outputs = self.sound.run_pass(pass, spans)?;
+        let mut answers = outputs.iter_mut();
         for span in spans.iter().filter(|_| pass == Pass::Main) {
             let place = |at: usize| (span.block_table[at / PAGE_TOKENS], at % PAGE_TOKENS);
             for at in span.start..span.end() {
@@ -89,7 +92,7 @@ impl Glitched {
                 }
             }
         }
-        Ok(selections)
+        Ok(outputs)
     }
 }
 
@@ -119,8 +122,7 @@ impl Rig {
     fn new(recurrent: bool) -> Self {
         let backend = Glitching::default();
         let capacity = capacity(2000, 3, 100, 6);
-        let mut engine = Engine::load(&backend, &program(recurrent), capacity, &|_| {}).unwrap();
-        engine.share_prefixes();
+        let engine = Engine::load(&backend, &program(recurrent), capacity, &|_| {}).unwrap();
         Self { engine, backend }
     }
 
@@ -128,55 +130,49 @@ impl Rig {
         *self.backend.position.lock().unwrap() = Some(position);
     }
 
-    /// Starts a prompt whose first 128 tokens are its system prompt. Also says how many were cached.
-    fn start(&mut self, prompt: Prompt<'_>) -> (SequenceId, usize) {
-        let id = self.engine.open().unwrap();
-        let checkpoint = Some(prompt.tokens.len() - 1);
-        let cached = self.engine.start(id, &Prompt { checkpoint, ..prompt }).unwrap();
-        self.engine.expect_sharing(id, 128).unwrap();
-        (id, cached)
+    /// Starts a prompt whose first 128 tokens are its system prompt.
+    fn start(&mut self, request: SequenceRequest) -> StartedSequence {
+        let history_tokens = Some(request.prompt.tokens.len() - 1);
+        start(&mut self.engine, SequenceRequest { history_tokens, preamble_tokens: 128, ..request })
     }
 
     /// Runs a prompt to its first token, and returns how many were cached.
     fn ask(&mut self, tokens: &[u32]) -> Result<usize, Error> {
-        let (id, cached) = self.start(Prompt::new(tokens, GENERATE));
+        let StartedSequence { id, cached_tokens } = self.start(request(tokens.to_vec()));
         let mut events = Ok(Vec::new());
         while events.as_ref().is_ok_and(Vec::is_empty) {
             events = self.engine.step();
         }
-        self.engine.close(id);
-        assert_eq!(events?, [Event::Token(id, next_token(tokens))]);
-        Ok(cached)
+        self.engine.finish(id);
+        assert_eq!(events?, [SequenceEvent::Token(id, next_token(tokens))]);
+        Ok(cached_tokens)
     }
 }
 
 #[test]
 fn a_failure_of_any_kind_ends_one_sequence_and_the_other_goes_on_unchanged() {
-    let open = Sampling { top_k: 0, temperature: 1.0, ..Sampling::GREEDY };
-    for drafter in [None, Some(Drafter::Ngram), Some(Drafter::Head)] {
+    let open = SamplingParams { top_k: 0, temperature: 1.0, ..SamplingParams::GREEDY };
+    for drafter in [None, Some(Drafter::Ngram), Some(Drafter::Mtp)] {
         // In the prompt, at its end, and in the reply.
         for position in [420, 499, 510, 511] {
-            for kind in ["plain", "open", "masked", "log-probs", "echo", "scored", "no token"] {
+            for kind in ["plain", "open", "masked", "logprobs", "echo", "scored", "no token"] {
                 let mut rig = Rig::new(position % 2 == 0);
                 if let Some(drafter) = drafter {
                     rig.engine.speculate(drafter).unwrap();
                 }
                 let mut tokens = text(1, 20);
-                let (good, _) = rig.start(Prompt::new(&tokens, GENERATE));
-                let long = text(2, if kind == "scored" { 600 } else { 500 });
-                let task = match kind {
-                    "open" => Task::Generate(open),
-                    "scored" => Task::Score(400),
-                    _ => GENERATE,
-                };
-                let prompt_log_probs = (kind == "echo").then_some(1);
-                let (bad, _) = rig.start(Prompt { prompt_log_probs, ..Prompt::new(&long, task) });
+                let good = rig.start(request(tokens.clone())).id;
+                let mut doomed = request(text(2, if kind == "scored" { 600 } else { 500 }));
                 match kind {
-                    "masked" => rig.engine.restrict(bad, Some(vec![0b0110])),
-                    "log-probs" => rig.engine.keep_log_probs(bad, 2),
-                    "no token" => rig.engine.restrict(bad, Some(Vec::new())),
+                    "open" => doomed.task = Task::Generate(open),
+                    "scored" => doomed.task = Task::Score(400),
+                    "echo" => doomed.prompt_logprobs = Some(1),
+                    "masked" => doomed.mask = TokenMask::Bits(vec![0b0110]),
+                    "logprobs" => doomed.logprobs = Some(2),
+                    "no token" => doomed.mask = TokenMask::Bits(Vec::new()),
                     _ => {}
                 }
+                let bad = rig.start(doomed).id;
 
                 let mut failures = Vec::new();
                 while tokens.len() < 400 {
@@ -184,11 +180,11 @@ fn a_failure_of_any_kind_ends_one_sequence_and_the_other_goes_on_unchanged() {
                     if kind != "no token" {
                         rig.glitch_at(position);
                     }
-                    let outcome = rig.engine.step_each().unwrap();
+                    let outcome = step_with_failures(&mut rig.engine);
                     failures.extend(outcome.failures);
                     for event in outcome.events {
-                        if matches!(event, Event::Token(id, _) if id == good) {
-                            assert_eq!(event, Event::Token(good, next_token(&tokens)));
+                        if matches!(event, SequenceEvent::Token(id, _) if id == good) {
+                            assert_eq!(event, SequenceEvent::Token(good, next_token(&tokens)));
                             tokens.push(next_token(&tokens));
                         }
                     }
@@ -198,10 +194,9 @@ fn a_failure_of_any_kind_ends_one_sequence_and_the_other_goes_on_unchanged() {
                     (_, [(id, Error::NotFinite)]) if kind != "no token" => assert_eq!(*id, bad),
                     _ => panic!("{kind} at {position} with {drafter:?}: {failures:?}"),
                 }
-                rig.engine.close(good);
+                rig.engine.finish(good);
                 assert!(!rig.engine.is_busy());
-                let usage = rig.engine.usage();
-                assert_eq!((usage.used_pages, usage.used_slots), (0, 0));
+                assert_nothing_is_held(&rig.engine);
             }
         }
     }
@@ -224,15 +219,15 @@ fn what_a_failed_sequence_ran_is_forgotten_but_not_what_had_served_before() {
 fn a_nan_that_was_cached_unnoticed_fails_those_who_took_it_and_nobody_after() {
     for recurrent in [false, true] {
         let mut rig = Rig::new(recurrent);
-        let [short, long] =
-            [(2, 30), (3, 1500)].map(|(seed, length)| [text(1, 128), text(seed, length)].concat());
+        let short = [text(1, 128), text(2, 30)].concat();
+        let long = [text(1, 128), text(3, 1500)].concat();
         rig.glitch_at(10);
-        let (slow, _) = rig.start(Prompt::new(&long, GENERATE));
+        let slow = rig.start(request(long.clone())).id;
         rig.engine.step().unwrap();
         assert!(matches!(rig.ask(&short), Err(Error::NotFinite)));
         // The long prompt still holds the pages.
         assert_eq!(rig.ask(&short).unwrap(), 0);
-        rig.engine.close(slow);
+        rig.engine.finish(slow);
         assert_eq!(rig.ask(&long).unwrap(), 128);
     }
 }

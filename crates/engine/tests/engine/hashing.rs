@@ -18,7 +18,8 @@ pub(crate) fn program(recurrent: bool) -> Program {
     let input = builder.embed(Matrix::from_values(VOCAB, vec![0.0; VOCAB * VOCAB]));
     builder.push(Op::LoadEmbeds(LoadEmbeds { start: 0, partial: true, output: input }));
     if recurrent {
-        let (part, output) = (input.columns(0), builder.buffer(Rows::Tokens, 1));
+        let part = input.columns(0);
+        let output = builder.buffer(Rows::Tokens, 1);
         builder.push(Op::DeltaNet(DeltaNet {
             qkv: part,
             z: part,
@@ -37,11 +38,11 @@ pub(crate) fn program(recurrent: bool) -> Program {
         }));
     }
     let logits = builder.gather(input);
-    // The head lists the tokens backwards.
+    // The MTP head lists the tokens backwards.
     builder.begin_mtp_pass(logits, VOCAB, Some((0..VOCAB as u32).rev().collect()));
-    let recalled = builder.gather_rows(input, GatherRows::PreviousHidden);
-    builder.push(Op::LoadEmbeds(LoadEmbeds { start: 0, partial: true, output: recalled }));
-    let logits = builder.gather(recalled);
+    let previous = builder.gather_rows(input, GatherRows::PreviousHidden);
+    builder.push(Op::LoadEmbeds(LoadEmbeds { start: 0, partial: true, output: previous }));
+    let logits = builder.gather(previous);
     builder.finish(logits, VOCAB).unwrap()
 }
 
@@ -84,8 +85,8 @@ pub(crate) fn next_token(tokens: &[u32]) -> u32 {
     ranked(&logits(tokens))[0].token
 }
 
-/// The log-probability of the last of `tokens`.
-pub(crate) fn log_prob(tokens: &[u32]) -> f32 {
+/// The logprob of the last of `tokens`.
+pub(crate) fn logprob(tokens: &[u32]) -> f32 {
     -((hash(tokens.iter().copied()) % 1_000_000) as f32)
 }
 
@@ -94,8 +95,14 @@ pub(crate) struct Hashing {
     pub(crate) free_mib: u64,
 }
 
-/// For each position, the token, and whether the head has run over it.
-type Page = [(u32, bool); PAGE_TOKENS];
+/// What a page holds for one position.
+#[derive(Clone, Copy)]
+struct Cell {
+    token: u32,
+    is_read_by_mtp: bool,
+}
+
+type Page = [Cell; PAGE_TOKENS];
 
 #[derive(Clone, Default)]
 struct Slot {
@@ -147,7 +154,10 @@ impl Backend for Hashing {
         Ok(Box::new(Caches {
             rules: StepRules::new(program, capacity),
             is_tower: program.embedded_tokens() == 0,
-            pages: vec![[(u32::MAX, false); PAGE_TOKENS]; capacity.pages],
+            pages: vec![
+                [Cell { token: u32::MAX, is_read_by_mtp: false }; PAGE_TOKENS];
+                capacity.pages
+            ],
             slots: (program.slot_bytes() > 0).then(|| vec![stale; capacity.slots]),
             rows: Vec::new(),
             reserved: SwapSpace::default(),
@@ -160,32 +170,34 @@ impl Backend for Hashing {
 
 fn inputs(span: &Span<'_>) -> Vec<u32> {
     let mut tokens = span.tokens.to_vec();
-    for given in span.input_embeds {
-        (given.first..)
-            .zip(given.values.chunks(VOCAB))
-            .for_each(|(at, row)| tokens[at] = row[0] as u32);
+    for embeds in span.input_embeds {
+        for (at, row) in (embeds.first..).zip(embeds.values.chunks(VOCAB)) {
+            tokens[at] = row[0] as u32;
+        }
     }
     tokens
 }
 
-fn select(state: u64, pick: &LogitsRequest<'_>) -> LogitsOutput {
+fn select(state: u64, request: &LogitsRequest<'_>) -> LogitsOutput {
     let mut logits = logits_after(state);
-    pick.logit_bias.iter().for_each(|&(token, amount)| logits[token as usize] += amount);
+    for &(token, amount) in request.logit_bias {
+        logits[token as usize] += amount;
+    }
     LogitsOutput {
-        candidates: ranked(&logits).into_iter().take(pick.top_k).collect(),
-        target_logprob: pick.target.map(|target| -((fold(state, target) % 1_000_000) as f32)),
-        logits: if pick.all_logits { logits } else { Vec::new() },
+        candidates: ranked(&logits).into_iter().take(request.top_k).collect(),
+        target_logprob: request.target.map(|target| -((fold(state, target) % 1_000_000) as f32)),
+        logits: if request.all_logits { logits } else { Vec::new() },
     }
 }
 
 impl Caches {
-    fn place(&mut self, span: &Span<'_>, position: usize) -> &mut (u32, bool) {
+    fn place(&mut self, span: &Span<'_>, position: usize) -> &mut Cell {
         &mut self.pages[span.block_table[position / PAGE_TOKENS] as usize][position % PAGE_TOKENS]
     }
 
-    fn main(&mut self, span: &Span<'_>, selections: &mut Vec<LogitsOutput>) {
+    fn main(&mut self, span: &Span<'_>, outputs: &mut Vec<LogitsOutput>) {
         let tokens = inputs(span);
-        let mut state = hash((0..span.start).map(|position| self.place(span, position).0));
+        let mut state = hash((0..span.start).map(|position| self.place(span, position).token));
         if let Some(slots) = &mut self.slots {
             let slot = &mut slots[span.slot as usize];
             let accepted = slot.journal[..span.accepted].iter().copied();
@@ -196,52 +208,52 @@ impl Caches {
                 Slot { state: settled.iter().copied().fold(state, fold), journal: drafts.to_vec() };
         }
         for (position, &token) in (span.start..).zip(&tokens) {
-            *self.place(span, position) = (token, false);
+            *self.place(span, position) = Cell { token, is_read_by_mtp: false };
             state = fold(state, token);
             self.rows.push(state);
         }
-        let picked = &self.rows[self.rows.len() - span.logit_rows.len()..];
-        selections
-            .extend(picked.iter().zip(span.logit_rows).map(|(&state, pick)| select(state, pick)));
+        let requested = &self.rows[self.rows.len() - span.logit_rows.len()..];
+        outputs.extend(
+            requested.iter().zip(span.logit_rows).map(|(&state, request)| select(state, request)),
+        );
     }
 
     /// Guesses right three times in four, if it is fed rightly and has run over all that came before.
-    fn head(&mut self, span: &Span<'_>, recalled: &[u64], selections: &mut Vec<LogitsOutput>) {
-        let informed = (0..span.start).all(|position| self.place(span, position).1);
+    fn mtp(&mut self, span: &Span<'_>, previous: &[u64], outputs: &mut Vec<LogitsOutput>) {
+        let informed = (0..span.start).all(|position| self.place(span, position).is_read_by_mtp);
         for (index, token) in inputs(span).into_iter().enumerate() {
-            self.place(span, span.start + index).1 = true;
-            self.rows.push(fold(recalled[span.previous_row + index], token));
+            self.place(span, span.start + index).is_read_by_mtp = true;
+            self.rows.push(fold(previous[span.previous_row + index], token));
         }
         let state = self.rows[self.rows.len() - 1];
         let guess = ranked(&logits_after(state))[usize::from(!informed || state.is_multiple_of(4))];
         let candidates = vec![Candidate { token: VOCAB as u32 - 1 - guess.token, ..guess }];
-        selections.extend(
+        outputs.extend(
             span.logit_rows.iter().map(|_| LogitsOutput {
                 candidates: candidates.clone(),
                 ..LogitsOutput::default()
             }),
         );
     }
-}
 
-impl Caches {
     fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.rules.check(pass, spans)?;
-        let (recalled, mut selections) = (std::mem::take(&mut self.rows), Vec::new());
+        let previous = std::mem::take(&mut self.rows);
+        let mut outputs = Vec::new();
         for span in spans {
             match pass {
                 Pass::Main if self.is_tower => {
                     let rows = span.input_embeds[0].values.chunks(VOCAB);
-                    selections.extend(rows.map(|row| LogitsOutput {
+                    outputs.extend(rows.map(|row| LogitsOutput {
                         logits: row.to_vec(),
                         ..LogitsOutput::default()
                     }));
                 }
-                Pass::Main => self.main(span, &mut selections),
-                Pass::Mtp => self.head(span, &recalled, &mut selections),
+                Pass::Main => self.main(span, &mut outputs),
+                Pass::Mtp => self.mtp(span, &previous, &mut outputs),
             }
         }
-        Ok(selections)
+        Ok(outputs)
     }
 }
 
@@ -271,14 +283,15 @@ impl Executor for Caches {
     fn swap(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
         self.rules.check_transfers(transfers, self.reserved)?;
         for &Transfer { stored, direction, device, host } in transfers {
-            let (device, slots) = (device as usize, self.slots.as_deref_mut().unwrap_or_default());
+            let device = device as usize;
+            let slots = self.slots.as_deref_mut().unwrap_or_default();
             match (stored, direction) {
                 (Stored::Page, Direction::Out) => {
-                    _ = self.host_pages.insert(host, self.pages[device])
+                    self.host_pages.insert(host, self.pages[device]);
                 }
                 (Stored::Page, Direction::In) => self.pages[device] = self.host_pages[&host],
                 (Stored::Slot, Direction::Out) => {
-                    _ = self.host_slots.insert(host, slots[device].clone())
+                    self.host_slots.insert(host, slots[device].clone());
                 }
                 (Stored::Slot, Direction::In) => slots[device] = self.host_slots[&host].clone(),
             }

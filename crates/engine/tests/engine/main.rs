@@ -1,12 +1,14 @@
-//! The engine's invariants, on a back end whose every answer depends on all that it has cached.
+//! The engine's invariants, on a back end whose every output depends on all that it has cached.
 
-mod drafting;
 mod faults;
 mod hashing;
 mod pictures;
-mod prompt_scores;
+mod prompt_logprobs;
 mod reuse;
+mod rig;
 mod salts;
+mod scheduling;
 mod sharing;
 mod sizing;
 mod snapshots;
+mod speculation;

@@ -4,28 +4,30 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ninfer_engine::{Drafter, Engine, Error, Event, Prompt, Sampling, Task, Tower};
-use ninfer_program::{ImageTile, Picture, PlacedPicture};
+use ninfer_engine::{
+    Drafter, Engine, Error, SamplingParams, SequenceEvent, SequenceRequest, Task, VisionEncoder,
+};
+use ninfer_program::{ImageTile, Picture, PlacedPicture, Prompt};
 
 use crate::hashing::{Hashing, VOCAB, logits, next_token, tower};
-use crate::sharing::{GENERATE, engine, text};
+use crate::rig::{engine, request, start, step_with_failures, text};
 
-/// Sheets whose rows count up, and a count of how many were asked for.
+/// Image tiles whose rows count up, and a count of how many were asked for.
 struct Counting {
     first: u32,
     tokens: usize,
-    sheets_made: Arc<AtomicUsize>,
+    tiles_made: Arc<AtomicUsize>,
 }
 
 impl Counting {
-    fn rows(&self, sheet: usize) -> impl Iterator<Item = u32> {
-        (self.first + (sheet * self.tokens) as u32..).take(self.tokens)
+    fn rows(&self, tile: usize) -> impl Iterator<Item = u32> {
+        (self.first + (tile * self.tokens) as u32..).take(self.tokens)
     }
 }
 
 impl Picture for Counting {
     fn tile(&self, index: usize) -> ImageTile {
-        self.sheets_made.fetch_add(1, Relaxed);
+        self.tiles_made.fetch_add(1, Relaxed);
         let values = self.rows(index).flat_map(|row| [row as f32; VOCAB]).collect();
         ImageTile { pixel_values: values, coordinates: vec![[0; 3]; 2 * self.tokens] }
     }
@@ -33,10 +35,10 @@ impl Picture for Counting {
 
 #[derive(Clone, Default)]
 struct Conversation {
-    prompt: ninfer_program::Prompt,
+    prompt: Prompt,
     /// What the model is to see.
     seen: Vec<u32>,
-    sheets_made: Arc<AtomicUsize>,
+    tiles_made: Arc<AtomicUsize>,
 }
 
 impl Conversation {
@@ -45,57 +47,53 @@ impl Conversation {
         self.seen.extend(tokens);
     }
 
-    fn show(&mut self, name: u8, sheets: usize, tokens: usize) {
-        let picture = Counting {
-            first: 1000 * u32::from(name),
-            tokens,
-            sheets_made: self.sheets_made.clone(),
-        };
-        let mut runs = Vec::new();
-        for sheet in 0..sheets {
-            runs.push(self.seen.len()..self.seen.len() + tokens);
-            self.seen.extend(picture.rows(sheet));
+    fn show(&mut self, name: u8, tiles: usize, tokens: usize) {
+        let picture =
+            Counting { first: 1000 * u32::from(name), tokens, tiles_made: self.tiles_made.clone() };
+        let mut placeholders = Vec::new();
+        for tile in 0..tiles {
+            placeholders.push(self.seen.len()..self.seen.len() + tokens);
+            self.seen.extend(picture.rows(tile));
             self.prompt.tokens.resize(self.seen.len(), 0);
             self.say(&[1]);
         }
         self.prompt.pictures.push(PlacedPicture {
             digest: [name; 32],
             picture: Arc::new(picture),
-            placeholders: runs,
+            placeholders,
         });
     }
 
-    /// Checks and adds an answer. Returns the cached tokens, and the sheets that were encoded.
+    /// Checks and adds an answer. Returns the cached tokens, and the tiles that were encoded.
     fn ask(&mut self, engine: &mut Engine) -> Result<(usize, usize), Error> {
-        let id = engine.open()?;
-        let cached = engine
-            .start(id, &Prompt::of(&self.prompt, GENERATE))
-            .inspect_err(|_| engine.close(id))?;
+        let id = engine.add(request(self.prompt.clone()))?;
+        let cached = engine.admit()?.started[0].cached_tokens;
         let end = self.seen.len() + 70;
         while self.seen.len() < end {
             for event in engine.step()? {
-                assert_eq!(event, Event::Token(id, next_token(&self.seen)));
+                assert_eq!(event, SequenceEvent::Token(id, next_token(&self.seen)));
                 self.say(&[next_token(&self.seen)]);
             }
         }
-        let drafts = engine.drafts(id);
+        let drafts = engine.draft_stats(id);
         assert!(3 * drafts.accepted >= drafts.drafted, "{drafts:?}");
-        engine.close(id);
-        Ok((cached, self.sheets_made.swap(0, Relaxed)))
+        engine.finish(id);
+        Ok((cached, self.tiles_made.swap(0, Relaxed)))
     }
 }
 
 fn seeing(recurrent: bool) -> Engine {
     let mut engine = engine(recurrent, 2000, 2, 100, 4);
-    engine.attach(Tower::load(&Hashing { free_mib: 1000 }, &tower(), 400, &|_| {}).unwrap());
+    engine
+        .attach(VisionEncoder::load(&Hashing { free_mib: 1000 }, &tower(), 400, &|_| {}).unwrap());
     engine
 }
 
 #[test]
-fn rows_take_their_places_across_chunks_and_each_sheet_is_encoded_once() {
+fn rows_take_their_places_across_chunks_and_each_tile_is_encoded_once() {
     for recurrent in [false, true] {
         let mut engine = seeing(recurrent);
-        engine.speculate(Drafter::Head).unwrap();
+        engine.speculate(Drafter::Mtp).unwrap();
         let mut conversation = Conversation::default();
         conversation.say(&text(1, 150));
         conversation.show(1, 1, 200);
@@ -131,26 +129,23 @@ fn pictures_that_cannot_be_run_are_refused_at_the_start() {
 
 #[test]
 fn a_picture_that_fails_in_the_tower_fails_only_its_own_sequence() {
-    let sheet = |value, values, patches| ImageTile {
+    let tile = |value, values, patches| ImageTile {
         pixel_values: vec![value; values],
         coordinates: vec![[0; 3]; patches],
     };
-    let not_finite = sheet(f32::NAN, 3 * VOCAB, 6);
-    let too_few_values = sheet(1.0, VOCAB, 6);
-    let too_few_patches = sheet(1.0, 2 * VOCAB, 4);
-    for sheet in [not_finite, too_few_values, too_few_patches] {
+    let not_finite = tile(f32::NAN, 3 * VOCAB, 6);
+    let too_few_values = tile(1.0, VOCAB, 6);
+    let too_few_patches = tile(1.0, 2 * VOCAB, 4);
+    for tile in [not_finite, too_few_values, too_few_patches] {
         let mut engine = seeing(true);
         let mut sound = Conversation::default();
         sound.show(1, 1, 3);
         let mut broken = sound.prompt.clone();
-        broken.pictures[0].picture = Arc::new(vec![sheet]);
-        let [bad, good] = [&broken, &sound.prompt].map(|prompt| {
-            let id = engine.open().unwrap();
-            engine.start(id, &Prompt::of(prompt, GENERATE)).unwrap();
-            id
-        });
-        let outcome = engine.step_each().unwrap();
-        assert_eq!(outcome.events, [Event::Token(good, next_token(&sound.seen))]);
+        broken.pictures[0].picture = Arc::new(vec![tile]);
+        let bad = start(&mut engine, request(broken)).id;
+        let good = start(&mut engine, request(sound.prompt.clone())).id;
+        let outcome = step_with_failures(&mut engine);
+        assert_eq!(outcome.events, [SequenceEvent::Token(good, next_token(&sound.seen))]);
         assert!(matches!(outcome.failures[..], [(id, _)] if id == bad));
     }
 }
@@ -158,19 +153,20 @@ fn a_picture_that_fails_in_the_tower_fails_only_its_own_sequence() {
 #[test]
 fn the_repetition_penalty_counts_a_prompts_text_and_not_its_placeholders() {
     let mut engine = seeing(false);
-    let sampling = Sampling { repetition_penalty: 1000.0, ..Sampling::GREEDY };
+    let sampling = SamplingParams { repetition_penalty: 1000.0, ..SamplingParams::GREEDY };
     let mut outputs = Vec::new();
     for name in 0..20 {
         // The text is a 1, and the placeholders are 0.
         let mut conversation = Conversation::default();
         conversation.show(name, 1, 3);
-        let id = engine.open().unwrap();
-        engine.start(id, &Prompt::of(&conversation.prompt, Task::Generate(sampling))).unwrap();
+        let task = Task::Generate(sampling);
+        let id =
+            start(&mut engine, SequenceRequest { task, ..request(conversation.prompt.clone()) }).id;
         let logits = logits(&conversation.seen);
         let best = [3, 2, 0].into_iter().max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap();
-        assert_eq!(engine.step().unwrap(), [Event::Token(id, best as u32)]);
+        assert_eq!(engine.step().unwrap(), [SequenceEvent::Token(id, best as u32)]);
         outputs.push(best);
-        engine.close(id);
+        engine.finish(id);
     }
     assert!(outputs.contains(&0));
 }

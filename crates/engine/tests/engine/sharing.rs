@@ -1,145 +1,99 @@
 //! Sequences that share a pool and each other's prefixes.
 
 use fastrand::Rng;
-use ninfer_engine::{
-    Admission, Context, Demand, Drafter, Engine, Error, Event, Prompt, Sampling, SequenceId,
-    Sharing, Task,
-};
-use ninfer_program::{Capacity, SwapSpace};
+use ninfer_engine::{Drafter, SequenceEvent, SequenceId};
+use ninfer_program::SwapSpace;
 
-use crate::hashing::{Hashing, VOCAB, next_token, program};
+use crate::hashing::{VOCAB, next_token};
+use crate::rig::{ask, assert_nothing_is_held, engine, request, start, text, turn};
 
-pub(crate) const GENERATE: Task = Task::Generate(Sampling::GREEDY);
-
-pub(crate) fn capacity(context: usize, sequences: usize, pages: usize, spare: usize) -> Capacity {
-    Capacity {
-        tokens: 150,
-        spans: sequences,
-        logit_rows: 4 * sequences,
-        context,
-        pages,
-        slots: sequences + spare,
-        drafts: 3,
-        kv: Default::default(),
-    }
-}
-
-pub(crate) fn engine(
-    recurrent: bool,
-    context: usize,
-    sequences: usize,
-    pages: usize,
-    spare: usize,
-) -> Engine {
-    let capacity = capacity(context, sequences, pages, spare);
-    let backend = Hashing { free_mib: 1000 };
-    let mut engine = Engine::load(&backend, &program(recurrent), capacity, &|_| {}).unwrap();
-    engine.share_prefixes();
-    engine
-}
-
-pub(crate) fn text(seed: u64, length: usize) -> Vec<u32> {
-    let mut rng = Rng::with_seed(seed);
-    (0..length).map(|_| rng.u32(..VOCAB as u32)).collect()
-}
-
-/// Starts a prompt whose last five tokens open the model's turn. Returns how many were cached.
-pub(crate) fn start(engine: &mut Engine, tokens: &[u32], system: usize) -> (SequenceId, usize) {
-    let (id, checkpoint) = (engine.open().unwrap(), tokens.len().checked_sub(5));
-    let cached = engine.start(id, &Prompt { checkpoint, ..Prompt::new(tokens, GENERATE) }).unwrap();
-    engine.expect_sharing(id, system).unwrap();
-    (id, cached)
-}
-
-/// Adds an answer of `length` to `tokens`, and returns how many were cached.
-pub(crate) fn ask(
-    engine: &mut Engine,
-    tokens: &mut Vec<u32>,
-    system: usize,
-    length: usize,
-) -> usize {
-    let (id, cached) = start(engine, tokens, system);
-    let end = tokens.len() + length;
-    while tokens.len() < end {
-        for event in engine.step().unwrap() {
-            assert_eq!(event, Event::Token(id, next_token(tokens)));
-            tokens.push(next_token(tokens));
-        }
-    }
-    engine.close(id);
-    cached
+/// What a caller knows of a sequence that it has added.
+struct Caller {
+    id: SequenceId,
+    tokens: Vec<u32>,
+    /// The tokens that it still wants.
+    left: usize,
+    accepted: usize,
 }
 
 #[test]
 fn under_pressure_everyone_gets_what_they_would_alone_and_everything_comes_back() {
-    let (mut preemptions, mut reused, mut accepted, mut spilled) = (0, 0, 0, [0; 2]);
+    const CONTEXT: usize = 700;
+    let mut preemptions = 0;
+    let mut reused = 0;
+    let mut accepted = 0;
+    let mut swapped = SwapSpace::default();
     for seed in 0..36 {
         let mut rng = Rng::with_seed(seed);
-        let mut engine = engine(seed % 3 > 0, 700, 6, rng.usize(11..16), rng.usize(..5));
+        let mut engine = engine(seed % 3 > 0, CONTEXT, 6, rng.usize(11..16), rng.usize(..5));
         if seed % 2 == 1 {
             engine.reserve_swap(SwapSpace { pages: rng.usize(1..30), slots: rng.usize(..6) });
         }
         if seed % 4 > 1 {
-            engine.speculate(if rng.bool() { Drafter::Head } else { Drafter::Ngram }).unwrap();
+            engine.speculate(if rng.bool() { Drafter::Mtp } else { Drafter::Ngram }).unwrap();
         }
         let mut past = vec![text(1, 300), text(2, 70), Vec::new()];
-        let mut running: Vec<(SequenceId, Vec<u32>, usize)> = Vec::new();
-        let mut suspended = Vec::new();
+        let mut callers: Vec<Caller> = Vec::new();
         for round in 0.. {
-            if !running.is_empty() && rng.u8(..40) == 0 {
-                let run = running.remove(rng.usize(..running.len()));
-                engine.suspend(run.0);
-                suspended.push(run);
-            } else if rng.u8(..10) == 0 {
-                running.extend(suspended.pop_if(|run| engine.try_resume(run.0).unwrap()));
+            // Groups of several sequences are also pre-empted for the sake of fairness.
+            if round < 600 && engine.stats().waiting < 3 {
+                let mut prompts = vec![Vec::new(); rng.usize(1..4)];
+                for tokens in &mut prompts {
+                    tokens.clone_from(&past[rng.usize(..past.len())]);
+                    tokens.truncate(if rng.bool() { 450 } else { rng.usize(..450) });
+                    tokens.extend(text(rng.u64(..3), rng.usize(1..50)));
+                }
+                let requests = prompts.iter().map(|tokens| turn(tokens, rng.usize(..300)));
+                let ids = engine.add_group(requests.collect(), None).unwrap();
+                for (id, tokens) in ids.into_iter().zip(prompts) {
+                    let left = rng.usize(1..250).min(CONTEXT - tokens.len());
+                    callers.push(Caller { id, tokens, left, accepted: 0 });
+                }
             }
-            let mut tokens = past[rng.usize(..past.len())].clone();
-            tokens.truncate(if rng.bool() { 450 } else { rng.usize(..450) });
-            tokens.extend(text(rng.u64(..3), rng.usize(1..50)));
-            if round < 600
-                && engine.admission(&Prompt::new(&tokens, GENERATE)).unwrap() == Admission::Now
-            {
-                let (id, cached) = start(&mut engine, &tokens, rng.usize(..300));
-                reused += cached;
-                running.push((id, tokens, rng.usize(1..250)));
+            for sequence in engine.admit().unwrap().started {
+                reused += sequence.cached_tokens;
             }
             for event in engine.step().unwrap() {
-                let Event::Token(id, token) = event else { panic!("nothing is scored") };
-                let (_, tokens, left) = running.iter_mut().find(|run| run.0 == id).unwrap();
-                assert_eq!(token, next_token(tokens), "seed {seed}");
-                tokens.push(token);
-                *left -= 1;
+                let SequenceEvent::Token(id, token) = event else { panic!("nothing is scored") };
+                let caller = callers.iter_mut().find(|caller| caller.id == id).unwrap();
+                assert_eq!(token, next_token(&caller.tokens), "seed {seed}");
+                caller.tokens.push(token);
+                caller.left -= 1;
+                caller.accepted = engine.draft_stats(id).accepted;
             }
-            for (id, tokens, _) in running.extract_if(.., |run| run.2 == 0 || rng.u16(..400) == 0) {
-                accepted += engine.drafts(id).accepted;
-                engine.close(id);
-                past.push(tokens);
+            for caller in callers.extract_if(.., |it| it.left == 0 || rng.u16(..400) == 0) {
+                accepted += caller.accepted;
+                engine.finish(caller.id);
+                past.push(caller.tokens);
             }
             assert!(round < 5000, "seed {seed} makes no progress");
-            if round >= 600 && running.is_empty() && suspended.is_empty() {
+            if round >= 600 && callers.is_empty() {
                 break;
             }
         }
-        let usage = engine.usage();
-        assert_eq!((usage.used_pages, usage.used_slots), (0, 0));
-        preemptions += usage.preemptions;
-        spilled = [spilled[0] + usage.spilled_pages, spilled[1] + usage.spilled_snapshots];
+        assert_nothing_is_held(&engine);
+        let stats = engine.stats();
+        preemptions += stats.preemptions;
+        swapped.pages += stats.swapped_pages;
+        swapped.slots += stats.swapped_snapshots;
     }
     assert!(preemptions > 20 && reused > 10_000, "{preemptions} and {reused} test too little");
     assert!(
-        accepted > 1000 && spilled[0] > 50 && spilled[1] > 5,
-        "{accepted} and {spilled:?} test too little"
+        accepted > 1000 && swapped.pages > 50 && swapped.slots > 5,
+        "{accepted} and {swapped:?} test too little"
     );
 }
 
 #[test]
 fn conversations_that_outgrow_the_device_come_back_from_the_host() {
     for recurrent in [false, true] {
-        let second_turns = |spill| {
+        let second_turns = |swap| {
             let mut engine = engine(recurrent, 700, 1, 11, 1);
-            engine.reserve_swap(spill);
+            engine.reserve_swap(swap);
             let mut conversations = [1, 2, 3, 4].map(|seed| text(seed, 600));
-            conversations.iter_mut().for_each(|tokens| _ = ask(&mut engine, tokens, 0, 9));
+            for tokens in &mut conversations {
+                ask(&mut engine, tokens, 0, 9);
+            }
             conversations.map(|mut tokens| ask(&mut engine, &mut tokens, 0, 9))
         };
         assert!(second_turns(SwapSpace::default()).iter().all(|&cached| cached <= 64));
@@ -185,7 +139,8 @@ fn a_snapshot_is_taken_where_two_prompts_parted() {
 #[test]
 fn a_busy_conversation_does_not_push_out_an_idle_ones_snapshot() {
     let mut engine = engine(true, 4000, 1, 100, 5);
-    let (idle, mut busy) = (text(1, 200), text(2, 200));
+    let idle = text(1, 200);
+    let mut busy = text(2, 200);
     ask(&mut engine, &mut idle.clone(), 0, 1);
     for turn in 0..12 {
         ask(&mut engine, &mut busy, 0, 100);
@@ -199,30 +154,17 @@ fn prompts_that_arrive_together_run_their_shared_part_once() {
     for recurrent in [false, true] {
         let mut engine = engine(recurrent, 2000, 2, 100, 4);
         let [first, second] = [2, 3].map(|seed| [text(1, 650), text(seed, 400)].concat());
-        start(&mut engine, &first, 0);
-        assert_eq!(
-            engine.admission(&Prompt::new(&text(4, 900), GENERATE)).unwrap(),
-            Admission::Now
-        );
-        while engine.admission(&Prompt::new(&second, GENERATE)).unwrap()
-            == Admission::AfterSharedPrefix
-        {
+        start(&mut engine, turn(&first, 0));
+        engine.add(turn(&second, 0)).unwrap();
+        // A prompt that shares nothing passes the one that waits.
+        let unrelated = start(&mut engine, request(text(4, 900))).id;
+        engine.finish(unrelated);
+        let started = loop {
+            if let Some(sequence) = engine.admit().unwrap().started.pop() {
+                break sequence;
+            }
             engine.step().unwrap();
-        }
-        assert_eq!(start(&mut engine, &second, 0).1, 640);
+        };
+        assert_eq!(started.cached_tokens, 640);
     }
-}
-
-#[test]
-fn a_pool_takes_what_fits() {
-    let fit = |free_mib, sharing| {
-        let demand = Demand::new(Context::Largest { least: 1024, most: 8192 });
-        let capacity = demand.fit_shared(&sharing, &Hashing { free_mib }, &program(true))?;
-        Ok::<_, Error>((capacity.context, capacity.spans, capacity.pages, capacity.slots))
-    };
-    assert_eq!(fit(3033, Sharing::default()).unwrap(), (8192, 64, 2000, 128));
-    assert_eq!(fit(105, Sharing::default()).unwrap(), (3584, 64, 56, 128));
-    let given = Sharing { sequences: Some(3), pool_tokens: Some(4000), ..Sharing::default() };
-    assert_eq!(fit(3033, given).unwrap(), (4000, 3, 63, 7));
-    assert!(matches!(fit(60, given), Err(Error::PoolTooLarge { .. })));
 }

@@ -1,6 +1,6 @@
 //! The plan fits what is free, or says how far it falls short.
 
-use ninfer_engine::{Context, Demand, Sharing};
+use ninfer_engine::{Context, Demand, PoolConfig};
 use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support};
 
 use crate::hashing::{Hashing, program};
@@ -57,12 +57,14 @@ impl Backend for Integrated {
 
 #[test]
 fn an_integrated_gpu_leaves_half_of_the_spare_memory_unless_asked() {
-    let (backend, program) = (Integrated(Hashing { free_mib: 8002 }), program(false));
+    let backend = Integrated(Hashing { free_mib: 8002 });
+    let program = program(false);
     let mib = |capacity: Capacity| backend.footprint(&program, &capacity) >> 20;
     // The least context takes 2 MiB.
     let largest = Demand::new(Context::Largest { least: 64, most: 1 << 20 });
     assert_eq!(mib(largest.fit(&backend, &program).unwrap()), 4002);
-    assert_eq!(mib(largest.fit_shared(&Sharing::default(), &backend, &program).unwrap()), 4002);
+    let pooled = Demand { pool: Some(PoolConfig::default()), ..largest };
+    assert_eq!(mib(pooled.fit(&backend, &program).unwrap()), 4002);
     let asked = Demand::new(Context::Exactly(7000 * 64));
     assert_eq!(mib(asked.fit(&backend, &program).unwrap()), 7009);
 }
@@ -82,4 +84,19 @@ fn a_refusal_gives_the_shortfall_and_the_remedy() {
          narrow --kv-dtype"
     );
     assert!(fit(1, Context::Exactly(6400)).unwrap_err().ends_with("or choose a smaller model"));
+}
+
+#[test]
+fn a_pool_takes_what_fits() {
+    let fit = |free_mib, pool| {
+        let context = Context::Largest { least: 1024, most: 8192 };
+        let config = Demand { pool: Some(pool), ..Demand::new(context) };
+        let capacity = config.fit(&Hashing { free_mib }, &program(true));
+        capacity.map(|it| [it.context, it.spans, it.pages, it.slots])
+    };
+    assert_eq!(fit(3033, PoolConfig::default()).unwrap(), [8192, 64, 2000, 128]);
+    assert_eq!(fit(105, PoolConfig::default()).unwrap(), [3584, 64, 56, 128]);
+    let given = PoolConfig { sequences: Some(3), tokens: Some(4000), ..PoolConfig::default() };
+    assert_eq!(fit(3033, given).unwrap(), [4000, 3, 63, 7]);
+    assert!(matches!(fit(60, given), Err(ninfer_engine::Error::PoolTooLarge { .. })));
 }

@@ -4,14 +4,14 @@ use ninfer_engine::Engine;
 use ninfer_program::SwapSpace;
 
 use crate::hashing::VOCAB;
-use crate::sharing::{ask, engine, start, text};
+use crate::rig::{ask, engine, start, text, turn};
 
 const SYSTEM: usize = 200;
 const REPLY: usize = 80;
 
 /// An engine with one sequence, and `slots` for snapshots on the device or mostly on the host.
-fn keeping(slots: usize, spilled: bool) -> Engine {
-    let on_device = if spilled { 1 } else { slots };
+fn keeping(slots: usize, swapped: bool) -> Engine {
+    let on_device = if swapped { 1 } else { slots };
     let mut engine = engine(true, 8000, 1, 600, on_device);
     engine.reserve_swap(SwapSpace { pages: 0, slots: slots - on_device });
     engine
@@ -36,18 +36,18 @@ fn begin(engine: &mut Engine, system: u64, seed: u64) -> Vec<u32> {
 
 #[test]
 fn every_conversation_keeps_its_latest_before_any_keeps_a_spare() {
-    for spilled in [false, true] {
+    for swapped in [false, true] {
         for rewrites in [false, true] {
             // A system prompt that they share takes a slot, and their own take none.
             for (shared, count) in [(true, 3), (true, 6), (false, 7)] {
-                let mut engine = keeping(7, spilled);
+                let mut engine = keeping(7, swapped);
                 let mut conversations: Vec<_> = (0..count)
                     .map(|seed| begin(&mut engine, if shared { 0 } else { seed }, seed))
                     .collect();
-                for turn in 0..5 {
+                for round in 0..5 {
                     for tokens in &mut conversations {
                         let resumed = converse(&mut engine, tokens, rewrites);
-                        assert!(resumed, "turn {turn} of {count}, {spilled}, {rewrites}");
+                        assert!(resumed, "turn {round} of {count}, {swapped}, {rewrites}");
                     }
                 }
             }
@@ -58,11 +58,11 @@ fn every_conversation_keeps_its_latest_before_any_keeps_a_spare() {
 #[test]
 fn going_back_costs_in_proportion_to_how_far() {
     const TURN: usize = 180;
-    for spilled in [false, true] {
+    for swapped in [false, true] {
         for turns in [20, 24, 35, 38] {
             // Each slot more reaches about twice as far.
             for (slots, back) in [(4, 1), (6, 2), (6, 4), (8, 5), (8, 8), (8, 11)] {
-                let mut engine = keeping(slots, spilled);
+                let mut engine = keeping(slots, swapped);
                 let mut tokens = begin(&mut engine, 0, 0);
                 for _ in 0..turns {
                     tokens.extend(text(tokens.len() as u64, TURN - 1));
@@ -75,7 +75,7 @@ fn going_back_costs_in_proportion_to_how_far() {
                 let again = kept - ask(&mut engine, &mut tokens, SYSTEM, 1);
                 assert!(
                     again <= 3 * back * TURN,
-                    "{again} to go back {back} of {turns}, {spilled}"
+                    "{again} to go back {back} of {turns}, {swapped}"
                 );
             }
         }
@@ -99,12 +99,12 @@ fn the_choices_of_one_prompt_count_as_one_conversation() {
     let mut engine = engine(true, 2000, 4, 200, 3);
     let mut idle = begin(&mut engine, 0, 0);
     for _ in 0..5 {
-        let choices = [(); 4].map(|()| start(&mut engine, &text(9, 30), 0).0);
+        let choices = [(); 4].map(|()| start(&mut engine, turn(&text(9, 30), 0)).id);
         for _ in 0..REPLY {
             engine.step().unwrap();
         }
         for id in choices {
-            engine.close(id);
+            engine.finish(id);
         }
     }
     assert!(converse(&mut engine, &mut idle, true));

@@ -5,19 +5,20 @@ use std::sync::atomic::AtomicBool;
 use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
-use ninfer_engine::Sampling;
+use ninfer_generation::LoadOptions;
 use ninfer_models::Model;
 use ninfer_program::Backend;
+use ninfer_sampling::SamplingSettings;
 use tracing::{info, warn};
 
 use crate::backends::BackendOptions;
 use crate::load;
 use crate::options::{
-    ContextOptions, DraftOptions, InputOptions, ModelOptions, ReplyOptions, SamplingOptions,
-    TowerOptions,
+    ContextOptions, InputOptions, ModelOptions, ReplyOptions, SamplingOptions, SpeculationOptions,
+    TowerOptions, sampling,
 };
 use crate::pictures::{self, Pictures};
-use crate::reply::{self, Request};
+use crate::reply;
 
 /// The cache for a reply of unknown length, where unused cache is lost to the machine's other programs.
 const PINNED_REPLY_BYTES: u64 = 1 << 30;
@@ -35,7 +36,7 @@ pub(crate) struct Answer {
     #[command(flatten)]
     context: ContextOptions,
     #[command(flatten)]
-    draft: DraftOptions,
+    speculation: SpeculationOptions,
     #[command(flatten)]
     tower: TowerOptions,
     #[command(flatten)]
@@ -44,13 +45,12 @@ pub(crate) struct Answer {
 
 impl Answer {
     pub(crate) fn run(mut self) -> Result<()> {
-        let drafting = self.draft.drafting()?;
+        let speculation = self.speculation.config()?;
         let mut conversation = self.input.conversation(&mut self.reply, &mut self.sampling)?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
         let (tokenizer, resources) = self.model.tokenizer(&model)?;
         let template = self.reply.template(&resources)?;
-        let max_new = self.reply.max_new;
 
         let has_media = conversation.media().next().is_some();
         let tower = if has_media { self.tower.needed(&model)? } else { None };
@@ -60,27 +60,31 @@ impl Answer {
         let media: Vec<_> = conversation.media().cloned().collect();
         let pictures = Pictures::new(tower.as_ref().map(|tower| tower.processor.clone()));
         let files = pictures.read(&media)?;
-        let (mut prompt, stream) =
-            self.reply.begin(&tokenizer, &template, &conversation, max_new)?;
-        let pending = pictures.lay_out(&conversation, &files, &tokenizer, &mut prompt)?;
+        let (mut rendered, rules) = self.reply.begin(&tokenizer, &template, &conversation)?;
+        let pending = pictures.lay_out(&conversation, &files, &tokenizer, &mut rendered)?;
 
-        let usable = prompt.tokens.len().saturating_add(self.reply_room(&*backend, &model)?);
-        let demand = self.context.demand(prompt.tokens.len(), usable.min(model.max_positions()))?;
-        let sight = tower.as_ref().map(|tower| tower.sight(pending.sheet_patches()));
-        let input = &pictures::decode(pending, &conversation)?;
+        let prompt_tokens = rendered.tokens.len();
+        let usable = prompt_tokens.saturating_add(self.reply_room(&*backend, &model)?);
+        let options = LoadOptions {
+            engine: self.context.engine_config(prompt_tokens, usable.min(model.max_positions()))?,
+            quantize: self.model.quantize,
+            speculation,
+            vision: tower.as_ref().map(|tower| tower.for_patches(pending.most_tile_patches())),
+        };
+        let prompt = pictures::decode(pending, &conversation)?;
         drop(files);
-        let parts =
-            load::Parts { drafting, sight, ..load::Parts::text(&model, self.model.quantize) };
-        let mut loaded = load::engine(&*backend, &parts, &demand)?;
-        self.sampling.log(&model, &tokenizer, Some(prompt.thinking));
-        let sampling = self.sampling.settle(&model, tokenizer.sampling_defaults(), prompt.thinking);
-        let sampling = Sampling { seed: self.sampling.choose_seed(), ..sampling };
-        let interrupted = &AtomicBool::new(false);
-        let request = Request { prompt: &prompt, input, stream, sampling, max_new, interrupted };
-        let id = loaded.engine.open()?;
-        let reply = reply::generate(&mut loaded.engine, id, request)?;
-        reply.report(&loaded, self.reply.print_token_ids);
-        info!("memory: {} reserved, loaded in {:.2} s", HumanBytes(loaded.bytes), loaded.seconds);
+        let mut loaded = load::model(&*backend, &model, &options)?;
+
+        let layers = self.sampling.layers(&model, &tokenizer);
+        sampling::log(&layers, &tokenizer, Some(rendered.thinking));
+        let params =
+            layers.resolve(SamplingSettings::default(), rendered.thinking, sampling::short_seed());
+        let request = reply::request(&rendered, prompt, rules, params);
+        let never_interrupted = AtomicBool::new(false);
+        let reply = reply::generate(&mut loaded.engine, &tokenizer, request, &never_interrupted)?;
+        reply.report(&loaded, params.seed, self.reply.print_token_ids);
+        let seconds = loaded.load_time.as_secs_f64();
+        info!("memory: {} reserved, loaded in {seconds:.2} s", HumanBytes(loaded.bytes));
         Ok(())
     }
 

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use ninfer_chat::{Conversation, Media, MediaKind, Message, Role, Template, Tokenizer};
-use ninfer_engine::{Sampling, SequenceId};
-use ninfer_models::Model;
+use ninfer_engine::Demand;
+use ninfer_generation::{LoadOptions, LoadedModel};
+use ninfer_sampling::{SamplingLayers, SamplingSettings};
 use ninfer_vision::File;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
@@ -17,13 +18,14 @@ use signal_hook::consts::SIGINT;
 use tracing::{error, info};
 
 use crate::backends::BackendOptions;
-use crate::load::{self, Loaded};
+use crate::load;
 use crate::logging::explain;
 use crate::options::{
-    ContextOptions, DraftOptions, ModelOptions, Opened, ReplyOptions, SamplingOptions, TowerOptions,
+    ContextOptions, ModelOptions, OpenedTower, ReplyOptions, SamplingOptions, SpeculationOptions,
+    TowerOptions, sampling,
 };
 use crate::pictures::{self, Pictures};
-use crate::reply::{self, Request};
+use crate::reply;
 
 const HELP: &str = "/image FILE and /video FILE add to the next turn, /clear starts over, \
                     /exit or Ctrl-D leaves, Ctrl-C ends a reply";
@@ -42,7 +44,7 @@ pub(crate) struct Chat {
     #[command(flatten)]
     context: ContextOptions,
     #[command(flatten)]
-    draft: DraftOptions,
+    speculation: SpeculationOptions,
     #[command(flatten)]
     tower: TowerOptions,
     #[command(flatten)]
@@ -51,14 +53,13 @@ pub(crate) struct Chat {
 
 struct Session {
     options: Chat,
-    model: Model,
     tokenizer: Tokenizer,
     template: Template,
-    loaded: Loaded,
-    id: SequenceId,
+    loaded: LoadedModel,
+    sampling: SamplingLayers,
     history: Conversation,
-    /// One for the whole history, so that `--seed` can repeat it.
-    seed: u64,
+    /// Serves without `--seed`. It is one for the whole history, so that the flag can repeat it.
+    random_seed: u64,
     pictures: Pictures,
     /// The history's media, as it was when it was named.
     files: Vec<File>,
@@ -101,7 +102,7 @@ impl Chat {
     }
 
     fn open(self) -> Result<Session> {
-        let drafting = self.draft.drafting()?;
+        let speculation = self.speculation.config()?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
         let (tokenizer, resources) = self.model.tokenizer(&model)?;
@@ -109,32 +110,32 @@ impl Chat {
         // Options that no turn can meet are refused before the weights are read.
         let mut first = self.opening();
         first.messages.push(Message::new(Role::User, "Hello"));
-        let (prompt, _) = self.reply.begin(&tokenizer, &template, &first, self.reply.max_new)?;
+        let (rendered, _) = self.reply.begin(&tokenizer, &template, &first)?;
 
-        let mut demand = self.context.demand(prompt.tokens.len(), model.max_positions())?;
-        demand.snapshots = true;
+        let config = self.context.engine_config(rendered.tokens.len(), model.max_positions())?;
         let tower = self.tower.standing(&model)?;
-        let sight = tower.as_ref().map(Opened::full_sight);
-        let parts =
-            load::Parts { drafting, sight, ..load::Parts::text(&model, self.model.quantize) };
-        let mut loaded = load::engine(&*backend, &parts, &demand)?;
-        self.sampling.log(&model, &tokenizer, Some(prompt.thinking));
-        let (id, history, interrupted) = (loaded.engine.open()?, self.opening(), Arc::default());
-        let pictures = Pictures::new(tower.filter(|_| loaded.sees).map(|tower| tower.processor));
-        let (files, attached) = Default::default();
+        let options = LoadOptions {
+            engine: Demand { snapshots: true, ..config },
+            quantize: self.model.quantize,
+            speculation,
+            vision: tower.as_ref().map(OpenedTower::for_any_picture),
+        };
+        let loaded = load::model(&*backend, &model, &options)?;
+        let layers = self.sampling.layers(&model, &tokenizer);
+        sampling::log(&layers, &tokenizer, Some(rendered.thinking));
+        let processor = tower.filter(|_| loaded.has_vision).map(|tower| tower.processor);
         Ok(Session {
-            seed: self.sampling.choose_seed(),
+            history: self.opening(),
             options: self,
-            model,
             tokenizer,
             template,
             loaded,
-            id,
-            history,
-            pictures,
-            files,
-            attached,
-            interrupted,
+            sampling: layers,
+            random_seed: sampling::short_seed(),
+            pictures: Pictures::new(processor),
+            files: Vec::new(),
+            attached: Vec::new(),
+            interrupted: Arc::default(),
         })
     }
 
@@ -146,8 +147,10 @@ impl Chat {
 
 impl Session {
     fn clear(&mut self) {
-        (self.history, self.files, self.attached) = (self.options.opening(), vec![], vec![]);
-        self.seed = self.options.sampling.choose_seed();
+        self.history = self.options.opening();
+        self.files.clear();
+        self.attached.clear();
+        self.random_seed = sampling::short_seed();
     }
 
     fn take(&mut self, line: &str) -> Result<()> {
@@ -166,39 +169,39 @@ impl Session {
 
     /// Answers `text`. A turn that fails leaves the history as it was, and drops its media.
     fn turn(&mut self, text: &str) -> Result<()> {
-        let Self { options, model, tokenizer, template, loaded, interrupted, .. } = self;
+        let Self { options, tokenizer, template, loaded, interrupted, .. } = self;
         let mut conversation = self.history.clone();
-        let (mut turn, mut files) = (Message::new(Role::User, ""), self.files.clone());
+        let mut files = self.files.clone();
+        let mut turn = Message::new(Role::User, "");
         for (media, file) in self.attached.drain(..) {
             turn.push_media(media);
             files.push(file);
         }
         turn.push_text(text);
         conversation.messages.push(turn);
-        let max_new = options.reply.max_new;
-        let (mut prompt, stream) =
-            options.reply.begin(tokenizer, template, &conversation, max_new)?;
-        let pending = self.pictures.lay_out(&conversation, &files, tokenizer, &mut prompt)?;
-        let (tokens, context) = (prompt.tokens.len(), loaded.engine.capacity().context);
+        let (mut rendered, rules) = options.reply.begin(tokenizer, template, &conversation)?;
+        let pending = self.pictures.lay_out(&conversation, &files, tokenizer, &mut rendered)?;
+        let tokens = rendered.tokens.len();
+        let context = loaded.engine.capacity().context;
         ensure!(
             tokens < context,
             "with this turn the conversation has {tokens} tokens, and the context holds {context}; \
              say less, /clear it, or raise --max-context"
         );
 
-        let input = &pictures::decode(pending, &conversation)?;
-        let defaults = tokenizer.sampling_defaults();
-        let sampling = options.sampling.settle(model, defaults, prompt.thinking);
-        let sampling = Sampling { seed: self.seed, ..sampling };
+        let prompt = pictures::decode(pending, &conversation)?;
+        let params =
+            self.sampling.resolve(SamplingSettings::default(), rendered.thinking, self.random_seed);
+        let request = reply::request(&rendered, prompt, rules, params);
         interrupted.store(false, Ordering::Relaxed);
-        let request = Request { prompt: &prompt, input, stream, sampling, max_new, interrupted };
-        let reply = reply::generate(&mut loaded.engine, self.id, request)?;
-        reply.report(loaded, options.reply.print_token_ids);
+        let reply = reply::generate(&mut loaded.engine, tokenizer, request, interrupted)?;
+        reply.report(loaded, params.seed, options.reply.print_token_ids);
 
         let mut message = Message::new(Role::Assistant, reply.content);
         message.reasoning_content = Some(reply.reasoning).filter(|text| !text.is_empty());
         conversation.messages.push(message);
-        (self.history, self.files) = (conversation, files);
+        self.history = conversation;
+        self.files = files;
         Ok(())
     }
 }

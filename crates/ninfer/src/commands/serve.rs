@@ -6,18 +6,19 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use ninfer_chat::{PromptOptions, ReasoningEffort};
-use ninfer_engine::Sharing;
+use ninfer_engine::{Demand, PoolConfig};
+use ninfer_generation::{LoadOptions, LoadedModel};
 use ninfer_models::Model;
-use ninfer_program::{Backend, PAGE_TOKENS};
-use ninfer_server::{Server, Settings};
+use ninfer_program::PAGE_TOKENS;
+use ninfer_server::{ServedModel, Server, Settings};
 use tracing::{info, warn};
 
 use crate::backends::BackendOptions;
-use crate::load::{self, Loaded, Parts};
+use crate::load;
 use crate::options::parse::within;
 use crate::options::{
-    ContextOptions, DraftOptions, MOST_TOKENS, MediaOptions, ModelOptions, NetworkOptions, Opened,
-    SamplingOptions, SpillOptions, TowerOptions, template,
+    ContextOptions, MOST_TOKENS, MediaOptions, ModelOptions, NetworkOptions, OpenedTower,
+    SamplingOptions, SpeculationOptions, SwapOptions, TowerOptions, sampling, template,
 };
 
 const MOST_SEQUENCES: usize = 1024;
@@ -44,11 +45,11 @@ pub(crate) struct Serve {
     #[arg(long, help_heading = "Context", value_name = "N", value_parser = within(0..=4096usize))]
     device_state_slots: Option<usize>,
     #[command(flatten)]
-    spill: SpillOptions,
+    swap: SwapOptions,
     #[command(flatten)]
     sampling: SamplingOptions,
     #[command(flatten)]
-    draft: DraftOptions,
+    speculation: SpeculationOptions,
     #[command(flatten)]
     tower: TowerOptions,
     #[command(flatten)]
@@ -134,7 +135,7 @@ impl Inherited {
 impl Serve {
     pub(crate) fn run(self) -> Result<()> {
         self.inherited.warn();
-        let drafting = self.draft.drafting()?;
+        let speculation = self.speculation.config()?;
         let mut settings = self.settings();
         // Before the model is loaded, so that a port in use is found at once.
         let listener = self.network.listen(&mut settings)?;
@@ -144,10 +145,17 @@ impl Serve {
         let model = self.model.open()?;
         let tower = self.tower.standing(&model)?;
         let mut served = self.served(&model, &settings)?;
-        let sight = tower.as_ref().map(Opened::full_sight);
-        let parts = Parts { drafting, sight, ..Parts::text(&model, self.model.quantize) };
-        let loaded = self.load(backend, &parts)?;
-        if let Some(tower) = tower.filter(|_| loaded.sees) {
+        let options = LoadOptions {
+            engine: self.engine_config(&model)?,
+            quantize: self.model.quantize,
+            speculation,
+            vision: tower.as_ref().map(OpenedTower::for_any_picture),
+        };
+        let mut loaded = load::model(&*backend, &model, &options)?;
+        drop(backend);
+        announce_pool(&loaded);
+        self.swap.reserve(&mut loaded.engine, settings.reuses_prefixes);
+        if let Some(tower) = tower.filter(|_| loaded.has_vision) {
             served.vision = self.media.vision(Some(tower.processor), &settings);
         }
         let id = served.id.clone();
@@ -158,7 +166,7 @@ impl Serve {
     }
 
     /// All but the tower, which may turn out not to fit.
-    fn served(&self, model: &Model, settings: &Settings) -> Result<ninfer_server::Model> {
+    fn served(&self, model: &Model, settings: &Settings) -> Result<ServedModel> {
         let (tokenizer, resources) = self.model.tokenizer(model)?;
         let template = match template(self.requests.chat_template.as_deref(), &resources) {
             Err(error) if matches!(error.downcast_ref(), Some(ninfer_chat::Error::NoTemplate)) => {
@@ -167,47 +175,34 @@ impl Serve {
             }
             template => Some(template?),
         };
-        self.sampling.log(model, &tokenizer, None);
-        let sampling = |thinks| self.sampling.settle(model, tokenizer.sampling_defaults(), thinks);
-        Ok(ninfer_server::Model {
+        let layers = self.sampling.layers(model, &tokenizer);
+        sampling::log(&layers, &tokenizer, None);
+        Ok(ServedModel {
             id: self.network.model_id.clone().unwrap_or_else(|| model.name().into()),
-            thinking: sampling(true),
-            direct: sampling(false),
+            sampling: layers,
             tokenizer: tokenizer.into(),
             template,
             vision: self.media.vision(None, settings),
         })
     }
 
-    fn load(&self, backend: Box<dyn Backend>, parts: &Parts<'_>) -> Result<Loaded> {
-        let trained = parts.model.max_positions();
-        let (context, pool) = (&self.context, self.context.kv_capacity.0);
-        let limits = [context.max_context, pool, Some(trained)];
+    fn engine_config(&self, model: &Model) -> Result<Demand> {
+        let trained = model.max_positions();
+        let pool_tokens = self.context.kv_capacity.0;
+        let limits = [self.context.max_context, pool_tokens, Some(trained)];
         let least = limits.into_iter().flatten().fold(LEAST_CONTEXT, usize::min);
-        let demand = context.demand(least - 1, trained)?;
-        let sharing = Sharing {
+        let pool = PoolConfig {
             sequences: self.requests.max_concurrency,
             snapshots: if self.no_prefix_reuse { Some(0) } else { self.device_state_slots },
-            pool_tokens: pool,
-            most_pool_bytes: (!self.backend.is_cuda()).then_some(HOST_POOL_BYTES),
+            tokens: pool_tokens,
+            most_bytes: (!self.backend.is_cuda()).then_some(HOST_POOL_BYTES),
         };
-        let mut loaded = load::shared_engine(&*backend, parts, &demand, &sharing)?;
-        let capacity = loaded.engine.capacity();
-        let (replies, tokens) = (capacity.spans, capacity.pages * PAGE_TOKENS);
-        let snapshots = match loaded.program.slot_bytes() {
-            0 => String::new(),
-            _ => format!(" and {} spare snapshots", capacity.slots - replies),
-        };
-        info!("up to {replies} replies at once share {tokens} tokens of cache{snapshots}");
-        self.spill.reserve(&mut loaded, !self.no_prefix_reuse)?;
-        if !self.no_prefix_reuse {
-            loaded.engine.share_prefixes();
-        }
-        Ok(loaded)
+        Ok(Demand { pool: Some(pool), ..self.context.engine_config(least - 1, trained)? })
     }
 
     fn settings(&self) -> Settings {
-        let (requests, mut settings) = (&self.requests, Settings::default());
+        let requests = &self.requests;
+        let mut settings = Settings::default();
         settings.max_pending = requests.max_pending_requests;
         settings.pending_timeout = Duration::from_millis(requests.pending_timeout_ms);
         settings.drain_timeout = Duration::from_millis(requests.drain_timeout_ms);
@@ -221,11 +216,21 @@ impl Serve {
         settings.preserve_thinking = requests.preserve_thinking;
         settings.store_records = requests.response_store_max_records;
         settings.store_bytes = requests.response_store_max_mib << 20;
-        settings.greedy = self.sampling.greedy;
-        settings.seed = self.sampling.seed;
+        settings.reuses_prefixes = !self.no_prefix_reuse;
         settings.stats_interval = Some(Duration::from_millis(self.log_stats_interval_ms.into()))
             .filter(|interval| !interval.is_zero());
         self.media.apply(&mut settings);
         settings
     }
+}
+
+fn announce_pool(loaded: &LoadedModel) {
+    let capacity = loaded.engine.capacity();
+    let replies = capacity.spans;
+    let tokens = capacity.pages * PAGE_TOKENS;
+    let snapshots = match loaded.program.slot_bytes() {
+        0 => String::new(),
+        _ => format!(" and {} spare snapshots", capacity.slots - replies),
+    };
+    info!("up to {replies} replies at once share {tokens} tokens of cache{snapshots}");
 }

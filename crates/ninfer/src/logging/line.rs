@@ -15,6 +15,8 @@ pub(super) enum Line {
     Plain,
     /// The local time, the level and the message.
     Timed,
+    /// One object, with `time`, `level` and the event's fields. The library's own JSON formatter calls
+    /// the first `timestamp`, and cannot be told otherwise.
     Json,
 }
 

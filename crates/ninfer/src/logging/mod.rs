@@ -19,10 +19,10 @@ use tracing_subscriber::registry;
 
 use crate::terminal;
 use line::Line;
-use queue::Queue;
+use queue::LogQueue;
 
-static STDERR_QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
-static FILE_QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
+static STDERR_QUEUE: OnceLock<Arc<LogQueue>> = OnceLock::new();
+static FILE_QUEUE: OnceLock<Arc<LogQueue>> = OnceLock::new();
 
 #[derive(Args)]
 pub(crate) struct LogOptions {
@@ -33,11 +33,11 @@ pub(crate) struct LogOptions {
     /// Lines of text, or of JSON
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
     #[arg(help_heading = "Messages")]
-    log_format: Format,
+    log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum LogFormat {
     Text,
     Json,
 }
@@ -100,20 +100,20 @@ impl Drop for Flush {
 
 pub(crate) fn start(options: &LogOptions, journal: Journal<'_>) -> anyhow::Result<()> {
     if journal.unattended {
-        let _ = STDERR_QUEUE.set(Queue::start("stderr", terminal::stderr())?);
+        let _ = STDERR_QUEUE.set(LogQueue::start("stderr", terminal::stderr())?);
     }
     if let Some(path) = journal.file {
         let file = append(path).with_context(|| format!("cannot append to {}", path.display()))?;
-        let _ = FILE_QUEUE.set(Queue::start("--request-log-jsonl", file)?);
+        let _ = FILE_QUEUE.set(LogQueue::start("--request-log-jsonl", file)?);
     }
     let to_file = FILE_QUEUE.get().map(|queue| {
         let layer = layer().with_writer(Arc::clone(queue)).log_internal_errors(false);
         layer.event_format(Line::Json).with_filter(LevelFilter::INFO)
     });
     let line = match options.log_format {
-        Format::Json => Line::Json,
-        Format::Text if journal.unattended => Line::Timed,
-        Format::Text => Line::Plain,
+        LogFormat::Json => Line::Json,
+        LogFormat::Text if journal.unattended => Line::Timed,
+        LogFormat::Text => Line::Plain,
     };
     let to_stderr = layer().with_writer(stderr).log_internal_errors(false).event_format(line);
     registry().with(to_stderr.with_filter(options.log_level.filter())).with(to_file).init();

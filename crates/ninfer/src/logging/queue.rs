@@ -1,5 +1,8 @@
 //! Lines on their way to a destination that may stop taking them, as a full pipe or a paused terminal
 //! does. Only the queue's own thread ever waits for it.
+//!
+//! `tracing-appender` bounds its queue by lines and not by bytes, and does not put the number that it
+//! has dropped into the log.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -17,15 +20,15 @@ const STALL: Duration = Duration::from_secs(1);
 /// And so is any, after this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
-pub(super) struct Queue {
+pub(super) struct LogQueue {
     /// What messages call the destination.
     name: &'static str,
-    state: Mutex<State>,
+    state: Mutex<QueuedLines>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct QueuedLines {
     lines: VecDeque<Vec<u8>>,
     /// Of `lines`, and of the one that is being written.
     bytes: usize,
@@ -33,7 +36,7 @@ struct State {
     dropped: usize,
 }
 
-impl Queue {
+impl LogQueue {
     pub(super) fn start(
         name: &'static str,
         destination: impl Write + Send + 'static,
@@ -104,13 +107,13 @@ impl Queue {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, QueuedLines> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// Each write is one line, which is kept or dropped whole.
-impl Write for &Queue {
+impl Write for &LogQueue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let mut state = self.state();
         if state.bytes + line.len() > MOST_BYTES {
@@ -138,7 +141,7 @@ mod tests {
     fn what_an_unread_pipe_loses_is_counted_once_it_is_read() {
         const LINES: usize = 6000;
         let (reader, writer) = io::pipe().unwrap();
-        let queue = Queue::start("the pipe", writer).unwrap();
+        let queue = LogQueue::start("the pipe", writer).unwrap();
         // The queue's thread reports to the global subscriber.
         tracing_subscriber::fmt().with_writer(Arc::clone(&queue)).init();
         for number in 0..LINES {

@@ -24,10 +24,8 @@ pub(crate) struct CacheOptions {
 }
 
 impl CacheOptions {
-    pub(crate) fn demand(&self, context: Context) -> Demand {
-        let mut demand = Demand::new(context);
-        (demand.kv, demand.step_tokens) = (self.kv_dtype, self.prefill_chunk);
-        demand
+    pub(crate) fn engine_config(&self, context: Context) -> Demand {
+        Demand { kv: self.kv_dtype, step_tokens: self.prefill_chunk, ..Demand::new(context) }
     }
 }
 
@@ -39,19 +37,19 @@ pub(crate) struct ContextOptions {
     pub(crate) max_context: Option<usize>,
     /// Tokens in the KV pool, at least --max-context
     #[arg(long, value_name = "N|auto", default_value = "auto", value_parser = pool)]
-    pub(crate) kv_capacity: Pool,
+    pub(crate) kv_capacity: KvCapacity,
     #[command(flatten)]
     pub(crate) cache: CacheOptions,
 }
 
 /// A number of tokens, unless it is left to the free memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Pool(pub(crate) Option<usize>);
+pub(crate) struct KvCapacity(pub(crate) Option<usize>);
 
 impl ContextOptions {
     /// One sequence that starts from `prompt` tokens, and has a use for `usable`: the model's own
     /// length, or less if the answer is bounded.
-    pub(crate) fn demand(&self, prompt: usize, usable: usize) -> Result<Demand> {
+    pub(crate) fn engine_config(&self, prompt: usize, usable: usize) -> Result<Demand> {
         let pool = self.kv_capacity.0.unwrap_or(usize::MAX);
         let most = self.max_context.unwrap_or(usable.min(pool).min(MOST_TOKENS));
         ensure!(most <= pool, "--kv-capacity {pool} is less than --max-context {most}");
@@ -64,7 +62,7 @@ impl ContextOptions {
             prompt < most,
             "the prompt has {prompt} tokens, and {limit} is {most} with the answer; {remedy}"
         );
-        Ok(self.cache.demand(match self.max_context {
+        Ok(self.cache.engine_config(match self.max_context {
             Some(context) => Context::Exactly(context),
             None => Context::Largest { least: prompt + 1, most },
         }))
@@ -77,10 +75,10 @@ fn chunk(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(fits).ok_or(format!("give a positive multiple of {CHUNK_UNIT}"))
 }
 
-fn pool(text: &str) -> Result<Pool, &'static str> {
+fn pool(text: &str) -> Result<KvCapacity, &'static str> {
     match text.parse() {
-        Ok(tokens @ 2..) => Ok(Pool(Some(tokens))),
-        _ if text == "auto" => Ok(Pool(None)),
+        Ok(tokens @ 2..) => Ok(KvCapacity(Some(tokens))),
+        _ if text == "auto" => Ok(KvCapacity(None)),
         _ => Err("give a number of tokens, or auto"),
     }
 }

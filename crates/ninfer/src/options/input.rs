@@ -58,7 +58,7 @@ impl InputOptions {
             let json = files::read(path, INPUT_MIB)?;
             let file = RequestFile::read(json).with_context(|| files::name(path))?;
             reply.fill_from(&file);
-            sampling.fill_from(&file.draws);
+            sampling.fill_from(file.sampling);
             return Ok(file.conversation);
         }
 

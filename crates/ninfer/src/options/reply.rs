@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ninfer_chat::{
-    Conversation, OutputOptions, OutputStream, Prompt, PromptOptions, ReasoningEffort,
-    RequestOptions, Resources, Template, Tokenizer,
+    Conversation, OutputOptions, PromptOptions, ReasoningEffort, RenderedChat, RequestOptions,
+    Resources, Template, Tokenizer,
 };
+use ninfer_generation::ReplyRules;
 use ninfer_server::{RequestFile, Thinking};
 
 use super::MOST_TOKENS;
@@ -80,14 +81,13 @@ impl ReplyOptions {
         self.saved = Some((file.thinking.clone(), extras));
     }
 
-    /// The prompt for the model's next turn, and the stream that will read its reply.
-    pub(crate) fn begin<'a>(
+    /// The prompt for the model's next turn, and the rules for its reply.
+    pub(crate) fn begin(
         &self,
-        tokenizer: &'a Tokenizer,
+        tokenizer: &Tokenizer,
         template: &Template,
         conversation: &Conversation,
-        output_limit: Option<usize>,
-    ) -> Result<(Prompt, OutputStream<'a>)> {
+    ) -> Result<(RenderedChat, ReplyRules)> {
         let thinking = self.no_thinking.then_some(false);
         let options = PromptOptions { thinking, reasoning_effort: self.reasoning_effort };
         let prompt = match &self.saved {
@@ -105,15 +105,22 @@ impl ReplyOptions {
         // As on the server, a saved budget is moot without reasoning, and suits any limit.
         let saved_budget = self.saved.as_ref().and_then(|(saved, _)| saved.budget);
         let saved_budget = saved_budget.filter(|_| prompt.thinking);
-        let options = OutputOptions {
+        let output = OutputOptions {
             stop: self.stop.clone(),
             reasoning_stop: self.reasoning_stop.clone(),
             stop_ids: self.stop_token_id.clone(),
             raw: self.raw_output,
             thinking_budget: self.thinking_budget.or(saved_budget),
-            output_limit: output_limit.filter(|_| self.thinking_budget.is_some()),
         };
-        let stream = OutputStream::new(tokenizer, prompt.in_reasoning, options)?;
-        Ok((prompt, stream))
+        let rules = ReplyRules {
+            in_reasoning: prompt.in_reasoning,
+            max_tokens: self.max_new,
+            output,
+            needs_room_to_answer: self.thinking_budget.is_some(),
+            keeps_stop_token: self.raw_output,
+            ..ReplyRules::default()
+        };
+        rules.check(tokenizer)?;
+        Ok((prompt, rules))
     }
 }

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use ninfer_generation::VisionConfig;
 use ninfer_models::{Model, Tower};
 use ninfer_vision::{DECODES, Processor};
 use tracing::warn;
 
 use super::parse::within;
-use crate::load::Sight;
 use crate::logging::explain;
 
 /// A tower that waits for pictures holds the memory for its largest. This takes a screenshot of
@@ -34,33 +34,33 @@ pub(crate) struct TowerOptions {
 }
 
 /// A tower whose weights are yet to be read.
-pub(crate) struct Opened {
+pub(crate) struct OpenedTower {
     tower: Tower,
     pub(crate) processor: Processor,
     optional: bool,
 }
 
-impl Opened {
-    /// To be loaded for sheets of up to `patches` rows.
-    pub(crate) fn sight(&self, patches: usize) -> Sight<'_> {
-        Sight { tower: &self.tower, patches, optional: self.optional }
+impl OpenedTower {
+    /// To be loaded for image tiles of up to `patches` patches.
+    pub(crate) fn for_patches(&self, patches: usize) -> VisionConfig<'_> {
+        VisionConfig { tower: &self.tower, patches, optional: self.optional }
     }
 
     /// To be loaded for any picture.
-    pub(crate) fn full_sight(&self) -> Sight<'_> {
-        self.sight(self.processor.max_sheet_patches())
+    pub(crate) fn for_any_picture(&self) -> VisionConfig<'_> {
+        self.for_patches(self.processor.max_sheet_patches())
     }
 }
 
 impl TowerOptions {
     /// For a request that has media.
-    pub(crate) fn needed(&self, model: &Model) -> Result<Option<Opened>> {
+    pub(crate) fn needed(&self, model: &Model) -> Result<Option<OpenedTower>> {
         self.open(model, usize::MAX, false)
     }
 
     /// For requests that are yet to come. Unless it was asked for, a tower never keeps a model from
     /// serving text.
-    pub(crate) fn standing(&self, model: &Model) -> Result<Option<Opened>> {
+    pub(crate) fn standing(&self, model: &Model) -> Result<Option<OpenedTower>> {
         let asked = self.vision || self.mmproj.is_some();
         match self.open(model, STANDING_TOKENS, !asked) {
             Err(error) if !asked => warn!("images and video are off: {}", explain(&error)),
@@ -70,13 +70,13 @@ impl TowerOptions {
         Ok(None)
     }
 
-    fn open(&self, model: &Model, tokens: usize, optional: bool) -> Result<Option<Opened>> {
+    fn open(&self, model: &Model, tokens: usize, optional: bool) -> Result<Option<OpenedTower>> {
         if self.no_vision || !DECODES {
             return Ok(None);
         }
         Ok(model.tower(self.mmproj.as_deref())?.map(|tower| {
             let tokens = self.image_max_tokens.unwrap_or(tokens);
-            Opened { processor: tower.processor().with_sheet_tokens(tokens), tower, optional }
+            OpenedTower { processor: tower.processor().with_sheet_tokens(tokens), tower, optional }
         }))
     }
 }

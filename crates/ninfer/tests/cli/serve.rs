@@ -81,7 +81,7 @@ fn drafts_change_no_reply_batched_or_cached() {
     }
 }
 
-/// Of the back ends that need no card, only the reference spills.
+/// Of the back ends that need no card, only the reference has swap space.
 #[test]
 fn host_memory_keeps_prompts_unless_it_is_turned_off() {
     let (home, flags) = (Home::new(), "--greedy --backend reference --kv-capacity 128");

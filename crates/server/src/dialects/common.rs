@@ -1,12 +1,12 @@
 //! Members that every dialect reads alike, with the spellings of llama.cpp, LM Studio and vLLM.
 
 use ninfer_chat::Format;
+use ninfer_generation::Usage;
 use serde_json::{Value, json};
 
-use super::field::Field;
+use super::field::{Field, limit};
 use super::{sampling, unsupported};
 use crate::error::Result;
-use crate::generation::Tally;
 use crate::request::{Request, Stopping};
 
 pub(super) const ANY_COUNT: std::ops::RangeInclusive<usize> = 0..=u32::MAX as usize;
@@ -28,7 +28,8 @@ pub(super) fn request(body: &Field<'_>, format: &Field<'_>) -> Result<Request> {
     let format = format.clone().or(body.get("response_format"));
     Ok(Request {
         format: guided(body)?.map_or_else(|| own_format(&format), Ok)?,
-        draws: sampling::read(body)?,
+        sampling: sampling::read(body)?,
+        logit_bias: sampling::logit_bias(&body.get("logit_bias"))?,
         stopping: stopping(body)?,
         special_tokens: body.get("skip_special_tokens").flag()?.map(|skip| !skip),
         extra_choices: choices - 1,
@@ -42,12 +43,6 @@ pub(super) fn request(body: &Field<'_>, format: &Field<'_>) -> Result<Request> {
 pub(super) fn single_request(body: &Field<'_>, format: &Field<'_>) -> Result<Request> {
     body.first(&["n", "n_cmpl"]).lacks("more than one reply", |it| *it == 1)?;
     request(body, format)
-}
-
-/// A number of tokens. Local servers' clients write -1 or -2 for no limit, which is `usize::MAX`.
-pub(super) fn limit(field: &Field<'_>) -> Result<Option<usize>> {
-    let count = field.integer(-2..=i128::from(u64::MAX))?;
-    Ok(count.map(|count| usize::try_from(count).unwrap_or(usize::MAX)))
 }
 
 fn stopping(body: &Field<'_>) -> Result<Stopping> {
@@ -119,25 +114,26 @@ pub(super) fn own_format(field: &Field<'_>) -> Result<Format> {
 }
 
 /// In llama.cpp's form, which its clients show.
-pub(super) fn timings(tally: Tally) -> Value {
+pub(super) fn timings(usage: Usage) -> Value {
     let ratio = |a: f64, b: f64| if b > 0.0 { a / b } else { 0.0 };
     let (prompt_ms, predicted_ms) =
-        (tally.prefill.as_secs_f64() * 1e3, tally.decode.as_secs_f64() * 1e3);
-    let (prompt_n, intervals) = (tally.prompt - tally.cached, tally.generated.saturating_sub(1));
+        (usage.prefill_time.as_secs_f64() * 1e3, usage.decode_time.as_secs_f64() * 1e3);
+    let (prompt_n, intervals) =
+        (usage.prompt_tokens - usage.cached_tokens, usage.generated_tokens.saturating_sub(1));
     let mut timings = json!({
-        "cache_n": tally.cached,
+        "cache_n": usage.cached_tokens,
         "prompt_n": prompt_n,
         "prompt_ms": prompt_ms,
         "prompt_per_token_ms": ratio(prompt_ms, prompt_n as f64),
         "prompt_per_second": ratio(1e3 * prompt_n as f64, prompt_ms),
-        "predicted_n": tally.generated,
+        "predicted_n": usage.generated_tokens,
         "predicted_ms": predicted_ms,
         "predicted_per_token_ms": ratio(predicted_ms, intervals as f64),
         "predicted_per_second": ratio(1e3 * intervals as f64, predicted_ms),
     });
-    if tally.drafts.drafted > 0 {
-        timings["draft_n"] = tally.drafts.drafted.into();
-        timings["draft_n_accepted"] = tally.drafts.accepted.into();
+    if usage.drafts.drafted > 0 {
+        timings["draft_n"] = usage.drafts.drafted.into();
+        timings["draft_n_accepted"] = usage.drafts.accepted.into();
     }
     timings
 }

@@ -1,5 +1,6 @@
 //! OpenAI's Completions: prompts that no template touches.
 
+use ninfer_generation::{FinishReason, ReplyBlock, Update};
 use serde_json::{Value, json};
 
 use super::common::{self, MOST_CHOICES};
@@ -8,8 +9,8 @@ use super::openai::{self, ALTERNATIVES, Envelope};
 use super::reply_json::{Columns, Json};
 use super::{Context, Events, Presenter};
 use crate::error::{ApiError, Result, Vendor};
-use crate::generation::{Block, End, Transcript, Update};
 use crate::request::{Input, RawPrompt, Request};
+use crate::transcript::Transcript;
 
 const OBJECT: &str = "text_completion";
 /// Each reply repeats its prompt, so `n` multiplies it.
@@ -20,13 +21,13 @@ pub(crate) fn read(value: &Value, context: &Context<'_>) -> Result<(Request, Box
     let mut request = common::request(&body, &body.get("response_format"))?;
     let per_prompt = request.extra_choices + 1;
     body.get("suffix").lacks("a suffix", |value| value == "")?;
-    let log_probs = body.get("logprobs");
-    request.log_probs = match log_probs.value {
+    let logprobs = body.get("logprobs");
+    request.logprobs = match logprobs.value {
         Value::Bool(wanted) => wanted.then_some(0),
-        _ => log_probs.integer(ALTERNATIVES)?,
+        _ => logprobs.integer(ALTERNATIVES)?,
     };
     let echo = body.get("echo").is_true()?;
-    request.scores_prompt = echo && request.log_probs.is_some();
+    request.scores_prompt = echo && request.logprobs.is_some();
 
     let start_token = body.get("add_special_tokens").flag()? != Some(false);
     let prompts = prompts(&body.get("prompt"), MOST_CHOICES / per_prompt, start_token)?;
@@ -38,7 +39,7 @@ pub(crate) fn read(value: &Value, context: &Context<'_>) -> Result<(Request, Box
         envelope: Envelope::new("cmpl-", &body, &request, context.model)?,
         texts: texts.collect(),
         sent: vec![Sent { owes_echo: echo, ..Sent::default() }; prompts.len() * per_prompt],
-        log_probs: request.log_probs.is_some(),
+        logprobs: request.logprobs.is_some(),
     };
     if presenter.held_bytes() * per_prompt > MOST_ECHOED_BYTES {
         let limit = format!("may repeat at most {MOST_ECHOED_BYTES} bytes in all");
@@ -75,7 +76,7 @@ struct Completion {
     texts: Vec<Option<String>>,
     /// For each choice.
     sent: Vec<Sent>,
-    log_probs: bool,
+    logprobs: bool,
 }
 
 /// How far a choice has got.
@@ -83,7 +84,7 @@ struct Completion {
 struct Sent {
     /// Its prompt has yet to be repeated.
     owes_echo: bool,
-    log_probs: usize,
+    logprobs: usize,
     /// The characters of their tokens.
     characters: usize,
 }
@@ -100,32 +101,32 @@ impl Completion {
         let mut columns = Columns { reply, tokens: Vec::new(), offsets: Vec::new() };
         let mut text = String::new();
         if std::mem::take(&mut sent.owes_echo) {
-            let ids = &reply.prompt.ids;
+            let ids = &reply.prompt.tokens;
             let spelled = Vec::from_iter(ids.iter().flat_map(|&id| reply.spelling(id)).copied());
             let given = self.texts[index / self.envelope.per_prompt].clone();
             text = given.unwrap_or_else(|| String::from_utf8_lossy(&spelled).into());
             sent.characters = text.chars().count();
             // A start token and SentencePiece's first space are no part of the text.
             let added = characters(&spelled).saturating_sub(sent.characters);
-            let odds = [None].into_iter().chain(reply.prompt_log_probs.iter().map(Some));
+            let logprobs = [None].into_iter().chain(reply.prompt_logprobs.iter().map(Some));
             let mut offset = 0usize;
-            for (&token, odds) in ids.iter().zip(odds) {
-                columns.tokens.push((token, odds));
+            for (&token, logprobs) in ids.iter().zip(logprobs) {
+                columns.tokens.push((token, logprobs));
                 columns.offsets.push(offset.saturating_sub(added));
                 offset += characters(reply.spelling(token));
             }
         }
-        for (token, odds) in &reply.log_probs[sent.log_probs..] {
-            columns.tokens.push((*token, Some(odds)));
+        for (token, logprobs) in &reply.logprobs[sent.logprobs..] {
+            columns.tokens.push((*token, Some(logprobs)));
             columns.offsets.push(sent.characters);
             sent.characters += characters(reply.spelling(*token));
         }
-        sent.log_probs = reply.log_probs.len();
+        sent.logprobs = reply.logprobs.len();
 
-        let end = reply.end.as_ref().map(End::name);
+        let end = reply.finish_reason.as_ref().map(FinishReason::name);
         let choice = json!({ "index": index, "text": text + more, "finish_reason": end });
-        let log_probs = if self.log_probs { Json::Columns(columns) } else { Value::Null.into() };
-        Json::with(choice, "logprobs", log_probs)
+        let logprobs = if self.logprobs { Json::Columns(columns) } else { Value::Null.into() };
+        Json::with(choice, "logprobs", logprobs)
     }
 }
 
@@ -143,14 +144,14 @@ impl Presenter for Completion {
     fn update(&mut self, choice: usize, update: &Update, reply: &Transcript, events: &mut Events) {
         let text = match update {
             // The prompt's log-probabilities are known only once it has been run.
-            Update::Started if self.sent[choice].owes_echo && !self.log_probs => "",
-            Update::Block(Block::Text(text)) => text,
-            Update::Ended(_) => "",
+            Update::Started if self.sent[choice].owes_echo && !self.logprobs => "",
+            Update::Block(ReplyBlock::Text(text)) => text,
+            Update::Finished(_) => "",
             _ => return,
         };
         let mut chunk = self.envelope.chunk(OBJECT);
-        if reply.end.is_some() {
-            chunk["timings"] = common::timings(reply.tally);
+        if reply.finish_reason.is_some() {
+            chunk["timings"] = common::timings(reply.usage);
         }
         let choices = vec![self.choice(choice, text, reply)];
         events.data(Json::with(chunk, "choices", Json::Array(choices)));

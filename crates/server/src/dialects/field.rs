@@ -125,3 +125,9 @@ impl<'a> Field<'a> {
         kind.fault(format!("{} is not supported here", kind.value))
     }
 }
+
+/// A number of tokens. Local servers' clients write -1 or -2 for no limit, which is `usize::MAX`.
+pub(super) fn limit(field: &Field<'_>) -> Result<Option<usize>> {
+    let count = field.integer(-2..=i128::from(u64::MAX))?;
+    Ok(count.map(|count| usize::try_from(count).unwrap_or(usize::MAX)))
+}

@@ -21,12 +21,13 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use ninfer_generation::Update;
 use serde_json::Value;
 
 use self::reply_json::Json;
 use crate::error::{ApiError, Result};
-use crate::generation::{Transcript, Update};
-use crate::request::Request;
+use crate::request::{KeyId, Request};
+use crate::transcript::Transcript;
 
 /// Reads a body.
 pub(crate) type Dialect = fn(&Value, &Context<'_>) -> Result<(Request, Box<dyn Presenter>)>;
@@ -39,10 +40,6 @@ pub(crate) struct Context<'a> {
     /// The most JSON values in a conversation.
     pub(crate) most_values: usize,
 }
-
-/// Which of the API keys a client has presented.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct KeyId(pub(crate) usize);
 
 /// Writes the replies to one request, either whole or as a stream.
 pub(crate) trait Presenter: Send {
@@ -104,13 +101,6 @@ impl Events {
     pub(crate) fn take(&mut self) -> Option<String> {
         (!self.is_empty()).then(|| std::mem::take(&mut self.0))
     }
-}
-
-/// The id of a stored response is all that guards it from other clients, so ids come from the
-/// standard library's keyed hash and cannot be foretold from earlier ones.
-pub(crate) fn random_id(prefix: &str) -> String {
-    use std::hash::{BuildHasher, RandomState};
-    format!("{prefix}{:016x}", RandomState::new().hash_one(prefix))
 }
 
 /// Seconds since 1970.

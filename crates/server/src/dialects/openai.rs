@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
+use ninfer_generation::random;
 use serde_json::{Value, json};
 
 use super::field::Field;
 use super::reply_json::Json;
-use super::{Context, Events, check_model, common, now, random_id, tools};
+use super::{Context, Events, check_model, common, now, tools};
 use crate::error::Result;
-use crate::generation::Transcript;
 use crate::request::{Request, Tools};
+use crate::transcript::Transcript;
 
 pub(super) const ALTERNATIVES: std::ops::RangeInclusive<usize> = 0..=20;
 
@@ -70,7 +71,7 @@ impl Envelope {
         model: &str,
     ) -> Result<Self> {
         Ok(Self {
-            id: random_id(prefix),
+            id: random::id(prefix),
             created: now(),
             model: model.into(),
             include_usage: body.get("stream_options").get("include_usage").is_true()?,
@@ -94,12 +95,12 @@ impl Envelope {
         choices: Vec<Json<'a>>,
         replies: &[Transcript],
     ) -> Json<'a> {
-        let tallies = || replies.iter().map(|reply| reply.tally);
-        let prompts = || tallies().step_by(self.per_prompt);
-        let prompt: usize = prompts().map(|tally| tally.prompt).sum();
-        let cached: usize = prompts().map(|tally| tally.cached).sum();
-        let generated: usize = tallies().map(|tally| tally.generated).sum();
-        let reasoning: usize = tallies().map(|tally| tally.reasoning).sum();
+        let usages = || replies.iter().map(|reply| reply.usage);
+        let prompts = || usages().step_by(self.per_prompt);
+        let prompt: usize = prompts().map(|usage| usage.prompt_tokens).sum();
+        let cached: usize = prompts().map(|usage| usage.cached_tokens).sum();
+        let generated: usize = usages().map(|usage| usage.generated_tokens).sum();
+        let reasoning: usize = usages().map(|usage| usage.reasoning_tokens).sum();
         let mut whole = self.chunk(object);
         whole["usage"] = json!({
             "prompt_tokens": prompt,
@@ -108,7 +109,7 @@ impl Envelope {
             "prompt_tokens_details": { "cached_tokens": cached },
             "completion_tokens_details": { "reasoning_tokens": reasoning },
         });
-        whole["timings"] = common::timings(replies[0].tally);
+        whole["timings"] = common::timings(replies[0].usage);
         Json::with(whole, "choices", Json::Array(choices))
     }
 

@@ -4,15 +4,15 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use ninfer_engine::LogProbs;
+use ninfer_engine::Logprobs;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::generation::Transcript;
+use crate::transcript::Transcript;
 
 /// JSON has no infinity, and OpenAI writes this for a token that is all but impossible.
-const LEAST_LOG_PROB: f32 = -9999.0;
+const LEAST_LOGPROB: f32 = -9999.0;
 
 pub(super) enum Json<'a> {
     Plain(Value),
@@ -22,7 +22,7 @@ pub(super) enum Json<'a> {
     /// An object, with one member added or replaced.
     With(Value, &'static str, Box<Self>),
     /// Some of a reply's log-probabilities, as Chat Completions and Responses list them.
-    LogProbs(&'a Transcript, Range<usize>),
+    Logprobs(&'a Transcript, Range<usize>),
     /// The same in the form of Completions.
     Columns(Columns<'a>),
 }
@@ -30,7 +30,7 @@ pub(super) enum Json<'a> {
 /// Tokens with their log-probabilities, which a prompt's first lacks, and their places in the text.
 pub(super) struct Columns<'a> {
     pub(super) reply: &'a Transcript,
-    pub(super) tokens: Vec<(u32, Option<&'a LogProbs>)>,
+    pub(super) tokens: Vec<(u32, Option<&'a Logprobs>)>,
     pub(super) offsets: Vec<usize>,
 }
 
@@ -65,11 +65,14 @@ impl Serialize for Json<'_> {
                 map.serialize_entry(key, member)?;
                 map.end()
             }
-            Self::LogProbs(reply, range) => serializer.collect_seq(
-                reply.log_probs[range.clone()].iter().map(|(token, odds)| {
-                    let top = odds.top.iter().map(|&(token, odds)| Entry::new(reply, token, odds));
+            Self::Logprobs(reply, range) => serializer.collect_seq(
+                reply.logprobs[range.clone()].iter().map(|(token, logprobs)| {
+                    let top = logprobs
+                        .top
+                        .iter()
+                        .map(|&(token, logprobs)| Entry::new(reply, token, logprobs));
                     let top_logprobs = Some(top.collect());
-                    Entry { top_logprobs, ..Entry::new(reply, *token, odds.drawn) }
+                    Entry { top_logprobs, ..Entry::new(reply, *token, logprobs.chosen) }
                 }),
             ),
             Self::Columns(columns) => columns.serialize(serializer),
@@ -87,9 +90,9 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn new(reply: &'a Transcript, token: u32, log_prob: f32) -> Self {
+    fn new(reply: &'a Transcript, token: u32, logprob: f32) -> Self {
         let bytes = reply.spelling(token);
-        let logprob = log_prob.max(LEAST_LOG_PROB);
+        let logprob = logprob.max(LEAST_LOGPROB);
         Self { token: String::from_utf8_lossy(bytes), logprob, bytes, top_logprobs: None }
     }
 }
@@ -97,12 +100,14 @@ impl<'a> Entry<'a> {
 impl Serialize for Columns<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let reply = self.reply;
-        let drawn = |&(token, odds): &(u32, Option<&LogProbs>)| {
-            odds.map(|odds| Entry::new(reply, token, odds.drawn).logprob)
+        let drawn = |&(token, logprobs): &(u32, Option<&Logprobs>)| {
+            logprobs.map(|logprobs| Entry::new(reply, token, logprobs.chosen).logprob)
         };
         let texts = self.tokens.iter().map(|&(id, _)| String::from_utf8_lossy(reply.spelling(id)));
-        let top =
-            self.tokens.iter().map(|&(token, odds)| odds.map(|odds| Top { reply, token, odds }));
+        let top = self
+            .tokens
+            .iter()
+            .map(|&(token, logprobs)| logprobs.map(|logprobs| Top { reply, token, logprobs }));
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("text_offset", &self.offsets)?;
         map.serialize_entry("token_logprobs", &Vec::from_iter(self.tokens.iter().map(drawn)))?;
@@ -116,14 +121,16 @@ impl Serialize for Columns<'_> {
 struct Top<'a> {
     reply: &'a Transcript,
     token: u32,
-    odds: &'a LogProbs,
+    logprobs: &'a Logprobs,
 }
 
 impl Serialize for Top<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut entries: Vec<Entry<'_>> = Vec::new();
-        for &(token, log_prob) in self.odds.top.iter().chain([&(self.token, self.odds.drawn)]) {
-            let entry = Entry::new(self.reply, token, log_prob);
+        for &(token, logprob) in
+            self.logprobs.top.iter().chain([&(self.token, self.logprobs.chosen)])
+        {
+            let entry = Entry::new(self.reply, token, logprob);
             // Parts of characters all read alike. The likeliest must stay, as harnesses compare with it.
             if entries.iter().all(|better| better.token != entry.token) {
                 entries.push(entry);

@@ -1,37 +1,37 @@
 //! The members that say how tokens are drawn.
 
-use super::common;
-use super::field::Field;
+use ninfer_generation::random;
+use ninfer_sampling::SamplingSettings;
+
+use super::field::{Field, limit};
 use crate::error::Result;
-use crate::request::Draws;
 
 const MOST_BIASES: usize = 4096;
 /// llama.cpp's clients ask for a random seed with -1, or with the same 32 bits unsigned.
 const RANDOM_SEEDS: [i128; 2] = [-1, u32::MAX as i128];
 
-pub(super) fn read(body: &Field<'_>) -> Result<Draws> {
-    let top_k = common::limit(&body.get("top_k"))?;
+pub(super) fn read(body: &Field<'_>) -> Result<SamplingSettings> {
+    let top_k = limit(&body.get("top_k"))?;
     let seed = body.get("seed").integer(i128::from(i64::MIN)..=i128::from(u64::MAX))?;
-    let window = common::limit(&body.get("repeat_last_n"))?;
+    let window = limit(&body.get("repeat_last_n"))?;
     let penalty = body.first(&["repetition_penalty", "repeat_penalty"]);
     let temperature = body.get("temperature").number(0.0..=2.0)?;
     let greedy = body.get("do_sample").flag()? == Some(false);
-    Ok(Draws {
+    Ok(SamplingSettings {
         temperature: if greedy { Some(0.0) } else { temperature },
         top_p: body.get("top_p").number(0.0..=1.0)?,
         top_k: top_k.map(|count| if count == usize::MAX { 0 } else { count }),
         min_p: body.get("min_p").number(0.0..=1.0)?,
         repetition_penalty: penalty.number(0.01..=10.0)?,
-        repetition_window: window.map(|count| (count != usize::MAX).then_some(count)),
+        repetition_window: window,
         presence_penalty: body.get("presence_penalty").number(-2.0..=2.0)?,
         frequency_penalty: body.get("frequency_penalty").number(-2.0..=2.0)?,
-        seed: seed.map(|it| if RANDOM_SEEDS.contains(&it) { fastrand::u64(..) } else { it as u64 }),
-        bias: bias(&body.get("logit_bias"))?,
+        seed: seed.map(|it| if RANDOM_SEEDS.contains(&it) { random::seed() } else { it as u64 }),
     })
 }
 
 /// An object keyed by token ids, or llama.cpp's array of pairs. There `false` rules a token out.
-fn bias(field: &Field<'_>) -> Result<Vec<(u32, f32)>> {
+pub(super) fn logit_bias(field: &Field<'_>) -> Result<Vec<(u32, f32)>> {
     let wrong = || field.fault("must map token ids to amounts");
     let entry = |id: Option<u32>, amount: Field<'_>| {
         let banned = *amount.value == false;

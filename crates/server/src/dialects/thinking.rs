@@ -4,8 +4,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ninfer_chat::ReasoningEffort;
 use serde_json::Value;
 
-use super::common;
-use super::field::Field;
+use super::field::{Field, limit};
 use crate::error::Result;
 use crate::request::Thinking;
 
@@ -43,7 +42,7 @@ pub(super) fn read(body: &Field<'_>, effort: Field<'_>) -> Result<Thinking> {
     let budget = (body.get("thinking").get("budget_tokens"))
         .or(reasoning.get("max_tokens"))
         .or(body.first(&budgets));
-    match common::limit(&budget)? {
+    match limit(&budget)? {
         Some(0) => thinking.enabled = Some(false),
         budget => thinking.budget = budget,
     }

@@ -5,7 +5,7 @@ use futures_util::StreamExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use super::App;
+use super::app::App;
 use crate::error::{ApiError, Result};
 
 /// Bodies of the largest size that may be in memory at once.

@@ -9,13 +9,14 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
 use axum::response::{IntoResponse, Response};
 use tokio::time::{self, timeout, timeout_at};
 
-use super::App;
+use super::app::App;
 use super::body::Room;
 use super::gate::{Caller, json_text};
-use super::intake::{self, Accepted, Held};
+use super::intake::{self, Accepted};
+use crate::clients::{ReplyUpdate, ReplyUpdates, Ticket};
 use crate::dialects::{Dialect, Events, Presenter};
 use crate::error::{ApiError, Result};
-use crate::generation::{Report, Reports, Ticket, Transcript};
+use crate::transcript::Transcript;
 
 pub(super) async fn generate(
     app: Arc<App>,
@@ -25,23 +26,30 @@ pub(super) async fn generate(
 ) -> Result<Response> {
     let Caller { request_id, key } = caller;
     let arrived = Instant::now();
-    let Accepted { plans, stream, presenter, held } =
+    let Accepted { mut request, stream, presenter, held } =
         intake::accept(&app, key, body, dialect).await?;
-    let Held { place: _place, room: _room } = held;
+    request.deadline = arrived.checked_add(app.settings().pending_timeout);
+    let ticket = Ticket { request_id, arrived, _place: held.place, _pixel_bytes: held.pixel_bytes };
 
     let tokenizer = &app.preparer.model.tokenizer;
-    let replies = plans.iter().map(|plan| Transcript::new(tokenizer, plan)).collect();
-    let reports = app.generator.submit(plans, Ticket { request_id, arrived, _place })?;
-    let max_backlog = if stream { app.settings().max_backlog } else { usize::MAX };
-    let exchange = Exchange { reports, presenter, replies, max_backlog, failed: false, _room };
-    match stream {
-        true => exchange.stream(app.settings().keep_alive).await,
-        false => exchange.whole(&app).await.map(json_text),
+    let prompts = request.sequences.iter().map(|sequence| &sequence.prompt);
+    let exchange = Exchange {
+        replies: prompts.map(|prompt| Transcript::new(tokenizer, prompt)).collect(),
+        updates: app.worker.submit(request, ticket)?,
+        presenter,
+        max_backlog: if stream { app.settings().max_backlog } else { usize::MAX },
+        failed: false,
+        _room: held.room,
+    };
+    if stream {
+        exchange.stream(app.settings().keep_alive).await
+    } else {
+        exchange.whole(&app).await.map(json_text)
     }
 }
 
 struct Exchange {
-    reports: Reports,
+    updates: ReplyUpdates,
     presenter: Box<dyn Presenter>,
     replies: Vec<Transcript>,
     max_backlog: usize,
@@ -50,24 +58,24 @@ struct Exchange {
 }
 
 impl Exchange {
-    async fn receive(&mut self) -> Result<Report> {
-        if self.reports.len() > self.max_backlog {
+    async fn receive(&mut self) -> Result<ReplyUpdate> {
+        if self.updates.len() > self.max_backlog {
             return Err(ApiError::SlowReader);
         }
-        let report = self.reports.recv().await.unwrap_or(Err(ApiError::Unavailable))?;
-        self.replies[report.choice].absorb(&report.update, report.tally);
-        Ok(report)
+        let received = self.updates.recv().await.unwrap_or(Err(ApiError::Unavailable))?;
+        self.replies[received.choice].absorb(&received.update, received.usage);
+        Ok(received)
     }
 
     fn is_complete(&self) -> bool {
-        self.replies.iter().all(|reply| reply.end.is_some())
+        self.replies.iter().all(|reply| reply.finish_reason.is_some())
     }
 
     async fn whole(mut self, app: &App) -> Result<String> {
         while !self.is_complete() {
             self.receive().await?;
         }
-        if !self.replies.iter().any(Transcript::has_log_probs) {
+        if !self.replies.iter().any(Transcript::has_logprobs) {
             return Ok(self.presenter.whole(&self.replies));
         }
         // These can run to many megabytes, and this thread carries every client's tokens.
@@ -81,7 +89,7 @@ impl Exchange {
         let first = timeout(keep_alive, self.receive()).await.ok().transpose()?;
         self.presenter.open(&mut events);
         match first {
-            Some(report) => self.present(Ok(report), &mut events),
+            Some(received) => self.present(Ok(received), &mut events),
             None => self.presenter.keep_alive(&mut events),
         }
         let chunks = futures_util::stream::unfold(
@@ -106,15 +114,15 @@ impl Exchange {
         let deadline = time::Instant::now() + keep_alive;
         while events.is_empty() && !self.failed && !self.is_complete() {
             match timeout_at(deadline, self.receive()).await {
-                Ok(report) => self.present(report, events),
+                Ok(received) => self.present(received, events),
                 Err(_) => self.presenter.keep_alive(events),
             }
         }
     }
 
-    fn present(&mut self, report: Result<Report>, events: &mut Events) {
-        match report {
-            Ok(Report { choice, update, .. }) => {
+    fn present(&mut self, received: Result<ReplyUpdate>, events: &mut Events) {
+        match received {
+            Ok(ReplyUpdate { choice, update, .. }) => {
                 self.presenter.update(choice, &update, &self.replies[choice], events);
                 if self.is_complete() {
                     self.presenter.close(&self.replies, events);
@@ -122,7 +130,7 @@ impl Exchange {
             }
             Err(error) => {
                 self.presenter.fail(&error, events);
-                self.reports.close();
+                self.updates.close();
                 self.failed = true;
             }
         }

@@ -12,15 +12,16 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, body::Body};
+use ninfer_generation::random;
 use serde_json::Value;
 use subtle::ConstantTimeEq;
 use tracing::info;
 
-use super::App;
-use crate::dialects::{KeyId, random_id};
+use super::app::App;
 use crate::error::{ApiError, Result, Vendor};
-use crate::origins::{allows_host, allows_origin};
-use crate::{AllowedOrigin, Settings};
+use crate::origins::{AllowedOrigin, allows_host, allows_origin};
+use crate::request::KeyId;
+use crate::settings::Settings;
 
 /// Who sent a request that has passed.
 #[derive(Clone)]
@@ -46,7 +47,7 @@ impl IntoResponse for ApiError {
 
 pub(super) async fn pass(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let settings = app.settings();
-    let id = random_id("req_");
+    let id = random::id("req_");
     let path = request.uri().path();
     let vendor = if path.starts_with("/v1/messages") { Vendor::Anthropic } else { Vendor::OpenAi };
     let is_api = path.starts_with("/v1/");

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use ninfer_vision::{File, Pending, SourceKind};
+use ninfer_generation::GenerationRequest;
+use ninfer_program::Prompt;
+use ninfer_vision::{File, PendingPrompt, SourceKind};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use super::App;
+use super::app::App;
 use super::body::{self, Room};
-use crate::dialects::{Context, Dialect, KeyId, Presenter};
+use crate::dialects::{Context, Dialect, Presenter};
 use crate::error::{ApiError, Result};
-use crate::generation::{Pictures, Plan};
 use crate::json::Extent;
-use crate::prepare::{Cancelled, Preparer};
-use crate::request::Request;
+use crate::prepare::Preparer;
+use crate::request::{Cancelled, KeyId, Request};
 use crate::{attachments, json};
 
 /// A body may have a JSON value for each of this many bytes of the largest one.
@@ -22,7 +23,7 @@ const BYTES_PER_VALUE: usize = 32;
 
 /// A request that is ready for the queue.
 pub(super) struct Accepted {
-    pub(super) plans: Vec<Plan>,
+    pub(super) request: GenerationRequest,
     pub(super) stream: bool,
     pub(super) presenter: Box<dyn Presenter>,
     pub(super) held: Held,
@@ -38,6 +39,8 @@ struct Parsed {
 pub(super) struct Held {
     pub(super) place: OwnedSemaphorePermit,
     pub(super) room: Room,
+    /// Its share of the memory for decoded pictures.
+    pub(super) pixel_bytes: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) async fn count(
@@ -62,11 +65,11 @@ pub(super) async fn accept(
 ) -> Result<Accepted> {
     let Parsed { request, presenter, mut held } = parse(app, key, body, dialect).await?;
     let stream = request.stream;
-    let plans = in_time(app, plan(app, key, request, &mut held)).await?;
-    let prompts = plans.chunk_by(|a, b| Arc::ptr_eq(&a.prompt, &b.prompt));
-    let prompt_bytes: usize = prompts.map(|same| size_of_val(&same[0].prompt.ids[..])).sum();
+    let request = in_time(app, generation_request(app, key, request, &mut held)).await?;
+    let prompts = request.sequences.chunk_by(|a, b| Arc::ptr_eq(&a.prompt, &b.prompt));
+    let prompt_bytes: usize = prompts.map(|same| size_of_val(&same[0].prompt.tokens[..])).sum();
     held.room.shrink_to(prompt_bytes + presenter.held_bytes());
-    Ok(Accepted { plans, stream, presenter, held })
+    Ok(Accepted { request, stream, presenter, held })
 }
 
 async fn in_time<T>(app: &App, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -91,28 +94,36 @@ async fn parse(app: &Arc<App>, key: KeyId, body: Body, dialect: Dialect) -> Resu
             Context { model: &app.preparer.model.id, store: &app.store, key, most_values };
         let (request, presenter) = dialect(&value, &context)?;
         room.grow(app, request.recalled_bytes)?;
-        Ok(Parsed { request, presenter, held: Held { place, room } })
+        Ok(Parsed { request, presenter, held: Held { place, room, pixel_bytes: None } })
     };
     app.lanes.text.run(work).await
 }
 
-async fn plan(app: &Arc<App>, key: KeyId, request: Request, held: &mut Held) -> Result<Vec<Plan>> {
+async fn generation_request(
+    app: &Arc<App>,
+    key: KeyId,
+    request: Request,
+    held: &mut Held,
+) -> Result<GenerationRequest> {
     let (mut request, mut files) = read_media(app, request, held).await?;
     let work = move |preparer: &Preparer, request, files: &[File], cancelled: Cancelled<'_>| {
-        preparer.plans(request, key, files, cancelled)
+        preparer.prepare(request, key, files, cancelled)
     };
     if files.is_empty() {
-        return Ok(prepare(app, request, files, work).await?.0);
+        let (prepared, _) = prepare(app, request, files, work).await?;
+        return Ok(prepared);
     }
     // A second round is needed only if a file with a sound header turns out to be damaged.
     loop {
-        let (mut plans, pending) = prepare(app, request.clone(), files.clone(), work).await?;
-        let Some(pending) = pending else { return Ok(plans) };
-        match decode(app, pending).await? {
-            Ok(pictures) => {
-                let pictures = Arc::new(pictures);
-                plans.iter_mut().for_each(|plan| plan.pictures = Some(pictures.clone()));
-                return Ok(plans);
+        let (mut prepared, pending) = prepare(app, request.clone(), files.clone(), work).await?;
+        let Some(pending) = pending else { return Ok(prepared) };
+        match decode(app, pending, held).await? {
+            Ok(prompt) => {
+                let prompt = Arc::new(prompt);
+                for sequence in &mut prepared.sequences {
+                    sequence.prompt = prompt.clone();
+                }
+                return Ok(prepared);
             }
             Err(errors) => files = attachments::drop_damaged(&mut request, files, errors)?,
         }
@@ -163,25 +174,33 @@ async fn read_media(
     Ok((request, files))
 }
 
-/// The pictures, or the errors of the files that did not decode.
+/// The prompt with its pictures, or the errors of the files that did not decode.
 async fn decode(
     app: &App,
-    mut pending: Pending,
-) -> Result<Result<Pictures, Vec<ninfer_vision::Error>>> {
-    let (bytes, most) = (pending.pixel_bytes(), app.settings().media_live_bytes);
-    if bytes > most {
+    mut pending: PendingPrompt,
+    held: &mut Held,
+) -> Result<Result<Prompt, Vec<ninfer_vision::Error>>> {
+    let bytes = pending.pixel_bytes();
+    if bytes > app.settings().media_live_bytes {
         let limit = format!("the pictures need {bytes} bytes, past --media-live-mib; send less");
         return Err(ApiError::invalid("media_budget_exceeded", limit));
     }
     // The limit on vision tokens keeps this far within a `u32`.
     let room = app.pixel_bytes.clone().acquire_many_owned(bytes as u32);
-    let _room = room.await.expect("it is never closed");
+    let room = room.await.expect("it is never closed");
+    // The work holds the room meanwhile, since it may outlast a client that leaves.
     let work = move |cancelled: Cancelled<'_>| {
         let errors = pending.decode_each(cancelled);
         if !errors.is_empty() {
             return Ok(Err(errors));
         }
-        Ok(Ok(Pictures { input: pending.decode(cancelled)?, _room }))
+        Ok(Ok((pending.decode(cancelled)?, room)))
     };
-    app.lanes.decoding.run(work).await
+    match app.lanes.decoding.run(work).await? {
+        Ok((prompt, room)) => {
+            held.pixel_bytes = Some(room);
+            Ok(Ok(prompt))
+        }
+        Err(errors) => Ok(Err(errors)),
+    }
 }

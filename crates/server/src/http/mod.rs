@@ -1,5 +1,6 @@
-//! The server: what its routes share, and how it starts and stops.
+//! How the server starts and stops.
 
+mod app;
 mod body;
 mod connections;
 mod exchange;
@@ -23,43 +24,18 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::info;
 
+use self::app::App;
 use self::body::LARGEST_BODIES;
 use self::connections::Connections;
 use self::lanes::Lanes;
 use crate::dialects::responses::Store;
-use crate::generation::{self, Generator};
 use crate::metrics::Metrics;
 use crate::prepare::Preparer;
-use crate::{Model, Settings};
+use crate::settings::{ServedModel, Settings};
+use crate::worker::EngineWorker;
 
 /// How long clients have to read the error that ends a drain.
 const LAST_WORDS: Duration = Duration::from_secs(2);
-
-/// What every route can reach.
-struct App {
-    preparer: Arc<Preparer>,
-    generator: Generator,
-    metrics: Arc<Metrics>,
-    store: Arc<Store>,
-    /// One for each request that may run or wait.
-    places: Arc<Semaphore>,
-    /// As many again for requests that download, so that stalled sites cannot fill the queue.
-    download_places: Arc<Semaphore>,
-    /// One for each byte of bodies and media files that may be in memory.
-    body_bytes: Arc<Semaphore>,
-    /// The same for decoded pictures.
-    pixel_bytes: Arc<Semaphore>,
-    lanes: Lanes,
-    /// The replies that can run at once.
-    concurrency: usize,
-    created: u64,
-}
-
-impl App {
-    fn settings(&self) -> &Settings {
-        &self.preparer.settings
-    }
-}
 
 /// A model that is ready to be served.
 pub struct Server {
@@ -82,36 +58,31 @@ impl Stopper {
 
 impl Server {
     /// Starts the engine's thread.
-    pub fn new(engine: Engine, model: Model, settings: Settings) -> io::Result<Self> {
-        let (capacity, metrics) = (*engine.capacity(), Arc::new(Metrics::new(&engine)));
-        let [places, download_places] =
-            [capacity.spans + settings.max_pending; 2].map(|count| Semaphore::new(count).into());
-        let body_bytes = Semaphore::new(LARGEST_BODIES * settings.max_request_bytes).into();
-        let pixel_bytes = Semaphore::new(settings.media_live_bytes).into();
-        let lanes = Lanes::new(settings.media_threads);
-        let store = Store::new(settings.store_records, settings.store_bytes).into();
-        let preparer = Arc::new(Preparer::new(model, settings, capacity.context, engine.vocab()));
-        let (generator, engine_thread) =
-            generation::spawn(engine, preparer.clone(), metrics.clone())?;
-        let created = crate::dialects::now();
+    pub fn new(engine: Engine, model: ServedModel, settings: Settings) -> io::Result<Self> {
+        let capacity = *engine.capacity();
+        let vocab = engine.vocab();
+        let metrics = Arc::new(Metrics::new(&engine));
+        let (worker, engine_thread) =
+            EngineWorker::spawn(engine, model.tokenizer.clone(), metrics.clone())?;
+        let places = capacity.spans + settings.max_pending;
+        let app = App {
+            worker,
+            metrics,
+            store: Store::new(settings.store_records, settings.store_bytes).into(),
+            places: Semaphore::new(places).into(),
+            download_places: Semaphore::new(places).into(),
+            body_bytes: Semaphore::new(LARGEST_BODIES * settings.max_request_bytes).into(),
+            pixel_bytes: Semaphore::new(settings.media_live_bytes).into(),
+            lanes: Lanes::new(settings.media_threads),
+            concurrency: capacity.spans,
+            created: crate::dialects::now(),
+            preparer: Preparer::new(model, settings, capacity.context, vocab).into(),
+        };
         let mut runtime = runtime::Builder::new_current_thread();
         // Templates and schemas are walked recursively.
         runtime.enable_all().thread_stack_size(16 << 20);
         Ok(Self {
-            app: App {
-                preparer,
-                generator,
-                metrics,
-                store,
-                places,
-                download_places,
-                body_bytes,
-                pixel_bytes,
-                lanes,
-                concurrency: capacity.spans,
-                created,
-            }
-            .into(),
+            app: app.into(),
             engine_thread,
             runtime: runtime.build()?,
             stops: Semaphore::new(0).into(),
@@ -176,7 +147,7 @@ async fn drain(connections: &Connections, app: &App, stops: &Semaphore) {
     let mut closed = pin!(connections.close());
     let given_up = pin!(timeout(patience, stopped(stops)));
     if let Either::Right(_) = select(&mut closed, given_up).await {
-        app.generator.abort();
+        app.worker.abort();
         let _ = timeout(LAST_WORDS, closed).await;
     }
 }

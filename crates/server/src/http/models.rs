@@ -4,7 +4,7 @@ use chrono::{DateTime, SecondsFormat};
 use ninfer_chat::{Media, MediaKind};
 use serde_json::{Value, json};
 
-use super::App;
+use super::app::App;
 
 /// One entry serves every client, since they share the route.
 pub(super) fn description(app: &App) -> Value {

@@ -12,11 +12,12 @@ use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Router};
 use serde_json::json;
 
+use super::app::App;
 use super::gate::{self, Caller, json, json_text};
-use super::{App, exchange, intake, models};
+use super::{exchange, intake, models};
 use crate::dialects::{Dialect, anthropic, chat, check_model, completions, responses};
 use crate::error::{ApiError, Result};
-use crate::prepare::Cancelled;
+use crate::request::Cancelled;
 
 type Shared = State<Arc<App>>;
 type Sender = Extension<Caller>;
@@ -64,7 +65,7 @@ async fn unknown() -> ApiError {
 }
 
 async fn health(State(app): Shared) -> impl IntoResponse {
-    match app.generator.is_up() {
+    match app.worker.is_up() {
         true => (StatusCode::OK, json(&json!({ "status": "ok" }))),
         false => (StatusCode::SERVICE_UNAVAILABLE, json(&json!({ "status": "unavailable" }))),
     }

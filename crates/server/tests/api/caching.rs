@@ -63,10 +63,10 @@ fn six_conversations_in_eight_slots_all_resume() {
 #[test]
 fn what_the_device_has_no_room_for_comes_back_from_host_memory() {
     let requests = ["a", "b", "c", "d"].map(|letter| request(&letter.repeat(510), "Hi"));
-    for (spill, least) in [(SwapSpace::default(), 0), (SwapSpace { pages: 40, slots: 12 }, 512)] {
+    for (swap, least) in [(SwapSpace::default(), 0), (SwapSpace { pages: 40, slots: 12 }, 512)] {
         let server = serve_with(|setup| {
             (setup.capacity.context, setup.capacity.pages) = (1024, 16);
-            (setup.capacity.slots, setup.spill) = (5, spill);
+            (setup.capacity.slots, setup.swap) = (5, swap);
         });
         requests.iter().for_each(|request| assert_eq!(cached(&server, request)[0], 0));
         for name in ["kv_pages_spilled", "snapshots_spilled"] {
@@ -99,4 +99,13 @@ fn warm_cold_alone_and_batched_give_the_same_tokens() {
         );
     }
     assert!(alone.metric("cached_tokens_total") >= 128);
+}
+
+#[test]
+fn without_prefix_reuse_nothing_comes_from_the_cache() {
+    let server = serve_with(|setup| setup.settings.reuses_prefixes = false);
+    let request = request(&"s".repeat(500), "Hi");
+    for _ in 0..2 {
+        assert_eq!(cached(&server, &request)[0], 0);
+    }
 }

@@ -20,15 +20,15 @@ fn a_harness_reads_each_prompt_tokens_score_and_one_more() {
         let request = scoring(json!([prompt.as_bytes()]), 1);
         let choice = server.post(COMPLETIONS, &request).json(200)["choices"][0].take();
         assert_eq!(choice["text"], text);
-        let odds = &choice["logprobs"];
-        assert_eq!(odds["text_offset"], json!([0, 1, 2, 3, 4]));
-        assert!(odds["token_logprobs"][0].is_null() && odds["top_logprobs"][0].is_null());
-        let rounded = |at: usize| odds["token_logprobs"][at].as_f64().unwrap().round() as f32;
+        let logprobs = &choice["logprobs"];
+        assert_eq!(logprobs["text_offset"], json!([0, 1, 2, 3, 4]));
+        assert!(logprobs["token_logprobs"][0].is_null() && logprobs["top_logprobs"][0].is_null());
+        let rounded = |at: usize| logprobs["token_logprobs"][at].as_f64().unwrap().round() as f32;
         assert_eq!([1, 2, 3, 4].map(rounded), [0.0, -LEAD, 0.0, 0.0]);
         let is_greedy = |at: usize| {
-            let top = odds["top_logprobs"][at].as_object().unwrap().values();
+            let top = logprobs["top_logprobs"][at].as_object().unwrap().values();
             top.map(|it| it.as_f64().unwrap()).reduce(f64::max)
-                == odds["token_logprobs"][at].as_f64()
+                == logprobs["token_logprobs"][at].as_f64()
         };
         assert_eq!([1, 2, 3].map(is_greedy), [true, false, true]);
 
@@ -37,7 +37,7 @@ fn a_harness_reads_each_prompt_tokens_score_and_one_more() {
         let streamed = events.iter().flat_map(|event| {
             event["choices"][0]["logprobs"]["token_logprobs"].as_array().unwrap().clone()
         });
-        assert_eq!(Value::from_iter(streamed), odds["token_logprobs"]);
+        assert_eq!(Value::from_iter(streamed), logprobs["token_logprobs"]);
     }
 }
 
@@ -64,7 +64,7 @@ fn a_prompts_scores_are_those_that_generating_it_gave() {
 
 #[test]
 fn replies_share_an_allowance_of_log_probabilities() {
-    let server = serve_with(|setup| setup.settings.max_log_probs = 60);
+    let server = serve_with(|setup| setup.settings.max_logprobs = 60);
     let request = with(says("abcdefgh"), json!({ "n": 4, "top_logprobs": 4 }));
     let choice = server.post(CHAT, &request).json(200)["choices"][3].take();
     assert_eq!([&choice["message"]["content"], &choice["finish_reason"]], ["abc", "length"]);

@@ -11,11 +11,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ninfer_chat::{Template, Tokenizer};
-use ninfer_engine::{Drafter, Engine, Sampling, Tower};
+use ninfer_engine::{Drafter, Engine, VisionEncoder};
 use ninfer_models::ProgramOptions;
 use ninfer_program::{Backend, Capacity, SwapSpace};
 use ninfer_reference::Reference;
-use ninfer_server::{Model, Server, Settings, Stopper};
+use ninfer_sampling::{SamplingLayers, SamplingSettings};
+use ninfer_server::{ServedModel, Server, Settings, Stopper};
 use ninfer_vision::{Sources, Vision};
 use serde_json::{Value, json};
 
@@ -33,13 +34,13 @@ pub(crate) struct Setup {
     pub(crate) template: Option<&'static str>,
     /// Runs the model's weights in place of the parrot.
     pub(crate) real: bool,
-    pub(crate) spill: SwapSpace,
+    pub(crate) swap: SwapSpace,
     pub(crate) model: PathBuf,
     pub(crate) sources: Sources,
 }
 
 impl Setup {
-    /// Turns drafting by n-grams on.
+    /// Turns speculative decoding by n-grams on.
     pub(crate) fn draft(&mut self) {
         (self.capacity.drafts, self.capacity.logit_rows) = (5, self.capacity.spans + 20);
     }
@@ -74,7 +75,7 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
         capacity,
         template,
         real: false,
-        spill: SwapSpace::default(),
+        swap: SwapSpace::default(),
         model: "synthetic:tiny".into(),
         sources: Sources::for_server(Vec::new()),
     };
@@ -96,20 +97,22 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
     let processor = tower.map(|tower| {
         let (program, patches) =
             (tower.program(None).unwrap(), tower.processor().max_sheet_patches());
-        engine.attach(Tower::load(backend, &program, patches, &|_| {}).unwrap());
+        engine.attach(VisionEncoder::load(backend, &program, patches, &|_| {}).unwrap());
         tower.processor().clone()
     });
     let vision = Vision::new(processor, setup.sources);
-    engine.share_prefixes();
-    engine.reserve_swap(setup.spill);
+    engine.reserve_swap(setup.swap);
     if setup.capacity.drafts > 0 {
         engine.speculate(Drafter::Ngram).unwrap();
     }
 
-    let (thinking, direct, template) =
-        (Sampling::GREEDY, Sampling::GREEDY, Some(template.unwrap()));
-    let tokenizer = Arc::new(tokenizer);
-    let model = Model { id: "org/tiny".into(), tokenizer, template, vision, thinking, direct };
+    let model = ServedModel {
+        id: "org/tiny".into(),
+        tokenizer: Arc::new(tokenizer),
+        template: Some(template.unwrap()),
+        vision,
+        sampling: SamplingLayers { flags: SamplingSettings::GREEDY, ..SamplingLayers::default() },
+    };
     let server = Server::new(engine, model, setup.settings).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     Served {

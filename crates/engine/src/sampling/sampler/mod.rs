@@ -1,133 +1,149 @@
-//! One generation's state: what it asks the back end for, and what it makes of the answer.
+//! One sequence's sampler: what it asks the back end for, and what it makes of the output.
 
 use std::collections::HashSet;
 
 use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, limits};
+use ninfer_sampling::SamplingParams;
 
-use super::draw::{choose, uniform};
+use super::draw::{candidate_count, choose, uniform};
+use super::logprobs::Logprobs;
 use super::rank::{all, rank};
 use super::repetition::Repetition;
-use super::{LogProbs, Sampling, unranked};
-use crate::Error;
+use super::unranked;
+use crate::error::Error;
 
 /// Past this many candidates, sorting them costs more than weighing the whole vocabulary.
 const MOST_RANKED: usize = 2048;
 
-/// One generation's settings and the penalties that it has run up.
+/// Which tokens a draw may give, as a grammar decides.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum TokenMask {
+    /// Any.
+    #[default]
+    Off,
+    /// The bits will be set before the step is collected, so they can be worked out while the device
+    /// runs. If they are not, no token is allowed.
+    Pending,
+    /// Each token `t` for which bit `t % 32` of word `t / 32` is set.
+    Bits(Vec<u32>),
+}
+
+/// One sequence's parameters, and the penalties that its tokens have earned.
 #[derive(Debug)]
 pub(crate) struct Sampler {
-    settings: Sampling,
+    params: SamplingParams,
     repetition: Option<Repetition>,
-    /// The other penalties and the biases together, in rising order of token.
-    adjustments: Vec<(u32, f32)>,
-    /// What `adjustments` will be after each draft, if there are penalties.
-    anticipated: Vec<Vec<(u32, f32)>>,
-    /// How many candidates the picks after those drafts asked for.
-    asked_top: usize,
+    /// The request's biases with the presence and frequency penalties, in rising order of token.
+    logit_bias: Vec<(u32, f32)>,
+    /// What `logit_bias` will be after each draft, if there are penalties.
+    bias_after_drafts: Vec<Vec<(u32, f32)>>,
+    /// How many candidates were asked for after those drafts.
+    requested_top_k: usize,
     /// Only kept when there are penalties.
     generated: HashSet<u32>,
     /// Tokens that may not be drawn, sorted.
     banned: Vec<u32>,
-    /// A bit for each token that may be drawn.
-    pub(crate) allowed: Option<Vec<u32>>,
-    /// How many alternatives to report with each token's log-probability.
-    pub(crate) alternatives: Option<usize>,
-    pub(crate) log_probs: Option<LogProbs>,
+    pub(crate) mask: TokenMask,
+    /// How many alternatives to report with each token's logprob.
+    pub(crate) top_logprobs: Option<usize>,
+    /// Those of the last draw.
+    pub(crate) logprobs: Option<Logprobs>,
 }
 
 impl Sampler {
     /// `prompt` is the prompt's text, without the placeholders of pictures.
-    pub(crate) fn new(settings: Sampling, prompt: impl Iterator<Item = u32>) -> Self {
+    pub(crate) fn new(params: SamplingParams, prompt: impl Iterator<Item = u32>) -> Self {
         Self {
-            settings,
-            repetition: Repetition::new(&settings, prompt),
-            adjustments: Vec::new(),
-            anticipated: Vec::new(),
-            asked_top: 0,
+            params,
+            repetition: Repetition::new(&params, prompt),
+            logit_bias: Vec::new(),
+            bias_after_drafts: Vec::new(),
+            requested_top_k: 0,
             generated: HashSet::new(),
             banned: Vec::new(),
-            allowed: None,
-            alternatives: None,
-            log_probs: None,
+            mask: TokenMask::Off,
+            top_logprobs: None,
+            logprobs: None,
         }
     }
 
     /// What to ask the back end for.
-    fn pick(&self) -> LogitsRequest<'_> {
-        match self.top() {
+    fn logits_request(&self) -> LogitsRequest<'_> {
+        match self.sufficient_top_k() {
             None => LogitsRequest { all_logits: true, ..LogitsRequest::default() },
-            // The adjustments follow the repetition penalty, which only the host can apply.
-            Some(top) if self.repetition.is_some() => {
-                LogitsRequest { top_k: top, ..LogitsRequest::default() }
+            // The biases follow the repetition penalty, which only the host can apply.
+            Some(top_k) if self.repetition.is_some() => {
+                LogitsRequest { top_k, ..LogitsRequest::default() }
             }
-            Some(top) => LogitsRequest {
-                top_k: top,
-                logit_bias: &self.adjustments,
-                ..LogitsRequest::default()
-            },
+            Some(top_k) => {
+                LogitsRequest { top_k, logit_bias: &self.logit_bias, ..LogitsRequest::default() }
+            }
         }
     }
 
-    /// A number of the back end's best tokens that is sure to decide the draw, if it ranks as many.
-    fn top(&self) -> Option<usize> {
-        let wanted = self.settings.candidates().saturating_add(self.banned.len());
-        if wanted > limits::TOP_K || self.allowed.is_some() || self.alternatives.is_some() {
+    /// How many of the back end's best tokens are sure to decide the draw; `None` if it takes all the
+    /// logits.
+    fn sufficient_top_k(&self) -> Option<usize> {
+        let wanted = candidate_count(&self.params).saturating_add(self.banned.len());
+        if wanted > limits::TOP_K || self.mask != TokenMask::Off || self.top_logprobs.is_some() {
             return None;
         }
         let Some(repetition) = &self.repetition else { return Some(wanted) };
         // Each token that the host lowers lets one more in, but one that it raises could be any.
-        let moved = repetition.tokens() + self.adjustments.len();
+        let moved = repetition.token_count() + self.logit_bias.len();
         let enough = wanted + moved <= limits::TOP_K
             && repetition.only_lowers()
-            && self.adjustments.iter().all(|&(_, amount)| amount <= 0.0);
-        // Asking for all that it ranks lets the answers serve after drafts too.
+            && self.logit_bias.iter().all(|&(_, amount)| amount <= 0.0);
+        // Asking for all that it ranks lets the outputs serve after drafts too.
         enough.then_some(limits::TOP_K)
     }
 
     /// Works out the penalties that would follow each of these drafts.
-    pub(crate) fn anticipate(&mut self, drafts: &[u32]) {
-        self.asked_top = self.pick().top_k;
-        self.anticipated.clear();
-        if self.asked_top == 0 || self.repetition.is_some() {
-            // The host adjusts these answers when it draws from them.
+    pub(crate) fn prepare(&mut self, drafts: &[u32]) {
+        self.requested_top_k = self.logits_request().top_k;
+        self.bias_after_drafts.clear();
+        if self.requested_top_k == 0 || self.repetition.is_some() {
+            // The host adjusts these outputs when it draws from them.
             return;
         }
         for (index, token) in drafts.iter().enumerate() {
             let repeated = self.generated.contains(token) || drafts[..index].contains(token);
-            let Some(penalty) = self.settings.penalty(repeated) else { return };
-            let mut adjustments = self.anticipated.last().unwrap_or(&self.adjustments).clone();
-            adjust(&mut adjustments, *token, -penalty);
-            self.anticipated.push(adjustments);
+            let Some(penalty) = self.penalty(repeated) else { return };
+            let mut logit_bias = self.bias_after_drafts.last().unwrap_or(&self.logit_bias).clone();
+            add_bias(&mut logit_bias, *token, -penalty);
+            self.bias_after_drafts.push(logit_bias);
         }
     }
 
-    /// The picks for the next token, and for the one after each anticipated draft.
-    pub(crate) fn picks(&self, drafts: usize) -> impl Iterator<Item = LogitsRequest<'_>> {
-        let next = self.pick();
-        let later = (0..drafts).map(move |index| match self.anticipated.get(index) {
-            Some(adjustments) => LogitsRequest { logit_bias: adjustments, ..next },
+    /// What to ask for the next token, and for the one after each draft that was
+    /// [prepared](Self::prepare) for.
+    pub(crate) fn logits_requests(&self, drafts: usize) -> impl Iterator<Item = LogitsRequest<'_>> {
+        let next = self.logits_request();
+        let later = (0..drafts).map(move |index| match self.bias_after_drafts.get(index) {
+            Some(logit_bias) => LogitsRequest { logit_bias, ..next },
             None => next,
         });
         std::iter::once(next).chain(later)
     }
 
-    /// Whether an answer to an earlier pick holds all that a draw needs now.
-    pub(crate) fn can_use(&self, answer: &LogitsOutput) -> bool {
-        !answer.logits.is_empty() || self.top().is_some_and(|top| top <= self.asked_top)
+    /// Whether an output that was asked for earlier holds all that a draw needs now.
+    pub(crate) fn can_draw_from(&self, output: &LogitsOutput) -> bool {
+        !output.logits.is_empty()
+            || self.sufficient_top_k().is_some_and(|top_k| top_k <= self.requested_top_k)
     }
 
-    /// Draws the token for `position` from the answer to one of its [`picks`](Self::picks).
-    pub(crate) fn draw(&mut self, selection: LogitsOutput, position: usize) -> Result<u32, Error> {
-        let LogitsOutput { candidates, logits, .. } = selection;
-        let share = uniform(self.settings.seed, position);
+    /// Draws the token for `position` from the output for one of its requests.
+    pub(crate) fn draw(&mut self, output: LogitsOutput, position: usize) -> Result<u32, Error> {
+        let LogitsOutput { candidates, logits, .. } = output;
+        let share = uniform(self.params.seed, position);
         if logits.is_empty() {
             return self.draw_from_best(candidates, share);
         }
-        let Some(alternatives) = self.alternatives else {
+        let Some(top_logprobs) = self.top_logprobs else {
             return self.draw_from_all(logits, share);
         };
         let token = self.draw_from_all(logits.clone(), share)?;
-        self.log_probs = Some(LogProbs::of_logits(&logits, token, alternatives)?);
+        self.logprobs = Some(Logprobs::of_logits(&logits, token, top_logprobs)?);
         Ok(token)
     }
 
@@ -135,15 +151,15 @@ impl Sampler {
         check_finite(candidates.iter().map(|candidate| candidate.logit))?;
         if let Some(repetition) = &self.repetition {
             for Candidate { token, logit } in &mut candidates {
-                *logit = repetition.penalised(*token, *logit) + self.adjustment(*token);
+                *logit = repetition.penalised(*token, *logit) + self.bias_of(*token);
             }
             candidates.sort_unstable_by(Candidate::by_rank);
         }
         candidates.retain(|candidate| {
             candidate.logit.is_finite() && self.banned.binary_search(&candidate.token).is_err()
         });
-        candidates.truncate(self.settings.candidates());
-        choose(&candidates, &self.settings, share).ok_or(Error::NoTokenAllowed)
+        candidates.truncate(candidate_count(&self.params));
+        choose(&candidates, &self.params, share).ok_or(Error::NoTokenAllowed)
     }
 
     fn draw_from_all(&self, mut logits: Vec<f32>, share: f64) -> Result<u32, Error> {
@@ -151,17 +167,17 @@ impl Sampler {
         if let Some(repetition) = &self.repetition {
             repetition.penalise(&mut logits);
         }
-        for &(token, amount) in &self.adjustments {
+        for &(token, amount) in &self.logit_bias {
             logits[token as usize] += amount;
         }
         self.forbid(&mut logits);
 
-        let count = self.settings.candidates().min(logits.len());
+        let count = candidate_count(&self.params).min(logits.len());
         let token = if count > MOST_RANKED {
-            unranked::choose(&logits, &self.settings, share)
+            unranked::choose(&logits, &self.params, share)
         } else {
             let possible = all(&logits).filter(|candidate| candidate.logit.is_finite());
-            choose(&rank(possible, count), &self.settings, share)
+            choose(&rank(possible, count), &self.params, share)
         };
         token.ok_or(Error::NoTokenAllowed)
     }
@@ -173,7 +189,11 @@ impl Sampler {
                 *logit = f32::NEG_INFINITY;
             }
         }
-        let Some(allowed) = &self.allowed else { return };
+        let allowed: &[u32] = match &self.mask {
+            TokenMask::Off => return,
+            TokenMask::Pending => &[],
+            TokenMask::Bits(words) => words,
+        };
         for (index, logits) in logits.chunks_mut(32).enumerate() {
             let word = allowed.get(index).copied().unwrap_or(0);
             for (bit, logit) in logits.iter_mut().enumerate() {
@@ -182,9 +202,17 @@ impl Sampler {
         }
     }
 
-    fn adjustment(&self, token: u32) -> f32 {
-        let found = self.adjustments.binary_search_by_key(&token, |&(token, _)| token);
-        found.map_or(0.0, |index| self.adjustments[index].1)
+    fn bias_of(&self, token: u32) -> f32 {
+        let found = self.logit_bias.binary_search_by_key(&token, |&(token, _)| token);
+        found.map_or(0.0, |index| self.logit_bias[index].1)
+    }
+
+    /// What generating a token adds to its penalty, unless there are no such penalties.
+    fn penalty(&self, is_repeated: bool) -> Option<f32> {
+        let SamplingParams { presence_penalty, frequency_penalty, .. } = self.params;
+        let presence = if is_repeated { 0.0 } else { presence_penalty };
+        (presence_penalty != 0.0 || frequency_penalty != 0.0)
+            .then_some(presence + frequency_penalty)
     }
 
     /// Counts a token of the output towards the penalties.
@@ -192,14 +220,14 @@ impl Sampler {
         if let Some(repetition) = &mut self.repetition {
             repetition.record(token);
         }
-        if let Some(penalty) = self.settings.penalty(self.generated.contains(&token)) {
+        if let Some(penalty) = self.penalty(self.generated.contains(&token)) {
             self.generated.insert(token);
-            self.adjust(token, -penalty);
+            self.add_bias(token, -penalty);
         }
     }
 
-    pub(crate) fn adjust(&mut self, token: u32, amount: f32) {
-        adjust(&mut self.adjustments, token, amount);
+    pub(crate) fn add_bias(&mut self, token: u32, amount: f32) {
+        add_bias(&mut self.logit_bias, token, amount);
     }
 
     pub(crate) fn ban(&mut self, tokens: &[u32]) {
@@ -208,16 +236,16 @@ impl Sampler {
     }
 }
 
-fn adjust(adjustments: &mut Vec<(u32, f32)>, token: u32, amount: f32) {
-    match adjustments.binary_search_by_key(&token, |&(token, _)| token) {
-        Ok(index) => adjustments[index].1 += amount,
-        Err(index) => adjustments.insert(index, (token, amount)),
+fn add_bias(logit_bias: &mut Vec<(u32, f32)>, token: u32, amount: f32) {
+    match logit_bias.binary_search_by_key(&token, |&(token, _)| token) {
+        Ok(index) => logit_bias[index].1 += amount,
+        Err(index) => logit_bias.insert(index, (token, amount)),
     }
 }
 
 /// Refuses logits that give no distribution. Minus infinity is only a token with no chance.
 fn check_finite(mut logits: impl Iterator<Item = f32> + Clone) -> Result<(), Error> {
-    // NaN is less than nothing. A fold, unlike `all`, is vectorised.
+    // NaN fails the comparison too. A fold, unlike `all`, is vectorised.
     let bounded = logits.clone().fold(true, |bounded, logit| bounded & (logit < f32::INFINITY));
     if bounded && logits.any(f32::is_finite) { Ok(()) } else { Err(Error::NotFinite) }
 }

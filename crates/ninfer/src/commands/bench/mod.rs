@@ -7,16 +7,17 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use ninfer_chat::SamplingDefaults;
-use ninfer_engine::{Context, Drafter, Sampling};
+use ninfer_engine::{Context, Demand, Drafter, SamplingParams};
+use ninfer_generation::{LoadOptions, LoadedModel, SpeculationConfig};
+use ninfer_sampling::{SamplingLayers, SamplingSettings};
 use serde_json::{Value, json};
 
 use self::runs::{LEAD_IN, Runs};
 use self::traffic::{Traffic, lengths, percentile_ms};
 use crate::backends::BackendOptions;
-use crate::load::{self, Drafting, Loaded, Parts};
+use crate::load;
 use crate::options::parse::within;
-use crate::options::{CacheOptions, DraftOptions, MOST_TOKENS, ModelOptions, SamplingOptions};
+use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions, SpeculationOptions, sampling};
 use crate::speed::decode_gb_s;
 use crate::terminal;
 
@@ -54,7 +55,7 @@ pub(crate) struct Bench {
     #[command(flatten)]
     cache: CacheOptions,
     #[command(flatten)]
-    drafts: DraftOptions,
+    speculation: SpeculationOptions,
     #[command(flatten)]
     backend: BackendOptions,
 }
@@ -67,15 +68,19 @@ struct Figures {
 
 impl Bench {
     pub(crate) fn run(self) -> Result<()> {
-        let drafting = self.drafts.drafting()?;
-        let context = self.context(drafting)?;
-        let (backend, model) = (self.backend.open()?, self.model.open()?);
-        let mut demand = self.cache.demand(Context::Exactly(context));
-        (demand.sequences, demand.snapshots) = (most(&self.batch), most(&self.depth) > 0);
-        let parts = Parts { drafting, ..Parts::text(&model, self.model.quantize) };
-        let mut loaded = load::engine(&*backend, &parts, &demand)?;
-        let sampling =
-            SamplingOptions::default().settle(&model, &SamplingDefaults::default(), false);
+        let speculation = self.speculation.config()?;
+        let context = self.context(speculation)?;
+        let backend = self.backend.open()?;
+        let model = self.model.open()?;
+        let config = Demand {
+            sequences: most(&self.batch),
+            snapshots: most(&self.depth) > 0,
+            ..self.cache.engine_config(Context::Exactly(context))
+        };
+        let options = LoadOptions { speculation, ..LoadOptions::text(config, self.model.quantize) };
+        let mut loaded = load::model(&*backend, &model, &options)?;
+        let layers = SamplingLayers { presets: sampling::presets(&model), ..Default::default() };
+        let sampling = layers.resolve(SamplingSettings::default(), false, 0);
 
         let settings = json!({
             "model": model.name(),
@@ -86,7 +91,7 @@ impl Bench {
             "decode": self.decode,
             "weight_bytes": loaded.program.weight_bytes(),
             "memory_bytes": loaded.bytes,
-            "load_seconds": loaded.seconds,
+            "load_seconds": loaded.load_time.as_secs_f64(),
         });
         let mut print = |Figures { members, lines }| {
             if !self.json {
@@ -97,12 +102,12 @@ impl Bench {
         };
         self.batch.iter().try_for_each(|&batch| match self.requests {
             Some(requests) => Ok(print(self.serve(&mut loaded, sampling, requests, batch)?)?),
-            None => self.sweep(&mut loaded, sampling, drafting, batch, &mut print),
+            None => self.sweep(&mut loaded, sampling, speculation, batch, &mut print),
         })
     }
 
     /// The most tokens that a sequence reaches.
-    fn context(&self, drafting: Option<Drafting>) -> Result<usize> {
+    fn context(&self, speculation: Option<SpeculationConfig>) -> Result<usize> {
         let Self { prefill, decode, .. } = *self;
         if self.requests.is_some() {
             ensure!(prefill > 0 && decode > 0, "a request needs --prefill and --decode above 0");
@@ -112,27 +117,27 @@ impl Bench {
             prefill + decode > 0,
             "--prefill and --decode are both 0, so there is nothing to time"
         );
-        let drafts = drafting.map_or(0, |drafting| LEAD_IN + drafting.tokens + 1);
+        let drafts = speculation.map_or(0, |speculation| LEAD_IN + speculation.tokens + 1);
         Ok(most(&self.depth) + prefill.max(decode + drafts) + 1)
     }
 
     /// Prefills and decodes one batch at each depth.
     fn sweep(
         &self,
-        loaded: &mut Loaded,
-        sampling: Sampling,
-        drafting: Option<Drafting>,
+        loaded: &mut LoadedModel,
+        sampling: SamplingParams,
+        speculation: Option<SpeculationConfig>,
         batch: usize,
         print: &mut dyn FnMut(Figures) -> io::Result<()>,
     ) -> Result<()> {
         let Self { prefill, decode, repeat, .. } = *self;
         let per_token = |&depth: &usize| decode_gb_s(loaded, 1.0, batch, depth + decode / 2);
         let gigabytes: Vec<_> = self.depth.iter().map(per_token).collect();
-        let mut runs = Runs::new(&mut loaded.engine, batch, sampling)?;
+        let mut runs = Runs::new(&mut loaded.engine, batch, sampling);
         for (&depth, gigabytes) in self.depth.iter().zip(gigabytes) {
             runs.depth = depth;
             let prefill_rate = runs.measure(repeat, prefill, 1)?.rate();
-            let plain = if drafting.is_some() { 0 } else { decode };
+            let plain = if speculation.is_some() { 0 } else { decode };
             let decode_rate = runs.measure(repeat, 1, plain)?.rate();
             let mut members = json!({
                 "batch": batch,
@@ -152,11 +157,12 @@ impl Bench {
             if let Some(rate) = decode_rate {
                 lines.push(format!("{name}: {rate:.1} tok/s, {:.1} GB/s", rate * gigabytes));
             }
-            if let Some(Drafting { drafter, .. }) = drafting.filter(|_| decode > 0) {
-                let drafted = runs.drafted(repeat, decode, drafter == Drafter::Ngram)?;
-                let steps = f64::from(drafted.steps.max(1));
-                let millis = 1e3 * drafted.time.as_secs_f64() / steps;
-                let drafts = drafted.drafts as f64 / steps / batch as f64;
+            if let Some(SpeculationConfig { drafter, .. }) = speculation.filter(|_| decode > 0) {
+                let measured =
+                    runs.measure_speculation(repeat, decode, drafter == Drafter::Ngram)?;
+                let steps = f64::from(measured.steps.max(1));
+                let millis = 1e3 * measured.time.as_secs_f64() / steps;
+                let drafts = measured.drafts as f64 / steps / batch as f64;
                 (members["step_ms"], members["drafts_per_step"]) = (millis.into(), drafts.into());
                 lines.push(format!("{name}: {millis:.2} ms a step, with {drafts:.1} drafts each"));
             }
@@ -167,8 +173,8 @@ impl Bench {
 
     fn serve(
         &self,
-        loaded: &mut Loaded,
-        sampling: Sampling,
+        loaded: &mut LoadedModel,
+        sampling: SamplingParams,
         requests: usize,
         clients: usize,
     ) -> Result<Figures> {

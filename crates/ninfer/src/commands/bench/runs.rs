@@ -1,41 +1,59 @@
 //! A fixed batch, whose sequences all prefill or all decode.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use ninfer_engine::{Drafts, Engine, Event, Prompt, Sampling, SequenceId, Task};
+use anyhow::{Result, ensure};
+use ninfer_engine::{
+    DraftStats, Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task,
+};
+use ninfer_generation::random;
 use ninfer_program::limits;
 
 use crate::speed::Timed;
 
 const WARM_UP_STEPS: usize = 8;
-/// Tokens of a repeating text, after which the n-gram drafter makes all the guesses it may.
+/// Tokens of a repeating text, after which the n-gram drafter proposes all that it may.
 pub(super) const LEAD_IN: usize = 2 * limits::DRAFTS + 4;
 /// Added to a logit, it leaves no other token a chance.
 const CERTAIN: f32 = 1e4;
 
-/// Sequences that each go back to their first `depth` tokens for every run.
+/// Conversations that each go back to their first `depth` tokens for every run.
 pub(super) struct Runs<'a> {
     engine: &'a mut Engine,
-    sequences: Vec<(SequenceId, Vec<u32>)>,
+    texts: Vec<RandomText>,
     pub(super) depth: usize,
-    sampling: Sampling,
-    random: fastrand::Rng,
+    sampling: SamplingParams,
+    rng: fastrand::Rng,
 }
 
-/// Decoding steps that verified drafts.
+struct RandomText {
+    tokens: Vec<u32>,
+    /// Lets it reuse its own earlier runs, and no others.
+    cache_salt: u128,
+}
+
+/// The sequences of one run.
+struct StartedBatch {
+    ids: Vec<SequenceId>,
+    /// The tokens of their prompts that did not come from the cache.
+    uncached_tokens: usize,
+}
+
+/// Decoding steps that verified draft tokens.
 #[derive(Default)]
-pub(super) struct Drafted {
+pub(super) struct SpeculativeSteps {
     pub(super) steps: u32,
     pub(super) time: Duration,
     pub(super) drafts: usize,
 }
 
 impl<'a> Runs<'a> {
-    pub(super) fn new(engine: &'a mut Engine, batch: usize, sampling: Sampling) -> Result<Self> {
-        let sequences = (0..batch).map(|_| Ok((engine.open()?, Vec::new())));
-        let sequences = sequences.collect::<Result<_>>()?;
-        Ok(Self { engine, sequences, depth: 0, sampling, random: fastrand::Rng::with_seed(0) })
+    pub(super) fn new(engine: &'a mut Engine, batch: usize, sampling: SamplingParams) -> Self {
+        let text =
+            |_| RandomText { tokens: Vec::new(), cache_salt: u128::from_le_bytes(random::bytes()) };
+        let texts = (0..batch).map(text).collect();
+        Self { engine, texts, depth: 0, sampling, rng: fastrand::Rng::with_seed(0) }
     }
 
     /// Times runs of `prompt` tokens in and `output` tokens out. The warm-up before them also
@@ -52,84 +70,88 @@ impl<'a> Runs<'a> {
     }
 
     /// Times the steps in which the first sequence gains `output` tokens. With `repeating`, the
-    /// model is made to say one token over and over, so that n-grams always guess, and guess right.
-    pub(super) fn drafted(
+    /// model is made to say one token over and over, so that n-grams always propose, and are right.
+    pub(super) fn measure_speculation(
         &mut self,
         repeat: usize,
         output: usize,
         repeating: bool,
-    ) -> Result<Drafted> {
-        let mut total = Drafted::default();
+    ) -> Result<SpeculativeSteps> {
+        let mut total = SpeculativeSteps::default();
         for _ in 0..repeat {
-            self.start(1)?;
-            for (&(id, _), token) in self.sequences.iter().zip(0..).filter(|_| repeating) {
-                self.engine.bias(id, &[(token % self.engine.vocab() as u32, CERTAIN)])?;
+            let ids = self.start(1, repeating)?.ids;
+            let mut stats = HashMap::new();
+            self.advance(ids[0], LEAD_IN, &mut stats, &mut SpeculativeSteps::default())?;
+            self.advance(ids[0], output, &mut stats, &mut total)?;
+            for id in ids {
+                self.engine.finish(id);
             }
-            self.advance(LEAD_IN, &mut Drafted::default())?;
-            self.advance(output, &mut total)?;
         }
-        self.sequences.iter().for_each(|&(id, _)| self.engine.stop(id));
         Ok(total)
     }
 
-    fn advance(&mut self, tokens: usize, total: &mut Drafted) -> Result<()> {
-        let first = self.sequences[0].0;
-        let end = self.engine.cached(first).max(self.depth) + tokens;
-        let (mut before, started) = (self.tally(), Instant::now());
-        while self.engine.cached(first) < end {
-            self.engine.step()?;
-            let now = self.tally();
-            // A call that hands out accepted drafts runs nothing.
-            total.steps += u32::from(now.accepted == before.accepted);
-            total.drafts += now.drafted - before.drafted;
-            before = now;
+    /// Steps until `first` has gained `tokens`. `stats` has each sequence's figures so far.
+    fn advance(
+        &mut self,
+        first: SequenceId,
+        tokens: usize,
+        stats: &mut HashMap<SequenceId, DraftStats>,
+        total: &mut SpeculativeSteps,
+    ) -> Result<()> {
+        let end = self.engine.computed_tokens(first).max(self.depth) + tokens;
+        let started = Instant::now();
+        while self.engine.computed_tokens(first) < end {
+            let mut has_accepted = false;
+            for event in self.engine.step()? {
+                let SequenceEvent::Token(id, _) = event else { continue };
+                let now = self.engine.draft_stats(id);
+                let before = stats.insert(id, now).unwrap_or_default();
+                has_accepted |= now.accepted > before.accepted;
+                total.drafts += now.drafted - before.drafted;
+            }
+            // The device has no part in a step that accepts drafts.
+            total.steps += u32::from(!has_accepted);
         }
         total.time += started.elapsed();
         Ok(())
     }
 
-    fn tally(&self) -> Drafts {
-        let each = self.sequences.iter().map(|&(id, _)| self.engine.drafts(id));
-        each.fold(Drafts::default(), |sum, one| Drafts {
-            drafted: sum.drafted + one.drafted,
-            accepted: sum.accepted + one.accepted,
-        })
-    }
-
-    /// Gives each sequence `prompt` new tokens after its depth, and counts those that must be run.
-    fn start(&mut self, prompt: usize) -> Result<usize> {
-        let (mut tokens, vocab) = (0, self.engine.vocab() as u32);
-        for (id, text) in &mut self.sequences {
-            text.truncate(self.depth);
-            text.resize_with(self.depth + prompt, || self.random.u32(..vocab));
-            let mut prompt = Prompt::new(text, Task::Generate(self.sampling));
-            prompt.checkpoint = (self.depth > 0).then_some(self.depth);
-            tokens += text.len() - self.engine.start(*id, &prompt)?;
+    /// Starts each text with `prompt` new tokens after its depth.
+    fn start(&mut self, prompt: usize, repeating: bool) -> Result<StartedBatch> {
+        let vocab = self.engine.vocab() as u32;
+        let mut ids = Vec::new();
+        for (index, text) in (0..).zip(&mut self.texts) {
+            text.tokens.truncate(self.depth);
+            text.tokens.resize_with(self.depth + prompt, || self.rng.u32(..vocab));
+            ids.push(self.engine.add(SequenceRequest {
+                logit_bias: repeating.then_some((index % vocab, CERTAIN)).into_iter().collect(),
+                cache_salt: Some(text.cache_salt),
+                history_tokens: (self.depth > 0).then_some(self.depth),
+                is_sole_conversation: true,
+                ..SequenceRequest::new(text.tokens.clone(), Task::Generate(self.sampling))
+            })?);
         }
-        Ok(tokens)
+        let started = self.engine.admit()?.started;
+        ensure!(started.len() == ids.len(), "the engine has no room for the whole batch");
+        let uncached = started.iter().map(|sequence| self.depth + prompt - sequence.cached_tokens);
+        Ok(StartedBatch { ids, uncached_tokens: uncached.sum() })
     }
 
     /// Counts the tokens that really pass through the model.
     fn run(&mut self, prompt: usize, output: usize) -> Result<Timed> {
-        let tokens = self.start(prompt)? + self.sequences.len() * (output - 1);
-        let mut left: Vec<_> = self.sequences.iter().map(|&(id, _)| (id, output)).collect();
+        let StartedBatch { ids, uncached_tokens } = self.start(prompt, false)?;
+        let mut left: HashMap<_, _> = ids.iter().map(|&id| (id, output)).collect();
         let started = Instant::now();
         while self.engine.is_busy() {
             for event in self.engine.step()? {
-                let Event::Token(id, _) = event else { continue };
-                let (_, left) = left.iter_mut().find(|(open, _)| *open == id).expect("it is ours");
+                let SequenceEvent::Token(id, _) = event else { continue };
+                let left = left.get_mut(&id).expect("it is ours");
                 *left -= 1;
                 if *left == 0 {
-                    self.engine.stop(id);
+                    self.engine.finish(id);
                 }
             }
         }
-        Ok(Timed { tokens, time: started.elapsed() })
-    }
-}
-
-impl Drop for Runs<'_> {
-    fn drop(&mut self) {
-        self.sequences.iter().for_each(|&(id, _)| self.engine.close(id));
+        Ok(Timed { tokens: uncached_tokens + ids.len() * (output - 1), time: started.elapsed() })
     }
 }

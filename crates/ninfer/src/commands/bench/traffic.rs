@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ninfer_engine::{Engine, Event, Prompt, Sampling, SequenceId, Task};
+use ninfer_engine::{Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task};
 
 /// A load. Each client sends its next request as soon as it has its answer.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(super) struct Served {
     pub(super) gaps: Vec<Duration>,
 }
 
-struct Request {
+struct OpenAnswer {
     left: usize,
     /// When it was sent, or last gained a token.
     since: Instant,
@@ -42,32 +42,37 @@ pub(super) fn lengths(mean: usize) -> RangeInclusive<usize> {
 }
 
 impl Traffic {
-    pub(super) fn run(self, engine: &mut Engine, sampling: Sampling, seed: u64) -> Result<Served> {
+    pub(super) fn run(
+        self,
+        engine: &mut Engine,
+        sampling: SamplingParams,
+        seed: u64,
+    ) -> Result<Served> {
         let (mut random, vocab) = (fastrand::Rng::with_seed(seed), engine.vocab() as u32);
-        let mut open = HashMap::<SequenceId, Request>::new();
+        let mut open = HashMap::<SequenceId, OpenAnswer>::new();
         let (mut served, mut unsent, started) = (Served::default(), self.requests, Instant::now());
         while unsent > 0 || !open.is_empty() {
             while unsent > 0 && open.len() < self.clients {
                 let length = random.usize(lengths(self.prompt));
                 let tokens: Vec<_> = (0..length).map(|_| random.u32(..vocab)).collect();
-                let (id, since) = (engine.open()?, Instant::now());
-                engine.start(id, &Prompt::new(&tokens, Task::Generate(sampling)))?;
+                let since = Instant::now();
+                let id = engine.add(SequenceRequest::new(tokens, Task::Generate(sampling)))?;
                 let left = random.usize(lengths(self.output));
-                open.insert(id, Request { left, since, answering: false });
+                open.insert(id, OpenAnswer { left, since, answering: false });
                 served.prompt_tokens += length;
                 unsent -= 1;
             }
             let (events, now) = (engine.step()?, Instant::now());
             for event in events {
-                let Event::Token(id, _) = event else { continue };
+                let SequenceEvent::Token(id, _) = event else { continue };
                 let request = open.get_mut(&id).expect("it is ours");
                 let times = if request.answering { &mut served.gaps } else { &mut served.waits };
                 times.push(now - request.since);
-                *request = Request { left: request.left - 1, since: now, answering: true };
+                *request = OpenAnswer { left: request.left - 1, since: now, answering: true };
                 served.output_tokens += 1;
                 if request.left == 0 {
                     open.remove(&id);
-                    engine.close(id);
+                    engine.finish(id);
                 }
             }
         }

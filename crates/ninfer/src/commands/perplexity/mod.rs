@@ -11,7 +11,10 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, ensure};
 use clap::{ArgGroup, Args};
 use ninfer_chat::Tokenizer;
-use ninfer_engine::{Context, Engine, Event, Prompt, Task, Window, windows};
+use ninfer_engine::{
+    Context, Demand, Engine, ScoringWindow, SequenceEvent, SequenceRequest, Task, windows,
+};
+use ninfer_generation::LoadOptions;
 use serde_json::{Value, json};
 
 use crate::backends::BackendOptions;
@@ -71,10 +74,9 @@ impl Perplexity {
         let texts: Vec<_> = texts.collect::<Result<_>>()?;
 
         let longest = texts.iter().map(Vec::len).max().unwrap_or(context);
-        let mut demand = self.cache.demand(Context::Exactly(context.min(longest)));
-        demand.scoring = true;
-        let parts = load::Parts::text(&model, self.model.quantize);
-        let mut loaded = load::engine(&*backend, &parts, &demand)?;
+        let config = self.cache.engine_config(Context::Exactly(context.min(longest)));
+        let options = LoadOptions::text(Demand { scoring: true, ..config }, self.model.quantize);
+        let mut loaded = load::model(&*backend, &model, &options)?;
         // A trial, which leaves nothing: a folder that cannot be written shows before hours of scoring.
         let path = folder.join("report.json");
         Outputs::begin()?.write(&path, b"")?;
@@ -108,7 +110,7 @@ impl Perplexity {
                 "backend": backend.description(),
             },
             "timing": {
-                "load_seconds": loaded.seconds,
+                "load_seconds": loaded.load_time.as_secs_f64(),
                 "score_seconds": seconds,
                 "scored_tokens_per_second": rate,
             },
@@ -187,22 +189,23 @@ fn score_window(
     engine: &mut Engine,
     tokens: &[u32],
     index: usize,
-    Window { input, targets }: Window,
+    ScoringWindow { input, targets }: ScoringWindow,
     meter: &Meter,
 ) -> Result<WindowScore> {
-    let (started, first_target) = (Instant::now(), targets.start - input.start);
-    let id = engine.open()?;
-    engine.start(id, &Prompt::new(&tokens[input.clone()], Task::Score(first_target)))?;
+    let started = Instant::now();
+    let first_target = targets.start - input.start;
+    let id = engine
+        .add(SequenceRequest::new(tokens[input.clone()].to_vec(), Task::Score(first_target)))?;
     let mut score = Score::default();
     while engine.is_busy() {
         for event in engine.step()? {
-            if let Event::Scored(_, log_prob) = event {
-                score.add(Score { tokens: 1, nll: -f64::from(log_prob) });
+            if let SequenceEvent::Scored(_, logprob) = event {
+                score.add(Score { tokens: 1, nll: -f64::from(logprob) });
                 meter.add(1);
             }
         }
     }
-    engine.close(id);
+    engine.finish(id);
     Ok(WindowScore {
         index,
         input_begin: input.start,

@@ -1,11 +1,12 @@
 //! A `message`, or its events.
 
+use ninfer_generation::{FinishReason, ReplyBlock, Update, Usage, random};
 use serde_json::{Value, json};
 
 use crate::dialects::reply_json::Json;
-use crate::dialects::{Events, Presenter, random_id, thinking};
+use crate::dialects::{Events, Presenter, thinking};
 use crate::error::{ApiError, Vendor};
-use crate::generation::{Block, End, Tally, Transcript, Update};
+use crate::transcript::Transcript;
 
 pub(super) struct Messages {
     id: String,
@@ -21,7 +22,7 @@ pub(super) struct Messages {
 
 impl Messages {
     pub(super) fn new(model: &str, omits_thinking: bool) -> Self {
-        let id = random_id("msg_");
+        let id = random::id("msg_");
         Self { id, model: model.into(), omits_thinking, started: false, blocks: 0, open: false }
     }
 
@@ -31,14 +32,14 @@ impl Messages {
     }
 
     /// A call is without its input.
-    fn block(&self, block: &Block) -> Value {
+    fn block(&self, block: &ReplyBlock) -> Value {
         match block {
-            Block::Reasoning(text) => {
+            ReplyBlock::Reasoning(text) => {
                 let shown = if self.omits_thinking { "" } else { text };
                 json!({ "type": "thinking", "thinking": shown, "signature": self.signature(text) })
             }
-            Block::Text(text) => json!({ "type": "text", "text": text }),
-            Block::Call(call) => {
+            ReplyBlock::Text(text) => json!({ "type": "text", "text": text }),
+            ReplyBlock::Call(call) => {
                 let id = format!("toolu_{}", call.id);
                 json!({ "type": "tool_use", "id": id, "name": call.name, "input": {} })
             }
@@ -51,7 +52,7 @@ impl Messages {
         json!({
             "id": self.id, "type": "message", "role": "assistant", "model": self.model,
             "content": [], "stop_reason": reason, "stop_sequence": sequence,
-            "usage": usage(reply.tally),
+            "usage": usage_json(reply.usage),
         })
     }
 
@@ -60,12 +61,14 @@ impl Messages {
         events.named(json!({ "type": "content_block_delta", "index": index, "delta": delta }));
     }
 
-    fn start_block(&mut self, block: &Block, events: &mut Events) {
+    fn start_block(&mut self, block: &ReplyBlock, events: &mut Events) {
         let mut empty = self.block(block);
         match block {
-            Block::Reasoning(_) => (empty["thinking"], empty["signature"]) = (json!(""), json!("")),
-            Block::Text(_) => empty["text"] = json!(""),
-            Block::Call(_) => {}
+            ReplyBlock::Reasoning(_) => {
+                (empty["thinking"], empty["signature"]) = (json!(""), json!(""))
+            }
+            ReplyBlock::Text(_) => empty["text"] = json!(""),
+            ReplyBlock::Call(_) => {}
         }
         let index = self.blocks;
         events.named(
@@ -80,7 +83,7 @@ impl Messages {
             return;
         }
         let index = self.blocks - 1;
-        if let Block::Reasoning(text) = &reply.blocks[index] {
+        if let ReplyBlock::Reasoning(text) = &reply.blocks[index] {
             let signature = self.signature(text);
             self.delta(json!({ "type": "signature_delta", "signature": signature }), events);
         }
@@ -89,30 +92,30 @@ impl Messages {
 }
 
 fn stop(reply: &Transcript) -> (Option<&str>, Option<&str>) {
-    match &reply.end {
-        None => (None, None),
-        Some(End::Turn) => (Some("end_turn"), None),
-        Some(End::Calls) => (Some("tool_use"), None),
-        Some(End::StopString(text)) => (Some("stop_sequence"), Some(text)),
-        Some(End::MaxTokens) => (Some("max_tokens"), None),
-        Some(End::Context) => (Some("model_context_window_exceeded"), None),
+    match &reply.finish_reason {
+        None | Some(FinishReason::Cancelled) => (None, None),
+        Some(FinishReason::StopToken) => (Some("end_turn"), None),
+        Some(FinishReason::ToolCalls) => (Some("tool_use"), None),
+        Some(FinishReason::StopString(text)) => (Some("stop_sequence"), Some(text)),
+        Some(FinishReason::MaxTokens) => (Some("max_tokens"), None),
+        Some(FinishReason::ContextFull) => (Some("model_context_window_exceeded"), None),
     }
 }
 
-fn usage(tally: Tally) -> Value {
+fn usage_json(usage: Usage) -> Value {
     json!({
-        "input_tokens": tally.prompt - tally.cached,
+        "input_tokens": usage.prompt_tokens - usage.cached_tokens,
         "cache_creation_input_tokens": 0,
-        "cache_read_input_tokens": tally.cached,
-        "output_tokens": tally.generated,
-        "output_tokens_details": { "thinking_tokens": tally.reasoning },
+        "cache_read_input_tokens": usage.cached_tokens,
+        "output_tokens": usage.generated_tokens,
+        "output_tokens_details": { "thinking_tokens": usage.reasoning_tokens },
     })
 }
 
 impl Presenter for Messages {
     fn whole(&mut self, replies: &[Transcript]) -> String {
         let content = replies[0].blocks.iter().map(|block| match block {
-            Block::Call(call) => {
+            ReplyBlock::Call(call) => {
                 let input = serde_json::from_str(&call.arguments).expect("the call is whole");
                 Json::with(self.block(block), "input", Json::Raw(input))
             }
@@ -137,18 +140,21 @@ impl Presenter for Messages {
                     self.start_block(block, events);
                 }
                 let delta = match block {
-                    Block::Reasoning(_) if self.omits_thinking => return,
-                    Block::Reasoning(text) => json!({ "type": "thinking_delta", "thinking": text }),
-                    Block::Text(text) => json!({ "type": "text_delta", "text": text }),
-                    Block::Call(_) => return,
+                    ReplyBlock::Reasoning(_) if self.omits_thinking => return,
+                    ReplyBlock::Reasoning(text) => {
+                        json!({ "type": "thinking_delta", "thinking": text })
+                    }
+                    ReplyBlock::Text(text) => json!({ "type": "text_delta", "text": text }),
+                    ReplyBlock::Call(_) => return,
                 };
                 self.delta(delta, events);
             }
             Update::Arguments(more) => {
                 self.delta(json!({ "type": "input_json_delta", "partial_json": more }), events);
             }
-            Update::CallEnded { .. } | Update::Ended(_) => self.stop_block(reply, events),
-            Update::Prefilled(_) | Update::PromptLogProbs(_) | Update::LogProb(..) => {}
+            Update::CallEnded { .. } | Update::Finished(_) => self.stop_block(reply, events),
+            Update::Prefilled(_) | Update::Token(_) => {}
+            Update::PromptLogprobs(_) | Update::Logprobs(..) => {}
         }
     }
 
@@ -160,7 +166,7 @@ impl Presenter for Messages {
     }
 
     fn close(&mut self, replies: &[Transcript], events: &mut Events) {
-        let ((reason, sequence), usage) = (stop(&replies[0]), usage(replies[0].tally));
+        let ((reason, sequence), usage) = (stop(&replies[0]), usage_json(replies[0].usage));
         let delta = json!({ "stop_reason": reason, "stop_sequence": sequence });
         events.named(json!({ "type": "message_delta", "delta": delta, "usage": usage }));
         events.named(json!({ "type": "message_stop" }));

@@ -34,19 +34,19 @@ pub(crate) fn read(value: &Value, context: &Context<'_>) -> Result<(Request, Box
     tools.single |= forms.values().any(|&form| form == CallForm::Legacy);
 
     let alternatives = body.get("top_logprobs").integer(ALTERNATIVES)?.unwrap_or(0);
-    let log_probs = body.get("logprobs").flag()?.unwrap_or(alternatives > 0);
+    let logprobs = body.get("logprobs").flag()?.unwrap_or(alternatives > 0);
     let request = Request {
         input: Input::Chat(chat),
         tools,
         thinking: thinking::read(&body, body.get("reasoning_effort"))?,
-        log_probs: log_probs.then_some(alternatives),
+        logprobs: logprobs.then_some(alternatives),
         ..common::request(&body, &body.get("response_format"))?
     };
     let presenter = reply::Chat {
         envelope: Envelope::new("chatcmpl-", &body, &request, context.model)?,
         forms,
         sent: (0..=request.extra_choices).map(|_| Default::default()).collect(),
-        log_probs,
+        logprobs,
         progress: body.get("return_progress").is_true()?,
         timings_per_token: body.get("timings_per_token").is_true()?,
     };

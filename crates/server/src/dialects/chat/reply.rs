@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use ninfer_generation::{FinishReason, GeneratedCall, ReplyBlock, Update};
 use serde_json::{Value, json};
 
 use crate::dialects::openai::Envelope;
@@ -9,7 +10,7 @@ use crate::dialects::reply_json::Json;
 use crate::dialects::tools::CustomInput;
 use crate::dialects::{Events, Presenter, common};
 use crate::error::{ApiError, Vendor};
-use crate::generation::{Block, Call, End, Transcript, Update};
+use crate::transcript::Transcript;
 
 const CHUNK: &str = "chat.completion.chunk";
 
@@ -19,7 +20,7 @@ pub(super) struct Chat {
     pub(super) forms: HashMap<String, CallForm>,
     /// For each choice.
     pub(super) sent: Vec<Sent>,
-    pub(super) log_probs: bool,
+    pub(super) logprobs: bool,
     pub(super) progress: bool,
     pub(super) timings_per_token: bool,
 }
@@ -36,13 +37,13 @@ pub(super) enum CallForm {
 /// How far a choice's stream has got.
 #[derive(Default)]
 pub(super) struct Sent {
-    log_probs: usize,
+    logprobs: usize,
     calls: usize,
     custom_input: CustomInput,
 }
 
 impl Chat {
-    fn call(&self, call: &Call) -> Value {
+    fn call(&self, call: &GeneratedCall) -> Value {
         let id = format!("call_{}", call.id);
         let function = json!({ "name": call.name, "arguments": call.arguments });
         match self.forms[&call.name] {
@@ -76,7 +77,7 @@ impl Chat {
     }
 
     /// The delta that begins the reply's last call, or that adds `more` to its arguments.
-    fn call_delta(&mut self, choice: usize, call: &Call, more: Option<&str>) -> Value {
+    fn call_delta(&mut self, choice: usize, call: &GeneratedCall, more: Option<&str>) -> Value {
         let form = self.forms[&call.name];
         let mut delta = match (more, form) {
             (None, _) => {
@@ -105,18 +106,18 @@ impl Chat {
         message: Value,
         reply: &'a Transcript,
     ) -> Json<'a> {
-        let first = std::mem::replace(&mut self.sent[index].log_probs, reply.log_probs.len());
-        let unsent = Json::LogProbs(reply, first..reply.log_probs.len());
-        let log_probs = match self.log_probs {
+        let first = std::mem::replace(&mut self.sent[index].logprobs, reply.logprobs.len());
+        let unsent = Json::Logprobs(reply, first..reply.logprobs.len());
+        let logprobs = match self.logprobs {
             true => Json::with(json!({ "refusal": null }), "content", unsent),
             false => Value::Null.into(),
         };
-        let end = reply.end.as_ref().map(|end| match end {
-            End::Calls if self.is_legacy(reply) => "function_call",
+        let end = reply.finish_reason.as_ref().map(|end| match end {
+            FinishReason::ToolCalls if self.is_legacy(reply) => "function_call",
             _ => end.name(),
         });
         let choice = json!({ "index": index, member: message, "finish_reason": end });
-        Json::with(choice, "logprobs", log_probs)
+        Json::with(choice, "logprobs", logprobs)
     }
 }
 
@@ -130,26 +131,26 @@ impl Presenter for Chat {
     fn update(&mut self, choice: usize, update: &Update, reply: &Transcript, events: &mut Events) {
         let delta = match (update, reply.blocks.last()) {
             (Update::Started, _) => json!({ "role": "assistant", "content": "" }),
-            (Update::Block(Block::Reasoning(text)), _) => json!({ "reasoning_content": text }),
-            (Update::Block(Block::Text(text)), _) => json!({ "content": text }),
-            (Update::Block(Block::Call(call)), _) => self.call_delta(choice, call, None),
-            (Update::Arguments(more), Some(Block::Call(call))) => {
+            (Update::Block(ReplyBlock::Reasoning(text)), _) => json!({ "reasoning_content": text }),
+            (Update::Block(ReplyBlock::Text(text)), _) => json!({ "content": text }),
+            (Update::Block(ReplyBlock::Call(call)), _) => self.call_delta(choice, call, None),
+            (Update::Arguments(more), Some(ReplyBlock::Call(call))) => {
                 self.call_delta(choice, call, Some(more))
             }
             (Update::Prefilled(_), _) if self.progress => json!({}),
-            (Update::Ended(_), _) => json!({}),
+            (Update::Finished(_), _) => json!({}),
             _ => return,
         };
         let mut chunk = self.envelope.chunk(CHUNK);
-        let tally = reply.tally;
+        let usage = reply.usage;
         if let Update::Prefilled(processed) = update {
             chunk["prompt_progress"] = json!({
-                "total": tally.prompt, "cache": tally.cached, "processed": processed,
-                "time_ms": tally.prefill.as_millis() as u64,
+                "total": usage.prompt_tokens, "cache": usage.cached_tokens, "processed": processed,
+                "time_ms": usage.prefill_time.as_millis() as u64,
             });
         }
-        if self.timings_per_token || reply.end.is_some() {
-            chunk["timings"] = common::timings(tally);
+        if self.timings_per_token || reply.finish_reason.is_some() {
+            chunk["timings"] = common::timings(usage);
         }
         let choices = vec![self.choice(choice, "delta", delta, reply)];
         events.data(Json::with(chunk, "choices", Json::Array(choices)));

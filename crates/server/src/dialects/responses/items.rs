@@ -1,12 +1,13 @@
 //! The output items that a reply's blocks become.
 
+use ninfer_generation::{FinishReason, GeneratedCall, ReplyBlock};
 use serde_json::{Value, json};
 
 use super::tools::{Kind, Routes};
 use crate::dialects::reply_json::Json;
 use crate::dialects::thinking;
 use crate::dialects::tools::CustomInput;
-use crate::generation::{Block, Call, End, Transcript};
+use crate::transcript::Transcript;
 
 pub(super) struct Items {
     /// What their ids are made from.
@@ -18,27 +19,27 @@ pub(super) struct Items {
 }
 
 impl Items {
-    pub(super) fn id(&self, index: usize, block: &Block) -> String {
+    pub(super) fn id(&self, index: usize, block: &ReplyBlock) -> String {
         let prefix = match block {
-            Block::Reasoning(_) => "rs",
-            Block::Text(_) => "msg",
-            Block::Call(_) => "fc",
+            ReplyBlock::Reasoning(_) => "rs",
+            ReplyBlock::Text(_) => "msg",
+            ReplyBlock::Call(_) => "fc",
         };
         format!("{prefix}_{}{index:x}", self.stem)
     }
 
     /// The item for a block that has only begun.
-    pub(super) fn begun(&self, index: usize, block: &Block) -> Value {
+    pub(super) fn begun(&self, index: usize, block: &ReplyBlock) -> Value {
         let id = self.id(index, block);
         match block {
-            Block::Reasoning(_) => {
+            ReplyBlock::Reasoning(_) => {
                 json!({ "id": id, "type": "reasoning", "summary": [], "content": [] })
             }
-            Block::Text(_) => json!({
+            ReplyBlock::Text(_) => json!({
                 "id": id, "type": "message", "role": "assistant", "status": "in_progress",
                 "content": [],
             }),
-            Block::Call(call) => self.call(id, call, "in_progress"),
+            ReplyBlock::Call(call) => self.call(id, call, "in_progress"),
         }
     }
 
@@ -47,7 +48,7 @@ impl Items {
         let block = &reply.blocks[index];
         let mut item = self.begun(index, block);
         match block {
-            Block::Reasoning(text) => {
+            ReplyBlock::Reasoning(text) => {
                 item["content"] = json!([part("reasoning_text", text)]);
                 if self.summarises {
                     item["summary"] = json!([part("summary_text", text)]);
@@ -56,13 +57,14 @@ impl Items {
                     item["encrypted_content"] = thinking::pack(text).into();
                 }
             }
-            Block::Text(text) => {
+            ReplyBlock::Text(text) => {
                 let is_last = index + 1 == reply.blocks.len();
-                let is_cut = is_last && reply.end.as_ref().is_some_and(End::is_cut);
+                let is_cut =
+                    is_last && reply.finish_reason.as_ref().is_some_and(FinishReason::is_cut);
                 item["status"] = if is_cut { "incomplete" } else { "completed" }.into();
                 item["content"] = json!([part("output_text", text)]);
             }
-            Block::Call(_) => item["status"] = "completed".into(),
+            ReplyBlock::Call(_) => item["status"] = "completed".into(),
         }
         item
     }
@@ -70,12 +72,12 @@ impl Items {
     /// An item as it ends up.
     pub(super) fn whole<'a>(&self, index: usize, reply: &'a Transcript) -> Json<'a> {
         let item = self.plain(index, reply);
-        let Block::Text(text) = &reply.blocks[index] else { return item.into() };
-        let part = Json::with(part("output_text", text), "logprobs", log_probs(index, reply));
+        let ReplyBlock::Text(text) = &reply.blocks[index] else { return item.into() };
+        let part = Json::with(part("output_text", text), "logprobs", logprobs(index, reply));
         Json::with(item, "content", Json::Array(vec![part]))
     }
 
-    fn call(&self, id: String, call: &Call, status: &str) -> Value {
+    fn call(&self, id: String, call: &GeneratedCall, status: &str) -> Value {
         let route = &self.routes[&call.name];
         let name = &route.name;
         let mut item = match route.kind {
@@ -107,7 +109,7 @@ pub(super) fn part(kind: &str, text: &str) -> Value {
 }
 
 /// The first message has all of a reply's.
-pub(super) fn log_probs(index: usize, reply: &Transcript) -> Json<'_> {
-    let first = reply.blocks.iter().position(|block| matches!(block, Block::Text(_)));
-    Json::LogProbs(reply, 0..if first == Some(index) { reply.log_probs.len() } else { 0 })
+pub(super) fn logprobs(index: usize, reply: &Transcript) -> Json<'_> {
+    let first = reply.blocks.iter().position(|block| matches!(block, ReplyBlock::Text(_)));
+    Json::Logprobs(reply, 0..if first == Some(index) { reply.logprobs.len() } else { 0 })
 }

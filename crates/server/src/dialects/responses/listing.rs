@@ -1,14 +1,14 @@
 //! A request's input items, as they are stored and listed.
 
+use ninfer_generation::random;
 use serde_json::{Value, json};
 
 use super::store::{Record, missing, parse};
-use crate::dialects::random_id;
 use crate::error::{ApiError, Result};
 
 /// Gives an item the members that a request may leave out, and a listing may not.
 pub(super) fn listed(mut item: Value) -> Value {
-    fill(&mut item, "id", || random_id("item_").into());
+    fill(&mut item, "id", || random::id("item_").into());
     fill(&mut item, "type", || "message".into());
     let kind = item["type"].as_str().unwrap_or_default().to_owned();
     if kind == "message" || kind.ends_with("_call") || kind.ends_with("_output") {

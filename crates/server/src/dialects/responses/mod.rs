@@ -9,6 +9,7 @@ mod reply;
 mod store;
 mod tools;
 
+use ninfer_generation::random;
 use serde_json::{Value, json};
 
 pub(crate) use listing::input_page;
@@ -19,7 +20,7 @@ use self::items::Items;
 use self::recall::Recall;
 use super::field::Field;
 use super::openai::{self, ALTERNATIVES};
-use super::{Context, Presenter, common, now, random_id, thinking, turns};
+use super::{Context, Presenter, common, now, thinking, turns};
 use crate::error::Result;
 use crate::request::{Chat, Input, Request, Thinking};
 
@@ -59,8 +60,8 @@ pub(crate) fn read(value: &Value, context: &Context<'_>) -> Result<(Request, Box
     let included = body.get("include").texts()?;
     let includes = |name: &str| included.iter().any(|it| it == name);
     let alternatives = body.get("top_logprobs").integer(ALTERNATIVES)?.unwrap_or(0);
-    let log_probs = alternatives > 0 || includes("message.output_text.logprobs");
-    request.log_probs = log_probs.then_some(alternatives);
+    let logprobs = alternatives > 0 || includes("message.output_text.logprobs");
+    request.logprobs = logprobs.then_some(alternatives);
 
     let stored = body.get("store").flag()? != Some(false);
     let draft = stored.then(|| store::Draft {
@@ -76,7 +77,7 @@ pub(crate) fn read(value: &Value, context: &Context<'_>) -> Result<(Request, Box
     });
     let summary = body.get("reasoning").first(&["summary", "generate_summary"]).text()?;
     let items = Items {
-        stem: random_id(""),
+        stem: random::id(""),
         routes,
         summarises: summary.is_some_and(|kind| kind != "none"),
         // A client that stores nothing has no other way to send reasoning back.
@@ -113,7 +114,7 @@ fn reasoning(body: &Field<'_>, preserves: Option<bool>) -> Result<Thinking> {
 /// A response without output, which repeats the request's settings.
 fn blank(body: &Field<'_>, model: &str) -> Value {
     let mut response = json!({
-        "id": random_id("resp_"), "object": "response", "created_at": now(), "model": model,
+        "id": random::id("resp_"), "object": "response", "created_at": now(), "model": model,
         "status": "in_progress", "error": null, "incomplete_details": null, "output": [],
         "usage": null, "background": false, "truncation": "disabled",
     });

@@ -1,5 +1,6 @@
 //! A `response`, or its events.
 
+use ninfer_generation::{FinishReason, ReplyBlock, Update};
 use serde_json::{Value, json};
 
 use super::items::{self, Items, part};
@@ -9,8 +10,8 @@ use crate::dialects::reply_json::Json;
 use crate::dialects::tools::CustomInput;
 use crate::dialects::{Events, Presenter, now};
 use crate::error::ApiError;
-use crate::generation::{Block, End, Transcript, Update};
 use crate::json::Extent;
+use crate::transcript::Transcript;
 
 pub(super) struct Responses {
     /// The response so far, without output.
@@ -22,7 +23,7 @@ pub(super) struct Responses {
     added: usize,
     /// The last of them, if it has yet to be ended.
     open: Option<Open>,
-    sent_log_probs: usize,
+    sent_logprobs: usize,
     events: usize,
 }
 
@@ -86,7 +87,7 @@ impl Responses {
             held_bytes,
             added: 0,
             open: None,
-            sent_log_probs: 0,
+            sent_logprobs: 0,
             events: 0,
         }
     }
@@ -113,17 +114,17 @@ impl Responses {
         events.named(self.event(name, json!({ "response": self.response })));
     }
 
-    fn add_item(&mut self, block: &Block, events: &mut Events) {
+    fn add_item(&mut self, block: &ReplyBlock, events: &mut Events) {
         let index = self.added;
         self.added += 1;
         let item = self.items.begun(index, block);
         events
             .named(self.event("output_item.added", json!({ "output_index": index, "item": item })));
         let tracks = match block {
-            Block::Reasoning(_) if self.items.summarises => REASONING,
-            Block::Reasoning(_) => &REASONING[..1],
-            Block::Text(_) => MESSAGE,
-            Block::Call(call) => match self.items.routes[&call.name].kind {
+            ReplyBlock::Reasoning(_) if self.items.summarises => REASONING,
+            ReplyBlock::Reasoning(_) => &REASONING[..1],
+            ReplyBlock::Text(_) => MESSAGE,
+            ReplyBlock::Call(call) => match self.items.routes[&call.name].kind {
                 Kind::Function => FUNCTION,
                 Kind::Custom => CUSTOM,
                 Kind::Builtin(_) => &[],
@@ -144,7 +145,7 @@ impl Responses {
         let Some(mut open) = self.open.take() else { return };
         let block = &reply.blocks[self.added - 1];
         let more = match block {
-            Block::Call(call) if self.items.routes[&call.name].kind == Kind::Custom => {
+            ReplyBlock::Call(call) if self.items.routes[&call.name].kind == Kind::Custom => {
                 &open.custom_input.advance(&call.arguments)
             }
             _ => more,
@@ -152,9 +153,9 @@ impl Responses {
         for track in open.tracks.iter().filter(|_| !more.is_empty()) {
             let name = format!("{}.delta", track.event);
             let event = self.track_event(&open, track, &name, json!({ "delta": more }));
-            if let Block::Text(_) = block {
-                let first = std::mem::replace(&mut self.sent_log_probs, reply.log_probs.len());
-                let unsent = Json::LogProbs(reply, first..reply.log_probs.len());
+            if let ReplyBlock::Text(_) = block {
+                let first = std::mem::replace(&mut self.sent_logprobs, reply.logprobs.len());
+                let unsent = Json::Logprobs(reply, first..reply.logprobs.len());
                 events.named(Json::with(event, "logprobs", unsent));
             } else {
                 events.named(event);
@@ -173,13 +174,15 @@ impl Responses {
         }
         let item = self.items.plain(index, reply);
         let scored = |object: Value| match block {
-            Block::Text(_) => Json::with(object, "logprobs", items::log_probs(index, reply)),
+            ReplyBlock::Text(_) => Json::with(object, "logprobs", items::logprobs(index, reply)),
             _ => object.into(),
         };
         for track in open.tracks {
             let done = match block {
-                Block::Reasoning(text) | Block::Text(text) => json!({ "text": text }),
-                Block::Call(_) => json!({ track.member: item[track.member], "name": item["name"] }),
+                ReplyBlock::Reasoning(text) | ReplyBlock::Text(text) => json!({ "text": text }),
+                ReplyBlock::Call(_) => {
+                    json!({ track.member: item[track.member], "name": item["name"] })
+                }
             };
             let text = done["text"].as_str().unwrap_or_default().to_owned();
             let name = format!("{}.done", track.event);
@@ -196,8 +199,8 @@ impl Responses {
     /// The finished response, which is stored too.
     fn complete<'a>(&mut self, reply: &'a Transcript) -> Json<'a> {
         let mut response = self.response.take();
-        let tally = reply.tally;
-        if reply.end.as_ref().is_some_and(End::is_cut) {
+        let usage = reply.usage;
+        if reply.finish_reason.as_ref().is_some_and(FinishReason::is_cut) {
             response["status"] = "incomplete".into();
             response["incomplete_details"] = json!({ "reason": "max_output_tokens" });
         } else {
@@ -205,11 +208,11 @@ impl Responses {
             response["completed_at"] = now().into();
         }
         response["usage"] = json!({
-            "input_tokens": tally.prompt,
-            "input_tokens_details": { "cached_tokens": tally.cached, "cache_write_tokens": 0 },
-            "output_tokens": tally.generated,
-            "output_tokens_details": { "reasoning_tokens": tally.reasoning },
-            "total_tokens": tally.prompt + tally.generated,
+            "input_tokens": usage.prompt_tokens,
+            "input_tokens_details": { "cached_tokens": usage.cached_tokens, "cache_write_tokens": 0 },
+            "output_tokens": usage.generated_tokens,
+            "output_tokens_details": { "reasoning_tokens": usage.reasoning_tokens },
+            "total_tokens": usage.prompt_tokens + usage.generated_tokens,
         });
         let id = response["id"].as_str().unwrap_or_default().to_owned();
         let kept = || (0..reply.blocks.len()).filter(|&at| !reply.blocks[at].is_partial());
@@ -247,14 +250,14 @@ impl Presenter for Responses {
                     self.end_item(reply, events);
                     self.add_item(block, events);
                 }
-                if let Block::Reasoning(text) | Block::Text(text) = block {
+                if let ReplyBlock::Reasoning(text) | ReplyBlock::Text(text) = block {
                     self.extend_item(text, reply, events);
                 }
             }
             Update::Arguments(more) => self.extend_item(more, reply, events),
-            Update::CallEnded { .. } | Update::Ended(_) => self.end_item(reply, events),
-            Update::Started | Update::Prefilled(_) => {}
-            Update::PromptLogProbs(_) | Update::LogProb(..) => {}
+            Update::CallEnded { .. } | Update::Finished(_) => self.end_item(reply, events),
+            Update::Started | Update::Prefilled(_) | Update::Token(_) => {}
+            Update::PromptLogprobs(_) | Update::Logprobs(..) => {}
         }
     }
 
@@ -265,7 +268,7 @@ impl Presenter for Responses {
     }
 
     fn close(&mut self, replies: &[Transcript], events: &mut Events) {
-        let is_cut = replies[0].end.as_ref().is_some_and(End::is_cut);
+        let is_cut = replies[0].finish_reason.as_ref().is_some_and(FinishReason::is_cut);
         let event = self.event(if is_cut { "incomplete" } else { "completed" }, json!({}));
         events.named(Json::with(event, "response", self.complete(&replies[0])));
     }

@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::Value;
 
-use crate::dialects::KeyId;
 use crate::error::{ApiError, Result};
 use crate::json::Extent;
+use crate::request::KeyId;
 
 /// What a record or an exchange costs beyond its text.
 const OVERHEAD_BYTES: usize = 256;

@@ -1,0 +1,218 @@
+//! The generation loop.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::vec::Drain;
+
+use ninfer_chat::Tokenizer;
+use ninfer_engine::{
+    DraftStats, Engine, EngineStats, Error, SequenceEvent, SequenceId, StepOutput,
+};
+
+use crate::error::ReplyError;
+use crate::output::{FinishReason, RequestOutput, Update};
+use crate::reply::{ReplySpec, RunningReply};
+use crate::request::{GenerationRequest, RequestId};
+
+/// Where requests come from and outputs go: a terminal, or a server's clients. It is called on the
+/// thread that steps the engine, so a method that blocks holds up every reply.
+pub trait Frontend {
+    /// A request that has arrived, if any has.
+    fn next_request(&mut self) -> Option<(RequestId, GenerationRequest)>;
+
+    /// The requests that are no longer wanted. One may be named again after it has ended.
+    fn cancelled(&mut self) -> Vec<RequestId>;
+
+    /// Takes all the outputs since the last call, which may be none, and the counts that include them.
+    fn deliver(&mut self, outputs: Drain<'_, RequestOutput>, stats: &GenerationStats);
+}
+
+/// What a [`Generator`] has done so far, and how full its engine is now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GenerationStats {
+    /// Prompt tokens that were computed.
+    pub prefilled_tokens: usize,
+    /// Prompt tokens that came from the prefix cache.
+    pub cached_tokens: usize,
+    /// Tokens of replies.
+    pub generated_tokens: usize,
+    /// How speculative decoding has fared.
+    pub drafts: DraftStats,
+    /// The engine's queue and cache.
+    pub engine: EngineStats,
+}
+
+/// Steps an engine, and turns its tokens into replies.
+pub struct Generator<'a> {
+    engine: &'a mut Engine,
+    tokenizer: &'a Tokenizer,
+    unstarted: BTreeMap<SequenceId, ReplySpec>,
+    /// Some of them may be pre-empted, which only the engine needs to know.
+    started: BTreeMap<SequenceId, RunningReply<'a>>,
+    /// What the front end has yet to be given.
+    outputs: Vec<RequestOutput>,
+    stats: GenerationStats,
+}
+
+impl<'a> Generator<'a> {
+    /// The engine must have no sequences of its own.
+    pub fn new(engine: &'a mut Engine, tokenizer: &'a Tokenizer) -> Self {
+        Self {
+            engine,
+            tokenizer,
+            unstarted: BTreeMap::new(),
+            started: BTreeMap::new(),
+            outputs: Vec::new(),
+            stats: GenerationStats::default(),
+        }
+    }
+
+    /// Whether every reply has ended. After a step, their outputs have then all been delivered.
+    pub fn is_idle(&self) -> bool {
+        self.unstarted.is_empty() && self.started.is_empty()
+    }
+
+    /// Runs one step of the engine. An error is the back end's, and no step can follow it.
+    ///
+    /// A step's outputs are delivered while the device runs the next. If submitting that would block,
+    /// they are delivered first, so that no token waits for a step.
+    pub fn step(&mut self, frontend: &mut dyn Frontend) -> Result<(), Error> {
+        self.take_requests(frontend);
+        for request in frontend.cancelled() {
+            self.cancel(request);
+        }
+        self.admit()?;
+
+        let submit_blocks = self.engine.submit_blocks();
+        if submit_blocks {
+            self.deliver(frontend);
+        }
+        self.engine.submit()?;
+        // A step that only accepts draft tokens takes microseconds, while the device is idle. Its
+        // outputs wait for the next step that the device has a part in.
+        if !submit_blocks && self.engine.is_device_busy() {
+            self.deliver(frontend);
+            self.take_requests(frontend);
+        }
+        let grammar_failures = self.fill_masks();
+        let output = self.engine.collect()?;
+
+        for (id, error) in grammar_failures {
+            self.finish(id, Err(error));
+        }
+        self.take_step_output(output);
+        if self.is_idle() {
+            self.deliver(frontend);
+        }
+        Ok(())
+    }
+
+    /// Hands over the outputs that are waiting. Only a caller that stops before the generator is idle
+    /// needs to call it.
+    pub fn deliver(&mut self, frontend: &mut dyn Frontend) {
+        self.stats.engine = self.engine.stats();
+        frontend.deliver(self.outputs.drain(..), &self.stats);
+    }
+
+    fn take_requests(&mut self, frontend: &mut dyn Frontend) {
+        while let Some((id, request)) = frontend.next_request() {
+            self.add(id, request);
+        }
+    }
+
+    fn add(&mut self, id: RequestId, request: GenerationRequest) {
+        let GenerationRequest { mut sequences, rules, deadline } = request;
+        let rules = Arc::new(rules);
+        let mut specs = Vec::with_capacity(sequences.len());
+        for (choice, sequence) in sequences.iter_mut().enumerate() {
+            specs.push(ReplySpec::new(id, choice, &rules, sequence, self.tokenizer));
+        }
+        match self.engine.add_group(sequences, deadline) {
+            Ok(ids) => self.unstarted.extend(ids.into_iter().zip(specs)),
+            Err(refusal) => {
+                // One error is enough to fail the request, and the other replies are called off.
+                let mut refusal = Some(refusal);
+                for spec in specs {
+                    let update = match refusal.take() {
+                        Some(error) => Err(error.into()),
+                        None => Ok(Update::Finished(FinishReason::Cancelled)),
+                    };
+                    self.outputs.push(spec.unstarted_output(update));
+                }
+            }
+        }
+    }
+
+    fn cancel(&mut self, request: RequestId) {
+        let unstarted = self.unstarted.iter();
+        let started = self.started.iter().map(|(id, reply)| (id, &reply.spec));
+        let own = unstarted.chain(started).filter(|(_, spec)| spec.request == request);
+        for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.finish(id, Ok(FinishReason::Cancelled));
+        }
+    }
+
+    fn admit(&mut self) -> Result<(), Error> {
+        let admissions = self.engine.admit()?;
+        for sequence in admissions.started {
+            self.stats.cached_tokens += sequence.cached_tokens;
+            let spec = self.unstarted[&sequence.id].clone();
+            let context = self.engine.capacity().context;
+            match RunningReply::new(spec, sequence, self.tokenizer, context) {
+                Ok(reply) => {
+                    self.outputs.push(reply.output(Update::Started));
+                    self.unstarted.remove(&sequence.id);
+                    self.started.insert(sequence.id, reply);
+                }
+                Err(error) => self.finish(sequence.id, Err(error)),
+            }
+        }
+        for id in admissions.timed_out {
+            self.finish(id, Err(ReplyError::QueueTimeout));
+        }
+        Ok(())
+    }
+
+    /// Returns the replies whose grammars have failed. They can be finished only after the step.
+    fn fill_masks(&mut self) -> Vec<(SequenceId, ReplyError)> {
+        let mut failures = Vec::new();
+        for (&id, reply) in &mut self.started {
+            if let Err(error) = reply.fill_mask(self.engine) {
+                failures.push((id, error));
+            }
+        }
+        failures
+    }
+
+    fn take_step_output(&mut self, output: StepOutput) {
+        for (id, error) in output.failures {
+            self.finish(id, Err(error.into()));
+        }
+        for reply in self.started.values_mut() {
+            self.stats.prefilled_tokens += reply.note_prefill(self.engine, &mut self.outputs);
+        }
+        for event in output.events {
+            let SequenceEvent::Token(id, token) = event else { continue };
+            let Some(reply) = self.started.get_mut(&id) else { continue };
+            let before = reply.usage;
+            let end = reply.advance(token, self.engine, &mut self.outputs).transpose();
+            let after = reply.usage;
+            self.stats.generated_tokens += after.generated_tokens - before.generated_tokens;
+            self.stats.drafts.drafted += after.drafts.drafted - before.drafts.drafted;
+            self.stats.drafts.accepted += after.drafts.accepted - before.drafts.accepted;
+            if let Some(end) = end {
+                self.finish(id, end);
+            }
+        }
+    }
+
+    /// Ends a reply, unless it has ended already.
+    fn finish(&mut self, id: SequenceId, end: Result<FinishReason, ReplyError>) {
+        self.engine.finish(id);
+        if let Some(reply) = self.started.remove(&id) {
+            reply.finish(end, &mut self.outputs);
+        } else if let Some(spec) = self.unstarted.remove(&id) {
+            self.outputs.push(spec.unstarted_output(end.map(Update::Finished)));
+        }
+    }
+}

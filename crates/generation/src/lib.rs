@@ -1,0 +1,22 @@
+//! Loads a model, and runs the one generation loop that the command line and the server share.
+//!
+//! A [`LoadPlan`] fits a model to a device and loads its engine. A [`Generator`] steps that engine.
+//! It takes [`GenerationRequest`]s from a [`Frontend`], and gives it back [`RequestOutput`]s: text,
+//! reasoning and tool calls, already parsed.
+
+mod error;
+mod generator;
+mod load;
+mod output;
+mod parser;
+pub mod random;
+mod reply;
+mod request;
+
+pub use error::ReplyError;
+pub use generator::{Frontend, GenerationStats, Generator};
+pub use load::{
+    LoadError, LoadOptions, LoadPlan, LoadedModel, SpeculationConfig, TowerLeftOut, VisionConfig,
+};
+pub use output::{FinishReason, GeneratedCall, ReplyBlock, RequestOutput, Update, Usage};
+pub use request::{GenerationRequest, ReplyRules, RequestId};

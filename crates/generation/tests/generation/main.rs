@@ -1,0 +1,5 @@
+//! The generation loop and loading, on the tiny synthetic models and a back end that keeps a journal.
+
+mod loading;
+mod recording;
+mod replies;

@@ -1,0 +1,178 @@
+//! When a reply ends, and when its outputs are handed over.
+
+use std::path::Path;
+use std::vec::Drain;
+
+use ninfer_chat::{CallStyle, Constraint, Format, Grammars, OutputOptions, Tokenizer};
+use ninfer_engine::{Context, Demand, Engine, SamplingParams, SequenceRequest, Task};
+use ninfer_generation::{
+    FinishReason, Frontend, GenerationRequest, GenerationStats, Generator, LoadOptions, LoadPlan,
+    ReplyBlock, ReplyError, ReplyRules, RequestId, RequestOutput, Update, random,
+};
+use ninfer_models::Model;
+
+use crate::recording::{Journal, Recording};
+
+/// Asks for one request, and notes its tokens and its end in the back end's journal.
+struct Client {
+    request: Option<GenerationRequest>,
+    /// It cancels once it has been given this many tokens.
+    patience: usize,
+    journal: Journal,
+    tokens: usize,
+    text: String,
+    end: Option<Result<FinishReason, ReplyError>>,
+}
+
+impl Frontend for Client {
+    fn next_request(&mut self) -> Option<(RequestId, GenerationRequest)> {
+        Some((RequestId(7), self.request.take()?))
+    }
+
+    fn cancelled(&mut self) -> Vec<RequestId> {
+        Vec::from_iter((self.tokens >= self.patience).then_some(RequestId(7)))
+    }
+
+    fn deliver(&mut self, outputs: Drain<'_, RequestOutput>, _: &GenerationStats) {
+        for output in outputs {
+            assert!(self.end.is_none(), "{output:?} follows the end");
+            match output.update {
+                Ok(Update::Token(_)) => {
+                    self.tokens += 1;
+                    self.journal.note(format!("token {}", self.tokens));
+                }
+                Ok(Update::Block(ReplyBlock::Text(text))) => self.text += &text,
+                Ok(Update::Finished(reason)) => self.end = Some(Ok(reason)),
+                Err(error) => self.end = Some(Err(error)),
+                Ok(_) => {}
+            }
+        }
+    }
+}
+
+struct Rig {
+    engine: Engine,
+    tokenizer: Tokenizer,
+    journal: Journal,
+}
+
+impl Rig {
+    fn new(is_asynchronous: bool) -> Self {
+        let backend = Recording::default();
+        let model = Model::open(Path::new("synthetic:tiny")).unwrap();
+        let options = LoadOptions::text(Demand::new(Context::Exactly(32)), None);
+        let plan = LoadPlan::new(&backend, &[], &model, &options).unwrap();
+        let mut engine = plan.load(&backend, &|_| {}).unwrap().engine;
+        engine.set_asynchronous(is_asynchronous);
+        let tokenizer = Tokenizer::new(&model.resources().unwrap()).unwrap();
+        Self { engine, tokenizer, journal: backend.journal }
+    }
+
+    fn run(&mut self, rules: ReplyRules, patience: usize) -> Client {
+        let sequence = SequenceRequest::new(vec![104, 105], Task::Generate(SamplingParams::GREEDY));
+        let mut client = Client {
+            request: Some(GenerationRequest { sequences: vec![sequence], rules, deadline: None }),
+            patience,
+            journal: self.journal.clone(),
+            tokens: 0,
+            text: String::new(),
+            end: None,
+        };
+        let mut generator = Generator::new(&mut self.engine, &self.tokenizer);
+        while client.end.is_none() {
+            generator.step(&mut client).unwrap();
+        }
+        assert!(generator.is_idle() && !self.engine.is_busy());
+        client
+    }
+}
+
+/// A reply that only its limit can end.
+fn endless(max_tokens: Option<usize>) -> ReplyRules {
+    ReplyRules { min_tokens: usize::MAX, max_tokens, ..ReplyRules::default() }
+}
+
+#[test]
+fn a_token_is_handed_over_while_the_device_runs_the_next_step() {
+    let mut rig = Rig::new(true);
+    rig.run(endless(Some(3)), usize::MAX);
+    assert_eq!(
+        rig.journal.text(),
+        "submit, collect, submit, token 1, collect, submit, token 2, collect, token 3"
+    );
+}
+
+#[test]
+fn a_token_never_waits_behind_a_submit_that_blocks() {
+    let mut rig = Rig::new(false);
+    rig.run(endless(Some(3)), usize::MAX);
+    assert_eq!(
+        rig.journal.text(),
+        "submit, collect, token 1, submit, collect, token 2, submit, collect, token 3"
+    );
+}
+
+#[test]
+fn a_reply_ends_at_its_limit_at_the_context_or_when_it_is_cancelled() {
+    for is_asynchronous in [false, true] {
+        let mut rig = Rig::new(is_asynchronous);
+        for (limit, tokens, reason) in [
+            (Some(0), 0, FinishReason::MaxTokens),
+            (Some(30), 30, FinishReason::MaxTokens),
+            (Some(31), 30, FinishReason::ContextFull),
+        ] {
+            let client = rig.run(endless(limit), usize::MAX);
+            assert_eq!((client.tokens, client.end.unwrap().unwrap()), (tokens, reason));
+        }
+        for patience in [0, 2] {
+            let client = rig.run(endless(None), patience);
+            assert_eq!(client.end.unwrap().unwrap(), FinishReason::Cancelled);
+            assert!(client.tokens <= patience + 1);
+        }
+    }
+}
+
+#[test]
+fn a_mask_that_is_worked_out_during_a_step_holds_that_steps_token() {
+    let mut rig = Rig::new(true);
+    let format = Format::Choice(vec!["exactly".into()]);
+    let constraint = Constraint { format: Some(&format), tools: &[], style: CallStyle::Json };
+    let guide = Grammars::new(&rig.tokenizer).unwrap().guide(constraint, false).unwrap();
+    let client = rig.run(ReplyRules { guide: Some(guide), ..ReplyRules::default() }, usize::MAX);
+    assert_eq!(client.text, "exactly");
+    assert_eq!(client.end.unwrap().unwrap(), FinishReason::StopToken);
+}
+
+#[test]
+fn a_thinking_budget_that_leaves_no_room_is_refused_only_if_the_request_needs_room() {
+    let mut rig = Rig::new(false);
+    let budgeted = |limit, needs_room_to_answer| ReplyRules {
+        in_reasoning: true,
+        output: OutputOptions { thinking_budget: Some(10), ..OutputOptions::default() },
+        needs_room_to_answer,
+        ..endless(Some(limit))
+    };
+    let refusal = budgeted(11, true).check(&rig.tokenizer).unwrap_err();
+    assert!(refusal.to_string().contains("raise --max-new"), "{refusal}");
+    for limit in [10, 200] {
+        budgeted(limit, true).check(&rig.tokenizer).unwrap();
+    }
+    let refused = rig.run(budgeted(11, true), usize::MAX);
+    assert!(matches!(refused.end, Some(Err(ReplyError::NoRoomToAnswer { .. }))));
+
+    let cut = rig.run(budgeted(11, false), usize::MAX);
+    assert_eq!((cut.tokens, cut.end.unwrap().unwrap()), (11, FinishReason::MaxTokens));
+}
+
+#[test]
+fn an_id_has_128_bits_that_all_vary() {
+    let mut seen_set = 0;
+    let mut seen_clear = 0;
+    for _ in 0..64 {
+        let id = random::id("resp_");
+        let bits = u128::from_str_radix(id.strip_prefix("resp_").unwrap(), 16).unwrap();
+        seen_set |= bits;
+        seen_clear |= !bits;
+    }
+    assert_eq!([seen_set, seen_clear], [u128::MAX; 2]);
+}

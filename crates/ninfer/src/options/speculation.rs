@@ -1,0 +1,64 @@
+//! Speculative decoding: what guesses the next tokens, and how many.
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use ninfer_engine::Drafter;
+use ninfer_generation::SpeculationConfig;
+use ninfer_models::DraftHead;
+use ninfer_program::limits;
+
+use super::parse::within;
+
+/// Each of a head's guesses costs a pass, and is less likely than the one before.
+const MTP_TOKENS: usize = 3;
+/// A look-up costs nothing, and guesses no further than the text has matched.
+const NGRAM_TOKENS: usize = 7;
+
+#[derive(Args)]
+#[command(next_help_heading = "Speculation")]
+pub(crate) struct SpeculationOptions {
+    /// Guess several tokens ahead, and verify them in one step
+    #[arg(long, value_name = "KIND")]
+    spec: Option<SpeculationKind>,
+    /// The most guesses in a step [default: 3 for mtp, 7 for ngram]
+    #[arg(long, value_name = "N", requires = "spec", value_parser = within(1..=limits::DRAFTS))]
+    draft_tokens: Option<usize>,
+    /// With mtp, guess only among the frequent tokens, which is quicker
+    #[arg(long, requires = "spec")]
+    lm_head_draft: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SpeculationKind {
+    /// The model's own drafting head
+    Mtp,
+    /// What followed the same words earlier in the text; suits any model
+    Ngram,
+    #[value(hide = true, alias = "dflash2")]
+    Dflash,
+}
+
+impl SpeculationOptions {
+    pub(crate) fn config(&self) -> Result<Option<SpeculationConfig>> {
+        match self.spec {
+            None => Ok(None),
+            Some(SpeculationKind::Mtp) => Ok(Some(SpeculationConfig {
+                drafter: Drafter::Mtp,
+                mtp_head: Some(if self.lm_head_draft {
+                    DraftHead::Reduced
+                } else {
+                    DraftHead::Full
+                }),
+                tokens: self.draft_tokens.unwrap_or(MTP_TOKENS),
+            })),
+            Some(SpeculationKind::Ngram) => {
+                ensure!(!self.lm_head_draft, "--lm-head-draft needs --spec mtp");
+                let tokens = self.draft_tokens.unwrap_or(NGRAM_TOKENS);
+                Ok(Some(SpeculationConfig { drafter: Drafter::Ngram, mtp_head: None, tokens }))
+            }
+            Some(SpeculationKind::Dflash) => {
+                bail!("--spec dflash is not supported; use mtp or ngram")
+            }
+        }
+    }
+}

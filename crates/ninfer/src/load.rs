@@ -18,6 +18,9 @@ use tracing::{info, warn};
 
 use crate::meter::Meter;
 
+/// The back ends whose `submit` returns before the step is computed.
+const ASYNCHRONOUS: [&str; 1] = [OpenCl::SUPPORT.backend];
+
 /// The local path of a model, which is downloaded if it is named `hf:` and not in the cache.
 pub(crate) fn locate(model: &Path) -> Result<PathBuf> {
     let name = model.to_string_lossy();
@@ -75,8 +78,7 @@ pub(crate) fn model(
 
     let meter = Meter::bytes("loading".into(), plan.weight_bytes());
     let mut loaded = plan.load(backend, &|bytes| meter.add(bytes))?;
-    let on_host = [Cpu::SUPPORT.backend, Reference::SUPPORT.backend];
-    loaded.engine.set_asynchronous(!on_host.contains(&backend.support().backend));
+    loaded.engine.set_asynchronous(ASYNCHRONOUS.contains(&backend.support().backend));
     Ok(loaded)
 }
 

@@ -16,7 +16,7 @@ mod script;
 use ninfer_program::{Backend, Error, KvDtype, Program};
 use ninfer_reference::Reference;
 
-pub use crate::play::Failure;
+pub use crate::play::CaseFailure;
 use crate::play::play;
 use crate::script::Script;
 
@@ -50,11 +50,11 @@ impl Case {
 
     /// Runs the case on `backend` and on the reference. On success, returns the largest share of
     /// an error bound that was used, from 0 to 1.
-    pub fn run(&self, backend: &dyn Backend) -> Result<f32, Failure> {
+    pub fn run(&self, backend: &dyn Backend) -> Result<f32, CaseFailure> {
         let Trial { program, kv, script, noise } = (self.build)()?;
         let found = play(&script, backend, &program, kv)?;
         let expected = play(&script, &Reference::default(), &program, kv)?;
-        compare::steps(&found, &expected, noise).map_err(Failure::Mismatch)
+        compare::steps(&found, &expected, noise).map_err(CaseFailure::Mismatch)
     }
 }
 

@@ -14,7 +14,7 @@ const FIRST_PLACE: u32 = 1;
 
 /// Why a case failed.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum CaseFailure {
     /// The back end reported an error.
     #[error(transparent)]
     Backend(#[from] Error),
@@ -29,7 +29,7 @@ pub(crate) fn play(
     backend: &dyn Backend,
     program: &Program,
     kv: KvDtype,
-) -> Result<Vec<Vec<LogitsOutput>>, Failure> {
+) -> Result<Vec<Vec<LogitsOutput>>, CaseFailure> {
     let capacity = script.capacity(kv);
     let mut executor = backend.load(program, &capacity, &|_| {})?;
     expect_refusal("a span without tokens", executor.submit(Pass::Main, &[Span::default()]))?;
@@ -61,23 +61,23 @@ pub(crate) fn play(
 }
 
 /// Whether the executor has places for a slot and `pages`.
-fn reserve_swap(executor: &mut dyn Executor, pages: usize) -> Result<bool, Failure> {
+fn reserve_swap(executor: &mut dyn Executor, pages: usize) -> Result<bool, CaseFailure> {
     let unused = FIRST_PLACE as usize;
     let wanted = SwapSpace { pages: unused + pages, slots: unused + 1 };
     let bytes = executor.swap_bytes();
     let granted = executor.reserve_swap(wanted);
     if bytes.is_some() != granted.is_some() {
         let reason = format!("swap_bytes gave {bytes:?}, but reserve_swap gave {granted:?}");
-        return Err(Failure::Mismatch(reason));
+        return Err(CaseFailure::Mismatch(reason));
     }
     Ok(granted == Some(wanted))
 }
 
-fn expect_refusal<T>(what: &str, outcome: Result<T, Error>) -> Result<(), Failure> {
+fn expect_refusal<T>(what: &str, outcome: Result<T, Error>) -> Result<(), CaseFailure> {
     match outcome {
         Err(Error::Step(_)) => Ok(()),
         Err(error) => Err(error.into()),
-        Ok(_) => Err(Failure::Mismatch(format!("{what} was not refused"))),
+        Ok(_) => Err(CaseFailure::Mismatch(format!("{what} was not refused"))),
     }
 }
 
@@ -101,7 +101,7 @@ enum StepPurpose {
 }
 
 impl Player<'_> {
-    fn step(&mut self, pass: Pass, spans: &[ScriptSpan]) -> Result<(), Failure> {
+    fn step(&mut self, pass: Pass, spans: &[ScriptSpan]) -> Result<(), CaseFailure> {
         self.wait()?;
         let seed = self.outputs.len();
         self.submit(pass, spans, seed)?;
@@ -111,7 +111,7 @@ impl Player<'_> {
     }
 
     /// Collects the step in flight, if there is one.
-    fn wait(&mut self) -> Result<(), Failure> {
+    fn wait(&mut self) -> Result<(), CaseFailure> {
         let Some(purpose) = self.in_flight.take() else { return Ok(()) };
         let outputs = self.executor.collect()?;
         if purpose == StepPurpose::Scripted {
@@ -127,7 +127,7 @@ impl Player<'_> {
     }
 
     /// Both copies are asked for during a step, or both between steps.
-    fn swap(&mut self, sequence: usize, pages: usize) -> Result<(), Failure> {
+    fn swap(&mut self, sequence: usize, pages: usize) -> Result<(), CaseFailure> {
         let between_steps = self.in_flight.is_none();
         self.transfer(Direction::Out, sequence, pages)?;
         self.overwrite_sequence(sequence)?;
@@ -155,7 +155,7 @@ impl Player<'_> {
     }
 
     /// Submits a first token, which replaces the sequence's state and the start of its first page.
-    fn overwrite_sequence(&mut self, sequence: usize) -> Result<(), Failure> {
+    fn overwrite_sequence(&mut self, sequence: usize) -> Result<(), CaseFailure> {
         self.wait()?;
         self.submit(Pass::Main, &[span(sequence, 1).logits(0)], 0)?;
         self.in_flight = Some(StepPurpose::Overwrite);

@@ -81,7 +81,7 @@ pub enum Error {
     #[error("the prompt's pictures and tokens do not line up")]
     Misplaced,
     /// MTP was asked for, and the program has no such pass.
-    #[error("the model has no draft head; --spec ngram needs none")]
+    #[error("the model has no MTP head; --spec ngram needs none")]
     NoMtpHead,
     /// A sequence needs more KV pages than the whole pool has.
     #[error("every KV page is in use; raise --kv-capacity")]

@@ -21,7 +21,7 @@ const SHARED_SNAPSHOTS: usize = 4;
 
 /// The most tokens in one sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Context {
+pub enum ContextLength {
     /// This many, or fail.
     Exactly(usize),
     /// As many as fit.
@@ -35,9 +35,9 @@ pub enum Context {
 
 /// What an engine will be asked to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Demand {
+pub struct EngineConfig {
     /// The most tokens in one sequence.
-    pub context: Context,
+    pub context: ContextLength,
     /// Sequences that run at once. The KV pool gives each a whole context.
     pub sequences: usize,
     /// Whether each has a second slot, for a snapshot.
@@ -69,9 +69,9 @@ pub struct PoolConfig {
     pub most_bytes: Option<u64>,
 }
 
-impl Demand {
+impl EngineConfig {
     /// One generating sequence.
-    pub fn new(context: Context) -> Self {
+    pub fn new(context: ContextLength) -> Self {
         Self {
             context,
             sequences: 1,
@@ -96,8 +96,8 @@ impl Demand {
     /// For sequences that each have a whole context of pages.
     fn fit_separate(&self, backend: &dyn Backend, program: &Program) -> Result<Capacity, Error> {
         let (least, most) = match self.context {
-            Context::Exactly(context) => (context, context),
-            Context::Largest { least, most } => (least, most),
+            ContextLength::Exactly(context) => (context, context),
+            ContextLength::Largest { least, most } => (least, most),
         };
         let free = backend.free_memory()?;
         let mut step = self.step_tokens.unwrap_or(backend.preferred_step_tokens());
@@ -133,13 +133,13 @@ impl Demand {
         program: &Program,
     ) -> Result<Capacity, Error> {
         let (least, most) = match self.context {
-            Context::Exactly(context) => (context, context),
-            Context::Largest { least, most } => {
+            ContextLength::Exactly(context) => (context, context),
+            ContextLength::Largest { least, most } => {
                 let most = most.min(pool.tokens.unwrap_or(most));
                 (least.min(most), most)
             }
         };
-        let alone = Self { context: Context::Exactly(least), sequences: 1, ..*self };
+        let alone = Self { context: ContextLength::Exactly(least), sequences: 1, ..*self };
         let step = alone.fit_separate(backend, program)?.tokens;
         // A short context does not bound the step here, since several prompts can share one.
         let step = if step == least { self.step_tokens.unwrap_or(step) } else { step };

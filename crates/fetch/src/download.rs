@@ -18,7 +18,7 @@ pub struct Progress<'a> {
     /// Its name in the repository.
     pub file: &'a str,
     /// What is being done.
-    pub stage: Stage,
+    pub stage: DownloadStage,
     /// Bytes so far in this stage, with those of an earlier run.
     pub done: u64,
     /// Its size, if the hub told.
@@ -27,7 +27,7 @@ pub struct Progress<'a> {
 
 /// What is being done to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum DownloadStage {
     /// Another process is downloading it.
     Waiting,
     /// Bytes are arriving.
@@ -36,7 +36,7 @@ pub enum Stage {
     Verifying,
 }
 
-type StageReporter<'a> = &'a mut dyn FnMut(Stage, u64);
+type StageReporter<'a> = &'a mut dyn FnMut(DownloadStage, u64);
 
 pub(crate) fn fetch(
     remote: &mut Remote,
@@ -77,7 +77,7 @@ fn lock(path: &Path, report: StageReporter) -> Result<File, Error> {
     let file = open(path)?;
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => {
-            report(Stage::Waiting, 0);
+            report(DownloadStage::Waiting, 0);
             file.lock().map_err(Error::at(path))?;
         }
         // Some network file systems have no locks. The checks on the finished file still hold.
@@ -122,13 +122,13 @@ fn receive(
     let mut furthest = length;
     let mut retry = remote.retry(&file.label);
     while length < size {
-        report(Stage::Downloading, length);
+        report(DownloadStage::Downloading, length);
         let from = length;
         let mut written = Ok(());
         let outcome = remote.read(file, from, &mut |bytes| {
             written = partial.write_all(bytes);
             length += bytes.len() as u64;
-            report(Stage::Downloading, length.min(size));
+            report(DownloadStage::Downloading, length.min(size));
             written.is_ok() && length <= size
         });
         written.map_err(Error::at(path))?;
@@ -174,7 +174,7 @@ fn damage(
     while let count @ 1.. = partial.read(&mut buffer)? {
         hasher.update(&buffer[..count]);
         done += count as u64;
-        report(Stage::Verifying, done);
+        report(DownloadStage::Verifying, done);
     }
     let digest: String = hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
     Ok((!digest.eq_ignore_ascii_case(&file.etag)).then(|| "its SHA-256 is wrong".into()))

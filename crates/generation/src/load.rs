@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ninfer_engine::{Context, Demand, Drafter, Engine, VisionEncoder};
-use ninfer_models::{DraftHead, Model, ProgramOptions, Tower};
+use ninfer_engine::{ContextLength, Drafter, Engine, EngineConfig, VisionEncoder};
+use ninfer_models::{DraftVocab, Model, ProgramOptions, Tower};
 use ninfer_program::{Backend, Capacity, Program, Support};
 use ninfer_weights::Format;
 
@@ -27,7 +27,7 @@ pub struct SpeculationConfig {
     /// What proposes them.
     pub drafter: Drafter,
     /// Which tokens [`Drafter::Mtp`] chooses among.
-    pub mtp_head: Option<DraftHead>,
+    pub mtp_vocab: Option<DraftVocab>,
     /// The most for each sequence in a step.
     pub tokens: usize,
 }
@@ -47,7 +47,7 @@ pub struct VisionConfig<'a> {
 #[derive(Clone, Copy)]
 pub struct LoadOptions<'a> {
     /// The work. The plan fills in its `drafts` and `tower_bytes`.
-    pub engine: Demand,
+    pub engine: EngineConfig,
     /// A format to quantise the weights to as they are read.
     pub quantize: Option<Format>,
     /// Turns speculative decoding on.
@@ -58,7 +58,7 @@ pub struct LoadOptions<'a> {
 
 impl LoadOptions<'_> {
     /// The text model alone.
-    pub fn text(engine: Demand, quantize: Option<Format>) -> Self {
+    pub fn text(engine: EngineConfig, quantize: Option<Format>) -> Self {
         Self { engine, quantize, speculation: None, vision: None }
     }
 }
@@ -123,14 +123,23 @@ impl LoadPlan {
             Ok(Self { tower_left_out: Some(reason), ..plan })
         };
 
+        let context = match &mut config.context {
+            ContextLength::Exactly(context) => Some(*context),
+            // A context that is left open stays within a sliding window. If `least` does not fit
+            // there, the model refuses to build the program.
+            ContextLength::Largest { least, most } => match model.sliding_window() {
+                Some(window) if window < model.max_positions().max(*most) => {
+                    *most = window.min(*most);
+                    Some(window.max(*least))
+                }
+                _ => None,
+            },
+        };
         let program = model.program_with(&ProgramOptions {
             quantize,
-            context: match config.context {
-                Context::Exactly(context) => Some(context),
-                Context::Largest { .. } => None,
-            },
+            context,
             pictures: vision.is_some(),
-            draft: speculation.and_then(|speculation| speculation.mtp_head),
+            draft: speculation.and_then(|speculation| speculation.mtp_vocab),
         })?;
         // A footprint means nothing for a program that the back end cannot run.
         backend.support().check(&program, other_backends).map_err(LoadError::Unsupported)?;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::Error;
 use crate::config::{ConfigFields, DecoderConfig};
-use crate::draft::{DraftHead, Proposal};
+use crate::draft::{DraftVocab, Proposal};
 use crate::families::{self, EndWeights, Family, MtpBuffers};
 use crate::network::Network;
 use crate::recipe::Recipe;
@@ -26,7 +26,7 @@ pub struct ProgramOptions {
     /// Whether a tower's rows can stand in for tokens.
     pub pictures: bool,
     /// Adds the MTP pass.
-    pub draft: Option<DraftHead>,
+    pub draft: Option<DraftVocab>,
 }
 
 /// A text model without its weights.
@@ -94,7 +94,7 @@ impl Decoder {
         source: &dyn WeightSource,
         with_mtp: bool,
     ) -> Result<Vec<Weight>, Error> {
-        let draft = with_mtp.then_some(DraftHead::Full);
+        let draft = with_mtp.then_some(DraftVocab::Full);
         let options = ProgramOptions { draft, ..ProgramOptions::default() };
         let tokens = ScoredTokens { count: self.config.vocab, proposal: None };
         let mut net = Network::new(source, Submodel::Text);
@@ -120,12 +120,17 @@ impl Decoder {
         net.builder.finish(logits.buffer, logits.count).map_err(|error| Error::model(path, error))
     }
 
+    /// The shortest sliding window of any layer.
+    pub(crate) fn shortest_window(&self, with_mtp: bool) -> Option<usize> {
+        let mtp_layer = self.config.mtp_layer.iter().filter(|_| with_mtp);
+        let layers = self.config.layers.iter().chain(mtp_layer);
+        layers.filter_map(|layer| layer.attention()?.window).min()
+    }
+
     /// The attention op has no window, so it is right only while a sequence fits in the layer's.
     fn check_windows(&self, options: &ProgramOptions) -> Result<(), String> {
         let context = options.context.unwrap_or(self.config.max_positions);
-        let mtp_layer = self.config.mtp_layer.iter().filter(|_| options.draft.is_some());
-        let layers = self.config.layers.iter().chain(mtp_layer);
-        match layers.filter_map(|layer| layer.attention()?.window).min() {
+        match self.shortest_window(options.draft.is_some()) {
             Some(window) if window < context => Err(format!(
                 "the model uses sliding-window attention, which is not supported, and its window of {window} tokens is shorter than the context of {context}; give --max-context {window} or less, or choose another model"
             )),

@@ -7,7 +7,7 @@ const LAST_ROWS: usize = 256;
 
 /// Which tokens a draft can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DraftHead {
+pub enum DraftVocab {
     /// Any: the text model's head scores them.
     Full,
     /// The frequent ones, scored by a smaller matrix: the file's proposal head, or one derived from

@@ -212,7 +212,7 @@ impl TowerSummary {
 }
 
 fn mtp_parameters(model: &Model) -> Result<Option<u64>, Error> {
-    if !model.has_draft_head() {
+    if !model.has_mtp_head() {
         return Ok(None);
     }
     let mut weights = model.decoder.weights(&*model.source, true)?;

@@ -28,11 +28,10 @@ mod towers;
 mod weight;
 
 pub use decoder::ProgramOptions;
-pub use draft::DraftHead;
+pub use draft::DraftVocab;
 pub use error::Error;
-pub use families::{Preset, Presets};
 pub use inspect::{FormatTotal, Inspection, ModelSummary, TowerSummary, inspect};
 pub use model::Model;
-pub use processor::{Layout, MAX_VISION_TOKENS, MediaError, Plan, Prepared, Processor};
+pub use processor::{MAX_VISION_TOKENS, MediaError, MediaPlan, Prepared, Processor, PromptLayout};
 pub use synthetic::is_synthetic;
 pub use tower::Tower;

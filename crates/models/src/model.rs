@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use ninfer_chat::Resources;
 use ninfer_program::Program;
+use ninfer_sampling::SamplingPresets;
 use ninfer_weights::Format;
 
 use crate::decoder::{Decoder, ProgramOptions, ScoredTokens};
-use crate::draft::{DraftHead, Proposal};
-use crate::families::Presets;
+use crate::draft::{DraftVocab, Proposal};
 use crate::sources::{self, ModelSource, OpenedSource};
 use crate::tower::Tower;
 use crate::towers::VisionEncoder;
@@ -64,8 +64,20 @@ impl Model {
         self.decoder.config.max_positions
     }
 
+    /// The shortest sliding window of any layer. The attention op has none, so the model runs only
+    /// with a context that fits in it.
+    pub fn sliding_window(&self) -> Option<usize> {
+        self.decoder.shortest_window(self.has_mtp_head())
+    }
+
+    /// The longest context to take when none is asked for: the model's own limit, or a shorter
+    /// [sliding window](Self::sliding_window).
+    pub fn default_context(&self) -> usize {
+        self.max_positions().min(self.sliding_window().unwrap_or(usize::MAX))
+    }
+
     /// The family's recommended sampling settings, if it has any.
-    pub fn presets(&self) -> Option<Presets> {
+    pub fn presets(&self) -> Option<SamplingPresets> {
         self.decoder.family.presets
     }
 
@@ -85,21 +97,21 @@ impl Model {
 
     /// The model as ops. Matrices are read and quantised only when a back end loads them.
     pub fn program_with(&self, options: &ProgramOptions) -> Result<Program, Error> {
-        if options.draft.is_some() && !self.has_draft_head() {
+        if options.draft.is_some() && !self.has_mtp_head() {
             let reason =
                 "it has no drafting (MTP) head; use `--spec ngram`, or a file that has one";
             return Err(Error::model(&self.path, reason));
         }
         let proposal = match options.draft {
-            Some(DraftHead::Reduced) => Some(self.proposal()?),
-            Some(DraftHead::Full) | None => None,
+            Some(DraftVocab::Reduced) => Some(self.proposal()?),
+            Some(DraftVocab::Full) | None => None,
         };
         let tokens = ScoredTokens { count: self.token_count()?, proposal };
         self.decoder.program(&self.path, &*self.source, options, tokens)
     }
 
     /// Whether the file has an MTP head, which [`ProgramOptions::draft`] can ask for.
-    pub fn has_draft_head(&self) -> bool {
+    pub fn has_mtp_head(&self) -> bool {
         self.decoder.mtp_marker().is_some_and(|marker| self.source.has(&marker))
     }
 

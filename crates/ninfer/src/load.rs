@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use ninfer_cpu::Cpu;
 use ninfer_cuda::Cuda;
-use ninfer_engine::Context;
-use ninfer_fetch::{Hub, ModelId, Progress, Stage};
+use ninfer_engine::ContextLength;
+use ninfer_fetch::{DownloadStage, Hub, ModelId, Progress};
 use ninfer_generation::{LoadOptions, LoadPlan, LoadedModel, TowerLeftOut};
 use ninfer_models::Model;
 use ninfer_opencl::OpenCl;
@@ -17,9 +17,6 @@ use ninfer_reference::Reference;
 use tracing::{info, warn};
 
 use crate::meter::Meter;
-
-/// The back ends whose `submit` returns before the step is computed.
-const ASYNCHRONOUS: [&str; 1] = [OpenCl::SUPPORT.backend];
 
 /// The local path of a model, which is downloaded if it is named `hf:` and not in the cache.
 pub(crate) fn locate(model: &Path) -> Result<PathBuf> {
@@ -39,14 +36,14 @@ pub(crate) fn download_meter() -> impl FnMut(Progress<'_>) {
     let mut current: Option<(String, Meter)> = None;
     move |Progress { file, stage, done, total, .. }| {
         let verb = match stage {
-            Stage::Waiting => "waiting for another download of",
-            Stage::Downloading => "downloading",
-            Stage::Verifying => "verifying",
+            DownloadStage::Waiting => "waiting for another download of",
+            DownloadStage::Downloading => "downloading",
+            DownloadStage::Verifying => "verifying",
         };
         let label = format!("{verb} {file}");
         current.take_if(|(shown, _)| *shown != label);
         let (_, meter) = current.get_or_insert_with(|| {
-            if stage != Stage::Verifying {
+            if stage != DownloadStage::Verifying {
                 let size = total.map(|total| format!(" ({})", HumanBytes(total)));
                 info!("{label}{}", size.unwrap_or_default());
             }
@@ -74,12 +71,22 @@ pub(crate) fn model(
     let name = model.name().escape_debug();
     let size = HumanBytes(plan.weight_bytes());
     info!("{name} ({}, {size}) on {}", model.architecture(), backend.description());
-    announce_context(plan.capacity.context, options.engine.context, model.max_positions());
+    announce_context(plan.capacity.context, options.engine.context, model);
 
     let meter = Meter::bytes("loading".into(), plan.weight_bytes());
-    let mut loaded = plan.load(backend, &|bytes| meter.add(bytes))?;
-    loaded.engine.set_asynchronous(ASYNCHRONOUS.contains(&backend.support().backend));
-    Ok(loaded)
+    Ok(plan.load(backend, &|bytes| meter.add(bytes))?)
+}
+
+/// Refuses a context that is longer than the model's sliding window. It is for the commands that have
+/// no `--max-context`, which is what the model's own refusal points to.
+pub(crate) fn check_sliding_window(model: &Model, context: usize, remedy: &str) -> Result<()> {
+    match model.sliding_window() {
+        Some(window) if window < context => bail!(
+            "the model uses sliding-window attention, which is not supported, and its window of \
+             {window} tokens is shorter than the context of {context}; {remedy}"
+        ),
+        _ => Ok(()),
+    }
 }
 
 /// The back ends that a refusal may point to, the fastest first.
@@ -88,19 +95,24 @@ fn built_in_backends() -> Vec<Support> {
     cuda.into_iter().chain([Cpu::SUPPORT, OpenCl::SUPPORT, Reference::SUPPORT]).collect()
 }
 
-fn announce_context(context: usize, wanted: Context, trained: usize) {
+fn announce_context(context: usize, wanted: ContextLength, model: &Model) {
+    let trained = model.max_positions();
     match wanted {
-        Context::Largest { most, .. } => {
-            let why = match context {
-                _ if context == trained => "the model's largest",
-                _ if context == most => "all that this run can use",
-                _ => "the largest that fits (see --max-context)",
+        ContextLength::Largest { most, .. } => {
+            let why = if context == trained {
+                "the model's largest"
+            } else if Some(context) == model.sliding_window() {
+                "the model's sliding window, past which it cannot be run"
+            } else if context == most {
+                "all that this run can use"
+            } else {
+                "the largest that fits (see --max-context)"
             };
             info!("context: {context} tokens, {why}");
         }
-        Context::Exactly(_) if context > trained => {
+        ContextLength::Exactly(_) if context > trained => {
             warn!("a context of {context} tokens is past the {trained} that the model is made for");
         }
-        Context::Exactly(_) => {}
+        ContextLength::Exactly(_) => {}
     }
 }

@@ -5,7 +5,7 @@ use std::{env, iter};
 use anyhow::{Result, anyhow};
 use ninfer_chat::{Conversation, Media, RenderedChat, Tokenizer};
 use ninfer_program::Prompt;
-use ninfer_vision::{File, PendingPrompt, Processor, SourceKind, Sources, Vision};
+use ninfer_vision::{File, MediaSources, PendingPrompt, Processor, SourceKind, Vision};
 
 /// Ctrl-C ends the program, or comes after so short a wait that nothing need watch for it.
 const UNCANCELLED: &dyn Fn() -> bool = &|| false;
@@ -14,7 +14,7 @@ pub(crate) struct Pictures(Vision);
 
 impl Pictures {
     pub(crate) fn new(processor: Option<Processor>) -> Self {
-        Self(Vision::new(processor, Sources::for_command_line()))
+        Self(Vision::new(processor, MediaSources::for_command_line()))
     }
 
     pub(crate) fn read(&self, media: &[Media]) -> Result<Vec<File>> {

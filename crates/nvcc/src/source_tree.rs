@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ninfer_plan::{Manifest, TargetTable};
+use ninfer_plan::{KernelManifest, TargetTable};
 
 use crate::error::Error;
 use crate::files::read;
@@ -35,7 +35,7 @@ impl SourceTree {
     }
 
     /// Reads the kernel manifest.
-    pub fn manifest(&self) -> Result<Manifest, Error> {
-        Ok(Manifest::parse(&read(&self.kernel_dir().join("manifest.toml"))?)?)
+    pub fn manifest(&self) -> Result<KernelManifest, Error> {
+        Ok(KernelManifest::parse(&read(&self.kernel_dir().join("manifest.toml"))?)?)
     }
 }

@@ -83,6 +83,10 @@ impl Executor for OpenClExecutor {
         Ok(outputs)
     }
 
+    fn is_asynchronous(&self) -> bool {
+        true
+    }
+
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
         self.rules.check_slot(from)?;
         self.rules.check_slot(to)?;

@@ -79,7 +79,7 @@ mod tests {
     #[test]
     fn the_embedded_files_are_those_of_the_manifest() {
         let text = include_str!("../../../kernels/manifest.toml");
-        let manifest = ninfer_plan::Manifest::parse(text).unwrap();
+        let manifest = ninfer_plan::KernelManifest::parse(text).unwrap();
         let listed = manifest.opencl_units().iter().map(|unit| {
             let mut files: Vec<&str> = unit.files().collect();
             files.rotate_left(1);

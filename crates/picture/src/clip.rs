@@ -22,7 +22,7 @@ impl Clip {
 
 /// A rule that spreads samples from a clip's first frame to its last.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sampling {
+pub struct FrameSampling {
     /// Samples a second.
     pub rate: f64,
     /// The fewest samples, if the clip has as many frames.
@@ -31,9 +31,9 @@ pub struct Sampling {
     pub most: usize,
 }
 
-impl Sampling {
+impl FrameSampling {
     /// The indices of the sampled frames, rising.
-    pub fn pick(&self, clip: &Clip) -> Vec<usize> {
+    pub fn frame_indices(&self, clip: &Clip) -> Vec<usize> {
         // Both formulas keep transformers' order of operations, since ties turn on the last bit.
         let wanted = (clip.frames as f64 / clip.rate * self.rate) as usize;
         let count = wanted.max(self.least).min(self.most).max(1).min(clip.frames);
@@ -46,25 +46,25 @@ impl Sampling {
 mod tests {
     use super::*;
 
-    fn pick(frames: usize, rate: f64) -> Vec<usize> {
+    fn sampled(frames: usize, rate: f64) -> Vec<usize> {
         let clip = Clip { size: Size::new(1, 1), frames, rate };
-        Sampling { rate: 2.0, least: 4, most: 768 }.pick(&clip)
+        FrameSampling { rate: 2.0, least: 4, most: 768 }.frame_indices(&clip)
     }
 
     #[test]
     fn short_clips_give_every_frame() {
-        assert_eq!(pick(1, 30.0), [0]);
-        assert_eq!(pick(3, 30.0), [0, 1, 2]);
+        assert_eq!(sampled(1, 30.0), [0]);
+        assert_eq!(sampled(3, 30.0), [0, 1, 2]);
     }
 
     #[test]
     fn ties_go_to_the_even_frame() {
-        assert_eq!(pick(11, 4.0), [0, 2, 5, 8, 10]);
+        assert_eq!(sampled(11, 4.0), [0, 2, 5, 8, 10]);
     }
 
     #[test]
     fn long_clips_are_capped_and_keep_both_ends() {
-        let picked = pick(18_000, 30.0);
-        assert_eq!((picked.len(), picked[0], picked[767]), (768, 0, 17_999));
+        let indices = sampled(18_000, 30.0);
+        assert_eq!((indices.len(), indices[0], indices[767]), (768, 0, 17_999));
     }
 }

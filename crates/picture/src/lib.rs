@@ -6,6 +6,6 @@ mod resize;
 mod rgb;
 mod taps;
 
-pub use clip::{Clip, Sampling};
+pub use clip::{Clip, FrameSampling};
 pub use rgb::{Rgb, Size};
 pub use taps::{Arithmetic, Filter};

@@ -25,7 +25,7 @@ pub use compatibility::{DriverRequirement, Offer, package_name};
 pub use embed::embedding_source;
 pub use error::Error;
 pub use link::{LinkMode, NativeLibrary};
-pub use manifest::{Manifest, Unit};
+pub use manifest::{KernelManifest, Unit};
 pub use nvcc::portable_ptx;
 pub use plan::{BuildPlan, BuildRequest, KernelOrigin, KernelPlan};
 pub use sm::Sm;

@@ -18,7 +18,7 @@ pub struct Unit {
     headers: Vec<String>,
     /// The capability without which an SM does not get it.
     needs: Option<String>,
-    /// After [`Manifest::parse`], the common flags and then its own.
+    /// After [`KernelManifest::parse`], the common flags and then its own.
     #[serde(default)]
     pub(crate) flags: Vec<String>,
     /// The beginnings of machine instructions that each of its kernels must have.
@@ -51,7 +51,7 @@ impl Unit {
 /// Every kernel source, with its headers, its flags and the capability that it needs.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Manifest {
+pub struct KernelManifest {
     cuda_flags: Vec<String>,
     #[serde(default)]
     cuda: Vec<Unit>,
@@ -59,7 +59,7 @@ pub struct Manifest {
     opencl: Vec<Unit>,
 }
 
-impl Manifest {
+impl KernelManifest {
     /// Reads the text of kernels/manifest.toml.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let mut manifest: Self =

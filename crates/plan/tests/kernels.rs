@@ -3,7 +3,9 @@
 use std::fmt::Write;
 
 use insta::assert_snapshot;
-use ninfer_plan::{Capabilities, CudaArch, Manifest, Sm, Toolkit, embedding_source, portable_ptx};
+use ninfer_plan::{
+    Capabilities, CudaArch, KernelManifest, Sm, Toolkit, embedding_source, portable_ptx,
+};
 
 const MANIFEST: &str = r#"
 cuda_flags = ["-lineinfo"]
@@ -29,7 +31,7 @@ fn banner(version: &str) -> String {
 
 #[test]
 fn commands_and_tables() {
-    let manifest = Manifest::parse(MANIFEST).unwrap();
+    let manifest = KernelManifest::parse(MANIFEST).unwrap();
     let toolkit = Toolkit::accept(&banner("13.1.115")).unwrap();
     let mut text = String::new();
     let hopper = Capabilities { wgmma: true, shared_kib: 227, ..Capabilities::default() };
@@ -80,7 +82,7 @@ fn faulty_manifests_are_refused() {
         ("\"wgmma\"", "\"90a\""),
         ("needs =", "archs ="),
     ] {
-        let error = Manifest::parse(&MANIFEST.replace(right, wrong)).unwrap_err().to_string();
+        let error = KernelManifest::parse(&MANIFEST.replace(right, wrong)).unwrap_err().to_string();
         writeln!(text, "{wrong}: {}", error.lines().last().unwrap()).unwrap();
     }
     assert_snapshot!(text);

@@ -1,8 +1,8 @@
 //! The table of targets, and what follows from it: plans, packages and the names of files.
 
 use ninfer_plan::{
-    BuildPlan, BuildRequest, Capabilities, ComputeCapability, DriverRequirement, KernelOrigin,
-    Manifest, ReleaseTarget, TargetTable, package_name,
+    BuildPlan, BuildRequest, Capabilities, ComputeCapability, DriverRequirement, KernelManifest,
+    KernelOrigin, ReleaseTarget, TargetTable, package_name,
 };
 
 const REAL_TABLE: &str = include_str!("../../../nix/targets.toml");
@@ -23,7 +23,7 @@ fn capabilities(table: &TargetTable, sm: &str) -> Capabilities {
 
 /// The names of the real manifest's units that `sm` gets.
 fn units(table: &TargetTable, sm: &str) -> Vec<String> {
-    let manifest = Manifest::parse(include_str!("../../../kernels/manifest.toml")).unwrap();
+    let manifest = KernelManifest::parse(include_str!("../../../kernels/manifest.toml")).unwrap();
     manifest.cuda_units(capabilities(table, sm)).into_iter().map(|unit| unit.name).collect()
 }
 

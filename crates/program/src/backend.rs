@@ -58,6 +58,12 @@ pub trait Executor: Send {
     /// Waits for the submitted step, and answers its spans' logits requests in order.
     fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error>;
 
+    /// Whether [`submit`](Self::submit) returns before the step is computed, so that the caller's own
+    /// work can overlap it.
+    fn is_asynchronous(&self) -> bool {
+        false
+    }
+
     /// Submits a step and waits for it.
     fn run_pass(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.submit(pass, spans)?;

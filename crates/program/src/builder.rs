@@ -114,7 +114,7 @@ impl Builder {
         let known = self.draft_tokens.as_ref().map_or(vocab <= main.vocab, |tokens| {
             tokens.len() == vocab && tokens.iter().all(|&token| (token as usize) < main.vocab)
         });
-        require!(Shape, known, "the draft head's tokens are not {vocab} of the model's");
+        require!(Shape, known, "the MTP pass's tokens are not {vocab} of the model's");
         let buffers = self.assign_buffers()?;
         let draft_tokens = self.draft_tokens.map(Into::into);
         Ok(Program { buffers, ops: self.ops, vocab: main.vocab, main: main.ops, draft_tokens })

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ninfer_models::{Plan, Prepared};
+use ninfer_models::{MediaPlan, Prepared};
 
 use crate::file::FileKey;
 
@@ -25,7 +25,7 @@ struct CachedPictures {
 }
 
 struct CachedPicture {
-    plan: Plan,
+    plan: MediaPlan,
     picture: Prepared,
     used: u64,
 }
@@ -35,14 +35,14 @@ impl PictureCache {
         Self { most_bytes, state: Mutex::default() }
     }
 
-    pub(crate) fn get(&self, key: FileKey) -> Option<(Plan, Prepared)> {
+    pub(crate) fn get(&self, key: FileKey) -> Option<(MediaPlan, Prepared)> {
         let mut state = self.lock();
         let CachedPicture { plan, picture, .. } = state.remove(key)?;
         state.add(key, plan.clone(), picture.clone());
         Some((plan, picture))
     }
 
-    pub(crate) fn insert(&self, key: FileKey, plan: &Plan, picture: &Prepared) {
+    pub(crate) fn insert(&self, key: FileKey, plan: &MediaPlan, picture: &Prepared) {
         let Some(room) = self.most_bytes.checked_sub(cost(plan)) else { return };
         let mut state = self.lock();
         state.remove(key);
@@ -60,7 +60,7 @@ impl PictureCache {
 }
 
 impl CachedPictures {
-    fn add(&mut self, key: FileKey, plan: Plan, picture: Prepared) {
+    fn add(&mut self, key: FileKey, plan: MediaPlan, picture: Prepared) {
         self.clock += 1;
         self.bytes += cost(&plan);
         self.order.insert(self.clock, key);
@@ -75,6 +75,6 @@ impl CachedPictures {
     }
 }
 
-fn cost(plan: &Plan) -> usize {
+fn cost(plan: &MediaPlan) -> usize {
     plan.pixel_bytes() + ENTRY_BYTES
 }

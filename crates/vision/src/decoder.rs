@@ -2,14 +2,14 @@
 
 use ninfer_chat::MediaKind;
 use ninfer_media::{Image, Limits, Video};
-use ninfer_models::{Plan, Prepared, Processor};
+use ninfer_models::{MediaPlan, Prepared, Processor};
 use ninfer_picture::Arithmetic;
 
 use crate::File;
 use crate::error::MediaFault;
 
 /// What becomes of a file, from its size and length.
-pub(crate) fn plan(processor: &Processor, file: &File) -> Result<Plan, MediaFault> {
+pub(crate) fn plan(processor: &Processor, file: &File) -> Result<MediaPlan, MediaFault> {
     let limits = Limits::default();
     Ok(match file.kind {
         MediaKind::Image => processor.plan_image(Image::open(&file.bytes, &limits)?.size())?,
@@ -19,7 +19,7 @@ pub(crate) fn plan(processor: &Processor, file: &File) -> Result<Plan, MediaFaul
 
 /// Decodes and scales what `plan` needs. A video asks `cancelled` after each frame that it keeps.
 pub(crate) fn prepare(
-    plan: &Plan,
+    plan: &MediaPlan,
     file: &File,
     cancelled: &dyn Fn() -> bool,
 ) -> Result<Prepared, MediaFault> {

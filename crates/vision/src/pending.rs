@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ninfer_models::{Layout, Plan, Prepared};
+use ninfer_models::{MediaPlan, Prepared, PromptLayout};
 use ninfer_program::Prompt;
 
 use crate::cache::PictureCache;
@@ -11,7 +11,7 @@ use crate::{Error, File, decoder};
 
 /// A prompt whose length is known.
 pub struct PendingPrompt {
-    pub(crate) layout: Layout,
+    pub(crate) layout: PromptLayout,
     pub(crate) items: Vec<PendingItem>,
     pub(crate) cache: Arc<PictureCache>,
 }
@@ -19,7 +19,7 @@ pub struct PendingPrompt {
 pub(crate) struct PendingItem {
     pub(crate) file: File,
     pub(crate) position: MediaPosition,
-    pub(crate) plan: Plan,
+    pub(crate) plan: MediaPlan,
     /// Held from the cache, so that decoding an earlier item cannot push it out.
     pub(crate) picture: Option<Prepared>,
 }
@@ -27,7 +27,7 @@ pub(crate) struct PendingItem {
 impl PendingPrompt {
     /// The patches of the largest image tile, which a tower must have room for. Zero without media.
     pub fn most_tile_patches(&self) -> usize {
-        self.items.iter().map(|item| item.plan.sheet_patches()).max().unwrap_or(0)
+        self.items.iter().map(|item| item.plan.tile_patches()).max().unwrap_or(0)
     }
 
     /// The bytes of scaled pixels that the decoded prompt will hold.

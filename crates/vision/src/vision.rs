@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use ninfer_chat::{Media, MediaKind, RenderedChat, Tokenizer};
-use ninfer_fetch::{MAX_MEDIA_BYTES, Sources};
-use ninfer_models::{Layout, MAX_VISION_TOKENS, MediaError, Processor};
+use ninfer_fetch::{MAX_MEDIA_BYTES, MediaSources};
+use ninfer_models::{MAX_VISION_TOKENS, MediaError, Processor, PromptLayout};
 
 use crate::cache::PictureCache;
 use crate::error::{MediaFault, MediaPosition, positions};
@@ -18,14 +18,14 @@ pub const CACHE_BYTES: usize = 1 << 30;
 /// Prepares media for one model. Threads can share it.
 pub struct Vision {
     processor: Option<Processor>,
-    sources: Sources,
+    sources: MediaSources,
     max_bytes: usize,
     cache: Arc<PictureCache>,
 }
 
 impl Vision {
     /// Without a processor, as for a model that has no tower, all media is refused.
-    pub fn new(processor: Option<Processor>, sources: Sources) -> Self {
+    pub fn new(processor: Option<Processor>, sources: MediaSources) -> Self {
         let cache = Arc::new(PictureCache::new(CACHE_BYTES));
         Self { processor, sources, max_bytes: MAX_MEDIA_BYTES, cache }
     }
@@ -85,7 +85,7 @@ impl Vision {
         let mut items = Vec::new();
         if files.is_empty() {
             return Ok(PendingPrompt {
-                layout: Layout::of_text(prompt.tokens.clone()),
+                layout: PromptLayout::of_text(prompt.tokens.clone()),
                 items,
                 cache,
             });

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ninfer_chat::{Media, MediaKind};
 use ninfer_models::Model;
-use ninfer_vision::{DECODES, ErrorKind, Sources, Vision};
+use ninfer_vision::{DECODES, ErrorKind, MediaSources, Vision};
 
 const QWEN: &str = "qwen3.5-vision";
 
@@ -20,7 +20,7 @@ fn model(name: &str) -> Model {
 
 fn vision(name: &str) -> Vision {
     let processor = model(name).tower(None).unwrap().map(|tower| tower.processor().clone());
-    Vision::new(processor, Sources::for_command_line())
+    Vision::new(processor, MediaSources::for_command_line())
 }
 
 fn picture(name: &str) -> Media {

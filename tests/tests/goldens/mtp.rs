@@ -2,10 +2,10 @@
 
 use libtest_mimic::{Completion, Failed, Trial};
 use ninfer_engine::{
-    Context, Demand, DraftStats, Drafter, Engine, SamplingParams, SequenceEvent, SequenceRequest,
-    Task,
+    ContextLength, DraftStats, Drafter, Engine, EngineConfig, SamplingParams, SequenceEvent,
+    SequenceRequest, Task,
 };
-use ninfer_models::{DraftHead, Model, ProgramOptions};
+use ninfer_models::{DraftVocab, Model, ProgramOptions};
 use ninfer_program::{Backend, Capacity, KvDtype, LogitsRequest, PAGE_TOKENS, Pass, Program, Span};
 use ninfer_tests::Subject;
 use serde::Deserialize;
@@ -49,7 +49,7 @@ pub(crate) fn trials(subject: &Subject, bounds: Bounds) -> [Trial; 2] {
         subject.trial(&format!("drafting/{family}"), move |backend| {
             let golden: Golden = data::golden(&format!("{family}-drafting"))?;
             let model = Model::open(&data::path(&format!("checkpoints/{family}")))?;
-            let options = ProgramOptions { draft: Some(DraftHead::Full), ..Default::default() };
+            let options = ProgramOptions { draft: Some(DraftVocab::Full), ..Default::default() };
             let program = model.program_with(&options)?;
             logits_agree(backend, &program, &golden.document, bounds)?;
             acceptance_agrees(backend, &program, &golden, bounds.exact)?;
@@ -114,7 +114,10 @@ fn acceptance_agrees(
     golden: &Golden,
     exact: bool,
 ) -> Result<(), Failed> {
-    let config = Demand { drafts: golden.drafts, ..Demand::new(Context::Exactly(CONTEXT)) };
+    let config = EngineConfig {
+        drafts: golden.drafts,
+        ..EngineConfig::new(ContextLength::Exactly(CONTEXT))
+    };
     let mut engine = Engine::load(backend, program, config.fit(backend, program)?, &|_| ())?;
     engine.speculate(Drafter::Mtp)?;
     let mut found = DraftStats::default();

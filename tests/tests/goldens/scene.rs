@@ -5,7 +5,7 @@ use std::fs;
 
 use libtest_mimic::Failed;
 use ninfer_chat::MediaKind;
-use ninfer_models::{Plan, Prepared, Processor};
+use ninfer_models::{MediaPlan, Prepared, Processor};
 use ninfer_picture::{Clip, Rgb, Size};
 use serde::Deserialize;
 
@@ -25,7 +25,7 @@ impl Scene {
         if self.frames == 1 { MediaKind::Image } else { MediaKind::Video }
     }
 
-    pub(crate) fn prepare(&self, processor: &Processor) -> Result<(Plan, Prepared), Failed> {
+    pub(crate) fn prepare(&self, processor: &Processor) -> Result<(MediaPlan, Prepared), Failed> {
         let frames = read(&self.name, self.frames)?;
         if self.kind() == MediaKind::Image {
             let plan = processor.plan_image(frames[0].size())?;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use libtest_mimic::{Completion, Failed, Trial};
 use ninfer_chat::{Conversation, Media, PromptOptions, Template, Tokenizer};
-use ninfer_engine::{Context, Demand, Engine, VisionEncoder};
+use ninfer_engine::{ContextLength, Engine, EngineConfig, VisionEncoder};
 use ninfer_models::{Model, Processor, ProgramOptions};
 use ninfer_program::{Backend, ImageTile, Program, Prompt};
 use ninfer_tests::Subject;
@@ -89,7 +89,7 @@ fn agrees(
     let prompts = prompts(&model, processor, &golden.cases)?;
 
     let mut encoder =
-        VisionEncoder::load(backend, &program, processor.max_sheet_patches(), &|_| ())?;
+        VisionEncoder::load(backend, &program, processor.max_tile_patches(), &|_| ())?;
     for (case, prompt) in golden.cases.iter().zip(&prompts) {
         let mut rows = Vec::new();
         for (scene, placed) in case.media.iter().zip(&prompt.pictures) {
@@ -119,8 +119,8 @@ fn agrees(
         .collect();
     let text = model.program_with(&ProgramOptions { pictures: true, ..Default::default() })?;
     let longest = sequences().map(|sequence| sequence.tokens.len()).max().unwrap_or(0);
-    let config = Demand::new(Context::Exactly(longest + 1));
-    let load = |config: &Demand, encoder| {
+    let config = EngineConfig::new(ContextLength::Exactly(longest + 1));
+    let load = |config: &EngineConfig, encoder| {
         let mut engine = Engine::load(backend, &text, config.fit(backend, &text)?, &|_| ())?;
         engine.attach(encoder);
         Ok::<_, Failed>(engine)
@@ -130,9 +130,10 @@ fn agrees(
     let alone = alone.collect::<Result<Vec<_>, _>>()?.concat();
     compare("answers", &alone, &expected, bounds)?;
     if depth == Depth::Batches {
-        let config = Demand { sequences: turns.len(), step_tokens: Some(SHORT_STEP), ..config };
+        let config =
+            EngineConfig { sequences: turns.len(), step_tokens: Some(SHORT_STEP), ..config };
         let roomy =
-            VisionEncoder::load(backend, &program, 4 * processor.max_sheet_patches(), &|_| ())?;
+            VisionEncoder::load(backend, &program, 4 * processor.max_tile_patches(), &|_| ())?;
         let batched = steered::generate(&mut load(&config, roomy)?, &turns)?;
         compare("batched answers", &batched, &expected, bounds)?;
         compare("batched against alone", &batched, &alone, bounds.between_batchings())?;

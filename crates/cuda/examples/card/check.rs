@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Result, ensure};
-use ninfer_conformance::{Failure, cases};
+use ninfer_conformance::{CaseFailure, cases};
 use ninfer_cuda::Cuda;
 use ninfer_program::{Backend, Error};
 
@@ -74,7 +74,7 @@ pub(crate) fn in_turn(cuda: &Cuda, names: &[&str]) -> Result<()> {
             Ok(share) => println!("ok   {name}: {share:.2} of the bound, {:.1?}", start.elapsed()),
             Err(failure) => {
                 println!("FAIL {name}: {:.400}", failure.to_string().replace('\n', " "));
-                if matches!(failure, Failure::Backend(Error::Device(_))) {
+                if matches!(failure, CaseFailure::Backend(Error::Device(_))) {
                     process::exit(0);
                 }
             }

@@ -1,6 +1,6 @@
 //! Loading a model and stepping it.
 
-use ninfer_engine::{Context, Demand};
+use ninfer_engine::{ContextLength, EngineConfig};
 use ninfer_models::Model;
 use ninfer_program::{
     Backend, Capacity, Error, Executor, KvDtype, LogitsRequest, Program, Span, SwapSpace,
@@ -114,7 +114,7 @@ fn the_footprint_covers_the_load_and_everything_is_given_back() {
 fn the_27b_fits_19_gib_or_is_refused_with_the_shortfall() {
     let (mock, program) = (Mock::new(), program("synthetic:qwen3.6-27b"));
     let (cuda, demand) =
-        (open(&mock), Demand::new(Context::Largest { least: 8192, most: 262_144 }));
+        (open(&mock), EngineConfig::new(ContextLength::Largest { least: 8192, most: 262_144 }));
     let capacity = demand.fit(&cuda, &program).unwrap();
     assert!((8192..262_144).contains(&capacity.context));
     assert!(cuda.footprint(&program, &capacity) <= 19 << 30);

@@ -32,12 +32,11 @@ pub struct Engine {
     encoder: Option<VisionEncoder>,
     mtp_head: Option<MtpHead>,
     drafter: Option<Drafter>,
-    is_asynchronous: bool,
     submitted: Option<SubmittedStep>,
 }
 
 impl Engine {
-    /// Loads `program` with a capacity from [`Demand::fit`](crate::Demand::fit).
+    /// Loads `program` with a capacity from [`EngineConfig::fit`](crate::EngineConfig::fit).
     pub fn load(
         backend: &dyn Backend,
         program: &Program,
@@ -51,7 +50,6 @@ impl Engine {
             encoder: None,
             mtp_head: MtpHead::of(program),
             drafter: None,
-            is_asynchronous: false,
             submitted: None,
         })
     }
@@ -59,12 +57,6 @@ impl Engine {
     /// Lets prompts hold pictures. The program must take the encoder's embeddings.
     pub fn attach(&mut self, encoder: VisionEncoder) {
         self.encoder = Some(encoder);
-    }
-
-    /// Says whether [`Executor::submit`] returns before the step is computed, as on a GPU. Unless
-    /// told so, the engine assumes that it does not: see [`submit_blocks`](Self::submit_blocks).
-    pub fn set_asynchronous(&mut self, is_asynchronous: bool) {
-        self.is_asynchronous = is_asynchronous;
     }
 
     /// Keeps what the device has no room for in host memory, and returns how much of that could be

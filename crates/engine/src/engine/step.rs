@@ -53,7 +53,7 @@ impl Engine {
     /// there, or a picture may have to be encoded first. Do what is urgent before such a call.
     pub fn submit_blocks(&self) -> bool {
         let mut running = self.scheduler.running.iter();
-        !self.is_asynchronous
+        !self.executor.is_asynchronous()
             || running.any(|sequence| sequence.content.has_pictures_from(sequence.computed))
     }
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use ninfer_engine::{
-    Context, Demand, Engine, Error, SequenceEvent, SequenceId, SequenceRequest, Task,
+    ContextLength, Engine, EngineConfig, Error, SequenceEvent, SequenceId, SequenceRequest, Task,
 };
 
 use crate::hashing::{Hashing, VOCAB, logprob, next_token, program};
@@ -13,11 +13,11 @@ const CONTEXT: usize = 200;
 fn engine(recurrent: bool, snapshots: bool, sequences: usize, step_tokens: usize) -> Engine {
     let backend = Hashing { free_mib: 1000 };
     let program = program(recurrent);
-    let config = Demand {
+    let config = EngineConfig {
         sequences,
         snapshots,
         step_tokens: Some(step_tokens),
-        ..Demand::new(Context::Exactly(CONTEXT))
+        ..EngineConfig::new(ContextLength::Exactly(CONTEXT))
     };
     Engine::load(&backend, &program, config.fit(&backend, &program).unwrap(), &|_| {}).unwrap()
 }

@@ -21,14 +21,14 @@ const FILE: &str = "file://";
 
 /// Reads media sources, with the rights of whoever names them.
 #[derive(Clone, Debug)]
-pub struct Sources {
+pub struct MediaSources {
     /// Set for a server: the ranges that its clients may reach besides public addresses.
     guard: Option<Vec<AddressRange>>,
     timeout: Duration,
     trust: Trust,
 }
 
-impl Sources {
+impl MediaSources {
     /// For the machine's own user: paths too, any address, and the environment's proxies.
     pub fn for_command_line() -> Self {
         let trust = Trust::read(&|name| std::env::var_os(name));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::guard::Guard;
-use super::{SourceError, Sources};
+use super::{MediaSources, SourceError};
 use crate::http;
 
 const MAX_REDIRECTS: u32 = 3;
@@ -15,7 +15,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
 const DISALLOW_USERNAME_IN_URL: curl_sys::CURLoption = curl_sys::CURLOPTTYPE_LONG + 278;
 
 pub(super) fn download(
-    sources: &Sources,
+    sources: &MediaSources,
     url: &str,
     limit: usize,
     cancelled: &dyn Fn() -> bool,

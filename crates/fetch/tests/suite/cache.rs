@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::sync::mpsc;
 use std::thread;
 
-use ninfer_fetch::{Hub, Stage};
+use ninfer_fetch::{DownloadStage, Hub};
 
 use crate::mock::{Fault, etag};
 use crate::{CHECKPOINT, Scene, assert_fails, content, id, names_in};
@@ -126,7 +126,7 @@ fn those_who_want_one_file_wait_for_its_lock_and_fetch_it_once() {
         }
         let first: Vec<_> = stages.iter().take(3).collect();
         drop(lock);
-        assert_eq!(first, [Stage::Waiting; 3]);
+        assert_eq!(first, [DownloadStage::Waiting; 3]);
     });
     assert_eq!(scene.mock.downloads(), [0]);
 }

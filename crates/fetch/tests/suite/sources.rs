@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use std::{fs, thread};
 
-use ninfer_fetch::{SourceError, Sources};
+use ninfer_fetch::{MediaSources, SourceError};
 
 const LIMIT: usize = 100;
 
@@ -50,12 +50,12 @@ fn answer(mut stream: TcpStream) -> std::io::Result<()> {
     write!(stream, "HTTP/1.0 {reply}")
 }
 
-fn read(sources: &Sources, source: &str) -> Result<Vec<u8>, SourceError> {
+fn read(sources: &MediaSources, source: &str) -> Result<Vec<u8>, SourceError> {
     sources.read(source, LIMIT, &|| false)
 }
 
-fn allowing_one() -> Sources {
-    Sources::for_server(vec!["127.0.0.1".parse().unwrap()])
+fn allowing_one() -> MediaSources {
+    MediaSources::for_server(vec!["127.0.0.1".parse().unwrap()])
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_server_never_connects_to_an_address_that_is_not_allowed() {
     let site = MockSite::start("127.0.0.1");
     for host in ["127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"] {
         let url = site.base.replace("127.0.0.1", host);
-        crate::assert_fails(read(&Sources::for_server(Vec::new()), &url), "not public");
+        crate::assert_fails(read(&MediaSources::for_server(Vec::new()), &url), "not public");
     }
     assert_eq!(site.visits.load(SeqCst), 0);
 }
@@ -109,10 +109,13 @@ fn only_the_command_line_opens_paths() {
     for source in
         [&path, &format!("file://{path}"), &format!("FILE://{}", path.replace(' ', "%20"))]
     {
-        assert_eq!(read(&Sources::for_command_line(), source).unwrap(), b"file");
+        assert_eq!(read(&MediaSources::for_command_line(), source).unwrap(), b"file");
         crate::assert_fails(read(&allowing_one(), source), "the server opens no paths");
     }
-    crate::assert_fails(Sources::for_command_line().read(&path, 3, &|| false), "limit of 3 bytes");
+    crate::assert_fails(
+        MediaSources::for_command_line().read(&path, 3, &|| false),
+        "limit of 3 bytes",
+    );
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use std::fs;
 
-use ninfer_fetch::Stage;
+use ninfer_fetch::DownloadStage;
 
 use crate::mock::{Fault, etag};
 use crate::{CHECKPOINT, Scene, WEIGHT_BYTES, assert_fails, content, id, names_in};
@@ -43,8 +43,8 @@ fn a_later_run_resumes_and_reports_its_progress() {
         &mut |p: ninfer_fetch::Progress| seen.push((p.file.to_owned(), p.stage, p.done, p.total));
     scene.hub().open(&id(""), report).unwrap();
     let size = WEIGHT_BYTES as u64;
-    assert_eq!(seen.first(), Some(&("m.gguf".into(), Stage::Downloading, 100, Some(size))));
-    assert_eq!(seen.last(), Some(&("m.gguf".into(), Stage::Verifying, size, Some(size))));
+    assert_eq!(seen.first(), Some(&("m.gguf".into(), DownloadStage::Downloading, 100, Some(size))));
+    assert_eq!(seen.last(), Some(&("m.gguf".into(), DownloadStage::Verifying, size, Some(size))));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ninfer_engine::{Context, Demand, SwapConfig};
+use ninfer_engine::{ContextLength, EngineConfig, SwapConfig};
 use ninfer_generation::{LoadError, LoadOptions, LoadPlan, TowerLeftOut, VisionConfig};
 use ninfer_models::Model;
 use ninfer_program::{AttentionMask, KvDtype, Op, PAGE_TOKENS, Support};
@@ -23,7 +23,7 @@ const NO_TOWER: Support = Support {
 };
 
 fn options<'a>() -> LoadOptions<'a> {
-    LoadOptions::text(Demand::new(Context::Exactly(128)), None)
+    LoadOptions::text(EngineConfig::new(ContextLength::Exactly(128)), None)
 }
 
 /// Plans the tiny model with a tower.

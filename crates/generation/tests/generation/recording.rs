@@ -26,18 +26,21 @@ pub(crate) struct Recording {
     pub(crate) journal: Journal,
     pub(crate) support: Support,
     pub(crate) free_bytes: u64,
+    /// What its executors say of themselves.
+    pub(crate) is_asynchronous: bool,
 }
 
 impl Default for Recording {
     fn default() -> Self {
         let support = Support::everything("recording");
-        Self { journal: Journal::default(), support, free_bytes: 1 << 40 }
+        Self { journal: Journal::default(), support, free_bytes: 1 << 40, is_asynchronous: false }
     }
 }
 
 struct RecordingExecutor {
     inner: Box<dyn Executor>,
     journal: Journal,
+    is_asynchronous: bool,
 }
 
 /// What a page takes here, as with heads of 80 values that are stored as 128.
@@ -74,7 +77,8 @@ impl Backend for Recording {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
         let inner = Reference::default().load(program, capacity, progress)?;
-        Ok(Box::new(RecordingExecutor { inner, journal: self.journal.clone() }))
+        let journal = self.journal.clone();
+        Ok(Box::new(RecordingExecutor { inner, journal, is_asynchronous: self.is_asynchronous }))
     }
 }
 
@@ -87,6 +91,10 @@ impl Executor for RecordingExecutor {
     fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         self.journal.note("collect");
         self.inner.collect()
+    }
+
+    fn is_asynchronous(&self) -> bool {
+        self.is_asynchronous
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::vec::Drain;
 
 use ninfer_chat::{CallStyle, Constraint, Format, Grammars, OutputOptions, Tokenizer};
-use ninfer_engine::{Context, Demand, Engine, SamplingParams, SequenceRequest, Task};
+use ninfer_engine::{ContextLength, Engine, EngineConfig, SamplingParams, SequenceRequest, Task};
 use ninfer_generation::{
     FinishReason, Frontend, GenerationRequest, GenerationStats, Generator, LoadOptions, LoadPlan,
     ReplyBlock, ReplyError, ReplyRules, RequestId, RequestOutput, Update, random,
@@ -58,12 +58,11 @@ struct Rig {
 
 impl Rig {
     fn new(is_asynchronous: bool) -> Self {
-        let backend = Recording::default();
+        let backend = Recording { is_asynchronous, ..Recording::default() };
         let model = Model::open(Path::new("synthetic:tiny")).unwrap();
-        let options = LoadOptions::text(Demand::new(Context::Exactly(32)), None);
+        let options = LoadOptions::text(EngineConfig::new(ContextLength::Exactly(32)), None);
         let plan = LoadPlan::new(&backend, &[], &model, &options).unwrap();
-        let mut engine = plan.load(&backend, &|_| {}).unwrap().engine;
-        engine.set_asynchronous(is_asynchronous);
+        let engine = plan.load(&backend, &|_| {}).unwrap().engine;
         let tokenizer = Tokenizer::new(&model.resources().unwrap()).unwrap();
         Self { engine, tokenizer, journal: backend.journal }
     }

@@ -40,7 +40,7 @@ impl Model {
             resources: resources::to_blobs(resources::without_config(self.resources()?)),
             ..ContainerComponent::default()
         };
-        let weights = decoder.weights(&*self.source, self.has_draft_head())?;
+        let weights = decoder.weights(&*self.source, self.has_mtp_head())?;
         let mut weights = tensors::as_stored(&self.path, &*self.source, &weights, recipe)?;
         if decoder.config.tied {
             // A clone of a matrix is stored once, under both names.
@@ -48,7 +48,7 @@ impl Model {
             weights.push(Weight { spec: decoder.ends().head, matrix });
         }
         tensors::add(&mut writer, &weights);
-        if self.has_draft_head() {
+        if self.has_mtp_head() {
             text.proposal = self.add_mtp(&mut writer, with_role(&weights, WeightRole::Head))?;
         }
         writer.component("text", text);

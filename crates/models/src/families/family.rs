@@ -1,9 +1,9 @@
 //! What a family's file provides.
 
 use ninfer_program::Buffer;
+use ninfer_sampling::SamplingPresets;
 use serde_json::Value;
 
-use super::presets::Presets;
 use crate::Error;
 use crate::config::{ConfigFields, DecoderConfig, LayerConfig};
 use crate::network::Network;
@@ -32,7 +32,7 @@ pub(crate) struct Family {
     pub(crate) mtp: Option<MtpHead>,
     /// The vision tower that goes with it.
     pub(crate) tower: Option<&'static TowerFamily>,
-    pub(crate) presets: Option<Presets>,
+    pub(crate) presets: Option<SamplingPresets>,
 }
 
 /// The weights outside the layers.

@@ -2,12 +2,10 @@
 
 mod family;
 mod llama;
-mod presets;
 mod qwen3;
 mod qwen35;
 
 pub(crate) use self::family::{EndWeights, Family, MtpBuffers};
-pub use self::presets::{Preset, Presets};
 use crate::error::quoted;
 
 /// Every family.

@@ -1,11 +1,11 @@
 //! Qwen3: Llama with a norm on each query and key head, and optionally a mixture of experts.
 
 use ninfer_program::{Buffer, Experts, Op};
+use ninfer_sampling::{SamplingPresets, SamplingSettings};
 use serde_json::Value;
 
 use super::family::Family;
 use super::llama::{self, AttentionWeights};
-use super::presets::{Preset, Presets};
 use crate::Error;
 use crate::config::limits::MAX_LAYERS;
 use crate::config::{
@@ -14,11 +14,11 @@ use crate::config::{
 use crate::network::{AttentionInputs, MlpWeights, Network};
 use crate::weight::{Location, WeightRole, WeightSpec};
 
-/// From the model cards.
-const PRESETS: Presets = Presets {
-    thinking: Preset { temperature: 0.6, top_p: 0.95, top_k: 20 },
+/// Temperature, top-p and top-k, from the model cards.
+const PRESETS: SamplingPresets = SamplingPresets {
+    thinking: SamplingSettings::preset(0.6, 0.95, 20),
     thinking_for_code: None,
-    direct: Preset { temperature: 0.7, top_p: 0.8, top_k: 20 },
+    direct: SamplingSettings::preset(0.7, 0.8, 20),
 };
 
 pub(super) const DENSE: Family = Family {

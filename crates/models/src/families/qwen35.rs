@@ -2,11 +2,11 @@
 //! an MTP head. Every norm but the delta net's scales by `1 + w`.
 
 use ninfer_program::{Buffer, DeltaNet, Epilogue, Experts, Op, RmsNorm, SharedExpert};
+use ninfer_sampling::{SamplingPresets, SamplingSettings};
 use serde_json::Value;
 
 use super::family::{EndWeights, Family, MtpBuffers, MtpHead};
 use super::llama::{self, AttentionWeights};
-use super::presets::{Preset, Presets};
 use super::qwen3;
 use crate::config::limits::{MAX_CONV_TAPS, MAX_HEAD_DIM, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
 use crate::config::{
@@ -19,11 +19,11 @@ use crate::weight::{
 };
 use crate::{Error, towers};
 
-/// From the model cards.
-const PRESETS: Presets = Presets {
-    thinking: Preset { temperature: 1.0, top_p: 0.95, top_k: 20 },
-    thinking_for_code: Some(Preset { temperature: 0.6, top_p: 0.95, top_k: 20 }),
-    direct: Preset { temperature: 0.7, top_p: 0.8, top_k: 20 },
+/// Temperature, top-p and top-k, from the model cards.
+const PRESETS: SamplingPresets = SamplingPresets {
+    thinking: SamplingSettings::preset(1.0, 0.95, 20),
+    thinking_for_code: Some(SamplingSettings::preset(0.6, 0.95, 20)),
+    direct: SamplingSettings::preset(0.7, 0.8, 20),
 };
 
 pub(super) const DENSE: Family = Family {

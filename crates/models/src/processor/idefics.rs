@@ -8,7 +8,7 @@ use ninfer_picture::{Filter, Size};
 use serde_json::json;
 
 use super::pixels::PixelSettings;
-use super::plan::{Plan, PlanSegment};
+use super::plan::{MediaPlan, PlanSegment};
 use super::tiles::{Crop, Patchifier};
 use super::{FILES, KnownSettings};
 use crate::Error;
@@ -57,10 +57,10 @@ impl IdeficsRules {
         })
     }
 
-    pub(super) fn plan(&self, patchifier: &Arc<Patchifier>, size: Size) -> Plan {
+    pub(super) fn plan(&self, patchifier: &Arc<Patchifier>, size: Size) -> MediaPlan {
         let tile = patchifier.tower.image as u32;
         let square = Size::new(tile, tile);
-        let mut plan = Plan::new(patchifier, self.pixels, IMAGE);
+        let mut plan = MediaPlan::new(patchifier, self.pixels, IMAGE);
         let scaled = rescale(size, |_| self.longest, |shorter| shorter.next_multiple_of(2));
         let whole_tiles = |side: u32| side.max(1).next_multiple_of(tile);
         let tiled = rescale(scaled, whole_tiles, whole_tiles);
@@ -89,7 +89,7 @@ impl IdeficsRules {
             PlanSegment::ImageTile(overview),
             PlanSegment::Text(BORDER.into()),
         ]);
-        Plan { first_scaled: Some(scaled), ..plan }
+        MediaPlan { first_scaled: Some(scaled), ..plan }
     }
 }
 

@@ -7,11 +7,11 @@ use ninfer_picture::Size;
 use ninfer_program::{PlacedPicture, Prompt};
 
 use super::MediaError;
-use super::plan::{Plan, PlanSegment, Prepared};
+use super::plan::{MediaPlan, PlanSegment, Prepared};
 
 /// A prompt's final tokens, with the places where its pictures go.
 #[derive(Clone, Debug, Default)]
-pub struct Layout {
+pub struct PromptLayout {
     tokens: Vec<u32>,
     coordinates: Vec<[u32; 3]>,
     /// The coordinate of the next text token.
@@ -30,12 +30,12 @@ struct ExpandedItem {
     end: usize,
 }
 
-impl Layout {
+impl PromptLayout {
     /// With `uses_mrope`, an image tile's tokens get their rows and columns as RoPE coordinates.
     pub(super) fn new(
         tokenizer: &Tokenizer,
         template: &[u32],
-        plans: &[Plan],
+        plans: &[MediaPlan],
         uses_mrope: bool,
     ) -> Result<Self, MediaError> {
         let labels = LabelTokenizer::new(tokenizer)?;

@@ -1,6 +1,6 @@
 //! From pixels to a tower's input and a prompt's tokens, as each model's own processor has it.
 //!
-//! A [`Plan`] follows from a size alone and a [`Layout`] from plans, so a prompt can be counted and
+//! A [`MediaPlan`] follows from a size alone and a [`PromptLayout`] from plans, so a prompt can be counted and
 //! refused before anything is decoded.
 
 mod idefics;
@@ -18,8 +18,8 @@ use ninfer_picture::{Clip, Size};
 use serde_json::Value;
 
 use self::idefics::IdeficsRules;
-pub use self::layout::Layout;
-pub use self::plan::{Plan, Prepared};
+pub use self::layout::PromptLayout;
+pub use self::plan::{MediaPlan, Prepared};
 use self::qwen::QwenRules;
 use self::tiles::Patchifier;
 use crate::config::{ConfigFields, TowerConfig};
@@ -151,7 +151,7 @@ impl Processor {
 
     /// This processor, scaling media down so that an image, or a pair of frames, takes about
     /// `tokens` at most. That bounds the tower's memory. Idefics3's tiles keep their one size.
-    pub fn with_sheet_tokens(&self, tokens: usize) -> Self {
+    pub fn with_tile_tokens(&self, tokens: usize) -> Self {
         let mut limited = self.clone();
         if let ProcessorRules::Qwen(rules) = &mut limited.rules {
             rules.limit(tokens);
@@ -170,7 +170,7 @@ impl Processor {
     }
 
     /// The most patches that an image tile can have.
-    pub fn max_sheet_patches(&self) -> usize {
+    pub fn max_tile_patches(&self) -> usize {
         match &self.rules {
             ProcessorRules::Qwen(rules) => rules.max_tile_tokens() * self.group(),
             ProcessorRules::Idefics(_) => self.patchifier.tower.side().pow(2),
@@ -178,7 +178,7 @@ impl Processor {
     }
 
     /// What becomes of an image of `size`.
-    pub fn plan_image(&self, size: Size) -> Result<Plan, MediaError> {
+    pub fn plan_image(&self, size: Size) -> Result<MediaPlan, MediaError> {
         let plan = match &self.rules {
             ProcessorRules::Qwen(rules) => rules.plan_image(&self.patchifier, size)?,
             ProcessorRules::Idefics(rules) => rules.plan(&self.patchifier, size),
@@ -187,7 +187,7 @@ impl Processor {
     }
 
     /// What becomes of a video.
-    pub fn plan_video(&self, clip: &Clip) -> Result<Plan, MediaError> {
+    pub fn plan_video(&self, clip: &Clip) -> Result<MediaPlan, MediaError> {
         let ProcessorRules::Qwen(rules) = &self.rules else { return Err(MediaError::NoVideo) };
         rules.plan_video(&self.patchifier, clip)?.within("the video", MAX_ITEM_TOKENS)
     }
@@ -197,14 +197,14 @@ impl Processor {
         &self,
         tokenizer: &Tokenizer,
         tokens: &[u32],
-        plans: &[Plan],
-    ) -> Result<Layout, MediaError> {
-        let total = plans.iter().map(Plan::tokens).sum();
+        plans: &[MediaPlan],
+    ) -> Result<PromptLayout, MediaError> {
+        let total = plans.iter().map(MediaPlan::tokens).sum();
         if total > MAX_VISION_TOKENS {
             let what = "the prompt's media";
             return Err(MediaError::Tokens { what, tokens: total, most: MAX_VISION_TOKENS });
         }
         let uses_mrope = matches!(self.rules, ProcessorRules::Qwen(_));
-        Layout::new(tokenizer, tokens, plans, uses_mrope)
+        PromptLayout::new(tokenizer, tokens, plans, uses_mrope)
     }
 }

@@ -13,7 +13,7 @@ use super::tiles::{Crop, Patchifier, TiledPicture};
 
 /// The sizes, image tiles and tokens of one image or video, known before it is decoded.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct MediaPlan {
     pub(super) patchifier: Arc<Patchifier>,
     pub(super) pixels: PixelSettings,
     /// The token that the template writes, which also stands for each of the tower's rows.
@@ -42,7 +42,7 @@ pub struct Prepared {
     pub(super) picture: Arc<dyn Picture>,
 }
 
-impl Plan {
+impl MediaPlan {
     pub(super) fn new(
         patchifier: &Arc<Patchifier>,
         pixels: PixelSettings,
@@ -67,7 +67,7 @@ impl Plan {
     }
 
     /// The patches of its largest image tile.
-    pub fn sheet_patches(&self) -> usize {
+    pub fn tile_patches(&self) -> usize {
         let tokens = self.crops().map(|crop| self.patchifier.token_grid(crop.size).pixels());
         tokens.max().unwrap_or(0) as usize * self.patchifier.tower.group()
     }

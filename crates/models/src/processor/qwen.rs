@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use ninfer_chat::Resources;
-use ninfer_picture::{Clip, Filter, Sampling, Size};
+use ninfer_picture::{Clip, Filter, FrameSampling, Size};
 use serde_json::json;
 
 use super::pixels::PixelSettings;
-use super::plan::{Plan, PlanSegment};
+use super::plan::{MediaPlan, PlanSegment};
 use super::tiles::Patchifier;
 use super::{FILES, KnownSettings, MAX_ASPECT, MAX_ITEM_TOKENS, MediaError};
 use crate::Error;
@@ -24,7 +24,7 @@ const MAX_FRAMES: usize = 1 << 16;
 pub(super) struct QwenRules {
     image: AreaLimits,
     video: AreaLimits,
-    sampling: Sampling,
+    sampling: FrameSampling,
     /// The most tokens in one image tile. A larger one is scaled down.
     tile_tokens: usize,
 }
@@ -65,7 +65,7 @@ impl QwenRules {
         video: ConfigFields<'_>,
         tower: &TowerConfig,
     ) -> Result<Self, Error> {
-        let sampling = Sampling {
+        let sampling = FrameSampling {
             rate: video.real_or("fps", 1e-3..=1e3, 2.0)?.into(),
             least: video.count_or("min_frames", MAX_FRAMES, 4)?,
             most: video.count_or("max_frames", MAX_FRAMES, 768)?,
@@ -89,8 +89,8 @@ impl QwenRules {
         &self,
         patchifier: &Arc<Patchifier>,
         size: Size,
-    ) -> Result<Plan, MediaError> {
-        let mut plan = Plan::new(patchifier, self.image.pixels, IMAGE);
+    ) -> Result<MediaPlan, MediaError> {
+        let mut plan = MediaPlan::new(patchifier, self.image.pixels, IMAGE);
         plan.sizes.push(self.fit(&self.image, size, 1, 1, &patchifier.tower)?);
         plan.segments.push(plan.whole(0));
         Ok(plan)
@@ -100,10 +100,10 @@ impl QwenRules {
         &self,
         patchifier: &Arc<Patchifier>,
         clip: &Clip,
-    ) -> Result<Plan, MediaError> {
+    ) -> Result<MediaPlan, MediaError> {
         let tower = &patchifier.tower;
-        let frames = self.sampling.pick(clip);
-        let mut plan = Plan::new(patchifier, self.video.pixels, VIDEO);
+        let frames = self.sampling.frame_indices(clip);
+        let mut plan = MediaPlan::new(patchifier, self.video.pixels, VIDEO);
         let Size { width, height } = clip.size;
         let enlargement = (side(tower) / f64::from(width.min(height))).max(1.0);
         let [width, height] = [width, height].map(|it| (f64::from(it) * enlargement) as u32);
@@ -116,7 +116,7 @@ impl QwenRules {
             let tile = plan.whole(index * tower.frames);
             plan.segments.extend([before, tile, PlanSegment::Text(WRAPPER[1].into())]);
         }
-        Ok(Plan { frames, wrapper: Some(WRAPPER), ..plan })
+        Ok(MediaPlan { frames, wrapper: Some(WRAPPER), ..plan })
     }
 
     /// The nearest size in whole tokens at which `tiles` of `depth` frames are within `sizing`.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ninfer_models::{DraftHead, Error, Model, ProgramOptions, inspect};
+use ninfer_models::{DraftVocab, Error, Model, ProgramOptions, inspect};
 use ninfer_program::{Op, Pass, Program};
 use ninfer_weights::container::ContainerWriter;
 use ninfer_weights::{Format, Matrix};
@@ -14,9 +14,9 @@ use crate::{checkpoint, container, contents, convert, logits, program, run};
 fn drafting(
     path: impl AsRef<Path>,
     quantize: Option<Format>,
-    head: DraftHead,
+    vocab: DraftVocab,
 ) -> Result<Program, Error> {
-    let options = ProgramOptions { quantize, draft: Some(head), ..ProgramOptions::default() };
+    let options = ProgramOptions { quantize, draft: Some(vocab), ..ProgramOptions::default() };
     Model::open(path.as_ref())?.program_with(&options)
 }
 
@@ -30,7 +30,7 @@ fn the_head_and_pictures_change_no_logit() {
     let path = checkpoint("qwen3.5-moe");
     let tokens = [260, 300, 290, 310];
     let options =
-        ProgramOptions { pictures: true, draft: Some(DraftHead::Full), ..Default::default() };
+        ProgramOptions { pictures: true, draft: Some(DraftVocab::Full), ..Default::default() };
     let with_all = Model::open(&path).unwrap().program_with(&options).unwrap();
     assert_eq!(run(&with_all, &tokens), run(&program(&path, None), &tokens));
     let ops: Vec<_> =
@@ -46,8 +46,8 @@ fn the_synthetic_heads_have_the_published_sizes() {
         ("synthetic:qwen3.6-35b-a3b", 2048, 897_934_336, 142_606_336),
     ] {
         let text = program(name, Some(Format::Q4)).weight_bytes();
-        let full = drafting(name, Some(Format::Q4), DraftHead::Full).unwrap();
-        let reduced = drafting(name, Some(Format::Q4), DraftHead::Reduced).unwrap();
+        let full = drafting(name, Some(Format::Q4), DraftVocab::Full).unwrap();
+        let reduced = drafting(name, Some(Format::Q4), DraftVocab::Reduced).unwrap();
         assert_eq!(full.weight_bytes() - text + 2 * (5 * hidden + 2 * 256), layer);
         assert_eq!(reduced.weight_bytes() - full.weight_bytes(), proposal);
         assert_eq!(
@@ -59,8 +59,8 @@ fn the_synthetic_heads_have_the_published_sizes() {
 
 #[test]
 fn a_derived_head_has_the_rows_of_its_tokens() {
-    let full = drafting(checkpoint("qwen3.5"), None, DraftHead::Full).unwrap();
-    let reduced = drafting(checkpoint("qwen3.5"), None, DraftHead::Reduced).unwrap();
+    let full = drafting(checkpoint("qwen3.5"), None, DraftVocab::Full).unwrap();
+    let reduced = drafting(checkpoint("qwen3.5"), None, DraftVocab::Reduced).unwrap();
     let ids = reduced.draft_tokens().unwrap().iter().map(|&id| id as usize);
     let expected = scoring_matrix(&full).select(ids.collect()).quantize(Format::Q4);
     assert!(expected.rows() < full.vocab());
@@ -73,9 +73,9 @@ fn a_converted_file_has_the_head() {
     for family in ["qwen3.5", "qwen3.5-moe"] {
         for quantize in [None, Some(Format::Q4)] {
             let file = convert(&checkpoint(family), folder.path().join("model.ninfer"), quantize);
-            let found = contents(&drafting(file, None, DraftHead::Full).unwrap());
+            let found = contents(&drafting(file, None, DraftVocab::Full).unwrap());
             let expected =
-                contents(&drafting(checkpoint(family), quantize, DraftHead::Full).unwrap());
+                contents(&drafting(checkpoint(family), quantize, DraftVocab::Full).unwrap());
             assert!(found == expected, "{family} {quantize:?}");
         }
     }
@@ -103,7 +103,7 @@ fn a_files_proposal_head_is_used_and_kept() {
     };
     let copy =
         convert(&with_ids(&[378, 0, 77]), folder.path().join("copy.ninfer"), Some(Format::Q8));
-    let program = drafting(&copy, None, DraftHead::Reduced).unwrap();
+    let program = drafting(&copy, None, DraftVocab::Reduced).unwrap();
     assert_eq!([0, 1, 2].map(|column| program.draft_tokens().unwrap()[column]), [378, 0, 77]);
     assert_eq!(scoring_matrix(&program).to_values(), head.to_values());
     assert_eq!(
@@ -113,7 +113,7 @@ fn a_files_proposal_head_is_used_and_kept() {
     assert_eq!(inspect(&copy).unwrap().model.unwrap().proposal_tokens, Some(3));
 
     let error =
-        drafting(with_ids(&[379, 0, 77]), None, DraftHead::Reduced).unwrap_err().to_string();
+        drafting(with_ids(&[379, 0, 77]), None, DraftVocab::Reduced).unwrap_err().to_string();
     assert!(error.contains("an id that is no token"), "{error}");
 }
 
@@ -126,8 +126,8 @@ fn a_missing_or_damaged_head_matters_only_when_it_is_asked_for() {
         file.tensors.retain(|name, _| !name.starts_with(removed));
         let folder = file.save();
         assert_eq!(logits(&folder, None), logits(checkpoint("qwen3.5-moe"), None));
-        assert_eq!(Model::open(folder.path()).unwrap().has_draft_head(), has_head);
-        let error = drafting(&folder, None, DraftHead::Full).unwrap_err().to_string();
+        assert_eq!(Model::open(folder.path()).unwrap().has_mtp_head(), has_head);
+        let error = drafting(&folder, None, DraftVocab::Full).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
         assert_eq!(inspect(folder.path()).unwrap().to_string().contains(cause), has_head);
     }

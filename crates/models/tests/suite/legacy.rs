@@ -6,7 +6,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use ninfer_models::{DraftHead, Model, ProgramOptions};
+use ninfer_models::{DraftVocab, Model, ProgramOptions};
 use ninfer_program::{Op, Program};
 use ninfer_weights::Matrix;
 use serde_json::{Value, json};
@@ -299,7 +299,7 @@ fn the_mtp_head_of_version_2() {
     ];
     inventory.save(&path, 2, root, &marks);
 
-    let options = ProgramOptions { draft: Some(DraftHead::Reduced), ..ProgramOptions::default() };
+    let options = ProgramOptions { draft: Some(DraftVocab::Reduced), ..ProgramOptions::default() };
     let program = Model::open(&path).unwrap().program_with(&options).unwrap();
     let [.., inputs, _, _, _, _, _, _, head, _] = program.ops() else { panic!("too few ops") };
     assert_eq!(marked(inputs, 0), [false, false, true, false]);
@@ -348,7 +348,7 @@ fn the_tower_of_version_2() {
     inventory.save(&path, 2, root, &[("vision/layers/0/attention/qkv", 1152)]);
 
     let tower = Model::open(&path).unwrap().tower(None).unwrap().unwrap();
-    assert_eq!(tower.processor().max_sheet_patches(), 65_536);
+    assert_eq!(tower.processor().max_tile_patches(), 65_536);
     let program = tower.program(None).unwrap();
     assert_eq!((program.vocab(), program.input_embeds_width()), (5120, 1536 + 1152));
     assert_eq!(marked(&program.ops()[4], 0), [false, true, false]);

@@ -63,7 +63,7 @@ fn no_image_tile_passes_the_stated_size() {
     let (whole, _) = open(QWEN);
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..5000 {
-        let processor = whole.with_sheet_tokens(2f32.powf(15.0 * random.f32()) as usize);
+        let processor = whole.with_tile_tokens(2f32.powf(15.0 * random.f32()) as usize);
         let [width, height] = [(); 2].map(|()| 2f32.powf(15.0 * random.f32()) as u32);
         let size = Size::new(width, height);
         for plan in
@@ -71,7 +71,7 @@ fn no_image_tile_passes_the_stated_size() {
         {
             match plan {
                 Ok(plan) => assert!(
-                    (1..=processor.max_sheet_patches()).contains(&plan.sheet_patches()),
+                    (1..=processor.max_tile_patches()).contains(&plan.tile_patches()),
                     "{size}"
                 ),
                 Err(error) => {

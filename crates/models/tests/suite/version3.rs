@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use ninfer_models::{DraftHead, Model, ProgramOptions, Tower};
+use ninfer_models::{DraftVocab, Model, ProgramOptions, Tower};
 use ninfer_picture::{Rgb, Size};
 use ninfer_program::{InputEmbeds, LogitsOutput, LogitsRequest, Pass, Span};
 use ninfer_weights::Format;
@@ -35,7 +35,7 @@ fn kept(rows: &[LogitsOutput]) -> Vec<f32> {
 }
 
 fn outputs(model: &Model) -> Outputs {
-    let draft = model.has_draft_head().then_some(DraftHead::Full);
+    let draft = model.has_mtp_head().then_some(DraftVocab::Full);
     let program = model.program_with(&ProgramOptions { draft, ..Default::default() }).unwrap();
     let mut executor = load(&program);
     let tokens: Vec<u32> = (0..12).map(|index| 260 + 9 * index).collect();

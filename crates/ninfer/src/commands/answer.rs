@@ -66,7 +66,9 @@ impl Answer {
         let prompt_tokens = rendered.tokens.len();
         let usable = prompt_tokens.saturating_add(self.reply_room(&*backend, &model)?);
         let options = LoadOptions {
-            engine: self.context.engine_config(prompt_tokens, usable.min(model.max_positions()))?,
+            engine: self
+                .context
+                .engine_config(prompt_tokens, usable.min(model.default_context()))?,
             quantize: self.model.quantize,
             speculation,
             vision: tower.as_ref().map(|tower| tower.for_patches(pending.most_tile_patches())),
@@ -94,7 +96,8 @@ impl Answer {
         match self.reply.max_new {
             Some(max_new) => Ok(max_new),
             None if backend.pins_host_memory() => {
-                let program = model.program(self.model.quantize, None)?;
+                let context = self.context.max_context.unwrap_or(model.default_context());
+                let program = model.program(self.model.quantize, Some(context))?;
                 let token_bytes = program.kv_token_bytes(self.context.cache.kv_dtype);
                 Ok((PINNED_REPLY_BYTES / token_bytes.max(1)) as usize)
             }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use ninfer_chat::{Conversation, Media, MediaKind, Message, Role, Template, Tokenizer};
-use ninfer_engine::Demand;
+use ninfer_engine::EngineConfig;
 use ninfer_generation::{LoadOptions, LoadedModel};
 use ninfer_sampling::{SamplingLayers, SamplingSettings};
 use ninfer_vision::File;
@@ -112,10 +112,10 @@ impl Chat {
         first.messages.push(Message::new(Role::User, "Hello"));
         let (rendered, _) = self.reply.begin(&tokenizer, &template, &first)?;
 
-        let config = self.context.engine_config(rendered.tokens.len(), model.max_positions())?;
+        let config = self.context.engine_config(rendered.tokens.len(), model.default_context())?;
         let tower = self.tower.standing(&model)?;
         let options = LoadOptions {
-            engine: Demand { snapshots: true, ..config },
+            engine: EngineConfig { snapshots: true, ..config },
             quantize: self.model.quantize,
             speculation,
             vision: tower.as_ref().map(OpenedTower::for_any_picture),

@@ -70,8 +70,8 @@ impl Inspect {
 
     fn memory(&self, path: &Path) -> Result<Memory> {
         let model = Model::open(path)?;
-        let program = model.program(self.model.quantize, self.max_context)?;
-        let context = self.max_context.unwrap_or(model.max_positions().min(MOST_TOKENS));
+        let context = self.max_context.unwrap_or(model.default_context().min(MOST_TOKENS));
+        let program = model.program(self.model.quantize, Some(context))?;
         let capacity = Capacity {
             tokens: self.cache.prefill_chunk.unwrap_or(TYPICAL_STEP_TOKENS).min(context),
             spans: 1,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use ninfer_chat::{PromptOptions, ReasoningEffort};
-use ninfer_engine::{Demand, PoolConfig};
+use ninfer_engine::{EngineConfig, PoolConfig};
 use ninfer_generation::{LoadOptions, LoadedModel};
 use ninfer_models::Model;
 use ninfer_program::PAGE_TOKENS;
@@ -186,10 +186,10 @@ impl Serve {
         })
     }
 
-    fn engine_config(&self, model: &Model) -> Result<Demand> {
-        let trained = model.max_positions();
+    fn engine_config(&self, model: &Model) -> Result<EngineConfig> {
+        let longest = model.default_context();
         let pool_tokens = self.context.kv_capacity.0;
-        let limits = [self.context.max_context, pool_tokens, Some(trained)];
+        let limits = [self.context.max_context, pool_tokens, Some(longest)];
         let least = limits.into_iter().flatten().fold(LEAST_CONTEXT, usize::min);
         let pool = PoolConfig {
             sequences: self.requests.max_concurrency,
@@ -197,7 +197,7 @@ impl Serve {
             tokens: pool_tokens,
             most_bytes: (!self.backend.is_cuda()).then_some(HOST_POOL_BYTES),
         };
-        Ok(Demand { pool: Some(pool), ..self.context.engine_config(least - 1, trained)? })
+        Ok(EngineConfig { pool: Some(pool), ..self.context.engine_config(least - 1, longest)? })
     }
 
     fn settings(&self) -> Settings {

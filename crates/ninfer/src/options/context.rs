@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use ninfer_engine::{Context, Demand};
+use ninfer_engine::{ContextLength, EngineConfig};
 use ninfer_program::KvDtype;
 
 use super::parse::{named, within};
@@ -24,8 +24,12 @@ pub(crate) struct CacheOptions {
 }
 
 impl CacheOptions {
-    pub(crate) fn engine_config(&self, context: Context) -> Demand {
-        Demand { kv: self.kv_dtype, step_tokens: self.prefill_chunk, ..Demand::new(context) }
+    pub(crate) fn engine_config(&self, context: ContextLength) -> EngineConfig {
+        EngineConfig {
+            kv: self.kv_dtype,
+            step_tokens: self.prefill_chunk,
+            ..EngineConfig::new(context)
+        }
     }
 }
 
@@ -49,7 +53,7 @@ pub(crate) struct KvCapacity(pub(crate) Option<usize>);
 impl ContextOptions {
     /// One sequence that starts from `prompt` tokens, and has a use for `usable`: the model's own
     /// length, or less if the answer is bounded.
-    pub(crate) fn engine_config(&self, prompt: usize, usable: usize) -> Result<Demand> {
+    pub(crate) fn engine_config(&self, prompt: usize, usable: usize) -> Result<EngineConfig> {
         let pool = self.kv_capacity.0.unwrap_or(usize::MAX);
         let most = self.max_context.unwrap_or(usable.min(pool).min(MOST_TOKENS));
         ensure!(most <= pool, "--kv-capacity {pool} is less than --max-context {most}");
@@ -63,8 +67,8 @@ impl ContextOptions {
             "the prompt has {prompt} tokens, and {limit} is {most} with the answer; {remedy}"
         );
         Ok(self.cache.engine_config(match self.max_context {
-            Some(context) => Context::Exactly(context),
-            None => Context::Largest { least: prompt + 1, most },
+            Some(context) => ContextLength::Exactly(context),
+            None => ContextLength::Largest { least: prompt + 1, most },
         }))
     }
 }

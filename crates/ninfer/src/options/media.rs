@@ -4,7 +4,7 @@ use std::thread::available_parallelism;
 
 use clap::Args;
 use ninfer_server::Settings;
-use ninfer_vision::{AddressRange, CACHE_BYTES, Processor, Sources, Vision};
+use ninfer_vision::{AddressRange, CACHE_BYTES, MediaSources, Processor, Vision};
 
 use super::parse::within;
 
@@ -40,7 +40,7 @@ impl MediaOptions {
     }
 
     pub(crate) fn vision(&self, processor: Option<Processor>, settings: &Settings) -> Vision {
-        Vision::new(processor, Sources::for_server(self.allow_media_from.clone()))
+        Vision::new(processor, MediaSources::for_server(self.allow_media_from.clone()))
             .with_max_bytes(settings.max_request_bytes)
             .with_cache_bytes(self.media_cache_mib << 20)
     }

@@ -3,8 +3,8 @@
 use clap::Args;
 use ninfer_chat::Tokenizer;
 use ninfer_generation::random;
-use ninfer_models::{Model, Preset};
-use ninfer_sampling::{SamplingLayers, SamplingPresets, SamplingSettings};
+use ninfer_models::Model;
+use ninfer_sampling::{SamplingLayers, SamplingSettings};
 use tracing::{info, warn};
 
 use super::MOST_TOKENS;
@@ -75,18 +75,9 @@ impl SamplingOptions {
             greedy: self.greedy,
             flags: flags.or(self.saved),
             model_file: tokenizer.sampling_defaults().settings,
-            presets: presets(model),
+            presets: model.presets(),
         }
     }
-}
-
-pub(crate) fn presets(model: &Model) -> Option<SamplingPresets> {
-    let settings = |it: Preset| SamplingSettings::preset(it.temperature, it.top_p, it.top_k);
-    model.presets().map(|presets| SamplingPresets {
-        thinking: settings(presets.thinking),
-        thinking_for_code: presets.thinking_for_code.map(settings),
-        direct: settings(presets.direct),
-    })
 }
 
 /// A random seed that is short enough to type again.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use ninfer_engine::Drafter;
 use ninfer_generation::SpeculationConfig;
-use ninfer_models::DraftHead;
+use ninfer_models::DraftVocab;
 use ninfer_program::limits;
 
 use super::parse::within;
@@ -44,17 +44,17 @@ impl SpeculationOptions {
             None => Ok(None),
             Some(SpeculationKind::Mtp) => Ok(Some(SpeculationConfig {
                 drafter: Drafter::Mtp,
-                mtp_head: Some(if self.lm_head_draft {
-                    DraftHead::Reduced
+                mtp_vocab: Some(if self.lm_head_draft {
+                    DraftVocab::Reduced
                 } else {
-                    DraftHead::Full
+                    DraftVocab::Full
                 }),
                 tokens: self.draft_tokens.unwrap_or(MTP_TOKENS),
             })),
             Some(SpeculationKind::Ngram) => {
                 ensure!(!self.lm_head_draft, "--lm-head-draft needs --spec mtp");
                 let tokens = self.draft_tokens.unwrap_or(NGRAM_TOKENS);
-                Ok(Some(SpeculationConfig { drafter: Drafter::Ngram, mtp_head: None, tokens }))
+                Ok(Some(SpeculationConfig { drafter: Drafter::Ngram, mtp_vocab: None, tokens }))
             }
             Some(SpeculationKind::Dflash) => {
                 bail!("--spec dflash is not supported; use mtp or ngram")

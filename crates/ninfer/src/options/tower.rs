@@ -48,7 +48,7 @@ impl OpenedTower {
 
     /// To be loaded for any picture.
     pub(crate) fn for_any_picture(&self) -> VisionConfig<'_> {
-        self.for_patches(self.processor.max_sheet_patches())
+        self.for_patches(self.processor.max_tile_patches())
     }
 }
 
@@ -76,7 +76,7 @@ impl TowerOptions {
         }
         Ok(model.tower(self.mmproj.as_deref())?.map(|tower| {
             let tokens = self.image_max_tokens.unwrap_or(tokens);
-            OpenedTower { processor: tower.processor().with_sheet_tokens(tokens), tower, optional }
+            OpenedTower { processor: tower.processor().with_tile_tokens(tokens), tower, optional }
         }))
     }
 }

@@ -17,6 +17,7 @@ mod refusals;
 mod reports;
 mod sampling;
 mod serve;
+mod sliding_window;
 #[cfg(target_os = "linux")]
 mod starting;
 #[cfg(unix)]

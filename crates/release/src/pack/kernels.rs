@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
-use ninfer_plan::{Manifest, ReleaseTarget, RowKernels, Toolkit};
+use ninfer_plan::{KernelManifest, ReleaseTarget, RowKernels, Toolkit};
 
 use crate::archive::ArchiveFiles;
 use crate::folder;
@@ -34,7 +34,8 @@ impl EmbeddedKernels {
         let release = toolkit.release();
         ensure!(release == cuda, "CUDA {release} compiled the kernels, and the row says {cuda}");
 
-        let manifest = Manifest::parse(&folder::read_text(&source.join("kernels/manifest.toml"))?)?;
+        let manifest =
+            KernelManifest::parse(&folder::read_text(&source.join("kernels/manifest.toml"))?)?;
         let mut hashes = BTreeMap::new();
         for unit in manifest.cuda_units(arch.capabilities) {
             let path = cubins.join(format!("{}.cubin", unit.name));

@@ -1,7 +1,7 @@
 //! Files that are attached to a turn. Text is put into the prompt, and pictures go to the tower.
 
 use ninfer_chat::{Media, MediaKind};
-use ninfer_vision::{MAX_MEDIA_BYTES, SourceKind, Sources};
+use ninfer_vision::{MAX_MEDIA_BYTES, MediaSources, SourceKind};
 
 use super::field::Field;
 use super::turns::{Age, Part};
@@ -26,7 +26,8 @@ pub(super) fn read(
         _ => format!("data:;base64,{data}"),
     };
     let what = name.map_or("a file".into(), |name| format!("the file {name:?}"));
-    let Ok(bytes) = Sources::for_server(Vec::new()).read(&uri, MAX_MEDIA_BYTES, &|| false) else {
+    let Ok(bytes) = MediaSources::for_server(Vec::new()).read(&uri, MAX_MEDIA_BYTES, &|| false)
+    else {
         return age.unreadable(place, &what, "its data is not base64");
     };
     if bytes.starts_with(b"%PDF-") {

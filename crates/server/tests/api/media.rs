@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ninfer_vision::Sources;
+use ninfer_vision::MediaSources;
 use serde_json::{Value, json};
 
 use crate::common::{CHAT, MESSAGES, RESPONSES, Served, Setup, data, says, serve_with, with};
@@ -25,8 +25,8 @@ fn seeing(change: impl FnOnce(&mut Setup)) -> Served {
     })
 }
 
-fn allowing_loopback() -> Sources {
-    Sources::for_server(vec!["127.0.0.1".parse().unwrap()])
+fn allowing_loopback() -> MediaSources {
+    MediaSources::for_server(vec!["127.0.0.1".parse().unwrap()])
 }
 
 /// The site's next connection, once its request has been read.

@@ -17,7 +17,7 @@ use ninfer_program::{Backend, Capacity, SwapSpace};
 use ninfer_reference::Reference;
 use ninfer_sampling::{SamplingLayers, SamplingSettings};
 use ninfer_server::{ServedModel, Server, Settings, Stopper};
-use ninfer_vision::{Sources, Vision};
+use ninfer_vision::{MediaSources, Vision};
 use serde_json::{Value, json};
 
 use client::{Pending, Response};
@@ -36,7 +36,7 @@ pub(crate) struct Setup {
     pub(crate) real: bool,
     pub(crate) swap: SwapSpace,
     pub(crate) model: PathBuf,
-    pub(crate) sources: Sources,
+    pub(crate) sources: MediaSources,
 }
 
 impl Setup {
@@ -77,7 +77,7 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
         real: false,
         swap: SwapSpace::default(),
         model: "synthetic:tiny".into(),
-        sources: Sources::for_server(Vec::new()),
+        sources: MediaSources::for_server(Vec::new()),
     };
     change(&mut setup);
 
@@ -96,7 +96,7 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
     let mut engine = Engine::load(backend, &program, setup.capacity, &|_| {}).unwrap();
     let processor = tower.map(|tower| {
         let (program, patches) =
-            (tower.program(None).unwrap(), tower.processor().max_sheet_patches());
+            (tower.program(None).unwrap(), tower.processor().max_tile_patches());
         engine.attach(VisionEncoder::load(backend, &program, patches, &|_| {}).unwrap());
         tower.processor().clone()
     });

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use ninfer_engine::{Context, Demand, Drafter, SamplingParams};
+use ninfer_engine::{ContextLength, Drafter, EngineConfig, SamplingParams};
 use ninfer_generation::{LoadOptions, LoadedModel, SpeculationConfig};
 use ninfer_sampling::{SamplingLayers, SamplingSettings};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ use self::traffic::{Traffic, lengths, percentile_ms};
 use crate::backends::BackendOptions;
 use crate::load;
 use crate::options::parse::within;
-use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions, SpeculationOptions, sampling};
+use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions, SpeculationOptions};
 use crate::speed::decode_gb_s;
 use crate::terminal;
 
@@ -72,14 +72,15 @@ impl Bench {
         let context = self.context(speculation)?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
-        let config = Demand {
+        load::check_sliding_window(&model, context, "lower --prefill, --decode or --depth")?;
+        let config = EngineConfig {
             sequences: most(&self.batch),
             snapshots: most(&self.depth) > 0,
-            ..self.cache.engine_config(Context::Exactly(context))
+            ..self.cache.engine_config(ContextLength::Exactly(context))
         };
         let options = LoadOptions { speculation, ..LoadOptions::text(config, self.model.quantize) };
         let mut loaded = load::model(&*backend, &model, &options)?;
-        let layers = SamplingLayers { presets: sampling::presets(&model), ..Default::default() };
+        let layers = SamplingLayers { presets: model.presets(), ..Default::default() };
         let sampling = layers.resolve(SamplingSettings::default(), false, 0);
 
         let settings = json!({

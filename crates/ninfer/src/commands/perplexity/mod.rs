@@ -12,7 +12,8 @@ use anyhow::{Context as _, Result, ensure};
 use clap::{ArgGroup, Args};
 use ninfer_chat::Tokenizer;
 use ninfer_engine::{
-    Context, Demand, Engine, ScoringWindow, SequenceEvent, SequenceRequest, Task, windows,
+    ContextLength, Engine, EngineConfig, ScoringWindow, SequenceEvent, SequenceRequest, Task,
+    windows,
 };
 use ninfer_generation::LoadOptions;
 use serde_json::{Value, json};
@@ -27,6 +28,7 @@ use crate::terminal;
 use corpus::{Corpus, Stream};
 use scores::{Score, StreamScore, WindowScore};
 
+const DEFAULT_CONTEXT: usize = 4096;
 const DEFAULT_STRIDE: usize = 2048;
 
 #[derive(Args)]
@@ -43,9 +45,9 @@ pub(crate) struct Perplexity {
     /// Score the manifest's quick list in place of its full one
     #[arg(long, conflicts_with = "text")]
     quick: bool,
-    /// Tokens in a window
-    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = within(2..=MOST_TOKENS))]
-    context: usize,
+    /// Tokens in a window [default: 4096, or the model's sliding window if that is shorter]
+    #[arg(long, value_name = "N", value_parser = within(2..=MOST_TOKENS))]
+    context: Option<usize>,
     /// Tokens between the ends of windows [default: 2048, or half of a context no longer than that]
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_TOKENS))]
     stride: Option<usize>,
@@ -58,10 +60,17 @@ pub(crate) struct Perplexity {
     backend: BackendOptions,
 }
 
+/// How texts are cut into windows.
+#[derive(Clone, Copy)]
+struct Windowing {
+    context: usize,
+    stride: usize,
+}
+
 impl Perplexity {
     pub(crate) fn run(self) -> Result<()> {
-        let (context, stride) = (self.context, self.stride());
-        ensure!(stride < context, "--stride {stride} must be less than --context {context}");
+        // Flags that contradict each other are refused before anything is opened.
+        self.windowing(None)?;
         let folder = self.folder()?;
         let corpus = match &self.corpus {
             Some(manifest) => Corpus::of_manifest(manifest, self.quick)?,
@@ -69,20 +78,24 @@ impl Perplexity {
         };
         let backend = self.backend.open()?;
         let model = self.model.open()?;
+        let windowing = self.windowing(model.sliding_window())?;
         let (tokenizer, _) = self.model.tokenizer(&model)?;
         let texts = corpus.streams.iter().map(|stream| tokenize(&tokenizer, stream));
         let texts: Vec<_> = texts.collect::<Result<_>>()?;
 
-        let longest = texts.iter().map(Vec::len).max().unwrap_or(context);
-        let config = self.cache.engine_config(Context::Exactly(context.min(longest)));
-        let options = LoadOptions::text(Demand { scoring: true, ..config }, self.model.quantize);
+        let longest_text = texts.iter().map(Vec::len).max().unwrap_or(windowing.context);
+        let context = windowing.context.min(longest_text);
+        load::check_sliding_window(&model, context, "lower --context")?;
+        let config = self.cache.engine_config(ContextLength::Exactly(context));
+        let options =
+            LoadOptions::text(EngineConfig { scoring: true, ..config }, self.model.quantize);
         let mut loaded = load::model(&*backend, &model, &options)?;
         // A trial, which leaves nothing: a folder that cannot be written shows before hours of scoring.
         let path = folder.join("report.json");
         Outputs::begin()?.write(&path, b"")?;
 
         let started = Instant::now();
-        let streams = self.score(&mut loaded.engine, &corpus, &texts)?;
+        let streams = score_streams(&mut loaded.engine, &corpus, &texts, windowing)?;
         let seconds = started.elapsed().as_secs_f64();
         let (domains, overall) = scores::totals(&streams);
         let rate = overall.tokens as f64 / seconds;
@@ -103,8 +116,8 @@ impl Perplexity {
                 "stream_count": streams.len(),
             },
             "execution": {
-                "context_tokens": context,
-                "stride_tokens": stride,
+                "context_tokens": windowing.context,
+                "stride_tokens": windowing.stride,
                 "kv_dtype": self.cache.kv_dtype.name(),
                 "device": self.backend.device(),
                 "backend": backend.description(),
@@ -130,9 +143,14 @@ impl Perplexity {
         Ok(shown.and_then(|()| writeln!(terminal::stdout(), "report: {}", path.display()))?)
     }
 
-    fn stride(&self) -> usize {
-        let default = if self.context > DEFAULT_STRIDE { DEFAULT_STRIDE } else { self.context / 2 };
-        self.stride.unwrap_or(default)
+    /// The flags, with their defaults for a model that has this sliding window.
+    fn windowing(&self, sliding_window: Option<usize>) -> Result<Windowing> {
+        let default_context = sliding_window.unwrap_or(usize::MAX).clamp(2, DEFAULT_CONTEXT);
+        let context = self.context.unwrap_or(default_context);
+        let default_stride = if context > DEFAULT_STRIDE { DEFAULT_STRIDE } else { context / 2 };
+        let stride = self.stride.unwrap_or(default_stride);
+        ensure!(stride < context, "--stride {stride} must be less than --context {context}");
+        Ok(Windowing { context, stride })
     }
 
     fn folder(&self) -> Result<PathBuf> {
@@ -148,29 +166,36 @@ impl Perplexity {
         ensure!(empty, "{} is not empty; give --output a new folder", folder.display());
         Ok(folder)
     }
+}
 
-    fn score<'a>(
-        &self,
-        engine: &mut Engine,
-        corpus: &'a Corpus,
-        texts: &[Vec<u32>],
-    ) -> Result<Vec<StreamScore<'a>>> {
-        let targets = texts.iter().map(|tokens| tokens.len() as u64 - 1).sum();
-        tracing::info!("scoring {targets} tokens");
-        let meter = Meter::count("scoring".into(), targets);
-        let streams = corpus.streams.iter().zip(texts).map(|(stream, tokens)| {
-            let windows = windows(tokens.len(), self.context, self.stride()).enumerate();
-            let windows =
-                windows.map(|(index, it)| score_window(engine, tokens, index, it, &meter));
-            let windows: Vec<_> = windows.collect::<Result<_>>()?;
-            let mut score = Score::default();
-            windows.iter().for_each(|window| score.add(window.score));
-            let Stream { id, domain, path, .. } = stream;
-            let path = path.to_string_lossy().into();
-            Ok(StreamScore { id, domain, path, input_tokens: tokens.len(), score, windows })
-        });
-        streams.collect()
+/// `texts` has the tokens of each stream of `corpus`.
+fn score_streams<'a>(
+    engine: &mut Engine,
+    corpus: &'a Corpus,
+    texts: &[Vec<u32>],
+    Windowing { context, stride }: Windowing,
+) -> Result<Vec<StreamScore<'a>>> {
+    let targets = texts.iter().map(|tokens| tokens.len() as u64 - 1).sum();
+    tracing::info!("scoring {targets} tokens");
+    let meter = Meter::count("scoring".into(), targets);
+    let mut streams = Vec::new();
+    for (stream, tokens) in corpus.streams.iter().zip(texts) {
+        let mut scored = StreamScore {
+            id: &stream.id,
+            domain: &stream.domain,
+            path: stream.path.to_string_lossy().into(),
+            input_tokens: tokens.len(),
+            score: Score::default(),
+            windows: Vec::new(),
+        };
+        for (index, window) in windows(tokens.len(), context, stride).enumerate() {
+            let window = score_window(engine, tokens, index, window, &meter)?;
+            scored.score.add(window.score);
+            scored.windows.push(window);
+        }
+        streams.push(scored);
     }
+    Ok(streams)
 }
 
 fn save(path: &Path, report: &Value) -> Result<()> {

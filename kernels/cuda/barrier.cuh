@@ -9,7 +9,7 @@ struct Barrier {
 
     DEVICE static Barrier at(const u64& state) { return {shared_address(&state)}; }
 
-    // Then `publish_shared`, and the threads that use it synchronise.
+    // Follow it with `publish_shared`, and synchronise the threads that will use the barrier.
     DEVICE void init(u32 arrivals) const {
         asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
     }
@@ -23,7 +23,7 @@ struct Barrier {
         asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
     }
 
-    // Arrives once this thread's `copy_async16`s have.
+    // Arrives once all of this thread's earlier `copy_async16` copies have landed.
     DEVICE void arrive_after_copies() const {
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address) : "memory");
     }
@@ -54,7 +54,7 @@ struct Barrier {
     }
 };
 
-// From sm_90 on: a copy by the copy engine, whose bytes the barrier expects.
+// From sm_90 on: a bulk copy (TMA). The barrier must have been told to `expect` its bytes.
 DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
     asm volatile(
 #if __CUDA_ARCH__ > 900
@@ -83,7 +83,7 @@ DEVICE void publish_shared() {
 #endif
 }
 
-// Barriers 1 to 15, for `Threads` of a block's threads.
+// Synchronises `Threads` of a block's threads on the named barrier `name`, from 1 to 15.
 template <u32 Threads>
 DEVICE void named_sync(u32 name) {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(Threads) : "memory");

@@ -1,11 +1,14 @@
-// A step as the kernels read it. crates/cuda/src/tables.rs writes the same records. No kernel
-// writes them, so they may be read before `await_inputs`.
+// A step as the kernels read it. crates/cuda/src/tables/records.rs declares the same records. No
+// kernel writes them, so they may be read before `await_inputs`.
+//
+// A decode span has at most 16 tokens, as when a sequence decodes or verifies drafts. Longer ones
+// are prefill spans.
 #pragma once
 
 #include "common.cuh"
 
 constexpr u32 page_tokens = 64;
-// Tokens in one chunk of a long span.
+// Tokens in one chunk of a prefill span.
 constexpr u32 chunk_tokens = 32;
 
 struct alignas(16) SpanRecord {
@@ -14,44 +17,49 @@ struct alignas(16) SpanRecord {
     u32 length;
     u32 start;
     u32 slot;
-    // Where its pages begin in the table of pages.
+    // Where its block table begins, among the step's block tables.
     u32 pages;
-    // Where its parts begin if it is brief, and otherwise its chunks.
+    // The first of a decode span's KV splits or of a prefill span's chunks, and how many there are.
     u32 first_piece;
     u32 pieces;
     u16 accepted;
     u16 drafts;
 
     // The tokens before its drafts.
-    DEVICE u32 certain() const { return length - drafts; }
+    DEVICE u32 committed() const { return length - drafts; }
 };
 
-// The pages of a brief span that one block attends to. Unused parts have no positions.
-struct alignas(16) PartRecord {
+// A KV split: the pages of a decode span that one block attends to, as in Flash-Decoding. Unused
+// splits have no positions.
+struct alignas(16) KvSplitRecord {
+    // The row of its span's first token.
     u32 row;
+    // Where its first page is, among the step's block tables.
     u32 pages;
     u32 positions;
-    // Among the brief spans.
+    // Its span's index among the decode spans.
     u32 span : 31;
-    // 1 if the last position is the span's last.
+    // 1 for a span's last split, whose block appends the new token to the cache.
     u32 appends : 1;
 };
 
 constexpr u32 no_target = 0xffffffffu;
 
-struct alignas(16) PickRecord {
+// One request for logits.
+struct alignas(16) LogitsRecord {
     // The row after its span's last.
     u32 end;
-    // The span's picks from this one on.
+    // How many of the span's requests are left, this one included.
     u32 left;
-    u32 top;
+    u32 top_k;
     u32 target;
 
     DEVICE u32 first_row(u32 group) const { return end - left * group; }
 };
 
-struct AdjustmentRecord {
-    u32 pick;
+// An amount to add to one token's logit, in the row of one request.
+struct BiasRecord {
+    u32 request;
     u32 token;
     float amount;
 };

@@ -5,32 +5,40 @@ use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use ninfer_plan::{CudaArch, DriverRequirement, Sm};
-use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support, limits};
+use ninfer_program::{
+    Backend, Capacity, Error, Executor, MatrixProgress, Program, Support, limits,
+};
 
-use crate::driver::{Context, DeviceMemory, Driver, Stream};
+use crate::card::Card;
+use crate::driver::{CudaContext, CudaStream, DeviceMemory, Driver};
 use crate::executor::{CudaExecutor, Switches};
-use crate::families::{Families, Family};
+use crate::features::{KernelFeature, KernelFeatures};
 use crate::graphs::Graphs;
-use crate::launch::Card;
-use crate::loader::{Loader, Target};
+use crate::loader::{LoadTarget, Loader};
 use crate::lowered::Lowered;
-use crate::probe::Device;
-use crate::{CardInfo, CudaError, Kernels, Profiler, trial};
+use crate::probe::CardHandle;
+use crate::{CardInfo, CudaError, Kernels, Profiler, self_check};
 
 /// What the driver may take beside our one allocation: kernel code and rounding.
 const DRIVER_BYTES: u64 = 96 << 20;
 
+/// The size of a program's one allocation, and of the scratch region at its start.
+struct AllocationSize {
+    total_bytes: usize,
+    scratch_bytes: usize,
+}
+
 /// The CUDA back end, on one card.
 pub struct Cuda {
-    context: Arc<Context>,
+    context: Arc<CudaContext>,
     info: CardInfo,
     sm: Sm,
     card: Card,
-    /// The families in this build, whether or not `card` may use them.
-    compiled: Families,
+    /// The features in this build, whether or not `card` may use them.
+    compiled: KernelFeatures,
     switches: Switches,
-    /// For each family that has been tried, whether it agreed with the portable kernels.
-    verdicts: [OnceLock<bool>; Family::ALL.len()],
+    /// For each feature that has had its self-check, whether it agreed with the portable kernels.
+    self_checks: [OnceLock<bool>; KernelFeature::ALL.len()],
 }
 
 impl Cuda {
@@ -62,7 +70,7 @@ impl Cuda {
         let needs = DriverRequirement::of(kernels.toolkit());
         driver.check_version(needs)?;
         driver.check_started(needs)?;
-        let device = Device::new(&driver.api, device)?;
+        let device = CardHandle::new(&driver.api, device)?;
         let info = device.info(driver.version)?;
         let CudaArch { sm, capabilities } = kernels.arch();
         if !kernels.run_on(info.capability) {
@@ -70,13 +78,13 @@ impl Cuda {
         }
         let is_set = |name, value| env::var_os(name).is_some_and(|set| set == value);
         let portable = is_set("NINFER_CUDA_PORTABLE", "1");
-        let compiled = Families::among(kernels);
+        let compiled = KernelFeatures::among(kernels);
         let card = Card {
             capabilities,
             multiprocessors: device
                 .attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             shared_bytes: u32::from(capabilities.shared_kib) << 10,
-            families: if portable { Families::default() } else { compiled },
+            features: if portable { KernelFeatures::default() } else { compiled },
         };
         let switches = Switches {
             graphs: true,
@@ -87,58 +95,66 @@ impl Cuda {
             switches.profiler.start();
         }
         let handle = device.handle;
-        let context = Arc::new(Context::new(driver.api, handle, *kernels)?);
-        Ok(Self { context, info, sm, card, compiled, switches, verdicts: Default::default() })
+        let context = Arc::new(CudaContext::new(driver.api, handle, *kernels)?);
+        Ok(Self { context, info, sm, card, compiled, switches, self_checks: Default::default() })
     }
 
-    /// Lowers the program without touching the card, and returns its scratch and total bytes.
+    /// Lowers the program without touching the card.
     fn measure(
         card: &Card,
         program: &Program,
         capacity: &Capacity,
-    ) -> Result<(usize, usize), CudaError> {
+    ) -> Result<AllocationSize, CudaError> {
         let mut loader = Loader::new(program, capacity, card, None);
         Lowered::new(program, &mut loader)?;
-        Ok((loader.scratch_bytes(), loader.total_bytes()))
+        Ok(AllocationSize {
+            total_bytes: loader.total_bytes(),
+            scratch_bytes: loader.scratch_bytes(),
+        })
     }
 
-    /// The card, with only those families that the program needs and that have passed their trial.
-    fn trusted_card(&self, program: &Program, capacity: &Capacity) -> Result<Card, Error> {
-        let mut families = self.card.families;
-        for family in Family::ALL {
-            let wanted = families.has(family) && family.serves(program, capacity.kv);
-            if !wanted || !self.trusts(family)? {
-                families = families.without(family);
+    /// The card, with only those features that the program needs and that pass their self-check.
+    fn checked_card(&self, program: &Program, capacity: &Capacity) -> Result<Card, Error> {
+        let mut card = self.card;
+        for feature in KernelFeature::ALL {
+            let wanted =
+                card.features.has(feature) && self_check::may_use(program, capacity.kv, feature);
+            if !wanted || !self.passes_self_check(feature)? {
+                card.features.remove(feature);
             }
         }
-        Ok(Card { families, ..self.card })
+        Ok(card)
     }
 
-    fn trusts(&self, family: Family) -> Result<bool, Error> {
-        let verdict = &self.verdicts[family as usize];
-        if let Some(&agrees) = verdict.get() {
-            return Ok(agrees);
+    fn passes_self_check(&self, feature: KernelFeature) -> Result<bool, Error> {
+        let passed = &self.self_checks[feature as usize];
+        if let Some(&passed) = passed.get() {
+            return Ok(passed);
         }
-        let loaders = [self.card.families, Families::default()].map(|families| {
-            let card = Card { families, ..self.card };
+        let loader = |features| {
+            let card = Card { features, ..self.card };
             move |program: &Program, capacity: &Capacity| {
                 self.load_for(&card, program, capacity, &|_| {})
             }
-        });
+        };
+        let checked = loader(self.card.features);
+        let portable = loader(KernelFeatures::default());
         // A fault spoils the process's context, so nothing can take over from it.
-        let difference = trial::disagreement(family, loaders).map_err(|error| match error {
-            Error::Device(cause) => Error::Device(format!(
-                "{cause}, while trying the {family} kernels; NINFER_CUDA_PORTABLE=1 runs without them"
-            ).into()),
-            other => other,
-        })?;
+        let difference = match self_check::disagreement(feature, &checked, &portable) {
+            Err(Error::Device(cause)) => {
+                let remedy = "NINFER_CUDA_PORTABLE=1 runs without them";
+                let message = format!("{cause}, while trying the {feature} kernels; {remedy}");
+                return Err(Error::Device(message.into()));
+            }
+            outcome => outcome?,
+        };
         if let Some(difference) = &difference {
             tracing::error!(
-                "the {family} kernels give WRONG RESULTS on this {} ({difference}), so the slower portable ones take their place; please report this with the output of `ninfer doctor`",
+                "the {feature} kernels give WRONG RESULTS on this {} ({difference}), so the slower portable ones take their place; please report this with the output of `ninfer doctor`",
                 self.info.name
             );
         }
-        Ok(*verdict.get_or_init(|| difference.is_none()))
+        Ok(*passed.get_or_init(|| difference.is_none()))
     }
 
     fn load_for(
@@ -148,16 +164,21 @@ impl Cuda {
         capacity: &Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
-        let (scratch_bytes, bytes) = Self::measure(card, program, capacity)?;
+        let AllocationSize { total_bytes, scratch_bytes } = Self::measure(card, program, capacity)?;
         let load = || {
-            let memory = DeviceMemory::new(&self.context, bytes)?;
-            let stream = Stream::new(&self.context)?;
-            stream.zero(memory.start, bytes)?;
-            let target = Target { stream: &stream, start: memory.start, scratch_bytes, progress };
+            let memory = DeviceMemory::new(&self.context, total_bytes)?;
+            let stream = CudaStream::new(&self.context)?;
+            stream.zero(memory.start, total_bytes)?;
+            let target = LoadTarget {
+                stream: &stream,
+                start: memory.start,
+                scratch_bytes,
+                progress: MatrixProgress::new(progress),
+            };
             let mut loader = Loader::new(program, capacity, card, Some(target));
             let lowered = Lowered::new(program, &mut loader)?;
-            assert_eq!(loader.total_bytes(), bytes, "a program must measure as it loads");
-            CudaExecutor::new(lowered, stream, memory, self.switches.clone())
+            assert_eq!(loader.total_bytes(), total_bytes, "a program must measure as it loads");
+            CudaExecutor::new(memory, stream, lowered, self.switches.clone())
         };
         match load() {
             Ok(executor) => Ok(Box::new(executor)),
@@ -172,23 +193,26 @@ impl Cuda {
 
 impl Backend for Cuda {
     fn description(&self) -> String {
-        let failed = |family: &Family| self.verdicts[*family as usize].get() == Some(&false);
-        let note = |family| format!(", {family} failed its trial");
-        let notes: String = Family::ALL.into_iter().filter(failed).map(note).collect();
+        let mut notes = String::new();
+        for feature in KernelFeature::ALL {
+            if self.self_checks[feature as usize].get() == Some(&false) {
+                notes += &format!(", {feature} failed its trial");
+            }
+        }
         format!("cuda ({}, sm_{}{notes})", self.info.name, self.sm)
     }
 
     fn untested_kernels(&self) -> Vec<String> {
-        let note = |family: Family| {
-            let reason = match self.verdicts[family as usize].get() {
+        let note = |feature: KernelFeature| {
+            let reason = match self.self_checks[feature as usize].get() {
                 Some(true) => return None,
                 Some(false) => "failed its trial",
-                None if self.card.families.has(family) => "was never needed",
+                None if self.card.features.has(feature) => "was never needed",
                 None => "is turned off by NINFER_CUDA_PORTABLE",
             };
-            self.compiled.has(family).then(|| format!("{family} {reason}"))
+            self.compiled.has(feature).then(|| format!("{feature} {reason}"))
         };
-        Family::ALL.into_iter().filter_map(note).collect()
+        KernelFeature::ALL.into_iter().filter_map(note).collect()
     }
 
     fn support(&self) -> Support {
@@ -201,8 +225,8 @@ impl Backend for Cuda {
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
         let bytes = Self::measure(&self.card, program, capacity)
-            .map_or(u64::MAX, |(_, total)| total as u64);
-        bytes.saturating_add(DRIVER_BYTES + Graphs::most_bytes(program, capacity))
+            .map_or(u64::MAX, |size| size.total_bytes as u64);
+        bytes.saturating_add(DRIVER_BYTES + Graphs::max_bytes(program, capacity))
     }
 
     fn preferred_step_tokens(&self) -> usize {
@@ -216,6 +240,6 @@ impl Backend for Cuda {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
         Self::SUPPORT.check(program, &[])?;
-        self.load_for(&self.trusted_card(program, capacity)?, program, capacity, progress)
+        self.load_for(&self.checked_card(program, capacity)?, program, capacity, progress)
     }
 }

@@ -1,18 +1,20 @@
 //! A loaded program, and how a step runs.
 
+use std::sync::Arc;
+
 use ninfer_program::{
     Error, Executor, InFlight, LogitsOutput, Pass, Span, SwapBytes, SwapSpace, Transfer,
 };
 
 use crate::CudaError;
-use crate::driver::{DeviceMemory, HostMemory, Stream};
+use crate::driver::{CudaStream, DeviceMemory, HostBuffer};
 use crate::graphs::Graphs;
 use crate::lowered::Lowered;
-use crate::ops::Selector;
-use crate::profile::{Profile, Profiler};
-use crate::spill::HostPlaces;
-use crate::step::Step;
-use crate::tables::Layout;
+use crate::ops::{LogitsSelector, PendingLogits};
+use crate::profile::{Profiler, StepTrace};
+use crate::step::CardStep;
+use crate::swap::HostSwap;
+use crate::tables::TableLayout;
 
 /// How steps are launched.
 #[derive(Clone)]
@@ -23,94 +25,104 @@ pub(crate) struct Switches {
     pub(crate) profiler: Profiler,
 }
 
+/// What `collect` needs of a step, whose spans are gone by then.
+struct SubmittedStep {
+    pass: Pass,
+    logits: PendingLogits,
+    trace: Option<StepTrace>,
+}
+
+/// All its work goes through its own stream, so it happens in the order of the calls.
 pub(crate) struct CudaExecutor {
-    // First, so that dropping it waits for the card before any memory goes.
-    stream: Stream,
+    stream: Arc<CudaStream>,
     lowered: Lowered,
     graphs: Graphs,
-    overlap: bool,
-    profiler: Profiler,
-    /// The step's tables, and then its answers.
-    staging: HostMemory,
-    places: HostPlaces,
-    in_flight: InFlight<Vec<LogitsOutput>>,
+    switches: Switches,
+    /// Holds a step's tables, and then its outputs. The stream reads the first before it writes the
+    /// second.
+    staging: HostBuffer,
+    swap: HostSwap,
+    in_flight: InFlight<SubmittedStep>,
     _memory: DeviceMemory,
 }
 
 impl CudaExecutor {
     pub(crate) fn new(
-        lowered: Lowered,
-        stream: Stream,
         memory: DeviceMemory,
+        stream: CudaStream,
+        lowered: Lowered,
         switches: Switches,
     ) -> Result<Self, CudaError> {
-        let capacity = lowered.capacity;
-        let table_words = Layout::most_words(&capacity, lowered.layout.parts_wanted);
-        let words = table_words.max(Selector::most_words(&capacity));
-        let mut staging = HostMemory::new(&stream.context, words);
+        let stream = Arc::new(stream);
+        let table_words = TableLayout::max_words(&lowered.capacity, lowered.layout.split_targets);
+        let output_words = LogitsSelector::max_output_words(&lowered.capacity);
+        let mut staging = HostBuffer::new(&stream, table_words.max(output_words));
         let graphs = if switches.graphs {
-            Graphs::record(&lowered, &stream, switches.overlap, staging.words())?
+            Graphs::record(&lowered, &stream, switches.overlap, staging.wait_for_words()?)?
         } else {
             Graphs::default()
         };
         stream.wait()?;
         Ok(Self {
+            swap: HostSwap::new(lowered.caches.values().copied(), lowered.slots.pool),
             stream,
             lowered,
             graphs,
-            overlap: switches.overlap,
-            profiler: switches.profiler,
+            switches,
             staging,
-            places: HostPlaces::default(),
             in_flight: InFlight::default(),
             _memory: memory,
         })
     }
 
-    fn step(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, CudaError> {
-        let Self { stream, lowered, overlap, .. } = self;
-        let staging = self.staging.words();
-        let tables = lowered.layout.write(pass, spans, staging);
-        let bytes = bytemuck::cast_slice(&staging[..tables.words]);
-        // SAFETY: `staging` is next written by a download that is ordered after this copy, or by
-        // the next step, and `run_pass` waits for the stream before it returns.
-        unsafe { stream.start_upload(lowered.layout.start, bytes) }?;
-        let mut profile = self.profiler.running();
-        let start = profile.as_ref().map(|_| Profile::begin(stream, lowered.pause)).transpose()?;
+    /// Enqueues the upload of the tables, the kernels, and the download of the outputs.
+    fn enqueue(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<SubmittedStep, CudaError> {
+        let layout = &self.lowered.layout;
+        // This has to wait only if the step before failed, and may have left a copy in flight.
+        let tables = layout.write(pass, spans, self.staging.wait_for_words()?);
+        self.staging.start_upload(0..4 * tables.words, layout.start)?;
 
-        let overlap = *overlap && profile.is_none();
-        let step = Step { spans, tables: &tables, stream, overlap, profile: profile.as_ref() };
+        let trace = if self.switches.profiler.is_running() {
+            Some(StepTrace::begin(&self.stream, &self.lowered.pause, tables.token_ids.count)?)
+        } else {
+            None
+        };
+        let step = CardStep {
+            spans,
+            tables: &tables,
+            stream: &self.stream,
+            overlap: self.switches.overlap && trace.is_none(),
+            trace: trace.as_ref(),
+        };
+        let ops = self.lowered.pass(pass);
         match self.graphs.find(&step) {
-            Some(graph) => stream.replay(graph)?,
-            None => lowered.pass(pass).launch(&step)?,
+            Some(graph) => graph.replay(&self.stream)?,
+            None => ops.launch(&step)?,
         }
-        let selections = lowered.pass(pass).selector.answer(&step, staging)?;
-
-        if let Some((profile, start)) = profile.as_mut().zip(start) {
-            profile.finished(stream, start, tables.token_ids.count)?;
-        }
-        Ok(selections)
-    }
-}
-
-impl CudaExecutor {
-    fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
-        self.lowered.rules.check(pass, spans)?;
-        // A step that succeeds has already waited, for its answers.
-        Ok(self.step(pass, spans).inspect_err(|_| _ = self.stream.wait())?)
+        let logits = ops.selector.launch(&step, &mut self.staging)?;
+        Ok(SubmittedStep { pass, logits, trace })
     }
 }
 
 impl Executor for CudaExecutor {
     fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
         self.in_flight.check_idle()?;
-        let outputs = self.compute(pass, spans)?;
-        self.in_flight.set(outputs);
+        self.lowered.rules.check(pass, spans)?;
+        let step = self.enqueue(pass, spans)?;
+        self.in_flight.set(step);
         Ok(())
     }
 
     fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
-        self.in_flight.take()
+        let step = self.in_flight.take()?;
+        // Every step uploads its tables from here, so this always waits for the stream.
+        let staged = self.staging.wait_for_words()?;
+        let selector = &self.lowered.pass(step.pass).selector;
+        let outputs = selector.read_outputs(&step.logits, staged, &self.stream)?;
+        if let Some(trace) = step.trace {
+            self.switches.profiler.add(trace)?;
+        }
+        Ok(outputs)
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
@@ -120,27 +132,25 @@ impl Executor for CudaExecutor {
     }
 
     fn swap_bytes(&self) -> Option<SwapBytes> {
-        let page = self.lowered.caches.values().map(|pool| pool.bytes as u64).sum();
-        Some(SwapBytes { page, slot: self.lowered.slots.pool.bytes as u64 })
+        Some(self.swap.place_bytes())
     }
 
     fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
-        // The old places go first, since the system may not pin both. No copy may still use them.
-        _ = self.stream.wait();
-        self.places = HostPlaces::default();
-        self.places = HostPlaces::reserve(&self.stream.context, &self.lowered, wanted);
-        Some(self.places.granted)
+        self.swap.reserve(&self.stream, wanted);
+        Some(self.swap.granted())
     }
 
     fn swap(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
-        self.lowered.rules.check_transfers(transfers, self.places.granted)?;
-        Ok(self.places.transfer(&self.stream, &self.lowered, transfers)?)
+        self.lowered.rules.check_transfers(transfers, self.swap.granted())?;
+        Ok(self.swap.transfer(transfers)?)
     }
 }
 
 impl Drop for CudaExecutor {
     fn drop(&mut self) {
-        // A profile that nobody has collected was asked for by NINFER_CUDA_PROFILE.
-        eprint!("{}", self.profiler.finish());
+        // A step in flight still uses the graphs and the memory.
+        self.stream.wait_before_release();
+        // A profile that nobody has taken was asked for by NINFER_CUDA_PROFILE.
+        eprint!("{}", self.switches.profiler.finish());
     }
 }

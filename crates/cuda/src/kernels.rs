@@ -41,6 +41,11 @@ impl Kernels {
         self.modules
     }
 
+    /// The cubin or PTX of a translation unit.
+    pub(crate) fn image(&self, unit: &str) -> Option<&'static [u8]> {
+        self.modules.iter().find(|(name, _)| *name == unit).map(|&(_, image)| image)
+    }
+
     pub(crate) fn run_on(&self, card: ComputeCapability) -> bool {
         // PTX is how one card tests the paths of older ones.
         let has_ptx = self.modules.iter().any(|(_, image)| image.starts_with(b"//"));

@@ -4,31 +4,33 @@
 //! driver when it is called. [`probe`] reports on the driver and its cards without any kernels.
 
 mod backend;
+mod card;
+mod card_info;
 mod driver;
 mod error;
 mod executor;
 mod experts;
-mod families;
+mod features;
 mod graphs;
 mod kernels;
-mod launch;
 mod loader;
 mod lowered;
 mod matmul;
 mod ops;
-mod packages;
+mod pool;
 mod probe;
 mod profile;
-mod spill;
+mod self_check;
 mod step;
+mod swap;
 mod tables;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
-mod trial;
 
 pub use backend::Cuda;
+pub use card_info::CardInfo;
 pub use error::CudaError;
 pub use kernels::Kernels;
 pub use ninfer_plan::{Capabilities, ComputeCapability, CudaArch, CudaVersion, Sm, package_name};
-pub use probe::{CardInfo, Probe, probe};
+pub use probe::{Probe, probe};
 pub use profile::Profiler;

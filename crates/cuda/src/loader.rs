@@ -4,21 +4,22 @@
 //! allocation of that size. So the footprint cannot drift from what loading takes.
 
 use bytemuck::Pod;
-use ninfer_program::{Buffer, Capacity, Columns, Op, Program, Rows};
+use ninfer_program::{Buffer, Capacity, Columns, MatrixProgress, Op, Program, Rows};
+use ninfer_weights::Matrix;
 
 use crate::CudaError;
-use crate::driver::{Context, Kernel, Ptr, Stream};
-use crate::launch::Card;
+use crate::card::Card;
+use crate::driver::{Carveout, CudaStream, Kernel, KernelParameters, Ptr, View};
 
 const ALIGNMENT: usize = 256;
 
 /// Where a real load goes.
-pub(crate) struct Target<'a> {
-    pub(crate) stream: &'a Stream,
+pub(crate) struct LoadTarget<'a> {
+    pub(crate) stream: &'a CudaStream,
     /// The allocation, which begins with the scratch region.
     pub(crate) start: Ptr,
     pub(crate) scratch_bytes: usize,
-    pub(crate) progress: &'a (dyn Fn(u64) + Sync),
+    pub(crate) progress: MatrixProgress<'a>,
 }
 
 /// A row-major, single-precision buffer.
@@ -31,23 +32,14 @@ pub(crate) struct Activation {
     pub(crate) rows: Rows,
 }
 
-/// `View` of common.cuh: the rows of a buffer, from some column on.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub(crate) struct View {
-    pub(crate) first: Ptr,
-    pub(crate) stride: u64,
-}
-
 /// Hands out memory and kernels.
 pub(crate) struct Loader<'a> {
     pub(crate) capacity: Capacity,
     pub(crate) card: &'a Card,
-    target: Option<Target<'a>>,
+    target: Option<LoadTarget<'a>>,
     buffers: Vec<Activation>,
-    /// Whether kernels ask for all of L1 as shared memory. The split is fixed while any block runs,
-    /// so the experts' kernels overlap only if all ask; dense models do better with the cache.
-    most_shared: bool,
+    /// Of all the program's kernels.
+    carveout: Carveout,
     permanent_bytes: usize,
     scratch_bytes: usize,
 }
@@ -57,25 +49,34 @@ impl<'a> Loader<'a> {
         program: &Program,
         capacity: &Capacity,
         card: &'a Card,
-        target: Option<Target<'a>>,
+        target: Option<LoadTarget<'a>>,
     ) -> Self {
-        let (capacity, buffers) = (*capacity, Vec::new());
+        // A multiprocessor cannot change its carve-out while any block runs, so the experts' kernels
+        // overlap only if all kernels ask for the same. Dense models do better with more L1 cache.
         let has_experts = program.ops().iter().any(|op| matches!(op, Op::Experts(_)));
-        let most_shared = has_experts && card.capabilities.coresident_decode;
+        let carveout = if has_experts && card.capabilities.coresident_decode {
+            Carveout::AllShared
+        } else {
+            Carveout::DriversChoice
+        };
         let mut loader = Self {
-            capacity,
+            capacity: *capacity,
             card,
             target,
-            buffers,
-            most_shared,
+            buffers: Vec::new(),
+            carveout,
             permanent_bytes: 0,
             scratch_bytes: 0,
         };
         for shape in program.buffers() {
             let stride = shape.width.next_multiple_of(8);
             let ptr = loader.alloc(capacity.rows(shape.rows).saturating_mul(4 * stride));
-            let (stride, width) = (stride as u32, shape.width as u32);
-            loader.buffers.push(Activation { ptr, stride, width, rows: shape.rows });
+            loader.buffers.push(Activation {
+                ptr,
+                stride: stride as u32,
+                width: shape.width as u32,
+                rows: shape.rows,
+            });
         }
         loader
     }
@@ -102,20 +103,17 @@ impl<'a> Loader<'a> {
         ptr
     }
 
-    /// The one region that all ops share, grown to at least `bytes`. It keeps nothing between ops.
-    pub(crate) fn scratch(&mut self, bytes: usize) -> Ptr {
-        self.scratch_bytes = self.scratch_bytes.max(aligned(bytes));
-        self.start()
-    }
-
-    /// Cuts the scratch region into aligned parts of the given sizes.
+    /// Cuts aligned parts of the given sizes from the scratch region, which grows to hold them. All
+    /// ops share that region, so it keeps nothing from one op to the next.
     pub(crate) fn scratch_parts<const N: usize>(&mut self, bytes: [usize; N]) -> [Ptr; N] {
+        let mut parts = [Ptr::NULL; N];
         let mut end = 0usize;
-        bytes.map(|bytes| {
-            let start = end;
+        for (part, bytes) in parts.iter_mut().zip(bytes) {
+            *part = self.start().offset(end);
             end = end.saturating_add(aligned(bytes));
-            self.scratch(end).offset(start)
-        })
+        }
+        self.scratch_bytes = self.scratch_bytes.max(end);
+        parts
     }
 
     pub(crate) fn constant<T: Pod>(&mut self, values: &[T]) -> Result<Ptr, CudaError> {
@@ -132,24 +130,23 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// Reports that a matrix of this packed size is on the card.
-    pub(crate) fn progress(&self, bytes: u64) {
-        if let Some(target) = &self.target {
-            (target.progress)(bytes);
+    /// Reports that one of the program's matrices is on the card.
+    pub(crate) fn report_done(&mut self, matrix: &Matrix) {
+        if let Some(target) = &mut self.target {
+            target.progress.done(matrix);
         }
     }
 
-    /// The card's context, unless the load is dry.
-    pub(crate) fn context(&self) -> Option<&Context> {
-        self.target.as_ref().map(|target| &*target.stream.context)
-    }
-
-    /// The entry point `name` of the manifest's translation unit `module`.
-    pub(crate) fn kernel(&self, module: &str, name: &str) -> Result<Kernel, CudaError> {
-        let find = |context: &Context| {
-            context.kernel(module, name, self.card.shared_bytes, self.most_shared)
-        };
-        self.context().map_or(Ok(Kernel::NONE), find)
+    /// The entry point `name` of the manifest's translation `unit`.
+    pub(crate) fn kernel<P: KernelParameters>(
+        &self,
+        unit: &'static str,
+        name: &str,
+    ) -> Result<Kernel<P>, CudaError> {
+        match &self.target {
+            Some(target) => Kernel::load(&target.stream.context, unit, name, self.carveout),
+            None => Ok(Kernel::placeholder()),
+        }
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {

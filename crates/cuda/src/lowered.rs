@@ -2,26 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use ninfer_program::{Buffer, Capacity, Gather, GatherRows, Op, Pass, Program, Rows, StepRules};
+use ninfer_program::{Buffer, Capacity, GatherRows, Op, Pass, Program, Rows, StepRules};
 
-use crate::CudaError;
 use crate::driver::Kernel;
-use crate::experts::experts;
 use crate::loader::Loader;
-use crate::matmul::{Weights, leading_mlp};
-use crate::ops::{self, Selector, Slots};
-use crate::spill::Pool;
-use crate::step::{DeviceOp, Step};
-use crate::tables::Layout;
+use crate::matmul::{self, DeviceWeights, MlpPair};
+use crate::ops::{self, LogitsSelector, StateSlots};
+use crate::pool::DevicePool;
+use crate::profile::PauseParameters;
+use crate::step::{CardStep, DeviceOp};
+use crate::tables::TableLayout;
+use crate::{CudaError, experts};
 
 pub(crate) struct Lowered {
-    /// The main pass, and any draft pass.
+    /// The main pass, and any MTP pass.
     passes: Vec<LoweredPass>,
     /// The KV caches, by the index of the op that owns each.
-    pub(crate) caches: BTreeMap<usize, Pool>,
-    pub(crate) slots: Slots,
-    pub(crate) pause: Kernel,
-    pub(crate) layout: Layout,
+    pub(crate) caches: BTreeMap<usize, DevicePool>,
+    pub(crate) slots: StateSlots,
+    pub(crate) pause: Kernel<PauseParameters>,
+    pub(crate) layout: TableLayout,
     pub(crate) capacity: Capacity,
     pub(crate) rules: StepRules,
 }
@@ -29,24 +29,25 @@ pub(crate) struct Lowered {
 pub(crate) struct LoweredPass {
     /// Each op but the last, with the kind of rows that it writes.
     ops: Vec<(Rows, Box<dyn DeviceOp>)>,
-    pub(crate) selector: Selector,
+    pub(crate) selector: LogitsSelector,
 }
 
 impl Lowered {
     pub(crate) fn new(program: &Program, loader: &mut Loader) -> Result<Self, CudaError> {
         let capacity = loader.capacity;
-        let parts_wanted = ops::parts_wanted(program, capacity.kv, loader.card);
-        let start = loader.alloc(Layout::most_words(&capacity, parts_wanted).saturating_mul(4));
+        let split_targets = ops::split_targets(program, capacity.kv, loader.card);
+        let table_bytes = TableLayout::max_words(&capacity, split_targets).saturating_mul(4);
+        let layout = TableLayout { start: loader.alloc(table_bytes), split_targets };
         let mut lowered = Self {
             passes: Vec::new(),
             caches: BTreeMap::new(),
-            slots: Slots::new(program, loader),
+            slots: StateSlots::new(program, loader),
             pause: loader.kernel("pause", "pause_card")?,
-            layout: Layout { start, parts_wanted },
+            layout,
             capacity,
             rules: StepRules::new(program, &capacity),
         };
-        let mut weights = Weights::default();
+        let mut weights = DeviceWeights::default();
         lowered.add_pass(program, Pass::Main, loader, &mut weights)?;
         if program.has_mtp_pass() {
             lowered.add_pass(program, Pass::Mtp, loader, &mut weights)?;
@@ -55,10 +56,13 @@ impl Lowered {
     }
 
     pub(crate) fn pass(&self, pass: Pass) -> &LoweredPass {
-        &self.passes[usize::from(pass == Pass::Mtp)]
+        match pass {
+            Pass::Main => &self.passes[0],
+            Pass::Mtp => &self.passes[1],
+        }
     }
 
-    pub(crate) fn has_draft_pass(&self) -> bool {
+    pub(crate) fn has_mtp_pass(&self) -> bool {
         self.passes.len() > 1
     }
 
@@ -67,57 +71,69 @@ impl Lowered {
         program: &Program,
         pass: Pass,
         loader: &mut Loader,
-        weights: &mut Weights,
+        weights: &mut DeviceWeights,
     ) -> Result<(), CudaError> {
         let rows = |buffer| program.shape(buffer).rows;
-        let (mut lowered, mut indices) = (Vec::new(), program.pass(pass));
+        let mut loaded = Vec::new();
+        let mut indices = program.pass(pass);
         while let Some(index) = indices.next() {
-            let mlp = leading_mlp(&program.ops()[index..]);
-            if let Some(pair) = mlp.filter(|[gated, _]| !is_recalled(program, gated.output)) {
-                lowered.push((rows(pair[0].output), weights.mlp(loader, pair)?));
+            let pair = MlpPair::at_start_of(&program.ops()[index..]);
+            if let Some(pair) = pair.filter(|pair| !next_step_reads(program, pair.gate_up.output)) {
+                loaded.push((rows(pair.gate_up.output), pair.load(loader, weights)?));
+                // The pair's second op is done too.
                 indices.next();
                 continue;
             }
-            let op = &program.ops()[index];
-            lowered.push(match op {
-                Op::Embed(op) => (Rows::Tokens, weights.embed(loader, op)?),
+            match &program.ops()[index] {
+                Op::Embed(op) => loaded.push((Rows::Tokens, matmul::embed(loader, weights, op)?)),
                 Op::LoadEmbeds(op) => {
-                    (Rows::Tokens, ops::feed(loader, op, program.input_embeds_width()))
+                    let width = program.input_embeds_width();
+                    loaded.push((Rows::Tokens, ops::load_embeds(loader, op, width)));
                 }
-                Op::Norm(op) => (rows(op.input), ops::norm(loader, op)?),
-                Op::Linear(op) => (rows(op.output), weights.linear(loader, op)?),
-                Op::Experts(op) => (Rows::Tokens, experts(loader, op, weights)?),
+                Op::Norm(op) => loaded.push((rows(op.input), ops::norm(loader, op)?)),
+                Op::Linear(op) => {
+                    loaded.push((rows(op.output), matmul::linear(loader, weights, op)?));
+                    if let Some(gelu) = ops::gelu(loader, op)? {
+                        loaded.push((rows(op.output), gelu));
+                    }
+                }
+                Op::Experts(op) => loaded.push((Rows::Tokens, experts::load(loader, weights, op)?)),
                 Op::Attention(op) => {
                     let owner = self.caches.entry(program.cache_owner(index));
-                    let cache = *owner.or_insert_with(|| ops::cache(loader, op));
-                    (Rows::Tokens, ops::attention(loader, op, cache, self.layout.parts_wanted)?)
+                    let cache = *owner.or_insert_with(|| ops::kv_cache(loader, op));
+                    let attention = ops::attention(loader, op, cache, self.layout.split_targets)?;
+                    loaded.push((Rows::Tokens, attention));
                 }
-                Op::DeltaNet(op) => (Rows::Tokens, ops::delta_net(loader, op, &mut self.slots)?),
-                Op::Gather(op) => (rows(op.output), ops::gather(loader, op)?),
+                Op::DeltaNet(op) => {
+                    loaded.push((Rows::Tokens, ops::delta_net(loader, op, &mut self.slots)?));
+                }
+                Op::Gather(op) => loaded.push((rows(op.output), ops::gather(loader, op)?)),
                 Op::Select(op) => {
-                    self.passes
-                        .push(LoweredPass { ops: lowered, selector: Selector::new(loader, op)? });
+                    let selector = LogitsSelector::new(loader, op)?;
+                    self.passes.push(LoweredPass { ops: loaded, selector });
                     break;
                 }
-            });
-            if let Op::Linear(op) = op {
-                lowered.extend(ops::gelu(loader, op)?.map(|gelu| (rows(op.output), gelu)));
             }
         }
         Ok(())
     }
 }
 
-/// Whether a later step reads what a step leaves in `buffer`.
-fn is_recalled(program: &Program, buffer: Buffer) -> bool {
-    program.ops()[program.pass(Pass::Mtp)].iter().any(
-        |op| matches!(*op, Op::Gather(Gather { input, rows: GatherRows::PreviousHidden, .. }) if input == buffer),
-    )
+/// Whether the MTP pass reads what the step before it has left in `buffer`.
+fn next_step_reads(program: &Program, buffer: Buffer) -> bool {
+    program.ops()[program.pass(Pass::Mtp)].iter().any(|op| match op {
+        Op::Gather(op) => matches!(op.rows, GatherRows::PreviousHidden) && op.input == buffer,
+        _ => false,
+    })
 }
 
 impl LoweredPass {
-    pub(crate) fn launch(&self, step: &Step) -> Result<(), CudaError> {
-        let mut needed = self.ops.iter().filter(|(rows, _)| step.rows(*rows) > 0);
-        needed.try_for_each(|(_, op)| op.launch(step))
+    pub(crate) fn launch(&self, step: &CardStep) -> Result<(), CudaError> {
+        for (rows, op) in &self.ops {
+            if step.rows(*rows) > 0 {
+                op.launch(step)?;
+            }
+        }
+        Ok(())
     }
 }

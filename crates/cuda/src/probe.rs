@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 use ninfer_plan::{ComputeCapability, CudaVersion, DriverRequirement};
 
-use crate::CudaError;
 use crate::driver::{Api, Driver};
+use crate::{CardInfo, CudaError};
 
 /// A working driver.
 #[derive(Clone, Debug)]
@@ -21,20 +21,6 @@ pub struct Probe {
     pub cards: Vec<CardInfo>,
 }
 
-/// One card.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct CardInfo {
-    /// The product's name.
-    pub name: String,
-    /// Its compute capability: 8.6 is sm_86.
-    pub capability: ComputeCapability,
-    /// All of its memory, in bytes.
-    pub memory: u64,
-    /// The newest CUDA version that its driver supports.
-    pub driver: CudaVersion,
-}
-
 /// Finds the driver and lists its cards. It takes none of their memory.
 pub fn probe() -> Result<Probe, CudaError> {
     Probe::of(&Driver::find()?)
@@ -43,20 +29,21 @@ pub fn probe() -> Result<Probe, CudaError> {
 impl Probe {
     pub(crate) fn of(driver: &Driver) -> Result<Self, CudaError> {
         driver.check_started(DriverRequirement::CUDA_12)?;
-        let cards = (0..Device::count(&driver.api)?)
-            .map(|at| Device::new(&driver.api, at)?.info(driver.version));
-        let cards = cards.collect::<Result<_, _>>()?;
+        let mut cards = Vec::new();
+        for device in 0..CardHandle::count(&driver.api)? {
+            cards.push(CardHandle::new(&driver.api, device)?.info(driver.version)?);
+        }
         Ok(Self { library: driver.library.clone(), version: driver.version, cards })
     }
 }
 
 /// A card that can be asked about without a context.
-pub(crate) struct Device<'a> {
+pub(crate) struct CardHandle<'a> {
     api: &'a Api,
     pub(crate) handle: CUdevice,
 }
 
-impl<'a> Device<'a> {
+impl<'a> CardHandle<'a> {
     fn count(api: &Api) -> Result<usize, CudaError> {
         let mut count = 0;
         // SAFETY: `count` outlives the call.
@@ -83,7 +70,8 @@ impl<'a> Device<'a> {
     }
 
     pub(crate) fn info(&self, driver: CudaVersion) -> Result<CardInfo, CudaError> {
-        let (mut name, mut memory) = ([0u8; 256], 0);
+        let mut name = [0u8; 256];
+        let mut memory = 0;
         // SAFETY: both outlive their calls, and `name` is longer than the driver is told.
         unsafe {
             self.api.cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.handle)?;

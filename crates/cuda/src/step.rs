@@ -3,54 +3,53 @@
 use ninfer_program::{Rows, Span};
 
 use crate::CudaError;
-use crate::driver::{Kernel, Ptr, Stream};
-use crate::launch::Launch;
-use crate::profile::Profile;
-use crate::tables::Tables;
+use crate::driver::{CudaStream, Kernel, KernelParameters, LaunchConfig};
+use crate::profile::StepTrace;
+use crate::tables::StepTables;
 
 /// A loaded op.
 pub(crate) trait DeviceOp: Send {
-    /// Enqueues the op's kernels. It may be recorded into a graph, so it does nothing else, and of
-    /// a step of brief spans it uses only the shape and the tables' addresses.
-    fn launch(&self, step: &Step) -> Result<(), CudaError>;
+    /// Enqueues the op's kernels. A step of only decode spans may be recorded into a graph. For such
+    /// a step it must do nothing else, and use only the step's shape and the tables' addresses.
+    fn launch(&self, step: &CardStep) -> Result<(), CudaError>;
 }
+
+/// What loading an op returns.
+pub(crate) type LoadedOp = Result<Box<dyn DeviceOp>, CudaError>;
 
 /// One step, whose tables are on their way to the card.
 #[derive(Clone, Copy)]
-pub(crate) struct Step<'a> {
+pub(crate) struct CardStep<'a> {
     pub(crate) spans: &'a [Span<'a>],
-    pub(crate) tables: &'a Tables,
-    pub(crate) stream: &'a Stream,
+    pub(crate) tables: &'a StepTables,
+    pub(crate) stream: &'a CudaStream,
+    /// Whether a kernel may start before the one ahead of it ends.
     pub(crate) overlap: bool,
-    pub(crate) profile: Option<&'a Profile>,
+    pub(crate) trace: Option<&'a StepTrace>,
 }
 
-impl Step<'_> {
+impl CardStep<'_> {
     pub(crate) fn rows(&self, rows: Rows) -> u32 {
         match rows {
             Rows::Tokens => self.tables.token_ids.count,
-            Rows::Logits => self.tables.picks.count,
+            Rows::Logits => self.tables.requests.count,
         }
     }
 
-    /// One `u32` for each token.
-    pub(crate) fn token_ids(&self) -> Ptr {
-        self.tables.token_ids.ptr
-    }
-
-    /// The same step, but that its kernels start only once those before them have ended.
-    pub(crate) fn in_turn(&self) -> Self {
+    pub(crate) fn without_overlap(&self) -> Self {
         Self { overlap: false, ..*self }
     }
 
-    /// Enqueues a kernel, whose one parameter is the `#[repr(C)]` struct `parameters`.
-    pub(crate) fn launch<P: Copy>(
+    pub(crate) fn launch<P: KernelParameters>(
         &self,
-        kernel: Kernel,
-        launch: Launch,
+        kernel: &Kernel<P>,
+        launch: LaunchConfig,
         parameters: &P,
     ) -> Result<(), CudaError> {
-        self.stream.launch(kernel, launch, self.overlap, parameters)?;
-        self.profile.map_or(Ok(()), |profile| profile.launched(self.stream, kernel, launch))
+        kernel.launch(self.stream, launch, self.overlap, parameters)?;
+        if let Some(trace) = self.trace {
+            trace.launched(self.stream, kernel.name(), launch.grid)?;
+        }
+        Ok(())
     }
 }

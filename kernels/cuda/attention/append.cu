@@ -1,15 +1,17 @@
-// Before prefill: rotates the queries into BF16, and appends the keys and values to their pages.
-#include "attention/rotor.cuh"
+// Runs before the prefill kernel. It applies the norm and RoPE, writes the queries in BF16, and
+// appends the keys and values to their pages.
+#include "attention/rope.cuh"
 
 constexpr u32 threads = 128;
 
-// Grid: groups of tokens; then groups of query heads, of key heads and of value heads; then brief
-// spans.
+// Grid: x is groups of tokens; y is groups of query heads, then of key heads, then of value heads;
+// z is decode spans.
 template <u32 Width>
 DEVICE void append(const Parameters& p) {
     constexpr u32 lanes = Width / 8;
-    // Long spans share a rotor among some heads. Brief ones cannot wait for one after another.
-    const u32 block_heads = p.is_brief() ? 1 : 4;
+    // In prefill, four heads share the cost of the sines and cosines. In decode latency matters
+    // more, so each head has a block.
+    const u32 block_heads = p.is_decode() ? 1 : 4;
     release_dependents();
     SpanRecord span;
     const u32 asked = p.locate((blockIdx.x * threads + threadIdx.x) / lanes, span);
@@ -32,28 +34,28 @@ DEVICE void append(const Parameters& p) {
     const u32 page = p.pages[span.pages + position / page_tokens];
     const u32 key_bytes = tile_bytes(p.key_format, Width);
     const u32 pair_bytes = key_bytes + tile_bytes(p.value_format, Width);
-    if (!p.is_brief()) {
-        // The heads' bytes travel while the rotor is made.
+    if (!p.is_decode()) {
+        // Prefetches the heads, so that they load while the sines and cosines are computed.
         await_inputs();
         for (u32 at = threadIdx.x % lanes * 32; at < min(block_heads, heads - first) * p.head_dim;
              at += lanes * 32) {
             prefetch_l2(input + first * p.head_dim + at);
         }
     }
-    const Rotor<Width> rotor(p, role, row);
+    const Rope<Width> rope(p, role, row);
     await_inputs();
 
 #pragma unroll 1
     for (u32 head = first; head < min(first + block_heads, heads); ++head) {
-        float turned[8];
-        rotor.apply(p, rotor.load(p, input + head * p.head_dim), turned);
+        float rotated[8];
+        rope.apply(p, rope.load(p, input + head * p.head_dim), rotated);
         if (!is_query) {
             u8* tile = p.key_tile(page, head, pair_bytes) + (role == Role::key ? 0 : key_bytes);
             const Format format = role == Role::key ? p.key_format : p.value_format;
-            store_row<Width>(format, tile, position % page_tokens, turned, wanted);
+            store_row<Width>(format, tile, position % page_tokens, rotated, wanted);
         } else if (wanted) {
             p.queries[(u64{row} * p.heads + head) * lanes + threadIdx.x % lanes] =
-                pack_chunk(turned);
+                pack_chunk(rotated);
         }
     }
 }

@@ -47,9 +47,12 @@ DEVICE u32 scale_offset(Format format, u32 row, u32 chunk) {
     return row * scale_bytes(format, Width) + within;
 }
 
-// A chunk as it is stored. Packed formats have their codes in `x` and `y`, and their scale in `z`.
-// It lies `rows` and `chunks` past `row` and `chunk`. Those two are constants, and multiples of 8
-// but for a packed tile's rows, so that many loads share one address register.
+// Loads a chunk as it is stored. Packed formats have their codes in `x` and `y`, and their scale in
+// `z`.
+//
+// The chunk is at (`row` + `rows`, `chunk` + `chunks`). `rows` and `chunks` are compile-time
+// constants, so that many loads share one address register. Both must be multiples of 8, except
+// that a packed tile takes any `rows`.
 template <u32 Width>
 DEVICE uint4 load_chunk(Format format, const u8* tile, u32 row, u32 chunk, u32 rows, u32 chunks) {
     const u8* codes =

@@ -1,9 +1,10 @@
-// Attention for spans of one token. A block takes one part of a sequence's pages for up to 8 query
-// heads that share a KV head, and leaves a partial result for merge.cu.
+// Attention for spans of one token. A block takes one KV split of a sequence, for up to 8 query
+// heads of one GQA group, and leaves a partial result for merge.cu.
 //
 // Each warp takes 16 positions of every page. Keys and values go from memory straight into the
-// tensor cores' operands: a dot product does not care in which order it meets a head's values.
-#include "attention/rotor.cuh"
+// tensor cores' operands, without ldmatrix, since a dot product may take a head's values in any
+// order.
+#include "attention/rope.cuh"
 
 constexpr u32 warps = 4;
 constexpr u32 threads = 32 * warps;
@@ -27,7 +28,7 @@ struct Decoder {
 
     const Parameters& p;
     Shared<Width>& shared;
-    const PartRecord part;
+    const KvSplitRecord kv_split;
     const u32 kv_head, first_head, heads;
     const u32 warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
 
@@ -39,7 +40,7 @@ struct Decoder {
     float output[Width / 64][4][4];
 
     DEVICE u8* tile(u32 index) const {
-        return p.key_tile(p.pages[part.pages + index], kv_head, pair_bytes);
+        return p.key_tile(p.pages[kv_split.pages + index], kv_head, pair_bytes);
     }
 
     DEVICE void prefetch(const u8* tile) const {
@@ -54,35 +55,37 @@ struct Decoder {
 #endif
     }
 
-    // Rotates the queries into shared memory, and appends the new token if it is this part's.
+    // Applies RoPE to the queries and puts them in shared memory. The last KV split also appends
+    // the new key and value.
     DEVICE void prepare() {
         constexpr u32 lanes = Width / 8, at_once = threads / lanes;
         constexpr u32 rounds = (block_heads + at_once - 1) / at_once;
-        const bool appends = part.appends && warp < 2;
-        const Rotor<Width> query_rotor(p, Role::query, part.row);
-        const Rotor<Width> kv_rotor(p, warp == 0 ? Role::key : Role::value, part.row);
-        u8* last = tile((part.positions - 1) / page_tokens);
+        const bool appends = kv_split.appends && warp < 2;
+        const Rope<Width> query_rope(p, Role::query, kv_split.row);
+        const Rope<Width> kv_rope(p, warp == 0 ? Role::key : Role::value, kv_split.row);
+        u8* last = tile((kv_split.positions - 1) / page_tokens);
         await_inputs();
 
         RawChunk queries[rounds];
 #pragma unroll
         for (u32 round = 0; round < rounds; ++round) {
             const u32 head = first_head + min(round * at_once + threadIdx.x / lanes, heads - 1);
-            queries[round] = query_rotor.load(p, p.query.row(part.row) + head * p.head_dim);
+            queries[round] = query_rope.load(p, p.query.row(kv_split.row) + head * p.head_dim);
         }
-        float turned[8];
+        float rotated[8];
         if (appends) {
-            const float* row = warp == 0 ? p.key.row(part.row) : p.value.row(part.row);
-            kv_rotor.apply(p, kv_rotor.load(p, row + kv_head * p.head_dim), turned);
+            const float* row = warp == 0 ? p.key.row(kv_split.row) : p.value.row(kv_split.row);
+            kv_rope.apply(p, kv_rope.load(p, row + kv_head * p.head_dim), rotated);
             // Blocks that share the KV head all store the same bytes, so none waits for another.
             store_row<Width>(warp == 0 ? Keys : Values, last + warp * key_bytes,
-                             (part.positions - 1) % page_tokens, turned, threadIdx.x % 32 < lanes);
+                             (kv_split.positions - 1) % page_tokens, rotated,
+                             threadIdx.x % 32 < lanes);
         }
 #pragma unroll
         for (u32 round = 0; round < rounds; ++round) {
             const u32 head = round * at_once + threadIdx.x / lanes;
-            query_rotor.apply(p, queries[round], turned);
-            if (head < block_heads) shared.queries[head][threadIdx.x % lanes] = pack_chunk(turned);
+            query_rope.apply(p, queries[round], rotated);
+            if (head < block_heads) shared.queries[head][threadIdx.x % lanes] = pack_chunk(rotated);
         }
         __syncthreads();
     }
@@ -173,7 +176,7 @@ struct Decoder {
     }
 
     // Adds up the warps' results.
-    DEVICE void finish() {
+    DEVICE void epilogue() {
         shared.largest[warp][g] = largest;
         __syncthreads();
         float most = largest;
@@ -207,7 +210,7 @@ struct Decoder {
     }
 
     DEVICE void run() {
-        const u32 last = (part.positions - 1) / page_tokens;
+        const u32 last = (kv_split.positions - 1) / page_tokens;
         const u8* first = tile(0);
         const u8* next = tile(min(1u, last));
         prefetch(first);
@@ -220,29 +223,30 @@ struct Decoder {
             const u8* after = tile(min(index + 2, last));
             // Packed pages are too small for one page's loads to keep the memory busy.
             if (Keys != Format::bf16 && index + 2 <= last) prefetch(after);
-            // Or the compiler keeps the queries in registers, and spills.
+            // Without this barrier the compiler keeps the queries in registers, and spills.
             asm volatile("" ::: "memory");
             const float4 scores = score();
             if (index < last) load_keys(next);
-            accumulate(weigh(scores, int(part.positions - index * page_tokens - 16 * warp)));
+            accumulate(weigh(scores, int(kv_split.positions - index * page_tokens - 16 * warp)));
             if (index < last) load_values(next);
             next = after;
         }
-        finish();
+        epilogue();
     }
 };
 
-// Grid: groups of query heads, then parts.
+// Grid: x is groups of query heads, y is KV splits.
 template <Format Keys, Format Values, u32 Width>
 DEVICE void decode(const Parameters& p) {
     __shared__ Shared<Width> shared;
     release_dependents();
-    const PartRecord part = static_cast<const PartRecord*>(p.pieces)[blockIdx.y];
-    if (part.positions == 0) return;
+    const KvSplitRecord kv_split = static_cast<const KvSplitRecord*>(p.pieces)[blockIdx.y];
+    if (kv_split.positions == 0) return;
     const u32 group = p.heads / p.kv_heads, kv_head = blockIdx.x % p.kv_heads;
     const u32 skipped = blockIdx.x / p.kv_heads * block_heads;
     const u32 heads = min(block_heads, group - skipped);
-    Decoder<Keys, Values, Width>{p, shared, part, kv_head, kv_head * group + skipped, heads}.run();
+    Decoder<Keys, Values, Width>{p, shared, kv_split, kv_head, kv_head * group + skipped, heads}
+        .run();
 }
 
 #define DECODE(name, Keys, Values, Width)                       \

@@ -1,40 +1,44 @@
-// What the prefill kernels share: a block's share of the work, and a warp's running softmax.
+// What the prefill kernels share: a block's work, and a warp's online softmax.
 //
-// A block's 128 rows are pairs of a token and a query head, all of one KV head, so that any number
-// of heads and even a few tokens fill it. Each of 8 warps has 16 rows.
+// Each of a block's 128 rows is one query head of one token, and all belong to one KV head (GQA
+// packing). So any number of heads, and even a few tokens, fill a block. Each of 8 warps has 16
+// rows.
 #pragma once
 
 #include "attention/parameters.cuh"
 
 constexpr u32 block_rows = 128;
 
-// Grid: tiles of rows times KV heads; then the splits of every long span, or the brief spans' parts.
+// Grid: x is tiles of rows times KV heads, y is KV splits.
 struct Work {
     SpanRecord span;
+    // `group` is the size of a GQA group: the query heads that share a KV head.
     u32 group, kv_head;
-    // Among the span's pairs.
+    // Among the span's rows, of which each token has `group`.
     u32 first_row;
     // The positions to attend to. `begin` starts a page.
     u32 begin, end;
     // Which of the span's splits this is.
     u32 split;
-    bool sees_span;
+    bool bidirectional;
 
-    static DEVICE const PartRecord& part(const Parameters& p) {
-        return static_cast<const PartRecord*>(p.pieces)[blockIdx.y];
+    static DEVICE const KvSplitRecord& kv_split(const Parameters& p) {
+        return static_cast<const KvSplitRecord*>(p.pieces)[blockIdx.y];
     }
 
-    // Brief spans are launched with one grid for every depth, so some blocks have no work.
+    // Decode spans are launched with one grid for every depth, so some blocks have no work.
     static DEVICE bool idle(const Parameters& p) {
-        if (!p.is_brief()) return false;
-        const u32 rows = p.spans[part(p).span].length * (p.heads / p.kv_heads);
-        return part(p).positions == 0 || blockIdx.x / p.kv_heads * block_rows >= rows;
+        if (!p.is_decode()) return false;
+        const u32 rows = p.spans[kv_split(p).span].length * (p.heads / p.kv_heads);
+        return kv_split(p).positions == 0 || blockIdx.x / p.kv_heads * block_rows >= rows;
     }
 
     DEVICE explicit Work(const Parameters& p)
-        : group(p.heads / p.kv_heads), kv_head(blockIdx.x % p.kv_heads), sees_span(p.sees_span) {
+        : group(p.heads / p.kv_heads),
+          kv_head(blockIdx.x % p.kv_heads),
+          bidirectional(p.bidirectional) {
         u32 tile = blockIdx.x / p.kv_heads, tiles = 0;
-        const SpanRecord* next = p.spans + (p.is_brief() ? part(p).span : 0);
+        const SpanRecord* next = p.spans + (p.is_decode() ? kv_split(p).span : 0);
         for (; tile >= tiles; ++next) {
             tile -= tiles;
             span = *next;
@@ -42,16 +46,16 @@ struct Work {
         }
         // The last rows see the most positions, so they start first.
         first_row = (tiles - 1 - tile) * block_rows;
-        const u32 seen = horizon(min(first_row + block_rows, rows()) - 1) + 1;
+        const u32 seen = last_position(min(first_row + block_rows, rows()) - 1) + 1;
         const u32 pages = (seen + page_tokens - 1) / page_tokens, splits = p.splits_of(span);
-        split = blockIdx.y - (p.is_brief() ? span.first_piece : 0);
+        split = blockIdx.y - (p.is_decode() ? span.first_piece : 0);
         begin = pages * split / splits * page_tokens;
         end = min(seen, pages * (split + 1) / splits * page_tokens);
     }
 
     // The last position that a row sees.
-    DEVICE u32 horizon(u32 row) const {
-        return span.start + (sees_span ? span.length - 1 : row / group);
+    DEVICE u32 last_position(u32 row) const {
+        return span.start + (bidirectional ? span.length - 1 : row / group);
     }
 
     DEVICE u32 rows() const { return span.length * group; }
@@ -92,32 +96,34 @@ struct Softmax {
     float largest[2] = {no_score, no_score};
     float sums[2] = {};
     // The last position that each row sees.
-    int horizons[2];
+    int last_positions[2];
 
     static DEVICE u32 row(const Work& work, u32 warp, u32 half) {
         return work.first_row + 16 * warp + 8 * half + threadIdx.x % 32 / 4;
     }
 
     DEVICE Softmax(const Work& work, u32 warp)
-        : horizons{int(work.horizon(row(work, warp, 0))), int(work.horizon(row(work, warp, 1)))} {}
+        : last_positions{int(work.last_position(row(work, warp, 0))),
+                         int(work.last_position(row(work, warp, 1)))} {}
 
     // Turns the scores of the positions from `first` on into BF16 weights, ready to multiply
     // values.
     template <u32 Tiles>
     DEVICE void weigh(float (&scores)[Tiles][4], int first, u32 (&weights)[Tiles / 2][4]) {
-        if (__any_sync(all_lanes, first + 8 * int(Tiles) - 1 > horizons[0])) {
+        if (__any_sync(all_lanes, first + 8 * int(Tiles) - 1 > last_positions[0])) {
             const int own = first + 2 * (threadIdx.x % 4);
 #pragma unroll
             for (int i = 0; i < 4 * Tiles; ++i) {
-                if (i / 4 * 8 + i % 2 > horizons[i / 2 % 2] - own) scores[i / 4][i % 4] = -INFINITY;
+                if (i / 4 * 8 + i % 2 > last_positions[i / 2 % 2] - own)
+                    scores[i / 4][i % 4] = -INFINITY;
             }
         }
         float most[2] = {largest[0], largest[1]};
 #pragma unroll
         for (u32 i = 0; i < 4 * Tiles; ++i)
             most[i / 2 % 2] = fmaxf(most[i / 2 % 2], scores[i / 4][i % 4]);
-        // Weights up to 2^8 lose nothing, so the costly rescaling can wait until one would pass
-        // that.
+        // Weights up to 2^8 lose no precision, so the costly rescaling waits until one would be
+        // larger.
         if (__any_sync(all_lanes, most[0] > largest[0] + 8.0f || most[1] > largest[1] + 8.0f)) {
             float factors[2];
 #pragma unroll
@@ -157,7 +163,7 @@ struct Softmax {
     }
 
     // Writes the gated result, or a partial one if the pages are split among blocks.
-    DEVICE void finish(const Parameters& p, const Work& work, u32 warp) {
+    DEVICE void epilogue(const Parameters& p, const Work& work, u32 warp) {
         const u32 column = 2 * (threadIdx.x % 4);
 #pragma unroll
         for (u32 half = 0; half < 2; ++half) {
@@ -210,8 +216,8 @@ struct Softmax {
     }
 };
 
-// Brings `Rows` rows of a packed tile to shared memory as BF16, through the registers of `Threads`
-// threads, so that the loads can travel while something else is done.
+// Expands `Rows` rows of a packed tile to BF16 in shared memory, through the registers of `Threads`
+// threads. `load` and `store` are separate, so that other work can hide the loads' latency.
 template <u32 Width, u32 Rows, u32 Threads>
 struct Unpacker {
     static constexpr u32 row_chunks = Width / 8, stride = Threads / row_chunks,

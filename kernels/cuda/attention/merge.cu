@@ -1,4 +1,4 @@
-// Joins the partial results of decode's parts or prefill's splits, and applies the gate.
+// Joins the partial results of the KV splits, and applies the gate.
 #include "attention/parameters.cuh"
 
 constexpr u32 threads = 256;
@@ -18,15 +18,15 @@ struct Partial {
     }
 };
 
-// Grid: tokens, pieces of a row, and brief spans. Each 4 values of the row have `merge_slices`
-// neighbouring threads, which share out the partial results.
+// Grid: x is tokens, y is pieces of a row, z is decode spans. Each 4 values of the row have
+// `merge_slices` neighbouring threads, which divide the partial results among them.
 extern "C" __global__ void __launch_bounds__(threads) attention_merge(const Parameters p) {
     release_dependents();
     SpanRecord span;
     const u32 token = p.locate(blockIdx.x, span);
     const u32 row = span.row + token, first = p.first_partial(span, token);
     u32 count = p.splits_of(span);
-    // Only decode leaves a partial result when it has all the pages.
+    // With a single split, the prefill kernel has written the output itself. decode.cu never does.
     if (token >= span.length || (count == 1 && p.longest != 1)) return await_inputs();
     const u32 slice = threadIdx.x % p.merge_slices;
     const u32 at = 4 * ((blockIdx.y * threads + threadIdx.x) / p.merge_slices);

@@ -6,8 +6,9 @@
 
 #include "attention/cache.cuh"
 
-// One value of a head becomes `own * value * cos + other * values[partner] * sin`.
-struct alignas(16) Turn {
+// The RoPE table's entry for one value of a head, with the norm's weight and the scale folded in.
+// The value becomes `own * value * cos + other * values[partner] * sin`.
+struct alignas(16) RopeEntry {
     float own;
     float other;
     float frequency;
@@ -22,14 +23,17 @@ struct Parameters {
     // `first` is null without a gate.
     View gate;
     View output;
-    const Turn* turns;
+    // The RoPE table: `width` entries for queries, then for keys, then for values.
+    const RopeEntry* rotations;
     u8* cache;
     uint4* queries;
     float* partial_values;
     float2* partial_sums;
     const uint3* coordinates;
     const SpanRecord* spans;
+    // The `KvSplitRecord`s of decode spans, or for each chunk of prefill its span.
     const void* pieces;
+    // The spans' block tables, end to end.
     const u32* pages;
     u32 heads;
     u32 kv_heads;
@@ -40,29 +44,33 @@ struct Parameters {
     // Negative without a norm.
     float query_epsilon;
     float key_epsilon;
-    // With long spans, into how many splits each one's pages are cut; with brief spans, zero.
+    // The KV splits of each prefill span. Zero in a launch for decode spans.
     u32 splits;
-    // The tokens of the longest brief span.
+    // The tokens of the longest decode span.
     u32 longest;
     u32 merge_slices;
-    // 1 if each token sees its whole span.
-    u32 sees_span;
+    // 1 if each token attends to its whole span, and 0 if attention is causal.
+    u32 bidirectional;
 
-    DEVICE bool is_brief() const { return splits == 0; }
+    DEVICE bool is_decode() const { return splits == 0; }
 
-    DEVICE u32 splits_of(const SpanRecord& span) const { return is_brief() ? span.pieces : splits; }
+    DEVICE u32 splits_of(const SpanRecord& span) const {
+        return is_decode() ? span.pieces : splits;
+    }
 
     // The first of a token's partial results, each of which has every head.
     DEVICE u32 first_partial(const SpanRecord& span, u32 token) const {
-        return is_brief() ? span.first_piece * longest + token * span.pieces
-                          : (span.row + token) * splits;
+        return is_decode() ? span.first_piece * longest + token * span.pieces
+                           : (span.row + token) * splits;
     }
 
-    // Finds the span and token in a slot of the grid, which may be past the span's end. Long spans'
-    // slots run through their chunks, and brief spans each have their own index along z.
+    // Finds the span of the grid's token `slot`, and returns the token's index in it, which may be
+    // past the span's end. Prefill spans lie chunk after chunk along x, and each decode span has
+    // its own z.
     DEVICE u32 locate(u32 slot, SpanRecord& span) const {
-        span = spans[is_brief() ? blockIdx.z : static_cast<const u32*>(pieces)[slot / chunk_tokens]];
-        return is_brief() ? slot : slot - span.first_piece * chunk_tokens;
+        span =
+            spans[is_decode() ? blockIdx.z : static_cast<const u32*>(pieces)[slot / chunk_tokens]];
+        return is_decode() ? slot : slot - span.first_piece * chunk_tokens;
     }
 
     // A page holds, for each KV head, a tile of keys and then a tile of values.

@@ -1,8 +1,9 @@
 // Flash attention over an NVFP4 cache on sm_120a, within 99 KB of shared memory.
 //
-// Scores come from the keys as they are stored and the queries in three FP4 terms, by block-scaled
-// mma. Values have their scales along the head, across the direction of their sum, so they are
-// expanded to BF16. One warpgroup fetches pages with bulk copies and prepares them for two others.
+// Block-scaled mma multiplies the keys, as they are stored, by the queries as three FP4 terms
+// (fp4/terms.cuh). Values cannot be used so: their scales run along the head, and their sum runs
+// along the positions. They are expanded to BF16. One warpgroup fetches pages with bulk copies and
+// prepares them for the two others.
 #include "attention/flash.cuh"
 #include "barrier.cuh"
 #include "fp4/mma.cuh"
@@ -46,7 +47,7 @@ DEVICE void prepare_stage(const u8* page, u32 first_row, typename Shared<Width>:
     if (thread < step * words) {
         stage.keys[thread / words].scales[thread % words] = scales[first_row * words + thread];
     }
-    // In halves, for the sake of this warpgroup's few registers.
+    // Half at a time, because this warpgroup has only 40 registers a thread.
 #pragma unroll 1
     for (u32 row = 0; row < step; row += step / 2) {
         Unpacker<Width, step / 2, preparers> unpacker;
@@ -146,7 +147,8 @@ struct Queries {
             for (Fp4Rows& rows : all) rows.scales |= __shfl_xor_sync(all_lanes, rows.scales, 2);
 #pragma unroll
             for (u32 i = 0; i < 2 * slabs; ++i) {
-                terms[i / 2][i % 2] = i / 2 + 1 < slabs ? terms[(i / 2 + 1) % slabs][i % 2] : all[i % 2];
+                terms[i / 2][i % 2] =
+                    i / 2 + 1 < slabs ? terms[(i / 2 + 1) % slabs][i % 2] : all[i % 2];
             }
             const u32* last = all[2].codes;
             shared.codes[slab][threadIdx.x] = {last[0], last[1], last[2], last[3]};
@@ -161,7 +163,8 @@ struct Queries {
 #pragma unroll
         for (u32 slab = 0; slab < Width / 64; ++slab) {
             const uint4 codes = shared.codes[slab][threadIdx.x];
-            const Fp4Rows last = {{codes.x, codes.y, codes.z, codes.w}, shared.scales[slab][threadIdx.x]};
+            const Fp4Rows last = {{codes.x, codes.y, codes.z, codes.w},
+                                  shared.scales[slab][threadIdx.x]};
 #pragma unroll
             for (u32 n = 0; n < Tiles; n += 2) {
                 u32 b[4];
@@ -169,7 +172,8 @@ struct Queries {
                 ldmatrix(b, shared_address(row.codes + 2 * slab + lane / 8 % 2));
 #pragma unroll
                 for (u32 i = 0; i < 2; ++i) {
-                    const Fp4Columns key = {{b[2 * i], b[2 * i + 1]}, keys[8 * (n + i) + lane / 4].scales[slab]};
+                    const Fp4Columns key = {{b[2 * i], b[2 * i + 1]},
+                                            keys[8 * (n + i) + lane / 4].scales[slab]};
                     mma_fp4(scores[n + i], last, key);
                     mma_fp4(scores[n + i], terms[slab][1], key);
                     mma_fp4(scores[n + i], terms[slab][0], key);
@@ -201,7 +205,7 @@ DEVICE void attend(const Parameters& p, const Work& work, u32 warp, Shared<Width
         Barrier::at(shared.read[turn % 2]).arrive();
     }
     // Read again, since the loop has no registers to keep it in.
-    softmax.finish(p, Work(p), warp);
+    softmax.epilogue(p, Work(p), warp);
 }
 
 template <u32 Width>

@@ -77,5 +77,5 @@ DEVICE void prefill(const Parameters& p) {
         if (has_rows) softmax.add_values(weights, shared_address(values));
     }
     copy_async_wait<0>();
-    softmax.finish(p, work, warp);
+    softmax.epilogue(p, work, warp);
 }

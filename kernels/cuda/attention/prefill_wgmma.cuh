@@ -8,7 +8,7 @@
 #include "barrier.cuh"
 
 constexpr u32 threads = 384;
-// Named barriers. The last two have one for each consumer.
+// Named barriers. `queries_ready` and `turn` are two each, one for each consumer warpgroup.
 constexpr u32 unpacked = 1, queries_ready = 2, turn = 4;
 
 template <bool Packed, u32 Width>
@@ -33,7 +33,7 @@ template <u32 Slots>
 struct Cursor {
     u32 slot = 0, parity = 0;
 
-    // Returns the place that it leaves.
+    // Moves to the next slot, and returns the cursor as it was.
     DEVICE Cursor advance() {
         const Cursor old = *this;
         if (++slot == Slots) slot = 0, parity ^= 1;
@@ -173,7 +173,7 @@ DEVICE void consume(const Parameters& p, const Work& work, Shared<Packed, Width>
         products_wait<0>();
         pin(softmax.output);
     }
-    softmax.finish(p, work, warp);
+    softmax.epilogue(p, work, warp);
 }
 
 template <bool Packed, u32 Width>

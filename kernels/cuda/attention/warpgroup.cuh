@@ -4,7 +4,7 @@
 
 #include "common.cuh"
 
-// A tile of 128-byte swizzled rows. Both strides are those of 8 rows.
+// The wgmma descriptor of a tile with the 128-byte swizzle. Both strides are those of 8 rows.
 DEVICE u64 describe(u32 address) { return 0x4000004000400000ull | (address >> 4 & 0x3fff); }
 
 DEVICE void products_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -109,12 +109,13 @@ DEVICE void solve(const Parameters& p) {
     auto& mixing = all_mixing[threadIdx.x / 32];
     Solved& to = solved(p, blockIdx.x, head);
 
-    float logarithm = 0.0f, strength = 0.0f;
+    float logarithm = 0.0f, beta = 0.0f;
     if (lane < chunk.length) {
         const float a = p.a.row(chunk.row + lane)[head] + p.dt_bias[head];
-        // Nothing outlasts this much decay, and more would cost the running sum its precision.
+        // A decay of exp(-60) already erases everything, and more would cost the running sum its
+        // precision.
         logarithm = fmaxf(p.decay[head] * softplus(a), -60.0f);
-        strength = sigmoid(p.b.row(chunk.row + lane)[head]);
+        beta = sigmoid(p.b.row(chunk.row + lane)[head]);
     }
     float kk[2][4][4] = {}, qk[2][4][4] = {};
     gram(convolved<Width>(p, blockIdx.x, query, p.key_head(head)),
@@ -124,14 +125,14 @@ DEVICE void solve(const Parameters& p) {
         const float earlier = __shfl_up_sync(all_lanes, logarithm, distance);
         if (lane >= distance) logarithm += earlier;
     }
-    to.kept[lane] = __expf(logarithm);
+    to.alpha[lane] = __expf(logarithm);
     to.lasting[lane] = __expf(__shfl_sync(all_lanes, logarithm, 31) - logarithm);
 
 #pragma unroll
     for (int eighth = 0; eighth < 4; ++eighth) {
         const u32 row = 8 * eighth + lane / 4, m = eighth / 2, first = eighth % 2 * 2;
         const float own = __shfl_sync(all_lanes, logarithm, row);
-        const float own_strength = __shfl_sync(all_lanes, strength, row);
+        const float own_beta = __shfl_sync(all_lanes, beta, row);
 #pragma unroll
         for (int n = 0; n < 4; ++n) {
             const u32 column = 8 * n + 2 * (lane % 4);
@@ -139,9 +140,9 @@ DEVICE void solve(const Parameters& p) {
 #pragma unroll
             for (int i = 0; i < 2 && n <= eighth; ++i) {
                 const float since = own - __shfl_sync(all_lanes, logarithm, column + i);
-                const float kept = column + i <= row ? __expf(since) : 0.0f;
-                mixing[row][column + i] = own_strength * kept * kk[m][n][first + i];
-                scores[i] = kept * qk[m][n][first + i];
+                const float alpha = column + i <= row ? __expf(since) : 0.0f;
+                mixing[row][column + i] = own_beta * alpha * kk[m][n][first + i];
+                scores[i] = alpha * qk[m][n][first + i];
             }
             *reinterpret_cast<u32*>(to.scores.at(row, column)) = pack_f16(scores[0], scores[1]);
         }
@@ -152,7 +153,7 @@ DEVICE void solve(const Parameters& p) {
     float inverse[chunk_tokens];
 #pragma unroll
     for (int row = 0; row < chunk_tokens; ++row) {
-        float entry = row == lane ? strength : 0.0f;
+        float entry = row == lane ? beta : 0.0f;
 #pragma unroll
         for (int earlier = 0; earlier < row; ++earlier)
             entry -= mixing[row][earlier] * inverse[earlier];
@@ -163,7 +164,7 @@ DEVICE void solve(const Parameters& p) {
 
 // Moves the span's last inputs into one value head's history.
 template <int Width>
-DEVICE void remember(const Parameters& p, const SpanRecord& span, u32 head) {
+DEVICE void save_history(const Parameters& p, const SpanRecord& span, u32 head) {
     for (u32 index = threadIdx.x; index < 3 * Width; index += blockDim.x) {
         const u32 part = index / Width, column = index % Width;
         if (column >= p.dim(part)) continue;
@@ -180,9 +181,9 @@ DEVICE void remember(const Parameters& p, const SpanRecord& span, u32 head) {
     }
 }
 
-// A block per value head and chunk, with four tokens to each of its eight warps.
+// The gated norm. A block per value head and chunk, with four tokens to each of its eight warps.
 template <int Width>
-DEVICE void finish(const Parameters& p) {
+DEVICE void epilogue(const Parameters& p) {
     constexpr int each = Width / 32;
     release_dependents();
     const u32 head = blockIdx.x % p.value_heads, chunk_index = blockIdx.x / p.value_heads;
@@ -191,7 +192,7 @@ DEVICE void finish(const Parameters& p) {
     const auto* from = reinterpret_cast<const u16*>(&convolved<Width>(p, chunk_index, value, head));
     await_inputs();
 
-    float recalled[4][each], z[4][each], norm[each];
+    float readout[4][each], z[4][each], norm[each];
 #pragma unroll
     for (int i = 0; i < each; ++i) {
         const u32 column = 32 * i + lane;
@@ -199,8 +200,8 @@ DEVICE void finish(const Parameters& p) {
 #pragma unroll
         for (int t = 0; t < 4; ++t) {
             const bool exists = column < p.value_dim && first + t < chunk.length;
-            recalled[t][i] =
-                __uint_as_float(exists ? from[recalled_place(first + t, column)] << 16 : 0);
+            readout[t][i] =
+                __uint_as_float(exists ? from[readout_place(first + t, column)] << 16 : 0);
             z[t][i] = exists ? p.z.row(chunk.row + first + t)[head * p.value_dim + column] : 0.0f;
         }
     }
@@ -208,7 +209,7 @@ DEVICE void finish(const Parameters& p) {
     for (int t = 0; t < 4; ++t) {
         float squares = 0.0f;
 #pragma unroll
-        for (int i = 0; i < each; ++i) squares += recalled[t][i] * recalled[t][i];
+        for (int i = 0; i < each; ++i) squares += readout[t][i] * readout[t][i];
         // The queries have not been divided by the root of their size yet.
         const float mean = __fdividef(warp_sum(squares), p.value_dim);
         const float scale = rsqrtf(mean + p.norm_epsilon * p.key_dim);
@@ -216,11 +217,11 @@ DEVICE void finish(const Parameters& p) {
 #pragma unroll
         for (int i = 0; i < each; ++i) {
             if (32 * i + lane < p.value_dim && first + t < chunk.length) {
-                output[32 * i + lane] = recalled[t][i] * scale * norm[i] * silu(z[t][i]);
+                output[32 * i + lane] = readout[t][i] * scale * norm[i] * silu(z[t][i]);
             }
         }
     }
-    if (chunk.offset == 0) remember<Width>(p, chunk.span, head);
+    if (chunk.offset == 0) save_history<Width>(p, chunk.span, head);
 }
 
 }  // namespace delta
@@ -237,5 +238,5 @@ CHUNK_KERNEL(convolve_256_4, 256, 4, convolve<256, 4>)
 CHUNK_KERNEL(convolve_256_8, 256, 4, convolve<256, 8>)
 CHUNK_KERNEL(solve_128, 128, 3, solve<128>)
 CHUNK_KERNEL(solve_256, 128, 3, solve<256>)
-CHUNK_KERNEL(finish_128, 256, 3, finish<128>)
-CHUNK_KERNEL(finish_256, 256, 1, finish<256>)
+CHUNK_KERNEL(epilogue_128, 256, 3, epilogue<128>)
+CHUNK_KERNEL(epilogue_256, 256, 1, epilogue<256>)

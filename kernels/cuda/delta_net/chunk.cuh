@@ -1,15 +1,15 @@
-// The chunked form, for long spans. With a row per token of the chunk, the state S as
+// The chunked form, for prefill spans. With a row per token of the chunk, the state S as
 // the chunk finds it, and g the running sum of the decays' logarithms:
 //
-//   A[t][j] = strength[t] exp(g[t] - g[j]) k[t]·k[j]   for j < t
+//   A[t][j] = beta[t] exp(g[t] - g[j]) k[t]·k[j]   for j < t
 //   P[t][j] = exp(g[t] - g[j]) q[t]·k[j]               for j ≤ t
-//   U = (I + A)⁻¹ diag(strength) (V - diag(exp g) K Sᵀ)
+//   U = (I + A)⁻¹ diag(beta) (V - diag(exp g) K Sᵀ)
 //   O = diag(exp g) Q Sᵀ + P U
 //   S = exp(g[last]) S + Uᵀ diag(exp(g[last] - g)) K
 //
 // Only the last three lines are serial. `convolve` and `solve` prepare them for all chunks at once,
-// `scan` runs them, and `finish` applies the gated norm. Tokens past a span's end have no strength
-// and no decay, so they change nothing.
+// `scan` runs them, and `epilogue` applies the gated norm. Tokens past a span's end have a beta of
+// zero and no decay, so they change nothing.
 #pragma once
 
 #include "delta_net/delta_net.cuh"
@@ -44,9 +44,9 @@ struct Head {
 };
 
 struct Solved {
-    Tile<chunk_tokens> inverse;   // (I + A)⁻¹ diag(strength)
+    Tile<chunk_tokens> inverse;   // (I + A)⁻¹ diag(beta)
     Tile<chunk_tokens> scores;    // P
-    float kept[chunk_tokens];     // exp(g)
+    float alpha[chunk_tokens];    // exp(g)
     float lasting[chunk_tokens];  // exp(g[last] - g)
 };
 
@@ -62,18 +62,18 @@ DEVICE Solved& solved(const Parameters& p, u32 chunk, u32 head) {
 
 // The scan writes O in bf16 over the tile of V that it has used up, four values to a lane. This is
 // where a token's `column` then is, in 16-bit values from the start of the head.
-DEVICE u32 recalled_place(u32 token, u32 column) {
+DEVICE u32 readout_place(u32 token, u32 column) {
     const u32 within = (column & 48) | (column & 6) << 1 | (column & 8) >> 2 | (column & 1);
     return (column / tile_columns * chunk_tokens + token) * tile_columns + within;
 }
 
-// A chunk's place in its span. The span's drafts are left to token.cu, so a chunk may be empty.
+// A chunk's place in its span. The span's drafts are left to decode.cu, so a chunk may be empty.
 struct Chunk {
     SpanRecord span;
     u32 offset, row, length;
 
     DEVICE Chunk(const Parameters& p, u32 index) : span(p.spans[p.chunks[index]]) {
-        span.length = span.certain();
+        span.length = span.committed();
         offset = (index - span.first_piece) * chunk_tokens;
         row = span.row + offset;
         length = min(span.length - min(offset, span.length), chunk_tokens);

@@ -94,15 +94,15 @@ DEVICE u32 transpose(u32 fragment) {
 template <int Width>
 DEVICE void advance(float (&state)[Width / 8][4], Stage<Width>& stage, u16* output) {
     const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    float errors[4][4] = {}, recalled[4][4] = {};
+    float errors[4][4] = {}, readout[4][4] = {};
 #pragma unroll
     for (int step = 0; step < Width / 16; ++step) {
         u32 a[4];
         to_operand(a, state, step);
         add_product(errors, a, stage.keys, step);
-        add_product(recalled, a, stage.queries, step);
+        add_product(readout, a, stage.queries, step);
     }
-    scale_tokens(errors, errors, stage.solved.kept);
+    scale_tokens(errors, errors, stage.solved.alpha);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
         u32 values[4];
@@ -117,9 +117,9 @@ DEVICE void advance(float (&state)[Width / 8][4], Stage<Width>& stage, u16* outp
     float changes[4][4] = {}, lasting[4][4];
     add_triangular(changes, errors, stage.solved.inverse);
 
-    const float kept = stage.solved.kept[chunk_tokens - 1];
+    const float alpha = stage.solved.alpha[chunk_tokens - 1];
 #pragma unroll
-    for (int i = 0; i < Width / 2; ++i) state[i / 4][i % 4] *= kept;
+    for (int i = 0; i < Width / 2; ++i) state[i / 4][i % 4] *= alpha;
     scale_tokens(lasting, changes, stage.solved.lasting);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -134,14 +134,14 @@ DEVICE void advance(float (&state)[Width / 8][4], Stage<Width>& stage, u16* outp
         }
     }
 
-    scale_tokens(recalled, recalled, stage.solved.kept);
-    add_triangular(recalled, changes, stage.solved.scores);
+    scale_tokens(readout, readout, stage.solved.alpha);
+    add_triangular(readout, changes, stage.solved.scores);
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
         *reinterpret_cast<uint2*>(output +
-                                  recalled_place(8 * n + lane / 4, 16 * warp + 2 * (lane % 4))) = {
-            transpose(pack_bf16(recalled[n][0], recalled[n][1])),
-            transpose(pack_bf16(recalled[n][2], recalled[n][3]))};
+                                  readout_place(8 * n + lane / 4, 16 * warp + 2 * (lane % 4))) = {
+            transpose(pack_bf16(readout[n][0], readout[n][1])),
+            transpose(pack_bf16(readout[n][2], readout[n][3]))};
     }
 }
 

@@ -3,7 +3,7 @@
 #include "formats/tile.cuh"
 
 struct Parameters {
-    Packed table;
+    DeviceMatrix table;
     View output;
     const u32* tokens;
     u32 width;

@@ -7,26 +7,27 @@
 namespace experts {
 
 // Experts that one token uses, the shared one included.
-constexpr int most_used = 33;
+constexpr int max_used = 33;
 
-// What becomes of a bank's products.
-enum Finish : u32 {
-    gated,   // silu(gate) * up, from strips that hold eight rows of each
+// What becomes of a projection's products.
+enum Epilogue : u32 {
+    gated,   // silu(gate) * up, from row blocks that hold eight rows of each
     gate,    // silu(gate), where gate and up differ in format
     up,      // then times up
     result,  // an expert's output, with each 16 columns in the order 0 1 8 9 2 3 10 11...
     logit,   // single precision
 };
 
-// One projection of every routed expert, or of the shared one. It is absent if it has no strips.
-struct Bank {
-    Packed weights;
+// One projection of every routed expert, or of the shared one. It is absent if it has no row
+// blocks.
+struct ExpertWeights {
+    DeviceMatrix weights;
     const u16* inputs;
     u16* outputs;
     u32 input_stride, output_stride;
-    u32 strips;  // for each expert
-    u32 width;   // outputs for each expert
-    u32 finish;
+    u32 row_blocks;  // for each expert
+    u32 width;       // outputs for each expert
+    u32 epilogue;
     u32 padding;
 
     DEVICE const u16* input(u32 row) const { return inputs + u64(row) * input_stride; }
@@ -46,25 +47,26 @@ struct alignas(16) Group {
     u32 row;  // of the first token's activations, which lie expert after expert
 };
 
+// One of a token's top-k experts.
 struct Choice {
     u32 expert;
-    u32 rank;  // in the expert's list of tokens
-    float share;
+    u32 rank;     // in the expert's list of tokens
+    float share;  // its routing weight
 };
 
 struct Parameters {
-    Bank routed, shared;
+    ExpertWeights routed, shared;
     View residual;
     const float* norm;
     u16* normalised;
-    const float*
-        logits;  // for each token, a row of the router's and then the shared expert's score
+    // For each token, the router's logits and then the shared expert's score.
+    const float* logits;
     Choice* choices;
     u32* lists;  // `tokens` places for each expert
     Group* groups;
     u32* first_rows;  // for each expert, and then the number of groups
     u32* counters;    // zero between launches: each expert's tokens, and then the finished blocks
-    u32 tokens, hidden, experts, chosen;
+    u32 tokens, hidden, experts, top_k;
     float epsilon;
     u32 group_tokens;  // the most in one group
     u32 buffer_bytes;  // of shared memory for one warp, or for one stage

@@ -10,12 +10,12 @@ namespace experts {
 
 #if HAS_WGMMA
 // Four warpgroups hide each other's decoding, and have registers for this many tokens.
-constexpr int block_strips = 16, most_tokens = 96;
+constexpr int job_row_blocks = 16, max_tokens = 96;
 #else
-constexpr int block_strips = 8, most_tokens = 64;
+constexpr int job_row_blocks = 8, max_tokens = 64;
 #endif
 
-using Sums = float[most_tokens / 8][4];
+using Sums = float[max_tokens / 8][4];
 using Decoded = u32[tile_steps][4];
 
 DEVICE u32 input_place(u32 token, u32 piece, u32 half_bytes) {
@@ -95,8 +95,8 @@ DEVICE void multiply(Sums& sums, const Decoded& a, u32 inputs, u32 half_bytes) {
 
 #endif
 
-// Picks the narrowest product that covers `count` tokens.
-template <int Least = 16, int Most = most_tokens>
+// Chooses the narrowest instruction that covers `count` tokens.
+template <int Least = 16, int Most = max_tokens>
 DEVICE void multiply_tokens(u32 count, Sums& sums, const Decoded& a, u32 inputs, u32 half_bytes) {
     constexpr int middle = (Least + Most) / 32 * 16;
     if constexpr (Least == Most) {

@@ -6,16 +6,16 @@
 namespace experts {
 
 struct Ring {
-    static constexpr int most_stages = 8;
+    static constexpr int max_stages = 8;
     // The barriers come first, and leave the stages aligned for wgmma.
     static constexpr u32 header_bytes = 1024;
 
     u32 start;
-    u32 index = 0, lap = 0;
+    u32 index = 0, phase = 0;
 
     // One thread calls this, before the block synchronises.
     DEVICE void prepare(u32 fillers, u32 users) const {
-        for (int i = 0; i < 2 * most_stages; ++i)
+        for (int i = 0; i < 2 * max_stages; ++i)
             Barrier{start + 8 * i}.init(i % 2 ? users : fillers);
         publish_shared();
     }
@@ -23,16 +23,16 @@ struct Ring {
     DEVICE u32 stage(u32 stage_bytes) const { return start + header_bytes + index * stage_bytes; }
 
     DEVICE void advance(u32 stages) {
-        if (++index == stages) index = 0, lap ^= 1;
+        if (++index == stages) index = 0, phase ^= 1;
     }
 
     DEVICE Barrier full() const { return {start + 16 * index}; }
 
     DEVICE Barrier empty() const { return {start + 16 * index + 8}; }
 
-    DEVICE void await_full() const { full().wait(lap); }
+    DEVICE void await_full() const { full().wait(phase); }
 
-    DEVICE void await_empty() const { empty().wait(lap ^ 1); }
+    DEVICE void await_empty() const { empty().wait(phase ^ 1); }
 };
 
 }  // namespace experts

@@ -1,4 +1,4 @@
-// The norm, and the router's logits for a small step: a block per strip and eight tokens, whose
+// The norm, and the router's logits for a small step: a block per row block and eight tokens, whose
 // warps share out the columns. The norm's divisor is applied last, so that nothing waits for it.
 #include "experts/experts.cuh"
 
@@ -16,21 +16,21 @@ DEVICE float inverse_rms(const Parameters& p, float squares) {
 template <int Warps, int Kept>
 DEVICE void normalise(const Parameters& p, u32 token) {
     __shared__ float warp_squares[Warps];
-    constexpr u32 reach = 4 * 32 * Warps;
+    constexpr u32 sweep = 4 * 32 * Warps;
     const u32 first = 4 * threadIdx.x;
     const float* row = p.residual.row(token);
     float4 weights[Kept], x[Kept];
     release_dependents();
 #pragma unroll
-    for (int i = 0; i < Kept; ++i) weights[i] = load_columns(p.norm, first + i * reach, p.hidden);
+    for (int i = 0; i < Kept; ++i) weights[i] = load_columns(p.norm, first + i * sweep, p.hidden);
     await_inputs();
     float squares = 0.0f;
 #pragma unroll
     for (int i = 0; i < Kept; ++i) {
-        x[i] = load_columns(row, first + i * reach, p.hidden);
+        x[i] = load_columns(row, first + i * sweep, p.hidden);
         squares += sum_of_squares(x[i]);
     }
-    for (u32 column = first + Kept * reach; column < p.hidden; column += reach) {
+    for (u32 column = first + Kept * sweep; column < p.hidden; column += sweep) {
         squares += sum_of_squares(load_columns(row, column, p.hidden));
     }
     warp_squares[threadIdx.x / 32] = warp_sum(squares);
@@ -39,10 +39,10 @@ DEVICE void normalise(const Parameters& p, u32 token) {
     auto* to = reinterpret_cast<uint2*>(p.normalised + u64(token) * p.padded_hidden());
 #pragma unroll
     for (int i = 0; i < Kept; ++i) {
-        if (first + i * reach < p.padded_hidden())
-            to[(first + i * reach) / 4] = weighted(x[i], weights[i], scale);
+        if (first + i * sweep < p.padded_hidden())
+            to[(first + i * sweep) / 4] = weighted(x[i], weights[i], scale);
     }
-    for (u32 column = first + Kept * reach; column < p.padded_hidden(); column += reach) {
+    for (u32 column = first + Kept * sweep; column < p.padded_hidden(); column += sweep) {
         to[column / 4] = weighted(load_columns(row, column, p.hidden),
                                   load_columns(p.norm, column, p.hidden), scale);
     }
@@ -78,20 +78,20 @@ DEVICE void route(const Parameters& p) {
     __shared__ float partial[warps][block_tokens][tile_rows];
     release_dependents();
     const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const bool scores = blockIdx.x >= p.routed.strips;
-    const Bank& bank = scores ? p.shared : p.routed;
-    const u32 strip = scores ? 0 : blockIdx.x;
+    const bool scores = blockIdx.x >= p.routed.row_blocks;
+    const ExpertWeights& projection = scores ? p.shared : p.routed;
+    const u32 row_block = scores ? 0 : blockIdx.x;
     const u32 first = block_tokens * blockIdx.y, count = min(p.tokens - first, u32(block_tokens));
     Staged& own = staged[warp];
     if (lane < block_tokens) own.squares[lane] = 0.0f;
     __syncwarp();
 
     float sums[4] = {};
-    with_layout(bank.weights.layout, [&]<class Tile>() {
+    with_layout(projection.weights.layout, [&]<class Tile>() {
 #pragma unroll 1
-        for (u32 index = warp; index < bank.weights.strip_tiles; index += warps) {
+        for (u32 index = warp; index < projection.weights.k_tiles; index += warps) {
             Tile tile;
-            tile.load(InGlobal{bank.weights.tile(strip, index)}, lane);
+            tile.load(InGlobal{projection.weights.tile(row_block, index)}, lane);
             const u32 column = index * tile_cols + 4 * lane;
             const float4 weight = load_columns(p.norm, column, p.hidden);
             await_inputs();
@@ -115,26 +115,27 @@ DEVICE void route(const Parameters& p) {
     await_inputs();
     __syncthreads();
 
-    const u32 token = warp, row = strip * tile_rows + lane;
+    const u32 token = warp, row = row_block * tile_rows + lane;
     if (token >= count) return;
     float squares = 0.0f, sum = 0.0f;
 #pragma unroll
     for (int i = 0; i < warps; ++i)
         squares += staged[i].squares[token], sum += partial[i][token][lane % tile_rows];
-    if (lane < tile_rows && row < bank.width) {
-        bank.logits(first + token)[row] =
-            sum * inverse_rms(p, squares) * bank.weights.row_scale(row);
+    if (lane < tile_rows && row < projection.width) {
+        projection.logits(first + token)[row] =
+            sum * inverse_rms(p, squares) * projection.weights.row_scale(row);
     }
 }
 
 }  // namespace experts
 
-// Along x, a block for each strip of the router and the score, and then one for each token's norm.
+// Along x, a block for each row block of the router and the score, and then one for each token's
+// norm.
 EXPERTS_KERNEL(route, 32 * experts::warps, HAS_CORESIDENT_DECODE ? 2 : 1) {
     using namespace experts;
-    const u32 strips = p.routed.strips + p.shared.strips;
-    if (blockIdx.x < strips) return route(p);
-    const u32 token = block_tokens * blockIdx.y + blockIdx.x - strips;
+    const u32 row_blocks = p.routed.row_blocks + p.shared.row_blocks;
+    if (blockIdx.x < row_blocks) return route(p);
+    const u32 token = block_tokens * blockIdx.y + blockIdx.x - row_blocks;
     if (token < p.tokens) normalise<warps, 1>(p, token);
 }
 

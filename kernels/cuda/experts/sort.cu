@@ -1,11 +1,13 @@
-// What surrounds the grouped products: sorting tokens by expert, and adding up the results.
-#include "experts/choose.cuh"
+// The kernels around the grouped GEMM: sorting tokens by expert before it, and adding up the
+// results after.
+#include "experts/top_k.cuh"
 
 namespace experts {
 
 constexpr int threads = 256, warps = threads / 32;
 
-// The sum of `value` over the block's earlier threads. `total` grows by the sum over all of them.
+// An exclusive prefix sum of `value` over the block, starting at `total`, which grows by the
+// block's sum.
 DEVICE u64 sum_before(u64 value, u64& total) {
     __shared__ u64 totals[warps];
     u64 sum = value;
@@ -53,12 +55,12 @@ DEVICE void sort(const Parameters& p) {
     await_inputs();
     const u32 token = blockIdx.x * warps + threadIdx.x / 32, lane = threadIdx.x % 32;
     if (token < p.tokens) {
-        const Ranked ranked = rank(p, token, p.chosen);
-        const float share = ranked.share(p.chosen);
-        if (lane < p.chosen) {
+        const Ranked ranked = rank(p, token, p.top_k);
+        const float share = ranked.share(p.top_k);
+        if (lane < p.top_k) {
             const u32 place = atomicAdd(p.counters + ranked.expert, 1);
             p.lists[u64(ranked.expert) * p.tokens + place] = token;
-            p.choices[token * p.chosen + lane] = {ranked.expert, place, share};
+            p.choices[token * p.top_k + lane] = {ranked.expert, place, share};
         }
     }
     __syncthreads();
@@ -73,13 +75,13 @@ DEVICE void sort(const Parameters& p) {
 
 // A block per token, with eight columns to a thread.
 DEVICE void combine(const Parameters& p) {
-    __shared__ const u16* results[most_used];
-    __shared__ float shares[most_used];
+    __shared__ const u16* results[max_used];
+    __shared__ float shares[max_used];
     release_dependents();
     await_inputs();
-    const u32 token = blockIdx.x, count = p.chosen + (p.shared.strips > 0);
-    if (threadIdx.x < p.chosen) {
-        const Choice choice = p.choices[token * p.chosen + threadIdx.x];
+    const u32 token = blockIdx.x, count = p.top_k + (p.shared.row_blocks > 0);
+    if (threadIdx.x < p.top_k) {
+        const Choice choice = p.choices[token * p.top_k + threadIdx.x];
         results[threadIdx.x] = p.routed.output(p.first_rows[choice.expert] + choice.rank);
         shares[threadIdx.x] = choice.share;
     } else if (threadIdx.x < count) {

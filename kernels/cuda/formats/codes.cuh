@@ -37,7 +37,7 @@ DEVICE u32 subtract_bf16(u32 a, u32 b) { return fma_bf16(b, 0xbf80bf80, a); }
 
 DEVICE float power_of_two(int power) { return __uint_as_float((127 + power) << 23); }
 
-// Two bf16 of 128, whose seven low bits count ones.
+// Two bf16 of 128. With n in its seven low bits, each is exactly 128 + n.
 constexpr u32 pair_of_128 = 0x43004300;
 
 template <int Bits>
@@ -58,27 +58,30 @@ struct Plane {
     }
 };
 
-// Each type of codes has `levels(step, a)`, which fills an mma A fragment with level + `excess`.
-// An unsigned integer counts from the middle of its range, whatever its format's zero.
+// Each type of codes can fill an mma A fragment in two ways.
 //
-// `raw(step, a)` is cheaper: it only moves bits to the bottom of each bf16, where subnormal numbers
-// and the first binade count evenly from 0 to 255. That gives (level + `raw_zero`) * 2^`raw_power`
-// in row g, and `lower_gain` times as much in row g + 8.
+// `levels(step, a)` gives level + `excess`. An unsigned integer's level counts from the middle of
+// its range, whatever its format's zero point.
+//
+// `raw(step, a)` is cheaper: it only moves a code's bits to the bottom of a bf16. The bf16 patterns
+// 0 to 255 are evenly spaced, so an integer n there means n * 2^-133. The result is (level +
+// `raw_zero`) * 2^`raw_power` in row g, and `lower_gain` times as much in row g + 8. The caller
+// undoes those factors.
 
-// The `raw` of integers.
+// The constants of `raw` for integer codes, and then for small floats.
 template <int Zero, int LowerGain = 1>
-struct Counted {
+struct RawIntegers {
     static constexpr int raw_zero = Zero, raw_power = -133, lower_gain = LowerGain;
 };
 
 template <int Power>
-struct Floating {
+struct RawFloats {
     static constexpr int raw_zero = 0, raw_power = Power, lower_gain = 1;
 };
 
 // Integers of two or four bits.
 template <int Bits>
-struct NarrowIntegers : Plane<Bits>, Counted<1 << (Bits - 1), 1 << Bits> {
+struct SmallIntegers : Plane<Bits>, RawIntegers<1 << (Bits - 1), 1 << Bits> {
     static constexpr int middle = 1 << (Bits - 1), excess = 128 + middle;
     static constexpr u32 mask = ((1 << Bits) - 1) * 0x00010001;
 
@@ -100,7 +103,7 @@ struct NarrowIntegers : Plane<Bits>, Counted<1 << (Bits - 1), 1 << Bits> {
 
 // Integers of three, five or six bits, in two planes.
 template <int Low, int High>
-struct SplitIntegers : Counted<1 << (Low + High - 1)> {
+struct SplitIntegers : RawIntegers<1 << (Low + High - 1)> {
     static constexpr int bytes = 256 * (Low + High);
     static constexpr int middle = 1 << (Low + High - 1), excess = 128 + middle;
     Plane<Low> low;
@@ -116,7 +119,7 @@ struct SplitIntegers : Counted<1 << (Low + High - 1)> {
 
     DEVICE void raw(int step, u32 (&a)[4]) const { spread(step, 0, a); }
 
-    // Each code goes under byte 1 of `top`.
+    // Makes each code the low byte of a bf16 whose high byte is byte 1 of `top`.
     DEVICE void spread(int step, u32 top, u32 (&a)[4]) const {
         constexpr u32 low_mask = ((1 << Low) - 1) * 0x01010101;
         constexpr u32 high_mask = ((1 << High) - 1) * 0x01010101 << Low;
@@ -130,8 +133,8 @@ struct SplitIntegers : Counted<1 << (Low + High - 1)> {
     }
 };
 
-// Bytes 0 and 2 as signed numbers. A bf16 holds seven bits beside its 128, so the sign picks
-// whether 128 or 256 is taken away.
+// Bytes 0 and 2 as signed numbers. The low seven bits make 128 + n, and the sign bit decides
+// whether 128 or 256 is subtracted.
 DEVICE u32 signed_bytes(u32 word) {
     return subtract_bf16(mask_or(word, 0x007f007f, pair_of_128),
                          mask_or(word, 0x00800080, pair_of_128));
@@ -140,7 +143,7 @@ DEVICE u32 signed_bytes(u32 word) {
 DEVICE u32 biased_bytes(u32 word) { return (word ^ 0x00800080) & 0x00ff00ff; }
 
 // Two's complement bytes.
-struct ByteIntegers : Plane<8>, Counted<128> {
+struct ByteIntegers : Plane<8>, RawIntegers<128> {
     static constexpr int middle = 0, excess = 0;
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
@@ -155,7 +158,7 @@ struct ByteIntegers : Plane<8>, Counted<128> {
 };
 
 // GGUF's sixteen non-linear levels.
-struct NonLinear : Plane<4>, Counted<128> {
+struct NonLinear : Plane<4>, RawIntegers<128> {
     static constexpr int middle = 0, excess = 0;
 
     // The levels of the four low nibbles, as bytes.
@@ -179,7 +182,7 @@ struct NonLinear : Plane<4>, Counted<128> {
 };
 
 // A small float's bits, put at the bottom of a bf16's exponent, are its value times a power of two.
-struct E2m1 : Plane<4>, Floating<-126> {
+struct E2m1 : Plane<4>, RawFloats<-126> {
     static constexpr int middle = 0, excess = 0;
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
@@ -198,7 +201,7 @@ struct E2m1 : Plane<4>, Floating<-126> {
     }
 };
 
-struct E4m3 : Plane<8>, Floating<-120> {
+struct E4m3 : Plane<8>, RawFloats<-120> {
     static constexpr int middle = 0, excess = 0;
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
@@ -217,7 +220,7 @@ struct E4m3 : Plane<8>, Floating<-120> {
 };
 
 // Stored as the fragments themselves.
-struct Bf16 : Floating<0> {
+struct Bf16 : RawFloats<0> {
     static constexpr int bytes = 4096, middle = 0, excess = 0;
     u32 words[32];
 

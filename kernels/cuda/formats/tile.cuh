@@ -6,19 +6,19 @@
 
 constexpr int tile_rows = 16, tile_cols = 128, tile_steps = 8;
 
-// Tiles lie strip after strip, where a strip is 16 whole rows. Padding holds finite weights, so
-// inputs must be zero past the matrix's last column.
-struct Packed {
+// A row block is the `k_tiles` tiles of 16 whole rows, and row blocks follow each other. Padding
+// holds finite weights, so inputs must be zero past the matrix's last column.
+struct DeviceMatrix {
     const u8* tiles;
     // Null, or for each padded row a factor that the tiles leave out. Apply it to the products.
     const float* row_scales;
     u32 layout;
     u32 tile_bytes;
-    u32 strips;
-    u32 strip_tiles;
+    u32 row_blocks;
+    u32 k_tiles;
 
-    DEVICE const u8* tile(u32 strip, u32 index) const {
-        return tiles + (u64(strip) * strip_tiles + index) * tile_bytes;
+    DEVICE const u8* tile(u32 row_block, u32 index) const {
+        return tiles + (u64(row_block) * k_tiles + index) * tile_bytes;
     }
 
     DEVICE float row_scale(u32 row) const { return row_scales ? __ldg(row_scales + row) : 1.0f; }
@@ -150,29 +150,32 @@ struct Tile {
 // Calls `body.template operator()<Tile>()`, as in `[&]<class Tile>() {...}`, for a layout's number.
 template <class Body>
 DEVICE void with_layout(u32 layout, Body body) {
-#define LAYOUT(number, format, ...) \
-    case number: body.template operator()<Tile<__VA_ARGS__>>(); break;
+#define LAYOUT(number, format, ...)                    \
+    case number:                                       \
+        body.template operator()<Tile<__VA_ARGS__>>(); \
+        break;
     switch (layout) {
         LAYOUT(0, bf16, Bf16, Unscaled)
-        LAYOUT(1, q4, NarrowIntegers<4>, Grouped<64>)
+        LAYOUT(1, q4, SmallIntegers<4>, Grouped<64>)
         LAYOUT(2, q5, SplitIntegers<4, 1>, Grouped<64>)
         LAYOUT(3, q6, SplitIntegers<4, 2>, Grouped<64>)
         LAYOUT(4, q8, ByteIntegers, Grouped<32>)
         LAYOUT(5, fp8, E4m3, Unscaled)
         LAYOUT(6, fp8_block, E4m3, Wide)
         LAYOUT(7, nvfp4, E2m1, SmallFloats)
-        LAYOUT(8, q4_0, NarrowIntegers<4>, Grouped<32>)
-        LAYOUT(9, q4_1, NarrowIntegers<4>, Grouped<32, true>)
+        LAYOUT(8, q4_0, SmallIntegers<4>, Grouped<32>)
+        LAYOUT(9, q4_1, SmallIntegers<4>, Grouped<32, true>)
         LAYOUT(10, q5_0, SplitIntegers<4, 1>, Grouped<32>)
         LAYOUT(11, q5_1, SplitIntegers<4, 1>, Grouped<32, true>)
-        LAYOUT(12, q2_k, NarrowIntegers<2>, NestedWithMinima<16>)
+        LAYOUT(12, q2_k, SmallIntegers<2>, NestedWithMinima<16>)
         LAYOUT(13, q3_k, SplitIntegers<2, 1>, Nested<16>)
-        LAYOUT(14, q4_k, NarrowIntegers<4>, NestedWithMinima<32>)
+        LAYOUT(14, q4_k, SmallIntegers<4>, NestedWithMinima<32>)
         LAYOUT(15, q5_k, SplitIntegers<4, 1>, NestedWithMinima<32>)
         LAYOUT(16, q6_k, SplitIntegers<4, 2>, Nested<16>)
         LAYOUT(17, iq4_nl, NonLinear, Grouped<32>)
         LAYOUT(18, iq4_xs, NonLinear, Nested<32>)
-        default: __builtin_unreachable();
+        default:
+            __builtin_unreachable();
     }
 #undef LAYOUT
 }

@@ -1,4 +1,4 @@
-// The block-scaled FP4 instruction of sm_120a, and a twin that does its work on any other card.
+// The block-scaled FP4 instruction of sm_120a, and an emulation of it for testing on other cards.
 //
 // c (16 x 8) += a (16 x 64) * b (64 x 8), where each register of a and b is eight E2M1 codes, the
 // first in the lowest bits, and every 16 codes along a row of a or a column of b share an unsigned
@@ -50,7 +50,8 @@ DEVICE float decode_ue4m3(u32 byte) { return 256.0f * unpack_f16((byte & 0x7f) <
 // Out of line, or a kernel would be mostly copies of it.
 static __device__ __noinline__ float4 twin_products(Fp4Rows a, Fp4Columns b) {
 #ifdef MISREAD_FP4_SCALES
-    // For trying the check that compares these kernels with the portable ones.
+    // A deliberate fault, to test the self-check that compares these kernels with the portable
+    // ones.
     a.scales = __byte_perm(a.scales, 0, 0x3120);
 #endif
     const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;

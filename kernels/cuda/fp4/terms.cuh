@@ -4,7 +4,8 @@
 
 #include "common.cuh"
 
-// The power of two in which a row's `peak` counts from 1024 to 2048. A term reaches 6 * 448.
+// The power of two that a row is divided by, so that its largest magnitude `peak` falls between
+// 1024 and 2048. A term can hold up to 6 * 448.
 struct Fp4Unit {
     u32 bits;
 
@@ -33,15 +34,17 @@ struct Term {
     u32 codes, scale;
 };
 
-// Takes a term from `x`. Whole warps call this, and each even lane shares a group with the next.
+// Quantises `x` to one term, and leaves the remainder in `x`. Whole warps call this, and each even
+// lane shares a group of 16 with the next.
 DEVICE Term take_term(float (&x)[8]) {
     Term term = {0, max(pack_e4m3(warp_max<2>(peak_of(x)) * (1.0f / 6.0f), 0.0f), 1u)};
     const float scale = 256.0f * unpack_f16(term.scale << 7).x, inverse = __fdividef(1.0f, scale);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
         const float size = fminf(fabsf(x[i]) * inverse, 6.0f);
-        // Beside this, a float has room for only E2M1's one bit of fraction.
-        const float ballast = __uint_as_float(__float_as_uint(fmaxf(size, 1.0f)) & 0x7f800000) * 0x1p22f;
+        // Adding and subtracting this large number rounds to E2M1's one bit of fraction.
+        const float ballast =
+            __uint_as_float(__float_as_uint(fmaxf(size, 1.0f)) & 0x7f800000) * 0x1p22f;
         const float level = copysignf(__fadd_rn(size, ballast) - ballast, x[i]);
         const u32 bits = __float_as_uint(level * 0x1p-126f);
         term.codes |= (bits >> 28 | bits >> 22 & 7) << (i / 2 * 4 + i % 2 * 16);

@@ -14,7 +14,7 @@ DEVICE float sum_of_squares(float4 a) { return a.x * a.x + a.y * a.y + a.z * a.z
 
 DEVICE uint2 to_bf16(float4 a) { return {pack_bf16(a.x, a.y), pack_bf16(a.z, a.w)}; }
 
-struct Input {
+struct LinearInput {
     View rows;
     // Null if there is no norm.
     const float* norm;
@@ -25,7 +25,8 @@ struct Input {
         return rsqrtf(__fdividef(squares, cols) + epsilon);
     }
 
-    // Norms leave L2 between steps, so one block fetches them while the input is being made.
+    // A norm's weights are evicted from L2 between steps, so one block prefetches them while the
+    // kernel before this one runs.
     template <int Threads>
     DEVICE void prefetch_norm() const {
         if (!norm || blockIdx.x != 0) return;

@@ -1,5 +1,5 @@
-// Normalises a Linear's input and rounds it to FP8 or to FP4 terms, in the panels that
-// patch_fp8.cuh and patch_fp4.cuh describe. A block takes one token.
+// Normalises a Linear's input and rounds it to FP8 or to FP4 terms, in the layouts that
+// gemm_fp8.cuh and gemm_fp4.cuh describe. A block takes one token.
 
 #include "fp4/terms.cuh"
 #include "linear/input.cuh"
@@ -7,22 +7,22 @@
 constexpr u32 threads = 256;
 
 struct Parameters {
-    Input input;
-    u8* panels;
+    LinearInput input;
+    u8* packed_input;
     float* token_scales;
-    // In each panel.
+    // In each input tile.
     u32 tokens;
     u32 terms;
 };
 
 // Sixteen neighbouring lanes have the 128 columns of a tile, and two have each step of 16.
-struct Share {
+struct Slice {
     u32 tile, step = threadIdx.x / 2 % 8, odd = threadIdx.x % 2;
     // The step's columns 4 * `odd` to 3 more, and those 8 further on, times the norm's weights.
     float x[8];
     float squares = 0.0f;
 
-    DEVICE Share(const Input& input, u32 first_tile) : tile(first_tile + threadIdx.x / 16) {
+    DEVICE Slice(const LinearInput& input, u32 first_tile) : tile(first_tile + threadIdx.x / 16) {
 #pragma unroll
         for (u32 half = 0; half < 2; ++half) {
             const u32 col = 128 * tile + 16 * step + 8 * half + 4 * odd;
@@ -41,29 +41,29 @@ struct Share {
     }
 };
 
-DEVICE u32 tiles_of(const Input& input) { return (input.cols + 127) / 128; }
+DEVICE u32 tiles_of(const LinearInput& input) { return (input.cols + 127) / 128; }
 
-// What must be known of the whole row first.
-struct Survey {
+// The whole row's largest magnitude and its norm, which are needed before any of it is rounded.
+struct RowStats {
     float peak = 0.0f;
     // What the norm multiplies by. A NaN in the row is passed on here, since FP4 has none.
     float factor;
 
-    DEVICE explicit Survey(const Input& input) {
-        __shared__ float2 parts[threads / 32];
+    DEVICE explicit RowStats(const LinearInput& input) {
+        __shared__ float2 partials[threads / 32];
         float squares = 0.0f;
 #pragma unroll 2
         for (u32 first = 0; first < tiles_of(input); first += threads / 16) {
-            const Share share(input, first);
-            squares += share.squares;
-            peak = fmaxf(peak, peak_of(share.x));
+            const Slice slice(input, first);
+            squares += slice.squares;
+            peak = fmaxf(peak, peak_of(slice.x));
         }
         const float2 own = {warp_sum(squares), warp_max(peak)};
-        if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = own;
+        if (threadIdx.x % 32 == 0) partials[threadIdx.x / 32] = own;
         __syncthreads();
-        const float2 part = parts[threadIdx.x % (threads / 32)];
-        squares = warp_sum<threads / 32>(part.x);
-        peak = warp_max<threads / 32>(part.y);
+        const float2 partial = partials[threadIdx.x % (threads / 32)];
+        squares = warp_sum<threads / 32>(partial.x);
+        peak = warp_max<threads / 32>(partial.y);
         factor = isnan(squares) || isinf(peak) ? NAN
                  : input.norm                  ? input.inverse_rms(squares)
                                                : 1.0f;
@@ -74,23 +74,23 @@ extern "C" __global__ void __launch_bounds__(threads) linear_quantise_fp4(const 
     release_dependents();
     await_inputs();
     const u32 tiles = tiles_of(p.input), token = blockIdx.x % p.tokens;
-    const Survey row(p.input);
+    const RowStats row(p.input);
     const Fp4Unit unit(row.peak);
     if (threadIdx.x == 0) p.token_scales[blockIdx.x] = unit.value() * row.factor;
     for (u32 first = 0; first < tiles; first += threads / 16) {
-        Share share(p.input, first);
-        share.multiply(unit.inverse());
+        Slice slice(p.input, first);
+        slice.multiply(unit.inverse());
         // Of an instruction's four steps, lanes with t < 2 have the first two.
-        const u32 instruction = share.step / 4, lanes = share.step / 2 % 2, second = share.step % 2;
-        const u32 word = 4 * (2 * lanes + share.odd) + 2 * instruction + second;
+        const u32 instruction = slice.step / 4, lanes = slice.step / 2 % 2, second = slice.step % 2;
+        const u32 word = 4 * (2 * lanes + slice.odd) + 2 * instruction + second;
         const u32 group = 4 * instruction + 2 * second + lanes;
-        const u64 before = u64(blockIdx.x / p.tokens) * tiles + share.tile;
-        u8* panel = p.panels + before * p.terms * 72 * p.tokens;
-        for (u32 index = 0; index < p.terms; ++index, panel += 72 * p.tokens) {
-            const Term term = take_term(share.x);
-            if (share.tile >= tiles) continue;
-            reinterpret_cast<u32*>(panel)[16 * token + word] = term.codes;
-            if (!share.odd) panel[64 * p.tokens + 8 * token + group] = term.scale;
+        const u64 before = u64(blockIdx.x / p.tokens) * tiles + slice.tile;
+        u8* input_tile = p.packed_input + before * p.terms * 72 * p.tokens;
+        for (u32 index = 0; index < p.terms; ++index, input_tile += 72 * p.tokens) {
+            const Term term = take_term(slice.x);
+            if (slice.tile >= tiles) continue;
+            reinterpret_cast<u32*>(input_tile)[16 * token + word] = term.codes;
+            if (!slice.odd) input_tile[64 * p.tokens + 8 * token + group] = term.scale;
         }
     }
 }
@@ -99,23 +99,23 @@ extern "C" __global__ void __launch_bounds__(threads) linear_quantise_fp8(const 
     release_dependents();
     await_inputs();
     const u32 tiles = tiles_of(p.input), token = blockIdx.x % p.tokens;
-    const float factor = p.input.norm ? Survey(p.input).factor : 1.0f;
+    const float factor = p.input.norm ? RowStats(p.input).factor : 1.0f;
     for (u32 first = 0; first < tiles; first += threads / 16) {
-        Share share(p.input, first);
+        Slice slice(p.input, first);
         // The largest value is then exact, and an outlier's error would outweigh all the others.
-        const float scale = fmaxf(warp_max<16>(peak_of(share.x)) * (1.0f / 448.0f), 0x1p-120f);
-        share.multiply(__fdividef(1.0f, scale));
-        if (share.tile >= tiles) continue;
-        const u64 before = u64(blockIdx.x / p.tokens) * tiles + share.tile;
-        u32* panel = reinterpret_cast<u32*>(p.panels) + before * 33 * p.tokens;
-        u32* codes = panel + 16 * (share.step / 4 * p.tokens + token) + share.step % 4;
+        const float scale = fmaxf(warp_max<16>(peak_of(slice.x)) * (1.0f / 448.0f), 0x1p-120f);
+        slice.multiply(__fdividef(1.0f, scale));
+        if (slice.tile >= tiles) continue;
+        const u64 before = u64(blockIdx.x / p.tokens) * tiles + slice.tile;
+        u32* input_tile = reinterpret_cast<u32*>(p.packed_input) + before * 33 * p.tokens;
+        u32* codes = input_tile + 16 * (slice.step / 4 * p.tokens + token) + slice.step % 4;
 #pragma unroll
         for (u32 i = 0; i < 2; ++i) {
-            const float* x = share.x + 2 * i;
-            codes[4 * (2 * share.odd + i)] = pack_e4m3(x[0], x[4]) | pack_e4m3(x[1], x[5]) << 16;
+            const float* x = slice.x + 2 * i;
+            codes[4 * (2 * slice.odd + i)] = pack_e4m3(x[0], x[4]) | pack_e4m3(x[1], x[5]) << 16;
         }
         if (threadIdx.x % 16 == 0) {
-            panel[32 * p.tokens + token] = __float_as_uint(scale * factor);
+            input_tile[32 * p.tokens + token] = __float_as_uint(scale * factor);
         }
     }
 }

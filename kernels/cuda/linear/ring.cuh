@@ -5,21 +5,21 @@
 
 // One warp's place in a ring.
 struct Ring {
-    static constexpr u32 most_stages = 16, barrier_bytes = 32 * most_stages;
+    static constexpr u32 max_stages = 16, barrier_bytes = 32 * max_stages;
     u32 start, stage_bytes, stages;
-    u32 stage = 0, lap = 0;
+    u32 stage = 0, phase = 0;
 
     DEVICE Ring(u32 start, u32 bytes, u32 stage_bytes)
         : start(start),
           stage_bytes(stage_bytes),
-          stages(min((bytes - barrier_bytes) / stage_bytes, most_stages)) {}
+          stages(min((bytes - barrier_bytes) / stage_bytes, max_stages)) {}
 
     DEVICE u32 address() const { return start + stage * stage_bytes; }
     DEVICE Barrier weights_in() const { return barrier(0); }
     DEVICE Barrier inputs_in() const { return barrier(1); }
     DEVICE Barrier read() const { return barrier(2); }
 
-    // The whole block calls this, and waits for each other before the first use.
+    // The whole block calls this, and then synchronises before the first use.
     DEVICE void init(u32 reading_warps) const {
         if (threadIdx.x >= stages) return;
         Ring own = *this;
@@ -31,7 +31,7 @@ struct Ring {
     }
 
     DEVICE void advance() {
-        if (++stage == stages) stage = 0, lap ^= 1;
+        if (++stage == stages) stage = 0, phase ^= 1;
     }
 
 private:
@@ -40,26 +40,26 @@ private:
     }
 };
 
-// Fills a ring with weights, without waiting for the kernel before. It keeps only enough under way
-// to keep the memory busy: any more would stand in the queue ahead of loads that others wait for.
-struct WeightCopier {
+// Fills a ring with weights, without waiting for the kernel before. It keeps only enough copies in
+// flight to keep the memory busy: more would queue ahead of loads that other warps are waiting for.
+struct WeightProducer {
     Ring ring, oldest;
     u32 credit;
 
-    DEVICE WeightCopier(const Ring& ring, u32 flight_bytes, u32 stage_weight_bytes)
+    DEVICE WeightProducer(const Ring& ring, u32 in_flight_bytes, u32 stage_weight_bytes)
         : ring(ring),
           oldest(ring),
-          credit(min(max(flight_bytes / stage_weight_bytes, 2), ring.stages)) {}
+          credit(min(max(in_flight_bytes / stage_weight_bytes, 2), ring.stages)) {}
 
     // A whole warp calls this. Each lane copies its `bytes`, if any, to `offset` in the next stage.
     DEVICE void copy(u32 offset, const u8* from, u32 bytes) {
         if (credit > 0) {
             --credit;
         } else {
-            oldest.weights_in().wait(oldest.lap);
+            oldest.weights_in().wait(oldest.phase);
             oldest.advance();
         }
-        ring.read().wait(ring.lap ^ 1);
+        ring.read().wait(ring.phase ^ 1);
         const u32 total = __reduce_add_sync(all_lanes, bytes);
         if (threadIdx.x % 32 == 0) ring.weights_in().arrive_and_expect(total);
         __syncwarp();

@@ -1,47 +1,50 @@
-// Answers picks. Each block ranks a slice of one row of logits, and the last to finish merges them.
+// Top-k and a target's log-probability, for each row of logits. Each block ranks a slice of one
+// row, and the last to finish merges the slices.
 #include "tables.cuh"
 
 constexpr u32 threads = 256;
 constexpr u32 thread_logits = 16;
 constexpr u32 tile = threads * thread_logits;
-constexpr u32 most_top = 64;
-constexpr u32 most_slices = 64;
+constexpr u32 max_top_k = 64;
+constexpr u32 max_slices = 64;
 // A thread also carries one of the best keys from the tiles before.
 constexpr u32 thread_keys = thread_logits + 1;
 // Neighbouring threads that count together.
 constexpr u32 group = 4;
-static_assert(group * most_top == threads && most_slices * most_top <= tile);
+static_assert(group * max_top_k == threads && max_slices * max_top_k <= tile);
 
 struct Parameters {
     View logits;
-    const PickRecord* picks;
-    u64* leaders;
+    const LogitsRecord* requests;
+    u64* slice_best;
     float2* sums;
     u32* arrivals;
-    u32* answers;
-    u32 answer_words;
+    u32* outputs;
+    u32 output_words;
     u32 vocab;
 
-    DEVICE u64* own_leaders() const { return leaders + u64{blockIdx.x} * gridDim.y * most_top; }
+    DEVICE u64* own_slice_best() const {
+        return slice_best + u64{blockIdx.x} * gridDim.y * max_top_k;
+    }
 };
 
-struct AdjustParameters {
+struct BiasParameters {
     View logits;
-    const AdjustmentRecord* adjustments;
+    const BiasRecord* biases;
     u64 count;
 };
 
 struct Shared {
-    u64 group_best[most_top];
+    u64 group_best[max_top_k];
     u64 survivors[threads * thread_keys];
-    u64 ranked[most_top];
-    u64 bar;
+    u64 ranked[max_top_k];
+    u64 threshold;
     u32 survivor_count;
     u32 is_last;
     float2 warp_totals[threads / 32];
 };
 
-// Keys are distinct and order as candidates rank. Zero stands for no candidate.
+// A sort key: the larger logit wins, and then the lower token. Zero stands for no candidate.
 DEVICE u64 key_of(float logit, u32 token) {
     const u32 bits = __float_as_uint(logit + 0.0f);
     return u64{bits >> 31 ? ~bits : bits | 0x80000000u} << 32 | ~token;
@@ -61,32 +64,34 @@ DEVICE u32 count_above(const u64* keys, u32 count, u64 key) {
     return above + __shfl_xor_sync(all_lanes, above, 2);
 }
 
-// Leaves the block's best `top` keys in `shared.ranked`.
-DEVICE void rank(Shared& shared, const u64 (&keys)[thread_keys], u32 top) {
+// Leaves the block's best `top_k` keys in `shared.ranked`.
+DEVICE void rank(Shared& shared, const u64 (&keys)[thread_keys], u32 top_k) {
     u64 best = 0;
 #pragma unroll
     for (u64 key : keys) best = max(best, key);
     best = max(best, __shfl_xor_sync(all_lanes, best, 1));
     best = max(best, __shfl_xor_sync(all_lanes, best, 2));
     __syncthreads();
-    if (threadIdx.x < most_top) shared.ranked[threadIdx.x] = 0;
-    if (threadIdx.x == 0) shared.bar = 1, shared.survivor_count = 0;
+    if (threadIdx.x < max_top_k) shared.ranked[threadIdx.x] = 0;
+    if (threadIdx.x == 0) shared.threshold = 1, shared.survivor_count = 0;
     shared.group_best[threadIdx.x / group] = best;
     __syncthreads();
-    // `top` groups have a key that reaches this bar, so no key below it can be among the best.
-    if (count_above(shared.group_best, most_top, best) == top - 1 && best != 0) shared.bar = best;
+    // `top_k` groups have a key that reaches this threshold, so no key below it can be among the
+    // best.
+    if (count_above(shared.group_best, max_top_k, best) == top_k - 1 && best != 0)
+        shared.threshold = best;
     __syncthreads();
-    const u64 bar = shared.bar;
+    const u64 threshold = shared.threshold;
 #pragma unroll
     for (u64 key : keys) {
-        if (key >= bar) shared.survivors[atomicAdd(&shared.survivor_count, 1)] = key;
+        if (key >= threshold) shared.survivors[atomicAdd(&shared.survivor_count, 1)] = key;
     }
     __syncthreads();
     const u32 count = shared.survivor_count;
     for (u32 first = 0; first < count; first += threads / group) {
         const u64 key = shared.survivors[min(first + threadIdx.x / group, count - 1)];
         const u32 place = count_above(shared.survivors, count, key);
-        if (place < top) shared.ranked[place] = key;
+        if (place < top_k) shared.ranked[place] = key;
     }
     __syncthreads();
 }
@@ -108,10 +113,10 @@ DEVICE float2 block_total(Shared& shared, float2 own) {
     return warp_total(lane < threads / 32 ? shared.warp_totals[lane] : make_float2(lowest, 0.0f));
 }
 
-DEVICE void rank_slice(const Parameters& p, Shared& shared, const PickRecord& pick) {
+DEVICE void rank_slice(const Parameters& p, Shared& shared, const LogitsRecord& request) {
     const float* logits = p.logits.row(blockIdx.x);
     float2 total = {lowest, 0.0f};
-    u64 leader = 0;
+    u64 carried = 0;
     for (u32 first = blockIdx.y * tile; first < p.vocab; first += gridDim.y * tile) {
         float values[thread_logits];
         u64 keys[thread_keys];
@@ -121,7 +126,7 @@ DEVICE void rank_slice(const Parameters& p, Shared& shared, const PickRecord& pi
             values[i] = token < p.vocab ? logits[token] : -INFINITY;
             keys[i] = token < p.vocab ? key_of(values[i], token) : 0;
         }
-        if (pick.target != no_target) {
+        if (request.target != no_target) {
             float most = total.x;
 #pragma unroll
             for (float value : values) most = fmaxf(most, value);
@@ -129,55 +134,54 @@ DEVICE void rank_slice(const Parameters& p, Shared& shared, const PickRecord& pi
 #pragma unroll
             for (float value : values) total.y += __expf(value - most);
         }
-        if (pick.top > 0) {
-            keys[thread_logits] = leader;
-            rank(shared, keys, pick.top);
-            leader = threadIdx.x < pick.top ? shared.ranked[threadIdx.x] : 0;
+        if (request.top_k > 0) {
+            keys[thread_logits] = carried;
+            rank(shared, keys, request.top_k);
+            carried = threadIdx.x < request.top_k ? shared.ranked[threadIdx.x] : 0;
         }
     }
-    if (threadIdx.x < pick.top) {
-        p.own_leaders()[threadIdx.x * gridDim.y + blockIdx.y] = leader;
+    if (threadIdx.x < request.top_k) {
+        p.own_slice_best()[threadIdx.x * gridDim.y + blockIdx.y] = carried;
     }
-    if (pick.target != no_target) {
+    if (request.target != no_target) {
         total = block_total(shared, total);
         if (threadIdx.x == 0) p.sums[blockIdx.x * gridDim.y + blockIdx.y] = total;
     }
 }
 
-DEVICE void merge_slices(const Parameters& p, Shared& shared, const PickRecord& pick) {
-    u32* answer = p.answers + blockIdx.x * p.answer_words;
-    if (pick.top > 0) {
+DEVICE void merge_slices(const Parameters& p, Shared& shared, const LogitsRecord& request) {
+    u32* output = p.outputs + blockIdx.x * p.output_words;
+    if (request.top_k > 0) {
         u64 keys[thread_keys] = {};
 #pragma unroll
         for (u32 i = 0; i < thread_logits; ++i) {
             // The slices' best come first, and go to different groups.
-            const u32 at = i * threads + threadIdx.x % group * most_top + threadIdx.x / group;
-            if (at < gridDim.y * pick.top) keys[i] = __ldcg(p.own_leaders() + at);
+            const u32 at = i * threads + threadIdx.x % group * max_top_k + threadIdx.x / group;
+            if (at < gridDim.y * request.top_k) keys[i] = __ldcg(p.own_slice_best() + at);
         }
-        rank(shared, keys, pick.top);
-        if (threadIdx.x < pick.top) {
-            answer[1 + 2 * threadIdx.x] = ~u32(shared.ranked[threadIdx.x]);
-            answer[2 + 2 * threadIdx.x] = logit_bits(shared.ranked[threadIdx.x]);
+        rank(shared, keys, request.top_k);
+        if (threadIdx.x < request.top_k) {
+            output[1 + 2 * threadIdx.x] = ~u32(shared.ranked[threadIdx.x]);
+            output[2 + 2 * threadIdx.x] = logit_bits(shared.ranked[threadIdx.x]);
         }
     }
-    if (pick.target != no_target) {
+    if (request.target != no_target) {
         float2 total = {lowest, 0.0f};
-        if (threadIdx.x < gridDim.y)
-            total = __ldcg(p.sums + blockIdx.x * gridDim.y + threadIdx.x);
+        if (threadIdx.x < gridDim.y) total = __ldcg(p.sums + blockIdx.x * gridDim.y + threadIdx.x);
         total = block_total(shared, total);
         if (threadIdx.x == 0) {
-            const float logit = p.logits.row(blockIdx.x)[pick.target];
-            answer[0] = __float_as_uint(logit - total.x - logf(total.y));
+            const float logit = p.logits.row(blockIdx.x)[request.target];
+            output[0] = __float_as_uint(logit - total.x - logf(total.y));
         }
     }
 }
 
-// Grid: picks, then slices.
-extern "C" __global__ void __launch_bounds__(threads) select_rank(const Parameters p) {
+// Grid: x is rows of logits, y is slices.
+extern "C" __global__ void __launch_bounds__(threads) select_top_k(const Parameters p) {
     __shared__ Shared shared;
-    const PickRecord pick = p.picks[blockIdx.x];
+    const LogitsRecord request = p.requests[blockIdx.x];
     await_inputs();
-    rank_slice(p, shared, pick);
+    rank_slice(p, shared, request);
     __threadfence();
     __syncthreads();
     // The count wraps to zero, ready for the next step.
@@ -187,17 +191,17 @@ extern "C" __global__ void __launch_bounds__(threads) select_rank(const Paramete
     __syncthreads();
     if (shared.is_last) {
         __threadfence();
-        merge_slices(p, shared, pick);
+        merge_slices(p, shared, request);
     }
 }
 
-// A pick names each token once, so no two threads meet.
-extern "C" __global__ void __launch_bounds__(threads) select_adjust(const AdjustParameters p) {
+// Adds the logit biases. A request names each token once, so no two threads write the same logit.
+extern "C" __global__ void __launch_bounds__(threads) select_bias(const BiasParameters p) {
     release_dependents();
     await_inputs();
     const u32 index = blockIdx.x * threads + threadIdx.x;
     if (index < p.count) {
-        const AdjustmentRecord adjustment = p.adjustments[index];
-        p.logits.row(adjustment.pick)[adjustment.token] += adjustment.amount;
+        const BiasRecord bias = p.biases[index];
+        p.logits.row(bias.request)[bias.token] += bias.amount;
     }
 }

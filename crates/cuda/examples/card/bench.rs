@@ -4,14 +4,16 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use ninfer_cuda::Cuda;
-use ninfer_program::{Backend, Capacity, Executor, LogitsRequest, PAGE_TOKENS, Span};
+use ninfer_program::{Backend, Capacity, Executor, KvDtype, LogitsRequest, PAGE_TOKENS, Span};
 
 use crate::programs;
 
 const DECODE_STEPS: usize = 32;
 const WARM_STEPS: usize = 3;
+/// In place of a workload, this loads a vision tower, to show whether that slows the model.
+const TOWER: &str = "tower";
 
-struct Work<'a> {
+struct Workload<'a> {
     name: &'a str,
     /// Zero for decode.
     prefill: usize,
@@ -22,7 +24,7 @@ struct Work<'a> {
     profile: bool,
 }
 
-impl<'a> Work<'a> {
+impl<'a> Workload<'a> {
     fn parse(name: &'a str) -> Option<Self> {
         let sizes = name.trim_end_matches('+');
         let (size, depth) = sizes.split_once('@').unwrap_or((sizes, "0"));
@@ -32,7 +34,8 @@ impl<'a> Work<'a> {
             ("d", sequences) => (0, sequences.parse().ok()?),
             _ => return None,
         };
-        let (drafts, depth) = (drafts.parse().ok()?, depth.parse().ok()?);
+        let drafts = drafts.parse().ok()?;
+        let depth = depth.parse().ok()?;
         Some(Self { name, prefill, sequences, drafts, depth, profile: sizes != name })
     }
 
@@ -42,17 +45,18 @@ impl<'a> Work<'a> {
     }
 }
 
-pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
-    let parse = |name| Work::parse(name).with_context(|| format!("{name} is no kind of work"));
-    let work = work.iter().copied().map(parse).collect::<Result<Vec<_>>>()?;
-    let most = |size: &dyn Fn(&Work) -> usize| work.iter().map(size).max().unwrap_or(1);
+pub(crate) fn run(cuda: &Cuda, model: &str, names: &[&str]) -> Result<()> {
+    let parse = |name| Workload::parse(name).with_context(|| format!("{name} is no kind of work"));
+    let timed = names.iter().copied().filter(|&name| name != TOWER);
+    let work = timed.map(parse).collect::<Result<Vec<_>>>()?;
+    let most = |size: &dyn Fn(&Workload) -> usize| work.iter().map(size).max().unwrap_or(1);
     let (program, kv) = programs::named(model)?;
 
-    let picks = most(&|work| work.sequences * (1 + work.drafts));
+    let logit_rows = most(&|work| work.sequences * (1 + work.drafts));
     let capacity = Capacity {
-        tokens: cuda.preferred_step_tokens().max(picks),
+        tokens: cuda.preferred_step_tokens().max(logit_rows),
         spans: most(&|work| work.sequences),
-        logit_rows: picks,
+        logit_rows,
         context: most(&|work| work.pages() * PAGE_TOKENS),
         // Only as many as the largest work needs, so that one load serves deep and wide work.
         pages: most(&|work| work.sequences * work.pages()),
@@ -60,10 +64,12 @@ pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
         drafts: most(&|work| work.drafts),
         kv,
     };
-    let (start, free) = (Instant::now(), cuda.free_memory()?);
+    let free = cuda.free_memory()?;
+    let start = Instant::now();
     let mut executor = cuda.load(&program, &capacity, &|_| {})?;
-    let loaded = cuda.free_memory()?;
-    let (taken, estimate) = (free.saturating_sub(loaded), cuda.footprint(&program, &capacity));
+    let mut loaded = cuda.free_memory()?;
+    let taken = free.saturating_sub(loaded);
+    let estimate = cuda.footprint(&program, &capacity);
     println!(
         "{model}: {} MiB of {} estimated, in {:.1?}",
         taken >> 20,
@@ -71,8 +77,17 @@ pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
         start.elapsed()
     );
 
-    for work in &work {
-        let mut run = Run {
+    let mut towers = Vec::new();
+    for &name in names {
+        if name == TOWER {
+            let before = cuda.free_memory()?;
+            towers.push(load_tower(cuda)?);
+            loaded = loaded.saturating_sub(before.saturating_sub(cuda.free_memory()?));
+            println!("{model}: loaded a tower");
+            continue;
+        }
+        let work = &parse(name)?;
+        let mut timer = WorkloadTimer {
             executor: &mut *executor,
             work,
             step_tokens: capacity.tokens,
@@ -81,9 +96,10 @@ pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
             position: 0,
             journalled: 0,
         };
-        let seconds = run.time(cuda)?;
+        let seconds = timer.time(cuda)?;
         let tokens = work.prefill.max(work.sequences * (1 + work.drafts));
-        let (rate, step) = (tokens as f64 / seconds, 1e3 * seconds);
+        let rate = tokens as f64 / seconds;
+        let step = 1e3 * seconds;
         println!("{model} {}: {rate:.1} tokens/s, {step:.3} ms", work.name);
         print!("{}", cuda.profiler().finish());
     }
@@ -91,9 +107,24 @@ pub(crate) fn run(cuda: &Cuda, model: &str, work: &[&str]) -> Result<()> {
     Ok(())
 }
 
-struct Run<'a> {
+fn load_tower(cuda: &Cuda) -> Result<Box<dyn Executor>> {
+    const PATCHES: usize = 1024;
+    let capacity = Capacity {
+        tokens: PATCHES,
+        spans: 1,
+        logit_rows: PATCHES / 4,
+        context: PATCHES,
+        pages: PATCHES / PAGE_TOKENS,
+        slots: 1,
+        drafts: 0,
+        kv: KvDtype::Bf16,
+    };
+    Ok(cuda.load(&programs::tower()?, &capacity, &|_| {})?)
+}
+
+struct WorkloadTimer<'a> {
     executor: &'a mut dyn Executor,
-    work: &'a Work<'a>,
+    work: &'a Workload<'a>,
     step_tokens: usize,
     vocab: u32,
     random: fastrand::Rng,
@@ -102,12 +133,13 @@ struct Run<'a> {
     journalled: usize,
 }
 
-impl Run<'_> {
+impl WorkloadTimer<'_> {
     /// The seconds of one round of the work.
     fn time(&mut self, cuda: &Cuda) -> Result<f64> {
-        let Work { prefill, depth, profile, .. } = *self.work;
+        let Workload { prefill, depth, profile, .. } = *self.work;
         self.prefill(if prefill > 0 { depth } else { depth.max(1) })?;
-        let (warm, timed) = if prefill > 0 { (1, 1) } else { (WARM_STEPS, DECODE_STEPS) };
+        let warm = if prefill > 0 { 1 } else { WARM_STEPS };
+        let timed = if prefill > 0 { 1 } else { DECODE_STEPS };
         self.rounds(warm)?;
         let start = Instant::now();
         self.rounds(timed)?;
@@ -120,41 +152,48 @@ impl Run<'_> {
     }
 
     fn rounds(&mut self, count: usize) -> Result<()> {
-        let Work { prefill, drafts, depth, .. } = *self.work;
-        (0..count).try_for_each(|_| {
+        let Workload { prefill, drafts, depth, .. } = *self.work;
+        for _ in 0..count {
             if prefill == 0 {
-                return self.step(1 + drafts, drafts);
+                self.step(1 + drafts, drafts)?;
+            } else {
+                self.position = depth;
+                self.prefill(prefill)?;
             }
-            self.position = depth;
-            self.prefill(prefill)
-        })
+        }
+        Ok(())
     }
 
     fn prefill(&mut self, tokens: usize) -> Result<()> {
         let most = self.step_tokens / self.work.sequences;
-        (0..tokens).step_by(most).try_for_each(|done| self.step(most.min(tokens - done), 0))
+        for done in (0..tokens).step_by(most) {
+            self.step(most.min(tokens - done), 0)?;
+        }
+        Ok(())
     }
 
     /// Gives each sequence `length` random tokens.
     fn step(&mut self, length: usize, drafts: usize) -> Result<()> {
-        let (sequences, depth) = (self.work.sequences, self.work.pages());
+        let sequences = self.work.sequences;
+        let pages_each = self.work.pages();
         let tokens: Vec<_> =
             (0..sequences * length).map(|_| self.random.u32(..self.vocab)).collect();
-        let pages: Vec<_> = (0..(sequences * depth) as u32).collect();
+        let pages: Vec<_> = (0..(sequences * pages_each) as u32).collect();
         // Qwen's own settings rank 20 candidates.
-        let picks = &vec![LogitsRequest { top_k: 20, ..LogitsRequest::default() }; 1 + drafts];
+        let logit_rows = &vec![LogitsRequest { top_k: 20, ..LogitsRequest::default() }; 1 + drafts];
         let common = Span {
             start: self.position,
-            logit_rows: picks,
+            logit_rows,
             drafts,
             accepted: self.journalled,
             ..Span::default()
         };
-        let own = tokens.chunks(length).zip(pages.chunks(depth)).zip(0..);
+        let own = tokens.chunks(length).zip(pages.chunks(pages_each)).zip(0..);
         let spans =
-            own.map(|((tokens, pages), slot)| Span { tokens, block_table: pages, slot, ..common });
+            own.map(|((tokens, block_table), slot)| Span { tokens, block_table, slot, ..common });
         self.executor.run(&spans.collect::<Vec<_>>())?;
-        (self.position, self.journalled) = (self.position + length, drafts);
+        self.position += length;
+        self.journalled = drafts;
         Ok(())
     }
 }

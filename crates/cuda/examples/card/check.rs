@@ -34,22 +34,29 @@ pub(crate) fn supervise(sm: &str, folder: &str, parts: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Starts children until each case has a verdict, and returns how many passed.
+/// Starts children until each case has a result, and returns how many passed.
 fn watch(sm: &str, folder: &str, names: &[&str]) -> Result<usize> {
-    let (mut done, mut passed) = (0, 0);
+    let mut done = 0;
+    let mut passed = 0;
     while done < names.len() {
         let mut command = Command::new(env::current_exe()?);
         command.args(["check-in-turn", sm, folder]).args(&names[done..]);
         let mut child = command.stdout(Stdio::piped()).spawn()?;
-        let mut verdicts = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+        let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
         let (sender, receiver) = mpsc::channel();
-        thread::spawn(move || verdicts.try_for_each(|line| sender.send(line)));
+        thread::spawn(move || {
+            for line in lines {
+                if sender.send(line).is_err() {
+                    break;
+                }
+            }
+        });
         loop {
             match receiver.recv_timeout(PATIENCE) {
-                Ok(verdict) => {
-                    let verdict = verdict?;
-                    println!("{verdict}");
-                    passed += usize::from(verdict.starts_with("ok"));
+                Ok(line) => {
+                    let line = line?;
+                    println!("{line}");
+                    passed += usize::from(line.starts_with("ok"));
                     done += 1;
                 }
                 Err(RecvTimeoutError::Timeout) => child.kill()?,
@@ -67,7 +74,7 @@ fn watch(sm: &str, folder: &str, names: &[&str]) -> Result<usize> {
 }
 
 /// Prints a line for each case, and ends the process after a fault on the card.
-pub(crate) fn in_turn(cuda: &Cuda, names: &[&str]) -> Result<()> {
+pub(crate) fn run_in_turn(cuda: &Cuda, names: &[&str]) -> Result<()> {
     for case in cases().iter().filter(|case| names.contains(&case.name())) {
         let (name, start) = (case.name(), Instant::now());
         match case.run(cuda) {
@@ -80,7 +87,7 @@ pub(crate) fn in_turn(cuda: &Cuda, names: &[&str]) -> Result<()> {
             }
         }
     }
-    // The portable kernels pass the cases of any that they replace.
+    // A kernel that fails its self-check is replaced by a portable one, so its cases still pass.
     if cuda.description().contains("failed") {
         eprintln!("FAIL {}", cuda.description());
     }

@@ -1,6 +1,6 @@
 //! Programs of nothing but delta-net layers, or mixtures of experts.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ninfer_program::{
     Builder, DeltaNet, Experts, HeadOrder, Mlp, Op, Program, RmsNorm, Rows, SharedExpert,
 };
@@ -14,8 +14,10 @@ fn norm(width: usize) -> RmsNorm {
 
 /// Qwen3.5's delta net, with this many value heads.
 pub(crate) fn delta_net(value_heads: usize) -> Result<Program> {
-    let (key_heads, dim) = (16, 128);
-    let (width, channels) = (value_heads * dim, (2 * key_heads + value_heads) * dim);
+    let key_heads = 16;
+    let dim = 128;
+    let width = value_heads * dim;
+    let channels = (2 * key_heads + value_heads) * dim;
     let mut builder = Builder::default();
     let columns = channels + width + 2 * value_heads;
     let input = builder.embed(Matrix::random(Format::Bf16, width, columns, 1, 1.0));
@@ -36,16 +38,18 @@ pub(crate) fn delta_net(value_heads: usize) -> Result<Program> {
         norm: norm(dim),
         output,
     };
-    (0..LAYERS).for_each(|_| builder.push(Op::DeltaNet(op.clone())));
-    let picked = builder.gather(output);
-    Ok(builder.finish(picked, width)?)
+    for _ in 0..LAYERS {
+        builder.push(Op::DeltaNet(op.clone()));
+    }
+    let gathered = builder.gather(output);
+    Ok(builder.finish(gathered, width)?)
 }
 
-/// The 35B-A3B's experts, in the format of this name.
-pub(crate) fn experts(format: &str) -> Result<Program> {
-    let format =
-        Format::ALL.into_iter().find(|known| known.name() == format).context("unknown format")?;
-    let (count, hidden, width) = (256, 2048, 512);
+/// The 35B-A3B's experts.
+pub(crate) fn experts(format: Format) -> Result<Program> {
+    let count = 256;
+    let hidden = 2048;
+    let width = 512;
     let mut builder = Builder::default();
     let residual = builder.embed(Matrix::random(Format::Bf16, hidden, hidden, 1, 1.0));
     for layer in 1..=LAYERS as u64 {
@@ -65,6 +69,6 @@ pub(crate) fn experts(format: &str) -> Result<Program> {
             shared: Some(SharedExpert { score: matrix(Format::Bf16, 1, hidden, 4), mlp: mlp(1) }),
         }));
     }
-    let picked = builder.gather(residual);
-    Ok(builder.finish(picked, hidden)?)
+    let gathered = builder.gather(residual);
+    Ok(builder.finish(gathered, hidden)?)
 }

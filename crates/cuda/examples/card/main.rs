@@ -21,16 +21,18 @@ usage: card check SM FOLDER [PART]...       run the conformance cases whose name
 SM     one that nix/targets.toml has a row for
 FOLDER holds NAME.cubin or NAME.ptx for the units of kernels/manifest.toml.
 MODEL  synthetic:NAME[,QUANTIZE][,kv=DTYPE] or attention:HEADSxKV_HEADSxSIZE[,kv=DTYPE]
-       or delta:VALUE_HEADS or experts:FORMAT or linear:ROWSxCOLS,FORMAT,FINISH
+       or delta:VALUE_HEADS or experts:FORMAT or linear:ROWSxCOLS,FORMAT,EPILOGUE
 WORK   pTOKENS (prefill), dSEQUENCES (decode) or dSEQUENCESxDRAFTS (verify that many drafts each),
-       then @DEPTH if not 0, then + for a profile";
+       then @DEPTH if not 0, then + for a profile; or tower, which loads a vision tower beside MODEL";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     match arguments[..] {
         ["check", sm, folder, ref parts @ ..] => check::supervise(sm, folder, parts),
-        ["check-in-turn", sm, folder, ref names @ ..] => check::in_turn(&open(sm, folder)?, names),
+        ["check-in-turn", sm, folder, ref names @ ..] => {
+            check::run_in_turn(&open(sm, folder)?, names)
+        }
         ["bench", sm, folder, model, ref work @ ..] => bench::run(&open(sm, folder)?, model, work),
         _ => bail!(USAGE),
     }

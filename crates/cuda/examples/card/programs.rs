@@ -4,7 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use ninfer_models::Model;
-use ninfer_program::{Attention, Builder, KvDtype, Op, Program, RmsNorm, Rope, Rows};
+use ninfer_program::{
+    Attention, AttentionMask, Axes, Builder, KvDtype, Op, Program, RmsNorm, Rope, Rows,
+};
 use ninfer_weights::{Format, Matrix};
 
 /// As many as the 27B has.
@@ -17,18 +19,38 @@ pub(crate) fn named(model: &str) -> Result<(Program, KvDtype)> {
     let program = match model.split_once(':') {
         Some(("attention", shape)) => attention(shape)?,
         Some(("delta", heads)) => crate::hybrid::delta_net(heads.parse()?)?,
-        Some(("experts", format)) => crate::hybrid::experts(format)?,
-        Some(("linear", shape)) => crate::linear::program(shape)?,
+        Some(("experts", format)) => crate::hybrid::experts(format_named(format)?)?,
+        Some(("linear", shape)) => linear(shape)?,
         _ => whole(model)?,
     };
     Ok((program, kv))
 }
 
+fn format_named(name: &str) -> Result<Format> {
+    Format::ALL.into_iter().find(|format| format.name() == name).context("unknown format")
+}
+
+/// `spec` is as in `17408x5120,q4,swiglu`, or `27b,q4` for the four ops of a layer.
+fn linear(spec: &str) -> Result<Program> {
+    if let Some(format) = spec.strip_prefix("27b,") {
+        return crate::linear::layers(format_named(format)?);
+    }
+    let [rows, cols, format, epilogue] = spec.split(['x', ',']).collect::<Vec<_>>()[..] else {
+        bail!("{spec} is not ROWSxCOLS,FORMAT,EPILOGUE")
+    };
+    crate::linear::program(rows.parse()?, cols.parse()?, format_named(format)?, epilogue)
+}
+
+/// A vision tower of two blocks, which uses the same kernels as a whole one.
+pub(crate) fn tower() -> Result<Program> {
+    let model = Model::open(Path::new("synthetic:tiny-vision"))?;
+    Ok(model.tower(None)?.context("the model has no tower")?.program(None)?)
+}
+
 /// A synthetic model or a file, and then maybe a comma and a format.
 fn whole(model: &str) -> Result<Program> {
-    let named = |name| Format::ALL.into_iter().find(|format| format.to_string() == name);
     let (path, format) = match model.split_once(',') {
-        Some((path, name)) => (path, Some(named(name).context("unknown format")?)),
+        Some((path, name)) => (path, Some(format_named(name)?)),
         None => (model, None),
     };
     Ok(Model::open(Path::new(path))?.program(format, None)?)
@@ -38,7 +60,9 @@ fn whole(model: &str) -> Result<Program> {
 fn attention(shape: &str) -> Result<Program> {
     let sizes = shape.split('x').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
     let [heads, kv_heads, head_dim] = sizes[..] else { bail!("{shape} is not three sizes") };
-    let (width, kv_width, pairs) = (heads * head_dim, kv_heads * head_dim, head_dim / 8);
+    let width = heads * head_dim;
+    let kv_width = kv_heads * head_dim;
+    let pairs = head_dim / 8;
     let mut builder = Builder::default();
     let input = builder.embed(Matrix::random(Format::Bf16, width, 2 * (width + kv_width), 1, 1.0));
     let output = builder.buffer(Rows::Tokens, width);
@@ -54,15 +78,13 @@ fn attention(shape: &str) -> Result<Program> {
         head_dim,
         query_norm: Some(norm.clone()),
         key_norm: Some(norm),
-        rope: Rope {
-            frequencies: frequencies.collect(),
-            axes: ninfer_program::Axes::TIME,
-            amplitude: 1.0,
-        },
-        mask: ninfer_program::AttentionMask::Causal,
+        rope: Rope { frequencies: frequencies.collect(), axes: Axes::TIME, amplitude: 1.0 },
+        mask: AttentionMask::Causal,
         output,
     };
-    (0..ATTENTION_LAYERS).for_each(|_| builder.push(Op::Attention(op.clone())));
-    let picked = builder.gather(output);
-    Ok(builder.finish(picked, width)?)
+    for _ in 0..ATTENTION_LAYERS {
+        builder.push(Op::Attention(op.clone()));
+    }
+    let gathered = builder.gather(output);
+    Ok(builder.finish(gathered, width)?)
 }

@@ -1,143 +1,102 @@
-//! One card's context, and the kernels that are loaded into it.
+//! One card's context, and the modules that are loaded into it.
 
 use std::collections::HashMap;
-use std::ffi::CString;
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
-use cudarc::driver::sys::{CUcontext, CUdevice, CUfunction, CUfunction_attribute, CUmodule};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUmodule};
 
 use super::Api;
 use crate::{CudaError, Kernels};
 
-/// A loaded entry point, which is valid while its [`Context`] lives.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Kernel {
-    pub(super) function: CUfunction,
-    /// The size of its one parameter.
-    pub(super) parameter_bytes: usize,
-}
-
-// SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Kernel {}
-// SAFETY: as above.
-unsafe impl Sync for Kernel {}
-
-impl Kernel {
-    /// Stands in for a kernel while a program is only measured.
-    pub(crate) const NONE: Self = Self { function: ptr::null_mut(), parameter_bytes: 0 };
-}
-
-#[derive(Default)]
-struct Loaded {
-    modules: HashMap<&'static str, CUmodule>,
-    names: HashMap<CUfunction, String>,
+/// How a kernel asks a multiprocessor to divide its L1 between cache and shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Carveout {
+    DriversChoice,
+    AllShared,
 }
 
 /// A card's primary context.
-pub(crate) struct Context {
+pub(crate) struct CudaContext {
     api: Api,
     device: CUdevice,
     handle: CUcontext,
     kernels: Kernels,
-    loaded: Mutex<Loaded>,
+    /// The carve-out is an attribute of a loaded function, and the launch attribute that overrides
+    /// it needs driver 555. So a unit is loaded once for each carve-out, and loading one program
+    /// never changes the kernels of another.
+    modules: Mutex<HashMap<(&'static str, Carveout), CUmodule>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread that has entered the context.
-unsafe impl Send for Context {}
+unsafe impl Send for CudaContext {}
 // SAFETY: as above.
-unsafe impl Sync for Context {}
+unsafe impl Sync for CudaContext {}
 
-impl Context {
+impl CudaContext {
     pub(crate) fn new(api: Api, device: CUdevice, kernels: Kernels) -> Result<Self, CudaError> {
         let mut handle = ptr::null_mut();
         // SAFETY: `device` came from this driver.
         unsafe { api.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
-        Ok(Self { api, device, handle, kernels, loaded: Mutex::default() })
+        Ok(Self { api, device, handle, kernels, modules: Mutex::default() })
     }
 
     /// Makes the context current on this thread, and returns the functions that need that.
-    pub(crate) fn enter(&self) -> Result<&Api, CudaError> {
+    pub(super) fn enter(&self) -> Result<&Api, CudaError> {
         // SAFETY: the handle is retained until `self` is dropped.
         unsafe { self.api.cuCtxSetCurrent(self.handle) }?;
         Ok(&self.api)
     }
 
+    /// Makes a call from a destructor, where a failure means that the context is already lost.
+    pub(super) fn release(&self, call: impl FnOnce(&Api) -> Result<(), CudaError>) {
+        self.enter().and_then(call).ok();
+    }
+
     pub(crate) fn free_memory(&self) -> Result<u64, CudaError> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: both outlive the call.
         unsafe { self.enter()?.cuMemGetInfo_v2(&mut free, &mut total) }?;
         Ok(free as u64)
     }
 
-    /// Finds a kernel, and lets its blocks have up to `shared_bytes` of shared memory.
-    pub(crate) fn kernel(
+    /// The most shared memory that a block may have. It is the same for every program.
+    pub(super) fn shared_bytes(&self) -> i32 {
+        i32::from(self.kernels.arch().capabilities.shared_kib) << 10
+    }
+
+    /// The manifest's `unit`, which stays loaded as long as the context lives.
+    pub(super) fn module(
         &self,
-        module: &str,
-        name: &str,
-        shared_bytes: u32,
-        most_shared: bool,
-    ) -> Result<Kernel, CudaError> {
-        use CUfunction_attribute::{
-            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as DYNAMIC,
-            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT as CARVEOUT,
-            CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as FIXED,
-        };
-        let api = self.enter()?;
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        let handle = self.module(&mut loaded, module)?;
-        let missing = || CudaError::Kernels(format!("{module} has no kernel {name}"));
-        let symbol = CString::new(name).map_err(|_| missing())?;
-        let mut kernel = Kernel::NONE;
-        let (mut fixed, mut offset) = (0, 0);
-        // SAFETY: the module is loaded, and every pointer outlives its call.
-        unsafe {
-            match api.cuModuleGetFunction(&mut kernel.function, handle, symbol.as_ptr()) {
-                Err(CudaError::Call { .. }) => return Err(missing()),
-                outcome => outcome?,
-            }
-            api.cuFuncGetAttribute(&mut fixed, FIXED, kernel.function)?;
-            api.cuFuncSetAttribute(kernel.function, DYNAMIC, shared_bytes as i32 - fixed)?;
-            // A percentage, or -1 for the driver's own choice.
-            api.cuFuncSetAttribute(kernel.function, CARVEOUT, if most_shared { 100 } else { -1 })?;
-            api.cuFuncGetParamInfo(kernel.function, 0, &mut offset, &mut kernel.parameter_bytes)?;
-        }
-        loaded.names.insert(kernel.function, name.into());
-        Ok(kernel)
-    }
-
-    pub(crate) fn name_of(&self, kernel: Kernel) -> String {
-        let loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        loaded.names.get(&kernel.function).cloned().unwrap_or_default()
-    }
-
-    fn module(&self, loaded: &mut Loaded, name: &str) -> Result<CUmodule, CudaError> {
-        if let Some(&module) = loaded.modules.get(name) {
+        unit: &'static str,
+        carveout: Carveout,
+    ) -> Result<CUmodule, CudaError> {
+        let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&module) = modules.get(&(unit, carveout)) {
             return Ok(module);
         }
-        let found = self.kernels.modules().iter().find(|module| module.0 == name);
-        let &(name, image) = found.ok_or(CudaError::Kernels(format!("{name} is missing")))?;
+        let missing = || CudaError::Kernels(format!("{unit} is missing"));
+        let image = self.kernels.image(unit).ok_or_else(missing)?;
         // The driver wants a cubin aligned and PTX ended by a zero; embedded bytes are neither.
         let mut copy = vec![0u64; image.len() / 8 + 1];
         bytemuck::cast_slice_mut(&mut copy)[..image.len()].copy_from_slice(image);
         let mut module = ptr::null_mut();
         // SAFETY: `Kernels::new` was promised a whole image from nvcc, and the driver copies it.
-        unsafe { self.api.cuModuleLoadData(&mut module, copy.as_ptr().cast()) }?;
-        loaded.modules.insert(name, module);
+        unsafe { self.enter()?.cuModuleLoadData(&mut module, copy.as_ptr().cast()) }?;
+        modules.insert((unit, carveout), module);
         Ok(module)
     }
 }
 
-impl Drop for Context {
+impl Drop for CudaContext {
     fn drop(&mut self) {
-        let loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: every stream holds the context, so no kernel is still running. Failures here and
-        // in the other destructors mean that the context is already lost.
-        unsafe {
-            for &module in loaded.modules.values() {
-                _ = self.enter().and_then(|api| api.cuModuleUnload(module));
-            }
-            _ = self.api.cuDevicePrimaryCtxRelease_v2(self.device);
+        let modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
+        for &module in modules.values() {
+            // SAFETY: every stream, kernel and graph holds the context, so none is left to use it.
+            self.release(|api| unsafe { api.cuModuleUnload(module) });
         }
+        // SAFETY: it was retained once, in `new`.
+        unsafe { self.api.cuDevicePrimaryCtxRelease_v2(self.device) }.ok();
     }
 }

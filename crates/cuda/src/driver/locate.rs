@@ -32,6 +32,7 @@ impl Driver {
     pub(crate) fn find_among(places: &[PathBuf]) -> Result<Self, CudaError> {
         let mut tried = Vec::new();
         for place in places {
+            // A bare name is looked for on the system's library path.
             let searched = place.parent() == Some(Path::new(""));
             match load(place) {
                 Ok(library) if searched => {
@@ -85,9 +86,8 @@ impl Driver {
     }
 
     pub(crate) fn check_started(&self, needs: DriverRequirement) -> Result<(), CudaError> {
-        self.failure.clone().map_or(Ok(()), |reason| {
-            Err(CudaError::Start { library: self.library.clone(), reason, release: needs.release })
-        })
+        let Some(reason) = self.failure.clone() else { return Ok(()) };
+        Err(CudaError::Start { library: self.library.clone(), reason, release: needs.release })
     }
 }
 
@@ -104,8 +104,11 @@ pub(crate) fn places(root: &Path) -> Vec<PathBuf> {
         "usr/lib64", // Fedora and openSUSE
         "usr/lib",   // Arch
     ];
-    let known = folders.iter().filter(|_| cfg!(unix)).map(|folder| root.join(folder).join(LIBRARY));
-    [LIBRARY.into()].into_iter().chain(known).collect()
+    let mut places = vec![LIBRARY.into()];
+    if cfg!(unix) {
+        places.extend(folders.map(|folder| root.join(folder).join(LIBRARY)));
+    }
+    places
 }
 
 /// Libraries are never unloaded, because the driver leaves threads running in them.

@@ -2,14 +2,24 @@
 
 mod api;
 mod context;
+mod event;
+mod graph;
+mod host_buffer;
+mod kernel;
 mod locate;
 mod memory;
+mod ptr;
 mod stream;
 
 pub(crate) use api::Api;
-pub(crate) use context::{Context, Kernel};
+pub(crate) use context::{Carveout, CudaContext};
+pub(crate) use event::CudaEvent;
+pub(crate) use graph::Graph;
+pub(crate) use host_buffer::HostBuffer;
+pub(crate) use kernel::{Kernel, KernelParameters, LaunchConfig};
 pub(crate) use locate::Driver;
 #[cfg(test)]
 pub(crate) use locate::places;
-pub(crate) use memory::{DeviceMemory, HostMemory, Ptr};
-pub(crate) use stream::{Event, Graph, Stream};
+pub(crate) use memory::DeviceMemory;
+pub(crate) use ptr::{Ptr, View};
+pub(crate) use stream::CudaStream;

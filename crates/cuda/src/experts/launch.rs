@@ -1,119 +1,121 @@
-//! A step's launches: three for a few tokens, and for more a sort and grouped products.
+//! A step's launches: the router, and then GEMVs for a few tokens or grouped GEMMs for more.
 
 use ninfer_program::Rows;
 
-use super::parameters::{Banks, Parameters};
-use super::tiling::{self, FUSED_ROUTER_TOKENS, Grouped, is_few};
+use super::parameters::{ExpertParameters, Projection};
+use super::tiling::{self, FUSED_ROUTER_TOKENS, GroupedGemmShape};
 use crate::CudaError;
-use crate::driver::Kernel;
-use crate::launch::{Card, Launch};
+use crate::card::Card;
+use crate::driver::{Kernel, LaunchConfig};
 use crate::loader::Loader;
-use crate::step::{DeviceOp, Step};
+use crate::step::{CardStep, DeviceOp};
 
-/// Of a block of router.cu, and of `sort`.
+/// The tokens of one block of `experts_route` or of `experts_sort`.
 const BLOCK_TOKENS: u32 = 8;
 
-pub(super) struct Kernels {
-    route: Kernel,
-    inner: Kernel,
-    down: Kernel,
-    normalise: Kernel,
-    sort: Kernel,
-    grouped: Kernel,
-    combine: Kernel,
+pub(super) struct ExpertKernels {
+    route: Kernel<ExpertParameters>,
+    gate_up: Kernel<ExpertParameters>,
+    down: Kernel<ExpertParameters>,
+    normalise: Kernel<ExpertParameters>,
+    sort: Kernel<ExpertParameters>,
+    grouped_gemm: Kernel<ExpertParameters>,
+    combine: Kernel<ExpertParameters>,
 }
 
-impl Kernels {
-    pub(super) fn find(loader: &Loader) -> Result<Self, CudaError> {
+impl ExpertKernels {
+    pub(super) fn load(loader: &Loader) -> Result<Self, CudaError> {
         Ok(Self {
             route: loader.kernel("experts-router", "experts_route")?,
-            inner: loader.kernel("experts-few", "experts_inner")?,
-            down: loader.kernel("experts-few", "experts_down")?,
+            gate_up: loader.kernel("experts-gemv", "experts_gate_up")?,
+            down: loader.kernel("experts-gemv", "experts_down")?,
             normalise: loader.kernel("experts-router", "experts_normalise")?,
             sort: loader.kernel("experts-sort", "experts_sort")?,
-            grouped: loader.kernel("experts-grouped", "experts_grouped")?,
+            grouped_gemm: loader.kernel("experts-grouped-gemm", "experts_grouped_gemm")?,
             combine: loader.kernel("experts-sort", "experts_combine")?,
         })
     }
 }
 
 pub(super) struct DeviceExperts {
-    pub(super) kernels: Kernels,
+    pub(super) kernels: ExpertKernels,
     pub(super) card: Card,
-    pub(super) parameters: Parameters,
-    pub(super) router: Banks,
+    pub(super) parameters: ExpertParameters,
+    pub(super) router: Projection,
     /// Gate and up together, or one after the other where their formats differ.
-    pub(super) inner: Vec<Banks>,
-    pub(super) down: Banks,
+    pub(super) gate_up: Vec<Projection>,
+    pub(super) down: Projection,
 }
 
 impl DeviceExperts {
-    fn route(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
-        let blocks = parameters.tokens.div_ceil(BLOCK_TOKENS);
-        let strips = self.router[0].strips + self.router[1].strips;
-        let width = strips + parameters.tokens.min(BLOCK_TOKENS);
-        if parameters.tokens <= FUSED_ROUTER_TOKENS {
-            let launch = Launch::new([width, blocks, 1], 512);
-            step.launch(
-                self.kernels.route,
-                launch,
-                &Parameters { banks: self.router, ..parameters },
-            )
-        } else {
-            step.launch(
-                self.kernels.normalise,
-                Launch::new([parameters.tokens, 1, 1], 128),
-                &parameters,
-            )?;
-            self.multiply(step, self.router, parameters)
+    fn route(&self, step: &CardStep, parameters: ExpertParameters) -> Result<(), CudaError> {
+        let tokens = parameters.tokens;
+        if tokens > FUSED_ROUTER_TOKENS {
+            let launch = LaunchConfig::new([tokens, 1, 1], 128);
+            step.launch(&self.kernels.normalise, launch, &parameters)?;
+            return self.grouped_gemm(step, self.router, parameters);
         }
+        // Along x there is a block for each row block, and then one for each token's norm.
+        let row_blocks = self.router.routed.row_blocks + self.router.shared.row_blocks;
+        let grid = [row_blocks + tokens.min(BLOCK_TOKENS), tokens.div_ceil(BLOCK_TOKENS), 1];
+        let parameters = ExpertParameters { projection: self.router, ..parameters };
+        step.launch(&self.kernels.route, LaunchConfig::new(grid, 512), &parameters)
     }
 
-    fn few(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
-        let Parameters { tokens, chosen, .. } = parameters;
-        let used = chosen + u32::from(self.down[1].strips > 0);
-        for &banks in &self.inner {
-            let (launch, buffer_bytes) = tiling::inner(&self.card, &banks, used, tokens);
-            let parameters = Parameters { banks, buffer_bytes, ..parameters };
-            step.launch(self.kernels.inner, launch, &parameters)?;
+    fn by_gemv(&self, step: &CardStep, parameters: ExpertParameters) -> Result<(), CudaError> {
+        let tokens = parameters.tokens;
+        let used = parameters.top_k + u32::from(self.down.shared.is_present());
+        for &projection in &self.gate_up {
+            let (launch, buffer_bytes) = tiling::gate_up(&self.card, &projection, used, tokens);
+            let parameters = ExpertParameters { projection, buffer_bytes, ..parameters };
+            step.launch(&self.kernels.gate_up, launch, &parameters)?;
         }
         let (launch, buffer_bytes) = tiling::down(&self.card, &self.down, used, tokens);
-        let parameters = Parameters { banks: self.down, buffer_bytes, ..parameters };
-        step.launch(self.kernels.down, launch, &parameters)
+        let parameters = ExpertParameters { projection: self.down, buffer_bytes, ..parameters };
+        step.launch(&self.kernels.down, launch, &parameters)
     }
 
-    fn many(&self, step: &Step, parameters: Parameters) -> Result<(), CudaError> {
-        let launch = Launch::new([parameters.tokens.div_ceil(BLOCK_TOKENS), 1, 1], 256);
-        step.launch(self.kernels.sort, launch, &parameters)?;
-        for &banks in self.inner.iter().chain([&self.down]) {
-            self.multiply(step, banks, parameters)?;
+    fn by_gemm(&self, step: &CardStep, parameters: ExpertParameters) -> Result<(), CudaError> {
+        let launch = LaunchConfig::new([parameters.tokens.div_ceil(BLOCK_TOKENS), 1, 1], 256);
+        step.launch(&self.kernels.sort, launch, &parameters)?;
+        for &projection in &self.gate_up {
+            self.grouped_gemm(step, projection, parameters)?;
         }
-        let launch = Launch::new([parameters.tokens, 1, 1], 256);
-        step.launch(self.kernels.combine, launch, &Parameters { banks: self.down, ..parameters })
+        self.grouped_gemm(step, self.down, parameters)?;
+        let launch = LaunchConfig::new([parameters.tokens, 1, 1], 256);
+        let parameters = ExpertParameters { projection: self.down, ..parameters };
+        step.launch(&self.kernels.combine, launch, &parameters)
     }
 
-    fn multiply(&self, step: &Step, banks: Banks, parameters: Parameters) -> Result<(), CudaError> {
-        let (card, shape) = (&self.card, Grouped::new(&self.card, parameters.tokens));
-        let (buffer_bytes, stages) = (shape.stage_bytes(&banks), shape.stages(card, &banks));
-        step.launch(
-            self.kernels.grouped,
-            Launch::new([card.multiprocessors, 1, 1], shape.threads())
-                .shared(shape.shared_bytes(card, &banks)),
-            &Parameters { banks, buffer_bytes, stages, ..parameters },
-        )
+    fn grouped_gemm(
+        &self,
+        step: &CardStep,
+        projection: Projection,
+        parameters: ExpertParameters,
+    ) -> Result<(), CudaError> {
+        let shape = GroupedGemmShape::new(&self.card, parameters.tokens);
+        let launch = LaunchConfig::new([self.card.multiprocessors, 1, 1], shape.threads())
+            .shared(shape.shared_bytes(&self.card, &projection));
+        let parameters = ExpertParameters {
+            projection,
+            buffer_bytes: shape.stage_bytes(&projection),
+            stages: shape.stages(&self.card, &projection),
+            ..parameters
+        };
+        step.launch(&self.kernels.grouped_gemm, launch, &parameters)
     }
 }
 
 impl DeviceOp for DeviceExperts {
-    fn launch(&self, step: &Step) -> Result<(), CudaError> {
+    fn launch(&self, step: &CardStep) -> Result<(), CudaError> {
         let tokens = step.rows(Rows::Tokens);
-        let group_tokens = Grouped::new(&self.card, tokens).group_tokens;
-        let parameters = Parameters { tokens, group_tokens, ..self.parameters };
+        let group_tokens = GroupedGemmShape::new(&self.card, tokens).group_tokens;
+        let parameters = ExpertParameters { tokens, group_tokens, ..self.parameters };
         self.route(step, parameters)?;
-        if is_few(tokens, parameters.chosen, parameters.experts) {
-            self.few(step, parameters)
+        if tiling::prefers_gemv(tokens, parameters.top_k, parameters.experts) {
+            self.by_gemv(step, parameters)
         } else {
-            self.many(step, parameters)
+            self.by_gemm(step, parameters)
         }
     }
 }

@@ -1,15 +1,15 @@
 //! The records of kernels/cuda/experts/experts.cuh, which says what their fields mean.
 
-use crate::driver::Ptr;
-use crate::loader::View;
-use crate::matmul::Packed;
+use crate::driver::{KernelParameters, Ptr, View};
+use crate::matmul::DeviceMatrix;
 
+/// The sizes of `Group` and `Choice`, which only the kernels read and write.
 pub(super) const GROUP_BYTES: usize = 16;
 pub(super) const CHOICE_BYTES: usize = 12;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u32)]
-pub(super) enum Finish {
+pub(super) enum ExpertEpilogue {
     #[default]
     Gated,
     Gate,
@@ -18,28 +18,39 @@ pub(super) enum Finish {
     Logit,
 }
 
-/// The default is an absent bank.
+/// One projection of every routed expert, or of the shared one. The default is an absent one.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub(super) struct Bank {
-    pub(super) weights: Packed,
+pub(super) struct ExpertWeights {
+    pub(super) weights: DeviceMatrix,
     pub(super) inputs: Ptr,
     pub(super) outputs: Ptr,
     pub(super) input_stride: u32,
     pub(super) output_stride: u32,
-    pub(super) strips: u32,
+    pub(super) row_blocks: u32,
     pub(super) width: u32,
-    pub(super) finish: Finish,
+    pub(super) epilogue: ExpertEpilogue,
     pub(super) padding: u32,
 }
 
-/// The routed experts' bank and the shared expert's, which one launch serves together.
-pub(super) type Banks = [Bank; 2];
+impl ExpertWeights {
+    pub(super) fn is_present(&self) -> bool {
+        self.row_blocks > 0
+    }
+}
+
+/// The routed experts' weights and the shared expert's, which one launch serves together.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(super) struct Projection {
+    pub(super) routed: ExpertWeights,
+    pub(super) shared: ExpertWeights,
+}
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct Parameters {
-    pub(super) banks: Banks,
+pub(super) struct ExpertParameters {
+    pub(super) projection: Projection,
     pub(super) residual: View,
     pub(super) norm: Ptr,
     pub(super) normalised: Ptr,
@@ -52,9 +63,12 @@ pub(super) struct Parameters {
     pub(super) tokens: u32,
     pub(super) hidden: u32,
     pub(super) experts: u32,
-    pub(super) chosen: u32,
+    pub(super) top_k: u32,
     pub(super) epsilon: f32,
     pub(super) group_tokens: u32,
     pub(super) buffer_bytes: u32,
     pub(super) stages: u32,
 }
+
+// SAFETY: it mirrors `Parameters` of experts.cuh, and its scratch memory is sized for the capacity.
+unsafe impl KernelParameters for ExpertParameters {}

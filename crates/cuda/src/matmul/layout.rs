@@ -18,10 +18,10 @@ const LAYOUTS: [Format; 19] = {
 
 /// How one format's tiles are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Layout(Format);
+pub(crate) struct TileLayout(Format);
 
-impl Layout {
-    /// The tensor cores multiply in bf16, so F32 and F16 are rounded to it once, when they load.
+impl TileLayout {
+    /// The kernels multiply in bf16, so F32 and F16 are rounded to it once, when they load.
     pub(crate) fn of(format: Format) -> Self {
         Self(if format.scaling() == Scaling::None { Format::Bf16 } else { format })
     }
@@ -55,17 +55,25 @@ impl Layout {
     }
 }
 
-/// `Packed` of tile.cuh: a matrix on the card.
+/// `DeviceMatrix` of tile.cuh: a matrix on the card.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub(crate) struct Packed {
+pub(crate) struct DeviceMatrix {
     pub(crate) tiles: Ptr,
     pub(crate) row_scales: Ptr,
     pub(crate) layout: u32,
     pub(crate) tile_bytes: u32,
-    /// Runs of 16 rows.
-    pub(crate) strips: u32,
-    pub(crate) strip_tiles: u32,
+    /// Groups of 16 whole rows.
+    pub(crate) row_blocks: u32,
+    /// The tiles in each row block.
+    pub(crate) k_tiles: u32,
+}
+
+#[cfg(test)]
+impl DeviceMatrix {
+    pub(super) fn sized(row_blocks: u32, k_tiles: u32, tile_bytes: u32) -> Self {
+        Self { row_blocks, k_tiles, tile_bytes, ..Self::default() }
+    }
 }
 
 #[cfg(test)]
@@ -76,7 +84,7 @@ mod tests {
     fn the_kernels_number_the_layouts_alike() {
         let header = include_str!("../../../../kernels/cuda/formats/tile.cuh");
         for format in Format::ALL {
-            let layout = Layout::of(format);
+            let layout = TileLayout::of(format);
             assert!(header.contains(&format!("LAYOUT({}, {},", layout.number(), layout.0)));
         }
     }
@@ -84,7 +92,8 @@ mod tests {
     #[test]
     fn tiles_are_within_a_tenth_of_the_files_size() {
         for format in LAYOUTS {
-            let (tiles, file) = (2 * Layout(format).tile_bytes(), 16 * format.row_bytes(256));
+            let tiles = 2 * TileLayout(format).tile_bytes();
+            let file = 16 * format.row_bytes(256);
             assert!(10 * tiles <= 11 * file, "{format}: {tiles} for {file}");
         }
     }

@@ -1,23 +1,23 @@
 //! Weight matrices on the card, and the ops that only read them.
 
 mod embed;
+mod gemm_tiling;
+mod gemv_tiling;
 mod layout;
 mod linear;
+mod matrix_set;
 mod mlp;
 mod operands;
-mod products;
+mod parameters;
 mod quantised;
 mod repack;
-mod tiling;
+mod shares;
 mod upload;
 mod weights;
 
-pub(crate) use layout::{Packed, TILE_COLS, TILE_ROWS};
-pub(crate) use mlp::leading_mlp;
+pub(crate) use embed::embed;
+pub(crate) use layout::{DeviceMatrix, TILE_COLS, TILE_ROWS};
+pub(crate) use linear::linear;
+pub(crate) use mlp::MlpPair;
 pub(crate) use operands::Operands;
-pub(crate) use weights::Weights;
-
-use crate::CudaError;
-use crate::step::DeviceOp;
-
-type Loaded = Result<Box<dyn DeviceOp>, CudaError>;
+pub(crate) use weights::DeviceWeights;

@@ -3,8 +3,8 @@
 use ninfer_program::{Linear, Rows};
 use ninfer_weights::{Format, Matrix};
 
-use super::layout::{Layout, Packed, TILE_COLS};
-use crate::families::Family;
+use super::layout::{DeviceMatrix, TILE_COLS, TileLayout};
+use crate::features::KernelFeature;
 
 /// The type of both factors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,9 +22,11 @@ impl Operands {
     /// What some of the op's matrices could be multiplied as. Any others keep to bf16.
     pub(crate) fn of(op: &Linear, rows: Rows) -> Option<Self> {
         // An output head gains too little to give up any precision.
+        let is_head = rows == Rows::Logits;
+        // Whether all matrices in these formats allow narrow inputs; `None` if there is no such one.
         let narrow = |formats: &[Format]| {
             let own = op.matrices.iter().filter(|matrix| formats.contains(&matrix.format()));
-            own.map(Matrix::allows_narrow_inputs).min().map(|all| all && rows == Rows::Tokens)
+            own.map(Matrix::allows_narrow_inputs).reduce(|a, b| a && b).map(|all| all && !is_head)
         };
         match (narrow(FP4), narrow(FP8)) {
             (Some(narrow), _) => Some(Self::Fp4 { terms: if narrow { 2 } else { 3 } }),
@@ -33,13 +35,13 @@ impl Operands {
         }
     }
 
-    pub(crate) fn family(self) -> Family {
-        if self == Self::Fp8 { Family::Fp8Linear } else { Family::Fp4Linear }
+    pub(crate) fn feature(self) -> KernelFeature {
+        if self == Self::Fp8 { KernelFeature::Fp8Linear } else { KernelFeature::Fp4Linear }
     }
 
-    pub(super) fn takes(self, matrix: &Packed) -> bool {
+    pub(super) fn takes(self, matrix: &DeviceMatrix) -> bool {
         let formats = if self == Self::Fp8 { FP8 } else { FP4 };
-        formats.iter().any(|&format| Layout::of(format).number() == matrix.layout)
+        formats.iter().any(|&format| TileLayout::of(format).number() == matrix.layout)
     }
 
     /// The codes and scales of one token for one tile.
@@ -61,13 +63,12 @@ mod tests {
         let buffer = Builder::default().buffer(rows, 64);
         let matrix =
             |&(format, narrow)| Matrix::random(format, 8, 64, 0, 1.0).with_narrow_inputs(narrow);
-        let (matrices, finish) = (matrices.iter().map(matrix).collect(), Epilogue::Store);
         let op = Linear {
             input: buffer,
             norm: None,
-            matrices,
+            matrices: matrices.iter().map(matrix).collect(),
             bias: None,
-            epilogue: finish,
+            epilogue: Epilogue::Store,
             output: buffer,
         };
         Operands::of(&op, rows)

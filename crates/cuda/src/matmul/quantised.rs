@@ -1,133 +1,130 @@
-//! Launches a Linear's FP8 or FP4 kernels: one that quantises the input, and one that multiplies.
+//! Launches a Linear's FP8 or FP4 kernels: one that quantises the input, and a GEMM.
 
-use super::layout::Packed;
-use super::linear::{Input, PatchParameters, THREADS};
+use super::gemm_tiling::{GemmShape, QuantisedShapes, shape_holding};
+use super::layout::DeviceMatrix;
+use super::matrix_set::MatrixSet;
 use super::operands::Operands;
-use super::products::Pass;
-use super::tiling::{PatchShape, QuantisedShapes};
+use super::parameters::{
+    Fp4Parameters, GemmParameters, LinearInput, QuantiseParameters, ROW_THREADS,
+};
 use crate::CudaError;
-use crate::driver::{Kernel, Ptr};
-use crate::launch::{Card, Launch};
+use crate::card::Card;
+use crate::driver::{Kernel, LaunchConfig, Ptr};
 use crate::loader::Loader;
-use crate::step::Step;
+use crate::step::CardStep;
 
 /// What these kernels are written for, on any card.
 const SHARED_BYTES: u32 = 99 << 10;
 
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct QuantiseParameters {
-    input: Input,
-    panels: Ptr,
-    token_scales: Ptr,
-    tokens: u32,
-    terms: u32,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Fp4Parameters {
-    patch: PatchParameters,
-    token_scales: Ptr,
-    terms: u32,
+enum QuantisedGemm {
+    Fp8(Kernel<GemmParameters>),
+    Fp4(Kernel<Fp4Parameters>),
 }
 
 pub(super) struct QuantisedLinear {
-    operands: Operands,
     table: &'static QuantisedShapes,
-    quantise: Kernel,
-    /// One for each shape of the table.
-    patches: Vec<Kernel>,
-    passes: Vec<Pass>,
+    /// The FP4 terms of each input, or 1 for FP8.
+    terms: u32,
+    quantise: Kernel<QuantiseParameters>,
+    /// One for each shape of the table, as far as the capacity needs them.
+    gemms: Vec<QuantisedGemm>,
+    sets: Vec<MatrixSet>,
     /// The op's other matrices, which take their input in bf16.
-    pub(super) rest: Vec<Pass>,
-    matrices: Vec<Packed>,
-    panels: Ptr,
+    pub(super) bf16_sets: Vec<MatrixSet>,
+    /// Those of all the `sets`.
+    matrices: Vec<DeviceMatrix>,
+    packed_input: Ptr,
     token_scales: Ptr,
-    parts: Ptr,
+    partials: Ptr,
 }
 
 impl QuantisedLinear {
-    /// Takes over what it can of `passes`, unless steps of `tokens` are too short to gain. The
-    /// first `taken` bytes of scratch memory are left alone.
-    pub(super) fn new(
+    /// Takes over what it can of `all_sets`, unless steps of `tokens` are too short to gain. It
+    /// leaves the first `reserved_bytes` of scratch memory alone.
+    pub(super) fn load(
         loader: &mut Loader,
         operands: Operands,
-        passes: &[Pass],
+        all_sets: &[MatrixSet],
         tokens: usize,
-        taken: usize,
+        reserved_bytes: usize,
     ) -> Result<Option<Self>, CudaError> {
         let table = QuantisedShapes::of(operands);
-        if !loader.card.families.has(operands.family()) || tokens < table.least_tokens as usize {
+        if !loader.card.features.has(operands.feature()) || tokens < table.min_tokens as usize {
             return Ok(None);
         }
-        let part = |taken: bool| -> Vec<Pass> {
-            let own = |pass: &Pass| pass.only(|matrix| operands.takes(matrix) == taken);
-            passes.iter().filter_map(own).collect()
-        };
-        let (passes, rest) = (part(true), part(false));
-        let matrices: Vec<Packed> = passes.iter().flat_map(|pass| pass.matrices.clone()).collect();
+        let mut sets = Vec::new();
+        let mut bf16_sets = Vec::new();
+        for set in all_sets {
+            sets.extend(set.only(|matrix| operands.takes(matrix)));
+            bf16_sets.extend(set.only(|matrix| !operands.takes(matrix)));
+        }
+        let matrices: Vec<_> = sets.iter().flat_map(|set| &set.matrices).copied().collect();
 
-        let widest = table.holding(tokens);
-        let height = table.shapes[widest].tokens as usize;
-        let tokens = tokens.div_ceil(height).saturating_mul(height);
-        let token_bytes = matrices[0].strip_tiles as usize * operands.input_bytes();
-        let [_, panels, token_scales, parts] = loader.scratch_parts([
-            taken,
+        let largest = shape_holding(table.shapes, tokens);
+        let tokens = table.shapes[largest].padded_tokens(tokens);
+        let token_bytes = matrices[0].k_tiles as usize * operands.input_bytes();
+        let [_, packed_input, token_scales, partials] = loader.scratch_parts([
+            reserved_bytes,
             tokens.saturating_mul(token_bytes),
             tokens.saturating_mul(4),
-            table.shapes[widest].part_bytes(loader.card),
+            table.shapes[largest].partial_bytes(loader.card),
         ]);
-        let kernel = |shape: &PatchShape| loader.kernel(shape.name, shape.name);
+        let mut gemms = Vec::new();
+        for GemmShape { name, .. } in &table.shapes[..=largest] {
+            gemms.push(match operands {
+                Operands::Fp8 => QuantisedGemm::Fp8(loader.kernel(name, name)?),
+                Operands::Fp4 { .. } => QuantisedGemm::Fp4(loader.kernel(name, name)?),
+            });
+        }
         Ok(Some(Self {
-            operands,
             table,
+            terms: if let Operands::Fp4 { terms } = operands { terms } else { 1 },
             quantise: loader.kernel("linear_quantise", table.quantise)?,
-            patches: table.shapes[..=widest].iter().map(kernel).collect::<Result<_, _>>()?,
-            passes,
-            rest,
+            gemms,
+            sets,
+            bf16_sets,
             matrices,
-            panels,
+            packed_input,
             token_scales,
-            parts,
+            partials,
         }))
     }
 
     pub(super) fn takes(&self, tokens: u32) -> bool {
-        tokens >= self.table.least_tokens
+        tokens >= self.table.min_tokens
     }
 
-    pub(super) fn multiply(
+    pub(super) fn launch(
         &self,
-        step: &Step,
+        step: &CardStep,
         card: &Card,
-        input: Input,
+        input: LinearInput,
         tokens: u32,
         arrivals: Ptr,
     ) -> Result<(), CudaError> {
-        let Self { panels, token_scales, parts, .. } = *self;
+        let Self { packed_input, token_scales, partials, terms, .. } = *self;
         let index = self.table.choose(card, &self.matrices, tokens);
-        let (shape, kernel) = (&self.table.shapes[index], self.patches[index]);
-        let terms = if let Operands::Fp4 { terms } = self.operands { terms } else { 1 };
+        let shape = &self.table.shapes[index];
         let parameters =
-            QuantiseParameters { input, panels, token_scales, tokens: shape.tokens, terms };
-        step.launch(self.quantise, Launch::new([tokens, 1, 1], THREADS), &parameters)?;
-        for pass in &self.passes {
-            let shares = shape.shares(card, &pass.matrices, tokens);
-            let (products, grid) = pass.shared_out(&shares, tokens, None);
-            let patch = PatchParameters {
+            QuantiseParameters { input, packed_input, token_scales, tokens: shape.tokens, terms };
+        step.launch(&self.quantise, LaunchConfig::new([tokens, 1, 1], ROW_THREADS), &parameters)?;
+        for set in &self.sets {
+            let shares = shape.shares(card, &set.matrices, tokens);
+            let (products, grid) = set.for_launch(&shares, tokens, None);
+            let parameters = GemmParameters {
                 products,
-                panels,
-                parts,
+                packed_input,
+                partials,
                 arrivals,
                 shared_bytes: SHARED_BYTES,
-                flight_bytes: SHARED_BYTES,
+                in_flight_bytes: SHARED_BYTES,
             };
-            let launch = Launch::new(grid, shape.threads).shared(SHARED_BYTES);
-            match self.operands {
-                Operands::Fp8 => step.launch(kernel, launch, &patch)?,
-                Operands::Fp4 { .. } => {
-                    step.launch(kernel, launch, &Fp4Parameters { patch, token_scales, terms })?;
+            let launch = LaunchConfig::new(grid, shape.threads).shared(SHARED_BYTES);
+            match &self.gemms[index] {
+                QuantisedGemm::Fp8(kernel) => step.launch(kernel, launch, &parameters)?,
+                QuantisedGemm::Fp4(kernel) => {
+                    let parameters = Fp4Parameters { block_tile: parameters, token_scales, terms };
+                    step.launch(kernel, launch, &parameters)?;
                 }
             }
         }

@@ -1,13 +1,13 @@
-//! Turns 16 unpacked rows into a strip of tiles, in the order that kernels/cuda/formats/ reads.
+//! Turns 16 unpacked rows into a row block of tiles, in the order that kernels/cuda/formats/ reads.
 
 use std::array;
 
 use half::{bf16, f16};
 use ninfer_weights::{Code, Row, Scaling};
 
-use super::layout::{Layout, TILE_COLS, TILE_ROWS};
+use super::layout::{TILE_COLS, TILE_ROWS, TileLayout};
 
-/// FP4 tensor cores take a scale's sign as zero, so any that a file has moves into its codes.
+/// FP4 tensor cores take a scale's sign as zero, so a negative scale's sign moves into its codes.
 pub(super) fn unsign_scales(row: &mut Row) {
     if row.format.scaling() != Scaling::E4m3Per16 {
         return;
@@ -15,13 +15,15 @@ pub(super) fn unsign_scales(row: &mut Row) {
     let groups = row.sub_scales.iter_mut().zip(row.codes.chunks_mut(16));
     for (scale, codes) in groups.filter(|(scale, _)| **scale >= 0x80) {
         *scale &= 0x7f;
-        codes.iter_mut().for_each(|code| *code ^= 8);
+        for code in codes {
+            *code ^= 8;
+        }
     }
 }
 
-/// Fills the words of one strip. Rows g and g + 8 share lanes, so they are packed together.
-pub(super) fn strip(rows: &[Row; TILE_ROWS], words: &mut [u32]) {
-    let layout = Layout::of(rows[0].format);
+/// Fills the words of one row block. Rows g and g + 8 share lanes, so they are packed together.
+pub(super) fn row_block(rows: &[Row; TILE_ROWS], words: &mut [u32]) {
+    let layout = TileLayout::of(rows[0].format);
     for (index, tile) in words.chunks_exact_mut(layout.tile_bytes() / 4).enumerate() {
         let (codes, records) = tile.split_at_mut(layout.code_bytes() / 4);
         for g in 0..8 {
@@ -36,16 +38,17 @@ pub(super) fn strip(rows: &[Row; TILE_ROWS], words: &mut [u32]) {
     }
 }
 
-/// Where `load_words` finds one of an owner's `count` words.
+/// Where `load_words` of codes.cuh finds one of an owner's `count` words. An owner is a lane for
+/// codes, and four lanes for scales.
 #[inline(always)]
 fn place(owners: usize, count: usize, owner: usize, word: usize) -> usize {
     let piece = if count.is_multiple_of(4) { 4 } else { 2 };
     (word & !(piece - 1)) * owners + owner * piece + (word & (piece - 1))
 }
 
-/// Run `index` of `N` values, with zeros past the end.
+/// Chunk `index` of `N` values, with zeros past the end.
 #[inline(always)]
-fn run<T: Copy + Default, const N: usize>(values: &[T], index: usize) -> [T; N] {
+fn padded_chunk<T: Copy + Default, const N: usize>(values: &[T], index: usize) -> [T; N] {
     let rest = values.get(index * N..).unwrap_or_default();
     rest.first_chunk().copied().unwrap_or_else(|| {
         let mut padded = [T::default(); N];
@@ -55,7 +58,7 @@ fn run<T: Copy + Default, const N: usize>(values: &[T], index: usize) -> [T; N] 
 }
 
 fn pack_codes(pair: [&Row; 2], tile: usize, g: usize, words: &mut [u32]) {
-    let bytes = || [run(&pair[0].codes, tile), run(&pair[1].codes, tile)];
+    let bytes = || [padded_chunk(&pair[0].codes, tile), padded_chunk(&pair[1].codes, tile)];
     match pair[0].format.code() {
         Code::F32 => floats(pair, tile, g, words, |code| bf16::from_f32(f32::from_le_bytes(code))),
         Code::F16 => {
@@ -71,23 +74,25 @@ fn pack_codes(pair: [&Row; 2], tile: usize, g: usize, words: &mut [u32]) {
         Code::Int { bits: 6, .. } => planes::<4, 2>(&bytes(), g, words),
         Code::Int { .. } => {
             let mut signed = bytes();
-            signed.as_flattened_mut().iter_mut().for_each(|code| *code ^= 0x80);
+            for code in signed.as_flattened_mut() {
+                *code ^= 0x80;
+            }
             plane::<8>(&signed, 0, g, words);
         }
         Code::E4m3 => plane::<8>(&bytes(), 0, g, words),
     }
 }
 
-type Codes = [[u8; TILE_COLS]; 2];
+type PairCodes = [[u8; TILE_COLS]; 2];
 
-fn planes<const LOW: usize, const HIGH: usize>(codes: &Codes, g: usize, words: &mut [u32]) {
+fn planes<const LOW: usize, const HIGH: usize>(codes: &PairCodes, g: usize, words: &mut [u32]) {
     plane::<LOW>(codes, 0, g, words);
     plane::<HIGH>(codes, LOW, g, &mut words[64 * LOW..]);
 }
 
 /// Packs `BITS` bits of each code, from bit `first` on, for lanes 4g to 4g + 3.
 #[inline(always)]
-fn plane<const BITS: usize>(codes: &Codes, first: usize, g: usize, words: &mut [u32]) {
+fn plane<const BITS: usize>(codes: &PairCodes, first: usize, g: usize, words: &mut [u32]) {
     let mask = u64::from_le_bytes([u8::MAX >> (8 - BITS); 8]);
     let words = &mut words[..64 * BITS];
     for word in 0..2 * BITS {
@@ -115,14 +120,14 @@ fn floats<const N: usize>(
     tile: usize,
     g: usize,
     words: &mut [u32],
-    narrow: impl Fn([u8; N]) -> bf16,
+    to_bf16: impl Fn([u8; N]) -> bf16,
 ) where
     [u8; N]: Default,
 {
     for (half, row) in pair.into_iter().enumerate() {
-        let codes: [[u8; N]; TILE_COLS] = run(row.codes.as_chunks().0, tile);
+        let codes: [[u8; N]; TILE_COLS] = padded_chunk(row.codes.as_chunks().0, tile);
         for (index, &two) in codes.as_chunks::<2>().0.iter().enumerate() {
-            let [low, high] = two.map(|code| u32::from(narrow(code).to_bits()));
+            let [low, high] = two.map(|code| u32::from(to_bf16(code).to_bits()));
             words[place(32, 32, 4 * g + index % 4, index / 4 * 2 + half)] = low | high << 16;
         }
     }
@@ -132,10 +137,13 @@ fn floats<const N: usize>(
 #[inline(always)]
 fn record(row: &Row, tile: usize) -> [u32; 4] {
     let join = |[low, high]: [f16; 2]| u32::from(low.to_bits()) | u32::from(high.to_bits()) << 16;
-    let halves = |values: &[f16], index| join(run(values, index));
-    let bytes = |values: &[u8], index| u32::from_le_bytes(run(values, index));
-    let outer = || join([&row.scales, &row.minima].map(|values| run::<_, 1>(values, tile / 2)[0]));
-    let (left, right) = (2 * tile, 2 * tile + 1);
+    let halves = |values: &[f16], index| join(padded_chunk(values, index));
+    let bytes = |values: &[u8], index| u32::from_le_bytes(padded_chunk(values, index));
+    let outer =
+        || join([&row.scales, &row.minima].map(|values| padded_chunk::<_, 1>(values, tile / 2)[0]));
+    // The tile's two halves of 64 columns.
+    let left = 2 * tile;
+    let right = left + 1;
     match row.format.scaling() {
         Scaling::None | Scaling::PerRow => [0; 4],
         Scaling::Grouped { group: 64, .. } => [halves(&row.scales, tile), 0, 0, 0],
@@ -165,7 +173,9 @@ mod tests {
     #[test]
     fn unsigned_scales_give_the_same_weights() {
         let matrix = Matrix::random(Format::Nvfp4, 1, 64, 0, 1.0);
-        let (mut row, mut before, mut after) = (matrix.blank_row(), [0.0; 64], [0.0; 64]);
+        let mut row = matrix.blank_row();
+        let mut before = [0.0; 64];
+        let mut after = [0.0; 64];
         matrix.read(0, &mut row);
         row.sub_scales[2] |= 0x80;
         row.decode(&mut before);

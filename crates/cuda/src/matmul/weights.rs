@@ -1,101 +1,100 @@
 //! The matrices that are on the card, so that one which two ops share is stored once.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::Range;
+use std::collections::HashMap;
 
-use ninfer_weights::{Matrix, MatrixId, Row, RowSource};
+use ninfer_weights::{Interleaving, Matrix, MatrixId};
 
-use super::layout::{Packed, TILE_ROWS};
+use super::layout::{DeviceMatrix, TILE_ROWS};
 use super::upload::upload;
 use crate::CudaError;
 use crate::driver::Ptr;
 use crate::loader::Loader;
 
-/// The rows of gate, and then of up, in one strip of a gated pair.
-pub(crate) const GATED_ROWS: usize = TILE_ROWS / 2;
+/// The most warps that multiply in a block of a GEMM.
+const MAX_GEMM_WARPS: usize = 16;
+
+/// Row blocks of eight rows of a gate over the same eight of an up projection, which leaves both
+/// factors of a SwiGLU in one lane.
+pub(super) fn gate_up_order(rows: usize) -> Interleaving {
+    let run = TILE_ROWS / 2;
+    Interleaving { parts: 2, run, expert_rows: rows, padded_rows: rows.next_multiple_of(run) }
+}
 
 #[derive(PartialEq, Eq, Hash)]
-enum Key {
-    Stacked(Vec<MatrixId>),
-    Gated(MatrixId, MatrixId),
+enum RowOrder {
+    Stacked,
+    Interleaved { run: usize, expert_rows: usize, padded_rows: usize },
 }
 
-/// Takes the program's own matrices, whose ids last as long as the load.
+/// It must be given the program's own matrices, whose ids last as long as the load.
 #[derive(Default)]
-pub(crate) struct Weights {
-    packed: HashMap<Key, Packed>,
-    reported: HashSet<MatrixId>,
-    /// The counters that every Linear shares.
-    pub(super) arrivals: Option<Ptr>,
+pub(crate) struct DeviceWeights {
+    packed: HashMap<(RowOrder, Vec<MatrixId>), DeviceMatrix>,
+    arrivals: Option<Ptr>,
 }
 
-impl Weights {
+impl DeviceWeights {
     /// The rows of `parts`, which are alike in format and width, one after another.
     pub(crate) fn stacked(
         &mut self,
         loader: &mut Loader,
         parts: &[Matrix],
-    ) -> Result<Packed, CudaError> {
+    ) -> Result<DeviceMatrix, CudaError> {
         let whole = Matrix::stack(parts).expect("the parts are alike");
-        self.pack(loader, Key::Stacked(parts.iter().map(Matrix::id).collect()), &whole, parts)
+        self.pack(loader, RowOrder::Stacked, parts, &whole)
     }
 
-    /// Strips of eight rows of `gate` over the same eight of `up`, which leaves both factors of a
-    /// SwiGLU in one lane. The two are alike in format and shape.
-    pub(crate) fn gated(
+    /// The rows of `parts`, which are alike in format and shape, taking turns.
+    pub(crate) fn interleaved(
         &mut self,
         loader: &mut Loader,
-        gate: &Matrix,
-        up: &Matrix,
-    ) -> Result<Packed, CudaError> {
-        let parts = [gate.clone(), up.clone()];
-        let rows = 2 * gate.rows().next_multiple_of(GATED_ROWS);
-        let whole = Matrix::new(gate.format(), rows, gate.cols(), Gated(parts.clone()));
-        self.pack(loader, Key::Gated(gate.id(), up.id()), &whole, &parts)
+        parts: &[Matrix],
+        order: Interleaving,
+    ) -> Result<DeviceMatrix, CudaError> {
+        let Interleaving { run, expert_rows, padded_rows, .. } = order;
+        let whole = Matrix::interleave(parts, order);
+        self.pack(loader, RowOrder::Interleaved { run, expert_rows, padded_rows }, parts, &whole)
     }
 
-    /// Any arrangement of the rows of `sources`, which is not shared with other ops.
-    pub(crate) fn arranged(
-        &mut self,
-        loader: &mut Loader,
-        whole: &Matrix,
-        sources: &[Matrix],
-    ) -> Result<Packed, CudaError> {
-        let packed = upload(loader, whole)?;
-        for source in sources.iter().filter(|source| self.reported.insert(source.id())) {
-            loader.progress(source.bytes());
-        }
-        Ok(packed)
+    /// The counters of the stream-K reduction, which every Linear shares.
+    pub(super) fn arrivals(&mut self, loader: &mut Loader) -> Ptr {
+        let bytes = 4 * MAX_GEMM_WARPS * loader.card.multiprocessors as usize;
+        *self.arrivals.get_or_insert_with(|| loader.alloc(bytes))
     }
 
     fn pack(
         &mut self,
         loader: &mut Loader,
-        key: Key,
+        order: RowOrder,
+        parts: &[Matrix],
         whole: &Matrix,
-        sources: &[Matrix],
-    ) -> Result<Packed, CudaError> {
+    ) -> Result<DeviceMatrix, CudaError> {
+        let key = (order, parts.iter().map(Matrix::id).collect());
         if let Some(&packed) = self.packed.get(&key) {
             return Ok(packed);
         }
-        let packed = self.arranged(loader, whole, sources)?;
+        let packed = upload(loader, whole)?;
+        for part in parts {
+            loader.report_done(part);
+        }
         self.packed.insert(key, packed);
         Ok(packed)
     }
 }
 
-struct Gated([Matrix; 2]);
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl RowSource for Gated {
-    fn read(&self, index: usize, row: &mut Row) {
-        let part = &self.0[index / GATED_ROWS % 2];
-        let index = index / TILE_ROWS * GATED_ROWS + index % GATED_ROWS;
-        part.read(index.min(part.rows() - 1), row);
-    }
-
-    fn release(&self, rows: Range<usize>) {
-        for part in &self.0 {
-            part.release_rows(rows.start / 2..part.rows().min(rows.end / 2));
-        }
+    #[test]
+    fn a_row_block_has_eight_rows_of_gate_over_up_and_the_last_row_pads() {
+        let gate = Matrix::from_values(1, (0..11).map(|row| row as f32).collect());
+        let up = Matrix::from_values(1, (100..111).map(|row| row as f32).collect());
+        let values = Matrix::interleave(&[gate, up], gate_up_order(11)).to_values();
+        let rows: Vec<u32> = values.into_iter().map(|value| value as u32).collect();
+        assert_eq!(rows[..8], [0, 1, 2, 3, 4, 5, 6, 7]);
+        assert_eq!(rows[8..16], [100, 101, 102, 103, 104, 105, 106, 107]);
+        assert_eq!(rows[16..24], [8, 9, 10, 10, 10, 10, 10, 10]);
+        assert_eq!(rows[24..], [108, 109, 110, 110, 110, 110, 110, 110]);
     }
 }

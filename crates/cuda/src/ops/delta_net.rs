@@ -3,12 +3,11 @@
 use ninfer_program::{DeltaNet, HeadOrder, Op, Program};
 
 use crate::CudaError;
-use crate::driver::{Kernel, Ptr, Stream};
-use crate::launch::Launch;
-use crate::loader::{Loader, View};
-use crate::spill::Pool;
-use crate::step::{DeviceOp, Step};
-use crate::tables::{CHUNK_TOKENS, Table, most_chunks};
+use crate::driver::{CudaStream, Kernel, KernelParameters, LaunchConfig, Ptr, View};
+use crate::loader::Loader;
+use crate::pool::DevicePool;
+use crate::step::{CardStep, DeviceOp, LoadedOp};
+use crate::tables::{CHUNK_TOKENS, DeviceTable, max_chunks};
 
 /// The value rows of a state that one block of the scan owns.
 const SCAN_ROWS: usize = 64;
@@ -20,37 +19,38 @@ fn width(op: &DeltaNet) -> usize {
     op.key_dim.max(op.value_dim).next_multiple_of(128)
 }
 
-/// One value head's state, then its own copy of the convolution's last queries, keys and values, so
-/// that heads that share a key head need not wait for each other, and then its journal.
+/// One value head's part of a slot: its state, the convolution's history, and its journal. Each head
+/// has its own copy of the history, so heads that share a key head need not wait for each other.
 fn head_bytes(op: &DeltaNet, drafts: usize) -> usize {
     let width = width(op);
-    // `Entry` of token.cu. Whole cache lines keep the next head's state aligned.
+    // `Entry` of decode.cu. Whole cache lines keep the next head's state aligned.
     let journal_bytes = (drafts * (update_bytes(width) + 4 * 3 * width)).next_multiple_of(128);
     4 * width * (width + 3 * (op.taps() - 1)) + journal_bytes
 }
 
-/// `Update` of token.cu.
+/// `Update` of decode.cu.
 fn update_bytes(width: usize) -> usize {
     4 * 2 * width + 16
 }
 
 /// The state slots. Each holds every layer, so that a snapshot is one copy.
-pub(crate) struct Slots {
-    pub(crate) pool: Pool,
+pub(crate) struct StateSlots {
+    pub(crate) pool: DevicePool,
+    /// How much of each slot belongs to the layers that have been loaded so far.
     assigned_bytes: usize,
 }
 
-impl Slots {
+impl StateSlots {
     pub(crate) fn new(program: &Program, loader: &mut Loader) -> Self {
         let layers = program.ops().iter().map(|op| match op {
             Op::DeltaNet(op) => op.value_heads * head_bytes(op, loader.capacity.drafts),
             _ => 0,
         });
         let bytes = layers.sum();
-        Self { pool: Pool::new(loader, loader.capacity.slots, bytes), assigned_bytes: 0 }
+        Self { pool: DevicePool::new(loader, loader.capacity.slots, bytes), assigned_bytes: 0 }
     }
 
-    pub(crate) fn copy(&self, stream: &Stream, from: u32, to: u32) -> Result<(), CudaError> {
+    pub(crate) fn copy(&self, stream: &CudaStream, from: u32, to: u32) -> Result<(), CudaError> {
         if from == to || self.pool.bytes == 0 {
             return Ok(());
         }
@@ -60,7 +60,7 @@ impl Slots {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Parameters {
+struct DeltaNetParameters {
     qkv: View,
     z: View,
     a: View,
@@ -88,34 +88,36 @@ struct Parameters {
     length_epsilon: f32,
 }
 
+// SAFETY: it mirrors `Parameters` of delta_net.cuh, its scratch memory is sized for the capacity, and
+// the step's rules keep the slots in range.
+unsafe impl KernelParameters for DeltaNetParameters {}
+
 struct DeviceDeltaNet {
-    token: Kernel,
-    tokens: Kernel,
-    convolve: Kernel,
-    solve: Kernel,
-    scan: Kernel,
-    finish: Kernel,
-    parameters: Parameters,
+    decode: Kernel<DeltaNetParameters>,
+    verify: Kernel<DeltaNetParameters>,
+    convolve: Kernel<DeltaNetParameters>,
+    solve: Kernel<DeltaNetParameters>,
+    scan: Kernel<DeltaNetParameters>,
+    epilogue: Kernel<DeltaNetParameters>,
+    parameters: DeltaNetParameters,
     width: usize,
     drafts: u32,
     /// Where kernels overlap, idle blocks leave the next kernel the same room on every
     /// multiprocessor. Its blocks would otherwise crowd onto the empty ones.
-    least_blocks: u32,
+    min_blocks: u32,
 }
 
-pub(crate) fn delta_net(
-    loader: &mut Loader,
-    op: &DeltaNet,
-    slots: &mut Slots,
-) -> Result<Box<dyn DeviceOp>, CudaError> {
-    let (width, chunks) = (width(op), most_chunks(&loader.capacity));
+pub(crate) fn delta_net(loader: &mut Loader, op: &DeltaNet, slots: &mut StateSlots) -> LoadedOp {
+    let width = width(op);
+    let chunks = max_chunks(&loader.capacity);
     let convolved_bytes = (2 * op.key_heads + op.value_heads) * CHUNK_TOKENS * width * 2;
-    let [convolved, solved] = loader.scratch_parts(
-        [convolved_bytes, op.value_heads * SOLVED_BYTES].map(|bytes| bytes.saturating_mul(chunks)),
-    );
+    let [convolved, solved] = loader.scratch_parts([
+        chunks.saturating_mul(convolved_bytes),
+        chunks.saturating_mul(op.value_heads * SOLVED_BYTES),
+    ]);
     let first = slots.pool.start.offset(slots.assigned_bytes);
     slots.assigned_bytes += op.value_heads * head_bytes(op, loader.capacity.drafts);
-    let parameters = Parameters {
+    let parameters = DeltaNetParameters {
         qkv: loader.view(op.qkv),
         z: loader.view(op.z),
         a: loader.view(op.a),
@@ -140,20 +142,20 @@ pub(crate) fn delta_net(
         norm_epsilon: op.norm.epsilon,
         length_epsilon: DeltaNet::LENGTH_EPSILON,
     };
-    let kernel = |module, name| loader.kernel(module, &format!("delta_{name}_{width}"));
+    let kernel = |unit, name| loader.kernel(unit, &format!("delta_{name}_{width}"));
     let taps = op.taps().next_multiple_of(4);
-    let convolving = |module, name| loader.kernel(module, &format!("delta_{name}_{width}_{taps}"));
+    let convolving = |unit, name| loader.kernel(unit, &format!("delta_{name}_{width}_{taps}"));
     Ok(Box::new(DeviceDeltaNet {
-        token: convolving("delta-token", "token")?,
-        tokens: convolving("delta-token", "tokens")?,
+        decode: convolving("delta-decode", "decode")?,
+        verify: convolving("delta-decode", "verify")?,
         convolve: convolving("delta-chunk", "convolve")?,
         solve: kernel("delta-chunk", "solve")?,
         scan: kernel("delta-scan", "scan")?,
-        finish: kernel("delta-chunk", "finish")?,
+        epilogue: kernel("delta-chunk", "epilogue")?,
         parameters,
         width,
         drafts: loader.capacity.drafts as u32,
-        least_blocks: if loader.card.capabilities.coresident_decode {
+        min_blocks: if loader.card.capabilities.coresident_decode {
             loader.card.multiprocessors
         } else {
             1
@@ -162,11 +164,11 @@ pub(crate) fn delta_net(
 }
 
 impl DeviceDeltaNet {
-    /// Launches token.cu for spans of up to `longest` tokens.
-    fn launch_briefs(
+    /// Launches decode.cu for spans of up to `longest` tokens.
+    fn launch_recurrent(
         &self,
-        step: &Step,
-        spans: Table,
+        step: &CardStep,
+        spans: DeviceTable,
         longest: u32,
         plain: bool,
     ) -> Result<(), CudaError> {
@@ -174,48 +176,49 @@ impl DeviceDeltaNet {
             return Ok(());
         }
         let heads = self.parameters.value_heads;
-        let blocks = if spans.count == 1 { heads.max(self.least_blocks) } else { heads };
-        let (kernel, updates) = if plain { (self.token, 0) } else { (self.tokens, self.drafts) };
-        // A `Token` each, and the `Update`s.
+        let blocks = if spans.count == 1 { heads.max(self.min_blocks) } else { heads };
+        let kernel = if plain { &self.decode } else { &self.verify };
+        let updates = if plain { 0 } else { self.drafts };
+        // Shared memory has a `Token` for each token, and an `Update` for each accepted draft.
         let bytes =
             longest * (4 * 4 * self.width as u32 + 16) + updates * update_bytes(self.width) as u32;
-        let launch = Launch::new([blocks, spans.count, 1], 512).shared(bytes);
-        step.launch(kernel, launch, &Parameters { spans: spans.ptr, ..self.parameters })
+        let launch = LaunchConfig::new([blocks, spans.count, 1], 512).shared(bytes);
+        step.launch(kernel, launch, &DeltaNetParameters { spans: spans.ptr, ..self.parameters })
     }
 
-    fn launch_runs(&self, step: &Step) -> Result<(), CudaError> {
-        let (runs, chunks) = (step.tables.runs, step.tables.chunks);
-        let parameters = Parameters { spans: runs.ptr, chunks: chunks.ptr, ..self.parameters };
-        let Parameters { key_heads, value_heads, value_dim, .. } = parameters;
+    fn launch_chunked(&self, step: &CardStep) -> Result<(), CudaError> {
+        let spans = step.tables.prefill_spans;
+        let chunks = step.tables.chunks;
+        let parameters =
+            DeltaNetParameters { spans: spans.ptr, chunks: chunks.ptr, ..self.parameters };
+        let DeltaNetParameters { key_heads, value_heads, value_dim, .. } = parameters;
 
-        // The scan and token.cu read the state early, so whatever wrote it must have ended.
-        self.launch_briefs(step, step.tables.replays, 0, false)?;
-        let first = if step.tables.replays.count > 0 { step.in_turn() } else { *step };
+        // The scan and decode.cu read the state before `await_inputs`, so the kernel after one that
+        // writes the state must not overlap it.
+        self.launch_recurrent(step, step.tables.replays, 0, false)?;
+        let first = if step.tables.replays.count > 0 { step.without_overlap() } else { *step };
         let grid = [chunks.count * (2 * key_heads + value_heads), 1, 1];
-        first.launch(self.convolve, Launch::new(grid, self.width as u32), &parameters)?;
-        let launch = Launch::new([chunks.count, value_heads.div_ceil(4), 1], 128);
-        step.launch(self.solve, launch, &parameters)?;
+        first.launch(&self.convolve, LaunchConfig::new(grid, self.width as u32), &parameters)?;
+        let launch = LaunchConfig::new([chunks.count, value_heads.div_ceil(4), 1], 128);
+        step.launch(&self.solve, launch, &parameters)?;
         // As scan.cu's `Stage` and `stage_count` have it.
         let stage_bytes = 2 * CHUNK_TOKENS * (2 * self.width + SCAN_ROWS) + SOLVED_BYTES;
         let stages = if self.width == 128 { 4 } else { 2 };
-        let grid = [value_dim.div_ceil(SCAN_ROWS as u32), value_heads, runs.count];
-        let launch = Launch::new(grid, 128).shared((stages * stage_bytes) as u32);
-        step.launch(self.scan, launch, &parameters)?;
-        step.launch(
-            self.finish,
-            Launch::new([chunks.count * value_heads, 1, 1], 256),
-            &parameters,
-        )?;
-        self.launch_briefs(&step.in_turn(), step.tables.tails, self.drafts, false)
+        let grid = [value_dim.div_ceil(SCAN_ROWS as u32), value_heads, spans.count];
+        let launch = LaunchConfig::new(grid, 128).shared((stages * stage_bytes) as u32);
+        step.launch(&self.scan, launch, &parameters)?;
+        let launch = LaunchConfig::new([chunks.count * value_heads, 1, 1], 256);
+        step.launch(&self.epilogue, launch, &parameters)?;
+        self.launch_recurrent(&step.without_overlap(), step.tables.tails, self.drafts, false)
     }
 }
 
 impl DeviceOp for DeviceDeltaNet {
-    fn launch(&self, step: &Step) -> Result<(), CudaError> {
+    fn launch(&self, step: &CardStep) -> Result<(), CudaError> {
         let shape = step.tables.shape;
-        self.launch_briefs(step, step.tables.briefs, shape.longest, shape.plain)?;
-        if step.tables.runs.count > 0 {
-            self.launch_runs(step)?;
+        self.launch_recurrent(step, step.tables.decode_spans, shape.longest, shape.plain)?;
+        if step.tables.prefill_spans.count > 0 {
+            self.launch_chunked(step)?;
         }
         Ok(())
     }

@@ -3,28 +3,31 @@
 use ninfer_program::{Epilogue, Linear};
 
 use crate::CudaError;
-use crate::driver::{Kernel, Ptr};
-use crate::launch::Launch;
+use crate::driver::{Kernel, KernelParameters, LaunchConfig, Ptr};
 use crate::loader::{Activation, Loader};
-use crate::step::{DeviceOp, Step};
+use crate::step::{CardStep, DeviceOp};
 
 const THREADS: u32 = 256;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Parameters {
+struct GeluParameters {
     values: Ptr,
+    /// The number of values, over four.
     quads: u64,
     by_tanh: u32,
 }
 
+// SAFETY: it mirrors `Parameters` of gelu.cu, and counts only the step's rows.
+unsafe impl KernelParameters for GeluParameters {}
+
 struct DeviceGelu {
-    kernel: Kernel,
+    kernel: Kernel<GeluParameters>,
     output: Activation,
     by_tanh: bool,
 }
 
-/// The end of `op`, if that is a GELU.
+/// The epilogue of `op`, if that is a GELU.
 pub(crate) fn gelu(loader: &Loader, op: &Linear) -> Result<Option<Box<dyn DeviceOp>>, CudaError> {
     if !matches!(op.epilogue, Epilogue::Gelu | Epilogue::GeluTanh) {
         return Ok(None);
@@ -37,11 +40,11 @@ pub(crate) fn gelu(loader: &Loader, op: &Linear) -> Result<Option<Box<dyn Device
 }
 
 impl DeviceOp for DeviceGelu {
-    fn launch(&self, step: &Step) -> Result<(), CudaError> {
+    fn launch(&self, step: &CardStep) -> Result<(), CudaError> {
         let quads = u64::from(step.rows(self.output.rows)) * u64::from(self.output.stride / 4);
         let parameters =
-            Parameters { values: self.output.ptr, quads, by_tanh: self.by_tanh.into() };
-        let launch = Launch::new([quads.div_ceil(THREADS.into()) as u32, 1, 1], THREADS);
-        step.launch(self.kernel, launch, &parameters)
+            GeluParameters { values: self.output.ptr, quads, by_tanh: self.by_tanh.into() };
+        let launch = LaunchConfig::new([quads.div_ceil(THREADS.into()) as u32, 1, 1], THREADS);
+        step.launch(&self.kernel, launch, &parameters)
     }
 }

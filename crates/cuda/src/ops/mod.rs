@@ -2,17 +2,17 @@
 
 mod attention;
 mod delta_net;
-mod feed;
 mod gather;
 mod gelu;
+mod load_embeds;
 mod norm;
-mod rotor;
+mod rope;
 mod select;
 
-pub(crate) use attention::{attention, cache, parts_wanted};
-pub(crate) use delta_net::{Slots, delta_net};
-pub(crate) use feed::feed;
+pub(crate) use attention::{attention, kv_cache, split_targets};
+pub(crate) use delta_net::{StateSlots, delta_net};
 pub(crate) use gather::gather;
 pub(crate) use gelu::gelu;
+pub(crate) use load_embeds::load_embeds;
 pub(crate) use norm::norm;
-pub(crate) use select::Selector;
+pub(crate) use select::{LogitsSelector, PendingLogits};

@@ -3,14 +3,13 @@
 use ninfer_program::{Norm, Rows};
 
 use crate::CudaError;
-use crate::driver::{Kernel, Ptr};
-use crate::launch::Launch;
-use crate::loader::{Loader, View};
-use crate::step::{DeviceOp, Step};
+use crate::driver::{Kernel, KernelParameters, LaunchConfig, Ptr, View};
+use crate::loader::Loader;
+use crate::step::{CardStep, DeviceOp, LoadedOp};
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Parameters {
+struct NormParameters {
     input: View,
     output: View,
     weight: Ptr,
@@ -20,15 +19,18 @@ struct Parameters {
     centred: u32,
 }
 
+// SAFETY: it mirrors `Parameters` of norm.cu, and names buffers that are sized for the capacity.
+unsafe impl KernelParameters for NormParameters {}
+
 struct DeviceNorm {
-    kernel: Kernel,
+    kernel: Kernel<NormParameters>,
     rows: Rows,
-    parameters: Parameters,
+    parameters: NormParameters,
 }
 
-pub(crate) fn norm(loader: &mut Loader, op: &Norm) -> Result<Box<dyn DeviceOp>, CudaError> {
+pub(crate) fn norm(loader: &mut Loader, op: &Norm) -> LoadedOp {
     let input = loader.buffer(op.input);
-    let parameters = Parameters {
+    let parameters = NormParameters {
         input: loader.view(op.input.columns(0)),
         output: loader.view(op.output),
         weight: loader.constant(&op.norm.weight)?,
@@ -42,7 +44,11 @@ pub(crate) fn norm(loader: &mut Loader, op: &Norm) -> Result<Box<dyn DeviceOp>, 
 }
 
 impl DeviceOp for DeviceNorm {
-    fn launch(&self, step: &Step) -> Result<(), CudaError> {
-        step.launch(self.kernel, Launch::new([step.rows(self.rows), 1, 1], 256), &self.parameters)
+    fn launch(&self, step: &CardStep) -> Result<(), CudaError> {
+        step.launch(
+            &self.kernel,
+            LaunchConfig::new([step.rows(self.rows), 1, 1], 256),
+            &self.parameters,
+        )
     }
 }

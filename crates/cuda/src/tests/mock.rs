@@ -9,13 +9,14 @@ use std::{env, fs};
 use libloading::Library;
 use tempfile::TempDir;
 
+use crate::card_info::TARGETS;
 use crate::driver::Driver;
-use crate::packages::TABLE;
 use crate::{Cuda, CudaArch, CudaError, CudaVersion, Kernels};
 
 static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let folder = TempDir::new().unwrap();
-    let (source, library) = (folder.path().join("driver.rs"), folder.path().join("driver.so"));
+    let source = folder.path().join("driver.rs");
+    let library = folder.path().join("driver.so");
     fs::write(&source, include_str!("../../tests/mock/driver.rs")).unwrap();
     let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
     rustc.args(["--edition=2024", "--crate-type=cdylib", "-Cstrip=debuginfo", "-o"]);
@@ -75,7 +76,7 @@ impl Mock {
     }
 
     pub(super) fn open(&self, device: usize, sm: &str, toolkit: &str) -> Result<Cuda, CudaError> {
-        self.open_for(device, TABLE.arch(sm).unwrap().arch, toolkit)
+        self.open_for(device, TARGETS.arch(sm).unwrap().arch, toolkit)
     }
 
     pub(super) fn open_for(

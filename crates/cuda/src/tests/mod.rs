@@ -1,6 +1,9 @@
 //! The runtime against a mock driver, so that no card is needed.
 
-mod families;
+mod features;
+mod in_flight;
 mod mock;
+mod models;
 mod running;
 mod starting;
+mod swapping;

@@ -2,55 +2,11 @@
 
 use ninfer_engine::{ContextLength, EngineConfig};
 use ninfer_models::Model;
-use ninfer_program::{
-    Backend, Capacity, Error, Executor, KvDtype, LogitsRequest, Program, Span, SwapSpace,
-};
-use ninfer_weights::Format;
+use ninfer_program::{Backend, Capacity, Executor, InputEmbeds, KvDtype, Span};
 
 use super::mock::{Mock, refuses};
+use super::models::{CAPACITY, decode, loaded, open, program};
 use crate::{Capabilities, Cuda, CudaArch, Sm};
-
-const CAPACITY: Capacity = Capacity {
-    tokens: 64,
-    spans: 4,
-    logit_rows: 4,
-    context: 640,
-    pages: 40,
-    slots: 4,
-    drafts: 0,
-    kv: KvDtype::Bf16,
-};
-
-fn program(name: &str) -> Program {
-    Model::open(name.as_ref()).unwrap().program(Some(Format::Q4), None).unwrap()
-}
-
-fn open(mock: &Mock) -> Cuda {
-    mock.open(0, "86", "13.1").unwrap()
-}
-
-fn decode(executor: &mut dyn Executor, sequences: u32, start: usize) -> Result<(), Error> {
-    let pages: Vec<u32> = (0..40).collect();
-    let picks = [LogitsRequest { top_k: 20, ..LogitsRequest::default() }];
-    let span = |(pages, slot)| Span {
-        tokens: &[7],
-        start,
-        block_table: pages,
-        slot,
-        logit_rows: &picks,
-        ..Span::default()
-    };
-    executor.run(&pages.chunks(10).zip(0..sequences).map(span).collect::<Vec<_>>()).map(drop)
-}
-
-/// The tiny model, after its first decode step.
-fn loaded(mock: &Mock) -> Result<Box<dyn Executor>, Error> {
-    let (cuda, program) = (open(mock), program("synthetic:tiny"));
-    mock.learning(|| {
-        let mut executor = cuda.load(&program, &CAPACITY, &|_| {})?;
-        decode(&mut *executor, 1, 0).map(|()| executor)
-    })
-}
 
 #[test]
 fn a_decode_step_replays_a_graph_and_allocates_nothing() {
@@ -112,20 +68,22 @@ fn the_footprint_covers_the_load_and_everything_is_given_back() {
 
 #[test]
 fn the_27b_fits_19_gib_or_is_refused_with_the_shortfall() {
-    let (mock, program) = (Mock::new(), program("synthetic:qwen3.6-27b"));
-    let (cuda, demand) =
-        (open(&mock), EngineConfig::new(ContextLength::Largest { least: 8192, most: 262_144 }));
-    let capacity = demand.fit(&cuda, &program).unwrap();
+    let mock = Mock::new();
+    let program = program("synthetic:qwen3.6-27b");
+    let cuda = open(&mock);
+    let config = EngineConfig::new(ContextLength::Largest { least: 8192, most: 262_144 });
+    let capacity = config.fit(&cuda, &program).unwrap();
     assert!((8192..262_144).contains(&capacity.context));
     assert!(cuda.footprint(&program, &capacity) <= 19 << 30);
     mock.set("free", 12 << 30);
-    refuses(demand.fit(&cuda, &program), &["Mock Card", "12288 MiB is free", "MiB short"]);
+    refuses(config.fit(&cuda, &program), &["Mock Card", "12288 MiB is free", "MiB short"]);
     assert_eq!(mock.get("cuMemAlloc_v2"), 0);
 }
 
 #[test]
 fn memory_grows_with_the_context_by_little_more_than_its_cache() {
-    let (cuda, program) = (open(&Mock::new()), program("synthetic:qwen3.6-27b"));
+    let cuda = open(&Mock::new());
+    let program = program("synthetic:qwen3.6-27b");
     for kv in KvDtype::ALL {
         let bytes = |context| {
             cuda.footprint(&program, &Capacity { context, pages: context / 64, kv, ..CAPACITY })
@@ -153,21 +111,6 @@ fn steps_run_without_pinned_memory() {
 }
 
 #[test]
-fn the_host_cache_shrinks_to_what_can_be_pinned() {
-    let (mock, program) = (Mock::new(), program("synthetic:tiny"));
-    let bytes = 64 * 64 * program.kv_token_bytes(CAPACITY.kv) + 8 * program.slot_bytes();
-    let granted = [4 * bytes, bytes - 1, 0].map(|pinnable| {
-        let mut executor = loaded(mock.set("pinnable", u64::MAX)).unwrap();
-        mock.set("pinnable", pinnable);
-        let granted = executor.reserve_swap(SwapSpace { pages: 64, slots: 8 }).unwrap();
-        decode(&mut *executor, 2, 1).unwrap();
-        (granted.pages, granted.slots)
-    });
-    assert!(granted[0] == (64, 8) && granted[2] == (0, 0), "{granted:?}");
-    assert!((1..=32).contains(&granted[1].0) && granted[1].1 <= 4, "{granted:?}");
-}
-
-#[test]
 fn a_fault_on_the_card_is_reported() {
     let mock = Mock::new();
     let mut executor = loaded(&mock).unwrap();
@@ -183,4 +126,38 @@ fn kernels_from_another_build_are_refused() {
         loaded(mock.set("fail cuModuleGetFunction", 500)),
         &["has no kernel", "build it again"],
     );
+}
+
+/// Runs 40 tokens, too many for a graph. Returns how many launches asked for the largest carve-out,
+/// and how many there were.
+fn launch_counts(mock: &Mock, executor: &mut dyn Executor, embeds: &[InputEmbeds]) -> (u64, u64) {
+    mock.set("launches with carve-out 100", 0).set("cuLaunchKernelEx", 0);
+    let span =
+        Span { tokens: &[0; 40], block_table: &[0], input_embeds: embeds, ..Span::default() };
+    executor.run(&[span]).unwrap();
+    (mock.get("launches with carve-out 100"), mock.get("cuLaunchKernelEx"))
+}
+
+#[test]
+fn a_tower_and_a_model_with_experts_each_keep_their_own_carve_out() {
+    let mock = Mock::new();
+    let cuda = mock.set("capability", 90).open(0, "90a", "13.1").unwrap();
+    let moe = program("synthetic:tiny-moe");
+    let vision = Model::open("synthetic:tiny-vision".as_ref()).unwrap();
+    let tower = vision.tower(None).unwrap().unwrap().program(None).unwrap();
+    let pixels = vec![0.0; 40 * tower.input_embeds_width()];
+    let load = |program| mock.learning(|| cuda.load(program, &CAPACITY, &|_| {})).unwrap();
+
+    let mut text = load(&moe);
+    let mut tower = load(&tower);
+    let (largest, all) = launch_counts(&mock, &mut *text, &[]);
+    assert!(all > 0 && largest == all, "{largest} of {all}");
+
+    // A second model loads no module again, and leaves the tower's kernels alone.
+    let modules = mock.get("cuModuleLoadData");
+    drop(load(&moe));
+    assert_eq!(mock.get("cuModuleLoadData"), modules);
+    let embeds = [InputEmbeds { first: 0, values: &pixels }];
+    let (largest, all) = launch_counts(&mock, &mut *tower, &embeds);
+    assert!(all > 0 && largest == 0, "{largest} of {all}");
 }

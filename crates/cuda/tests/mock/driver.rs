@@ -7,9 +7,44 @@ use std::ffi::{CStr, CString, c_char};
 use std::sync::Mutex;
 
 const OUT_OF_MEMORY: u32 = 2;
+const CARVEOUT: u32 = 9;
 
 /// Settings and counts, by name. `fail NAME` is the code that the function returns.
 static NUMBERS: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+
+/// A copy that a stream has been given and has not been waited for.
+struct QueuedCopy {
+    stream: u64,
+    /// The address and the words of a download's destination.
+    download: Option<(usize, usize)>,
+}
+
+static QUEUE: Mutex<Vec<QueuedCopy>> = Mutex::new(Vec::new());
+
+/// With `number downloads` set, each word of a download becomes its own index. That happens only
+/// now, so a host that reads without waiting sees old values.
+fn finish_copies(stream: u64) {
+    let mut queue = QUEUE.lock().unwrap();
+    for copy in queue.iter().filter(|copy| copy.stream == stream && get("number downloads") == 1) {
+        let Some((address, words)) = copy.download else { continue };
+        for index in 0..words {
+            // SAFETY: as with the real driver, the destination must last until this wait.
+            unsafe { (address as *mut u32).add(index).write(index as u32) };
+        }
+    }
+    queue.retain(|copy| copy.stream != stream);
+    set("row copies in flight", 0);
+}
+
+fn note_free() {
+    if !QUEUE.lock().unwrap().is_empty() {
+        count("freed in flight");
+    }
+}
+
+fn count(name: &str) {
+    *NUMBERS.lock().unwrap().entry(name.into()).or_default() += 1;
+}
 
 fn get(name: &str) -> u64 {
     NUMBERS.lock().unwrap().get(name).copied().unwrap_or(0)
@@ -39,7 +74,7 @@ macro_rules! driver {
     ($(fn $name:ident($($argument:tt: $type:ty),*) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: $type),*) -> u32 {
-            *NUMBERS.lock().unwrap().entry(stringify!($name).into()).or_default() += 1;
+            count(stringify!($name));
             let code = get(concat!("fail ", stringify!($name))) as u32;
             if code == 0 $body
             code
@@ -58,7 +93,7 @@ driver! {
             _ => &b"unknown error\0"[0],
         }
     }
-    fn cuDeviceGetCount(count: &mut i32) { *count = get("cards") as i32 }
+    fn cuDeviceGetCount(cards: &mut i32) { *cards = get("cards") as i32 }
     fn cuDeviceGet(device: &mut i32, ordinal: i32) { *device = ordinal }
     fn cuDeviceGetName(name: &mut [u8; 10]) { *name = *b"Mock Card\0" }
     fn cuDeviceGetAttribute(value: &mut i32, attribute: u32) {
@@ -73,15 +108,20 @@ driver! {
     fn cuDevicePrimaryCtxRetain(context: &mut usize) { *context = 1 }
     fn cuDevicePrimaryCtxRelease_v2() {}
     fn cuCtxSetCurrent() {}
-    fn cuModuleLoadData(module: &mut usize) { *module = 1 }
+    fn cuModuleLoadData(module: &mut u64) { *module = get("cuModuleLoadData") }
     fn cuModuleUnload() {}
-    fn cuModuleGetFunction(function: &mut *const c_char, _: usize, name: *const c_char) {
-        *function = CString::new(text(name)).unwrap().into_raw()
+    // A function's handle is the text `MODULE NAME`.
+    fn cuModuleGetFunction(function: &mut *const c_char, module: u64, name: *const c_char) {
+        *function = CString::new(format!("{module} {}", text(name))).unwrap().into_raw()
     }
     fn cuFuncGetAttribute(value: &mut i32) { *value = 0 }
-    fn cuFuncSetAttribute() {}
+    fn cuFuncSetAttribute(function: *const c_char, attribute: u32, value: i32) {
+        if attribute == CARVEOUT {
+            set(&format!("carve-out of {}", text(function)), value as u64);
+        }
+    }
     fn cuFuncGetParamInfo(function: *const c_char, _: usize, _: usize, size: &mut u64) {
-        *size = get(text(function))
+        *size = get(text(function).split_once(' ').unwrap().1)
     }
     fn cuMemGetInfo_v2(free: &mut u64) { *free = get("free") - get("allocated") }
     fn cuMemAlloc_v2(pointer: &mut u64, bytes: u64) {
@@ -91,28 +131,44 @@ driver! {
         set("allocated", bytes);
         *pointer = 1 << 40;
     }
-    fn cuMemFree_v2() { set("allocated", 0) }
+    fn cuMemFree_v2() {
+        note_free();
+        set("allocated", 0)
+    }
     fn cuMemHostAlloc(pointer: &mut *mut u32, bytes: usize) {
         if bytes as u64 > get("pinnable") {
             return OUT_OF_MEMORY;
         }
+        set("last pinned", bytes as u64);
         *pointer = vec![0; bytes / 4].leak().as_mut_ptr()
     }
-    fn cuMemFreeHost() {}
+    fn cuMemFreeHost() { note_free() }
     fn cuMemsetD8Async() {}
-    fn cuMemcpyHtoDAsync_v2() {}
-    fn cuMemcpyDtoHAsync_v2() {}
+    fn cuMemcpyHtoDAsync_v2(_: u64, _: usize, _: usize, stream: u64) {
+        QUEUE.lock().unwrap().push(QueuedCopy { stream, download: None })
+    }
+    fn cuMemcpyDtoHAsync_v2(to: usize, _: u64, bytes: usize, stream: u64) {
+        QUEUE.lock().unwrap().push(QueuedCopy { stream, download: Some((to, bytes / 4)) })
+    }
     fn cuMemcpyDtoDAsync_v2() {}
-    fn cuMemcpy2DAsync_v2() {}
-    fn cuStreamCreate(stream: &mut usize) { *stream = 1 }
+    fn cuMemcpy2DAsync_v2() { count("row copies in flight") }
+    fn cuStreamCreate(stream: &mut u64) { *stream = get("cuStreamCreate") }
     fn cuStreamDestroy_v2() {}
-    fn cuStreamSynchronize() {}
+    fn cuStreamSynchronize(stream: u64) { finish_copies(stream) }
     fn cuStreamBeginCapture_v2() {}
     fn cuStreamEndCapture(_: usize, graph: &mut usize) { *graph = 1 }
     fn cuGraphInstantiateWithFlags(executable: &mut usize) { *executable = 1 }
     fn cuGraphUpload() {}
     fn cuGraphLaunch() {}
     fn cuGraphDestroy() {}
-    fn cuGraphExecDestroy() {}
-    fn cuLaunchKernelEx() {}
+    fn cuGraphExecDestroy() { note_free() }
+    fn cuEventCreate(event: &mut usize) { *event = 1 }
+    fn cuEventRecord() {}
+    fn cuEventElapsedTime(milliseconds: &mut f32) { *milliseconds = 1.0 }
+    fn cuEventDestroy_v2() {}
+    fn cuLaunchKernelEx(_: usize, function: *const c_char) {
+        if get(&format!("carve-out of {}", text(function))) == 100 {
+            count("launches with carve-out 100");
+        }
+    }
 }

@@ -1,0 +1,25 @@
+//! The facts about the card by which ops choose their kernels and grids.
+
+use ninfer_plan::Capabilities;
+
+use crate::features::KernelFeatures;
+
+/// What ops know of the card.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Card {
+    /// What the kernels were compiled to use.
+    pub(crate) capabilities: Capabilities,
+    pub(crate) multiprocessors: u32,
+    /// The most shared memory that a block may have.
+    pub(crate) shared_bytes: u32,
+    /// The features that ops may use.
+    pub(crate) features: KernelFeatures,
+}
+
+#[cfg(test)]
+impl Card {
+    pub(crate) fn portable(sm: &str, multiprocessors: u32, shared_bytes: u32) -> Self {
+        let capabilities = crate::card_info::TARGETS.arch(sm).unwrap().arch.capabilities;
+        Self { capabilities, multiprocessors, shared_bytes, features: KernelFeatures::default() }
+    }
+}

@@ -1,0 +1,105 @@
+//! Host memory that a stream copies to and from while the host goes on.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use super::{CudaStream, Ptr};
+use crate::CudaError;
+
+enum HostStorage {
+    Pinned(*mut u32),
+    Pageable(Vec<u32>),
+}
+
+/// Zeroed words. They are never lent out or freed while a copy may be using them.
+pub(crate) struct HostBuffer {
+    stream: Arc<CudaStream>,
+    storage: HostStorage,
+    words: usize,
+    /// Whether a copy has been started since this buffer last waited for the stream.
+    is_copying: bool,
+}
+
+// SAFETY: the pinned allocation is owned, as a vector's is.
+unsafe impl Send for HostBuffer {}
+
+impl HostBuffer {
+    /// Pinned if the system allows it. The driver may make a copy of pageable memory synchronous.
+    pub(crate) fn new(stream: &Arc<CudaStream>, words: usize) -> Self {
+        Self::pinned(stream, words).unwrap_or_else(|| {
+            tracing::warn!(
+                "pinned host memory is not available, so each step takes a little longer"
+            );
+            let storage = HostStorage::Pageable(vec![0; words]);
+            Self { stream: stream.clone(), storage, words, is_copying: false }
+        })
+    }
+
+    pub(crate) fn pinned(stream: &Arc<CudaStream>, words: usize) -> Option<Self> {
+        let bytes = words.checked_mul(4)?;
+        let mut start = ptr::null_mut();
+        // SAFETY: `start` outlives the call.
+        unsafe { stream.context.enter().ok()?.cuMemHostAlloc(&mut start, bytes, 0) }.ok()?;
+        let start = start.cast::<u32>();
+        // SAFETY: the allocation is page-aligned and holds `words` words.
+        unsafe { start.write_bytes(0, words) };
+        let storage = HostStorage::Pinned(start);
+        Some(Self { stream: stream.clone(), storage, words, is_copying: false })
+    }
+
+    /// The contents. If a copy has been started since the last call, this waits for the stream.
+    pub(crate) fn wait_for_words(&mut self) -> Result<&mut [u32], CudaError> {
+        if self.is_copying {
+            self.stream.wait()?;
+            self.is_copying = false;
+        }
+        // SAFETY: the words are initialised, no copy is using them, and none can start while
+        // `self` is borrowed.
+        Ok(unsafe { slice::from_raw_parts_mut(self.start(), self.words) })
+    }
+
+    /// Enqueues a copy of some of its `bytes` to the card.
+    pub(crate) fn start_upload(&mut self, bytes: Range<usize>, to: Ptr) -> Result<(), CudaError> {
+        let from = self.lend_to_stream(&bytes);
+        // SAFETY: the range is in bounds, and the host leaves it alone until the stream is idle.
+        unsafe { self.stream.start_upload(to, from, bytes.len()) }
+    }
+
+    /// Enqueues a copy from the card into some of its `bytes`.
+    pub(crate) fn start_download(
+        &mut self,
+        bytes: Range<usize>,
+        from: Ptr,
+    ) -> Result<(), CudaError> {
+        let to = self.lend_to_stream(&bytes);
+        // SAFETY: the range is in bounds, and the host leaves it alone until the stream is idle.
+        unsafe { self.stream.start_download(to, from, bytes.len()) }
+    }
+
+    /// The address of `bytes`. It makes no reference, since earlier copies may be in flight.
+    fn lend_to_stream(&mut self, bytes: &Range<usize>) -> *mut u8 {
+        assert!(bytes.start <= bytes.end && bytes.end <= 4 * self.words);
+        self.is_copying = true;
+        self.start().cast::<u8>().wrapping_add(bytes.start)
+    }
+
+    fn start(&mut self) -> *mut u32 {
+        match &mut self.storage {
+            HostStorage::Pinned(start) => *start,
+            HostStorage::Pageable(words) => words.as_mut_ptr(),
+        }
+    }
+}
+
+impl Drop for HostBuffer {
+    fn drop(&mut self) {
+        if self.is_copying {
+            self.stream.wait_before_release();
+        }
+        if let HostStorage::Pinned(start) = self.storage {
+            // SAFETY: it is freed once, and no copy is using it.
+            self.stream.context.release(|api| unsafe { api.cuMemFreeHost(start.cast()) });
+        }
+    }
+}

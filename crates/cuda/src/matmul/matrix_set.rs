@@ -1,0 +1,135 @@
+//! Groups a Linear's matrices into launches.
+
+use ninfer_program::{Epilogue, Linear};
+use ninfer_weights::Matrix;
+
+use super::layout::{DeviceMatrix, TILE_ROWS};
+use super::parameters::{GemmInput, LinearEpilogue, LinearProducts, MAX_SEGMENTS, MatrixSegment};
+use super::shares::BlockShare;
+use super::weights::{DeviceWeights, gate_up_order};
+use crate::CudaError;
+use crate::driver::{Ptr, View};
+use crate::loader::Loader;
+
+/// The matrices that one launch multiplies by. Most ops have one set.
+pub(super) struct MatrixSet {
+    pub(super) matrices: Vec<DeviceMatrix>,
+    products: LinearProducts,
+}
+
+impl MatrixSet {
+    fn new(segments: &[MatrixSegment], output: View, epilogue: LinearEpilogue) -> Self {
+        let mut unused = MatrixSegment::default();
+        unused.share.first_block = u32::MAX;
+        let mut all = [unused; MAX_SEGMENTS];
+        all[..segments.len()].copy_from_slice(segments);
+        Self {
+            matrices: segments.iter().map(|segment| segment.matrix).collect(),
+            products: LinearProducts {
+                segments: all,
+                output,
+                next: GemmInput::default(),
+                epilogue,
+                tokens: 0,
+            },
+        }
+    }
+
+    /// The set of those matrices that are `wanted`, unless none is.
+    pub(super) fn only(&self, wanted: impl Fn(&DeviceMatrix) -> bool) -> Option<Self> {
+        let mut segments = self.products.segments[..self.matrices.len()].to_vec();
+        segments.retain(|segment| wanted(&segment.matrix));
+        if segments.is_empty() {
+            return None;
+        }
+        Some(Self::new(&segments, self.products.output, self.products.epilogue))
+    }
+
+    /// The record for one launch, and its grid. A SwiGLU may write `next` instead of its output.
+    pub(super) fn for_launch(
+        &self,
+        shares: &[BlockShare],
+        tokens: u32,
+        next: Option<GemmInput>,
+    ) -> (LinearProducts, [u32; 3]) {
+        let mut products = LinearProducts { tokens, ..self.products };
+        if let Some(next) = next {
+            products.next = next;
+            products.epilogue = LinearEpilogue::SwiGluPacked;
+        }
+        for (segment, share) in products.segments.iter_mut().zip(shares) {
+            segment.share = *share;
+        }
+        let blocks = shares.iter().map(|share| share.blocks).sum();
+        (products, [blocks, 1, 1])
+    }
+}
+
+/// Whether the op is a SwiGLU whose gate and up differ in format, and so cannot be interleaved.
+pub(super) fn is_unfused_swiglu(op: &Linear) -> bool {
+    op.epilogue == Epilogue::SwiGlu && op.matrices[0].format() != op.matrices[1].format()
+}
+
+/// Uploads the op's matrices and biases. An unfused SwiGLU's up projection writes to `up_output`.
+pub(super) fn upload_sets(
+    loader: &mut Loader,
+    weights: &mut DeviceWeights,
+    op: &Linear,
+    up_output: View,
+) -> Result<Vec<MatrixSet>, CudaError> {
+    let output = loader.view(op.output.columns(0));
+    if op.epilogue == Epilogue::SwiGlu && !is_unfused_swiglu(op) {
+        let rows = op.matrices[0].rows();
+        let order = gate_up_order(rows);
+        let matrix = weights.interleaved(loader, &op.matrices, order)?;
+        let bias = upload_bias(loader, op, matrix, |row| {
+            let source = order.source(row);
+            source.part * rows + source.row
+        })?;
+        let segment =
+            MatrixSegment { matrix, bias, columns: rows as u32, ..MatrixSegment::default() };
+        return Ok(vec![MatrixSet::new(&[segment], output, LinearEpilogue::SwiGlu)]);
+    }
+
+    let mut segments = Vec::new();
+    let mut first_row = 0;
+    for alike in op.matrices.chunk_by(|a, b| a.format() == b.format()) {
+        let matrix = weights.stacked(loader, alike)?;
+        let rows: usize = alike.iter().map(Matrix::rows).sum();
+        segments.push(MatrixSegment {
+            matrix,
+            bias: upload_bias(loader, op, matrix, |row| first_row + row)?,
+            first_column: (first_row % op.output_width()) as u32,
+            columns: rows as u32,
+            share: BlockShare::default(),
+        });
+        first_row += rows;
+    }
+    let together = |epilogue| {
+        let set = |segments| MatrixSet::new(segments, output, epilogue);
+        segments.chunks(MAX_SEGMENTS).map(set).collect()
+    };
+    Ok(match op.epilogue {
+        // A GELU is an op of its own.
+        Epilogue::Store | Epilogue::Gelu | Epilogue::GeluTanh => together(LinearEpilogue::Store),
+        Epilogue::Add => together(LinearEpilogue::Add),
+        Epilogue::SwiGlu => vec![
+            MatrixSet::new(&segments[..1], output, LinearEpilogue::Store),
+            MatrixSet::new(&segments[1..], up_output, LinearEpilogue::Store),
+        ],
+    })
+}
+
+/// Uploads a bias for each row of `matrix`. `bias_index` says where the op's bias has it.
+fn upload_bias(
+    loader: &mut Loader,
+    op: &Linear,
+    matrix: DeviceMatrix,
+    bias_index: impl Fn(usize) -> usize,
+) -> Result<Ptr, CudaError> {
+    let Some(bias) = &op.bias else { return Ok(Ptr::NULL) };
+    let rows = 0..matrix.row_blocks as usize * TILE_ROWS;
+    let values: Vec<f32> =
+        rows.map(|row| bias.get(bias_index(row)).copied().unwrap_or(0.0)).collect();
+    loader.constant(&values)
+}

@@ -1,0 +1,160 @@
+//! Small programs that show whether a feature's kernels agree with the portable ones on a card.
+
+use ninfer_program::{
+    Attention, AttentionMask, Axes, Buffer, Builder, Capacity, Epilogue, Error, Executor, KvDtype,
+    LogitsRequest, Op, PAGE_TOKENS, Program, Rope, Rows, Span,
+};
+use ninfer_weights::{Format, Matrix, minifloat};
+
+use crate::features::KernelFeature;
+use crate::matmul::Operands;
+
+/// The spans of one sequence. They take every shape of block tile, and end within pages.
+const LENGTHS: [usize; 3] = [29, 61, 211];
+const TOKENS: usize = 211;
+/// The largest relative error of a row. Rounding comes to a few thousandths, and a misplaced code or
+/// scale to tenths.
+const BOUND: f32 = 0.02;
+
+type ProgramLoader<'a> = &'a dyn Fn(&Program, &Capacity) -> Result<Box<dyn Executor>, Error>;
+
+/// Whether a step of `program` might run the feature's kernels.
+pub(crate) fn may_use(program: &Program, kv: KvDtype, feature: KernelFeature) -> bool {
+    program.ops().iter().any(|op| match op {
+        Op::Linear(op) => Operands::of(op, program.shape(op.input).rows)
+            .is_some_and(|operands| operands.feature() == feature),
+        Op::Attention(_) => feature == KernelFeature::Fp4Attention && kv == KvDtype::Nvfp4,
+        _ => false,
+    })
+}
+
+/// Runs the feature's programs both ways, and says how the results differ if they do.
+pub(crate) fn disagreement(
+    feature: KernelFeature,
+    checked: ProgramLoader,
+    portable: ProgramLoader,
+) -> Result<Option<String>, Error> {
+    let programs = match feature {
+        KernelFeature::Fp8Linear => {
+            vec![linear(Format::Fp8, true)?, linear(Format::Fp8Block, true)?]
+        }
+        KernelFeature::Fp4Linear => vec![linear(Format::Nvfp4, false)?],
+        KernelFeature::Fp4Attention => vec![attention(64)?, attention(128)?, attention(256)?],
+    };
+    for program in &programs {
+        let found = play(program, checked)?;
+        let expected = play(program, portable)?;
+        if let Some(difference) = compare(&found, &expected) {
+            return Ok(Some(difference));
+        }
+    }
+    Ok(None)
+}
+
+/// Values that E4M3 holds exactly, once the largest of each 64 is scaled to 448.
+fn inputs(width: usize) -> Vec<f32> {
+    let values = Matrix::random(Format::F32, TOKENS, width, 1, 1.0).to_values();
+    let round = |(index, x): (usize, f32)| match index % 64 {
+        0 => 3.5,
+        _ => minifloat::decode_e4m3(minifloat::encode_e4m3(x.clamp(-3.5, 3.5))),
+    };
+    values.into_iter().enumerate().map(round).collect()
+}
+
+/// A SwiGLU, whose result depends on every product.
+fn linear(format: Format, narrow: bool) -> Result<Program, Error> {
+    const ROWS: usize = 200;
+    const COLS: usize = 960;
+    let mut builder = Builder::default();
+    let input = builder.embed(Matrix::from_values(COLS, inputs(COLS)));
+    let matrix = |seed| Matrix::random(format, ROWS, COLS, seed, 0.03).with_narrow_inputs(narrow);
+    let output = builder.project(input, None, vec![matrix(2), matrix(3)], Epilogue::SwiGlu);
+    expose(builder, output, ROWS)
+}
+
+fn attention(head_dim: usize) -> Result<Program, Error> {
+    const HEADS: usize = 3;
+    let width = HEADS * head_dim;
+    let all = width + 2 * head_dim;
+    let mut builder = Builder::default();
+    let input = builder.embed(Matrix::from_values(all, inputs(all)));
+    let output = builder.buffer(Rows::Tokens, width);
+    builder.push(Op::Attention(Attention {
+        query: input.columns(0),
+        key: input.columns(width),
+        value: input.columns(width + head_dim),
+        gate: None,
+        heads: HEADS,
+        kv_heads: 1,
+        head_dim,
+        query_norm: None,
+        key_norm: None,
+        rope: Rope { frequencies: vec![0.3, 0.01].into(), axes: Axes::TIME, amplitude: 1.0 },
+        mask: AttentionMask::Causal,
+        output,
+    }));
+    expose(builder, output, width)
+}
+
+/// Ends the program so that `output` comes back as its logits.
+fn expose(mut builder: Builder, output: Buffer, width: usize) -> Result<Program, Error> {
+    let gathered = builder.gather(output);
+    builder.finish(gathered, width)
+}
+
+/// Each token's row of results.
+fn play(program: &Program, load: ProgramLoader) -> Result<Vec<Vec<f32>>, Error> {
+    let context: usize = LENGTHS.iter().sum();
+    let block_table: Vec<u32> = (0..context.div_ceil(PAGE_TOKENS) as u32).rev().collect();
+    let capacity = Capacity {
+        tokens: TOKENS,
+        spans: 1,
+        logit_rows: TOKENS,
+        context,
+        pages: block_table.len(),
+        slots: 1,
+        drafts: 0,
+        kv: KvDtype::Nvfp4,
+    };
+    let mut executor = load(program, &capacity)?;
+    let tokens: Vec<u32> = (0..TOKENS as u32).collect();
+    let requests = [LogitsRequest { all_logits: true, ..LogitsRequest::default() }; TOKENS];
+    let mut rows = Vec::new();
+    for length in LENGTHS {
+        let start = rows.len();
+        let span = Span {
+            tokens: &tokens[TOKENS - length..],
+            start,
+            block_table: &block_table[..(start + length).div_ceil(PAGE_TOKENS)],
+            logit_rows: &requests[..length],
+            ..Span::default()
+        };
+        rows.extend(executor.run(&[span])?.into_iter().map(|output| output.logits));
+    }
+    Ok(rows)
+}
+
+fn compare(found: &[Vec<f32>], expected: &[Vec<f32>]) -> Option<String> {
+    found.iter().zip(expected).enumerate().find_map(|(index, (found, expected))| {
+        let error: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+        let share = (error / expected.iter().map(|b| b * b).sum::<f32>()).sqrt();
+        let percent = 100.0 * share;
+        (share.is_nan() || share > BOUND).then(|| format!("token {index} is off by {percent:.1}%"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::compare;
+
+    #[test]
+    fn rounding_agrees_and_a_wrong_value_a_nan_or_no_result_does_not() {
+        let difference = |found: [f32; 2], expected: [f32; 2]| {
+            compare(&[vec![1.0], found.into()], &[vec![1.0], expected.into()])
+        };
+        assert_eq!(difference([3.01, -3.99], [3.0, -4.0]), None);
+        assert_eq!(difference([3.0, -3.5], [3.0, -4.0]).unwrap(), "token 1 is off by 10.0%");
+        assert!(difference([f32::NAN, -4.0], [3.0, -4.0]).is_some());
+        assert!(difference([0.0; 2], [0.0; 2]).is_some());
+    }
+}

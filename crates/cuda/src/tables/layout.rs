@@ -1,0 +1,291 @@
+//! Writes a step's tables one after another, and says where each will be on the card.
+
+use bytemuck::{Pod, Zeroable};
+use ninfer_program::{Capacity, PAGE_TOKENS, Pass, Span, limits};
+
+use super::kv_splits::{self, SplitTargets};
+use super::records::{
+    BiasRecord, CHUNK_TOKENS, KvSplitRecord, LogitsRecord, SpanRecord, bias_records,
+};
+use crate::driver::Ptr;
+
+/// The most tokens in a decode span: one, and the drafts that are verified with it.
+pub(crate) const MAX_DECODE_TOKENS: usize = limits::DRAFTS + 1;
+/// The logit biases that travel with a step's tables. Any more follow in batches of this size.
+pub(crate) const MAX_BIASES: usize = 1 << 15;
+/// The number of tables in [`StepTables`].
+const TABLES: usize = 12;
+/// Of each table, in words, so that kernels can load records 16 bytes at a time.
+const ALIGNMENT: usize = 4;
+
+/// Some records on the card.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct DeviceTable {
+    pub(crate) ptr: Ptr,
+    pub(crate) count: u32,
+}
+
+/// All that the launches of a step of decode spans depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct StepShape {
+    pass: Pass,
+    spans: u32,
+    tokens: u32,
+    logit_rows: u32,
+    /// The tokens of the longest decode span.
+    pub(crate) longest: u32,
+    /// Whether each decode span is one token, and accepts no drafts.
+    pub(crate) plain: bool,
+}
+
+/// Where one step's tables are.
+#[derive(Debug)]
+pub(crate) struct StepTables {
+    pub(crate) shape: StepShape,
+    pub(crate) token_ids: DeviceTable,
+    /// Three for each token.
+    pub(crate) coordinates: DeviceTable,
+    /// In the MTP pass, the previous step's row that each token takes.
+    pub(crate) previous_rows: DeviceTable,
+    pub(crate) requests: DeviceTable,
+    pub(crate) decode_spans: DeviceTable,
+    pub(crate) kv_splits: DeviceTable,
+    /// The part of each span's block table that is in use, end to end.
+    pub(crate) block_tables: DeviceTable,
+    pub(crate) prefill_spans: DeviceTable,
+    /// For each chunk, the index of its prefill span.
+    pub(crate) chunks: DeviceTable,
+    /// What the delta net does before the prefill spans: it accepts their earlier drafts.
+    pub(crate) replays: DeviceTable,
+    /// What it does after them: it runs their new drafts.
+    pub(crate) tails: DeviceTable,
+    pub(crate) biases: DeviceTable,
+    /// The host's copy of `prefill_spans`.
+    pub(crate) prefill_records: Vec<SpanRecord>,
+    /// The words to copy to the card.
+    pub(crate) words: usize,
+}
+
+/// Lays steps out at one address on the card.
+pub(crate) struct TableLayout {
+    pub(crate) start: Ptr,
+    pub(crate) split_targets: SplitTargets,
+}
+
+fn max_prefill_spans(capacity: &Capacity) -> usize {
+    capacity.spans.min(capacity.tokens / (MAX_DECODE_TOKENS + 1))
+}
+
+/// The most chunks in a step.
+pub(crate) fn max_chunks(capacity: &Capacity) -> usize {
+    (capacity.tokens / CHUNK_TOKENS).saturating_add(max_prefill_spans(capacity))
+}
+
+fn words_of<T>(count: usize) -> usize {
+    count.saturating_mul(size_of::<T>() / 4)
+}
+
+impl TableLayout {
+    /// The most words that a step takes.
+    pub(crate) fn max_words(capacity: &Capacity, split_targets: SplitTargets) -> usize {
+        let splits = |longest| split_targets.count(capacity.spans, longest);
+        let words = [
+            // A token has an id, three coordinates and a previous row.
+            capacity.tokens.saturating_mul(5),
+            words_of::<LogitsRecord>(capacity.logit_rows),
+            words_of::<SpanRecord>(capacity.spans),
+            words_of::<KvSplitRecord>(splits(1).max(splits(2))),
+            capacity.spans.saturating_mul(capacity.pages_per_span()),
+            max_chunks(capacity),
+            // A prefill span may have a replay and a tail.
+            words_of::<[SpanRecord; 2]>(max_prefill_spans(capacity)),
+            words_of::<BiasRecord>(MAX_BIASES),
+            TABLES * ALIGNMENT,
+        ];
+        words.into_iter().fold(0, usize::saturating_add)
+    }
+
+    /// Writes the tables of a step that is within the capacity.
+    pub(crate) fn write(&self, pass: Pass, spans: &[Span<'_>], words: &mut [u32]) -> StepTables {
+        let mut decode = Vec::new();
+        let mut prefill = Vec::new();
+        let mut requests = Vec::new();
+        let mut row = 0;
+        let mut pages = 0;
+        for span in spans {
+            let record = SpanRecord {
+                row,
+                length: span.tokens.len() as u32,
+                start: span.start as u32,
+                slot: span.slot,
+                pages,
+                accepted: span.accepted as u16,
+                drafts: span.drafts as u16,
+                ..SpanRecord::zeroed()
+            };
+            row += record.length;
+            pages += record.used_pages() as u32;
+            if span.tokens.len() <= MAX_DECODE_TOKENS {
+                decode.push(record);
+            } else {
+                prefill.push(record);
+            }
+            for (index, request) in span.logit_rows.iter().enumerate() {
+                requests.push(LogitsRecord {
+                    end: row,
+                    left: (span.logit_rows.len() - index) as u32,
+                    top_k: request.top_k as u32,
+                    target: request.target.unwrap_or(u32::MAX),
+                });
+            }
+        }
+        let shape = StepShape {
+            pass,
+            spans: spans.len() as u32,
+            tokens: row,
+            logit_rows: requests.len() as u32,
+            longest: decode.iter().map(|span| span.length).max().unwrap_or(0),
+            plain: decode.iter().all(|span| span.length == 1 && span.accepted == 0),
+        };
+        let split_count = self.split_targets.count(decode.len(), shape.longest as usize);
+        let splits = kv_splits::cut(&mut decode, split_count);
+        let chunks = cut_chunks(&mut prefill);
+
+        let token_ids = spans.iter().flat_map(|span| span.tokens).copied();
+        let coordinates =
+            spans.iter().flat_map(|span| (0..span.tokens.len()).map(|at| span.coordinate(at)));
+        let mtp_spans = if pass == Pass::Mtp { spans } else { &[] };
+        let previous_rows =
+            mtp_spans.iter().flat_map(|span| (span.previous_row as u32..).take(span.tokens.len()));
+        let block_tables =
+            spans.iter().flat_map(|span| &span.block_table[..span.end().div_ceil(PAGE_TOKENS)]);
+
+        // The order matters: the block tables grow with the depth, so every table that a graph
+        // reads comes before them.
+        let mut writer = TableWriter { start: self.start, words, used: 0 };
+        StepTables {
+            shape,
+            token_ids: writer.table(token_ids),
+            coordinates: writer.table(coordinates),
+            previous_rows: writer.table(previous_rows),
+            requests: writer.table(requests),
+            decode_spans: writer.table(decode),
+            kv_splits: writer.table(splits),
+            block_tables: writer.table(block_tables.copied()),
+            prefill_spans: writer.table(prefill.iter().copied()),
+            chunks: writer.table(chunks),
+            replays: writer.table(prefill.iter().filter_map(SpanRecord::replay)),
+            tails: writer.table(prefill.iter().filter_map(SpanRecord::tail)),
+            biases: writer.table(bias_records(spans).take(MAX_BIASES)),
+            prefill_records: prefill,
+            words: writer.used,
+        }
+    }
+}
+
+/// Cuts the spans' tokens into chunks, and returns each chunk's span.
+fn cut_chunks(spans: &mut [SpanRecord]) -> Vec<u32> {
+    let mut chunks = Vec::new();
+    for (span, index) in spans.iter_mut().zip(0..) {
+        span.first_piece = chunks.len() as u32;
+        span.pieces = span.length.div_ceil(CHUNK_TOKENS as u32);
+        chunks.resize(chunks.len() + span.pieces as usize, index);
+    }
+    chunks
+}
+
+struct TableWriter<'a> {
+    start: Ptr,
+    words: &'a mut [u32],
+    used: usize,
+}
+
+impl TableWriter<'_> {
+    fn table<T: Pod>(&mut self, records: impl IntoIterator<Item = T>) -> DeviceTable {
+        self.used = self.used.next_multiple_of(ALIGNMENT);
+        let mut table = DeviceTable { ptr: self.start.offset(4 * self.used), count: 0 };
+        for record in records {
+            let record: &[u32] = bytemuck::cast_slice(std::slice::from_ref(&record));
+            self.words[self.used..][..record.len()].copy_from_slice(record);
+            self.used += record.len();
+            table.count += 1;
+        }
+        table
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ninfer_program::{KvDtype, LogitsRequest};
+
+    use super::*;
+    use crate::tables::records::APPENDS;
+
+    const CAPACITY: Capacity = Capacity {
+        tokens: 32,
+        spans: 32,
+        logit_rows: 32,
+        context: 131_072,
+        pages: 1 << 16,
+        slots: 32,
+        drafts: 0,
+        kv: KvDtype::Bf16,
+    };
+
+    /// The tables and the KV splits of one token at each of `starts`.
+    fn decode(target: usize, starts: &[usize]) -> (StepTables, Vec<KvSplitRecord>) {
+        let split_targets = SplitTargets { one_token: target, several_tokens: target };
+        let block_table = vec![0; CAPACITY.pages_per_span()];
+        let requests = [LogitsRequest::default()];
+        let span = |&start| Span {
+            tokens: &[0],
+            start,
+            block_table: &block_table,
+            logit_rows: &requests,
+            ..Span::default()
+        };
+        let spans: Vec<_> = starts.iter().map(span).collect();
+        let mut words = vec![0; TableLayout::max_words(&CAPACITY, split_targets)];
+        let layout = TableLayout { start: Ptr::NULL, split_targets };
+        let tables = layout.write(Pass::Main, &spans, &mut words);
+        let DeviceTable { ptr, count } = tables.kv_splits;
+        let splits = bytemuck::cast_slice(&words[ptr.0 as usize / 4..][..4 * count as usize]);
+        (tables, splits.to_vec())
+    }
+
+    #[test]
+    fn splits_cover_each_position_once_and_tables_lie_where_the_graph_has_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let target = random.usize(..300);
+            let sequences = random.usize(1..=32);
+            let starts: Vec<_> =
+                (0..sequences).map(|_| random.usize(..131_072) >> random.u8(..17)).collect();
+            let (tables, splits) = decode(target, &starts);
+            for (row, start) in (0..).zip(&starts) {
+                let own: Vec<_> =
+                    splits.iter().filter(|split| split.row == row && split.positions > 0).collect();
+                let positions: usize = own.iter().map(|split| split.positions as usize).sum();
+                assert_eq!(positions, start + 1);
+                let appending = own.iter().position(|split| split.span == row | APPENDS);
+                assert_eq!(appending, Some(own.len() - 1));
+                for pair in own.windows(2) {
+                    assert_eq!((pair[1].pages - pair[0].pages) * 64, pair[0].positions);
+                }
+            }
+            let (recorded, _) = decode(target, &vec![0; sequences]);
+            assert_eq!(tables.token_ids, recorded.token_ids);
+            assert_eq!(tables.coordinates, recorded.coordinates);
+            assert_eq!(tables.requests, recorded.requests);
+            assert_eq!(tables.decode_spans, recorded.decode_spans);
+            assert_eq!(tables.kv_splits, recorded.kv_splits);
+            assert_eq!(tables.block_tables.ptr, recorded.block_tables.ptr);
+        }
+    }
+
+    #[test]
+    fn a_deep_sequence_among_shallow_ones_gets_the_spare_splits() {
+        let (_, splits) = decode(66, &[5, 32_767, 100]);
+        assert_eq!(splits.iter().filter(|split| split.row == 1).count(), 64);
+    }
+}

@@ -1,0 +1,15 @@
+//! A step as the kernels read it: a few tables that go to the card in one copy.
+//!
+//! A *decode span* has at most [`MAX_DECODE_TOKENS`] tokens, and a *prefill span* has more. In a
+//! step of only decode spans, every table's address follows from the [`StepShape`] alone, which is
+//! what lets a graph be replayed.
+
+mod kv_splits;
+mod layout;
+mod records;
+
+pub(crate) use kv_splits::SplitTargets;
+pub(crate) use layout::{
+    DeviceTable, MAX_BIASES, MAX_DECODE_TOKENS, StepShape, StepTables, TableLayout, max_chunks,
+};
+pub(crate) use records::{CHUNK_TOKENS, SpanRecord, bias_records};

@@ -1,0 +1,83 @@
+//! Host memory for pages and slots.
+
+use ninfer_program::{
+    Attention, AttentionMask, Axes, Backend, Builder, Capacity, KvDtype, Op, PAGE_TOKENS, Program,
+    Rope, Rows, SwapBytes, SwapSpace,
+};
+use ninfer_weights::{Format, Matrix};
+
+use super::mock::Mock;
+use super::models::{CAPACITY, decode, loaded, open, program};
+
+#[test]
+fn the_host_cache_shrinks_to_what_can_be_pinned() {
+    let mock = Mock::new();
+    let program = program("synthetic:tiny");
+    let bytes = 64 * 64 * program.kv_token_bytes(CAPACITY.kv) + 8 * program.slot_bytes();
+    let granted = [4 * bytes, bytes - 1, 0].map(|pinnable| {
+        let mut executor = loaded(mock.set("pinnable", u64::MAX)).unwrap();
+        mock.set("pinnable", pinnable);
+        let granted = executor.reserve_swap(SwapSpace { pages: 64, slots: 8 }).unwrap();
+        decode(&mut *executor, 2, 1).unwrap();
+        (granted.pages, granted.slots)
+    });
+    assert!(granted[0] == (64, 8) && granted[2] == (0, 0), "{granted:?}");
+    assert!((1..=32).contains(&granted[1].0) && granted[1].1 <= 4, "{granted:?}");
+}
+
+/// One attention layer, with one head of 80 values.
+fn head_of_80() -> Program {
+    let mut builder = Builder::default();
+    let input = builder.embed(Matrix::random(Format::Bf16, 16, 240, 1, 1.0));
+    let output = builder.buffer(Rows::Tokens, 80);
+    builder.push(Op::Attention(Attention {
+        query: input.columns(0),
+        key: input.columns(80),
+        value: input.columns(160),
+        gate: None,
+        heads: 1,
+        kv_heads: 1,
+        head_dim: 80,
+        query_norm: None,
+        key_norm: None,
+        rope: Rope { frequencies: vec![0.3].into(), axes: Axes::TIME, amplitude: 1.0 },
+        mask: AttentionMask::Causal,
+        output,
+    }));
+    let gathered = builder.gather(output);
+    builder.finish(gathered, 80).unwrap()
+}
+
+/// The program's `swap_bytes`, after checking them against what `reserve_swap` pins.
+fn checked_swap_bytes(program: &Program, capacity: &Capacity) -> SwapBytes {
+    let mock = Mock::new();
+    let cuda = open(&mock);
+    let mut executor = mock.learning(|| cuda.load(program, capacity, &|_| {})).unwrap();
+    let bytes = executor.swap_bytes().unwrap();
+    for (pages, slots) in [(1, 0), (0, 1), (7, 3)] {
+        mock.set("last pinned", 0);
+        let wanted = SwapSpace { pages, slots };
+        assert_eq!(executor.reserve_swap(wanted), Some(wanted));
+        assert_eq!(mock.get("last pinned"), pages as u64 * bytes.page + slots as u64 * bytes.slot);
+    }
+    bytes
+}
+
+#[test]
+fn a_place_for_a_page_is_counted_with_the_padding_of_its_heads() {
+    let program = head_of_80();
+    let bytes = checked_swap_bytes(&program, &CAPACITY);
+    let unpadded = PAGE_TOKENS as u64 * program.kv_token_bytes(KvDtype::Bf16);
+    assert_eq!(bytes, SwapBytes { page: unpadded * 128 / 80, slot: 0 });
+    for kv in [KvDtype::Int8, KvDtype::Fp8] {
+        checked_swap_bytes(&program, &Capacity { kv, ..CAPACITY });
+    }
+}
+
+#[test]
+fn a_place_for_a_slot_is_counted_with_its_journal() {
+    let program = program("synthetic:tiny");
+    let plain = checked_swap_bytes(&program, &CAPACITY);
+    let drafting = checked_swap_bytes(&program, &Capacity { drafts: 3, ..CAPACITY });
+    assert!(plain.slot >= program.slot_bytes() && drafting.slot > plain.slot);
+}

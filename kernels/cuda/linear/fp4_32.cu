@@ -1,8 +1,0 @@
-// Patches of 256 rows by 32 tokens.
-
-#include "linear/patch_fp4.cuh"
-
-extern "C" __global__ void __launch_bounds__(fp4_threads, 1)
-    linear_fp4_32(const __grid_constant__ Fp4Parameters p) {
-    patches_by_fp4<2, 32, 4>(p);
-}

@@ -1,0 +1,107 @@
+// How a GEMV's warps divide a block's tiles, and two ways to load them.
+#pragma once
+
+#include "linear/products.cuh"
+#include "linear/ring.cuh"
+
+// A block's row blocks, as one line of tiles that is cut into a range for each warp.
+template <int Warps>
+struct WarpRanges {
+    const DeviceMatrix& matrix;
+    u32 first_row_block, row_blocks, length;
+
+    DEVICE WarpRanges(const MatrixSegment& segment) : matrix(segment.matrix) {
+        const u32 block = blockIdx.x - segment.first_block;
+        const u32 least = matrix.row_blocks / segment.blocks,
+                  longer = matrix.row_blocks % segment.blocks;
+        first_row_block = block * least + min(block, longer);
+        row_blocks = least + (block < longer);
+        length = (row_blocks * matrix.k_tiles + Warps - 1) / Warps;
+    }
+
+    DEVICE u32 begin(u32 warp) const { return min(warp * length, row_blocks * matrix.k_tiles); }
+    DEVICE u32 count(u32 warp) const { return begin(warp + 1) - begin(warp); }
+    DEVICE const u8* tiles(u32 warp) const { return matrix.tile(first_row_block, begin(warp)); }
+};
+
+// Each warp loads its tiles straight into registers. This needs no shared memory.
+struct DirectLoader {
+    static constexpr int warps = 16;
+    const u8* tiles;
+
+    DEVICE DirectLoader(const WarpRanges<warps>& ranges, u32 warp, u32, u32)
+        : tiles(ranges.tiles(warp)) {
+        const u32 bytes = min(ranges.count(warp), 2) * ranges.matrix.tile_bytes;
+        if (threadIdx.x % 32 == 0 && bytes > 0) prefetch_weights(tiles, bytes);
+    }
+
+    // Hands `use` each of the warp's `count` tiles, with the number that are still to come.
+    template <class Tile, class Use>
+    DEVICE void each(u32 count, Use use) {
+        // Small tiles are double-buffered. Large ones leave no registers for that, and already keep
+        // enough loads in flight.
+        constexpr bool doubled = Tile::bytes <= 1536;
+        const u32 lane = threadIdx.x % 32;
+        Tile tile, next;
+        if (doubled) next.load(InGlobal{tiles}, lane);
+#pragma unroll 1
+        while (count-- > 0) {
+            if (doubled)
+                tile = next;
+            else
+                tile.load(InGlobal{tiles}, lane);
+            tiles += Tile::bytes;
+            if (doubled && count > 0) next.load(InGlobal{tiles}, lane);
+            use(tile, count);
+        }
+    }
+};
+
+// One more warp copies the tiles into a ring, which fills while the kernel before this one ends.
+struct RingLoader {
+    static constexpr int warps = 15;
+    Ring ring;
+    u32 offset, rounds;
+
+    DEVICE RingLoader(const WarpRanges<warps>& ranges, u32 warp, u32 memory, u32 bytes)
+        : ring(memory, bytes, warps * ranges.matrix.tile_bytes),
+          offset(warp * ranges.matrix.tile_bytes),
+          rounds(ranges.length) {
+        ring.init(warps);
+        __syncthreads();
+    }
+
+    DEVICE void copy(const WarpRanges<warps>& ranges, u32 in_flight_bytes) const {
+        const u32 lane = threadIdx.x % 32, tile_bytes = ranges.matrix.tile_bytes;
+        const u32 count = ranges.count(lane);
+        const u8* from = ranges.tiles(lane);
+        WeightProducer producer(ring, in_flight_bytes, ring.stage_bytes);
+        for (u32 round = 0; round < rounds; ++round, from += tile_bytes) {
+            producer.copy(lane * tile_bytes, from, round < count ? tile_bytes : 0);
+        }
+    }
+
+    template <class Tile, class Use>
+    DEVICE void each(u32 count, Use use) {
+        const u32 lane = threadIdx.x % 32;
+        rounds -= count;
+#pragma unroll 1
+        while (count-- > 0) {
+            Tile tile;
+            ring.weights_in().wait(ring.phase);
+            tile.load(InShared{ring.address() + offset}, lane);
+            use(tile, count);
+            if (lane == 0) ring.read().arrive();
+            ring.advance();
+        }
+    }
+
+    // A warp with a shorter range must still release every stage.
+    DEVICE void skip_rest() {
+        for (; rounds > 0; --rounds, ring.advance()) {
+            ring.weights_in().wait(ring.phase);
+            if (threadIdx.x % 32 == 0) ring.read().arrive();
+            __syncwarp();
+        }
+    }
+};

@@ -56,7 +56,8 @@ fn whole_rows_of_logits_are_fetched_in_collect() {
     let vocab = program("synthetic:tiny").vocab();
     assert_eq!(outputs[1].candidates, [candidate_at(4)]);
     assert_eq!(outputs[1].logits.len(), vocab);
-    assert_eq!(outputs[1].logits[0].to_bits() as usize, vocab.next_multiple_of(8));
+    // The head has 1,024 rows, of which the last are padding and no tokens.
+    assert_eq!(outputs[1].logits[0].to_bits(), 1024);
 }
 
 #[test]

@@ -57,9 +57,9 @@ fn build() -> Result<()> {
 
 fn check_shared(library: &NativeLibrary) -> Result<()> {
     // Where curl-sys finds no libcurl, it builds its own without a word.
-    let bundled = *library == NativeLibrary::CURL && env::var_os("DEP_CURL_STATIC").is_some();
+    let is_bundled = *library == NativeLibrary::CURL && env::var_os("DEP_CURL_STATIC").is_some();
     let found = pkg_config::Config::new().cargo_metadata(false).probe(library.pkg_config);
-    let version = found.ok().filter(|_| !bundled).map(|found| found.version);
+    let version = if is_bundled { None } else { found.ok().map(|found| found.version) };
     Ok(library.check_shared(version.as_deref())?)
 }
 

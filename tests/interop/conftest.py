@@ -26,7 +26,8 @@ def address(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
 
 def serving(model: str, folder: Path) -> Iterator[str]:
     """A server's URL. Afterwards it must stop on SIGTERM, having logged nothing private."""
-    program, log = os.environ["NINFER_PROGRAM"], folder / "log.jsonl"
+    program = os.environ["NINFER_PROGRAM"]
+    log = folder / "log.jsonl"
     flags = "--port 0 --model-id smol --backend cpu --max-context 1024 --greedy --log-format json"
     command = [program, "serve", model, *flags.split(), "--request-log-jsonl", str(log)]
     environment = {**os.environ, "NINFER_API_KEY": KEY}

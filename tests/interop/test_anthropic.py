@@ -24,10 +24,8 @@ def test_a_stream_adds_up_to_the_whole_reply(claude: anthropic.Anthropic) -> Non
     ) as stream:
         assert "".join(stream.text_stream) == whole.content[0].text
         usage = stream.get_final_message().usage
-    assert (
-        usage.output_tokens == whole.usage.output_tokens
-        and usage.cache_read_input_tokens
-    )
+    assert usage.output_tokens == whole.usage.output_tokens
+    assert usage.cache_read_input_tokens
     counted = claude.messages.count_tokens(model="any", messages=QUESTION)
     assert counted.input_tokens == usage.input_tokens + usage.cache_read_input_tokens
 
@@ -53,10 +51,8 @@ def test_a_streamed_call_is_parsed_and_answered(claude: anthropic.Anthropic) -> 
     second = claude.messages.create(
         **{**asks, "max_tokens": 4}, messages=QUESTION + turns
     )
-    assert (
-        second.content
-        and second.usage.cache_read_input_tokens > second.usage.input_tokens
-    )
+    assert second.content
+    assert second.usage.cache_read_input_tokens > second.usage.input_tokens
 
 
 def test_a_schema_is_followed(claude: anthropic.Anthropic) -> None:

@@ -47,7 +47,7 @@ pub(crate) fn package() -> String {
     package_name(ninfer::embedded().map(|kernels| (kernels.arch().sm, kernels.toolkit())))
 }
 
-/// What to use on `card`, if there is a package for it and it is not this one.
+/// Advice on the package to use for `card`, if there is one and it is not this one.
 pub(crate) fn other_package(card: &CardInfo) -> Option<String> {
     (card.package()? != package()).then(|| card.advice())
 }
@@ -58,7 +58,7 @@ impl BackendOptions {
             BackendChoice::Cuda => Box::new(self.cuda()?),
             BackendChoice::Auto if self.is_cuda() => Box::new(self.cuda()?),
             BackendChoice::Opencl => Box::new(OpenCl::open(self.device)?),
-            // Flags of the cpu back end ask for it.
+            // A flag that only the cpu back end has is taken as a request for it.
             BackendChoice::Auto if self.threads.is_some() || self.cpu_isa.is_some() => {
                 Box::new(self.cpu(self.threads)?)
             }
@@ -91,7 +91,8 @@ impl BackendOptions {
         Ok(Cpu::new(threads, self.cpu_isa)?)
     }
 
-    /// A processor's OpenCL device is slower than the cpu back end, so it is never taken unasked.
+    /// The OpenCL GPU that `auto` takes, if any. A processor's OpenCL device is slower than the cpu
+    /// back end, so `auto` never takes that.
     fn opencl_gpu(&self) -> Result<Option<OpenCl>> {
         let devices = ninfer_opencl::devices().unwrap_or_default();
         let wanted = |index| self.device.is_none_or(|device| device == index);

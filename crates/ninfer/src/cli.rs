@@ -7,7 +7,7 @@ use crate::backends;
 use crate::commands::{
     answer, bench, chat, convert, doctor, inspect, manual, perplexity, pull, serve,
 };
-use crate::logging::{Journal, LogOptions};
+use crate::logging::{LogMode, LogOptions};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,36 +17,36 @@ Examples:
   ninfer convert checkpoint/ --quantize q4 -o model.ninfer";
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum CliCommand {
     #[command(skip)]
-    Answer(answer::Answer),
+    Answer(answer::AnswerCommand),
     /// Hold a conversation in the terminal
-    Chat(chat::Chat),
+    Chat(chat::ChatCommand),
     /// Serve the OpenAI and Anthropic APIs (also: ninfer-serve)
-    Serve(serve::Serve),
+    Serve(serve::ServeCommand),
     /// Score a text or a corpus (also: ninfer-perplexity)
-    Perplexity(perplexity::Perplexity),
+    Perplexity(perplexity::PerplexityCommand),
     /// Time prefill and decode
-    Bench(bench::Bench),
+    Bench(bench::BenchCommand),
     /// Write a model as a .ninfer file, quantised if asked
-    Convert(convert::Convert),
+    Convert(convert::ConvertCommand),
     /// Download a model into the Hugging Face cache, and print its path
-    Pull(pull::Pull),
+    Pull(pull::PullCommand),
     /// Describe a model file and the memory that it needs
-    Inspect(inspect::Inspect),
+    Inspect(inspect::InspectCommand),
     /// Describe this build, the processor and the cards, and test the kernels
-    Doctor(doctor::Doctor),
+    Doctor(doctor::DoctorCommand),
     /// Write the man pages and shell completions
-    Manual(manual::Manual),
+    Manual(manual::ManualCommand),
 }
 
-impl Command {
-    pub(crate) fn journal(&self) -> Journal<'_> {
+impl CliCommand {
+    pub(crate) fn log_mode(&self) -> LogMode<'_> {
         match self {
             Self::Serve(serve) => {
-                Journal { unattended: true, file: serve.request_log_jsonl.as_deref() }
+                LogMode { unattended: true, file: serve.request_log_jsonl.as_deref() }
             }
-            _ => Journal::default(),
+            _ => LogMode::default(),
         }
     }
 
@@ -66,18 +66,18 @@ impl Command {
     }
 }
 
-pub(crate) fn parse() -> Result<(Command, LogOptions), clap::Error> {
+pub(crate) fn parse() -> Result<(CliCommand, LogOptions), clap::Error> {
     let matches = definition().try_get_matches()?;
     let command = match matches.subcommand() {
-        Some(_) => Command::from_arg_matches(&matches)?,
-        None => Command::Answer(answer::Answer::from_arg_matches(&matches)?),
+        Some(_) => CliCommand::from_arg_matches(&matches)?,
+        None => CliCommand::Answer(answer::AnswerCommand::from_arg_matches(&matches)?),
     };
     Ok((command, LogOptions::from_arg_matches(&matches)?))
 }
 
 fn definition() -> clap::Command {
-    let command = answer::Answer::augment_args(clap::Command::new("ninfer"));
-    Command::augment_subcommands(LogOptions::augment_args(command))
+    let command = answer::AnswerCommand::augment_args(clap::Command::new("ninfer"));
+    CliCommand::augment_subcommands(LogOptions::augment_args(command))
         .about("Runs language models on NVIDIA cards, processors and OpenCL devices")
         .long_about(None)
         .version(format!("{} ({})", env!("CARGO_PKG_VERSION"), backends::package()))

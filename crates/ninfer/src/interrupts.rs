@@ -1,4 +1,4 @@
-//! Holds back the signals that end the program, while it has unfinished files to its name.
+//! Holds back the signals that end the program, while it has unfinished files to remove.
 
 use std::ffi::c_int;
 use std::io;
@@ -19,9 +19,9 @@ static FATAL: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static PENDING: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 /// A signal that comes while this lives takes effect when it is dropped. They do not nest.
-pub(crate) struct Deferral(());
+pub(crate) struct SignalDeferral(());
 
-impl Deferral {
+impl SignalDeferral {
     pub(crate) fn begin() -> io::Result<Self> {
         static HANDLERS: Once = Once::new();
         let mut installed = Ok(());
@@ -31,7 +31,7 @@ impl Deferral {
     }
 
     /// If a signal has come, runs `tidy` and then lets the signal end the program.
-    pub(crate) fn yield_after(&self, tidy: impl FnOnce()) {
+    pub(crate) fn exit_if_signalled(&self, tidy: impl FnOnce()) {
         let signal = PENDING.load(Ordering::SeqCst) as c_int;
         if signal != 0 {
             tidy();
@@ -41,10 +41,10 @@ impl Deferral {
     }
 }
 
-impl Drop for Deferral {
+impl Drop for SignalDeferral {
     fn drop(&mut self) {
         FATAL.store(true, Ordering::SeqCst);
-        self.yield_after(|| ());
+        self.exit_if_signalled(|| ());
     }
 }
 
@@ -59,7 +59,7 @@ fn install_handlers() -> io::Result<()> {
     Ok(())
 }
 
-/// `nohup`, and a script's background jobs, start the program deaf to a signal. It must stay so.
+/// `nohup`, and a script's background jobs, start the program with a signal ignored. It must stay so.
 #[cfg(unix)]
 fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills that in.

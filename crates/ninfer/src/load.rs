@@ -16,7 +16,7 @@ use ninfer_program::{Backend, Support};
 use ninfer_reference::Reference;
 use tracing::{info, warn};
 
-use crate::meter::Meter;
+use crate::meter::ProgressMeter;
 
 /// The local path of a model, which is downloaded if it is named `hf:` and not in the cache.
 pub(crate) fn locate(model: &Path) -> Result<PathBuf> {
@@ -33,7 +33,8 @@ pub(crate) fn locate(model: &Path) -> Result<PathBuf> {
 
 /// Shows each stage of each file.
 pub(crate) fn download_meter() -> impl FnMut(Progress<'_>) {
-    let mut current: Option<(String, Meter)> = None;
+    // The label and the meter of the stage that is being shown.
+    let mut current: Option<(String, ProgressMeter)> = None;
     move |Progress { file, stage, done, total, .. }| {
         let verb = match stage {
             DownloadStage::Waiting => "waiting for another download of",
@@ -47,7 +48,7 @@ pub(crate) fn download_meter() -> impl FnMut(Progress<'_>) {
                 let size = total.map(|total| format!(" ({})", HumanBytes(total)));
                 info!("{label}{}", size.unwrap_or_default());
             }
-            (label.clone(), Meter::bytes(label, 0))
+            (label.clone(), ProgressMeter::bytes(label, 0))
         });
         meter.set(done, total.unwrap_or(done));
     }
@@ -73,7 +74,7 @@ pub(crate) fn model(
     info!("{name} ({}, {size}) on {}", model.architecture(), backend.description());
     announce_context(plan.capacity.context, options.engine.context, model);
 
-    let meter = Meter::bytes("loading".into(), plan.weight_bytes());
+    let meter = ProgressMeter::bytes("loading".into(), plan.weight_bytes());
     Ok(plan.load(backend, &|bytes| meter.add(bytes))?)
 }
 

@@ -28,10 +28,10 @@ fn main() -> ExitCode {
             return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    let _flush = logging::Flush;
-    let started = logging::start(&log, command.journal());
+    let _flush = logging::LogFlush;
+    let started = logging::start(&log, command.log_mode());
     let Err(error) = started.and_then(|()| command.run()) else { return ExitCode::SUCCESS };
-    // A reader that has had enough, as `head` does, needs no message.
+    // A pipe that its reader has closed, as `head` does, needs no message.
     if error.downcast_ref::<io::Error>().is_none_or(|it| it.kind() != io::ErrorKind::BrokenPipe) {
         logging::say(&format!("error: {}", logging::explain(&error)));
     }

@@ -10,12 +10,12 @@ use crate::{logging, terminal};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(crate) struct Meter {
+pub(crate) struct ProgressMeter {
     bar: ProgressBar,
     logged: Mutex<Instant>,
 }
 
-impl Meter {
+impl ProgressMeter {
     pub(crate) fn bytes(label: String, total: u64) -> Self {
         Self::new(label, total, "{bytes}/{total_bytes}, {bytes_per_sec}")
     }
@@ -27,10 +27,8 @@ impl Meter {
     fn new(label: String, total: u64, amounts: &str) -> Self {
         let template = format!("{{msg}} [{{wide_bar}}] {amounts}, {{eta}} left");
         let style = ProgressStyle::with_template(&template).expect("the template is valid");
-        let bar = match tracing::enabled!(Level::INFO) && !logging::is_queued() {
-            true => ProgressBar::new(total),
-            false => ProgressBar::hidden(),
-        };
+        let shows_bar = tracing::enabled!(Level::INFO) && !logging::is_queued();
+        let bar = if shows_bar { ProgressBar::new(total) } else { ProgressBar::hidden() };
         let bar =
             bar.with_style(style.progress_chars("=> ")).with_message(terminal::escape(&label));
         Self { bar: bar.with_finish(ProgressFinish::AndClear), logged: Mutex::new(Instant::now()) }

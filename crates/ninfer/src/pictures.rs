@@ -7,18 +7,19 @@ use ninfer_chat::{Conversation, Media, RenderedChat, Tokenizer};
 use ninfer_program::Prompt;
 use ninfer_vision::{File, MediaSources, PendingPrompt, Processor, SourceKind, Vision};
 
-/// Ctrl-C ends the program, or comes after so short a wait that nothing need watch for it.
+/// Nothing cancels media work here: Ctrl-C ends the program, or in `chat` waits for this short work.
 const UNCANCELLED: &dyn Fn() -> bool = &|| false;
 
-pub(crate) struct Pictures(Vision);
+/// Reads media as the user's own, and names a file by its path in errors.
+pub(crate) struct MediaLoader(Vision);
 
-impl Pictures {
+impl MediaLoader {
     pub(crate) fn new(processor: Option<Processor>) -> Self {
         Self(Vision::new(processor, MediaSources::for_command_line()))
     }
 
     pub(crate) fn read(&self, media: &[Media]) -> Result<Vec<File>> {
-        self.0.read(media, UNCANCELLED).map_err(|error| named(error, media.iter()))
+        self.0.read(media, UNCANCELLED).map_err(|error| with_path(error, media.iter()))
     }
 
     /// Gives `files`, which are those of `conversation`, their tokens in `prompt`.
@@ -30,12 +31,12 @@ impl Pictures {
         prompt: &mut RenderedChat,
     ) -> Result<PendingPrompt> {
         let pending = self.0.lay_out(files, tokenizer, prompt, UNCANCELLED);
-        pending.map_err(|error| named(error, conversation.media()))
+        pending.map_err(|error| with_path(error, conversation.media()))
     }
 }
 
-pub(crate) fn decode(pending: PendingPrompt, of: &Conversation) -> Result<Prompt> {
-    pending.decode(UNCANCELLED).map_err(|error| named(error, of.media()))
+pub(crate) fn decode(pending: PendingPrompt, conversation: &Conversation) -> Result<Prompt> {
+    pending.decode(UNCANCELLED).map_err(|error| with_path(error, conversation.media()))
 }
 
 /// What a shell would make of `typed`, since terminals quote or escape a file that is dropped on them.
@@ -58,7 +59,7 @@ pub(crate) fn typed_source(typed: &str) -> String {
 
 /// Users know a file by its path. A URL may hold a secret and a data URI is long, so those keep
 /// their numbers.
-fn named<'a>(
+fn with_path<'a>(
     error: ninfer_vision::Error,
     mut media: impl Iterator<Item = &'a Media>,
 ) -> anyhow::Error {

@@ -15,8 +15,8 @@ use ninfer_generation::{
 use ninfer_program::Prompt;
 use tracing::{info, warn};
 
-use crate::speed::{Timed, decode_gb_s};
-use crate::terminal::{self, Sink};
+use crate::speed::{TimedTokens, decode_gb_s};
+use crate::terminal::{self, EscapingWriter};
 
 /// There is one request at a time.
 const REQUEST: RequestId = RequestId(0);
@@ -32,11 +32,11 @@ pub(crate) struct ShownReply {
 }
 
 struct TerminalFrontend<'a> {
-    /// Until the loop takes it.
+    /// Set until the loop takes it.
     request: Option<GenerationRequest>,
     interrupted: &'a AtomicBool,
-    stdout: Sink<Stdout>,
-    stderr: Sink<Stderr>,
+    stdout: EscapingWriter<Stdout>,
+    stderr: EscapingWriter<Stderr>,
     reply: ShownReply,
     /// The first error of the reply, or of showing it.
     failure: Option<anyhow::Error>,
@@ -92,7 +92,7 @@ impl Frontend for TerminalFrontend<'_> {
 
     fn cancelled(&mut self) -> Vec<RequestId> {
         let is_unwanted = self.failure.is_some() || self.interrupted.load(Ordering::Relaxed);
-        Vec::from_iter(is_unwanted.then_some(REQUEST))
+        if is_unwanted { vec![REQUEST] } else { Vec::new() }
     }
 
     fn deliver(&mut self, outputs: Drain<'_, RequestOutput>, _: &GenerationStats) {
@@ -110,7 +110,7 @@ impl TerminalFrontend<'_> {
         match output.update? {
             Update::Token(token) => self.reply.tokens.push(token),
             Update::Block(ReplyBlock::Reasoning(text)) => {
-                // Losing the reasoning is no cause to lose the answer.
+                // A closed stderr loses the reasoning, and need not lose the answer too.
                 let _ = self.stderr.write_all(text.as_bytes());
                 self.reply.reasoning += &text;
             }
@@ -163,7 +163,7 @@ impl ShownReply {
         }
 
         let prefill =
-            Timed { tokens: prompt_tokens - cached_tokens, time: self.usage.prefill_time };
+            TimedTokens { tokens: prompt_tokens - cached_tokens, time: self.usage.prefill_time };
         info!(
             "prefill: {prompt_tokens} tokens ({cached_tokens} cached) in {:.3} s, {:.1} tok/s",
             prefill.time.as_secs_f64(),
@@ -172,7 +172,7 @@ impl ShownReply {
 
         // The first token comes from the prefill, and a forced one is not decoded.
         let decoded = (count - self.usage.forced_tokens).saturating_sub(1);
-        let decode = Timed { tokens: decoded, time: self.usage.decode_time };
+        let decode = TimedTokens { tokens: decoded, time: self.usage.decode_time };
         let rate = decode.rate().unwrap_or(0.0);
         // An accepted draft token comes without a step of its own.
         let DraftStats { drafted, accepted } = self.usage.drafts;

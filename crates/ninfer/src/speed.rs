@@ -7,19 +7,19 @@ use ninfer_generation::LoadedModel;
 
 /// Work that was timed.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Timed {
+pub(crate) struct TimedTokens {
     pub(crate) tokens: usize,
     pub(crate) time: Duration,
 }
 
-impl Timed {
+impl TimedTokens {
     /// Tokens per second, unless there were none.
     pub(crate) fn rate(self) -> Option<f64> {
         (self.tokens > 0).then(|| self.tokens as f64 / self.time.as_secs_f64())
     }
 }
 
-impl AddAssign for Timed {
+impl AddAssign for TimedTokens {
     fn add_assign(&mut self, other: Self) {
         self.tokens += other.tokens;
         self.time += other.time;

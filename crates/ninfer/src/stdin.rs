@@ -10,6 +10,7 @@ use tracing::warn;
 
 /// What stands for it where a flag takes a file.
 pub(crate) const NAME: &str = "-";
+/// How long stdin may be silent before the user is told why nothing is happening.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Waits for the first byte, or the end.

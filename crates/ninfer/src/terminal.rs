@@ -5,12 +5,12 @@
 
 use std::io::{self, IsTerminal, Stderr, Stdout, Write};
 
-pub(crate) fn stdout() -> Sink<Stdout> {
-    Sink::new(io::stdout())
+pub(crate) fn stdout() -> EscapingWriter<Stdout> {
+    EscapingWriter::new(io::stdout())
 }
 
-pub(crate) fn stderr() -> Sink<Stderr> {
-    Sink::new(io::stderr())
+pub(crate) fn stderr() -> EscapingWriter<Stderr> {
+    EscapingWriter::new(io::stderr())
 }
 
 /// `text` with its control characters spelled out, other than tabs and line ends. The spelling is
@@ -28,20 +28,20 @@ pub(crate) fn escape(text: &str) -> String {
 }
 
 /// Each write must be whole characters, and the last must end a line.
-pub(crate) struct Sink<W> {
+pub(crate) struct EscapingWriter<W> {
     output: W,
     is_terminal: bool,
     /// A carriage return ended the last write, and the next may make a line end of it.
     held_return: bool,
 }
 
-impl<W: IsTerminal> Sink<W> {
+impl<W: IsTerminal> EscapingWriter<W> {
     fn new(output: W) -> Self {
         Self { is_terminal: output.is_terminal(), output, held_return: false }
     }
 }
 
-impl<W: Write> Write for Sink<W> {
+impl<W: Write> Write for EscapingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if !self.is_terminal {
             return self.output.write(bytes);
@@ -67,7 +67,8 @@ mod tests {
         let text = "é\t\x1b[2J\x07\0\x08\x7f\u{9b}a\r\nb\r\rc\n";
         let expected = "é\t\\u001b[2J\\u0007\\u0000\\u0008\\u007f\\u009ba\nb\\u000d\\u000dc\n";
         for (cut, _) in text.char_indices() {
-            let mut sink = Sink { output: Vec::new(), is_terminal: true, held_return: false };
+            let mut sink =
+                EscapingWriter { output: Vec::new(), is_terminal: true, held_return: false };
             write!(sink, "{}{}", &text[..cut], &text[cut..]).unwrap();
             assert_eq!(String::from_utf8(sink.output).unwrap(), expected, "cut at {cut}");
         }

@@ -14,8 +14,8 @@ fn launchers_become_the_ninfer_beside_them() {
         (env!("CARGO_BIN_EXE_ninfer-serve"), "serve"),
         (env!("CARGO_BIN_EXE_ninfer-perplexity"), "perplexity"),
     ] {
-        let (home, links) = (tempfile::TempDir::with_prefix("two wörds"), tempfile::tempdir());
-        let (home, links) = (home.unwrap(), links.unwrap());
+        let home = tempfile::TempDir::with_prefix("two wörds").unwrap();
+        let links = tempfile::tempdir().unwrap();
         fs::copy(launcher, home.path().join("launcher")).unwrap();
         let link = links.path().join("link");
         symlink(home.path().join("launcher"), &link).unwrap();

@@ -12,12 +12,13 @@ use ninfer_chat::{Conversation, Role};
 use ninfer_vision::{Error, ErrorKind, File, SourceKind, Vision};
 
 use crate::error::Result;
-use crate::request::{Cancelled, Input, Request};
+use crate::request::{ApiRequest, Cancelled, RequestInput};
 
 const UNSEEN: &str = "this model cannot see it";
-/// Earlier turns' URLs are fetched again with every turn. Each has this share of the time for all,
-/// and after this many have failed the rest are not tried.
-const STALLS_OUTLASTED: u32 = 5;
+/// Earlier turns' URLs are fetched again with every turn. One may take the time for all of them
+/// divided by this, so that a stalled site leaves time for the others.
+const DOWNLOAD_TIME_DIVISOR: u32 = 5;
+/// After this many of those downloads have failed, the rest are not tried.
 const MOST_FAILED_DOWNLOADS: usize = 16;
 
 /// Tells the model that `what` stood here.
@@ -29,9 +30,9 @@ pub(crate) fn note(what: impl Display, reason: impl Display) -> String {
 /// Gives their number.
 pub fn hide_earlier_media(conversation: &mut Conversation) -> usize {
     let mut count = 0;
-    let new = conversation.messages.iter().rposition(|turn| !turn.role.instructs());
-    let new = new.filter(|&at| conversation.messages[at].role == Role::User);
-    for turn in conversation.messages.iter_mut().take(new.unwrap_or(usize::MAX)) {
+    let last_turn = conversation.messages.iter().rposition(|turn| !turn.role.instructs());
+    let new_turn = last_turn.filter(|&at| conversation.messages[at].role == Role::User);
+    for turn in conversation.messages.iter_mut().take(new_turn.unwrap_or(usize::MAX)) {
         count += turn.media().count();
         turn.replace_media(|media| Some(note(media.kind, UNSEEN)));
     }
@@ -42,13 +43,13 @@ pub fn hide_earlier_media(conversation: &mut Conversation) -> usize {
 /// earlier turns have `patience` in all for their downloads.
 pub(crate) fn read(
     vision: &Vision,
-    request: &mut Request,
+    request: &mut ApiRequest,
     patience: Duration,
     cancelled: Cancelled<'_>,
 ) -> Result<Vec<File>> {
     let media = request.input.media();
     let earlier = earlier_media(request);
-    // Before anything is downloaded.
+    // What the model cannot take is refused before anything is downloaded.
     vision.admit(&media[earlier..])?;
     let mut reader = vision.reader(&media);
     let new = (earlier..media.len()).map(|index| reader.read(index, cancelled));
@@ -61,9 +62,9 @@ pub(crate) fn read(
     // From the latest back, so that what the limits leave out is the oldest.
     for index in (0..earlier).rev() {
         let is_url = SourceKind::of(&media[index].source) == SourceKind::Url;
-        let deadline = last_deadline.min(Instant::now() + patience / STALLS_OUTLASTED);
-        let is_hopeless = failed_downloads >= MOST_FAILED_DOWNLOADS;
-        let given_up = || cancelled() || is_url && (is_hopeless || Instant::now() > deadline);
+        let deadline = last_deadline.min(Instant::now() + patience / DOWNLOAD_TIME_DIVISOR);
+        let too_many_failed = failed_downloads >= MOST_FAILED_DOWNLOADS;
+        let given_up = || cancelled() || (is_url && (too_many_failed || Instant::now() > deadline));
         match reader.read(index, &given_up).and_then(|file| vision.check(&file).map(|()| file)) {
             Ok(file) => files.push(file),
             Err(error) if cancelled() => return Err(error.into()),
@@ -73,37 +74,38 @@ pub(crate) fn read(
             }
         }
     }
-    replace(request, &unreadable);
+    replace_with_notes(request, &unreadable);
     Ok(files.into_iter().rev().chain(new).collect())
 }
 
 /// Takes the files that did not decode out of the request and out of `files`.
 pub(crate) fn drop_damaged(
-    request: &mut Request,
+    request: &mut ApiRequest,
     files: Vec<File>,
     errors: Vec<Error>,
 ) -> Result<Vec<File>> {
     let earlier = earlier_media(request);
     let mut unreadable = HashMap::new();
     for error in errors {
-        match error.item().filter(|&index| index < earlier && error.kind() != ErrorKind::Cancelled)
-        {
-            Some(index) => unreadable.insert(index, reason(&error)),
-            None => return Err(error.into()),
-        };
+        let Some(index) = error.item() else { return Err(error.into()) };
+        if index >= earlier || error.kind() == ErrorKind::Cancelled {
+            return Err(error.into());
+        }
+        unreadable.insert(index, reason(&error));
     }
-    replace(request, &unreadable);
+    replace_with_notes(request, &unreadable);
     let kept = files.into_iter().enumerate().filter(|(index, _)| !unreadable.contains_key(index));
     Ok(kept.map(|(_, file)| file).collect())
 }
 
 /// How many of the images and videos come before those that the user has just attached.
-fn earlier_media(request: &Request) -> usize {
-    let Input::Chat(chat) = &request.input else { return 0 };
+fn earlier_media(request: &ApiRequest) -> usize {
+    let RequestInput::Chat(chat) = &request.input else { return 0 };
     chat.messages.iter().flat_map(|turn| turn.media()).count() - chat.new_media
 }
 
-/// It must be the same in every turn, or the cached prefix would end there.
+/// The reason that a note gives. It has no details, since a note that changed from one turn to the
+/// next would end the cached prefix.
 fn reason(error: &Error) -> &'static str {
     match error.kind() {
         ErrorKind::Unavailable => UNSEEN,
@@ -116,10 +118,14 @@ fn reason(error: &Error) -> &'static str {
 }
 
 /// `reasons` is keyed by the index among all of the request's media.
-fn replace(request: &mut Request, reasons: &HashMap<usize, &str>) {
-    let Input::Chat(chat) = &mut request.input else { return };
-    let mut indices = 0..;
+fn replace_with_notes(request: &mut ApiRequest, reasons: &HashMap<usize, &str>) {
+    let RequestInput::Chat(chat) = &mut request.input else { return };
+    let mut index = 0;
     for turn in &mut chat.messages {
-        turn.replace_media(|media| Some(note(media.kind, reasons.get(&indices.next()?)?)));
+        turn.replace_media(|media| {
+            let reason = reasons.get(&index);
+            index += 1;
+            reason.map(|reason| note(media.kind, reason))
+        });
     }
 }

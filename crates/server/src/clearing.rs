@@ -7,9 +7,10 @@ use ninfer_chat::{Message, Role};
 
 const CLEARED: &str = "[This result was cleared to save context.]";
 
+/// When old tool results are cleared, and which.
 #[derive(Clone, Debug)]
-pub(crate) struct Clearing {
-    pub(crate) trigger: Trigger,
+pub(crate) struct ToolResultClearing {
+    pub(crate) trigger: ClearingTrigger,
     /// The latest calls that stay whole.
     pub(crate) keep: usize,
     /// Clearing spoils the cached prefix, so it is skipped unless it saves this many tokens.
@@ -20,23 +21,23 @@ pub(crate) struct Clearing {
     pub(crate) cleared_inputs: Option<HashSet<String>>,
 }
 
-/// What a conversation must have more of.
+/// Results are cleared once the conversation has more than this.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Trigger {
+pub(crate) enum ClearingTrigger {
     Tokens(usize),
     Calls(usize),
 }
 
-impl Clearing {
+impl ToolResultClearing {
     /// Whether it applies to `messages`, whose prompt has `tokens`.
     pub(crate) fn is_due(&self, messages: &[Message], tokens: usize) -> bool {
         match self.trigger {
-            Trigger::Tokens(most) => tokens > most,
-            Trigger::Calls(most) => calls(messages) > most,
+            ClearingTrigger::Tokens(most) => tokens > most,
+            ClearingTrigger::Calls(most) => calls(messages) > most,
         }
     }
 
-    /// Pictures stay, since their files have been read by now.
+    /// Clears the text of the old results. Their pictures stay, since their files have been read by now.
     pub(crate) fn apply(&self, messages: &mut [Message]) {
         let old = calls(messages).saturating_sub(self.keep);
         let mut cleared = HashSet::new();

@@ -28,8 +28,8 @@ pub(crate) struct Job {
 pub(crate) struct Ticket {
     pub(crate) request_id: String,
     pub(crate) arrived: Instant,
-    /// One of the places for requests that run or wait.
-    pub(crate) _place: OwnedSemaphorePermit,
+    /// Counts it among the requests that run or wait.
+    pub(crate) _request_permit: OwnedSemaphorePermit,
     /// Its share of the memory for decoded pictures.
     pub(crate) _pixel_bytes: Option<OwnedSemaphorePermit>,
 }
@@ -48,7 +48,7 @@ pub(crate) type ReplyUpdates = UnboundedReceiver<Result<ReplyUpdate>>;
 /// The requests that have a reply still to end.
 pub(crate) struct Clients {
     inbox: mpsc::Receiver<Job>,
-    /// The job that ended the last wait.
+    /// The job that [`wait_for_job`](Self::wait_for_job) took, until the loop asks for it.
     first_job: Option<Job>,
     next_id: u64,
     open: HashMap<RequestId, OpenRequest>,
@@ -58,8 +58,9 @@ pub(crate) struct Clients {
 struct OpenRequest {
     ticket: Ticket,
     updates: UnboundedSender<Result<ReplyUpdate>>,
-    /// For each choice.
+    /// For each choice, whether it has been admitted.
     has_started: Vec<bool>,
+    /// The choices that have yet to end.
     unfinished: usize,
 }
 
@@ -124,7 +125,7 @@ impl OpenRequest {
                 metrics.first_token_seconds.observe(waited());
             }
             Ok(Update::Finished(reason)) if self.has_started[output.choice] => {
-                // A reply with a limit of zero has no first token, but has got as far.
+                // A reply with a limit of zero ends where its first token would have come.
                 if *reason == FinishReason::MaxTokens && output.usage.generated_tokens == 0 {
                     metrics.first_token_seconds.observe(waited());
                 }

@@ -5,6 +5,8 @@ use ninfer_generation::ReplyError;
 use ninfer_vision::ErrorKind;
 use serde_json::{Value, json};
 
+const INVALID_REQUEST: &str = "invalid_request_error";
+
 /// Whose conventions a route follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Vendor {
@@ -19,7 +21,8 @@ pub(crate) enum ApiError {
     Field { param: String, reason: String },
     #[error("{message}")]
     Invalid { code: &'static str, message: String },
-    /// Agents compact their history when they see their vendor's wording, so this is OpenAI's.
+    /// Agents compact their history when they see their vendor's own wording. This is OpenAI's, and
+    /// [`body`](Self::body) has Anthropic's.
     #[error(
         "This model's maximum context length is {context} tokens. However, your messages resulted \
          in {tokens} tokens. Please reduce the length of the messages."
@@ -86,41 +89,63 @@ impl ApiError {
         }
     }
 
-    /// The status and the type.
-    fn class(&self, vendor: Vendor) -> (u16, &'static str) {
-        const INVALID: &str = "invalid_request_error";
-        let (openai, anthropic) = match self {
+    /// The HTTP status, and the error's `type`.
+    fn status_and_type(&self, vendor: Vendor) -> (u16, &'static str) {
+        match vendor {
+            Vendor::OpenAi => self.openai_status_and_type(),
+            Vendor::Anthropic => self.anthropic_status_and_type(),
+        }
+    }
+
+    fn openai_status_and_type(&self) -> (u16, &'static str) {
+        match self {
             Self::Field { .. } | Self::Invalid { .. } | Self::PromptTooLong { .. } => {
-                ((400, INVALID), (400, INVALID))
+                (400, INVALID_REQUEST)
             }
-            Self::WrongKey => ((401, INVALID), (401, "authentication_error")),
-            Self::ForeignOrigin(_) | Self::ForeignHost(_) => {
-                ((403, INVALID), (403, "permission_error"))
+            Self::WrongKey => (401, INVALID_REQUEST),
+            Self::ForeignOrigin(_) | Self::ForeignHost(_) => (403, INVALID_REQUEST),
+            Self::NotFound { .. } => (404, INVALID_REQUEST),
+            Self::WrongMethod => (405, INVALID_REQUEST),
+            Self::SlowBody | Self::SlowReader => (408, INVALID_REQUEST),
+            Self::TooLarge(_) => (413, INVALID_REQUEST),
+            Self::DownloadFailed(_) => (502, "server_error"),
+            Self::DownloadTimeout(_) => (504, "server_error"),
+            Self::Overloaded => (429, "rate_limit_error"),
+            Self::QueueTimeout | Self::Unavailable => (503, "server_error"),
+            Self::Internal(_) => (500, "internal_error"),
+        }
+    }
+
+    fn anthropic_status_and_type(&self) -> (u16, &'static str) {
+        match self {
+            Self::Field { .. } | Self::Invalid { .. } | Self::PromptTooLong { .. } => {
+                (400, INVALID_REQUEST)
             }
-            Self::NotFound { .. } => ((404, INVALID), (404, "not_found_error")),
-            Self::WrongMethod => ((405, INVALID), (405, INVALID)),
-            Self::SlowBody | Self::SlowReader => ((408, INVALID), (408, "timeout_error")),
-            Self::TooLarge(_) => ((413, INVALID), (413, "request_too_large")),
-            Self::DownloadFailed(_) => ((502, "server_error"), (502, "api_error")),
-            Self::DownloadTimeout(_) => ((504, "server_error"), (504, "timeout_error")),
-            Self::Overloaded => ((429, "rate_limit_error"), (529, "overloaded_error")),
-            Self::QueueTimeout => ((503, "server_error"), (504, "timeout_error")),
-            Self::Unavailable => ((503, "server_error"), (503, "api_error")),
-            Self::Internal(_) => ((500, "internal_error"), (500, "api_error")),
-        };
-        if vendor == Vendor::OpenAi { openai } else { anthropic }
+            Self::WrongKey => (401, "authentication_error"),
+            Self::ForeignOrigin(_) | Self::ForeignHost(_) => (403, "permission_error"),
+            Self::NotFound { .. } => (404, "not_found_error"),
+            Self::WrongMethod => (405, INVALID_REQUEST),
+            Self::SlowBody | Self::SlowReader => (408, "timeout_error"),
+            Self::TooLarge(_) => (413, "request_too_large"),
+            Self::DownloadFailed(_) => (502, "api_error"),
+            Self::DownloadTimeout(_) | Self::QueueTimeout => (504, "timeout_error"),
+            Self::Overloaded => (529, "overloaded_error"),
+            Self::Unavailable => (503, "api_error"),
+            Self::Internal(_) => (500, "api_error"),
+        }
     }
 
     pub(crate) fn status(&self, vendor: Vendor) -> StatusCode {
-        StatusCode::from_u16(self.class(vendor).0).expect("each has three digits")
+        let (status, _) = self.status_and_type(vendor);
+        StatusCode::from_u16(status).expect("each has three digits")
     }
 
     pub(crate) fn body(&self, vendor: Vendor) -> Value {
-        let kind = self.class(vendor).1;
+        let (_, kind) = self.status_and_type(vendor);
         let message = match (self, vendor) {
             (Self::PromptTooLong { tokens, context }, Vendor::Anthropic) => {
                 // A prompt that just fills the context leaves no room for an answer.
-                let most = context.min(&(tokens - 1)).to_owned();
+                let most = usize::min(*context, tokens - 1);
                 format!("prompt is too long: {tokens} tokens > {most} maximum")
             }
             _ => self.to_string(),

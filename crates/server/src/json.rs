@@ -10,17 +10,17 @@ const VALUE_BYTES: usize = 2 * size_of::<Value>();
 
 /// How large a JSON text is.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Extent {
+pub(crate) struct JsonSize {
     bytes: usize,
-    /// At least as many as it holds, with each container counted as the several that it costs.
+    /// An upper bound on its values. A container counts as several, for the memory that it costs.
     values: usize,
 }
 
-impl Extent {
-    /// Signs within strings count too, escaped or not, since a call's arguments are JSON within a
-    /// string.
+impl JsonSize {
+    /// Counts commas and opening brackets, without parsing. Those within strings count too, escaped
+    /// or not, since a call's arguments are JSON within a string.
     pub(crate) fn of(json: &[u8]) -> Self {
-        let weight = |sign| match sign {
+        let weight = |byte| match byte {
             b',' => 1,
             b'[' => 2,
             b'{' => 4,
@@ -37,8 +37,8 @@ impl Extent {
         self.bytes + self.values * VALUE_BYTES
     }
 
-    /// Only a prompt far past the context has so many values, so clients are led to shorten it:
-    /// OpenAI's go by this code, and Anthropic's by the first words.
+    /// Refuses more than `most_values`. Only a prompt far past the context has so many, so the error
+    /// leads clients to shorten it: OpenAI's go by its code, and Anthropic's by its first words.
     pub(crate) fn check(self, most_values: usize) -> Result<()> {
         if self.values <= most_values {
             return Ok(());
@@ -52,7 +52,7 @@ impl Extent {
     }
 }
 
-impl std::ops::Add for Extent {
+impl std::ops::Add for JsonSize {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -69,13 +69,15 @@ pub(crate) fn count_values(value: &Value) -> usize {
     }
 }
 
+/// Parses a body, which may have a byte-order mark and lone surrogates.
 pub(crate) fn parse(mut bytes: Vec<u8>) -> serde_json::Result<Value> {
     mend_surrogates(&mut bytes);
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
 }
 
-/// JavaScript clients cut long tool output in the middle of an emoji, and escape the half that is
-/// left. It stays in their history, so refusing it would end the conversation for good.
+/// Replaces each lone surrogate with U+FFFD. JavaScript clients cut long tool output in the middle of
+/// an emoji, and escape the half that is left. It stays in their history, so refusing it would end
+/// the conversation for good.
 fn mend_surrogates(json: &mut [u8]) {
     let mut at = 0;
     while let Some(found) = json.get(at..).and_then(|rest| memchr(b'\\', rest)) {

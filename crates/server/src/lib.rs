@@ -1,8 +1,9 @@
 //! The OpenAI and Anthropic HTTP APIs.
 //!
-//! Each dialect turns its JSON into one request type. That is rendered to tokens off the network
-//! thread, and queued for the one thread that runs the generation loop. Its updates come back through the
-//! same dialect, as events or as a whole reply.
+//! A dialect is one API's JSON: Chat Completions, Completions, Responses or Messages. Each turns its
+//! body into the same request type. That is rendered to tokens off the network thread, and queued for
+//! the one thread that runs the generation loop. The loop's updates go back through the dialect's
+//! presenter, which writes them as server-sent events or as a whole reply.
 
 mod attachments;
 mod clearing;
@@ -25,4 +26,4 @@ pub use http::{Server, Stopper};
 pub use origins::{AllowedHost, AllowedOrigin};
 pub use request::{Stopping, Thinking};
 pub use request_file::{RequestFile, RequestFileError};
-pub use settings::{ServedModel, Settings};
+pub use settings::{ServedModel, ServerSettings};

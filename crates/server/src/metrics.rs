@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ninfer_engine::Engine;
 use ninfer_generation::GenerationStats;
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::family::Family as Labelled;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
@@ -13,8 +13,8 @@ use tracing::info;
 
 pub(crate) struct Metrics {
     registry: Registry,
-    responses: Family<[(&'static str, u16); 1], Counter>,
-    replies: Family<[(&'static str, &'static str); 1], Counter>,
+    responses: Labelled<[(&'static str, u16); 1], Counter>,
+    replies: Labelled<[(&'static str, &'static str); 1], Counter>,
     prefilled_tokens: Counter,
     cached_tokens: Counter,
     generated_tokens: Counter,
@@ -56,13 +56,13 @@ impl Metrics {
             prefilled_tokens: add(all, "prefilled_tokens", "Prompt tokens that were run"),
             cached_tokens: add(all, "cached_tokens", "Prompt tokens that came from the cache"),
             generated_tokens: add(all, "generated_tokens", "Output tokens"),
-            drafted_tokens: add(all, "drafted_tokens", "Tokens that were guessed and verified"),
-            accepted_tokens: add(all, "accepted_tokens", "Guesses that became output"),
-            preemptions: add(all, "preemptions", "Times that a sequence gave up its pages"),
+            drafted_tokens: add(all, "drafted_tokens", "Draft tokens that were verified"),
+            accepted_tokens: add(all, "accepted_tokens", "Draft tokens that became output"),
+            preemptions: add(all, "preemptions", "Times that a reply went back to the queue"),
             queue_seconds: add_seconds(all, "queue_seconds", "From arrival to admission"),
             first_token_seconds: add_seconds(all, "first_token_seconds", "From arrival to output"),
             running: add(all, "running", "Replies being generated"),
-            waiting: add(all, "waiting", "Replies in the queue"),
+            waiting: add(all, "waiting", "Replies in the queue, new or pre-empted"),
             used_pages: add(all, "kv_pages_used", "KV pages that running replies hold"),
             cached_pages: add(all, "kv_pages_cached", "KV pages kept for later prompts"),
             used_slots: add(all, "state_slots_used", "State slots that running replies hold"),

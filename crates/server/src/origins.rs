@@ -34,8 +34,8 @@ impl FromStr for AllowedOrigin {
         if text == "*" || text == "null" {
             return Ok(Self(text));
         }
-        let is_valid = |&(_, site): &(&str, &str)| site == "*" || is_authority(site);
-        let (scheme, site) = (text.split_once("://").filter(is_valid))
+        let parts = text.split_once("://").filter(|&(_, site)| site == "*" || is_authority(site));
+        let (scheme, site) = parts
             .ok_or("write an origin with its scheme and without a path, as https://example.org")?;
         let usual_port = if scheme == "https" { ":443" } else { ":80" };
         Ok(Self(format!("{scheme}://{}", site.strip_suffix(usual_port).unwrap_or(site))))
@@ -65,10 +65,13 @@ pub(crate) fn allows_origin(allowed: &[AllowedOrigin], origin: &str, host: &str)
     }
     // Any site can make a frame whose origin is `null`, so that one is foreign.
     let Some((scheme, site)) = origin.split_once("://") else { return false };
+    if PROGRAM_SCHEMES.contains(&scheme) {
+        return true;
+    }
     let name = without_port(site);
     match name.parse::<IpAddr>() {
-        _ if PROGRAM_SCHEMES.contains(&scheme) => true,
-        // A page at the server's own address came through the same proxy. A name proves no such thing.
+        // A page at the very address that was called is served by the server's own proxy. The same
+        // does not follow for a name, which may have been rebound.
         Ok(address) => address.to_canonical().is_loopback() || site == host,
         Err(_) => is_within(name, "localhost"),
     }
@@ -90,7 +93,7 @@ fn is_within(name: &str, domain: &str) -> bool {
 }
 
 fn is_authority(text: &str) -> bool {
-    let is_legal = |sign: u8| sign.is_ascii_alphanumeric() || b"-_.:[]".contains(&sign);
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte);
     !text.is_empty() && text.bytes().all(is_legal)
 }
 

@@ -16,19 +16,19 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{ApiError, Result};
 use crate::json;
-use crate::request::{Cancelled, Chat, Input, KeyId, RawPrompt, Request, Tools};
-use crate::settings::{ServedModel, Settings};
+use crate::request::{ApiRequest, Cancelled, ChatInput, KeyId, RawPrompt, RequestInput, Tools};
+use crate::settings::{ServedModel, ServerSettings};
 
-/// Counting is for prompts that may not fit, but not for any size.
+/// The counting routes go past the context, since clients ask whether a prompt fits, but only so far.
 const MOST_COUNTED_TOKENS: usize = 1 << 19;
-/// A template may leave values out, so this many are rendered whatever the context.
+/// This many JSON values reach the template however small the context, since it may leave them out.
 const UNCHECKED_VALUES: usize = 1 << 17;
 /// The distance between the seeds of one prompt's choices: 2^64 over the golden ratio.
 const SEED_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub(crate) struct Preparer {
     pub(crate) model: ServedModel,
-    pub(crate) settings: Settings,
+    pub(crate) settings: ServerSettings,
     pub(crate) context: usize,
     vocab: usize,
     /// Made on first use, since most clients never need it.
@@ -37,10 +37,17 @@ pub(crate) struct Preparer {
     salt_secret: [u8; 32],
 }
 
+/// What to ask of the generation loop.
+pub(crate) struct PreparedRequest {
+    pub(crate) request: GenerationRequest,
+    /// Set if its prompt has pictures, which have yet to be decoded.
+    pub(crate) pending: Option<PendingPrompt>,
+}
+
 impl Preparer {
     pub(crate) fn new(
         model: ServedModel,
-        settings: Settings,
+        settings: ServerSettings,
         context: usize,
         vocab: usize,
     ) -> Self {
@@ -48,24 +55,25 @@ impl Preparer {
         Self { model, settings, context, vocab, grammars: OnceLock::new(), salt_secret }
     }
 
-    /// What to ask of the generation loop, and the pictures that its prompt still lacks. `files` are
-    /// the request's.
+    /// `files` are the request's images and videos, in order.
     pub(crate) fn prepare(
         &self,
-        mut request: Request,
+        mut request: ApiRequest,
         key: KeyId,
         files: &[File],
         cancelled: Cancelled<'_>,
-    ) -> Result<(GenerationRequest, Option<PendingPrompt>)> {
+    ) -> Result<PreparedRequest> {
         let mut pending = None;
         let mut rendered = None;
         let prompts: Vec<Prompt> = match take(&mut request.input) {
-            Input::Chat(chat) => {
-                let chat = rendered.insert(self.render_cleared(chat, &request, self.context)?);
-                pending = self.lay_out(files, chat, cancelled)?;
-                vec![take(&mut chat.tokens).into()]
+            RequestInput::Chat(chat) => {
+                let mut chat = self.render_cleared(chat, &request, self.context)?;
+                pending = self.lay_out(files, &mut chat, cancelled)?;
+                let prompt = take(&mut chat.tokens).into();
+                rendered = Some(chat);
+                vec![prompt]
             }
-            Input::Raw(prompts) => {
+            RequestInput::Raw(prompts) => {
                 prompts.into_iter().map(|raw| self.encode(raw)).collect::<Result<_>>()?
             }
         };
@@ -76,13 +84,14 @@ impl Preparer {
 
         let rules = self.rules(&request, &prompts, rendered.as_ref())?;
         let sequences = self.sequences(&request, key, prompts, rendered.as_ref(), &rules);
-        Ok((GenerationRequest { sequences, rules, deadline: None }, pending))
+        let request = GenerationRequest { sequences, rules, deadline: None };
+        Ok(PreparedRequest { request, pending })
     }
 
     /// `rendered` is `None` for prompts that no template has touched.
     fn rules(
         &self,
-        request: &Request,
+        request: &ApiRequest,
         prompts: &[Prompt],
         rendered: Option<&RenderedChat>,
     ) -> Result<ReplyRules> {
@@ -126,7 +135,7 @@ impl Preparer {
     /// One for each choice of each prompt.
     fn sequences(
         &self,
-        request: &Request,
+        request: &ApiRequest,
         key: KeyId,
         prompts: Vec<Prompt>,
         rendered: Option<&RenderedChat>,
@@ -141,7 +150,7 @@ impl Preparer {
 
         let mut sequences = Vec::new();
         for prompt in prompts.into_iter().map(Arc::new) {
-            // A retry runs the last token again, so a snapshot after it would not serve one.
+            // A repeated request needs the last token's logits, so its snapshot must come before it.
             let all_but_last = prompt.tokens.len() - 1;
             let history = rendered.map_or(all_but_last, |it| it.history_tokens.min(all_but_last));
             for choice in 0..=request.extra_choices as u64 {
@@ -153,7 +162,7 @@ impl Preparer {
                     banned: banned.clone(),
                     mask: TokenMask::Off,
                     logprobs: request.logprobs,
-                    prompt_logprobs: request.logprobs.filter(|_| request.scores_prompt),
+                    prompt_logprobs: request.logprobs.filter(|_| request.prompt_logprobs),
                     cache_salt,
                     history_tokens: Some(history),
                     preamble_tokens: rendered.map_or(0, |chat| chat.preamble_tokens),
@@ -181,11 +190,11 @@ impl Preparer {
     /// The number of tokens in a chat request's prompt.
     pub(crate) fn count(
         &self,
-        mut request: Request,
+        mut request: ApiRequest,
         files: &[File],
         cancelled: Cancelled<'_>,
     ) -> Result<usize> {
-        let Input::Chat(chat) = take(&mut request.input) else { return Ok(0) };
+        let RequestInput::Chat(chat) = take(&mut request.input) else { return Ok(0) };
         let limit = MOST_COUNTED_TOKENS.max(2 * self.context);
         let mut prompt = self.render_cleared(chat, &request, limit)?;
         self.lay_out(files, &mut prompt, cancelled)?;
@@ -194,15 +203,15 @@ impl Preparer {
 
     /// The limit of each reply. Logprobs are all held until the request ends, so its replies
     /// share an allowance of them.
-    fn max_tokens(&self, request: &Request, prompts: &[Prompt]) -> Result<usize> {
+    fn max_tokens(&self, request: &ApiRequest, prompts: &[Prompt]) -> Result<usize> {
         let wanted = request.stopping.max_tokens.or(self.settings.default_max_tokens);
         let wanted = wanted.unwrap_or(usize::MAX);
-        let Some(alternatives) = request.logprobs else { return Ok(wanted) };
+        let Some(top_logprobs) = request.logprobs else { return Ok(wanted) };
         let most = self.settings.max_logprobs;
-        let tokens = most / (alternatives + 1) / (request.extra_choices + 1);
-        let scored =
-            prompts.iter().filter(|_| request.scores_prompt).map(|it| it.tokens.len()).sum();
-        let allowance = tokens.saturating_sub(scored) / prompts.len();
+        let tokens_per_choice = most / (top_logprobs + 1) / (request.extra_choices + 1);
+        let prompt_tokens = prompts.iter().map(|prompt| prompt.tokens.len()).sum();
+        let scored_tokens = if request.prompt_logprobs { prompt_tokens } else { 0 };
+        let allowance = tokens_per_choice.saturating_sub(scored_tokens) / prompts.len();
         if allowance == 0 {
             let reason = format!("a request may ask for {most} in all, alternatives included");
             return Err(ApiError::field("logprobs", reason));
@@ -210,20 +219,28 @@ impl Preparer {
         Ok(wanted.min(allowance))
     }
 
+    /// Gives the pictures their placeholder tokens in `prompt`.
     fn lay_out(
         &self,
         files: &[File],
         prompt: &mut RenderedChat,
         cancelled: Cancelled<'_>,
     ) -> Result<Option<PendingPrompt>> {
+        if files.is_empty() {
+            return Ok(None);
+        }
         let ServedModel { vision, tokenizer, .. } = &self.model;
-        let lay_out = || vision.lay_out(files, tokenizer, prompt, cancelled);
-        Ok((!files.is_empty()).then(lay_out).transpose()?)
+        Ok(Some(vision.lay_out(files, tokenizer, prompt, cancelled)?))
     }
 
     /// Renders a conversation, without its old tool results if it asks for that and is long enough.
-    fn render_cleared(&self, chat: Chat, request: &Request, limit: usize) -> Result<RenderedChat> {
-        let Chat { mut messages, continued, clearing, .. } = chat;
+    fn render_cleared(
+        &self,
+        chat: ChatInput,
+        request: &ApiRequest,
+        limit: usize,
+    ) -> Result<RenderedChat> {
+        let ChatInput { mut messages, continued, clearing, .. } = chat;
         let render = |messages| self.render(messages, continued, request, limit);
         let Some(clearing) = clearing else { return render(messages) };
         let whole = render(messages.clone());
@@ -245,14 +262,14 @@ impl Preparer {
         &self,
         messages: Vec<Message>,
         continued: bool,
-        request: &Request,
+        request: &ApiRequest,
         limit: usize,
     ) -> Result<RenderedChat> {
         // Each turn takes a token at least, and rendering this many would take long.
         if messages.len() > self.context {
             return Err(self.refusal(Error::TooLong(messages.len())));
         }
-        // The same goes for each value that is shown, which rendering would copy several times.
+        // So does each JSON value that the template shows, and rendering copies those several times.
         let schemas = request.tools.offered.iter().map(|tool| &tool.parameters);
         let calls = messages.iter().flat_map(|turn| &turn.tool_calls);
         let shown = schemas
@@ -271,14 +288,10 @@ impl Preparer {
             RequestOptions { variables, continue_last_turn: continued, token_limit: Some(limit) };
         let tools = request.tools.offered.iter().map(Tool::definition).collect();
         let template = self.model.template.as_ref().ok_or(self.refusal(Error::NoTemplate))?;
-        template
-            .render_request(
-                &self.model.tokenizer,
-                Conversation { messages, tools },
-                &options,
-                &extras,
-            )
-            .map_err(|error| self.refusal(error))
+        let conversation = Conversation { messages, tools };
+        let rendered =
+            template.render_request(&self.model.tokenizer, conversation, &options, &extras);
+        rendered.map_err(|error| self.refusal(error))
     }
 
     fn encode(&self, prompt: RawPrompt) -> Result<Prompt> {
@@ -289,11 +302,12 @@ impl Preparer {
                 let encode = |text| tokenizer.encode(text).map_err(|error| self.refusal(error));
                 tokenizer.check_length(&text, self.context).map_err(|error| self.refusal(error))?;
                 let ids = encode(&text)?;
+                // The empty text gives just what the tokenizer puts before every text.
                 let unwanted = if start_token { Vec::new() } else { encode("")? };
                 ids.strip_prefix(&unwanted[..]).unwrap_or(&ids).to_vec()
             }
         };
-        // At once, so that the rest of a list of such prompts is never tokenised.
+        // This is checked for each prompt, so that the rest of a list of long ones is never tokenised.
         if ids.len() >= self.context {
             return Err(self.refusal(Error::TooLong(ids.len())));
         }
@@ -310,15 +324,17 @@ impl Preparer {
         Err(ApiError::field(param, format!("token {id} does not exist; ids are below {vocab}")))
     }
 
-    fn guide(&self, request: &Request, tools: &[Tool], thinking: bool) -> Result<Option<Guide>> {
+    /// The grammar that the reply must follow, if its format or its tools need one.
+    fn guide(&self, request: &ApiRequest, tools: &[Tool], thinking: bool) -> Result<Option<Guide>> {
         let format = (!request.tools.required).then_some(&request.format);
         if format == Some(&Format::Text) && tools.iter().all(|tool| !tool.strict) {
             return Ok(None);
         }
-        let grammars = self
-            .grammars
-            .get_or_init(|| Grammars::new(&self.model.tokenizer).map_err(|e| e.to_string()));
-        let grammars = grammars.as_ref().map_err(|e| ApiError::invalid("invalid_schema", e))?;
+        let grammars = self.grammars.get_or_init(|| {
+            Grammars::new(&self.model.tokenizer).map_err(|error| error.to_string())
+        });
+        let grammars =
+            grammars.as_ref().map_err(|error| ApiError::invalid("invalid_schema", error))?;
         let style = self.model.template.as_ref().map_or(CallStyle::Json, Template::call_style);
         let guide = grammars.guide(Constraint { format, tools, style }, thinking);
         guide.map(Some).map_err(|error| self.refusal(error))
@@ -334,6 +350,7 @@ impl Preparer {
     }
 }
 
+/// The tools that `tool_choice` lets the model call.
 fn callable(tools: &Tools) -> Result<Vec<Tool>> {
     let known = || tools.offered.iter().chain(&tools.found);
     let offered: HashSet<_> = known().map(|tool| &tool.name).collect();

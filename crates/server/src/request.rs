@@ -4,7 +4,7 @@ use ninfer_chat::{Format, Media, Message, PromptOptions, ReasoningEffort, Tool};
 use ninfer_sampling::SamplingSettings;
 use serde_json::{Map, Value};
 
-use crate::clearing::Clearing;
+use crate::clearing::ToolResultClearing;
 
 /// Tells whether nobody is waiting for the result any more.
 pub(crate) type Cancelled<'a> = &'a dyn Fn() -> bool;
@@ -14,8 +14,8 @@ pub(crate) type Cancelled<'a> = &'a dyn Fn() -> bool;
 pub(crate) struct KeyId(pub(crate) usize);
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Request {
-    pub(crate) input: Input,
+pub(crate) struct ApiRequest {
+    pub(crate) input: RequestInput,
     pub(crate) tools: Tools,
     pub(crate) format: Format,
     pub(crate) thinking: Thinking,
@@ -24,44 +24,44 @@ pub(crate) struct Request {
     pub(crate) stopping: Stopping,
     /// Whether control tokens show in the output, if the request says.
     pub(crate) special_tokens: Option<bool>,
-    /// How many alternatives to report with each token's logprob.
+    /// Asks for each token's logprob, with those of this many of the likeliest tokens.
     pub(crate) logprobs: Option<usize>,
     /// The prompt's tokens get logprobs too.
-    pub(crate) scores_prompt: bool,
+    pub(crate) prompt_logprobs: bool,
     /// Replies to each prompt, beyond the first.
     pub(crate) extra_choices: usize,
     pub(crate) stream: bool,
     /// Only requests with the same salt share cached prefixes.
     pub(crate) cache_salt: Option<String>,
     /// The memory that the stored part of its conversation takes, now that it has been read.
-    pub(crate) recalled_bytes: usize,
+    pub(crate) stored_history_bytes: usize,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Input {
-    Chat(Chat),
+pub(crate) enum RequestInput {
+    Chat(ChatInput),
     /// Prompts that no template touches.
     Raw(Vec<RawPrompt>),
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Chat {
+pub(crate) struct ChatInput {
     pub(crate) messages: Vec<Message>,
     /// The last turn's text begins the reply.
     pub(crate) continued: bool,
     /// How many of the last images and videos the user has just attached. These must be readable.
     pub(crate) new_media: usize,
-    pub(crate) clearing: Option<Clearing>,
+    pub(crate) clearing: Option<ToolResultClearing>,
 }
 
-impl Input {
+impl RequestInput {
     pub(crate) fn media(&self) -> Vec<Media> {
         let Self::Chat(chat) = self else { return Vec::new() };
         chat.messages.iter().flat_map(Message::media).cloned().collect()
     }
 }
 
-impl Default for Input {
+impl Default for RequestInput {
     fn default() -> Self {
         Self::Raw(Vec::new())
     }
@@ -79,7 +79,7 @@ pub(crate) enum RawPrompt {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tools {
-    /// What the prompt lists. Choices leave it alone, so that they keep the prompt cached.
+    /// What the prompt lists. `tool_choice` does not change it, so that the prompt stays cached.
     pub(crate) offered: Vec<Tool>,
     /// Tools that a search has found, which the model knows from its result.
     pub(crate) found: Vec<Tool>,
@@ -115,7 +115,7 @@ pub struct Stopping {
     pub(crate) min_tokens: usize,
     /// Strings that end the answer.
     pub strings: Vec<String>,
-    /// The one that did stays in it.
+    /// The string that ended the answer stays in it.
     pub(crate) keeps_string: bool,
     /// Tokens that end the reply, besides the model's own.
     pub token_ids: Vec<u32>,
@@ -126,7 +126,8 @@ impl Thinking {
     pub fn prompt_options(&self, defaults: &PromptOptions) -> PromptOptions {
         let reasons = |effort: ReasoningEffort| effort != ReasoningEffort::None;
         // Clients often send a standing effort beside the switch, so the switch wins.
-        let thinking = (self.enabled)
+        let thinking = self
+            .enabled
             .or(self.effort.map(reasons))
             .or(defaults.thinking)
             .or(defaults.reasoning_effort.map(reasons));

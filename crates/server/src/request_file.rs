@@ -6,11 +6,11 @@ use ninfer_chat::{Conversation, Format, Tool};
 use ninfer_sampling::SamplingSettings;
 use serde_json::{Value, json};
 
-use crate::dialects::responses::Store;
-use crate::dialects::{Context, Dialect, anthropic, chat, responses};
+use crate::dialects::responses::ResponseStore;
+use crate::dialects::{Dialect, DialectContext, anthropic, chat, responses};
 use crate::error::{ApiError, Result};
 use crate::json;
-use crate::request::{Input, KeyId, Request, Stopping, Thinking};
+use crate::request::{ApiRequest, KeyId, RequestInput, Stopping, Thinking};
 
 /// Why a file is no request that the command line can answer. It names the member at fault.
 #[derive(Debug, thiserror::Error)]
@@ -38,8 +38,8 @@ impl RequestFile {
         if let Err(error) = str::from_utf8(&bytes) {
             return Err(RequestFileError(format!("not UTF-8: {error}; save the file as UTF-8")));
         }
-        let value = json::parse(bytes);
-        let value = value.map_err(|error| RequestFileError(format!("not valid JSON: {error}")))?;
+        let value = json::parse(bytes)
+            .map_err(|error| RequestFileError(format!("not valid JSON: {error}")))?;
         Self::of(value).map_err(|error| RequestFileError(error.to_string()))
     }
 
@@ -47,16 +47,22 @@ impl RequestFile {
         let mut body = if value.is_object() { value } else { json!({ "messages": value }) };
         // The model is the one on the command line, and the reply is always shown as it comes.
         body["model"] = Value::Null;
-        let store = Arc::new(Store::new(0, 0));
-        let context =
-            Context { model: "", store: &store, key: KeyId::default(), most_values: usize::MAX };
+        let store = Arc::new(ResponseStore::new(0, 0));
+        let context = DialectContext {
+            model: "",
+            store: &store,
+            key: KeyId::default(),
+            most_values: usize::MAX,
+        };
         let (request, _) = dialect(&body)(&body, &context)?;
         refuse_what_needs_a_server(&request)?;
         refuse_missing_content(&body)?;
 
-        let Request { input, tools, thinking, sampling, stopping, .. } = request;
-        let Input::Chat(chat) = input else { unreachable!("each of these dialects has turns") };
-        // A definition that templates can take reaches them as it was written.
+        let ApiRequest { input, tools, thinking, sampling, stopping, .. } = request;
+        let RequestInput::Chat(chat) = input else {
+            unreachable!("each of these dialects has turns")
+        };
+        // Tools that are already in the form that templates take reach them as they were written.
         let tools = match body["tools"].as_array() {
             Some(own) if own.len() == tools.offered.len() && own.iter().all(is_definition) => {
                 own.clone()
@@ -68,7 +74,7 @@ impl RequestFile {
     }
 }
 
-/// In a file that was written by hand, this is a misspelling, which would drop the turn.
+/// In a file that was written by hand, a turn without `content` is a misspelling, and would be lost.
 fn refuse_missing_content(body: &Value) -> Result<()> {
     let mut turns = body["messages"].as_array().into_iter().flatten();
     let may_lack_it =
@@ -104,9 +110,9 @@ fn dialect(body: &Value) -> Dialect {
     }
 }
 
-fn refuse_what_needs_a_server(request: &Request) -> Result<()> {
-    let Request { tools, stopping, .. } = request;
-    let clears = matches!(&request.input, Input::Chat(chat) if chat.clearing.is_some());
+fn refuse_what_needs_a_server(request: &ApiRequest) -> Result<()> {
+    let ApiRequest { tools, stopping, .. } = request;
+    let clears = matches!(&request.input, RequestInput::Chat(chat) if chat.clearing.is_some());
     let features = [
         ("response_format", request.format != Format::Text),
         ("tool_choice", tools.required || tools.allowed.is_some()),

@@ -27,7 +27,7 @@ pub struct ServedModel {
 /// A server's limits and defaults.
 #[derive(Clone)]
 #[non_exhaustive]
-pub struct Settings {
+pub struct ServerSettings {
     /// Clients must present one of these, if there are any. Each has its own cached prefixes and
     /// stored Responses.
     pub api_keys: Vec<String>,
@@ -61,9 +61,9 @@ pub struct Settings {
     pub store_records: usize,
     /// The most bytes of them.
     pub store_bytes: usize,
-    /// The most logprobs for one request, alternatives included.
+    /// The most logprobs for one request, top logprobs included.
     pub max_logprobs: usize,
-    /// The most pieces of a stream that may wait for its client to read them.
+    /// The most updates of a stream that may wait for its client to read them.
     pub max_backlog: usize,
     /// How long a stream may be silent.
     pub keep_alive: Duration,
@@ -76,7 +76,7 @@ pub struct Settings {
     pub stats_interval: Option<Duration>,
 }
 
-impl Default for Settings {
+impl Default for ServerSettings {
     fn default() -> Self {
         Self {
             api_keys: Vec::new(),

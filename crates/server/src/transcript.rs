@@ -7,6 +7,7 @@ use ninfer_engine::Logprobs;
 use ninfer_generation::{FinishReason, GeneratedCall, ReplyBlock, Update, Usage};
 use ninfer_program::Prompt;
 
+/// All that one reply has produced so far.
 #[derive(Debug)]
 pub(crate) struct Transcript {
     tokenizer: Arc<Tokenizer>,
@@ -35,7 +36,7 @@ impl Transcript {
     }
 
     /// A token's bytes, which need not be whole UTF-8.
-    pub(crate) fn spelling(&self, token: u32) -> &[u8] {
+    pub(crate) fn token_bytes(&self, token: u32) -> &[u8] {
         self.tokenizer.token_bytes(token)
     }
 
@@ -43,17 +44,17 @@ impl Transcript {
         !(self.logprobs.is_empty() && self.prompt_logprobs.is_empty())
     }
 
-    pub(crate) fn absorb(&mut self, update: &Update, usage: Usage) {
+    pub(crate) fn apply(&mut self, update: &Update, usage: Usage) {
         self.usage = usage;
         match (update, self.blocks.last_mut()) {
             (Update::Block(ReplyBlock::Reasoning(more)), Some(ReplyBlock::Reasoning(text)))
             | (Update::Block(ReplyBlock::Text(more)), Some(ReplyBlock::Text(text))) => {
-                *text += more
+                *text += more;
             }
             (Update::Block(block), _) => self.blocks.push(block.clone()),
             (Update::PromptLogprobs(more), _) => self.prompt_logprobs.extend_from_slice(more),
             (Update::Logprobs(token, logprobs), _) => {
-                self.logprobs.push((*token, logprobs.clone()))
+                self.logprobs.push((*token, logprobs.clone()));
             }
             (Update::Finished(reason), _) => self.finish_reason = Some(reason.clone()),
             (Update::Arguments(more), Some(ReplyBlock::Call(call))) => call.arguments += more,

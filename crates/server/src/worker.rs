@@ -15,7 +15,7 @@ use crate::clients::{Clients, Job, ReplyUpdates, Ticket};
 use crate::error::{ApiError, Result};
 use crate::metrics::Metrics;
 
-/// The way to the engine's thread, which ends when this is dropped.
+/// A handle on the engine's thread, which ends when this is dropped.
 pub(crate) struct EngineWorker {
     jobs: mpsc::Sender<Job>,
     flags: Arc<WorkerFlags>,
@@ -30,9 +30,9 @@ struct WorkerFlags {
 }
 
 /// Marks the thread as down however it ends.
-struct Alive(Arc<WorkerFlags>);
+struct DownOnDrop(Arc<WorkerFlags>);
 
-impl Drop for Alive {
+impl Drop for DownOnDrop {
     fn drop(&mut self) {
         self.0.down.store(true, Relaxed);
     }
@@ -50,10 +50,10 @@ impl EngineWorker {
         let thread = thread::Builder::new().name("engine".into()).spawn(move || {
             let mut generator = Generator::new(&mut engine, &tokenizer);
             let mut clients = Clients::new(inbox, metrics);
-            // Dropped before the clients: a request whose channel closes early reports the engine as
-            // unavailable, and by then the health check must agree.
-            let alive = Alive(flags);
-            if let Err(fault) = serve(&mut generator, &mut clients, &alive.0) {
+            // This is declared after `clients`, and so dropped first. A request whose channel closes
+            // early reports the engine as unavailable, and by then the health check must agree.
+            let _down_on_drop = DownOnDrop(flags.clone());
+            if let Err(fault) = serve(&mut generator, &mut clients, &flags) {
                 error!("the engine has failed, and the server must be restarted: {fault}");
             }
             generator.deliver(&mut clients);
@@ -67,7 +67,9 @@ impl EngineWorker {
         ticket: Ticket,
     ) -> Result<ReplyUpdates> {
         let (sender, updates) = unbounded_channel();
-        self.jobs.send(Job { request, ticket, updates: sender }).or(Err(ApiError::Unavailable))?;
+        self.jobs
+            .send(Job { request, ticket, updates: sender })
+            .map_err(|_| ApiError::Unavailable)?;
         Ok(updates)
     }
 

@@ -14,8 +14,10 @@ use fastrand::Rng;
 use ninfer_program::{Capacity, SwapSpace};
 use serde_json::{Value, json};
 
-use common::client::{Pending, joined};
-use common::{CHAT, MESSAGES, RESPONSES, Served, Setup, eventually, says, serve_with, with};
+use common::client::{PendingResponse, joined};
+use common::{
+    CHAT, MESSAGES, RESPONSES, ServerSetup, TestServer, eventually, says, serve_with, with,
+};
 
 const CLIENTS: u64 = 64;
 const REQUESTS_PER_ROUND: usize = 8;
@@ -23,10 +25,10 @@ const ROUNDS: u64 = 4;
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
-struct Counting;
+struct LiveBytesAllocator;
 
 // SAFETY: the system's allocator does all of the work.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for LiveBytesAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         LIVE_BYTES.fetch_add(layout.size(), Relaxed);
         // SAFETY: the caller's promises are passed on.
@@ -41,7 +43,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: LiveBytesAllocator = LiveBytesAllocator;
 
 /// The tests run one at a time, since the count of allocations is the program's.
 fn alone() -> MutexGuard<'static, ()> {
@@ -49,8 +51,40 @@ fn alone() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Where a route puts its answer.
+struct AnswerPlaces {
+    path: &'static str,
+    /// The pointer to the text in a whole reply.
+    whole: &'static str,
+    /// The pointer to the text in an event.
+    streamed: &'static str,
+    /// What ends a stream.
+    end: &'static str,
+}
+
+const ROUTES: [AnswerPlaces; 3] = [
+    AnswerPlaces {
+        path: CHAT,
+        whole: "/choices/0/message/content",
+        streamed: "/choices/0/delta/content",
+        end: "[DONE]",
+    },
+    AnswerPlaces {
+        path: MESSAGES,
+        whole: "/content/0/text",
+        streamed: "/delta/text",
+        end: "message_stop",
+    },
+    AnswerPlaces {
+        path: RESPONSES,
+        whole: "/output/0/content/0/text",
+        streamed: "/delta",
+        end: "response.completed",
+    },
+];
+
 /// Makes one request of a random kind, and says whether it stayed and got its answer.
-fn visit(server: &Served, rng: &mut Rng) -> bool {
+fn visit(server: &TestServer, rng: &mut Rng) -> bool {
     // The tokenizer remembers texts up to a bound, which would look like a leak, so they repeat.
     let mut letters = Rng::with_seed(rng.u64(..24));
     let length = if rng.u8(..12) == 0 { 260 } else { letters.usize(1..20) };
@@ -58,18 +92,20 @@ fn visit(server: &Served, rng: &mut Rng) -> bool {
     let system = rng.char('a'..='d').to_string().repeat(rng.usize(..3) * 150);
     let turns =
         json!([{ "role": "system", "content": system }, { "role": "user", "content": text }]);
-    let (path, whole, streamed, end) = [
-        (CHAT, "/choices/0/message/content", "/choices/0/delta/content", "[DONE]"),
-        (MESSAGES, "/content/0/text", "/delta/text", "message_stop"),
-        (RESPONSES, "/output/0/content/0/text", "/delta", "response.completed"),
-    ][rng.usize(..3)];
-    let (streams, invalid) = (rng.bool(), rng.u8(..30) == 0);
+    let AnswerPlaces { path, whole, streamed, end } = ROUTES[rng.usize(..3)];
+    let streams = rng.bool();
+    let invalid = rng.u8(..30) == 0;
     let asks = json!({ "messages": turns, "input": turns, "stream": streams, "top_p": if invalid { 2 } else { 1 } });
     let choices =
         if path == CHAT && !streams { json!({ "n": rng.usize(1..5) }) } else { json!({}) };
     let mut pending = server.send(path, &with(with(says(""), asks), choices));
     if rng.u8(..5) == 0 {
-        (0..rng.usize(..4)).filter(|_| streams).for_each(|_| _ = pending.read_until("data:"));
+        let events_before_leaving = rng.usize(..4);
+        if streams {
+            for _ in 0..events_before_leaving {
+                pending.read_until("data:");
+            }
+        }
         return false;
     }
     let response = pending.finish();
@@ -90,18 +126,19 @@ fn everyone_who_stays_is_answered_and_everything_comes_back() {
     let _alone = alone();
     crowd(|_| {});
     let server = crowd(|setup| {
-        setup.draft();
+        setup.speculate();
         setup.swap = SwapSpace { pages: 24, slots: 6 };
     });
     let counts = ["drafted_tokens_total", "accepted_tokens_total", "kv_pages_spilled"];
     let counts = counts.map(|name| server.metric(name));
-    println!("drafted, accepted, spilled {counts:?}");
+    println!("drafted, accepted, swapped {counts:?}");
     assert!(counts.iter().all(|&count| count > 0), "the run tested too little");
 }
 
-fn crowd(change: fn(&mut Setup)) -> Served {
+fn crowd(change: fn(&mut ServerSetup)) -> TestServer {
     let server = serve_with(|setup| {
-        let (spans, slots) = (CLIENTS as usize, CLIENTS as usize + 8);
+        let spans = CLIENTS as usize;
+        let slots = spans + 8;
         setup.capacity = Capacity {
             spans,
             logit_rows: spans,
@@ -110,18 +147,24 @@ fn crowd(change: fn(&mut Setup)) -> Served {
             pages: 40,
             ..setup.capacity
         };
-        (setup.settings.max_pending, setup.settings.store_records) = (1, 16);
+        setup.settings.max_pending = 1;
+        setup.settings.store_records = 16;
         change(setup);
     });
-    let (answered, mut live_bytes) = (AtomicUsize::new(0), Vec::new());
+    let answered = AtomicUsize::new(0);
+    let mut live_bytes = Vec::new();
     for round in 0..ROUNDS {
         thread::scope(|scope| {
             for client in 0..CLIENTS {
-                let (server, answered) = (&server, &answered);
+                let server = &server;
+                let answered = &answered;
                 let mut rng = Rng::with_seed(round * CLIENTS + client);
                 scope.spawn(move || {
-                    let visits = (0..REQUESTS_PER_ROUND).filter(|_| visit(server, &mut rng));
-                    answered.fetch_add(visits.count(), Relaxed);
+                    for _ in 0..REQUESTS_PER_ROUND {
+                        if visit(server, &mut rng) {
+                            answered.fetch_add(1, Relaxed);
+                        }
+                    }
                 });
             }
         });
@@ -130,7 +173,8 @@ fn crowd(change: fn(&mut Setup)) -> Served {
         live_bytes.push(LIVE_BYTES.load(Relaxed));
     }
     let counts = ["preemptions_total", "cached_tokens_total", "replies_total{end=\"cancelled\"}"];
-    let (answered, counts) = (answered.into_inner(), counts.map(|name| server.metric(name)));
+    let counts = counts.map(|name| server.metric(name));
+    let answered = answered.into_inner();
     println!("{answered} answered; pre-empted, cached, cancelled {counts:?}; bytes {live_bytes:?}");
     assert!(answered > 1000 && counts.iter().all(|&count| count > 0), "the run tested too little");
     // A leak of 200 bytes in each request would exceed this.
@@ -139,7 +183,7 @@ fn crowd(change: fn(&mut Setup)) -> Served {
 }
 
 /// Streams a request, and holds the engine this many steps after all of its choices are queued.
-fn queue_and_run(server: &Served, request: &Value, steps: usize) -> Pending {
+fn queue_and_run(server: &TestServer, request: &Value, steps: usize) -> PendingResponse {
     let mut pending = server.stream(CHAT, request);
     assert!(pending.read_until(": keep-alive"));
     server.await_hold();
@@ -147,22 +191,31 @@ fn queue_and_run(server: &Served, request: &Value, steps: usize) -> Pending {
     pending
 }
 
-fn content(pending: Pending) -> String {
+fn content(pending: PendingResponse) -> String {
     joined(&pending.finish().events(), "/choices/0/delta/content")
 }
 
 #[test]
-fn a_short_request_passes_one_whose_choices_hold_every_place_or_every_page() {
+fn a_short_request_passes_one_whose_choices_hold_every_slot_or_every_page() {
     let _alone = alone();
     let long = "abcdefghij".repeat(30);
-    // With one place, it waits for the choice that is running and for no other.
-    for (spans, pages, steps_before, steps_allowed) in
-        [(4, 256, 9, 9), (8, 16, 250, 20), (1, 256, 9, 310)]
-    {
+    struct CrowdedEngine {
+        spans: usize,
+        pages: usize,
+        /// The steps that the large request runs alone.
+        steps_before: usize,
+        /// The steps within which the short one must be answered.
+        steps_allowed: usize,
+    }
+    for CrowdedEngine { spans, pages, steps_before, steps_allowed } in [
+        CrowdedEngine { spans: 4, pages: 256, steps_before: 9, steps_allowed: 9 },
+        CrowdedEngine { spans: 8, pages: 16, steps_before: 250, steps_allowed: 20 },
+        // With one slot, it waits for the choice that is running and for no other.
+        CrowdedEngine { spans: 1, pages: 256, steps_before: 9, steps_allowed: 310 },
+    ] {
         let server = serve_with(|setup| {
-            let picks = spans;
             setup.capacity =
-                Capacity { spans, logit_rows: picks, pages, context: 1024, ..setup.capacity };
+                Capacity { spans, logit_rows: spans, pages, context: 1024, ..setup.capacity };
             setup.settings.keep_alive = Duration::from_millis(20);
         });
         server.hold_after(0);
@@ -218,8 +271,8 @@ fn damaged_model(token: usize) -> PathBuf {
             let header: Value = serde_json::from_slice(&bytes[8..data]).unwrap();
             let mut tensors = header.as_object().unwrap().iter();
             let (_, table) = tensors.find(|(name, _)| name.contains("embed_tokens")).unwrap();
-            let [offset, width] = [&table["data_offsets"][0], &table["shape"][1]]
-                .map(|it| it.as_u64().unwrap() as usize);
+            let offset = table["data_offsets"][0].as_u64().unwrap() as usize;
+            let width = table["shape"][1].as_u64().unwrap() as usize;
             bytes[data + offset + 2 * token * width..][..2].fill(0xff);
         }
         fs::write(damaged.join(entry.file_name()), bytes).unwrap();
@@ -230,7 +283,10 @@ fn damaged_model(token: usize) -> PathBuf {
 #[test]
 fn a_reply_that_is_not_finite_fails_alone() {
     let _alone = alone();
-    let server = serve_with(|setup| (setup.model, setup.real) = (damaged_model(90), true));
+    let server = serve_with(|setup| {
+        setup.model = damaged_model(90);
+        setup.real_weights = true;
+    });
     let count = |end: &str| server.metric(&format!("replies_total{{end=\"{end}\"}}"));
     let endless = |prompt| json!({ "prompt": prompt, "max_tokens": 4000, "ignore_eos": true });
     let mut sound = server.stream("/v1/completions", &endless([70, 71]));

@@ -17,14 +17,14 @@ use crate::options::{
     ContextOptions, InputOptions, ModelOptions, ReplyOptions, SamplingOptions, SpeculationOptions,
     TowerOptions, sampling,
 };
-use crate::pictures::{self, Pictures};
+use crate::pictures::{self, MediaLoader};
 use crate::reply;
 
-/// The cache for a reply of unknown length, where unused cache is lost to the machine's other programs.
+/// The KV cache for a reply of unknown length, on a device that takes it from host memory all at once.
 const PINNED_REPLY_BYTES: u64 = 1 << 30;
 
 #[derive(Args)]
-pub(crate) struct Answer {
+pub(crate) struct AnswerCommand {
     #[command(flatten)]
     model: ModelOptions,
     #[command(flatten)]
@@ -43,7 +43,7 @@ pub(crate) struct Answer {
     backend: BackendOptions,
 }
 
-impl Answer {
+impl AnswerCommand {
     pub(crate) fn run(mut self) -> Result<()> {
         let speculation = self.speculation.config()?;
         let mut conversation = self.input.conversation(&mut self.reply, &mut self.sampling)?;
@@ -53,15 +53,15 @@ impl Answer {
         let template = self.reply.template(&resources)?;
 
         let has_media = conversation.media().next().is_some();
-        let tower = if has_media { self.tower.needed(&model)? } else { None };
+        let tower = if has_media { self.tower.for_request(&model)? } else { None };
         if tower.is_none() && ninfer_server::hide_earlier_media(&mut conversation) > 0 {
             warn!("no vision tower is loaded, so notes stand for earlier turns' images and video");
         }
         let media: Vec<_> = conversation.media().cloned().collect();
-        let pictures = Pictures::new(tower.as_ref().map(|tower| tower.processor.clone()));
-        let files = pictures.read(&media)?;
-        let (mut rendered, rules) = self.reply.begin(&tokenizer, &template, &conversation)?;
-        let pending = pictures.lay_out(&conversation, &files, &tokenizer, &mut rendered)?;
+        let media_loader = MediaLoader::new(tower.as_ref().map(|tower| tower.processor.clone()));
+        let files = media_loader.read(&media)?;
+        let (mut rendered, rules) = self.reply.render(&tokenizer, &template, &conversation)?;
+        let pending = media_loader.lay_out(&conversation, &files, &tokenizer, &mut rendered)?;
 
         let prompt_tokens = rendered.tokens.len();
         let usable = prompt_tokens.saturating_add(self.reply_room(&*backend, &model)?);
@@ -90,8 +90,8 @@ impl Answer {
         Ok(())
     }
 
-    /// The most tokens that the reply has a use for. The processor's cache takes memory only as it
-    /// fills, and a card's is not the machine's, so only a GPU in host memory needs a bound.
+    /// The most tokens to reserve for the reply. Without `--max-new`, only an integrated GPU needs a
+    /// bound: the cpu back end's cache takes memory only as it fills, and a card has its own.
     fn reply_room(&self, backend: &dyn Backend, model: &Model) -> Result<usize> {
         match self.reply.max_new {
             Some(max_new) => Ok(max_new),

@@ -24,14 +24,14 @@ use crate::options::{
     ContextOptions, ModelOptions, OpenedTower, ReplyOptions, SamplingOptions, SpeculationOptions,
     TowerOptions, sampling,
 };
-use crate::pictures::{self, Pictures};
+use crate::pictures::{self, MediaLoader};
 use crate::reply;
 
 const HELP: &str = "/image FILE and /video FILE add to the next turn, /clear starts over, \
                     /exit or Ctrl-D leaves, Ctrl-C ends a reply";
 
 #[derive(Args)]
-pub(crate) struct Chat {
+pub(crate) struct ChatCommand {
     #[command(flatten)]
     model: ModelOptions,
     /// Standing instructions for the model
@@ -51,24 +51,24 @@ pub(crate) struct Chat {
     backend: BackendOptions,
 }
 
-struct Session {
-    options: Chat,
+struct ChatSession {
+    options: ChatCommand,
     tokenizer: Tokenizer,
     template: Template,
     loaded: LoadedModel,
     sampling: SamplingLayers,
     history: Conversation,
-    /// Serves without `--seed`. It is one for the whole history, so that the flag can repeat it.
+    /// The seed without `--seed`. All turns share it, so that one `--seed` can repeat them all.
     random_seed: u64,
-    pictures: Pictures,
-    /// The history's media, as it was when it was named.
+    media_loader: MediaLoader,
+    /// The history's images and videos, as they were when they were attached.
     files: Vec<File>,
     /// What the next turn will show.
     attached: Vec<(Media, File)>,
     interrupted: Arc<AtomicBool>,
 }
 
-impl Chat {
+impl ChatCommand {
     pub(crate) fn run(self) -> Result<()> {
         let mut session = self.open()?;
         let mut editor = DefaultEditor::new()?;
@@ -93,7 +93,7 @@ impl Chat {
                 "/clear" => session.clear(),
                 "/help" => info!("{HELP}"),
                 // A person can try again, where a script would go on with a turn missing.
-                _ => match session.take(line) {
+                _ => match session.handle(line) {
                     Err(refusal) if interactive => error!("{}", explain(&refusal)),
                     result => result?,
                 },
@@ -101,7 +101,7 @@ impl Chat {
         }
     }
 
-    fn open(self) -> Result<Session> {
+    fn open(self) -> Result<ChatSession> {
         let speculation = self.speculation.config()?;
         let backend = self.backend.open()?;
         let model = self.model.open()?;
@@ -110,10 +110,10 @@ impl Chat {
         // Options that no turn can meet are refused before the weights are read.
         let mut first = self.opening();
         first.messages.push(Message::new(Role::User, "Hello"));
-        let (rendered, _) = self.reply.begin(&tokenizer, &template, &first)?;
+        let (rendered, _) = self.reply.render(&tokenizer, &template, &first)?;
 
         let config = self.context.engine_config(rendered.tokens.len(), model.default_context())?;
-        let tower = self.tower.standing(&model)?;
+        let tower = self.tower.for_later_requests(&model)?;
         let options = LoadOptions {
             engine: EngineConfig { snapshots: true, ..config },
             quantize: self.model.quantize,
@@ -124,7 +124,7 @@ impl Chat {
         let layers = self.sampling.layers(&model, &tokenizer);
         sampling::log(&layers, &tokenizer, Some(rendered.thinking));
         let processor = tower.filter(|_| loaded.has_vision).map(|tower| tower.processor);
-        Ok(Session {
+        Ok(ChatSession {
             history: self.opening(),
             options: self,
             tokenizer,
@@ -132,7 +132,7 @@ impl Chat {
             loaded,
             sampling: layers,
             random_seed: sampling::short_seed(),
-            pictures: Pictures::new(processor),
+            media_loader: MediaLoader::new(processor),
             files: Vec::new(),
             attached: Vec::new(),
             interrupted: Arc::default(),
@@ -145,7 +145,7 @@ impl Chat {
     }
 }
 
-impl Session {
+impl ChatSession {
     fn clear(&mut self) {
         self.history = self.options.opening();
         self.files.clear();
@@ -153,7 +153,8 @@ impl Session {
         self.random_seed = sampling::short_seed();
     }
 
-    fn take(&mut self, line: &str) -> Result<()> {
+    /// Attaches the file of an `/image` or `/video` line, and answers any other.
+    fn handle(&mut self, line: &str) -> Result<()> {
         let (command, source) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
         let kind = match command {
             "/image" => MediaKind::Image,
@@ -162,8 +163,9 @@ impl Session {
         };
         ensure!(!source.is_empty(), "{command} needs a path or a URL after it");
         let media = Media { kind, source: pictures::typed_source(source.trim()).into() };
-        let files = self.pictures.read(slice::from_ref(&media))?;
-        self.attached.extend([media].into_iter().zip(files));
+        let files = self.media_loader.read(slice::from_ref(&media))?;
+        let file = files.into_iter().next().expect("each source gives one file");
+        self.attached.push((media, file));
         Ok(())
     }
 
@@ -179,8 +181,8 @@ impl Session {
         }
         turn.push_text(text);
         conversation.messages.push(turn);
-        let (mut rendered, rules) = options.reply.begin(tokenizer, template, &conversation)?;
-        let pending = self.pictures.lay_out(&conversation, &files, tokenizer, &mut rendered)?;
+        let (mut rendered, rules) = options.reply.render(tokenizer, template, &conversation)?;
+        let pending = self.media_loader.lay_out(&conversation, &files, tokenizer, &mut rendered)?;
         let tokens = rendered.tokens.len();
         let context = loaded.engine.capacity().context;
         ensure!(

@@ -9,12 +9,12 @@ use clap::Args;
 use indicatif::HumanBytes;
 use tracing::info;
 
-use crate::interrupts::Deferral;
-use crate::meter::Meter;
+use crate::interrupts::SignalDeferral;
+use crate::meter::ProgressMeter;
 use crate::options::ModelOptions;
 
 #[derive(Args)]
-pub(crate) struct Convert {
+pub(crate) struct ConvertCommand {
     #[command(flatten)]
     model: ModelOptions,
     /// The .ninfer file to write or replace. It appears under this name only once it is whole
@@ -22,19 +22,20 @@ pub(crate) struct Convert {
     output: PathBuf,
 }
 
-impl Convert {
+impl ConvertCommand {
     pub(crate) fn run(self) -> Result<()> {
         self.protect_other_files()?;
-        let (model, started) = (self.model.open()?, Instant::now());
-        // A container cannot be given a tokenizer afterwards.
+        let model = self.model.open()?;
+        let started = Instant::now();
+        // A model without a tokenizer is refused, since a container cannot be given one afterwards.
         self.model.tokenizer(&model)?;
         let name = self.output.display();
         info!("converting {} ({})", model.name().escape_debug(), model.architecture());
-        let meter = Meter::bytes(format!("writing {name}"), 0);
-        let interrupts = Deferral::begin()?;
-        // Once there is progress, the drafts are this process's own: it holds their locks.
+        let meter = ProgressMeter::bytes(format!("writing {name}"), 0);
+        let interrupts = SignalDeferral::begin()?;
+        // Once there is progress, this process holds the partial files' locks, and so may remove them.
         let progress = |done, total| {
-            interrupts.yield_after(|| remove_drafts(&self.output));
+            interrupts.exit_if_signalled(|| remove_partial_files(&self.output));
             meter.set(done, total);
         };
         model.convert(&self.output, self.model.quantize, &progress)?;
@@ -67,11 +68,11 @@ impl Convert {
 
 /// Removes `OUT.partial` and any `OUT.part-0001.partial`. The writer does that itself when it fails,
 /// but a signal ends the program in the midst of its work.
-fn remove_drafts(output: &Path) {
+fn remove_partial_files(output: &Path) {
     let _ = fs::remove_file(output.with_added_extension("partial"));
     for part in 1.. {
-        if fs::remove_file(output.with_added_extension(format!("part-{part:04}.partial"))).is_err()
-        {
+        let path = output.with_added_extension(format!("part-{part:04}.partial"));
+        if fs::remove_file(path).is_err() {
             break;
         }
     }

@@ -20,7 +20,7 @@ use crate::terminal;
 const TYPICAL_STEP_TOKENS: usize = 1024;
 
 #[derive(Args)]
-pub(crate) struct Inspect {
+pub(crate) struct InspectCommand {
     #[command(flatten)]
     model: ModelOptions,
     /// Print one JSON object
@@ -34,15 +34,15 @@ pub(crate) struct Inspect {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct InspectReport {
     #[serde(flatten)]
     file: Inspection,
-    memory: Option<Memory>,
+    memory: Option<MemoryEstimate>,
 }
 
 /// What one sequence needs.
 #[derive(Serialize)]
-struct Memory {
+struct MemoryEstimate {
     context: usize,
     kv_dtype: &'static str,
     weight_bytes: u64,
@@ -53,22 +53,21 @@ struct Memory {
     total_bytes: u64,
 }
 
-impl Inspect {
+impl InspectCommand {
     pub(crate) fn run(self) -> Result<()> {
         let path = load::locate(&self.model.model)?;
         let file = ninfer_models::inspect(&path)?;
         let memory = file.has_model().then(|| self.memory(&path)).transpose()?;
-        let text = match self.json {
-            true => serde_json::to_string_pretty(&Report { file, memory })?,
-            false => {
-                let memory = memory.map(|memory| memory.to_string()).unwrap_or_default();
-                format!("{}{memory}", file.to_string().trim_end())
-            }
+        let text = if self.json {
+            serde_json::to_string_pretty(&InspectReport { file, memory })?
+        } else {
+            let memory = memory.map(|memory| memory.to_string()).unwrap_or_default();
+            format!("{}{memory}", file.to_string().trim_end())
         };
         Ok(writeln!(terminal::stdout(), "{text}")?)
     }
 
-    fn memory(&self, path: &Path) -> Result<Memory> {
+    fn memory(&self, path: &Path) -> Result<MemoryEstimate> {
         let model = Model::open(path)?;
         let context = self.max_context.unwrap_or(model.default_context().min(MOST_TOKENS));
         let program = model.program(self.model.quantize, Some(context))?;
@@ -82,23 +81,24 @@ impl Inspect {
             drafts: 0,
             kv: self.cache.kv_dtype,
         };
-        let (weight_bytes, state_bytes) = (program.weight_bytes(), program.slot_bytes());
-        let (cache, buffer_bytes) =
-            (program.cache_bytes(&capacity), program.buffer_bytes(&capacity));
-        Ok(Memory {
+        let weight_bytes = program.weight_bytes();
+        let state_bytes = program.slot_bytes();
+        let cache_bytes = program.cache_bytes(&capacity);
+        let buffer_bytes = program.buffer_bytes(&capacity);
+        Ok(MemoryEstimate {
             context,
             kv_dtype: capacity.kv.name(),
             weight_bytes,
             kv_bytes_per_token: program.kv_token_bytes(capacity.kv),
-            kv_bytes: cache - state_bytes,
+            kv_bytes: cache_bytes - state_bytes,
             state_bytes,
             buffer_bytes,
-            total_bytes: weight_bytes + cache + buffer_bytes,
+            total_bytes: weight_bytes + cache_bytes + buffer_bytes,
         })
     }
 }
 
-impl fmt::Display for Memory {
+impl fmt::Display for MemoryEstimate {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "\n\nmemory for one sequence of {} tokens", self.context)?;
         let parts = [
@@ -108,8 +108,11 @@ impl fmt::Display for Memory {
             ("activations", self.buffer_bytes),
             ("total", self.total_bytes),
         ];
-        parts.into_iter().filter(|&(_, bytes)| bytes > 0).try_for_each(|(part, bytes)| {
-            write!(formatter, "\n  {part:<17}{:>12}", HumanBytes(bytes).to_string())
-        })
+        for (part, bytes) in parts {
+            if bytes > 0 {
+                write!(formatter, "\n  {part:<17}{:>12}", HumanBytes(bytes).to_string())?;
+            }
+        }
+        Ok(())
     }
 }

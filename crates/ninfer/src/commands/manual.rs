@@ -7,7 +7,7 @@ use clap::{Args, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use crate::outputs::Outputs;
+use crate::outputs::StagedFiles;
 
 /// Where each shell looks, below a `share` folder.
 const COMPLETIONS: [(Shell, &str); 4] = [
@@ -22,21 +22,22 @@ const LAUNCHERS: [(&str, &str); 2] =
     [("ninfer-perplexity", "perplexity"), ("ninfer-serve", "serve")];
 
 #[derive(Args)]
-pub(crate) struct Manual {
+pub(crate) struct ManualCommand {
     /// A `share` folder, such as ~/.local/share
     dir: PathBuf,
 }
 
-impl Manual {
+impl ManualCommand {
     pub(crate) fn run(self, definition: Command) -> Result<()> {
         // Without the package's name, one build's manual serves those for other cards and systems.
         let mut ninfer =
             definition.version(env!("CARGO_PKG_VERSION")).disable_help_subcommand(true);
         ninfer.build();
-        let mut outputs = Outputs::begin()?;
+        let mut outputs = StagedFiles::begin()?;
         for command in ninfer.get_subcommands().chain([&ninfer]) {
             let source = concat!("ninfer ", env!("CARGO_PKG_VERSION"));
-            let (page, mut text) = (Man::new(command.clone()).source(source), Vec::new());
+            let page = Man::new(command.clone()).source(source);
+            let mut text = Vec::new();
             page.render(&mut text)?;
             outputs.write(&self.dir.join(format!("man/man1/{}", page.get_filename())), &text)?;
         }

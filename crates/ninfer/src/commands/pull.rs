@@ -10,12 +10,12 @@ use crate::load::download_meter;
 use crate::terminal;
 
 #[derive(Args)]
-pub(crate) struct Pull {
+pub(crate) struct PullCommand {
     /// hf:OWNER/NAME[/FILE][@REVISION]
     model: String,
 }
 
-impl Pull {
+impl PullCommand {
     pub(crate) fn run(self) -> Result<()> {
         let id = ModelId::parse(&self.model)?.with_context(|| {
             format!("{:?} is not a download; write hf:OWNER/NAME or hf:OWNER/NAME/FILE", self.model)

@@ -10,7 +10,7 @@ use ninfer_engine::{EngineConfig, PoolConfig};
 use ninfer_generation::{LoadOptions, LoadedModel};
 use ninfer_models::Model;
 use ninfer_program::PAGE_TOKENS;
-use ninfer_server::{ServedModel, Server, Settings};
+use ninfer_server::{ServedModel, Server, ServerSettings};
 use tracing::{info, warn};
 
 use crate::backends::BackendOptions;
@@ -24,18 +24,18 @@ use crate::options::{
 const MOST_SEQUENCES: usize = 1024;
 /// A server that cannot hold this many tokens is of no use, unless it is asked for.
 const LEAST_CONTEXT: usize = 2048;
-/// The cache fills all that it is given, and other programs need the machine's memory too. An OpenCL
-/// device often shares that memory.
+/// The largest automatic KV pool, except on CUDA. The prefix cache fills all that it is given, and on a
+/// processor or an integrated GPU that is memory which other programs need too.
 const HOST_POOL_BYTES: u64 = 2 << 30;
 
 #[derive(Args)]
-pub(crate) struct Serve {
+pub(crate) struct ServeCommand {
     #[command(flatten)]
     model: ModelOptions,
     #[command(flatten)]
     network: NetworkOptions,
     #[command(flatten)]
-    requests: Requests,
+    requests: RequestFlags,
     #[command(flatten)]
     context: ContextOptions,
     /// Do not keep prompts for later requests
@@ -63,30 +63,30 @@ pub(crate) struct Serve {
     #[arg(long, help_heading = "Messages", value_name = "FILE")]
     pub(crate) request_log_jsonl: Option<PathBuf>,
     #[command(flatten)]
-    inherited: Inherited,
+    ignored: IgnoredFlags,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Requests")]
-struct Requests {
+struct RequestFlags {
     /// Replies generated at once [default: what fits, up to 64]
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_SEQUENCES))]
     max_concurrency: Option<usize>,
     /// Requests that may wait beside them
-    #[arg(long, value_name = "N", default_value_t = Settings::default().max_pending)]
+    #[arg(long, value_name = "N", default_value_t = ServerSettings::default().max_pending)]
     #[arg(value_parser = within(1..=1usize << 16))]
     max_pending_requests: usize,
     /// How long a request may wait
     #[arg(long, value_name = "N", value_parser = within(1..=u64::from(u32::MAX)))]
-    #[arg(default_value_t = Settings::default().pending_timeout.as_millis() as u64)]
+    #[arg(default_value_t = ServerSettings::default().pending_timeout.as_millis() as u64)]
     pending_timeout_ms: u64,
     /// How long requests may go on after SIGTERM
     #[arg(long, value_name = "N", value_parser = within(0..=u64::from(u32::MAX)))]
-    #[arg(default_value_t = Settings::default().drain_timeout.as_millis() as u64)]
+    #[arg(default_value_t = ServerSettings::default().drain_timeout.as_millis() as u64)]
     drain_timeout_ms: u64,
     /// The largest body
     #[arg(long, value_name = "N", value_parser = within(1..=1024usize))]
-    #[arg(default_value_t = Settings::default().max_request_bytes >> 20)]
+    #[arg(default_value_t = ServerSettings::default().max_request_bytes >> 20)]
     max_request_mib: usize,
     /// The output limit of a request that sets none [default: whatever the context holds]
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_TOKENS))]
@@ -108,23 +108,23 @@ struct Requests {
     chat_template: Option<PathBuf>,
     /// The most stored Responses
     #[arg(long, value_name = "N", value_parser = within(0..=1usize << 16))]
-    #[arg(default_value_t = Settings::default().store_records)]
+    #[arg(default_value_t = ServerSettings::default().store_records)]
     response_store_max_records: usize,
     /// The most memory for them
     #[arg(long, value_name = "N", value_parser = within(0..=1usize << 20))]
-    #[arg(default_value_t = Settings::default().store_bytes >> 20)]
+    #[arg(default_value_t = ServerSettings::default().store_bytes >> 20)]
     response_store_max_mib: usize,
 }
 
-/// Flags of the original server that have no part to play here.
+/// Flags of the C++ engine's server (Neroued/ninfer), which are accepted so that its command lines work.
 #[derive(Args)]
-struct Inherited {
+struct IgnoredFlags {
     #[arg(long, hide = true, aliases = ["max-shared-prefixes", "max-long-anchors-per-continuation"])]
     #[arg(alias = "context-cost-presets")]
     max_private_continuations: Option<String>,
 }
 
-impl Inherited {
+impl IgnoredFlags {
     fn warn(&self) {
         if self.max_private_continuations.is_some() {
             warn!("the cache planner's flags have no effect; the cache sizes itself");
@@ -132,9 +132,9 @@ impl Inherited {
     }
 }
 
-impl Serve {
+impl ServeCommand {
     pub(crate) fn run(self) -> Result<()> {
-        self.inherited.warn();
+        self.ignored.warn();
         let speculation = self.speculation.config()?;
         let mut settings = self.settings();
         // Before the model is loaded, so that a port in use is found at once.
@@ -143,7 +143,7 @@ impl Serve {
 
         let backend = self.backend.open()?;
         let model = self.model.open()?;
-        let tower = self.tower.standing(&model)?;
+        let tower = self.tower.for_later_requests(&model)?;
         let mut served = self.served(&model, &settings)?;
         let options = LoadOptions {
             engine: self.engine_config(&model)?,
@@ -155,7 +155,9 @@ impl Serve {
         drop(backend);
         announce_pool(&loaded);
         self.swap.reserve(&mut loaded.engine, settings.reuses_prefixes);
-        if let Some(tower) = tower.filter(|_| loaded.has_vision) {
+        if let Some(tower) = tower
+            && loaded.has_vision
+        {
             served.vision = self.media.vision(Some(tower.processor), &settings);
         }
         let id = served.id.clone();
@@ -165,8 +167,8 @@ impl Serve {
         Ok(server.run(listener)?)
     }
 
-    /// All but the tower, which may turn out not to fit.
-    fn served(&self, model: &Model, settings: &Settings) -> Result<ServedModel> {
+    /// The served model without vision, since the tower may turn out not to fit.
+    fn served(&self, model: &Model, settings: &ServerSettings) -> Result<ServedModel> {
         let (tokenizer, resources) = self.model.tokenizer(model)?;
         let template = match template(self.requests.chat_template.as_deref(), &resources) {
             Err(error) if matches!(error.downcast_ref(), Some(ninfer_chat::Error::NoTemplate)) => {
@@ -197,12 +199,14 @@ impl Serve {
             tokens: pool_tokens,
             most_bytes: (!self.backend.is_cuda()).then_some(HOST_POOL_BYTES),
         };
-        Ok(EngineConfig { pool: Some(pool), ..self.context.engine_config(least - 1, longest)? })
+        // The shortest context holds a prompt and one token of its reply.
+        let config = self.context.engine_config(least - 1, longest)?;
+        Ok(EngineConfig { pool: Some(pool), ..config })
     }
 
-    fn settings(&self) -> Settings {
+    fn settings(&self) -> ServerSettings {
         let requests = &self.requests;
-        let mut settings = Settings::default();
+        let mut settings = ServerSettings::default();
         settings.max_pending = requests.max_pending_requests;
         settings.pending_timeout = Duration::from_millis(requests.pending_timeout_ms);
         settings.drain_timeout = Duration::from_millis(requests.drain_timeout_ms);
@@ -217,8 +221,8 @@ impl Serve {
         settings.store_records = requests.response_store_max_records;
         settings.store_bytes = requests.response_store_max_mib << 20;
         settings.reuses_prefixes = !self.no_prefix_reuse;
-        settings.stats_interval = Some(Duration::from_millis(self.log_stats_interval_ms.into()))
-            .filter(|interval| !interval.is_zero());
+        let stats_interval = Duration::from_millis(self.log_stats_interval_ms.into());
+        settings.stats_interval = (!stats_interval.is_zero()).then_some(stats_interval);
         self.media.apply(&mut settings);
         settings
     }

@@ -10,7 +10,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
-pub(super) enum Line {
+pub(super) enum LineFormat {
     /// The message alone, after its level unless that is `info`.
     Plain,
     /// The local time, the level and the message.
@@ -20,7 +20,7 @@ pub(super) enum Line {
     Json,
 }
 
-impl<S, F> FormatEvent<S, F> for Line
+impl<S, F> FormatEvent<S, F> for LineFormat
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     F: for<'a> FormatFields<'a> + 'static,
@@ -42,7 +42,7 @@ where
             Self::Timed => write!(writer, "{}  {level}  ", Local::now().format("%F %T%.3f"))?,
             Self::Json => {
                 let time = Local::now().to_rfc3339_opts(SecondsFormat::Millis, true);
-                let mut members = Members(json!({ "time": time, "level": level.as_str() }));
+                let mut members = JsonMembers(json!({ "time": time, "level": level.as_str() }));
                 event.record(&mut members);
                 return writeln!(writer, "{}", members.0);
             }
@@ -53,9 +53,9 @@ where
 }
 
 /// An event's fields, as a JSON object.
-struct Members(Value);
+struct JsonMembers(Value);
 
-impl Visit for Members {
+impl Visit for JsonMembers {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         self.0[field.name()] = format!("{value:?}").into();
     }

@@ -18,7 +18,7 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry;
 
 use crate::terminal;
-use line::Line;
+use line::LineFormat;
 use queue::LogQueue;
 
 static STDERR_QUEUE: OnceLock<Arc<LogQueue>> = OnceLock::new();
@@ -29,7 +29,7 @@ pub(crate) struct LogOptions {
     /// The least important messages to show
     #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
     #[arg(help_heading = "Messages")]
-    log_level: Level,
+    log_level: LogLevel,
     /// Lines of text, or of JSON
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
     #[arg(help_heading = "Messages")]
@@ -42,9 +42,9 @@ enum LogFormat {
     Json,
 }
 
-/// What a command that runs for days wants of its log.
+/// How a command's log is written. Only the server's differs from the default.
 #[derive(Default)]
-pub(crate) struct Journal<'a> {
+pub(crate) struct LogMode<'a> {
     /// Lines have the time, and are dropped rather than wait for a reader. Other commands write
     /// each at once, so that it keeps its place among their other output.
     pub(crate) unattended: bool,
@@ -53,7 +53,7 @@ pub(crate) struct Journal<'a> {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Level {
+pub(crate) enum LogLevel {
     Trace,
     Debug,
     Info,
@@ -64,7 +64,7 @@ pub(crate) enum Level {
     Off,
 }
 
-impl Level {
+impl LogLevel {
     pub(crate) fn filter(self) -> LevelFilter {
         match self {
             Self::Trace => LevelFilter::TRACE,
@@ -79,9 +79,9 @@ impl Level {
 }
 
 /// When this is dropped, queued lines get their chance to be written.
-pub(crate) struct Flush;
+pub(crate) struct LogFlush;
 
-impl Drop for Flush {
+impl Drop for LogFlush {
     fn drop(&mut self) {
         let mut working = Vec::new();
         for queue in [FILE_QUEUE.get(), STDERR_QUEUE.get()].into_iter().flatten() {
@@ -98,22 +98,22 @@ impl Drop for Flush {
     }
 }
 
-pub(crate) fn start(options: &LogOptions, journal: Journal<'_>) -> anyhow::Result<()> {
-    if journal.unattended {
+pub(crate) fn start(options: &LogOptions, mode: LogMode<'_>) -> anyhow::Result<()> {
+    if mode.unattended {
         let _ = STDERR_QUEUE.set(LogQueue::start("stderr", terminal::stderr())?);
     }
-    if let Some(path) = journal.file {
+    if let Some(path) = mode.file {
         let file = append(path).with_context(|| format!("cannot append to {}", path.display()))?;
         let _ = FILE_QUEUE.set(LogQueue::start("--request-log-jsonl", file)?);
     }
     let to_file = FILE_QUEUE.get().map(|queue| {
         let layer = layer().with_writer(Arc::clone(queue)).log_internal_errors(false);
-        layer.event_format(Line::Json).with_filter(LevelFilter::INFO)
+        layer.event_format(LineFormat::Json).with_filter(LevelFilter::INFO)
     });
     let line = match options.log_format {
-        LogFormat::Json => Line::Json,
-        LogFormat::Text if journal.unattended => Line::Timed,
-        LogFormat::Text => Line::Plain,
+        LogFormat::Json => LineFormat::Json,
+        LogFormat::Text if mode.unattended => LineFormat::Timed,
+        LogFormat::Text => LineFormat::Plain,
     };
     let to_stderr = layer().with_writer(stderr).log_internal_errors(false).event_format(line);
     registry().with(to_stderr.with_filter(options.log_level.filter())).with(to_file).init();
@@ -126,7 +126,7 @@ pub(crate) fn is_queued() -> bool {
     STDERR_QUEUE.get().is_some()
 }
 
-/// Shows a line whatever the level.
+/// Writes a line to stderr, whatever the log level.
 pub(crate) fn say(line: &str) {
     let _ = stderr().write_all(format!("{line}\n").as_bytes());
 }
@@ -160,7 +160,12 @@ fn report_panic(panic: &panic::PanicHookInfo<'_>) {
 
 /// An error and its causes, less those that it already quotes.
 pub(crate) fn explain(error: &anyhow::Error) -> String {
-    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
-        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
-    })
+    let mut text = error.to_string();
+    for cause in error.chain().skip(1) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
 }

@@ -17,7 +17,7 @@ use tracing::warn;
 const MOST_BYTES: usize = 4 << 20;
 /// At exit, a destination that takes no line for this long is given up on.
 const STALL: Duration = Duration::from_secs(1);
-/// And so is any, after this long.
+/// At exit, any destination is given up on after this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct LogQueue {
@@ -30,7 +30,7 @@ pub(super) struct LogQueue {
 #[derive(Default)]
 struct QueuedLines {
     lines: VecDeque<Vec<u8>>,
-    /// Of `lines`, and of the one that is being written.
+    /// The size of `lines`, and of the one that is being written.
     bytes: usize,
     /// Lines whose loss is yet to be reported.
     dropped: usize,

@@ -19,7 +19,7 @@ pub(crate) struct CacheOptions {
     #[arg(value_parser = named(KvDtype::ALL, KvDtype::name))]
     pub(crate) kv_dtype: KvDtype,
     /// Prompt tokens in one step, a multiple of 128 [default: the back end's choice]
-    #[arg(long, value_name = "N", value_parser = chunk)]
+    #[arg(long, value_name = "N", value_parser = parse_prefill_chunk)]
     pub(crate) prefill_chunk: Option<usize>,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct ContextOptions {
     #[arg(long, value_name = "N", value_parser = within(2..=MOST_TOKENS))]
     pub(crate) max_context: Option<usize>,
     /// Tokens in the KV pool, at least --max-context
-    #[arg(long, value_name = "N|auto", default_value = "auto", value_parser = pool)]
+    #[arg(long, value_name = "N|auto", default_value = "auto", value_parser = parse_kv_capacity)]
     pub(crate) kv_capacity: KvCapacity,
     #[command(flatten)]
     pub(crate) cache: CacheOptions,
@@ -51,8 +51,8 @@ pub(crate) struct ContextOptions {
 pub(crate) struct KvCapacity(pub(crate) Option<usize>);
 
 impl ContextOptions {
-    /// One sequence that starts from `prompt` tokens, and has a use for `usable`: the model's own
-    /// length, or less if the answer is bounded.
+    /// For one sequence that starts with `prompt` tokens. Without `--max-context`, its context is at
+    /// most `usable`: the model's default, or less if the reply is bounded.
     pub(crate) fn engine_config(&self, prompt: usize, usable: usize) -> Result<EngineConfig> {
         let pool = self.kv_capacity.0.unwrap_or(usize::MAX);
         let most = self.max_context.unwrap_or(usable.min(pool).min(MOST_TOKENS));
@@ -73,13 +73,13 @@ impl ContextOptions {
     }
 }
 
-fn chunk(text: &str) -> Result<usize, String> {
+fn parse_prefill_chunk(text: &str) -> Result<usize, String> {
     let fits =
         |tokens: &usize| (1..=MOST_TOKENS).contains(tokens) && tokens.is_multiple_of(CHUNK_UNIT);
     text.parse().ok().filter(fits).ok_or(format!("give a positive multiple of {CHUNK_UNIT}"))
 }
 
-fn pool(text: &str) -> Result<KvCapacity, &'static str> {
+fn parse_kv_capacity(text: &str) -> Result<KvCapacity, &'static str> {
     match text.parse() {
         Ok(tokens @ 2..) => Ok(KvCapacity(Some(tokens))),
         _ if text == "auto" => Ok(KvCapacity(None)),

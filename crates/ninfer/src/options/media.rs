@@ -3,7 +3,7 @@
 use std::thread::available_parallelism;
 
 use clap::Args;
-use ninfer_server::Settings;
+use ninfer_server::ServerSettings;
 use ninfer_vision::{AddressRange, CACHE_BYTES, MediaSources, Processor, Vision};
 
 use super::parse::within;
@@ -22,7 +22,7 @@ pub(crate) struct MediaOptions {
     media_cache_mib: usize,
     /// Memory for the pictures of running and waiting requests
     #[arg(long, value_name = "N", value_parser = within(0..=MOST_MIB))]
-    #[arg(default_value_t = Settings::default().media_live_bytes >> 20)]
+    #[arg(default_value_t = ServerSettings::default().media_live_bytes >> 20)]
     media_live_mib: usize,
     /// Requests whose media is decoded at once; 0 for one per core, up to 4
     #[arg(long, value_name = "N", value_parser = within(0..=64usize), default_value_t = 0)]
@@ -30,7 +30,7 @@ pub(crate) struct MediaOptions {
 }
 
 impl MediaOptions {
-    pub(crate) fn apply(&self, settings: &mut Settings) {
+    pub(crate) fn apply(&self, settings: &mut ServerSettings) {
         let cores = available_parallelism().map_or(1, usize::from);
         settings.media_live_bytes = self.media_live_mib << 20;
         settings.media_threads = match self.media_preprocess_threads {
@@ -39,7 +39,7 @@ impl MediaOptions {
         };
     }
 
-    pub(crate) fn vision(&self, processor: Option<Processor>, settings: &Settings) -> Vision {
+    pub(crate) fn vision(&self, processor: Option<Processor>, settings: &ServerSettings) -> Vision {
         Vision::new(processor, MediaSources::for_server(self.allow_media_from.clone()))
             .with_max_bytes(settings.max_request_bytes)
             .with_cache_bytes(self.media_cache_mib << 20)

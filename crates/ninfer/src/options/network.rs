@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use ninfer_server::{AllowedHost, AllowedOrigin, Settings};
+use ninfer_server::{AllowedHost, AllowedOrigin, ServerSettings};
 use tracing::warn;
 
 use crate::files;
@@ -43,7 +43,7 @@ pub(crate) struct NetworkOptions {
 
 impl NetworkOptions {
     /// Opens the port, and puts who may use it into `settings`.
-    pub(crate) fn listen(&self, settings: &mut Settings) -> Result<TcpListener> {
+    pub(crate) fn listen(&self, settings: &mut ServerSettings) -> Result<TcpListener> {
         settings.api_keys = self.keys()?;
         let Self { host, port, .. } = self;
         let listener = TcpListener::bind((host.as_str(), *port)).with_context(|| {

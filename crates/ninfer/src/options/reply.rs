@@ -52,7 +52,13 @@ pub(crate) struct ReplyOptions {
     pub(crate) print_token_ids: bool,
     /// Set for a messages file, which is rendered as the server would.
     #[arg(skip)]
-    saved: Option<(Thinking, RequestOptions)>,
+    saved: Option<SavedRequest>,
+}
+
+/// What a messages file says about its prompt, besides the conversation.
+struct SavedRequest {
+    thinking: Thinking,
+    options: RequestOptions,
 }
 
 /// The template in `file`, or else the model's own.
@@ -73,16 +79,16 @@ impl ReplyOptions {
         self.max_new = self.max_new.or(stopping.max_tokens.filter(|&most| most != usize::MAX));
         self.stop.extend_from_slice(&stopping.strings);
         self.stop_token_id.extend(&stopping.token_ids);
-        let extras = RequestOptions {
+        let options = RequestOptions {
             variables: file.thinking.variables.clone(),
             continue_last_turn: file.continued,
             token_limit: None,
         };
-        self.saved = Some((file.thinking.clone(), extras));
+        self.saved = Some(SavedRequest { thinking: file.thinking.clone(), options });
     }
 
     /// The prompt for the model's next turn, and the rules for its reply.
-    pub(crate) fn begin(
+    pub(crate) fn render(
         &self,
         tokenizer: &Tokenizer,
         template: &Template,
@@ -91,10 +97,16 @@ impl ReplyOptions {
         let thinking = self.no_thinking.then_some(false);
         let options = PromptOptions { thinking, reasoning_effort: self.reasoning_effort };
         let prompt = match &self.saved {
-            Some((saved, extras)) => {
+            Some(saved) => {
                 let has_flag = thinking.is_some() || self.reasoning_effort.is_some();
-                let options = if has_flag { options } else { saved.prompt_options(&options) };
-                template.render_request(tokenizer, conversation.clone(), &options, extras)?
+                let options =
+                    if has_flag { options } else { saved.thinking.prompt_options(&options) };
+                template.render_request(
+                    tokenizer,
+                    conversation.clone(),
+                    &options,
+                    &saved.options,
+                )?
             }
             None => template.render(tokenizer, conversation, &options)?,
         };
@@ -102,8 +114,9 @@ impl ReplyOptions {
             self.thinking_budget.is_none() || prompt.thinking,
             "--thinking-budget needs thinking, which is off or not in this model's template; drop it"
         );
-        // As on the server, a saved budget is moot without reasoning, and suits any limit.
-        let saved_budget = self.saved.as_ref().and_then(|(saved, _)| saved.budget);
+        // As on the server, a file's budget is ignored without reasoning, and need not leave room
+        // for an answer.
+        let saved_budget = self.saved.as_ref().and_then(|saved| saved.thinking.budget);
         let saved_budget = saved_budget.filter(|_| prompt.thinking);
         let output = OutputOptions {
             stop: self.stop.clone(),

@@ -93,12 +93,12 @@ pub(crate) fn log(layers: &SamplingLayers, tokenizer: &Tokenizer, thinking: Opti
         }
     }
     let describe = |thinking| layers.resolve(SamplingSettings::default(), thinking, 0).to_string();
-    let with = describe(thinking.unwrap_or(true));
-    let without = describe(thinking.unwrap_or(false));
-    if with == without {
-        info!("sampling: {with}");
+    let when_thinking = describe(thinking.unwrap_or(true));
+    let when_direct = describe(thinking.unwrap_or(false));
+    if when_thinking == when_direct {
+        info!("sampling: {when_thinking}");
     } else {
-        info!("sampling with thinking: {with}");
-        info!("sampling without thinking: {without}");
+        info!("sampling with thinking: {when_thinking}");
+        info!("sampling without thinking: {when_direct}");
     }
 }

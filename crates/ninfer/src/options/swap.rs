@@ -21,12 +21,13 @@ pub(crate) struct SwapOptions {
 }
 
 impl SwapOptions {
-    /// Without `reuse`, only what the flags ask for is set aside, and it serves pre-empted replies.
-    pub(crate) fn reserve(&self, engine: &mut Engine, reuse: bool) {
+    /// Without `reuses_prefixes`, only what the flags ask for is set aside, and it serves
+    /// pre-empted replies.
+    pub(crate) fn reserve(&self, engine: &mut Engine, reuses_prefixes: bool) {
         let config = SwapConfig {
             kv_bytes: self.host_kv_mib.map(|mib| mib << 20),
             snapshots: self.host_state_slots,
-            free_host_bytes: if reuse { free_host_memory() } else { 0 },
+            free_host_bytes: if reuses_prefixes { free_host_memory() } else { 0 },
         };
         match config.reserve(engine) {
             Some(reservation) => announce(&reservation),

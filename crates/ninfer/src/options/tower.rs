@@ -12,9 +12,9 @@ use tracing::warn;
 use super::parse::within;
 use crate::logging::explain;
 
-/// A tower that waits for pictures holds the memory for its largest. This takes a screenshot of
-/// 2560x1600 unscaled.
-const STANDING_TOKENS: usize = 4096;
+/// The default of `--image-max-tokens` in `chat` and `serve`, which reserve memory for the largest
+/// picture at the start. It takes a screenshot of 2560x1600 unscaled.
+const RESERVED_IMAGE_TOKENS: usize = 4096;
 
 #[derive(Args)]
 #[command(next_help_heading = "Images and video")]
@@ -54,15 +54,15 @@ impl OpenedTower {
 
 impl TowerOptions {
     /// For a request that has media.
-    pub(crate) fn needed(&self, model: &Model) -> Result<Option<OpenedTower>> {
+    pub(crate) fn for_request(&self, model: &Model) -> Result<Option<OpenedTower>> {
         self.open(model, usize::MAX, false)
     }
 
     /// For requests that are yet to come. Unless it was asked for, a tower never keeps a model from
     /// serving text.
-    pub(crate) fn standing(&self, model: &Model) -> Result<Option<OpenedTower>> {
+    pub(crate) fn for_later_requests(&self, model: &Model) -> Result<Option<OpenedTower>> {
         let asked = self.vision || self.mmproj.is_some();
-        match self.open(model, STANDING_TOKENS, !asked) {
+        match self.open(model, RESERVED_IMAGE_TOKENS, !asked) {
             Err(error) if !asked => warn!("images and video are off: {}", explain(&error)),
             Ok(None) if asked => warn!("images and video are off: no tower or no FFmpeg is here"),
             opened => return opened,
@@ -70,13 +70,18 @@ impl TowerOptions {
         Ok(None)
     }
 
-    fn open(&self, model: &Model, tokens: usize, optional: bool) -> Result<Option<OpenedTower>> {
+    fn open(
+        &self,
+        model: &Model,
+        default_tokens: usize,
+        optional: bool,
+    ) -> Result<Option<OpenedTower>> {
         if self.no_vision || !DECODES {
             return Ok(None);
         }
-        Ok(model.tower(self.mmproj.as_deref())?.map(|tower| {
-            let tokens = self.image_max_tokens.unwrap_or(tokens);
-            OpenedTower { processor: tower.processor().with_tile_tokens(tokens), tower, optional }
-        }))
+        let Some(tower) = model.tower(self.mmproj.as_deref())? else { return Ok(None) };
+        let processor =
+            tower.processor().with_tile_tokens(self.image_max_tokens.unwrap_or(default_tokens));
+        Ok(Some(OpenedTower { tower, processor, optional }))
     }
 }

@@ -10,7 +10,8 @@ fn ids(home: &Home, flags: &str) -> Vec<u32> {
 fn stdout_has_only_the_answer_and_stderr_the_report() {
     let home = Home::new();
     let line = "TINY --prompt hello --greedy --max-new 9";
-    let (loud, quiet) = (home.compute(line), home.compute(&format!("{line} --log-level off")));
+    let loud = home.compute(line);
+    let quiet = home.compute(&format!("{line} --log-level off"));
     assert!(loud.stdout.len() > 1 && loud.stdout.ends_with('\n'));
     assert_eq!((&quiet.stdout, &*quiet.stderr), (&loud.stdout, ""));
     for part in ["context: ", "cut at 9 tokens", "decode: 9 tokens", "tok/s", "GB/s"] {
@@ -104,7 +105,7 @@ fn reasoning_goes_to_stderr_and_its_budget_forces_an_answer() {
 }
 
 #[test]
-fn the_originals_flags_are_all_taken_and_the_last_value_wins() {
+fn the_cpp_engines_flags_are_all_taken_and_the_last_value_wins() {
     let flags = "--prompt hi --greedy --max-new 99 --max-new 3 --max-context 256 --kv-capacity 300 \
                  --kv-dtype k8v4 --prefill-chunk 128 --device 0 --no-cuda-graph --no-thinking \
                  --reasoning-effort none --top-k 0 --top-p 1 --min-p 0 --frequency-penalty -0.5 \

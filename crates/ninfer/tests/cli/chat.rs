@@ -1,37 +1,45 @@
 //! Conversations, fed through a pipe.
 
-use crate::{Home, Outcome, words};
+use crate::{Home, RunOutput, words};
 
-fn chat(flags: &str, turns: &str) -> Outcome {
+fn chat(flags: &str, turns: &str) -> RunOutput {
     let line = format!("chat TINY --backend cpu --threads 1 --greedy --print-token-ids {flags}");
     Home::new().feed(&words(&line), turns)
 }
 
-/// Each turn's prompt tokens, and how many of them were cached.
-fn prompts(outcome: &Outcome) -> Vec<(usize, usize)> {
-    let reports = outcome.stderr.lines().filter_map(|line| line.strip_prefix("prefill: "));
-    let counts = reports.map(|report| {
+/// What a turn's report says of its prompt.
+struct Prefill {
+    tokens: usize,
+    cached: usize,
+}
+
+fn prefills(outcome: &RunOutput) -> Vec<Prefill> {
+    let mut prefills = Vec::new();
+    for report in outcome.said("prefill: ") {
         let mut numbers = report.split([' ', '(']).filter_map(|word| word.parse().ok());
-        (numbers.next().unwrap(), numbers.next().unwrap())
-    });
-    counts.collect()
+        prefills.push(Prefill { tokens: numbers.next().unwrap(), cached: numbers.next().unwrap() });
+    }
+    prefills
 }
 
 #[test]
 fn later_turns_keep_the_history_and_reuse_its_cache() {
     let outcome = chat("--max-new 6", &format!("{}\nand then?\n", "long ".repeat(40))).succeeded();
-    let [(first, 0), (second, cached)] = prompts(&outcome)[..] else { panic!("{outcome:#?}") };
-    assert!(second > first && cached > 200, "{outcome:#?}");
+    let [first, second] = &prefills(&outcome)[..] else { panic!("{outcome:#?}") };
+    assert_eq!(first.cached, 0, "{outcome:#?}");
+    assert!(second.tokens > first.tokens && second.cached > 200, "{outcome:#?}");
 }
 
 #[test]
 fn clear_starts_over_and_exit_leaves() {
     let turns = "\u{feff}hi\r\n\r\nhi\r\n/clear\r\nhi\r\n/exit\r\nunread\r\n";
     let outcome = chat("--max-new 6 --system brief", turns).succeeded();
-    let (replies, prompts) = (outcome.replies(), prompts(&outcome));
+    let replies = outcome.replies();
+    let prefills = prefills(&outcome);
     assert_eq!(replies.len(), 3, "{outcome:#?}");
-    assert_eq!((&replies[0], prompts[0].0), (&replies[2], prompts[2].0));
-    assert!(prompts[1].0 > prompts[0].0);
+    assert_eq!(replies[0], replies[2]);
+    assert_eq!(prefills[0].tokens, prefills[2].tokens);
+    assert!(prefills[1].tokens > prefills[0].tokens);
 }
 
 #[test]

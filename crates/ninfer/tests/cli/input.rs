@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
-use crate::{Home, Outcome, words};
+use crate::{Home, RunOutput, words};
 
 /// A template that refuses every conversation by quoting it.
 const QUOTING: &str =
@@ -26,7 +26,7 @@ fn command(home: &Home, flags: &str) -> Command {
 
 /// Asserts the turns that the template was given, which are parted by `|`.
 #[track_caller]
-fn assert_turns(outcome: impl Into<Outcome>, turns: &str) {
+fn assert_turns(outcome: impl Into<RunOutput>, turns: &str) {
     outcome.into().refused(&format!("<{turns:?}>"));
 }
 

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use crate::{Home, Outcome, send_signal, words};
+use crate::{Home, RunOutput, send_signal, words};
 
 /// It takes many seconds.
 const LONG_CONVERSION: &str = "convert synthetic:small --quantize q4 -o out.ninfer";
@@ -43,22 +43,23 @@ fn after_shell(home: &Home, setup: &str, line: &str) -> Command {
     command
 }
 
-fn wait_for_draft(home: &Home, child: &mut Child) {
+fn wait_for_partial_file(home: &Home, child: &mut Child) {
     while !home.has("out.ninfer.partial") {
         assert!(child.try_wait().unwrap().is_none(), "it ended too soon");
         thread::sleep(Duration::from_millis(5));
     }
 }
 
-/// The harness may itself have been started deaf to some, and its children would be too.
-fn hearing(mut command: Command, signal: i32) -> Child {
-    let listen = move || {
+/// Starts a command with `signal` at its default. The test harness may have been started with it
+/// ignored, which its children would inherit.
+fn spawn_with_default_signal(mut command: Command, signal: i32) -> Child {
+    let restore_default = move || {
         // SAFETY: the default action runs no code of ours.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
         Ok(())
     };
     // SAFETY: `signal` may be called between fork and exec.
-    unsafe { command.pre_exec(listen) }.spawn().unwrap()
+    unsafe { command.pre_exec(restore_default) }.spawn().unwrap()
 }
 
 #[test]
@@ -68,8 +69,9 @@ fn an_interrupted_conversion_dies_of_the_signal_and_leaves_the_old_file() {
     home.write("out.ninfer.other.partial", "another conversion's");
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         assert_no_trace(&home, || {
-            let mut child = hearing(home.command(&words(LONG_CONVERSION)), signal);
-            wait_for_draft(&home, &mut child);
+            let mut child =
+                spawn_with_default_signal(home.command(&words(LONG_CONVERSION)), signal);
+            wait_for_partial_file(&home, &mut child);
             // Only a model of over 32 GB would have such a part of its own.
             home.write("out.ninfer.part-0001.partial", "");
             send_signal(&child, signal);
@@ -82,7 +84,7 @@ fn an_interrupted_conversion_dies_of_the_signal_and_leaves_the_old_file() {
 fn a_conversion_under_nohup_outlives_a_hangup() {
     let home = Home::new();
     let mut child = after_shell(&home, "trap '' HUP", LONG_CONVERSION).spawn().unwrap();
-    wait_for_draft(&home, &mut child);
+    wait_for_partial_file(&home, &mut child);
     let written =
         || fs::metadata(home.0.path().join("out.ninfer.partial")).unwrap().modified().unwrap();
     send_signal(&child, libc::SIGHUP);
@@ -124,7 +126,8 @@ fn a_write_that_fails_midway_leaves_what_was_there() {
         ("perplexity TINY --backend cpu --text words.txt", "report.json"),
     ] {
         assert_no_trace(&home, || {
-            let outcome = Outcome::from(after_shell(&home, "ulimit -f 1", line).output().unwrap());
+            let outcome =
+                RunOutput::from(after_shell(&home, "ulimit -f 1", line).output().unwrap());
             assert_eq!(outcome.status, Some(1), "{outcome:#?}");
             assert!(outcome.stderr.contains(cause), "{outcome:#?}");
         });

@@ -3,7 +3,6 @@
 mod answer;
 mod bench;
 mod chat;
-mod drafting;
 mod files;
 mod input;
 #[cfg(unix)]
@@ -18,6 +17,7 @@ mod reports;
 mod sampling;
 mod serve;
 mod sliding_window;
+mod speculation;
 #[cfg(target_os = "linux")]
 mod starting;
 #[cfg(unix)]
@@ -39,7 +39,7 @@ const TINY: &str = "synthetic:tiny";
 struct Home(TempDir);
 
 #[derive(Debug)]
-struct Outcome {
+struct RunOutput {
     status: Option<i32>,
     stdout: String,
     stderr: String,
@@ -58,7 +58,7 @@ impl Home {
 
     /// Copies a trained checkpoint to the folder `model`.
     fn copy_checkpoint(&self, family: &str) {
-        for entry in fs::read_dir(drafting::checkpoint(family)).unwrap() {
+        for entry in fs::read_dir(checkpoint(family)).unwrap() {
             let entry = entry.unwrap();
             let name = format!("model/{}", entry.file_name().display());
             self.write(&name, fs::read(entry.path()).unwrap());
@@ -81,7 +81,8 @@ impl Home {
         command
     }
 
-    fn feed(&self, arguments: &[&str], input: &str) -> Outcome {
+    /// Runs the program with `input` piped in.
+    fn feed(&self, arguments: &[&str], input: &str) -> RunOutput {
         let mut child = self.command(arguments).spawn().unwrap();
         // A command that has no use for its input may have ended already.
         let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
@@ -89,15 +90,20 @@ impl Home {
     }
 
     /// Runs a command line whose words are parted by spaces, with `TINY` for the model.
-    fn run(&self, line: &str) -> Outcome {
+    fn run(&self, line: &str) -> RunOutput {
         self.feed(&words(line), "")
     }
 
     /// The same on the processor, whichever package this is, expecting success.
     #[track_caller]
-    fn compute(&self, line: &str) -> Outcome {
+    fn compute(&self, line: &str) -> RunOutput {
         self.run(&format!("{line} --backend cpu --threads 1")).succeeded()
     }
+}
+
+/// The path of a trained checkpoint in the test data.
+fn checkpoint(name: &str) -> String {
+    format!("{}/../../tests/data/checkpoints/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
 fn words(line: &str) -> Vec<&str> {
@@ -110,7 +116,7 @@ fn send_signal(child: &std::process::Child, signal: i32) {
     assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
 }
 
-impl From<Output> for Outcome {
+impl From<Output> for RunOutput {
     fn from(output: Output) -> Self {
         Self {
             status: output.status.code(),
@@ -120,7 +126,7 @@ impl From<Output> for Outcome {
     }
 }
 
-impl Outcome {
+impl RunOutput {
     #[track_caller]
     fn succeeded(self) -> Self {
         assert_eq!(self.status, Some(0), "{self:#?}");

@@ -8,11 +8,8 @@ fn without_a_platform_the_error_says_what_to_install() {
     let home = Home::new();
     home.write("vendors/none", "");
     let mut command = home.command(&words("TINY --prompt a --backend opencl"));
-    let output =
-        command.env("OCL_ICD_VENDORS", "vendors/").env_remove("OCL_ICD_FILENAMES").output();
-    let (status, message) = output.map(|it| (it.status, String::from_utf8(it.stderr))).unwrap();
-    assert_eq!(status.code(), Some(1));
-    assert!(message.as_ref().unwrap().contains("intel-opencl-icd"), "{message:?}");
+    command.env("OCL_ICD_VENDORS", "vendors/").env_remove("OCL_ICD_FILENAMES");
+    crate::RunOutput::from(command.output().unwrap()).refused("intel-opencl-icd");
 }
 
 #[test]

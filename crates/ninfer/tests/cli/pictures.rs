@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::{Home, Outcome, words};
+use crate::{Home, RunOutput, words};
 
 /// What `transformers` answers.
 const WIDE: &str = "The green box is at the top right.\n";
@@ -14,8 +14,8 @@ const CLIP: &str = "The white box went to the right.\n";
 
 /// With the model in `qwen/` and as `gguf/model.gguf`, and its pictures.
 fn home() -> Home {
-    let (home, data) =
-        (Home::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data"));
+    let home = Home::new();
+    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data");
     let copy = |from: &str, to: &str| home.write(to, fs::read(data.join(from)).unwrap());
     for entry in fs::read_dir(data.join("checkpoints/qwen3.5-vision")).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
@@ -29,12 +29,12 @@ fn home() -> Home {
     home
 }
 
-fn ask(home: &Home, line: &str) -> Outcome {
+fn ask(home: &Home, line: &str) -> RunOutput {
     let line = format!("{line} --backend cpu --threads 1 --greedy --max-new 40 --prompt");
     home.feed(&[words(&line), vec!["What is there?"]].concat(), "")
 }
 
-fn chat(home: &Home, turns: &str) -> Outcome {
+fn chat(home: &Home, turns: &str) -> RunOutput {
     home.feed(&words("chat qwen --backend cpu --threads 1 --greedy --max-new 40"), turns)
 }
 

@@ -1,6 +1,6 @@
 //! Each failure has status 1, an empty stdout, and its cause on stderr.
 
-use crate::Home;
+use crate::{Home, RunOutput};
 
 #[test]
 fn bad_requests_name_their_cause() {
@@ -45,18 +45,13 @@ fn cuda_never_falls_back_to_the_processor() {
     let home = Home::new();
     let run = |arguments: &[&str]| {
         let mut command = home.command(arguments);
-        let output = command.env("NINFER_CUDA_DRIVER", "./absent.so").output().unwrap();
-        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+        RunOutput::from(command.env("NINFER_CUDA_DRIVER", "./absent.so").output().unwrap())
     };
     let has_kernels = cfg!(feature = "cuda");
     let backend = if has_kernels { "auto" } else { "cuda" };
-    let (status, message) = run(&[crate::TINY, "--prompt", "a", "--backend", backend]);
-    assert_eq!(status, Some(1));
-    assert!(
-        message.contains(if has_kernels { "absent.so" } else { "no CUDA kernels" }),
-        "{message}"
-    );
+    let cause = if has_kernels { "absent.so" } else { "no CUDA kernels" };
+    run(&[crate::TINY, "--prompt", "a", "--backend", backend]).refused(cause);
     for arguments in [&["--help"][..], &["--version"], &["inspect", crate::TINY]] {
-        assert_eq!(run(arguments), (Some(0), String::new()));
+        assert_eq!(run(arguments).succeeded().stderr, "");
     }
 }

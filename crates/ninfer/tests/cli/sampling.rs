@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Home, Outcome, words};
+use crate::{Home, RunOutput, words};
 
 /// A checkpoint in the folder `model`, with a template that thinks unless it is told not to.
 fn model(family: &str, generation: &Value) -> Home {
@@ -13,7 +13,7 @@ fn model(family: &str, generation: &Value) -> Home {
     home
 }
 
-fn ask(home: &Home, flags: &str) -> Outcome {
+fn ask(home: &Home, flags: &str) -> RunOutput {
     home.compute(format!("model --prompt Mira --max-new 60 --print-token-ids {flags}").trim_end())
 }
 

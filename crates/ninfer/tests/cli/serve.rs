@@ -7,24 +7,25 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::drafting::{DRAFTERS, STORY, checkpoint};
-use crate::{Home, TINY, words};
+use crate::speculation::{DRAFTERS, STORY};
+use crate::{Home, TINY, checkpoint, words};
 
-struct Server {
+struct ServerProcess {
     child: Child,
     address: String,
     /// Up to the line that gives the address.
     log: String,
 }
 
-impl Server {
+impl ServerProcess {
     fn start(home: &Home, model: &str, flags: &str) -> Self {
         let arguments = [&["serve", model, "--port", "0"][..], &words(flags)].concat();
-        Self::of(home.command(&arguments))
+        Self::spawn(home.command(&arguments))
     }
 
-    fn of(mut command: Command) -> Self {
-        let (mut child, mut log) = (command.spawn().unwrap(), String::new());
+    fn spawn(mut command: Command) -> Self {
+        let mut child = command.spawn().unwrap();
+        let mut log = String::new();
         let mut stderr = BufReader::new(child.stderr.as_mut().unwrap());
         while !log.contains(" at http://") && stderr.read_line(&mut log).unwrap() > 0 {}
         let address = log.split_once(" at http://").expect(&log).1.trim().into();
@@ -57,7 +58,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -66,12 +67,13 @@ impl Drop for Server {
 
 #[test]
 fn drafts_change_no_reply_batched_or_cached() {
-    let (home, model) = (Home::new(), checkpoint("qwen3.5"));
+    let home = Home::new();
+    let model = checkpoint("qwen3.5");
     let flags = "--greedy --backend cpu --threads 1 --max-concurrency 4";
     let prompts = json!([STORY.repeat(4), STORY, "Mira found"]);
-    let expected = Server::start(&home, &model, flags).complete(prompts.clone(), 60);
+    let expected = ServerProcess::start(&home, &model, flags).complete(prompts.clone(), 60);
     for drafter in DRAFTERS {
-        let server = Server::start(&home, &model, &format!("{flags} {drafter}"));
+        let server = ServerProcess::start(&home, &model, &format!("{flags} {drafter}"));
         for warm in [false, true] {
             let reply = server.complete(prompts.clone(), 60);
             assert_eq!(reply["choices"], expected["choices"], "{drafter}");
@@ -84,21 +86,27 @@ fn drafts_change_no_reply_batched_or_cached() {
 /// Of the back ends that need no card, only the reference has swap space.
 #[test]
 fn host_memory_keeps_prompts_unless_it_is_turned_off() {
-    let (home, flags) = (Home::new(), "--greedy --backend reference --kv-capacity 128");
+    let home = Home::new();
+    let flags = "--greedy --backend reference --kv-capacity 128";
     for (more, kept) in [("--max-concurrency 1", true), ("--host-kv-mib 0", false)] {
-        let server = Server::start(&home, TINY, &format!("{flags} {more}"));
-        let [first, _, again] = ["a", "b", "a"].map(|it| server.complete(it.repeat(70).into(), 3));
+        let server = ServerProcess::start(&home, TINY, &format!("{flags} {more}"));
+        let complete = |letter: &str| server.complete(letter.repeat(70).into(), 3);
+        let first = complete("a");
+        // This pushes the first prompt out of the pool.
+        complete("b");
+        let again = complete("a");
         assert_eq!(again["choices"], first["choices"]);
         assert_eq!(again["timings"]["cache_n"].as_u64() >= Some(64), kept, "{}", server.log);
     }
-    let server = Server::start(&home, TINY, "--backend cpu --kv-capacity 128 --host-kv-mib 64");
+    let server =
+        ServerProcess::start(&home, TINY, "--backend cpu --kv-capacity 128 --host-kv-mib 64");
     assert!(server.log.contains("in host memory already"), "{}", server.log);
 }
 
 #[test]
 fn a_sliding_window_is_the_default_context() {
     let home = crate::sliding_window::home();
-    let server = Server::start(&home, "model", "--backend cpu --threads 1");
+    let server = ServerProcess::start(&home, "model", "--backend cpu --threads 1");
     assert!(
         server.log.contains("context: 64 tokens, the model's sliding window"),
         "{}",
@@ -113,7 +121,8 @@ const SMALL: &str = "--backend cpu --threads 1 --kv-capacity 128";
 fn the_key_file_holds_a_key_a_line_however_it_was_saved() {
     let home = Home::new();
     home.write("keys", "\u{feff}# Ann\r\n one \r\n\r\ntwo\r\n");
-    let server = Server::start(&home, TINY, &format!("{SMALL} --api-key-file keys --api-key flag"));
+    let server =
+        ServerProcess::start(&home, TINY, &format!("{SMALL} --api-key-file keys --api-key flag"));
     let statuses =
         ["one", "two", "# Ann", "", "flag"].map(|key| server.status(&format!("x-api-key: {key}")));
     assert_eq!(statuses, ["200", "200", "401", "401", "401"]);
@@ -134,7 +143,7 @@ fn flags_let_pages_and_names_in() {
         ("--cors-origins https://c.example,https://a.example", ["200", "403", "403", "403"]),
         ("--allowed-hosts a.example --allowed-hosts c.example", ["403", "403", "200", "403"]),
     ] {
-        let server = Server::start(&home, TINY, format!("{SMALL} {flags}").trim());
+        let server = ServerProcess::start(&home, TINY, format!("{SMALL} {flags}").trim());
         assert_eq!(headers.map(|header| server.status(header)), expected, "{flags}");
     }
 }
@@ -148,7 +157,7 @@ fn idle_connections_keep_nobody_out_under_a_low_descriptor_limit() {
         let script = format!("ulimit {limit} 40 && exec \"$0\" serve {TINY} --port 0 {SMALL}");
         command.args(["-c", &script, env!("CARGO_BIN_EXE_ninfer")]);
         command.stderr(std::process::Stdio::piped());
-        let server = Server::of(command);
+        let server = ServerProcess::spawn(command);
         let idle: Vec<_> = (0..50).map(|_| TcpStream::connect(&server.address).unwrap()).collect();
         assert_eq!(server.status("Host: localhost"), "200");
         idle[0].set_nonblocking(true).unwrap();

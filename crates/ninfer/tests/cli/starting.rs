@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
-use crate::{Home, Outcome, words};
+use crate::{Home, RunOutput, words};
 
 /// Added to the mock's source, so that it reads its settings from `MOCK` as it is loaded.
 const SETTINGS: &str = r#"
@@ -35,7 +35,7 @@ static DRIVER: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 /// Runs with a CUDA 13.0 driver first on the library path, and one 8.6 card, unless `settings`
 /// say otherwise.
-fn with_driver(settings: &str, line: &str) -> Outcome {
+fn with_driver(settings: &str, line: &str) -> RunOutput {
     let home = Home::new();
     home.write("driver/libcuda.so.1", &*DRIVER);
     home.write("words.txt", "Some words to score.");
@@ -55,7 +55,7 @@ const WITHOUT_A_MODEL: [&str; 5] = [
     "perplexity absent.gguf --text words.txt",
 ];
 
-fn outcome(command: &mut Command) -> Outcome {
+fn outcome(command: &mut Command) -> RunOutput {
     command.output().unwrap().into()
 }
 

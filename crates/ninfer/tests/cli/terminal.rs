@@ -8,8 +8,7 @@ use std::ptr::null_mut;
 
 use serde_json::Value;
 
-use crate::drafting::checkpoint;
-use crate::{Home, words};
+use crate::{Home, checkpoint, words};
 
 /// Sets the window's title, goes back over the line, and begins a sequence in the 8-bit form.
 const RAW: &str = "\x1b]0;title\x07\r\u{9b}";

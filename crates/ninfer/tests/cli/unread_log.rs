@@ -10,13 +10,13 @@ use crate::{Home, words};
 const REQUESTS: usize = 1500;
 
 /// A server whose log has been read up to its address.
-struct Server {
+struct UnreadServer {
     child: Child,
     stderr: BufReader<ChildStderr>,
     address: String,
 }
 
-impl Server {
+impl UnreadServer {
     fn start(home: &Home, log_file: &str) -> Self {
         let line =
             format!("serve TINY --backend cpu --threads 1 --port 0 --request-log-jsonl {log_file}");
@@ -58,7 +58,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for UnreadServer {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -68,7 +68,7 @@ impl Drop for Server {
 #[test]
 fn an_unread_stderr_stops_neither_replies_nor_the_exit_nor_the_file() {
     let home = Home::new();
-    let mut server = Server::start(&home, "log.jsonl");
+    let mut server = UnreadServer::start(&home, "log.jsonl");
     server.fill_the_log_and_stop();
     assert!(server.child.wait().unwrap().success());
     let file = String::from_utf8(home.read("log.jsonl")).unwrap();
@@ -80,7 +80,7 @@ fn an_unread_stderr_stops_neither_replies_nor_the_exit_nor_the_file() {
 fn a_late_reader_loses_nothing_and_hears_what_a_blocked_file_lost() {
     let home = Home::new();
     assert!(Command::new("mkfifo").arg(home.0.path().join("fifo")).status().unwrap().success());
-    let mut server = Server::start(&home, "fifo");
+    let mut server = UnreadServer::start(&home, "fifo");
     server.fill_the_log_and_stop();
     let log = server.rest_of_log();
     assert!(log.lines().count() > REQUESTS && log.contains("stopping"), "{log}");

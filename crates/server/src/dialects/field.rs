@@ -8,14 +8,15 @@ use serde_json::{Map, Value};
 
 use crate::error::{ApiError, Result};
 
+/// A JSON value, with the path to it from the root. An absent member has a null value.
 #[derive(Clone)]
-pub(super) struct Field<'a> {
+pub(super) struct JsonField<'a> {
     pub(super) value: &'a Value,
     path: String,
 }
 
-impl<'a> Field<'a> {
-    pub(super) fn body(value: &'a Value) -> Result<Self> {
+impl<'a> JsonField<'a> {
+    pub(super) fn root(value: &'a Value) -> Result<Self> {
         match value {
             Value::Object(_) => Ok(Self { value, path: String::new() }),
             _ => Err(ApiError::invalid("invalid_json", "the body must be a JSON object")),
@@ -33,7 +34,7 @@ impl<'a> Field<'a> {
     }
 
     /// The first of these members that is given.
-    pub(super) fn first(&self, keys: &[&str]) -> Self {
+    pub(super) fn first_of(&self, keys: &[&str]) -> Self {
         self.get(keys.iter().find(|key| !self.value[key].is_null()).unwrap_or(&keys[0]))
     }
 
@@ -41,22 +42,32 @@ impl<'a> Field<'a> {
         !self.value.is_null()
     }
 
-    pub(super) fn fault(&self, reason: impl ToString) -> ApiError {
+    /// An error that names this place.
+    pub(super) fn error(&self, reason: impl ToString) -> ApiError {
         ApiError::field(&self.path, reason)
     }
 
-    /// Refuses a feature by name, unless this is absent or `neutral`.
-    pub(super) fn lacks(&self, feature: &str, neutral: impl Fn(&Value) -> bool) -> Result<()> {
-        match self.is_given() && !neutral(self.value) {
-            true => Err(self.fault(format!("{feature} is not supported"))),
-            false => Ok(()),
+    /// Refuses a feature by name, if this is given.
+    pub(super) fn refuse(&self, feature: &str) -> Result<()> {
+        self.refuse_unless(feature, |_| false)
+    }
+
+    /// Refuses a feature by name, unless this is absent or has a value that turns the feature off.
+    pub(super) fn refuse_unless(
+        &self,
+        feature: &str,
+        is_off: impl Fn(&Value) -> bool,
+    ) -> Result<()> {
+        if self.is_given() && !is_off(self.value) {
+            return Err(self.error(format!("{feature} is not supported")));
         }
+        Ok(())
     }
 
     fn read<T>(&self, kind: &str, read: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>> {
         match self.value {
             Value::Null => Ok(None),
-            value => read(value).map(Some).ok_or_else(|| self.fault(format!("must be {kind}"))),
+            value => read(value).map(Some).ok_or_else(|| self.error(format!("must be {kind}"))),
         }
     }
 
@@ -65,7 +76,7 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn required_text(&self) -> Result<&'a str> {
-        self.text()?.ok_or_else(|| self.fault("is required"))
+        self.text()?.ok_or_else(|| self.error("is required"))
     }
 
     pub(super) fn flag(&self) -> Result<Option<bool>> {
@@ -122,12 +133,12 @@ impl<'a> Field<'a> {
 
     pub(super) fn unknown_kind(&self) -> ApiError {
         let kind = self.get("type");
-        kind.fault(format!("{} is not supported here", kind.value))
+        kind.error(format!("{} is not supported here", kind.value))
     }
 }
 
 /// A number of tokens. Local servers' clients write -1 or -2 for no limit, which is `usize::MAX`.
-pub(super) fn limit(field: &Field<'_>) -> Result<Option<usize>> {
+pub(super) fn limit(field: &JsonField<'_>) -> Result<Option<usize>> {
     let count = field.integer(-2..=i128::from(u64::MAX))?;
     Ok(count.map(|count| usize::try_from(count).unwrap_or(usize::MAX)))
 }

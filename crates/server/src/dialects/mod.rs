@@ -1,4 +1,4 @@
-//! Each API's JSON, turned into a [`Request`], and its replies turned back.
+//! Each API's JSON, turned into a [`ApiRequest`], and its replies turned back.
 
 pub(crate) mod anthropic;
 pub(crate) mod chat;
@@ -24,18 +24,20 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use ninfer_generation::Update;
 use serde_json::Value;
 
-use self::reply_json::Json;
+use self::reply_json::ReplyJson;
 use crate::error::{ApiError, Result};
-use crate::request::{KeyId, Request};
+use crate::request::{ApiRequest, KeyId};
 use crate::transcript::Transcript;
 
-/// Reads a body.
-pub(crate) type Dialect = fn(&Value, &Context<'_>) -> Result<(Request, Box<dyn Presenter>)>;
+/// Reads a body, and gives the request with the presenter that will write its replies.
+pub(crate) type Dialect =
+    fn(&Value, &DialectContext<'_>) -> Result<(ApiRequest, Box<dyn Presenter>)>;
 
 /// What a dialect may know of the server.
-pub(crate) struct Context<'a> {
+pub(crate) struct DialectContext<'a> {
+    /// The served model's id.
     pub(crate) model: &'a str,
-    pub(crate) store: &'a Arc<responses::Store>,
+    pub(crate) store: &'a Arc<responses::ResponseStore>,
     pub(crate) key: KeyId,
     /// The most JSON values in a conversation.
     pub(crate) most_values: usize,
@@ -52,35 +54,42 @@ pub(crate) trait Presenter: Send {
     }
 
     /// Begins the stream, perhaps while the request still waits.
-    fn open(&mut self, _: &mut Events) {}
+    fn open(&mut self, _: &mut EventBuffer) {}
 
-    /// `reply` already holds the update.
-    fn update(&mut self, choice: usize, update: &Update, reply: &Transcript, events: &mut Events);
+    /// Writes the events for one update, which has already been applied to `reply`.
+    fn update(
+        &mut self,
+        choice: usize,
+        update: &Update,
+        reply: &Transcript,
+        events: &mut EventBuffer,
+    );
 
-    fn keep_alive(&mut self, events: &mut Events) {
+    /// Shows that a silent stream is still alive.
+    fn keep_alive(&mut self, events: &mut EventBuffer) {
         events.keep_alive();
     }
 
     /// Ends the stream, once every reply has ended.
-    fn close(&mut self, replies: &[Transcript], events: &mut Events);
+    fn close(&mut self, replies: &[Transcript], events: &mut EventBuffer);
 
     /// Ends the stream early.
-    fn fail(&mut self, error: &ApiError, events: &mut Events);
+    fn fail(&mut self, error: &ApiError, events: &mut EventBuffer);
 }
 
 /// Server-sent events that wait to be sent. JSON escapes every line break, so no text can forge one.
 #[derive(Default)]
-pub(crate) struct Events(String);
+pub(crate) struct EventBuffer(String);
 
-impl Events {
-    fn data<'a>(&mut self, data: impl Into<Json<'a>>) {
+impl EventBuffer {
+    fn data<'a>(&mut self, data: impl Into<ReplyJson<'a>>) {
         let _ = write!(self.0, "data: {}\n\n", data.into().text());
     }
 
     /// An event that is named after its `type`.
-    fn named<'a>(&mut self, data: impl Into<Json<'a>>) {
+    fn named<'a>(&mut self, data: impl Into<ReplyJson<'a>>) {
         let data = data.into();
-        if let Json::Plain(object) | Json::With(object, ..) = &data {
+        if let ReplyJson::Plain(object) | ReplyJson::With(object, ..) = &data {
             let _ = writeln!(self.0, "event: {}", object["type"].as_str().unwrap_or_default());
         }
         self.data(data);

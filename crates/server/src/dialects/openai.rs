@@ -5,36 +5,40 @@ use std::collections::HashSet;
 use ninfer_generation::random;
 use serde_json::{Value, json};
 
-use super::field::Field;
-use super::reply_json::Json;
-use super::{Context, Events, check_model, common, now, tools};
+use super::field::JsonField;
+use super::reply_json::ReplyJson;
+use super::{DialectContext, EventBuffer, check_model, common, now, tools};
 use crate::error::Result;
-use crate::request::{Request, Tools};
+use crate::request::{ApiRequest, Tools};
 use crate::transcript::Transcript;
 
-pub(super) const ALTERNATIVES: std::ops::RangeInclusive<usize> = 0..=20;
+/// How many of the likeliest tokens may be listed with each token.
+pub(super) const TOP_LOGPROBS: std::ops::RangeInclusive<usize> = 0..=20;
 
-pub(super) fn body<'a>(value: &'a Value, context: &Context<'_>) -> Result<Field<'a>> {
-    let body = Field::body(value)?;
+/// The body, once any `model` in it is found to be the served one.
+pub(super) fn body<'a>(value: &'a Value, context: &DialectContext<'_>) -> Result<JsonField<'a>> {
+    let body = JsonField::root(value)?;
     check_model(body.get("model").text()?.unwrap_or(context.model), context.model)?;
     Ok(body)
 }
 
 /// Applies `tool_choice` to `tools`. `names` gives the tools that one entry of it refers to.
-pub(super) fn choose(
-    body: &Field<'_>,
-    choice: &Field<'_>,
+pub(super) fn apply_tool_choice(
+    body: &JsonField<'_>,
+    choice: &JsonField<'_>,
     tools: Tools,
-    names: impl Fn(&Field<'_>) -> Result<Vec<String>>,
+    names: impl Fn(&JsonField<'_>) -> Result<Vec<String>>,
 ) -> Result<Tools> {
     let single = body.get("parallel_tool_calls").flag()? == Some(false);
     let mut tools = Tools { single, ..tools };
+    if !choice.is_given() {
+        return Ok(tools);
+    }
     match choice.value.as_str() {
-        _ if !choice.is_given() => {}
         Some("auto") => {}
         Some("none") => tools.allowed = Some(Vec::new()),
         Some("required" | "any") => tools.required = true,
-        Some(_) => return Err(choice.fault("must be auto, none, required, or a tool")),
+        Some(_) => return Err(choice.error("must be auto, none, required, or a tool")),
         None if choice.kind()? == "allowed_tools" => {
             let set = choice.get("allowed_tools").or(choice.clone());
             let mut allowed = HashSet::new();
@@ -59,15 +63,15 @@ pub(super) struct Envelope {
     created: u64,
     model: String,
     include_usage: bool,
-    /// Replies to each prompt, which counts only once.
+    /// The choices of each prompt. The usage counts a prompt once, however many it has.
     pub(super) per_prompt: usize,
 }
 
 impl Envelope {
     pub(super) fn new(
         prefix: &str,
-        body: &Field<'_>,
-        request: &Request,
+        body: &JsonField<'_>,
+        request: &ApiRequest,
         model: &str,
     ) -> Result<Self> {
         Ok(Self {
@@ -92,9 +96,9 @@ impl Envelope {
     pub(super) fn whole<'a>(
         &self,
         object: &str,
-        choices: Vec<Json<'a>>,
+        choices: Vec<ReplyJson<'a>>,
         replies: &[Transcript],
-    ) -> Json<'a> {
+    ) -> ReplyJson<'a> {
         let usages = || replies.iter().map(|reply| reply.usage);
         let prompts = || usages().step_by(self.per_prompt);
         let prompt: usize = prompts().map(|usage| usage.prompt_tokens).sum();
@@ -110,10 +114,10 @@ impl Envelope {
             "completion_tokens_details": { "reasoning_tokens": reasoning },
         });
         whole["timings"] = common::timings(replies[0].usage);
-        Json::with(whole, "choices", Json::Array(choices))
+        ReplyJson::with(whole, "choices", ReplyJson::Array(choices))
     }
 
-    pub(super) fn close(&self, object: &str, replies: &[Transcript], events: &mut Events) {
+    pub(super) fn close(&self, object: &str, replies: &[Transcript], events: &mut EventBuffer) {
         if self.include_usage {
             events.data(self.whole(object, Vec::new(), replies));
         }

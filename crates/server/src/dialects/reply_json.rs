@@ -1,4 +1,4 @@
-//! JSON that is written straight from a reply. As a tree of values, log-probabilities would take
+//! JSON that is written straight from a reply. As a tree of values, logprobs would take
 //! more than ten times the memory of their text.
 
 use std::borrow::Cow;
@@ -14,27 +14,29 @@ use crate::transcript::Transcript;
 /// JSON has no infinity, and OpenAI writes this for a token that is all but impossible.
 const LEAST_LOGPROB: f32 = -9999.0;
 
-pub(super) enum Json<'a> {
+pub(super) enum ReplyJson<'a> {
     Plain(Value),
     /// As the model wrote it. A [`Value`] would round long numbers.
     Raw(&'a RawValue),
     Array(Vec<Self>),
     /// An object, with one member added or replaced.
     With(Value, &'static str, Box<Self>),
-    /// Some of a reply's log-probabilities, as Chat Completions and Responses list them.
+    /// Some of a reply's logprobs, as Chat Completions and Responses list them.
     Logprobs(&'a Transcript, Range<usize>),
     /// The same in the form of Completions.
-    Columns(Columns<'a>),
+    Columns(LogprobColumns<'a>),
 }
 
-/// Tokens with their log-probabilities, which a prompt's first lacks, and their places in the text.
-pub(super) struct Columns<'a> {
+/// Logprobs as Completions give them: parallel arrays, with an entry for each token.
+pub(super) struct LogprobColumns<'a> {
     pub(super) reply: &'a Transcript,
+    /// Each token's id and its logprobs, which a prompt's first token lacks.
     pub(super) tokens: Vec<(u32, Option<&'a Logprobs>)>,
+    /// Where each begins in the text, in characters.
     pub(super) offsets: Vec<usize>,
 }
 
-impl<'a> Json<'a> {
+impl<'a> ReplyJson<'a> {
     pub(super) fn with(object: Value, key: &'static str, member: Self) -> Self {
         Self::With(object, key, Box::new(member))
     }
@@ -44,13 +46,13 @@ impl<'a> Json<'a> {
     }
 }
 
-impl From<Value> for Json<'_> {
+impl From<Value> for ReplyJson<'_> {
     fn from(value: Value) -> Self {
         Self::Plain(value)
     }
 }
 
-impl Serialize for Json<'_> {
+impl Serialize for ReplyJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Plain(value) => value.serialize(serializer),
@@ -65,23 +67,19 @@ impl Serialize for Json<'_> {
                 map.serialize_entry(key, member)?;
                 map.end()
             }
-            Self::Logprobs(reply, range) => serializer.collect_seq(
-                reply.logprobs[range.clone()].iter().map(|(token, logprobs)| {
-                    let top = logprobs
-                        .top
-                        .iter()
-                        .map(|&(token, logprobs)| Entry::new(reply, token, logprobs));
-                    let top_logprobs = Some(top.collect());
-                    Entry { top_logprobs, ..Entry::new(reply, *token, logprobs.chosen) }
-                }),
-            ),
+            Self::Logprobs(reply, range) => {
+                let tokens = reply.logprobs[range.clone()].iter();
+                serializer.collect_seq(
+                    tokens.map(|(token, logprobs)| LogprobEntry::with_top(reply, *token, logprobs)),
+                )
+            }
             Self::Columns(columns) => columns.serialize(serializer),
         }
     }
 }
 
 #[derive(serde::Serialize)]
-struct Entry<'a> {
+struct LogprobEntry<'a> {
     token: Cow<'a, str>,
     logprob: f32,
     bytes: &'a [u8],
@@ -89,49 +87,55 @@ struct Entry<'a> {
     top_logprobs: Option<Vec<Self>>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> LogprobEntry<'a> {
     fn new(reply: &'a Transcript, token: u32, logprob: f32) -> Self {
-        let bytes = reply.spelling(token);
+        let bytes = reply.token_bytes(token);
         let logprob = logprob.max(LEAST_LOGPROB);
         Self { token: String::from_utf8_lossy(bytes), logprob, bytes, top_logprobs: None }
     }
+
+    /// The chosen token's entry, which holds those of the likeliest tokens.
+    fn with_top(reply: &'a Transcript, token: u32, logprobs: &Logprobs) -> Self {
+        let top = logprobs.top.iter().map(|&(token, logprob)| Self::new(reply, token, logprob));
+        Self { top_logprobs: Some(top.collect()), ..Self::new(reply, token, logprobs.chosen) }
+    }
 }
 
-impl Serialize for Columns<'_> {
+impl Serialize for LogprobColumns<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let reply = self.reply;
-        let drawn = |&(token, logprobs): &(u32, Option<&Logprobs>)| {
-            logprobs.map(|logprobs| Entry::new(reply, token, logprobs.chosen).logprob)
-        };
-        let texts = self.tokens.iter().map(|&(id, _)| String::from_utf8_lossy(reply.spelling(id)));
-        let top = self
-            .tokens
-            .iter()
-            .map(|&(token, logprobs)| logprobs.map(|logprobs| Top { reply, token, logprobs }));
+        let mut texts = Vec::new();
+        let mut chosen = Vec::new();
+        let mut top = Vec::new();
+        for &(token, logprobs) in &self.tokens {
+            texts.push(String::from_utf8_lossy(reply.token_bytes(token)));
+            chosen.push(logprobs.map(|logprobs| logprobs.chosen.max(LEAST_LOGPROB)));
+            top.push(logprobs.map(|logprobs| TopLogprobs { reply, token, logprobs }));
+        }
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("text_offset", &self.offsets)?;
-        map.serialize_entry("token_logprobs", &Vec::from_iter(self.tokens.iter().map(drawn)))?;
-        map.serialize_entry("top_logprobs", &Vec::from_iter(top))?;
-        map.serialize_entry("tokens", &Vec::from_iter(texts))?;
+        map.serialize_entry("token_logprobs", &chosen)?;
+        map.serialize_entry("top_logprobs", &top)?;
+        map.serialize_entry("tokens", &texts)?;
         map.end()
     }
 }
 
-/// The likeliest tokens and the one that stands here, keyed by their text.
-struct Top<'a> {
+/// The likeliest tokens and the chosen one, keyed by their text.
+struct TopLogprobs<'a> {
     reply: &'a Transcript,
     token: u32,
     logprobs: &'a Logprobs,
 }
 
-impl Serialize for Top<'_> {
+impl Serialize for TopLogprobs<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut entries: Vec<Entry<'_>> = Vec::new();
-        for &(token, logprob) in
-            self.logprobs.top.iter().chain([&(self.token, self.logprobs.chosen)])
-        {
-            let entry = Entry::new(self.reply, token, logprob);
-            // Parts of characters all read alike. The likeliest must stay, as harnesses compare with it.
+        let mut entries: Vec<LogprobEntry<'_>> = Vec::new();
+        let chosen = (self.token, self.logprobs.chosen);
+        for &(token, logprob) in self.logprobs.top.iter().chain([&chosen]) {
+            let entry = LogprobEntry::new(self.reply, token, logprob);
+            // Tokens that are parts of characters all have the text U+FFFD. The likeliest of them
+            // must keep the key, since evaluation harnesses compare with it.
             if entries.iter().all(|better| better.token != entry.token) {
                 entries.push(entry);
             }

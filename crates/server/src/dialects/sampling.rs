@@ -3,18 +3,18 @@
 use ninfer_generation::random;
 use ninfer_sampling::SamplingSettings;
 
-use super::field::{Field, limit};
+use super::field::{JsonField, limit};
 use crate::error::Result;
 
 const MOST_BIASES: usize = 4096;
 /// llama.cpp's clients ask for a random seed with -1, or with the same 32 bits unsigned.
 const RANDOM_SEEDS: [i128; 2] = [-1, u32::MAX as i128];
 
-pub(super) fn read(body: &Field<'_>) -> Result<SamplingSettings> {
+pub(super) fn read(body: &JsonField<'_>) -> Result<SamplingSettings> {
     let top_k = limit(&body.get("top_k"))?;
     let seed = body.get("seed").integer(i128::from(i64::MIN)..=i128::from(u64::MAX))?;
     let window = limit(&body.get("repeat_last_n"))?;
-    let penalty = body.first(&["repetition_penalty", "repeat_penalty"]);
+    let penalty = body.first_of(&["repetition_penalty", "repeat_penalty"]);
     let temperature = body.get("temperature").number(0.0..=2.0)?;
     let greedy = body.get("do_sample").flag()? == Some(false);
     Ok(SamplingSettings {
@@ -31,25 +31,28 @@ pub(super) fn read(body: &Field<'_>) -> Result<SamplingSettings> {
 }
 
 /// An object keyed by token ids, or llama.cpp's array of pairs. There `false` rules a token out.
-pub(super) fn logit_bias(field: &Field<'_>) -> Result<Vec<(u32, f32)>> {
-    let wrong = || field.fault("must map token ids to amounts");
-    let entry = |id: Option<u32>, amount: Field<'_>| {
+pub(super) fn logit_bias(field: &JsonField<'_>) -> Result<Vec<(u32, f32)>> {
+    let malformed = || field.error("must map token ids to amounts");
+    let entry = |id: Option<u32>, amount: JsonField<'_>| -> Result<(u32, f32)> {
         let banned = *amount.value == false;
         let amount = if banned { -100.0 } else { amount.number(-100.0..=100.0)?.unwrap_or(0.0) };
-        Ok((id.ok_or_else(wrong)?, amount))
+        Ok((id.ok_or_else(malformed)?, amount))
     };
-    let entries: Result<Vec<_>> = match field.value.as_object() {
-        Some(amounts) => amounts.keys().map(|id| entry(id.parse().ok(), field.get(id))).collect(),
-        None => (field.items().map_err(|_| wrong())?)
-            .map(|pair| match (pair.items()?.next(), pair.items()?.nth(1)) {
-                (Some(id), Some(amount)) => entry(id.integer(0..=u32::MAX)?, amount),
-                _ => Err(wrong()),
-            })
-            .collect(),
-    };
-    let entries = entries?;
+    let mut entries = Vec::new();
+    if let Some(amounts) = field.value.as_object() {
+        for id in amounts.keys() {
+            entries.push(entry(id.parse().ok(), field.get(id))?);
+        }
+    } else {
+        for pair in field.items().map_err(|_| malformed())? {
+            let mut items = pair.items()?;
+            let id = items.next().ok_or_else(malformed)?;
+            let amount = items.next().ok_or_else(malformed)?;
+            entries.push(entry(id.integer(0..=u32::MAX)?, amount)?);
+        }
+    }
     if entries.len() > MOST_BIASES {
-        return Err(field.fault(format!("may name at most {MOST_BIASES} tokens")));
+        return Err(field.error(format!("may name at most {MOST_BIASES} tokens")));
     }
     Ok(entries)
 }

@@ -1,10 +1,10 @@
-//! The many ways to turn reasoning on and off, and the form in which clients carry it unread.
+//! The many ways to turn reasoning on and off, and the opaque form in which clients send it back.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ninfer_chat::ReasoningEffort;
 use serde_json::Value;
 
-use super::field::{Field, limit};
+use super::field::{JsonField, limit};
 use crate::error::Result;
 use crate::request::Thinking;
 
@@ -12,7 +12,7 @@ use crate::request::Thinking;
 const PACKED: &str = "ninfer.1.";
 
 /// `effort` is the dialect's own member for it.
-pub(super) fn read(body: &Field<'_>, effort: Field<'_>) -> Result<Thinking> {
+pub(super) fn read(body: &JsonField<'_>, effort: JsonField<'_>) -> Result<Thinking> {
     let kwargs = body.get("chat_template_kwargs");
     let reasoning = body.get("reasoning");
     let mut thinking = Thinking {
@@ -26,22 +26,25 @@ pub(super) fn read(body: &Field<'_>, effort: Field<'_>) -> Result<Thinking> {
         thinking.variables.insert("preserve_thinking".into(), preserve.into());
     }
 
-    let effort = (effort.or(body.get("reasoning_effort")))
+    let effort = effort
+        .or(body.get("reasoning_effort"))
         .or(reasoning.get("effort"))
         .or(kwargs.get("reasoning_effort"));
     thinking.effort = effort_of(&effort)?;
-    switch(&body.get("thinking"), &mut thinking)?;
+    read_switch(&body.get("thinking"), &mut thinking)?;
     let flag = body.get("enable_thinking").or(kwargs.get("enable_thinking")).flag()?;
     thinking.enabled = thinking.enabled.or(flag);
-    switch(&reasoning, &mut thinking)?;
-    switch(&body.get("think"), &mut thinking)?;
+    read_switch(&reasoning, &mut thinking)?;
+    read_switch(&body.get("think"), &mut thinking)?;
     thinking.enabled = thinking.enabled.or(kwargs.get("thinking").value.as_bool());
 
     let budgets =
         ["thinking_budget", "thinking_budget_tokens", "thinking_token_budget", "reasoning_budget"];
-    let budget = (body.get("thinking").get("budget_tokens"))
+    let budget = body
+        .get("thinking")
+        .get("budget_tokens")
         .or(reasoning.get("max_tokens"))
-        .or(body.first(&budgets));
+        .or(body.first_of(&budgets));
     match limit(&budget)? {
         Some(0) => thinking.enabled = Some(false),
         budget => thinking.budget = budget,
@@ -49,13 +52,13 @@ pub(super) fn read(body: &Field<'_>, effort: Field<'_>) -> Result<Thinking> {
     Ok(thinking)
 }
 
-pub(super) fn effort_of(field: &Field<'_>) -> Result<Option<ReasoningEffort>> {
+pub(super) fn effort_of(field: &JsonField<'_>) -> Result<Option<ReasoningEffort>> {
     let name = field.text()?.map(|name| if name == "off" { "none" } else { name });
-    name.map(str::parse).transpose().map_err(|error| field.fault(error))
+    name.map(str::parse).transpose().map_err(|error| field.error(error))
 }
 
-/// Reads a flag, a word, or an object with a `type` or `enabled`. What was read before stands.
-fn switch(field: &Field<'_>, thinking: &mut Thinking) -> Result<()> {
+/// Reads a flag, a word, or an object with a `type` or `enabled`. An earlier switch wins.
+fn read_switch(field: &JsonField<'_>, thinking: &mut Thinking) -> Result<()> {
     let enabled = match field.value {
         Value::Bool(enabled) => Some(*enabled),
         Value::String(word) if word == "on" || word == "off" => Some(word == "on"),

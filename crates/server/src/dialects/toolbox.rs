@@ -11,23 +11,23 @@ use crate::request::Tools;
 /// `T` is what the dialect needs to know of a tool in order to write its calls.
 pub(super) struct Toolbox<T> {
     /// In the order in which they were first named, so that the prompt changes as little as it can.
-    entries: Vec<Entry<T>>,
+    entries: Vec<ToolEntry<T>>,
     indices: HashMap<String, usize>,
-    /// How often all have been removed.
+    /// How often all have been removed. Counting up removes them all without a pass over the entries.
     round: usize,
 }
 
-struct Entry<T> {
+struct ToolEntry<T> {
     tool: Tool,
     route: T,
-    source: Source,
+    source: ToolSource,
     /// The round in which it may be called, unless it has been removed.
     round: Option<usize>,
 }
 
 /// How the model learns of a tool.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum ToolSource {
     /// The request's own list, in which no name may come twice.
     Request,
     /// An update within the conversation.
@@ -42,18 +42,16 @@ impl<T> Toolbox<T> {
     }
 
     /// Adds a tool, or replaces the one of that name.
-    pub(super) fn add(&mut self, tool: Tool, route: T, source: Source) -> Result<()> {
+    pub(super) fn add(&mut self, tool: Tool, route: T, source: ToolSource) -> Result<()> {
         let round = Some(self.round);
         match self.indices.get(&tool.name).map(|&index| &mut self.entries[index]) {
-            Some(_) if source == Source::Request => {
-                return Err(ApiError::field(
-                    "tools",
-                    format!("two tools are named {:?}", tool.name),
-                ));
+            Some(_) if source == ToolSource::Request => {
+                let reason = format!("two tools are named {:?}", tool.name);
+                return Err(ApiError::field("tools", reason));
             }
             Some(old) => {
-                let source = if source == Source::Search { old.source } else { source };
-                *old = Entry { tool, route, source, round };
+                let source = if source == ToolSource::Search { old.source } else { source };
+                *old = ToolEntry { tool, route, source, round };
             }
             None if self.indices.len() == MOST_TOOLS => {
                 let limit = format!("may have at most {MOST_TOOLS} tools in all");
@@ -61,7 +59,7 @@ impl<T> Toolbox<T> {
             }
             None => {
                 self.indices.insert(tool.name.clone(), self.entries.len());
-                self.entries.push(Entry { tool, route, source, round });
+                self.entries.push(ToolEntry { tool, route, source, round });
             }
         }
         Ok(())
@@ -78,15 +76,15 @@ impl<T> Toolbox<T> {
         self.round += 1;
     }
 
-    /// The tools that are left, with no choice among them yet, and their routes by name.
+    /// The tools that are left, before `tool_choice` is applied, and their routes by name.
     pub(super) fn finish(self) -> (Tools, HashMap<String, T>) {
         let mut tools = Tools::default();
         let mut routes = HashMap::new();
         for entry in self.entries.into_iter().filter(|entry| entry.round == Some(self.round)) {
             routes.insert(entry.tool.name.clone(), entry.route);
             match entry.source {
-                Source::Search => tools.found.push(entry.tool),
-                Source::Request | Source::Update => tools.offered.push(entry.tool),
+                ToolSource::Search => tools.found.push(entry.tool),
+                ToolSource::Request | ToolSource::Update => tools.offered.push(entry.tool),
             }
         }
         (tools, routes)

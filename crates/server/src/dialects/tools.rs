@@ -3,7 +3,7 @@
 use ninfer_chat::{Tool, ToolCall};
 use serde_json::{Map, Value, json};
 
-use super::field::Field;
+use super::field::JsonField;
 use crate::error::Result;
 
 pub(super) const MOST_TOOLS: usize = 4096;
@@ -12,17 +12,18 @@ const MOST_NAME_BYTES: usize = 1024;
 const CUSTOM_ARGUMENT: &str = "input";
 
 /// The items of a list of tools.
-pub(super) fn list<'a>(field: &Field<'a>) -> Result<Vec<Field<'a>>> {
+pub(super) fn list<'a>(field: &JsonField<'a>) -> Result<Vec<JsonField<'a>>> {
     let items = field.items()?;
     if items.len() > MOST_TOOLS {
-        return Err(field.fault(format!("may have at most {MOST_TOOLS} tools")));
+        return Err(field.error(format!("may have at most {MOST_TOOLS} tools")));
     }
     Ok(items.collect())
 }
 
 /// `schema` names the member that holds the schema of its arguments.
-pub(super) fn function(field: &Field<'_>, schema: &str) -> Result<Tool> {
-    let (name, parameters) = (field.get("name"), field.get(schema));
+pub(super) fn function(field: &JsonField<'_>, schema: &str) -> Result<Tool> {
+    let name = field.get("name");
+    let parameters = field.get(schema);
     let text = name.required_text()?;
     let breaks_markup = |letter: char| letter.is_control() || "<>\"".contains(letter);
     if text.is_empty()
@@ -31,7 +32,7 @@ pub(super) fn function(field: &Field<'_>, schema: &str) -> Result<Tool> {
         || text.trim() != text
     {
         let rule = "bytes, and no quote, angle bracket, control character or outer space";
-        return Err(name.fault(format!("must have 1 to {MOST_NAME_BYTES} {rule}")));
+        return Err(name.error(format!("must have 1 to {MOST_NAME_BYTES} {rule}")));
     }
     let none = json!({ "type": "object", "properties": {} });
     Ok(Tool {
@@ -43,7 +44,7 @@ pub(super) fn function(field: &Field<'_>, schema: &str) -> Result<Tool> {
 }
 
 /// A tool that takes free text. Its grammar is only shown to the model.
-pub(super) fn custom(field: &Field<'_>) -> Result<Tool> {
+pub(super) fn custom(field: &JsonField<'_>) -> Result<Tool> {
     let format = field.get("format");
     let mut input = json!({ "type": "string" });
     if let Some(grammar) = format.get("grammar").or(format).get("definition").text()? {
@@ -56,7 +57,11 @@ pub(super) fn custom(field: &Field<'_>) -> Result<Tool> {
 }
 
 /// An earlier call of a custom tool.
-pub(super) fn custom_call(id: &Field<'_>, name: String, input: &Field<'_>) -> Result<ToolCall> {
+pub(super) fn custom_call(
+    id: &JsonField<'_>,
+    name: String,
+    input: &JsonField<'_>,
+) -> Result<ToolCall> {
     let arguments = Map::from_iter([(CUSTOM_ARGUMENT.into(), input.required_text()?.into())]);
     Ok(ToolCall { id: id.text()?.map(Into::into), name, arguments })
 }
@@ -64,9 +69,10 @@ pub(super) fn custom_call(id: &Field<'_>, name: String, input: &Field<'_>) -> Re
 /// Reads a custom tool's text out of its call's arguments, as they grow.
 #[derive(Default)]
 pub(super) struct CustomInput {
-    /// The bytes of the arguments that have been read, and of the text that they gave.
-    read: usize,
-    given: usize,
+    /// How much of the argument's JSON string has been read.
+    read_bytes: usize,
+    /// How much text that has given.
+    text_bytes: usize,
 }
 
 impl CustomInput {
@@ -86,19 +92,19 @@ impl CustomInput {
     /// The text that is new in `arguments`, which never end within an escape.
     pub(super) fn advance(&mut self, arguments: &str) -> String {
         let opening = format!("{{\"{CUSTOM_ARGUMENT}\":\"");
-        let unread = arguments.strip_prefix(&opening).map(|text| &text[self.read..]);
-        let more = match unread.map(|text| (text, serde_json::from_str(&format!("\"{text}\"")))) {
-            Some((text, Ok(more))) => {
-                self.read += text.len();
-                more
-            }
+        let unread = arguments.strip_prefix(&opening).map(|text| &text[self.read_bytes..]);
+        let more = if let Some(unread) = unread
+            && let Ok(more) = serde_json::from_str(&format!("\"{unread}\""))
+        {
+            self.read_bytes += unread.len();
+            more
+        } else if arguments.ends_with('}') {
             // The string has ended, or is not the first argument.
-            _ if arguments.ends_with('}') => {
-                Self::whole(arguments).get(self.given..).unwrap_or_default().into()
-            }
-            _ => String::new(),
+            Self::whole(arguments).get(self.text_bytes..).unwrap_or_default().into()
+        } else {
+            String::new()
         };
-        self.given += more.len();
+        self.text_bytes += more.len();
         more
     }
 }

@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::mem::replace;
 
 use ninfer_chat::{Media, Message, Role, ToolCall};
 use serde_json::{Map, Value};
 
-use super::field::Field;
+use super::field::JsonField;
 use crate::attachments;
 use crate::error::Result;
 
@@ -16,31 +15,33 @@ const INSTRUCTIONS: [&str; 5] =
     ["system", "developer", "configuration_update", "current_time_reminder", "reasoning_deadline"];
 
 /// A piece of a turn's content.
-pub(super) enum Part<'a> {
+pub(super) enum ContentPart<'a> {
     Text(Cow<'a, str>),
     Media(Media),
 }
 
-impl<'a> Part<'a> {
-    pub(super) fn text(field: &Field<'a>) -> Result<Self> {
+impl<'a> ContentPart<'a> {
+    pub(super) fn text(field: &JsonField<'a>) -> Result<Self> {
         Ok(Self::Text(field.required_text()?.into()))
     }
 }
 
 /// Whether the user has just written a turn, and so can still change what is attached to it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Age {
+pub(super) enum TurnAge {
     New,
     Earlier,
 }
 
-impl Age {
-    /// The age of each of a list of messages. Instructions and the start of a reply may follow the
-    /// new one.
-    pub(super) fn of_each(list: &Field<'_>) -> impl Iterator<Item = Self> + use<> {
+impl TurnAge {
+    /// The age of each of a list of messages. The user's last one is new if nothing follows it but
+    /// instructions and the start of a reply.
+    pub(super) fn of_each(list: &JsonField<'_>) -> impl Iterator<Item = Self> + use<> {
         let items = list.value.as_array().map_or(&[][..], Vec::as_slice);
-        let is_begun_reply = |last: &Value| last["role"] == "assistant";
-        let asked = &items[..items.len() - usize::from(items.last().is_some_and(is_begun_reply))];
+        let asked = match items {
+            [asked @ .., last] if last["role"] == "assistant" => asked,
+            _ => items,
+        };
         let instructs = |item: &Value| {
             let label = item["role"].as_str().or(item["type"].as_str());
             label.is_some_and(|label| INSTRUCTIONS.contains(&label))
@@ -53,28 +54,29 @@ impl Age {
     /// Refuses `field` in a new turn. In an earlier one, [a note](attachments) stands for it.
     pub(super) fn unreadable(
         self,
-        field: &Field<'_>,
+        field: &JsonField<'_>,
         what: &str,
         why: &str,
-    ) -> Result<Part<'static>> {
+    ) -> Result<ContentPart<'static>> {
         match self {
-            Self::New => Err(field.fault(format!("{what} cannot be read: {why}"))),
-            Self::Earlier => Ok(Part::Text(attachments::note(what, why).into())),
+            Self::New => Err(field.error(format!("{what} cannot be read: {why}"))),
+            Self::Earlier => Ok(ContentPart::Text(attachments::note(what, why).into())),
         }
     }
 }
 
 /// A turn of these parts, with `separator` between neighbouring texts.
-pub(super) fn turn_of(role: Role, parts: Vec<Part<'_>>, separator: &str) -> Message {
+pub(super) fn turn_of(role: Role, parts: Vec<ContentPart<'_>>, separator: &str) -> Message {
     let mut turn = Message::new(role, "");
     let mut gap = "";
     for part in parts {
         match part {
-            Part::Text(text) => {
-                turn.push_text(replace(&mut gap, separator));
+            ContentPart::Text(text) => {
+                turn.push_text(gap);
                 turn.push_text(&text);
+                gap = separator;
             }
-            Part::Media(media) => {
+            ContentPart::Media(media) => {
                 turn.push_media(media);
                 gap = "";
             }
@@ -93,7 +95,7 @@ pub(super) fn last_turn(messages: &mut Vec<Message>, role: Role) -> &mut Message
 
 /// An earlier call. Arguments that are no JSON object are kept as text, since the client cannot
 /// change its history, and the model should see its mistake.
-pub(super) fn call(id: &Field<'_>, name: &str, arguments: &Field<'_>) -> Result<ToolCall> {
+pub(super) fn call(id: &JsonField<'_>, name: &str, arguments: &JsonField<'_>) -> Result<ToolCall> {
     let arguments = match arguments.value {
         Value::String(text) if text.trim().is_empty() => Map::new(),
         Value::String(text) => serde_json::from_str(text)
@@ -104,12 +106,12 @@ pub(super) fn call(id: &Field<'_>, name: &str, arguments: &Field<'_>) -> Result<
 }
 
 /// Makes a tool's `message` the result of call `id`.
-pub(super) fn result(id: &Field<'_>, mut message: Message) -> Result<Message> {
+pub(super) fn result(id: &JsonField<'_>, mut message: Message) -> Result<Message> {
     message.tool_call_id = id.text()?.map(Into::into);
     Ok(message)
 }
 
-/// Puts each turn's results in the order of its calls, which is all that ties them in a prompt.
+/// Puts each turn's results in the order of its calls, since a prompt shows no ids to pair them by.
 pub(super) fn order_results(messages: &mut [Message]) {
     for turns in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
         let [caller, results @ ..] = turns else { continue };
@@ -120,13 +122,13 @@ pub(super) fn order_results(messages: &mut [Message]) {
     }
 }
 
-pub(super) fn role(field: &Field<'_>) -> Result<Role> {
+pub(super) fn role(field: &JsonField<'_>) -> Result<Role> {
     Ok(match field.required_text()? {
         "system" => Role::System,
         "developer" => Role::Developer,
         "user" => Role::User,
         "assistant" => Role::Assistant,
         "tool" | "function" => Role::Tool,
-        _ => return Err(field.fault("must be system, developer, user, assistant or tool")),
+        _ => return Err(field.error("must be system, developer, user, assistant or tool")),
     })
 }

@@ -26,19 +26,20 @@ const LINGER_SILENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Connections {
     router: Router,
-    patience: Duration,
+    /// How long a client may be silent, or leave a response unread.
+    client_timeout: Duration,
     /// A message tells each open connection to close once it has no request under way.
     closing: watch::Sender<()>,
 }
 
 impl Connections {
-    /// `patience` is how long a client may be silent, or leave a response unread.
-    pub(super) fn new(router: Router, patience: Duration) -> Self {
-        Self { router, patience, closing: watch::Sender::new(()) }
+    pub(super) fn new(router: Router, client_timeout: Duration) -> Self {
+        Self { router, client_timeout, closing: watch::Sender::new(()) }
     }
 
     /// Never returns.
     pub(super) async fn accept(&self, listener: TcpListener) {
+        // Listening again only lengthens the backlog, so a failure does no harm.
         let _ = SockRef::from(&listener).listen(BACKLOG);
         let mut pauses = 0;
         loop {
@@ -68,30 +69,33 @@ impl Connections {
     }
 
     fn serve(&self, mut socket: TcpStream) {
-        let patience = self.patience;
+        let client_timeout = self.client_timeout;
         // Otherwise a token would wait for the one before it to be acknowledged.
         let _ = socket.set_nodelay(true);
         // Ends a connection whose client has vanished or stopped reading.
         #[cfg(target_os = "linux")]
-        let _ = SockRef::from(&socket).set_tcp_user_timeout(Some(patience));
+        let _ = SockRef::from(&socket).set_tcp_user_timeout(Some(client_timeout));
         let service = TowerToHyperService::new(self.router.clone());
         let mut closing = self.closing.subscribe();
         tokio::spawn(async move {
             let mut http = http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(patience);
+            http.timer(TokioTimer::new()).header_read_timeout(client_timeout);
             let was_told_to_close = {
                 let mut connection =
                     pin!(http.serve_connection(TokioIo::new(&mut socket), service));
-                let told = pin!(closing.changed());
-                let told = matches!(select(connection.as_mut(), told).await, Either::Right(_));
-                if told {
-                    connection.as_mut().graceful_shutdown();
-                    let _ = connection.await;
+                let close_message = pin!(closing.changed());
+                match select(connection.as_mut(), close_message).await {
+                    Either::Left(_) => false,
+                    Either::Right(_) => {
+                        connection.as_mut().graceful_shutdown();
+                        let _ = connection.await;
+                        true
+                    }
                 }
-                told
             };
             if !was_told_to_close {
-                select(pin!(timeout(patience, linger(&socket))), pin!(closing.changed())).await;
+                select(pin!(timeout(client_timeout, linger(&socket))), pin!(closing.changed()))
+                    .await;
             }
         });
     }

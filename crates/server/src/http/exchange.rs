@@ -10,36 +10,41 @@ use axum::response::{IntoResponse, Response};
 use tokio::time::{self, timeout, timeout_at};
 
 use super::app::App;
-use super::body::Room;
-use super::gate::{Caller, json_text};
-use super::intake::{self, Accepted};
+use super::body::BodyMemory;
+use super::gate::{ApiCaller, json_text};
+use super::intake::{self, AcceptedRequest};
 use crate::clients::{ReplyUpdate, ReplyUpdates, Ticket};
-use crate::dialects::{Dialect, Events, Presenter};
+use crate::dialects::{Dialect, EventBuffer, Presenter};
 use crate::error::{ApiError, Result};
 use crate::transcript::Transcript;
 
 pub(super) async fn generate(
     app: Arc<App>,
-    caller: Caller,
+    caller: ApiCaller,
     body: Body,
     dialect: Dialect,
 ) -> Result<Response> {
-    let Caller { request_id, key } = caller;
+    let ApiCaller { request_id, key } = caller;
     let arrived = Instant::now();
-    let Accepted { mut request, stream, presenter, held } =
+    let AcceptedRequest { mut request, stream, presenter, reserved } =
         intake::accept(&app, key, body, dialect).await?;
     request.deadline = arrived.checked_add(app.settings().pending_timeout);
-    let ticket = Ticket { request_id, arrived, _place: held.place, _pixel_bytes: held.pixel_bytes };
+    let ticket = Ticket {
+        request_id,
+        arrived,
+        _request_permit: reserved.request_permit,
+        _pixel_bytes: reserved.pixel_bytes,
+    };
 
     let tokenizer = &app.preparer.model.tokenizer;
     let prompts = request.sequences.iter().map(|sequence| &sequence.prompt);
-    let exchange = Exchange {
+    let exchange = HttpExchange {
         replies: prompts.map(|prompt| Transcript::new(tokenizer, prompt)).collect(),
         updates: app.worker.submit(request, ticket)?,
         presenter,
         max_backlog: if stream { app.settings().max_backlog } else { usize::MAX },
         failed: false,
-        _room: held.room,
+        _body_memory: reserved.body_memory,
     };
     if stream {
         exchange.stream(app.settings().keep_alive).await
@@ -48,22 +53,23 @@ pub(super) async fn generate(
     }
 }
 
-struct Exchange {
+/// A request that has been queued, and what has come back of its replies.
+struct HttpExchange {
     updates: ReplyUpdates,
     presenter: Box<dyn Presenter>,
     replies: Vec<Transcript>,
     max_backlog: usize,
     failed: bool,
-    _room: Room,
+    _body_memory: BodyMemory,
 }
 
-impl Exchange {
+impl HttpExchange {
     async fn receive(&mut self) -> Result<ReplyUpdate> {
         if self.updates.len() > self.max_backlog {
             return Err(ApiError::SlowReader);
         }
         let received = self.updates.recv().await.unwrap_or(Err(ApiError::Unavailable))?;
-        self.replies[received.choice].absorb(&received.update, received.usage);
+        self.replies[received.choice].apply(&received.update, received.usage);
         Ok(received)
     }
 
@@ -78,15 +84,18 @@ impl Exchange {
         if !self.replies.iter().any(Transcript::has_logprobs) {
             return Ok(self.presenter.whole(&self.replies));
         }
-        // These can run to many megabytes, and this thread carries every client's tokens.
-        app.lanes.text.run(move |_| Ok(self.presenter.whole(&self.replies))).await
+        // Logprobs can run to many megabytes, and this thread carries every client's tokens.
+        app.pools.text.run(move |_| Ok(self.presenter.whole(&self.replies))).await
     }
 
-    /// The status is held back while the request waits, so that a failure can still have its own,
-    /// but no longer than a stream may be silent.
+    /// The HTTP status is held back while the request waits, so that a failure can still have its
+    /// own status. After `keep_alive` the stream begins anyway.
     async fn stream(mut self, keep_alive: Duration) -> Result<Response> {
-        let mut events = Events::default();
-        let first = timeout(keep_alive, self.receive()).await.ok().transpose()?;
+        let mut events = EventBuffer::default();
+        let first = match timeout(keep_alive, self.receive()).await {
+            Ok(received) => Some(received?),
+            Err(_still_waiting) => None,
+        };
         self.presenter.open(&mut events);
         match first {
             Some(received) => self.present(Ok(received), &mut events),
@@ -110,7 +119,7 @@ impl Exchange {
     }
 
     /// Waits until there is something to send, unless the stream is over.
-    async fn fill(&mut self, events: &mut Events, keep_alive: Duration) {
+    async fn fill(&mut self, events: &mut EventBuffer, keep_alive: Duration) {
         let deadline = time::Instant::now() + keep_alive;
         while events.is_empty() && !self.failed && !self.is_complete() {
             match timeout_at(deadline, self.receive()).await {
@@ -120,7 +129,7 @@ impl Exchange {
         }
     }
 
-    fn present(&mut self, received: Result<ReplyUpdate>, events: &mut Events) {
+    fn present(&mut self, received: Result<ReplyUpdate>, events: &mut EventBuffer) {
         match received {
             Ok(ReplyUpdate { choice, update, .. }) => {
                 self.presenter.update(choice, &update, &self.replies[choice], events);

@@ -21,11 +21,11 @@ use super::app::App;
 use crate::error::{ApiError, Result, Vendor};
 use crate::origins::{AllowedOrigin, allows_host, allows_origin};
 use crate::request::KeyId;
-use crate::settings::Settings;
+use crate::settings::ServerSettings;
 
 /// Who sent a request that has passed.
 #[derive(Clone)]
-pub(super) struct Caller {
+pub(super) struct ApiCaller {
     pub(super) request_id: String,
     pub(super) key: KeyId,
 }
@@ -38,7 +38,7 @@ pub(super) fn json_text(text: String) -> Response {
     ([(CONTENT_TYPE, "application/json")], Body::from(text)).into_response()
 }
 
-/// [`pass`] writes the body, since it knows the vendor.
+/// The response only carries the error to [`pass`], which knows the vendor and so writes the body.
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         Extension(self).into_response()
@@ -52,8 +52,8 @@ pub(super) async fn pass(State(app): State<Arc<App>>, request: Request, next: Ne
     let vendor = if path.starts_with("/v1/messages") { Vendor::Anthropic } else { Vendor::OpenAi };
     let is_api = path.starts_with("/v1/");
 
-    let (mut response, reader) = match check_page(settings, request.headers()) {
-        Ok(reader) => (admit(settings, &id, request, next).await, reader),
+    let (mut response, cors_origin) = match check_page(settings, request.headers()) {
+        Ok(cors_origin) => (authenticate(settings, &id, request, next).await, cors_origin),
         Err(error) => (error.into_response(), None),
     };
     if let Some(error) = response.extensions_mut().remove::<ApiError>() {
@@ -66,15 +66,15 @@ pub(super) async fn pass(State(app): State<Arc<App>>, request: Request, next: Ne
     let name = if vendor == Vendor::Anthropic { "request-id" } else { "x-request-id" };
     headers.insert(name, id.try_into().expect("ids are letters and digits"));
     headers.insert(VARY, ORIGIN.into());
-    if let Some(reader) = reader {
-        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, reader);
+    if let Some(origin) = cors_origin {
+        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
         headers.insert(ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(name));
     }
     response
 }
 
 /// Refuses a request from a foreign web page. Otherwise gives the origin that may read the response.
-fn check_page(settings: &Settings, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
+fn check_page(settings: &ServerSettings, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
     let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase();
     let host = headers.get(HOST).map(text).unwrap_or_default();
     if settings.allowed_hosts.as_ref().is_some_and(|allowed| !allows_host(allowed, &host)) {
@@ -91,12 +91,20 @@ fn check_page(settings: &Settings, headers: &HeaderMap) -> Result<Option<HeaderV
     }
 }
 
-async fn admit(settings: &Settings, id: &str, mut request: Request, next: Next) -> Response {
+/// Runs the route if the request has a key, or needs none.
+async fn authenticate(
+    settings: &ServerSettings,
+    id: &str,
+    mut request: Request,
+    next: Next,
+) -> Response {
     if request.method() == Method::OPTIONS {
         return preflight();
     }
     match presented_key(request.headers(), &settings.api_keys) {
-        Some(key) => _ = request.extensions_mut().insert(Caller { request_id: id.into(), key }),
+        Some(key) => {
+            request.extensions_mut().insert(ApiCaller { request_id: id.into(), key });
+        }
         None if request.uri().path() == "/health" => {}
         None => return ApiError::WrongKey.into_response(),
     }
@@ -122,18 +130,19 @@ fn presented_key(headers: &HeaderMap, keys: &[String]) -> Option<KeyId> {
         let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
         scheme.eq_ignore_ascii_case(b"bearer ").then_some(token)
     });
-    let mut given = bearer.into_iter().chain(headers.get("x-api-key").map(HeaderValue::as_bytes));
+    let api_key = headers.get("x-api-key").map(HeaderValue::as_bytes);
     let index_of =
-        |given: &[u8]| keys.iter().position(|key| given.trim_ascii().ct_eq(key.as_bytes()).into());
-    given.find_map(index_of).map(KeyId)
+        |token: &[u8]| keys.iter().position(|key| token.trim_ascii().ct_eq(key.as_bytes()).into());
+    [bearer, api_key].into_iter().flatten().find_map(index_of).map(KeyId)
 }
 
 fn refusal(error: &ApiError, vendor: Vendor, id: &str) -> Response {
-    let (status, mut body) = (error.status(vendor), error.body(vendor));
+    let status = error.status(vendor);
+    let mut body = error.body(vendor);
     info!(request = %id, status = status.as_u16(), code = %error.code(), "refused");
     if vendor == Vendor::Anthropic {
         body["request_id"] = id.into();
     }
-    let passes = matches!(error, ApiError::Overloaded | ApiError::QueueTimeout);
-    (status, passes.then_some([(RETRY_AFTER, "1")]), json(&body)).into_response()
+    let is_temporary = matches!(error, ApiError::Overloaded | ApiError::QueueTimeout);
+    (status, is_temporary.then_some([(RETRY_AFTER, "1")]), json(&body)).into_response()
 }

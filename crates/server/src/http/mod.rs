@@ -1,12 +1,12 @@
 //! How the server starts and stops.
 
 mod app;
+mod blocking;
 mod body;
 mod connections;
 mod exchange;
 mod gate;
 mod intake;
-mod lanes;
 mod models;
 mod routes;
 
@@ -25,23 +25,24 @@ use tokio::time::timeout;
 use tracing::info;
 
 use self::app::App;
+use self::blocking::BlockingPools;
 use self::body::LARGEST_BODIES;
 use self::connections::Connections;
-use self::lanes::Lanes;
-use crate::dialects::responses::Store;
+use crate::dialects::responses::ResponseStore;
 use crate::metrics::Metrics;
 use crate::prepare::Preparer;
-use crate::settings::{ServedModel, Settings};
+use crate::settings::{ServedModel, ServerSettings};
 use crate::worker::EngineWorker;
 
 /// How long clients have to read the error that ends a drain.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const ABORT_GRACE: Duration = Duration::from_secs(2);
 
 /// A model that is ready to be served.
 pub struct Server {
     app: Arc<App>,
     engine_thread: JoinHandle<()>,
     runtime: Runtime,
+    /// Gains a permit with each call of [`Stopper::stop`].
     stops: Arc<Semaphore>,
 }
 
@@ -58,22 +59,22 @@ impl Stopper {
 
 impl Server {
     /// Starts the engine's thread.
-    pub fn new(engine: Engine, model: ServedModel, settings: Settings) -> io::Result<Self> {
+    pub fn new(engine: Engine, model: ServedModel, settings: ServerSettings) -> io::Result<Self> {
         let capacity = *engine.capacity();
         let vocab = engine.vocab();
         let metrics = Arc::new(Metrics::new(&engine));
         let (worker, engine_thread) =
             EngineWorker::spawn(engine, model.tokenizer.clone(), metrics.clone())?;
-        let places = capacity.spans + settings.max_pending;
+        let most_requests = capacity.spans + settings.max_pending;
         let app = App {
             worker,
             metrics,
-            store: Store::new(settings.store_records, settings.store_bytes).into(),
-            places: Semaphore::new(places).into(),
-            download_places: Semaphore::new(places).into(),
+            store: ResponseStore::new(settings.store_records, settings.store_bytes).into(),
+            request_permits: Semaphore::new(most_requests).into(),
+            download_permits: Semaphore::new(most_requests).into(),
             body_bytes: Semaphore::new(LARGEST_BODIES * settings.max_request_bytes).into(),
             pixel_bytes: Semaphore::new(settings.media_live_bytes).into(),
-            lanes: Lanes::new(settings.media_threads),
+            pools: BlockingPools::new(settings.media_threads),
             concurrency: capacity.spans,
             created: crate::dialects::now(),
             preparer: Preparer::new(model, settings, capacity.context, vocab).into(),
@@ -132,7 +133,9 @@ impl Server {
             drain(&connections, &app, &stops).await;
             io::Result::Ok(())
         })?;
-        drop((runtime, app));
+        // These hold the last handles on the engine's thread, which ends without them.
+        drop(runtime);
+        drop(app);
         engine_thread.join().map_err(|_| io::Error::other("the engine's thread panicked"))
     }
 }
@@ -148,6 +151,6 @@ async fn drain(connections: &Connections, app: &App, stops: &Semaphore) {
     let given_up = pin!(timeout(patience, stopped(stops)));
     if let Either::Right(_) = select(&mut closed, given_up).await {
         app.worker.abort();
-        let _ = timeout(LAST_WORDS, closed).await;
+        let _ = timeout(ABORT_GRACE, closed).await;
     }
 }

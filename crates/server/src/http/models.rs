@@ -38,7 +38,7 @@ pub(super) fn list(app: &App) -> Value {
 /// LM Studio's own list, whose clients choose models by their `type`.
 pub(super) fn lm_studio_list(app: &App) -> Value {
     let mut model = description(app);
-    model["type"] = if sees(app) { "vlm" } else { "llm" }.into();
+    model["type"] = if has_vision(app) { "vlm" } else { "llm" }.into();
     model["capabilities"] = json!(["tool_use"]);
     json!({ "object": "list", "data": [model] })
 }
@@ -49,11 +49,11 @@ pub(super) fn properties(app: &App) -> Value {
         "default_generation_settings": { "n_ctx": app.preparer.context },
         "total_slots": app.concurrency,
         "model_alias": app.preparer.model.id,
-        "modalities": { "vision": sees(app), "audio": false },
+        "modalities": { "vision": has_vision(app), "audio": false },
     })
 }
 
-fn sees(app: &App) -> bool {
+fn has_vision(app: &App) -> bool {
     let image = Media { kind: MediaKind::Image, source: "".into() };
     app.preparer.model.vision.admit(&[image]).is_ok()
 }

@@ -13,22 +13,22 @@ use axum::{Extension, Router};
 use serde_json::json;
 
 use super::app::App;
-use super::gate::{self, Caller, json, json_text};
+use super::gate::{self, ApiCaller, json, json_text};
 use super::{exchange, intake, models};
 use crate::dialects::{Dialect, anthropic, chat, check_model, completions, responses};
 use crate::error::{ApiError, Result};
 use crate::request::Cancelled;
 
-type Shared = State<Arc<App>>;
-type Sender = Extension<Caller>;
+type AppState = State<Arc<App>>;
+type KnownCaller = Extension<ApiCaller>;
 
 pub(super) fn router(app: Arc<App>) -> Router {
     let generate = |dialect: Dialect| {
-        post(move |State(app): Shared, Extension(caller): Sender, body: Body| {
+        post(move |State(app): AppState, Extension(caller): KnownCaller, body: Body| {
             exchange::generate(app, caller, body, dialect)
         })
     };
-    let lacking = |feature: &'static str| -> MethodRouter<Arc<App>> {
+    let unsupported = |feature: &'static str| -> MethodRouter<Arc<App>> {
         post(async move || {
             ApiError::invalid("not_supported", format!("{feature} is not supported"))
         })
@@ -36,21 +36,21 @@ pub(super) fn router(app: Arc<App>) -> Router {
     Router::new()
         .route("/health", get(health))
         .route("/metrics", get(metrics))
-        .route("/props", get(async |State(app): Shared| json(&models::properties(&app))))
+        .route("/props", get(async |State(app): AppState| json(&models::properties(&app))))
         .route(
             "/api/v0/models",
-            get(async |State(app): Shared| json(&models::lm_studio_list(&app))),
+            get(async |State(app): AppState| json(&models::lm_studio_list(&app))),
         )
-        .route("/v1/models", get(async |State(app): Shared| json(&models::list(&app))))
+        .route("/v1/models", get(async |State(app): AppState| json(&models::list(&app))))
         .route("/v1/models/{*id}", get(model))
         .route("/v1/chat/completions", generate(chat::read))
         .route("/v1/completions", generate(completions::read))
         .route("/v1/responses", generate(responses::read))
         .route("/v1/responses/input_tokens", post(count_response))
-        .route("/v1/responses/compact", lacking("compaction"))
+        .route("/v1/responses/compact", unsupported("compaction"))
         .route("/v1/responses/{id}", get(fetch_response).delete(delete_response))
         .route("/v1/responses/{id}/input_items", get(input_items))
-        .route("/v1/responses/{id}/cancel", lacking("a background response"))
+        .route("/v1/responses/{id}/cancel", unsupported("a background response"))
         .route("/v1/messages", generate(anthropic::read))
         .route("/v1/messages/count_tokens", post(count_messages))
         .method_not_allowed_fallback(async || ApiError::WrongMethod)
@@ -64,44 +64,45 @@ async fn unknown() -> ApiError {
     ApiError::NotFound { code: "unknown_url", message: message.into() }
 }
 
-async fn health(State(app): Shared) -> impl IntoResponse {
-    match app.worker.is_up() {
-        true => (StatusCode::OK, json(&json!({ "status": "ok" }))),
-        false => (StatusCode::SERVICE_UNAVAILABLE, json(&json!({ "status": "unavailable" }))),
+async fn health(State(app): AppState) -> impl IntoResponse {
+    if app.worker.is_up() {
+        (StatusCode::OK, json(&json!({ "status": "ok" })))
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, json(&json!({ "status": "unavailable" })))
     }
 }
 
-async fn metrics(State(app): Shared) -> impl IntoResponse {
+async fn metrics(State(app): AppState) -> impl IntoResponse {
     let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     ([(CONTENT_TYPE, format)], app.metrics.text())
 }
 
-async fn model(State(app): Shared, Path(id): Path<String>) -> Result<Response> {
+async fn model(State(app): AppState, Path(id): Path<String>) -> Result<Response> {
     check_model(&id, &app.preparer.model.id)?;
     Ok(json(&models::description(&app)))
 }
 
-async fn count_messages(State(app): Shared, caller: Sender, body: Body) -> Result<Response> {
+async fn count_messages(State(app): AppState, caller: KnownCaller, body: Body) -> Result<Response> {
     let count = intake::count(&app, caller.key, body, anthropic::read).await?;
     Ok(json(&json!({ "input_tokens": count })))
 }
 
-async fn count_response(State(app): Shared, caller: Sender, body: Body) -> Result<Response> {
+async fn count_response(State(app): AppState, caller: KnownCaller, body: Body) -> Result<Response> {
     let count = intake::count(&app, caller.key, body, responses::read).await?;
     Ok(json(&json!({ "object": "response.input_tokens", "input_tokens": count })))
 }
 
 async fn fetch_response(
-    State(app): Shared,
-    caller: Sender,
+    State(app): AppState,
+    caller: KnownCaller,
     Path(id): Path<String>,
 ) -> Result<Response> {
     Ok(json_text(app.store.get(caller.key, &id)?.response.to_string()))
 }
 
 async fn delete_response(
-    State(app): Shared,
-    caller: Sender,
+    State(app): AppState,
+    caller: KnownCaller,
     Path(id): Path<String>,
 ) -> Result<Response> {
     app.store.remove(caller.key, &id)?;
@@ -109,13 +110,13 @@ async fn delete_response(
 }
 
 async fn input_items(
-    State(app): Shared,
-    caller: Sender,
+    State(app): AppState,
+    caller: KnownCaller,
     Path(id): Path<String>,
     RawQuery(query): RawQuery,
 ) -> Result<Response> {
     let record = app.store.get(caller.key, &id)?;
     let query = query.unwrap_or_default();
     let page = move |_: Cancelled<'_>| Ok(json(&responses::input_page(&record, &query)?));
-    app.lanes.text.run(page).await
+    app.pools.text.run(page).await
 }

@@ -2,23 +2,23 @@
 
 use serde_json::{Value, json};
 
-use crate::common::client::{Pending, Response};
-use crate::common::{CHAT, MESSAGES, RESPONSES, Served, says, serve, serve_with, with};
+use crate::common::client::{HttpResponse, PendingResponse};
+use crate::common::{CHAT, MESSAGES, RESPONSES, TestServer, says, serve, serve_with, with};
 
-fn ask(server: &Served, line: &str, headers: &str) -> Response {
-    Pending::send(server.address, line, headers, "").finish()
+fn ask(server: &TestServer, line: &str, headers: &str) -> HttpResponse {
+    PendingResponse::send(server.address, line, headers, "").finish()
 }
 
-fn from_page(server: &Served, line: &str, origin: &str) -> Response {
+fn from_page(server: &TestServer, line: &str, origin: &str) -> HttpResponse {
     ask(server, line, &format!("Host: 192.0.2.1:8080\r\nOrigin: {origin}\r\n"))
 }
 
-fn with_key(server: &Served, key: &str, line: &str, body: &Value) -> Response {
+fn with_key(server: &TestServer, key: &str, line: &str, body: &Value) -> HttpResponse {
     let header = format!("x-api-key: {key}\r\n");
-    Pending::send(server.address, line, &header, &body.to_string()).finish()
+    PendingResponse::send(server.address, line, &header, &body.to_string()).finish()
 }
 
-fn two_keys() -> Served {
+fn two_keys() -> TestServer {
     serve_with(|setup| setup.settings.api_keys = vec!["one".into(), "two".into()])
 }
 
@@ -42,7 +42,8 @@ fn a_foreign_page_is_refused_on_every_route_and_runs_nothing() {
         }
     }
     let page = "Origin: https://foreign.example\r\nContent-Type: text/plain\r\n";
-    let post = Pending::send(server.address, "POST /v1/messages", page, &says("x").to_string());
+    let post =
+        PendingResponse::send(server.address, "POST /v1/messages", page, &says("x").to_string());
     assert_eq!(post.finish().json(403)["error"]["type"], "permission_error");
     assert_eq!(server.metric("prefilled_tokens_total"), 0);
 }

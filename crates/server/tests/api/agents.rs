@@ -4,17 +4,18 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use crate::common::{Served, serve_with};
+use crate::common::{TestServer, serve_with};
 use crate::xml_call;
 
 /// The command's output is not in the prompt until it has been run.
 const COMMAND: &str = "echo $((6000 + 7 * 6))";
 const OUTPUT: &str = "6042";
 
-fn roomy() -> Served {
+fn roomy() -> TestServer {
     serve_with(|setup| {
-        let capacity = &mut setup.capacity;
-        (capacity.context, capacity.pages, capacity.tokens) = (1 << 18, 1 << 13, 8192);
+        setup.capacity.context = 1 << 18;
+        setup.capacity.pages = 1 << 13;
+        setup.capacity.tokens = 8192;
     })
 }
 
@@ -29,7 +30,7 @@ fn agent(program: &str) -> Command {
     command
 }
 
-fn complete_a_turn(server: &Served, agent: &mut Command, call: &str) {
+fn complete_a_turn(server: &TestServer, agent: &mut Command, call: &str) {
     let output = agent.arg(format!("«I will run it.\n</think>\n\n{call}»")).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let prompt = server.prompt();
@@ -37,8 +38,9 @@ fn complete_a_turn(server: &Served, agent: &mut Command, call: &str) {
     assert!(result.contains(OUTPUT), "{result}");
     assert_eq!(server.metric("replies_total{end=\"tool_calls\"}"), 1);
 
-    let counts = ["cached_tokens_total", "prefilled_tokens_total", "replies_total{end=\"stop\"}"];
-    let [cached, run, later_requests] = counts.map(|name| server.metric(name));
+    let cached = server.metric("cached_tokens_total");
+    let run = server.metric("prefilled_tokens_total");
+    let later_requests = server.metric("replies_total{end=\"stop\"}");
     println!("{run} tokens were run, and {later_requests} later requests reused {cached}");
     // The prompts only grow, so none is much longer than all that was ever run.
     assert!(cached * 10 >= later_requests * run * 9);
@@ -47,7 +49,8 @@ fn complete_a_turn(server: &Served, agent: &mut Command, call: &str) {
 #[test]
 #[ignore = "needs `claude`, from npm's @anthropic-ai/claude-code, on the path"]
 fn claude_code() {
-    let (server, mut claude) = (roomy(), agent("claude"));
+    let server = roomy();
+    let mut claude = agent("claude");
     claude.env("ANTHROPIC_BASE_URL", format!("http://{}", server.address));
     claude.envs([("ANTHROPIC_AUTH_TOKEN", "none"), ("ANTHROPIC_MODEL", "org/tiny")]);
     claude.envs([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"), ("DISABLE_TELEMETRY", "1")]);
@@ -58,7 +61,8 @@ fn claude_code() {
 #[test]
 #[ignore = "needs `codex`, from npm's @openai/codex, on the path"]
 fn codex() {
-    let (server, mut codex) = (roomy(), agent("codex"));
+    let server = roomy();
+    let mut codex = agent("codex");
     let url = format!("http://{}/v1", server.address);
     let provider = format!("{{name='ninfer', base_url='{url}', wire_api='responses'}}");
     codex.args(["exec", "--skip-git-repo-check", "--model", "org/tiny"]);

@@ -27,13 +27,12 @@ fn a_stream_has_each_block_in_turn() {
     assert_eq!([&reply["stop_reason"], &reply["model"]], ["tool_use", "any label"]);
 
     let events = server.stream(MESSAGES, &request).finish().events();
-    let mut names: Vec<_> = (events.iter())
-        .map(|event| {
-            let name = event["delta"]["type"].as_str().or(event["type"].as_str()).unwrap();
-            name.trim_start_matches("content_block_").to_owned()
-                + &event.get("index").map_or(String::new(), Value::to_string)
-        })
-        .collect();
+    let mut names = Vec::new();
+    for event in &events {
+        let kind = event["delta"]["type"].as_str().or(event["type"].as_str()).unwrap();
+        let index = event.get("index").map_or(String::new(), Value::to_string);
+        names.push(format!("{}{index}", kind.trim_start_matches("content_block_")));
+    }
     names.dedup();
     assert_eq!(
         names.join(" "),

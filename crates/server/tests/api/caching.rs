@@ -3,7 +3,7 @@
 use ninfer_program::SwapSpace;
 use serde_json::{Value, json};
 
-use crate::common::{CHAT, Served, says, serve, serve_with, with};
+use crate::common::{CHAT, TestServer, says, serve, serve_with, with};
 
 fn request(system: &str, user: &str) -> Value {
     let turns = [("system", system), ("user", user)];
@@ -11,33 +11,50 @@ fn request(system: &str, user: &str) -> Value {
     with(says(""), json!({ "messages": messages }))
 }
 
-/// The prompt's cached tokens, and all of them.
-fn cached(server: &Served, request: &Value) -> [u64; 2] {
+struct PromptUsage {
+    cached: u64,
+    all: u64,
+}
+
+fn usage(server: &TestServer, request: &Value) -> PromptUsage {
     let usage = server.post(CHAT, request).json(200)["usage"].take();
-    [&usage["prompt_tokens_details"]["cached_tokens"], &usage["prompt_tokens"]]
-        .map(|n| n.as_u64().unwrap())
+    PromptUsage {
+        cached: usage["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap(),
+        all: usage["prompt_tokens"].as_u64().unwrap(),
+    }
+}
+
+fn cached(server: &TestServer, request: &Value) -> u64 {
+    usage(server, request).cached
 }
 
 #[test]
 fn a_second_conversation_reuses_the_system_prompt() {
-    let (server, system) = (serve(), "s".repeat(2000));
-    assert_eq!(cached(&server, &request(&system, "One"))[0], 0);
-    assert_eq!(cached(&server, &request(&system, &"Two".repeat(40)))[0], 1984);
-    assert_eq!(cached(&server, &request(&system, "Three"))[0], 1984);
+    let server = serve();
+    let system = "s".repeat(2000);
+    assert_eq!(cached(&server, &request(&system, "One")), 0);
+    assert_eq!(cached(&server, &request(&system, &"Two".repeat(40))), 1984);
+    assert_eq!(cached(&server, &request(&system, "Three")), 1984);
 }
 
 #[test]
 fn forty_system_prompts_all_stay_cached() {
-    let server = serve_with(|setup| (setup.capacity.pages, setup.capacity.slots) = (400, 84));
+    let server = serve_with(|setup| {
+        setup.capacity.pages = 400;
+        setup.capacity.slots = 84;
+    });
     let requests = (0..40).map(|index| request(&format!("{index:02} ").repeat(170), "Hi"));
     let round = || {
-        requests
-            .clone()
-            .map(|it| cached(&server, &it))
-            .fold([0, 0], |a, b| [a[0] + b[0], a[1] + b[1]])
+        let mut total = PromptUsage { cached: 0, all: 0 };
+        for request in requests.clone() {
+            let usage = usage(&server, &request);
+            total.cached += usage.cached;
+            total.all += usage.all;
+        }
+        total
     };
-    assert_eq!(round()[0], 0);
-    let [reused, all] = round();
+    assert_eq!(round().cached, 0);
+    let PromptUsage { cached: reused, all } = round();
     assert!(reused * 100 >= all * 95, "{reused} of {all}");
 }
 
@@ -49,7 +66,7 @@ fn six_conversations_in_eight_slots_all_resume() {
     let mut lengths = [0; 6];
     for turn in 0..5 {
         for (request, length) in requests.iter_mut().zip(&mut lengths) {
-            let [reused, all] = cached(&server, request);
+            let PromptUsage { cached: reused, all } = usage(&server, request);
             // Only the opening of the model's turn is run again.
             assert!(reused + 30 >= *length, "turn {turn} reused {reused} of {length}");
             *length = all;
@@ -65,23 +82,27 @@ fn what_the_device_has_no_room_for_comes_back_from_host_memory() {
     let requests = ["a", "b", "c", "d"].map(|letter| request(&letter.repeat(510), "Hi"));
     for (swap, least) in [(SwapSpace::default(), 0), (SwapSpace { pages: 40, slots: 12 }, 512)] {
         let server = serve_with(|setup| {
-            (setup.capacity.context, setup.capacity.pages) = (1024, 16);
-            (setup.capacity.slots, setup.swap) = (5, swap);
+            setup.capacity.context = 1024;
+            setup.capacity.pages = 16;
+            setup.capacity.slots = 5;
+            setup.swap = swap;
         });
-        requests.iter().for_each(|request| assert_eq!(cached(&server, request)[0], 0));
+        for request in &requests {
+            assert_eq!(cached(&server, request), 0);
+        }
         for name in ["kv_pages_spilled", "snapshots_spilled"] {
             assert_eq!(server.metric(name) > 0, least > 0);
         }
-        requests
-            .iter()
-            .for_each(|request| assert_eq!(cached(&server, request)[0] / 512 * 512, least));
+        for request in &requests {
+            assert_eq!(cached(&server, request) / 512 * 512, least);
+        }
     }
 }
 
 #[test]
 fn choices_run_their_prompt_once() {
     let server = serve();
-    let [_, all] = cached(&server, &with(request(&"s".repeat(2000), "Hi"), json!({ "n": 4 })));
+    let all = usage(&server, &with(request(&"s".repeat(2000), "Hi"), json!({ "n": 4 }))).all;
     assert!(server.metric("prefilled_tokens_total") < all + 3 * 64);
 }
 
@@ -90,7 +111,8 @@ fn warm_cold_alone_and_batched_give_the_same_tokens() {
     let asks = json!({ "max_tokens": 8, "ignore_eos": true });
     let requests =
         ["One", "Two", "One"].map(|user| with(request(&"s".repeat(70), user), asks.clone()));
-    let [alone, together] = [(); 2].map(|()| serve_with(|setup| setup.real = true));
+    let alone = serve_with(|setup| setup.real_weights = true);
+    let together = serve_with(|setup| setup.real_weights = true);
     let pending = requests.each_ref().map(|request| together.send(CHAT, request));
     for (request, pending) in requests.iter().zip(pending) {
         assert_eq!(
@@ -106,6 +128,6 @@ fn without_prefix_reuse_nothing_comes_from_the_cache() {
     let server = serve_with(|setup| setup.settings.reuses_prefixes = false);
     let request = request(&"s".repeat(500), "Hi");
     for _ in 0..2 {
-        assert_eq!(cached(&server, &request)[0], 0);
+        assert_eq!(cached(&server, &request), 0);
     }
 }

@@ -6,11 +6,27 @@ use crate::common::client::joined;
 use crate::common::{CHAT, MESSAGES, RESPONSES, says, serve, with};
 use crate::{object_of, xml_call};
 
-/// Each route, where its events have arguments, and the event that tells a client to run a call.
-const DIALECTS: [(&str, &str, &str); 3] = [
-    (CHAT, "/choices/0/delta/tool_calls/0/function/arguments", r#""finish_reason":"tool_calls""#),
-    (MESSAGES, "/delta/partial_json", r#""type":"content_block_stop","index":0"#),
-    (RESPONSES, "/delta", "function_call_arguments.done"),
+/// How a route streams a call.
+struct CallEvents {
+    path: &'static str,
+    /// Where its events have the arguments.
+    pointer: &'static str,
+    /// A part of the event that tells a client to run the call.
+    runs: &'static str,
+}
+
+const DIALECTS: [CallEvents; 3] = [
+    CallEvents {
+        path: CHAT,
+        pointer: "/choices/0/delta/tool_calls/0/function/arguments",
+        runs: r#""finish_reason":"tool_calls""#,
+    },
+    CallEvents {
+        path: MESSAGES,
+        pointer: "/delta/partial_json",
+        runs: r#""type":"content_block_stop","index":0"#,
+    },
+    CallEvents { path: RESPONSES, pointer: "/delta", runs: "function_call_arguments.done" },
 ];
 
 fn text() -> String {
@@ -30,7 +46,7 @@ fn requests() -> [Value; 2] {
 #[test]
 fn arguments_arrive_before_the_call_has_been_written() {
     let server = serve();
-    for (path, pointer, runs) in DIALECTS {
+    for CallEvents { path, pointer, runs } in DIALECTS {
         for request in requests() {
             server.hold_after(150);
             let mut pending = server.stream(path, &request);
@@ -47,7 +63,7 @@ fn arguments_arrive_before_the_call_has_been_written() {
 #[test]
 fn a_call_that_is_cut_is_never_finished() {
     let server = serve();
-    for (path, _, runs) in DIALECTS {
+    for CallEvents { path, runs, .. } in DIALECTS {
         for request in requests() {
             let request = with(request, json!({ "max_tokens": 200, "max_output_tokens": 200 }));
             let whole = server.post(path, &request).json(200);
@@ -75,7 +91,7 @@ fn a_careless_call_streams_what_was_meant_or_is_never_finished() {
         |path, call: &str| server.stream(path, &with(request.clone(), says(call))).finish();
     let careless = "<function=f>\n<parameter=s>\na\n<parameter=n>5.0</parameter></parameter>";
     let conflicting = xml_call("f", &[("s", "a"), ("s", "b")]);
-    for (path, pointer, runs) in DIALECTS {
+    for CallEvents { path, pointer, runs } in DIALECTS {
         let response = stream(path, careless);
         assert_eq!(joined(&response.events(), pointer), r#"{"s":"a","n":5}"#);
         assert!(response.body.contains(runs));

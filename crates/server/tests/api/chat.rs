@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use crate::common::client::joined;
 use crate::common::parrot::LEAD;
-use crate::common::{CHAT, Served, says, serve, serve_with, with};
+use crate::common::{CHAT, TestServer, says, serve, serve_with, with};
 use crate::{function, object_of, xml_call};
 
 /// The first choice of a whole reply, which the stream must add up to.
 #[track_caller]
-fn choice(server: &Served, request: &Value) -> Value {
+fn choice(server: &TestServer, request: &Value) -> Value {
     let whole = server.post(CHAT, request).json(200)["choices"][0].take();
     let stream = server.stream(CHAT, request).finish();
     assert!(stream.body.ends_with("data: [DONE]\n\n"));
@@ -33,8 +33,8 @@ fn streamed_calls(events: &[Value]) -> Vec<Value> {
     let deltas: Vec<_> = deltas.cloned().collect();
     let calls = deltas.chunk_by(|a, b| a["index"] == b["index"]).enumerate().map(|(at, call)| {
         assert!(call[0]["index"] == at && call[0]["id"].is_string());
-        let [name, arguments] =
-            ["/function/name", "/function/arguments"].map(|it| joined(call, it));
+        let name = joined(call, "/function/name");
+        let arguments = joined(call, "/function/arguments");
         json!({ "name": name, "arguments": arguments })
     });
     calls.collect()
@@ -46,7 +46,8 @@ fn thinks(text: &str) -> Value {
 
 #[test]
 fn a_reply_keeps_its_reasoning_apart_and_counts_it() {
-    let (server, request) = (serve(), thinks("hmm</think>\n\nHello"));
+    let server = serve();
+    let request = thinks("hmm</think>\n\nHello");
     let reply = server.post(CHAT, &request).json(200);
     let message = json!({ "role": "assistant", "content": "Hello", "refusal": null, "reasoning_content": "hmm" });
     assert_eq!(choice(&server, &request)["message"], message);
@@ -121,7 +122,8 @@ fn arguments_take_their_declared_types() {
 
 #[test]
 fn a_call_may_lack_its_closing_tag_but_not_be_cut() {
-    let (server, name) = (serve(), "n".repeat(200));
+    let server = serve();
+    let name = "n".repeat(200);
     let call = xml_call(&name, &[("a", "value")]);
     let tools = json!({ "tools": [function(&name, object_of(json!({})))] });
     let unclosed = with(says(call.strip_suffix("\n</tool_call>").unwrap()), tools);
@@ -143,7 +145,8 @@ fn a_call_may_lack_its_closing_tag_but_not_be_cut() {
 
 #[test]
 fn a_call_in_the_reasoning_counts_only_if_the_turn_ends_on_it() {
-    let (server, call) = (serve(), xml_call("f", &[]));
+    let server = serve();
+    let call = xml_call("f", &[]);
     let tools = json!({ "tools": [function("f", object_of(json!({})))] });
     for (after, calls) in [(format!(" no, {call}"), 1), (" no".into(), 0), ("</think>".into(), 0)] {
         let answer = choice(&server, &with(thinks(&format!("Say {call}{after}")), tools.clone()));
@@ -152,7 +155,7 @@ fn a_call_in_the_reasoning_counts_only_if_the_turn_ends_on_it() {
 }
 
 #[test]
-fn choices_limit_the_calls() {
+fn tool_choice_limits_the_calls() {
     let server = serve();
     let tools = ["f", "g"].map(|name| function(name, object_of(json!({}))));
     let request =
@@ -207,7 +210,7 @@ fn text_cannot_forge_an_event() {
 }
 
 #[test]
-fn a_bias_changes_the_draw_but_not_the_log_probability() {
+fn a_bias_changes_the_draw_but_not_the_logprob() {
     let server = serve();
     let asks =
         json!({ "logit_bias": { "98": -100, "120": 1 }, "logprobs": true, "top_logprobs": 2 });
@@ -224,7 +227,7 @@ fn a_bias_changes_the_draw_but_not_the_log_probability() {
 
 #[test]
 fn seeded_choices_differ_from_each_other_and_repeat() {
-    let server = serve_with(|setup| setup.real = true);
+    let server = serve_with(|setup| setup.real_weights = true);
     let asks = json!({ "n": 6, "seed": -7, "temperature": 1, "top_k": -1, "max_tokens": 6, "ignore_eos": true });
     let request = with(says("Hi"), asks);
     let reply = server.post(CHAT, &request).json(200);
@@ -236,7 +239,8 @@ fn seeded_choices_differ_from_each_other_and_repeat() {
 
 #[test]
 fn completions_take_text_and_ids() {
-    let (server, path) = (serve(), "/v1/completions");
+    let server = serve();
+    let path = "/v1/completions";
     let request = json!({ "prompt": ["5", [b'7']], "n": 2, "logprobs": 1 });
     let reply = server.post(path, &request).json(200);
     assert_eq!(joined(reply["choices"].as_array().unwrap(), "/text"), "678967898989");

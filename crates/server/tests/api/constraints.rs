@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::common::{CHAT, MESSAGES, RESPONSES, Served, Setup, says, serve, serve_with, with};
+use crate::common::{
+    CHAT, MESSAGES, RESPONSES, ServerSetup, TestServer, says, serve, serve_with, with,
+};
 use crate::{function, object_of, xml_call};
 
 fn schema() -> Value {
@@ -30,7 +32,7 @@ fn assert_follows_schema(text: &Value) {
 }
 
 /// The messages of `n` random replies.
-fn random_messages(server: &Served, n: usize, asks: Value) -> Vec<Value> {
+fn random_messages(server: &TestServer, n: usize, asks: Value) -> Vec<Value> {
     let random = json!({ "n": n, "seed": 1, "temperature": 1, "top_k": -1 });
     let reply = server.post(CHAT, &with(with(says("no"), random), asks)).json(200);
     let choices = reply["choices"].as_array().unwrap();
@@ -45,11 +47,13 @@ fn a_hundred_random_replies_follow_their_schema() {
     // Drafts come from the example, which breaks the schema.
     let example = r#"{"colour":"grey","count":100,"code":"A/1"}"#;
     let asks = with(says(example), json!({ "response_format": format }));
-    let drafting = serve_with(Setup::draft);
-    let messages = random_messages(&drafting, 100, asks.clone());
+    let speculating = serve_with(ServerSetup::speculate);
+    let messages = random_messages(&speculating, 100, asks.clone());
     assert_eq!(messages, random_messages(&serve(), 100, asks));
-    assert!(drafting.metric("accepted_tokens_total") > 0);
-    messages.iter().for_each(|message| assert_follows_schema(&message["content"]));
+    assert!(speculating.metric("accepted_tokens_total") > 0);
+    for message in &messages {
+        assert_follows_schema(&message["content"]);
+    }
     assert!(messages.iter().any(|message| *message != messages[0]));
 }
 
@@ -66,7 +70,8 @@ fn required_calls_follow_their_schema_in_both_styles() {
 
 #[test]
 fn a_strict_tool_leaves_text_free_and_holds_a_call_to_its_schema() {
-    let (server, mut tool) = (serve(), function("f", schema()));
+    let server = serve();
+    let mut tool = function("f", schema());
     tool["function"]["strict"] = true.into();
     let answer = |script: &str| {
         let request = with(says(script), json!({ "tools": [tool] }));
@@ -95,7 +100,8 @@ fn reasoning_is_free_but_must_lead_to_an_answer() {
 
 #[test]
 fn each_dialect_has_its_spelling() {
-    let (server, format) = (serve(), json!({ "type": "json_schema", "schema": schema() }));
+    let server = serve();
+    let format = json!({ "type": "json_schema", "schema": schema() });
     let random = with(says("no"), json!({ "temperature": 1, "top_k": -1, "seed": 2 }));
     let post = |path, asks| server.post(path, &with(random.clone(), asks)).json(200);
     assert_follows_schema(
@@ -153,7 +159,7 @@ fn a_strict_tool_does_not_hold_the_one_beside_it() {
     let tools = json!({ "tools": [function("loose", schema()), strict] });
     let call = |name| xml_call(name, &[("code", "a/1"), ("count", "7"), ("colour", "rod")]);
     let request = with(says(&format!("{}\n{}", call("loose"), call("strict"))), tools);
-    for server in [serve(), serve_with(Setup::draft)] {
+    for server in [serve(), serve_with(ServerSetup::speculate)] {
         let calls =
             server.post(CHAT, &request).json(200)["choices"][0]["message"]["tool_calls"].take();
         assert_eq!(calls[0]["function"]["arguments"], r#"{"code":"a/1","count":7,"colour":"rod"}"#);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::common::client::Pending;
+use crate::common::client::PendingResponse;
 use crate::common::{CHAT, MESSAGES, RESPONSES, says, serve, serve_with, with};
 use crate::function;
 
@@ -84,18 +84,18 @@ fn no_value_of_any_member_gets_anything_but_an_answer_or_a_refusal() {
         visited += 1;
     }
     let strange = [json!(null), json!(-1.5), json!(""), json!([[]]), json!({})];
-    for (pointer, value) in
-        pointers.iter().flat_map(|at| strange.iter().map(move |value| (at, value)))
-    {
-        let mut request = seed.clone();
-        *request.pointer_mut(pointer).unwrap() = value.clone();
-        for path in [CHAT, MESSAGES, RESPONSES].into_iter().filter(|_| !pointer.starts_with("/max"))
-        {
-            let response = server.post(path, &request);
-            assert!(
-                [200, 400, 404].contains(&response.status),
-                "{path} {pointer} {value}: {response:?}"
-            );
+    // The limits stay, so that every reply is short.
+    for pointer in pointers.iter().filter(|pointer| !pointer.starts_with("/max")) {
+        for value in &strange {
+            let mut request = seed.clone();
+            *request.pointer_mut(pointer).unwrap() = value.clone();
+            for path in [CHAT, MESSAGES, RESPONSES] {
+                let response = server.post(path, &request);
+                assert!(
+                    [200, 400, 404].contains(&response.status),
+                    "{path} {pointer} {value}: {response:?}"
+                );
+            }
         }
     }
 }
@@ -135,18 +135,19 @@ fn unknown_names_and_broken_bodies_get_json() {
     assert_eq!(server.ask("GET /v1/messages/x").json(404)["error"]["type"], "not_found_error");
     assert_eq!(server.ask("GET /v1/completions").json(405)["error"]["code"], "method_not_allowed");
     for body in ["", "[]", "{\"a\":", &"[".repeat(900)] {
-        let response = Pending::send(server.address, "POST /v1/responses", "", body).finish();
+        let response =
+            PendingResponse::send(server.address, "POST /v1/responses", "", body).finish();
         assert_eq!(response.json(400)["error"]["code"], "invalid_json");
     }
     let promised = b"POST /v1/messages HTTP/1.0\r\nContent-Length: 1001\r\n\r\n";
-    let response = Pending::raw(server.address, promised).finish();
+    let response = PendingResponse::raw(server.address, promised).finish();
     let error = response.json(413);
     assert_eq!([&error["type"], &error["error"]["type"]], ["error", "request_too_large"]);
     assert!(
         response.head.contains(&format!("request-id: {}", error["request_id"].as_str().unwrap()))
     );
     let chunked = "POST /v1/responses HTTP/1.1\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n3e9\r\n";
-    Pending::raw(server.address, (chunked.to_owned() + &" ".repeat(1001)).as_bytes())
+    PendingResponse::raw(server.address, (chunked.to_owned() + &" ".repeat(1001)).as_bytes())
         .finish()
         .json(413);
 }

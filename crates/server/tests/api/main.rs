@@ -10,7 +10,6 @@ mod chat;
 #[path = "../common/mod.rs"]
 mod common;
 mod constraints;
-mod drafting;
 mod errors;
 #[cfg(feature = "media")]
 mod media;
@@ -18,6 +17,7 @@ mod members;
 mod request_files;
 mod responses;
 mod scoring;
+mod speculation;
 mod strain;
 
 use serde_json::{Value, json};

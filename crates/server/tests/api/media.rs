@@ -9,17 +9,20 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ninfer_vision::MediaSources;
 use serde_json::{Value, json};
 
-use crate::common::{CHAT, MESSAGES, RESPONSES, Served, Setup, data, says, serve_with, with};
+use crate::common::{
+    CHAT, MESSAGES, RESPONSES, ServerSetup, TestServer, data, says, serve_with, with,
+};
 
 const QUESTION: &str = "What is there?";
 /// What `transformers` answers for `wide.png`, and for `clip.mp4`.
 const WIDE: &str = "The green box is at the top right.";
 const CLIP: &str = "The white box went to the right.";
 
-fn seeing(change: impl FnOnce(&mut Setup)) -> Served {
+fn seeing(change: impl FnOnce(&mut ServerSetup)) -> TestServer {
     serve_with(|setup| {
-        (setup.model, setup.real, setup.template) =
-            (data("checkpoints/qwen3.5-vision"), true, None);
+        setup.model = data("checkpoints/qwen3.5-vision");
+        setup.real_weights = true;
+        setup.template = None;
         setup.capacity.context = 512;
         change(setup);
     })
@@ -104,7 +107,8 @@ fn the_cache_tells_pictures_of_one_size_apart() {
 
 #[test]
 fn a_tool_may_return_a_picture_and_a_stored_response_keeps_it() {
-    let (server, url) = (seeing(|_| {}), uri(&picture("wide.png")));
+    let server = seeing(|_| {});
+    let url = uri(&picture("wide.png"));
     let prompt_tokens = |path, request: &Value| {
         let usage = server.post(path, request).json(200)["usage"].take();
         let members = ["prompt_tokens", "input_tokens", "cache_read_input_tokens"];
@@ -113,15 +117,18 @@ fn a_tool_may_return_a_picture_and_a_stored_response_keeps_it() {
     let bare = prompt_tokens(CHAT, &of_turns(says(QUESTION)["messages"].take()));
     let picture_tokens = prompt_tokens(CHAT, &asks(CHAT, "image", &url)) - bare;
     for path in [CHAT, MESSAGES, RESPONSES] {
-        let [without, within] = [vec![], vec![part(path, "image", &url)]].map(|parts| {
+        let with_result = |parts: Vec<Value>| {
             let turn = match path {
                 CHAT => json!({ "role": "tool", "content": parts }),
                 RESPONSES => json!({ "type": "function_call_output", "output": parts }),
-                _ => json!({ "role": "user", "content": [{ "type": "tool_result", "content": parts }] }),
+                _ => {
+                    json!({ "role": "user", "content": [{ "type": "tool_result", "content": parts }] })
+                }
             };
             prompt_tokens(path, &with(of_turns(json!([turn])), json!({ "max_output_tokens": 1 })))
-        });
-        assert_eq!(within - without, picture_tokens, "{path}");
+        };
+        let added = with_result(vec![part(path, "image", &url)]) - with_result(Vec::new());
+        assert_eq!(added, picture_tokens, "{path}");
     }
 
     let first = server.post(RESPONSES, &asks(RESPONSES, "image", &url)).json(200);
@@ -135,12 +142,14 @@ fn a_tool_may_return_a_picture_and_a_stored_response_keeps_it() {
 
 #[test]
 fn too_many_pictures_lead_a_client_to_compact() {
-    let (server, url) = (seeing(|setup| setup.capacity.context = 8192), uri(&picture("wide.png")));
-    let [openai, anthropic] = [CHAT, MESSAGES].map(|path| {
+    let server = seeing(|setup| setup.capacity.context = 8192);
+    let url = uri(&picture("wide.png"));
+    let refusal = |path| {
         let turns = json!([{ "role": "user", "content": vec![part(path, "image", &url); 2000] }]);
         server.post(path, &of_turns(turns)).json(400)["error"].take()
-    });
-    assert_eq!(openai["code"], "context_length_exceeded");
+    };
+    assert_eq!(refusal(CHAT)["code"], "context_length_exceeded");
+    let anthropic = refusal(MESSAGES);
     let message = anthropic["message"].as_str().unwrap();
     assert!(message.starts_with("prompt is too long") && message.contains("vision"), "{message}");
 }
@@ -189,32 +198,34 @@ fn stalled_downloads_hold_up_nobody_else() {
     let inline = asks(CHAT, "image", &uri(&picture("wide.png")));
     assert_eq!(answer(&server.post(CHAT, &inline).json(200)), WIDE);
 
-    let [served @ .., refused, left] = waiting;
+    let [served @ .., (refused, mut refusing_socket), (leaving, abandoned_socket)] = waiting;
     for (pending, mut socket) in served {
         socket.write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &picture("wide.png")[..]].concat()).unwrap();
         drop(socket);
         assert_eq!(answer(&pending.finish().json(200)), WIDE);
     }
-    (&refused.1).write_all(b"HTTP/1.0 403 Forbidden\r\n\r\n").unwrap();
+    refusing_socket.write_all(b"HTTP/1.0 403 Forbidden\r\n\r\n").unwrap();
     let error =
         json!({ "type": "api_error", "message": "image 1: the URL answered with HTTP 403" });
-    assert_eq!(refused.0.finish().json(502)["error"], error);
+    assert_eq!(refused.finish().json(502)["error"], error);
 
     // The download is dropped with its client, long before it would time out.
-    left.0.leave();
-    left.1.set_read_timeout(Some(Duration::from_secs(40))).unwrap();
-    assert_eq!(left.1.peek(&mut [0]).unwrap(), 0);
+    leaving.leave();
+    abandoned_socket.set_read_timeout(Some(Duration::from_secs(40))).unwrap();
+    assert_eq!(abandoned_socket.peek(&mut [0]).unwrap(), 0);
 }
 
 #[test]
 fn downloads_have_a_queue_of_their_own() {
     let server = seeing(|setup| {
         setup.sources = allowing_loopback();
-        (setup.capacity.spans, setup.settings.max_pending) = (1, 0);
+        setup.capacity.spans = 1;
+        setup.settings.max_pending = 0;
     });
     let site = TcpListener::bind("127.0.0.1:0").unwrap();
     let linked = asks(CHAT, "image", &format!("http://{}/a.png", site.local_addr().unwrap()));
-    let (pending, mut socket) = (server.send(CHAT, &linked), requested(&site));
+    let pending = server.send(CHAT, &linked);
+    let mut socket = requested(&site);
 
     assert_eq!(server.post(CHAT, &linked).json(429)["error"]["code"], "server_overloaded");
     let inline = asks(CHAT, "image", &uri(&picture("wide.png")));
@@ -228,8 +239,8 @@ fn downloads_have_a_queue_of_their_own() {
 #[test]
 fn a_download_that_takes_too_long_is_a_gateway_timeout() {
     let sources = allowing_loopback().with_timeout(Duration::from_millis(50));
-    let (server, site) =
-        (seeing(|setup| setup.sources = sources), TcpListener::bind("127.0.0.1:0").unwrap());
+    let server = seeing(|setup| setup.sources = sources);
+    let site = TcpListener::bind("127.0.0.1:0").unwrap();
     let request = asks(CHAT, "image", &format!("http://{}", site.local_addr().unwrap()));
     assert_eq!(server.post(CHAT, &request).json(504)["error"]["code"], "media_fetch_timeout");
 }
@@ -244,9 +255,8 @@ fn bad_media_in_an_earlier_turn_becomes_a_note_and_the_rest_is_seen() {
         let parts: Vec<_> = urls.iter().map(|url| part(path, "image", url)).collect();
         let turns =
             json!([{ "role": "user", "content": parts }, { "role": "user", "content": "?" }]);
-        let usage = server.post(path, &with(of_turns(turns), json!({ "max_tokens": 1 }))).json(200)
-            ["usage"]
-            .take();
+        let request = with(of_turns(turns), json!({ "max_tokens": 1 }));
+        let usage = server.post(path, &request).json(200)["usage"].take();
         let members = ["prompt_tokens", "input_tokens", "cache_read_input_tokens"];
         members.iter().filter_map(|member| usage[member].as_u64()).sum::<u64>()
     };

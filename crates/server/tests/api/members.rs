@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::common::{CHAT, MESSAGES, RESPONSES, Served, says, serve, serve_with, with};
+use crate::common::{CHAT, MESSAGES, RESPONSES, TestServer, says, serve, serve_with, with};
 
 const DIALECTS: [&str; 3] = [CHAT, MESSAGES, RESPONSES];
 
-fn answer(server: &Served, path: &str, request: &Value) -> String {
+fn answer(server: &TestServer, path: &str, request: &Value) -> String {
     let reply = server.post(path, request).json(200);
     let places = ["/choices/0/message/content", "/content/0/text", "/output/0/content/0/text"];
     places.iter().find_map(|place| reply.pointer(place)?.as_str()).unwrap().into()
@@ -42,7 +42,8 @@ fn limits_and_stops_apply_in_every_dialect_and_spelling() {
 #[test]
 fn a_reply_has_no_limit_unless_somebody_sets_one() {
     let server = serve_with(|setup| {
-        (setup.capacity.context, setup.capacity.pages) = (8300, 130);
+        setup.capacity.context = 8300;
+        setup.capacity.pages = 130;
     });
     let request = json!({ "prompt": "1", "ignore_eos": true });
     assert_eq!(server.post("/v1/completions", &request).json(200)["usage"]["total_tokens"], 8300);
@@ -54,7 +55,7 @@ fn a_reply_has_no_limit_unless_somebody_sets_one() {
 
 #[test]
 fn sampling_members_mean_what_they_do_elsewhere() {
-    let server = serve_with(|setup| setup.real = true);
+    let server = serve_with(|setup| setup.real_weights = true);
     let text = |members: Value| {
         let request = with(says("la la"), json!({ "max_tokens": 24, "ignore_eos": true }));
         answer(&server, CHAT, &with(request, members))
@@ -93,8 +94,9 @@ fn a_missing_feature_is_refused_by_name_unless_it_is_off() {
     ];
     for (name, off, on) in members {
         for path in [CHAT, MESSAGES, RESPONSES, "/v1/completions"] {
+            let prompt = (path == "/v1/completions").then_some("8");
             let ask = |value| {
-                server.post(path, &with(says("x"), json!({ "prompt": (path == "/v1/completions").then_some("8"), name: value })))
+                server.post(path, &with(says("x"), json!({ "prompt": prompt, name: value })))
             };
             ask(&off).json(200);
             let error = ask(&on).json(400);
@@ -111,13 +113,20 @@ fn a_missing_feature_is_refused_by_name_unless_it_is_off() {
     );
 }
 
-/// Whether the prompt for these members opens a reasoning block, and its effort.
-fn reasoning(server: &Served, path: &str, members: Value) -> (bool, Option<String>) {
+/// What the prompt for a request says about reasoning.
+#[derive(Debug, Default, PartialEq)]
+struct PromptReasoning {
+    /// It opens a reasoning block.
+    is_on: bool,
+    effort: Option<String>,
+}
+
+fn reasoning(server: &TestServer, path: &str, members: Value) -> PromptReasoning {
     let request = with(says("x"), json!({ "enable_thinking": null }));
     server.post(path, &with(request, members)).json(200);
     let prompt = server.prompt();
     let effort = prompt.split_once("Effort: ").and_then(|(_, rest)| rest.split('⟦').next());
-    (prompt.ends_with("⟦think⟧\n"), effort.map(Into::into))
+    PromptReasoning { is_on: prompt.ends_with("⟦think⟧\n"), effort: effort.map(Into::into) }
 }
 
 #[test]
@@ -142,12 +151,12 @@ fn every_switch_turns_reasoning_off_and_on() {
     ];
     for path in DIALECTS {
         for (name, off, on) in &switches {
-            assert!(!reasoning(&server, path, json!({ *name: off })).0, "{path} {name}");
-            assert!(reasoning(&server, path, json!({ *name: on })).0, "{path} {name}");
+            assert!(!reasoning(&server, path, json!({ *name: off })).is_on, "{path} {name}");
+            assert!(reasoning(&server, path, json!({ *name: on })).is_on, "{path} {name}");
         }
         for name in ["thinking_budget", "thinking_budget_tokens", "thinking_token_budget"] {
-            assert!(!reasoning(&server, path, json!({ name: 0, "think": true })).0);
-            assert!(reasoning(&server, path, json!({ name: -1, "think": true })).0);
+            assert!(!reasoning(&server, path, json!({ name: 0, "think": true })).is_on);
+            assert!(reasoning(&server, path, json!({ name: -1, "think": true })).is_on);
         }
     }
     let hidden = json!({ "enable_thinking": true, "include_reasoning": false });
@@ -162,11 +171,12 @@ fn the_servers_effort_serves_requests_that_name_none() {
     let server = serve_with(|setup| {
         setup.settings.default_reasoning.reasoning_effort = Some("low".parse().unwrap());
     });
-    let effort = |name: &str| (true, Some(name.into()));
+    let effort = |name: &str| PromptReasoning { is_on: true, effort: Some(name.into()) };
+    let off = PromptReasoning::default();
     assert_eq!(reasoning(&server, CHAT, json!({})), effort("low"));
     assert_eq!(reasoning(&server, CHAT, json!({ "reasoning_effort": "xhigh" })), effort("xhigh"));
-    assert_eq!(reasoning(&server, CHAT, json!({ "enable_thinking": false })), (false, None));
-    assert_eq!(reasoning(&server, MESSAGES, json!({})), (false, None));
+    assert_eq!(reasoning(&server, CHAT, json!({ "enable_thinking": false })), off);
+    assert_eq!(reasoning(&server, MESSAGES, json!({})), off);
     assert_eq!(
         reasoning(&server, MESSAGES, json!({ "thinking": { "type": "adaptive" } })),
         effort("low")

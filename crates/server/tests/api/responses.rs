@@ -29,7 +29,8 @@ fn agent_request() -> Value {
 
 #[test]
 fn an_agents_calls_can_be_routed_and_answered() {
-    let (server, mut request) = (serve(), agent_request());
+    let server = serve();
+    let mut request = agent_request();
     let single = with(request.clone(), json!({ "parallel_tool_calls": false }));
     assert_eq!(server.post(RESPONSES, &single).json(200)["output"].as_array().unwrap().len(), 3);
 
@@ -196,26 +197,44 @@ fn a_tool_that_a_search_finds_can_be_called_and_the_prefix_stays_cached() {
 #[test]
 fn the_vendors_tools_that_a_client_runs_are_served() {
     let server = serve();
+    struct BuiltinCase {
+        name: &'static str,
+        /// The key and the value that the model writes.
+        argument: (&'static str, &'static str),
+        /// A pointer into the call's item, and the `value` that must be there.
+        place: &'static str,
+        value: Value,
+        /// What the client sends back, and the text of it that is `shown` in the prompt.
+        output: Value,
+        shown: &'static str,
+    }
     let cases = [
-        ("apply_patch", ("path", "a"), "/operation/path", json!("a"), json!(null), "completed"),
-        (
-            "shell",
-            ("commands", "[\"ls\"]"),
-            "/action/commands",
-            json!(["ls"]),
-            json!([{ "stdout": "out" }]),
-            "out",
-        ),
-        (
-            "local_shell",
-            ("command", "[\"ls\"]"),
-            "/action/type",
-            json!("exec"),
-            json!("out"),
-            "out",
-        ),
+        BuiltinCase {
+            name: "apply_patch",
+            argument: ("path", "a"),
+            place: "/operation/path",
+            value: json!("a"),
+            output: json!(null),
+            shown: "completed",
+        },
+        BuiltinCase {
+            name: "shell",
+            argument: ("commands", "[\"ls\"]"),
+            place: "/action/commands",
+            value: json!(["ls"]),
+            output: json!([{ "stdout": "out" }]),
+            shown: "out",
+        },
+        BuiltinCase {
+            name: "local_shell",
+            argument: ("command", "[\"ls\"]"),
+            place: "/action/type",
+            value: json!("exec"),
+            output: json!("out"),
+            shown: "out",
+        },
     ];
-    for (name, argument, place, value, output, shown) in cases {
+    for BuiltinCase { name, argument, place, value, output, shown } in cases {
         let request =
             with(says(&xml_call(name, &[argument])), json!({ "tools": [{ "type": name }] }));
         let events = server.stream(RESPONSES, &request).finish().events();

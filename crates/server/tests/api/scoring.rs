@@ -1,4 +1,4 @@
-//! Log-probabilities of prompts, as evaluation harnesses ask for them, and the limit on all.
+//! Logprobs of prompts, as evaluation harnesses ask for them, and the limit on all.
 
 use serde_json::{Value, json};
 
@@ -43,7 +43,10 @@ fn a_harness_reads_each_prompt_tokens_score_and_one_more() {
 
 #[test]
 fn a_prompts_scores_are_those_that_generating_it_gave() {
-    let server = serve_with(|setup| (setup.real, setup.capacity.tokens) = (true, 16));
+    let server = serve_with(|setup| {
+        setup.real_weights = true;
+        setup.capacity.tokens = 16;
+    });
     let letters = Value::from_iter((b'a'..=b'z').map(|id| json!([id, 50])));
     let asks = json!({ "prompt": "é", "max_tokens": 40, "logprobs": 1, "logit_bias": letters });
     let written = server.post(COMPLETIONS, &asks).json(200)["choices"][0].take();
@@ -63,7 +66,7 @@ fn a_prompts_scores_are_those_that_generating_it_gave() {
 }
 
 #[test]
-fn replies_share_an_allowance_of_log_probabilities() {
+fn replies_share_an_allowance_of_logprobs() {
     let server = serve_with(|setup| setup.settings.max_logprobs = 60);
     let request = with(says("abcdefgh"), json!({ "n": 4, "top_logprobs": 4 }));
     let choice = server.post(CHAT, &request).json(200)["choices"][3].take();

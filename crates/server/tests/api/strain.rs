@@ -6,21 +6,22 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::common::client::{Pending, joined};
+use crate::common::client::{PendingResponse, joined};
 use crate::common::{
-    CHAT, MESSAGES, RESPONSES, Served, Setup, eventually, says, serve, serve_with,
+    CHAT, MESSAGES, RESPONSES, ServerSetup, TestServer, eventually, says, serve, serve_with,
 };
 
+/// Each route, and where the last event of a failed stream names the error.
 const ENDS: [(&str, &str); 3] =
     [(CHAT, "/error/code"), (MESSAGES, "/error/type"), (RESPONSES, "/response/error/code")];
 
-fn one_at_a_time(setup: &mut Setup) {
+fn one_at_a_time(setup: &mut ServerSetup) {
     setup.capacity.spans = 1;
     setup.settings.keep_alive = Duration::from_millis(20);
 }
 
 /// A stream whose step `free + 1` waits.
-fn held(server: &Served, text: &str, free: usize) -> Pending {
+fn held(server: &TestServer, text: &str, free: usize) -> PendingResponse {
     server.hold_after(free);
     let pending = server.stream(CHAT, &says(text));
     server.await_hold();
@@ -28,13 +29,13 @@ fn held(server: &Served, text: &str, free: usize) -> Pending {
 }
 
 /// A stream that has reached the queue.
-fn queued(server: &Served, path: &str) -> Pending {
+fn queued(server: &TestServer, path: &str) -> PendingResponse {
     let mut pending = server.stream(path, &says("queued"));
     assert!(pending.read_until(": keep-alive"));
     pending
 }
 
-fn content(pending: Pending) -> String {
+fn content(pending: PendingResponse) -> String {
     joined(&pending.finish().events(), "/choices/0/delta/content")
 }
 
@@ -44,7 +45,8 @@ fn a_full_queue_refuses_at_once() {
         one_at_a_time(setup);
         setup.settings.max_pending = 1;
     });
-    let (running, waiting) = (held(&server, "running", 0), queued(&server, CHAT));
+    let running = held(&server, "running", 0);
+    let waiting = queued(&server, CHAT);
     let refused = server.post(CHAT, &says("x"));
     assert_eq!(refused.json(429)["error"]["code"], "server_overloaded");
     assert!(refused.head.contains("retry-after: 1"));
@@ -70,7 +72,8 @@ fn a_wait_that_times_out_gets_a_status_or_an_event() {
     assert_eq!(content(running), "running");
 
     let server = serve_with(|setup| {
-        (setup.capacity.spans, setup.settings.pending_timeout) = (1, Duration::ZERO);
+        setup.capacity.spans = 1;
+        setup.settings.pending_timeout = Duration::ZERO;
         setup.settings.keep_alive = Duration::from_secs(600);
     });
     let _running = held(&server, &"x".repeat(1500), 0);
@@ -83,12 +86,14 @@ fn a_wait_that_times_out_gets_a_status_or_an_event() {
 }
 
 #[test]
-fn a_client_that_leaves_frees_its_place_within_a_step() {
+fn a_client_that_leaves_frees_its_slot_within_a_step() {
     for (free, generated) in [(1, 0), (9, 5)] {
         let server = serve_with(one_at_a_time);
-        let clients = [held(&server, &"x".repeat(1100), free), queued(&server, CHAT)];
+        let running = held(&server, &"x".repeat(1100), free);
+        let waiting = queued(&server, CHAT);
         // The server closes its side only once it has dropped the request.
-        clients.into_iter().for_each(Pending::leave);
+        running.leave();
+        waiting.leave();
         server.release();
         eventually(|| server.metric("running") == 0);
         assert_eq!(server.controls.steps.load(SeqCst), free + 1);
@@ -123,7 +128,9 @@ fn keep_alives_fill_a_long_prefill() {
     for (path, sign) in signs {
         server.hold_after(0);
         let mut stream = server.stream(path, &says("slow"));
-        assert!((0..3).all(|_| stream.read_until(sign)));
+        for _ in 0..3 {
+            assert!(stream.read_until(sign));
+        }
         server.release();
         assert!(!stream.finish().body.contains("\"error\":{"));
     }
@@ -132,15 +139,22 @@ fn keep_alives_fill_a_long_prefill() {
 #[test]
 fn slow_and_malformed_clients_harm_no_one() {
     let server = serve_with(|setup| {
-        (setup.capacity.spans, setup.settings.max_pending) = (1, 0);
+        setup.capacity.spans = 1;
+        setup.settings.max_pending = 0;
         setup.settings.client_timeout = Duration::from_secs(2);
     });
-    let mut headless = Pending::raw(server.address, b"POST /v1/mess");
-    let bodiless =
-        Pending::raw(server.address, b"POST /v1/messages HTTP/1.0\r\nContent-Length: 9\r\n\r\n{");
-    assert_eq!(Pending::raw(server.address, b"\x00\xff nonsense\r\n\r\n").finish().status, 400);
+    let mut headless = PendingResponse::raw(server.address, b"POST /v1/mess");
+    let bodiless = PendingResponse::raw(
+        server.address,
+        b"POST /v1/messages HTTP/1.0\r\nContent-Length: 9\r\n\r\n{",
+    );
+    assert_eq!(
+        PendingResponse::raw(server.address, b"\x00\xff nonsense\r\n\r\n").finish().status,
+        400
+    );
     let mut talkative = says(&"x".repeat(1000));
-    (talkative["logprobs"], talkative["top_logprobs"]) = (json!(true), json!(20));
+    talkative["logprobs"] = json!(true);
+    talkative["top_logprobs"] = json!(20);
     let _deaf = server.stream(CHAT, &talkative);
     eventually(|| {
         server.metric("replies_total{end=\"stop\"}") == 1 && server.metric("running") == 0
@@ -168,7 +182,8 @@ fn a_device_fault_fails_every_request_and_the_health_check() {
 #[test]
 fn stopping_lets_requests_finish() {
     let mut server = serve_with(one_at_a_time);
-    let (running, waiting) = (held(&server, "running", 3), queued(&server, CHAT));
+    let running = held(&server, "running", 3);
+    let waiting = queued(&server, CHAT);
     server.stopper.stop();
     eventually(|| TcpStream::connect(server.address).is_err());
     server.release();
@@ -183,7 +198,9 @@ fn stopping_twice_fails_them_with_an_error() {
     server.stopper.stop();
     server.stopper.stop();
     eventually(|| TcpStream::connect(server.address).is_err());
-    assert!((0..3).all(|_| running.read_until(": keep-alive")));
+    for _ in 0..3 {
+        assert!(running.read_until(": keep-alive"));
+    }
     server.release();
     assert_eq!(running.finish().events().last().unwrap()["error"]["code"], "service_unavailable");
     server.join();
@@ -195,7 +212,7 @@ fn a_refusal_reaches_a_client_that_sends_its_whole_body_first() {
     // More than the sockets' buffers hold.
     let body = " ".repeat(32 << 20);
     for (line, status) in [("POST /v1/messages", 413), ("POST /v1/nowhere", 404)] {
-        Pending::send(server.address, line, "", &body).finish().json(status);
+        PendingResponse::send(server.address, line, "", &body).finish().json(status);
     }
 }
 
@@ -206,7 +223,8 @@ fn a_body_of_too_many_values_is_refused_unparsed() {
     let escaped = ones.replace(',', "\\u002C");
     // None is whole JSON, which parsing would have found.
     for body in [format!("[{ones}"), format!("\"[{escaped}"), "{\"a\":".repeat(10_000)] {
-        let response = Pending::send(server.address, "POST /v1/completions", "", &body).finish();
+        let response =
+            PendingResponse::send(server.address, "POST /v1/completions", "", &body).finish();
         assert_eq!(response.json(400)["error"]["code"], "context_length_exceeded");
     }
 }

@@ -7,24 +7,24 @@ use std::time::Duration;
 use serde_json::Value;
 
 /// A request whose response may not have come yet. Dropping it disconnects.
-pub(crate) struct Pending {
+pub(crate) struct PendingResponse {
     reader: BufReader<TcpStream>,
-    read: String,
+    received: String,
 }
 
 #[derive(Debug)]
-pub(crate) struct Response {
+pub(crate) struct HttpResponse {
     pub(crate) status: u16,
     pub(crate) head: String,
     pub(crate) body: String,
 }
 
-impl Pending {
+impl PendingResponse {
     pub(crate) fn raw(address: SocketAddr, bytes: &[u8]) -> Self {
         let mut socket = TcpStream::connect(address).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         socket.write_all(bytes).unwrap();
-        Self { reader: BufReader::new(socket), read: String::new() }
+        Self { reader: BufReader::new(socket), received: String::new() }
     }
 
     /// `line` is a method and a path, and each of `headers` ends in a line break.
@@ -36,11 +36,11 @@ impl Pending {
     /// Reads on to the first line that holds `text`. False if there is none.
     pub(crate) fn read_until(&mut self, text: &str) -> bool {
         loop {
-            let start = self.read.len();
-            if self.reader.read_line(&mut self.read).unwrap() == 0 {
+            let start = self.received.len();
+            if self.reader.read_line(&mut self.received).unwrap() == 0 {
                 return false;
             }
-            if self.read[start..].contains(text) {
+            if self.received[start..].contains(text) {
                 return true;
             }
         }
@@ -52,14 +52,14 @@ impl Pending {
         let _ = self.reader.read_to_end(&mut Vec::new());
     }
 
-    pub(crate) fn finish(mut self) -> Response {
-        self.reader.read_to_string(&mut self.read).unwrap();
-        let (head, body) = self.read.split_once("\r\n\r\n").expect("a response has a head");
-        Response { status: head[9..12].parse().unwrap(), head: head.into(), body: body.into() }
+    pub(crate) fn finish(mut self) -> HttpResponse {
+        self.reader.read_to_string(&mut self.received).unwrap();
+        let (head, body) = self.received.split_once("\r\n\r\n").expect("a response has a head");
+        HttpResponse { status: head[9..12].parse().unwrap(), head: head.into(), body: body.into() }
     }
 }
 
-impl Response {
+impl HttpResponse {
     #[track_caller]
     pub(crate) fn json(&self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.body);

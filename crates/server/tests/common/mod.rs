@@ -16,65 +16,66 @@ use ninfer_models::ProgramOptions;
 use ninfer_program::{Backend, Capacity, SwapSpace};
 use ninfer_reference::Reference;
 use ninfer_sampling::{SamplingLayers, SamplingSettings};
-use ninfer_server::{ServedModel, Server, Settings, Stopper};
+use ninfer_server::{ServedModel, Server, ServerSettings, Stopper};
 use ninfer_vision::{MediaSources, Vision};
 use serde_json::{Value, json};
 
-use client::{Pending, Response};
-use parrot::{Controls, Parrot};
+use client::{HttpResponse, PendingResponse};
+use parrot::{Parrot, ParrotControls};
 
 pub(crate) const CHAT: &str = "/v1/chat/completions";
 pub(crate) const MESSAGES: &str = "/v1/messages";
 pub(crate) const RESPONSES: &str = "/v1/responses";
 
-pub(crate) struct Setup {
-    pub(crate) settings: Settings,
+/// What a test may change before its server starts.
+pub(crate) struct ServerSetup {
+    pub(crate) settings: ServerSettings,
     pub(crate) capacity: Capacity,
     /// Otherwise the model's own, whose calls are in the JSON style.
     pub(crate) template: Option<&'static str>,
     /// Runs the model's weights in place of the parrot.
-    pub(crate) real: bool,
+    pub(crate) real_weights: bool,
     pub(crate) swap: SwapSpace,
     pub(crate) model: PathBuf,
     pub(crate) sources: MediaSources,
 }
 
-impl Setup {
+impl ServerSetup {
     /// Turns speculative decoding by n-grams on.
-    pub(crate) fn draft(&mut self) {
-        (self.capacity.drafts, self.capacity.logit_rows) = (5, self.capacity.spans + 20);
+    pub(crate) fn speculate(&mut self) {
+        self.capacity.drafts = 5;
+        self.capacity.logit_rows = self.capacity.spans + 20;
     }
 }
 
-pub(crate) struct Served {
+pub(crate) struct TestServer {
     pub(crate) address: SocketAddr,
-    pub(crate) controls: Arc<Controls>,
+    pub(crate) controls: Arc<ParrotControls>,
     pub(crate) stopper: Stopper,
     thread: Option<JoinHandle<()>>,
 }
 
-pub(crate) fn serve() -> Served {
+pub(crate) fn serve() -> TestServer {
     serve_with(|_| {})
 }
 
-pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
-    let (kv, context) = (Default::default(), 4096);
+pub(crate) fn serve_with(change: impl FnOnce(&mut ServerSetup)) -> TestServer {
     let capacity = Capacity {
         tokens: 256,
         spans: 4,
         logit_rows: 4,
-        context,
+        context: 4096,
         pages: 256,
         slots: 12,
         drafts: 0,
-        kv,
+        kv: Default::default(),
     };
     let template = Some(include_str!("strict.jinja"));
-    let mut setup = Setup {
-        settings: Settings::default(),
+    let mut setup = ServerSetup {
+        settings: ServerSettings::default(),
         capacity,
         template,
-        real: false,
+        real_weights: false,
         swap: SwapSpace::default(),
         model: "synthetic:tiny".into(),
         sources: MediaSources::for_server(Vec::new()),
@@ -84,7 +85,8 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
     let tiny = ninfer_models::Model::open(&setup.model).unwrap();
     let tower = tiny.tower(None).unwrap();
     let options = ProgramOptions { pictures: tower.is_some(), ..Default::default() };
-    let (resources, program) = (tiny.resources().unwrap(), tiny.program_with(&options).unwrap());
+    let resources = tiny.resources().unwrap();
+    let program = tiny.program_with(&options).unwrap();
     assert!(program.slot_bytes() > 0, "the model must be a hybrid");
     let tokenizer = Tokenizer::new(&resources).unwrap();
     let template = match setup.template {
@@ -92,15 +94,14 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
         None => Template::of_model(&resources),
     };
     let parrot = Parrot::new(&tokenizer);
-    let backend: &dyn Backend = if setup.real { &Reference::default() } else { &parrot };
+    let backend: &dyn Backend = if setup.real_weights { &Reference::default() } else { &parrot };
     let mut engine = Engine::load(backend, &program, setup.capacity, &|_| {}).unwrap();
-    let processor = tower.map(|tower| {
-        let (program, patches) =
-            (tower.program(None).unwrap(), tower.processor().max_tile_patches());
+    if let Some(tower) = &tower {
+        let program = tower.program(None).unwrap();
+        let patches = tower.processor().max_tile_patches();
         engine.attach(VisionEncoder::load(backend, &program, patches, &|_| {}).unwrap());
-        tower.processor().clone()
-    });
-    let vision = Vision::new(processor, setup.sources);
+    }
+    let vision = Vision::new(tower.map(|tower| tower.processor().clone()), setup.sources);
     engine.reserve_swap(setup.swap);
     if setup.capacity.drafts > 0 {
         engine.speculate(Drafter::Ngram).unwrap();
@@ -115,7 +116,7 @@ pub(crate) fn serve_with(change: impl FnOnce(&mut Setup)) -> Served {
     };
     let server = Server::new(engine, model, setup.settings).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    Served {
+    TestServer {
         address: listener.local_addr().unwrap(),
         controls: parrot.controls,
         stopper: server.stopper(),
@@ -131,7 +132,9 @@ pub(crate) fn data(name: &str) -> PathBuf {
 
 /// `base` with the members of `more`.
 pub(crate) fn with(mut base: Value, more: Value) -> Value {
-    more.as_object().unwrap().iter().for_each(|(key, value)| base[key] = value.clone());
+    for (key, value) in more.as_object().unwrap() {
+        base[key] = value.clone();
+    }
     base
 }
 
@@ -150,32 +153,34 @@ pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
     }
 }
 
-impl Served {
-    pub(crate) fn send(&self, path: &str, body: &Value) -> Pending {
-        Pending::send(self.address, &format!("POST {path}"), "", &body.to_string())
+impl TestServer {
+    pub(crate) fn send(&self, path: &str, body: &Value) -> PendingResponse {
+        PendingResponse::send(self.address, &format!("POST {path}"), "", &body.to_string())
     }
 
-    pub(crate) fn post(&self, path: &str, body: &Value) -> Response {
+    pub(crate) fn post(&self, path: &str, body: &Value) -> HttpResponse {
         self.send(path, body).finish()
     }
 
-    pub(crate) fn stream(&self, path: &str, body: &Value) -> Pending {
+    pub(crate) fn stream(&self, path: &str, body: &Value) -> PendingResponse {
         self.send(path, &with(body.clone(), json!({ "stream": true })))
     }
 
     /// `line` is a method and a path.
-    pub(crate) fn ask(&self, line: &str) -> Response {
-        Pending::send(self.address, line, "", "").finish()
+    pub(crate) fn ask(&self, line: &str) -> HttpResponse {
+        PendingResponse::send(self.address, line, "", "").finish()
     }
 
     /// Zero for a counter that has not been used yet.
     pub(crate) fn metric(&self, name: &str) -> u64 {
-        let (text, prefix) = (self.ask("GET /metrics").body, format!("ninfer_{name} "));
+        let text = self.ask("GET /metrics").body;
+        let prefix = format!("ninfer_{name} ");
         let value = text.lines().find_map(|line| line.strip_prefix(&prefix));
         assert!(value.is_some() || name.contains('{'), "there is no {name} in {text}");
         value.map_or(0, |value| value.parse().unwrap())
     }
 
+    /// The last prompt that the parrot answered.
     pub(crate) fn prompt(&self) -> String {
         self.controls.prompt.lock().unwrap().clone()
     }
@@ -195,11 +200,13 @@ impl Served {
 
     /// Waits for the server to end.
     pub(crate) fn join(&mut self) {
-        self.thread.take().into_iter().for_each(|thread| thread.join().unwrap());
+        if let Some(thread) = self.thread.take() {
+            thread.join().unwrap();
+        }
     }
 }
 
-impl Drop for Served {
+impl Drop for TestServer {
     fn drop(&mut self) {
         self.release();
         self.stopper.stop();

@@ -22,7 +22,7 @@ const CONTROLS: [&str; 6] =
     ["<|im_start|>", "<|im_end|>", "<think>", "</think>", "<tool_call>", "</tool_call>"];
 
 #[derive(Default)]
-pub(crate) struct Controls {
+pub(crate) struct ParrotControls {
     /// The steps that have begun.
     pub(crate) steps: AtomicUsize,
     /// If not zero, this step and later ones wait.
@@ -34,25 +34,28 @@ pub(crate) struct Controls {
 
 #[derive(Clone)]
 pub(crate) struct Parrot {
-    pub(crate) controls: Arc<Controls>,
+    pub(crate) controls: Arc<ParrotControls>,
+    /// The token of each of [`CONTROLS`].
     ids: [u32; 6],
 }
 
-struct Caches {
+struct ParrotExecutor {
     parrot: Parrot,
     rules: StepRules,
     vocab: usize,
     pages: Vec<[u32; PAGE_TOKENS]>,
-    slots: Vec<Slot>,
-    host: SwapSpace,
+    slots: Vec<ParrotSlot>,
+    swap_space: SwapSpace,
     in_flight: InFlight<Vec<LogitsOutput>>,
     host_pages: HashMap<u32, [u32; PAGE_TOKENS]>,
-    host_slots: HashMap<u32, Slot>,
+    host_slots: HashMap<u32, ParrotSlot>,
 }
 
 #[derive(Clone, Default)]
-struct Slot {
+struct ParrotSlot {
+    /// A hash of the tokens so far, which stands for the recurrent state.
     state: u64,
+    /// The last step's draft tokens.
     journal: Vec<u32>,
 }
 
@@ -67,18 +70,30 @@ impl Parrot {
 
     fn encode(&self, mut text: &[u8]) -> Vec<u32> {
         let mut ids = Vec::new();
-        while let [first, rest @ ..] = text {
-            let mut tags = CONTROLS.iter().zip(self.ids);
-            let tag =
-                (*first == b'<').then(|| tags.find(|(tag, _)| text.starts_with(tag.as_bytes())));
-            let tag = tag.flatten().map(|(tag, id)| (id, tag.len()));
-            let escape = || u32::from_str_radix(str::from_utf8(rest.get(..2)?).ok()?, 16).ok();
-            let escaped = if *first == b'%' { escape().map(|byte| (byte, 3)) } else { None };
-            let (id, length) = tag.or(escaped).unwrap_or((u32::from(*first), 1));
+        while !text.is_empty() {
+            let (id, length) = self.first_token(text);
             ids.push(id);
             text = &text[length..];
         }
         ids
+    }
+
+    /// The token with which `text` begins, and its length there.
+    fn first_token(&self, text: &[u8]) -> (u32, usize) {
+        if text[0] == b'<' {
+            for (control, id) in CONTROLS.iter().zip(self.ids) {
+                if text.starts_with(control.as_bytes()) {
+                    return (id, control.len());
+                }
+            }
+        }
+        if text[0] == b'%'
+            && let Some(Ok(digits)) = text.get(1..3).map(str::from_utf8)
+            && let Ok(byte) = u32::from_str_radix(digits, 16)
+        {
+            return (byte, 3);
+        }
+        (text[0].into(), 1)
     }
 
     fn spell(&self, ids: &[u32]) -> String {
@@ -91,15 +106,17 @@ impl Parrot {
         String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
     }
 
-    /// Without turns, it counts up to `9`.
+    /// The token after `seen`. In a prompt without turns, it counts up to `9`.
     fn next(&self, seen: &[u32]) -> u32 {
         let [start, end, ..] = self.ids;
         let mut turns = seen.rsplit(|&id| id == start).peekable();
-        let (own, Some(&last)) = (turns.next().unwrap(), turns.peek()) else {
+        let own = turns.next().unwrap();
+        let Some(&last) = turns.peek() else {
             return Some(seen[seen.len() - 1] + 1).filter(|&id| id <= b'9'.into()).unwrap_or(end);
         };
+        // A turn is its role, a line break, its text and the end token.
         let text = |turn: &[u32]| -> Vec<u8> {
-            let text = turn.iter().skip_while(|&&id| id != 10).skip(1);
+            let text = turn.iter().skip_while(|&&id| id != u32::from(b'\n')).skip(1);
             text.take_while(|&&id| id != end).map(|&id| id as u8).collect()
         };
         let mut users = turns.take_while(|turn| turn.first() == Some(&b'u'.into()));
@@ -108,7 +125,8 @@ impl Parrot {
             Some(text.split_once('«')?.1.split_once('»')?.0.into())
         });
         let script = self.encode(&marked.unwrap_or_else(|| text(last)));
-        let (opened, closed) = ("assistant\n<think>\n", "assistant\n<think>\n\n</think>\n\n");
+        let opened = "assistant\n<think>\n";
+        let closed = "assistant\n<think>\n\n</think>\n\n";
         let header = [closed, opened].map(|text| self.encode(text.as_bytes()));
         // Only a wrong draft leads anywhere else.
         let Some(written) = header.iter().find_map(|header| own.strip_prefix(&header[..])) else {
@@ -148,13 +166,13 @@ impl Backend for Parrot {
         capacity: &Capacity,
         _: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
-        Ok(Box::new(Caches {
+        Ok(Box::new(ParrotExecutor {
             parrot: self.clone(),
             rules: StepRules::new(program, capacity),
             vocab: program.vocab(),
             pages: vec![[0; PAGE_TOKENS]; capacity.pages],
-            slots: vec![Slot::default(); capacity.slots],
-            host: SwapSpace::default(),
+            slots: vec![ParrotSlot::default(); capacity.slots],
+            swap_space: SwapSpace::default(),
             in_flight: InFlight::default(),
             host_pages: HashMap::new(),
             host_slots: HashMap::new(),
@@ -166,36 +184,34 @@ fn fold(state: u64, tokens: &[u32]) -> u64 {
     tokens.iter().fold(state, |state, &id| state.wrapping_mul(1_000_003).wrapping_add(id.into()))
 }
 
-impl Caches {
-    fn select(&self, pick: &LogitsRequest<'_>, token: u32) -> LogitsOutput {
-        if pick.logit_bias.is_empty()
-            && !pick.all_logits
-            && pick.top_k == 1
-            && pick.target.is_none()
-        {
+impl ParrotExecutor {
+    /// Answers `request` for logits in which `token` leads.
+    fn select(&self, request: &LogitsRequest<'_>, token: u32) -> LogitsOutput {
+        let is_argmax = request.top_k == 1 && request.logit_bias.is_empty();
+        if is_argmax && !request.all_logits && request.target.is_none() {
             let candidates = vec![Candidate { token, logit: LEAD }];
             return LogitsOutput { candidates, ..LogitsOutput::default() };
         }
         let mut logits = vec![0.0; self.vocab];
         logits[token as usize] = LEAD;
-        pick.logit_bias.iter().for_each(|&(token, amount)| logits[token as usize] += amount);
+        for &(token, amount) in request.logit_bias {
+            logits[token as usize] += amount;
+        }
         let total = logits.iter().map(|logit| logit.exp()).sum::<f32>().ln();
-        let target_log_prob = pick.target.map(|target| logits[target as usize] - total);
+        let target_logprob = request.target.map(|target| logits[target as usize] - total);
         let mut candidates = Vec::new();
-        if pick.top_k > 0 {
+        if request.top_k > 0 {
             candidates.extend((0..).zip(&logits).map(|(token, &logit)| Candidate { token, logit }));
             candidates.sort_by(Candidate::by_rank);
-            candidates.truncate(pick.top_k);
+            candidates.truncate(request.top_k);
         }
         LogitsOutput {
             candidates,
-            target_logprob: target_log_prob,
-            logits: if pick.all_logits { logits } else { Vec::new() },
+            target_logprob,
+            logits: if request.all_logits { logits } else { Vec::new() },
         }
     }
-}
 
-impl Caches {
     fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.rules.check(pass, spans)?;
         let controls = &self.parrot.controls;
@@ -206,7 +222,7 @@ impl Caches {
         if controls.broken.load(SeqCst) {
             return Err(Error::Device("the parrot is no more".into()));
         }
-        let mut selections = Vec::new();
+        let mut outputs = Vec::new();
         for span in spans {
             for (at, &token) in (span.start..).zip(span.tokens) {
                 self.pages[span.block_table[at / PAGE_TOKENS] as usize][at % PAGE_TOKENS] = token;
@@ -221,16 +237,17 @@ impl Caches {
                 assert_eq!(state, fold(0, &seen[..span.start]), "the state and the pages disagree");
             }
             let (settled, drafts) = span.tokens.split_at(span.tokens.len() - span.drafts);
-            *slot = Slot { state: fold(state, settled), journal: drafts.to_vec() };
-            for (end, pick) in (span.end() + 1 - span.logit_rows.len()..).zip(span.logit_rows) {
-                selections.push(self.select(pick, self.parrot.next(&seen[..end])));
+            *slot = ParrotSlot { state: fold(state, settled), journal: drafts.to_vec() };
+            let first_end = span.end() + 1 - span.logit_rows.len();
+            for (end, request) in (first_end..).zip(span.logit_rows) {
+                outputs.push(self.select(request, self.parrot.next(&seen[..end])));
             }
         }
-        Ok(selections)
+        Ok(outputs)
     }
 }
 
-impl Executor for Caches {
+impl Executor for ParrotExecutor {
     fn submit(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
         self.in_flight.check_idle()?;
         let outputs = self.compute(pass, spans)?;
@@ -248,24 +265,24 @@ impl Executor for Caches {
     }
 
     fn reserve_swap(&mut self, wanted: SwapSpace) -> Option<SwapSpace> {
-        self.host = wanted;
+        self.swap_space = wanted;
         Some(wanted)
     }
 
     fn swap(&mut self, transfers: &[Transfer]) -> Result<(), Error> {
-        self.rules.check_transfers(transfers, self.host)?;
+        self.rules.check_transfers(transfers, self.swap_space)?;
         for &Transfer { stored, direction, device, host } in transfers {
             let device = device as usize;
             match (stored, direction) {
                 (Stored::Page, Direction::Out) => {
-                    _ = self.host_pages.insert(host, self.pages[device])
+                    self.host_pages.insert(host, self.pages[device]);
                 }
                 (Stored::Page, Direction::In) => self.pages[device] = self.host_pages[&host],
                 (Stored::Slot, Direction::Out) => {
-                    _ = self.host_slots.insert(host, self.slots[device].clone())
+                    self.host_slots.insert(host, self.slots[device].clone());
                 }
                 (Stored::Slot, Direction::In) => {
-                    self.slots[device] = self.host_slots[&host].clone()
+                    self.slots[device] = self.host_slots[&host].clone();
                 }
             }
         }

@@ -19,7 +19,8 @@ pub(super) fn share_fate() -> io::Result<()> {
 
     let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
     limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE;
-    let (class, bytes) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
+    let class = JobObjectExtendedLimitInformation;
+    let bytes = size_of_val(&limits) as u32;
     // SAFETY: `limits` is the structure of its class and outlives the call, and the handler touches
     // nothing. The job's only handle is never closed, so it closes when this process ends.
     let is_done = unsafe {

@@ -12,7 +12,7 @@ use ninfer_generation::{LoadOptions, LoadedModel, SpeculationConfig};
 use ninfer_sampling::{SamplingLayers, SamplingSettings};
 use serde_json::{Value, json};
 
-use self::runs::{LEAD_IN, Runs};
+use self::runs::{BatchRunner, LEAD_IN};
 use self::traffic::{Traffic, lengths, percentile_ms};
 use crate::backends::BackendOptions;
 use crate::load;
@@ -25,7 +25,7 @@ const MOST_SEQUENCES: usize = 1024;
 const MOST_REQUESTS: usize = 1_000_000;
 
 #[derive(Args)]
-pub(crate) struct Bench {
+pub(crate) struct BenchCommand {
     #[command(flatten)]
     model: ModelOptions,
     /// Prompt tokens for each sequence; 0 skips the run
@@ -61,12 +61,12 @@ pub(crate) struct Bench {
 }
 
 /// What one batch and depth gave, for programs and for people.
-struct Figures {
+struct BenchFigures {
     members: Value,
     lines: Vec<String>,
 }
 
-impl Bench {
+impl BenchCommand {
     pub(crate) fn run(self) -> Result<()> {
         let speculation = self.speculation.config()?;
         let context = self.context(speculation)?;
@@ -74,8 +74,8 @@ impl Bench {
         let model = self.model.open()?;
         load::check_sliding_window(&model, context, "lower --prefill, --decode or --depth")?;
         let config = EngineConfig {
-            sequences: most(&self.batch),
-            snapshots: most(&self.depth) > 0,
+            sequences: largest(&self.batch),
+            snapshots: largest(&self.depth) > 0,
             ..self.cache.engine_config(ContextLength::Exactly(context))
         };
         let options = LoadOptions { speculation, ..LoadOptions::text(config, self.model.quantize) };
@@ -94,17 +94,28 @@ impl Bench {
             "memory_bytes": loaded.bytes,
             "load_seconds": loaded.load_time.as_secs_f64(),
         });
-        let mut print = |Figures { members, lines }| {
-            if !self.json {
-                return writeln!(terminal::stdout(), "{}", lines.join("\n"));
+        for &batch in &self.batch {
+            match self.requests {
+                Some(requests) => {
+                    let figures = self.serve(&mut loaded, sampling, requests, batch)?;
+                    self.print(&settings, figures)?;
+                }
+                None => self.sweep(&mut loaded, sampling, speculation, batch, &settings)?,
             }
-            let both = [&settings, &members].into_iter().filter_map(Value::as_object);
-            writeln!(terminal::stdout(), "{}", Value::Object(both.flatten().map(owned).collect()))
-        };
-        self.batch.iter().try_for_each(|&batch| match self.requests {
-            Some(requests) => Ok(print(self.serve(&mut loaded, sampling, requests, batch)?)?),
-            None => self.sweep(&mut loaded, sampling, speculation, batch, &mut print),
-        })
+        }
+        Ok(())
+    }
+
+    /// With `--json`, each object has the members of `settings` before its own.
+    fn print(&self, settings: &Value, figures: BenchFigures) -> io::Result<()> {
+        if !self.json {
+            return writeln!(terminal::stdout(), "{}", figures.lines.join("\n"));
+        }
+        let mut object = settings.clone();
+        for (name, value) in figures.members.as_object().into_iter().flatten() {
+            object[name] = value.clone();
+        }
+        writeln!(terminal::stdout(), "{object}")
     }
 
     /// The most tokens that a sequence reaches.
@@ -119,7 +130,7 @@ impl Bench {
             "--prefill and --decode are both 0, so there is nothing to time"
         );
         let drafts = speculation.map_or(0, |speculation| LEAD_IN + speculation.tokens + 1);
-        Ok(most(&self.depth) + prefill.max(decode + drafts) + 1)
+        Ok(largest(&self.depth) + prefill.max(decode + drafts) + 1)
     }
 
     /// Prefills and decodes one batch at each depth.
@@ -129,17 +140,18 @@ impl Bench {
         sampling: SamplingParams,
         speculation: Option<SpeculationConfig>,
         batch: usize,
-        print: &mut dyn FnMut(Figures) -> io::Result<()>,
+        settings: &Value,
     ) -> Result<()> {
         let Self { prefill, decode, repeat, .. } = *self;
         let per_token = |&depth: &usize| decode_gb_s(loaded, 1.0, batch, depth + decode / 2);
-        let gigabytes: Vec<_> = self.depth.iter().map(per_token).collect();
-        let mut runs = Runs::new(&mut loaded.engine, batch, sampling);
-        for (&depth, gigabytes) in self.depth.iter().zip(gigabytes) {
+        let gigabytes_per_token: Vec<_> = self.depth.iter().map(per_token).collect();
+        let mut runs = BatchRunner::new(&mut loaded.engine, batch, sampling);
+        for (&depth, gigabytes) in self.depth.iter().zip(gigabytes_per_token) {
             runs.depth = depth;
             let prefill_rate = runs.measure(repeat, prefill, 1)?.rate();
-            let plain = if speculation.is_some() { 0 } else { decode };
-            let decode_rate = runs.measure(repeat, 1, plain)?.rate();
+            // Acceptance on random tokens means nothing, so speculative decoding gets no rate.
+            let plain_decode = if speculation.is_some() { 0 } else { decode };
+            let decode_rate = runs.measure(repeat, 1, plain_decode)?.rate();
             let mut members = json!({
                 "batch": batch,
                 "depth": depth,
@@ -158,33 +170,38 @@ impl Bench {
             if let Some(rate) = decode_rate {
                 lines.push(format!("{name}: {rate:.1} tok/s, {:.1} GB/s", rate * gigabytes));
             }
-            if let Some(SpeculationConfig { drafter, .. }) = speculation.filter(|_| decode > 0) {
+            if let Some(SpeculationConfig { drafter, .. }) = speculation
+                && decode > 0
+            {
                 let measured =
                     runs.measure_speculation(repeat, decode, drafter == Drafter::Ngram)?;
                 let steps = f64::from(measured.steps.max(1));
                 let millis = 1e3 * measured.time.as_secs_f64() / steps;
                 let drafts = measured.drafts as f64 / steps / batch as f64;
-                (members["step_ms"], members["drafts_per_step"]) = (millis.into(), drafts.into());
+                members["step_ms"] = millis.into();
+                members["drafts_per_step"] = drafts.into();
                 lines.push(format!("{name}: {millis:.2} ms a step, with {drafts:.1} drafts each"));
             }
-            print(Figures { members, lines })?;
+            self.print(settings, BenchFigures { members, lines })?;
         }
         Ok(())
     }
 
+    /// Runs `requests` through the scheduler, `clients` at a time.
     fn serve(
         &self,
         loaded: &mut LoadedModel,
         sampling: SamplingParams,
         requests: usize,
         clients: usize,
-    ) -> Result<Figures> {
+    ) -> Result<BenchFigures> {
         let traffic = Traffic { requests, clients, prompt: self.prefill, output: self.decode };
-        Traffic { requests: 1, ..traffic }.run(&mut loaded.engine, sampling, 0)?;
+        let warm_up = Traffic { requests: 1, ..traffic };
+        warm_up.run(&mut loaded.engine, sampling, 0)?;
         let mut served = traffic.run(&mut loaded.engine, sampling, 1)?;
         let seconds = served.time.as_secs_f64();
-        let [prompts, answers] =
-            [served.prompt_tokens, served.output_tokens].map(|tokens| tokens as f64 / seconds);
+        let prompts = served.prompt_tokens as f64 / seconds;
+        let answers = served.output_tokens as f64 / seconds;
         let mut members = json!({
             "batch": clients,
             "requests": requests,
@@ -195,23 +212,20 @@ impl Bench {
         let run = format!("{requests} requests, {clients} at a time");
         let mut lines = vec![format!("{run}: {prompts:.1} tok/s in, {answers:.1} tok/s out")];
         for (member, name, times) in [
-            ("first_token_ms", "first token", &mut served.waits),
-            ("token_gap_ms", "between tokens", &mut served.gaps),
+            ("first_token_ms", "first token", &mut served.first_token_times),
+            ("token_gap_ms", "between tokens", &mut served.inter_token_times),
         ] {
-            let [median, tail] = [50, 99].map(|percent| percentile_ms(times, percent));
+            let median = percentile_ms(times, 50);
+            let tail = percentile_ms(times, 99);
             members[member] = json!({ "p50": median, "p99": tail });
             if let Some((median, tail)) = median.zip(tail) {
                 lines.push(format!("  {name}: median {median:.1} ms, 99% within {tail:.1} ms"));
             }
         }
-        Ok(Figures { members, lines })
+        Ok(BenchFigures { members, lines })
     }
 }
 
-fn most(numbers: &[usize]) -> usize {
+fn largest(numbers: &[usize]) -> usize {
     numbers.iter().copied().fold(0, usize::max)
-}
-
-fn owned((name, value): (&String, &Value)) -> (String, Value) {
-    (name.clone(), value.clone())
 }

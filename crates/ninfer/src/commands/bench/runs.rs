@@ -10,7 +10,7 @@ use ninfer_engine::{
 use ninfer_generation::random;
 use ninfer_program::limits;
 
-use crate::speed::Timed;
+use crate::speed::TimedTokens;
 
 const WARM_UP_STEPS: usize = 8;
 /// Tokens of a repeating text, after which the n-gram drafter proposes all that it may.
@@ -19,7 +19,7 @@ pub(super) const LEAD_IN: usize = 2 * limits::DRAFTS + 4;
 const CERTAIN: f32 = 1e4;
 
 /// Conversations that each go back to their first `depth` tokens for every run.
-pub(super) struct Runs<'a> {
+pub(super) struct BatchRunner<'a> {
     engine: &'a mut Engine,
     texts: Vec<RandomText>,
     pub(super) depth: usize,
@@ -29,7 +29,7 @@ pub(super) struct Runs<'a> {
 
 struct RandomText {
     tokens: Vec<u32>,
-    /// Lets it reuse its own earlier runs, and no others.
+    /// Lets it reuse the cached prefix of its own earlier runs, and no other text's.
     cache_salt: u128,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct SpeculativeSteps {
     pub(super) drafts: usize,
 }
 
-impl<'a> Runs<'a> {
+impl<'a> BatchRunner<'a> {
     pub(super) fn new(engine: &'a mut Engine, batch: usize, sampling: SamplingParams) -> Self {
         let text =
             |_| RandomText { tokens: Vec::new(), cache_salt: u128::from_le_bytes(random::bytes()) };
@@ -58,8 +58,13 @@ impl<'a> Runs<'a> {
 
     /// Times runs of `prompt` tokens in and `output` tokens out. The warm-up before them also
     /// fills the sequences to their depth.
-    pub(super) fn measure(&mut self, repeat: usize, prompt: usize, output: usize) -> Result<Timed> {
-        let mut total = Timed::default();
+    pub(super) fn measure(
+        &mut self,
+        repeat: usize,
+        prompt: usize,
+        output: usize,
+    ) -> Result<TimedTokens> {
+        let mut total = TimedTokens::default();
         if prompt > 0 && output > 0 {
             self.run(prompt, output.min(WARM_UP_STEPS))?;
             for _ in 0..repeat {
@@ -109,8 +114,11 @@ impl<'a> Runs<'a> {
                 has_accepted |= now.accepted > before.accepted;
                 total.drafts += now.drafted - before.drafted;
             }
-            // The device has no part in a step that accepts drafts.
-            total.steps += u32::from(!has_accepted);
+            // A step that hands out an accepted draft token does not use the device, so it is
+            // not counted.
+            if !has_accepted {
+                total.steps += 1;
+            }
         }
         total.time += started.elapsed();
         Ok(())
@@ -137,21 +145,24 @@ impl<'a> Runs<'a> {
         Ok(StartedBatch { ids, uncached_tokens: uncached.sum() })
     }
 
-    /// Counts the tokens that really pass through the model.
-    fn run(&mut self, prompt: usize, output: usize) -> Result<Timed> {
+    /// Times one run, and counts the tokens that it computes rather than takes from the cache.
+    fn run(&mut self, prompt: usize, output: usize) -> Result<TimedTokens> {
         let StartedBatch { ids, uncached_tokens } = self.start(prompt, false)?;
         let mut left: HashMap<_, _> = ids.iter().map(|&id| (id, output)).collect();
         let started = Instant::now();
         while self.engine.is_busy() {
             for event in self.engine.step()? {
                 let SequenceEvent::Token(id, _) = event else { continue };
-                let left = left.get_mut(&id).expect("it is ours");
+                let left = left.get_mut(&id).expect("only this run's sequences are in the engine");
                 *left -= 1;
                 if *left == 0 {
                     self.engine.finish(id);
                 }
             }
         }
-        Ok(Timed { tokens: uncached_tokens + ids.len() * (output - 1), time: started.elapsed() })
+        Ok(TimedTokens {
+            tokens: uncached_tokens + ids.len() * (output - 1),
+            time: started.elapsed(),
+        })
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use ninfer_engine::{Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task};
 
-/// A load. Each client sends its next request as soon as it has its answer.
+/// A closed-loop workload: each client sends its next request as soon as it has its answer.
 #[derive(Clone, Copy)]
 pub(super) struct Traffic {
     pub(super) requests: usize,
@@ -19,21 +19,22 @@ pub(super) struct Traffic {
 }
 
 #[derive(Default)]
-pub(super) struct Served {
+pub(super) struct TrafficTimes {
     pub(super) prompt_tokens: usize,
     pub(super) output_tokens: usize,
     pub(super) time: Duration,
     /// From each request to its first token.
-    pub(super) waits: Vec<Duration>,
+    pub(super) first_token_times: Vec<Duration>,
     /// From each token to the next of the same answer.
-    pub(super) gaps: Vec<Duration>,
+    pub(super) inter_token_times: Vec<Duration>,
 }
 
 struct OpenAnswer {
+    /// The tokens that it has yet to get.
     left: usize,
     /// When it was sent, or last gained a token.
     since: Instant,
-    answering: bool,
+    has_first_token: bool,
 }
 
 /// The lengths that are drawn for a mean.
@@ -47,10 +48,13 @@ impl Traffic {
         engine: &mut Engine,
         sampling: SamplingParams,
         seed: u64,
-    ) -> Result<Served> {
-        let (mut random, vocab) = (fastrand::Rng::with_seed(seed), engine.vocab() as u32);
+    ) -> Result<TrafficTimes> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let vocab = engine.vocab() as u32;
         let mut open = HashMap::<SequenceId, OpenAnswer>::new();
-        let (mut served, mut unsent, started) = (Served::default(), self.requests, Instant::now());
+        let mut served = TrafficTimes::default();
+        let mut unsent = self.requests;
+        let started = Instant::now();
         while unsent > 0 || !open.is_empty() {
             while unsent > 0 && open.len() < self.clients {
                 let length = random.usize(lengths(self.prompt));
@@ -58,17 +62,22 @@ impl Traffic {
                 let since = Instant::now();
                 let id = engine.add(SequenceRequest::new(tokens, Task::Generate(sampling)))?;
                 let left = random.usize(lengths(self.output));
-                open.insert(id, OpenAnswer { left, since, answering: false });
+                open.insert(id, OpenAnswer { left, since, has_first_token: false });
                 served.prompt_tokens += length;
                 unsent -= 1;
             }
-            let (events, now) = (engine.step()?, Instant::now());
+            let events = engine.step()?;
+            let now = Instant::now();
             for event in events {
                 let SequenceEvent::Token(id, _) = event else { continue };
-                let request = open.get_mut(&id).expect("it is ours");
-                let times = if request.answering { &mut served.gaps } else { &mut served.waits };
+                let request = open.get_mut(&id).expect("only open requests are in the engine");
+                let times = if request.has_first_token {
+                    &mut served.inter_token_times
+                } else {
+                    &mut served.first_token_times
+                };
                 times.push(now - request.since);
-                *request = OpenAnswer { left: request.left - 1, since: now, answering: true };
+                *request = OpenAnswer { left: request.left - 1, since: now, has_first_token: true };
                 served.output_tokens += 1;
                 if request.left == 0 {
                     open.remove(&id);
@@ -76,14 +85,15 @@ impl Traffic {
                 }
             }
         }
-        Ok(Served { time: started.elapsed(), ..served })
+        Ok(TrafficTimes { time: started.elapsed(), ..served })
     }
 }
 
 /// The least time that `percent` of them do not exceed, in milliseconds.
 pub(super) fn percentile_ms(times: &mut [Duration], percent: usize) -> Option<f64> {
     let rank = (times.len() * percent).div_ceil(100).checked_sub(1)?;
-    Some(1e3 * times.select_nth_unstable(rank).1.as_secs_f64())
+    let (_, time, _) = times.select_nth_unstable(rank);
+    Some(1e3 * time.as_secs_f64())
 }
 
 #[cfg(test)]

@@ -63,7 +63,7 @@ pub(super) fn cuda(findings: &mut Findings, probe: &Result<Probe, CudaError>) ->
     let mut text = format!("driver for CUDA {version} at {library}");
     let mut cards = Vec::new();
     for (device, card) in probe.cards.iter().enumerate() {
-        let Fit { fits, verdict, free_bytes } = Fit::of_package(device, card);
+        let PackageFit { fits, verdict, free_bytes } = PackageFit::of_package(device, card);
         let name = &card.name;
         let capability = card.capability.to_string();
         let memory = HumanBytes(card.memory);
@@ -85,14 +85,14 @@ pub(super) fn cuda(findings: &mut Findings, probe: &Result<Probe, CudaError>) ->
 }
 
 /// How this package suits one card.
-struct Fit {
+struct PackageFit {
     fits: bool,
     verdict: String,
     /// Only an opened card says how much of its memory is free.
     free_bytes: Option<u64>,
 }
 
-impl Fit {
+impl PackageFit {
     /// Found by opening the card as a run would.
     fn of_package(device: usize, card: &CardInfo) -> Self {
         let opened = ninfer::embedded().map(|kernels| Cuda::open(device, &kernels));

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::terminal;
 
-/// Of the column of topics, with the space after it.
+/// The width of the column of topics, with the space after it.
 const TOPIC_WIDTH: usize = 11;
 
 pub(super) enum Findings {

@@ -16,7 +16,7 @@ use crate::backends::BackendOptions;
 use crate::logging::explain;
 
 #[derive(Args)]
-pub(crate) struct Doctor {
+pub(crate) struct DoctorCommand {
     /// Check every op of the chosen back end against the reference
     #[arg(long)]
     self_test: bool,
@@ -27,7 +27,7 @@ pub(crate) struct Doctor {
     backend: BackendOptions,
 }
 
-impl Doctor {
+impl DoctorCommand {
     pub(crate) fn run(self) -> Result<()> {
         let mut findings = if self.json { Findings::Json(Map::new()) } else { Findings::Text };
         identity::build(&mut findings)?;

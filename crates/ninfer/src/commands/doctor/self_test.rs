@@ -7,12 +7,12 @@ use ninfer_program::Backend;
 use serde_json::json;
 
 use super::findings::Findings;
-use crate::meter::Meter;
+use crate::meter::ProgressMeter;
 
 pub(super) fn run(findings: &mut Findings, backend: &dyn Backend) -> Result<()> {
     let cases = ninfer_conformance::cases();
     let start = Instant::now();
-    let meter = Meter::count("self-test".into(), cases.len() as u64);
+    let meter = ProgressMeter::count("self-test".into(), cases.len() as u64);
     let mut failures = Vec::new();
     for case in &cases {
         if let Err(failure) = case.run(backend) {

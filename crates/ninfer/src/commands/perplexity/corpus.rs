@@ -15,11 +15,11 @@ pub(super) struct Corpus {
     pub(super) id: String,
     pub(super) mode: &'static str,
     pub(super) source: PathBuf,
-    pub(super) streams: Vec<Stream>,
+    pub(super) streams: Vec<CorpusStream>,
 }
 
 #[derive(Clone, Deserialize)]
-pub(super) struct Stream {
+pub(super) struct CorpusStream {
     pub(super) id: String,
     pub(super) domain: String,
     pub(super) path: PathBuf,
@@ -28,14 +28,14 @@ pub(super) struct Stream {
 }
 
 #[derive(Deserialize)]
-struct Manifest {
+struct CorpusManifest {
     corpus_id: String,
-    streams: Vec<Stream>,
-    modes: Modes,
+    streams: Vec<CorpusStream>,
+    modes: CorpusModes,
 }
 
 #[derive(Deserialize)]
-struct Modes {
+struct CorpusModes {
     #[serde(default)]
     quick: Vec<String>,
     #[serde(default)]
@@ -45,7 +45,8 @@ struct Modes {
 impl Corpus {
     pub(super) fn of_text(path: &Path) -> Result<Self> {
         let id = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let stream = Stream { id, domain: "text".into(), path: path.into(), text: read(path)? };
+        let stream =
+            CorpusStream { id, domain: "text".into(), path: path.into(), text: read(path)? };
         Ok(Self { id: "text".into(), mode: "text", source: path.into(), streams: vec![stream] })
     }
 
@@ -55,31 +56,34 @@ impl Corpus {
     }
 
     fn parse(path: &Path, json: &str, quick: bool) -> Result<Self> {
-        let Manifest { corpus_id, streams, modes } = serde_json::from_str(json)?;
+        let CorpusManifest { corpus_id, streams, modes } = serde_json::from_str(json)?;
         let (mode, ids) = if quick { ("quick", modes.quick) } else { ("full", modes.full) };
         ensure!(!ids.is_empty(), "modes.{mode} lists no streams");
-        once_each(streams.iter().map(|stream| &stream.id), "streams")?;
-        once_each(&ids, &format!("modes.{mode}"))?;
+        check_distinct(streams.iter().map(|stream| &stream.id), "streams")?;
+        check_distinct(&ids, &format!("modes.{mode}"))?;
 
-        let streams = ids.iter().map(|id| {
+        let mut chosen = Vec::new();
+        for id in &ids {
             let stream = streams.iter().find(|stream| stream.id == *id);
             let stream = stream.with_context(|| format!("no stream has the id {id:?}"))?;
-            let inward = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-            let inside = stream.path.components().all(inward);
-            ensure!(inside, "the path of {id:?} must be relative, and may not contain `..`");
-            Ok(Stream { text: read(&path.with_file_name(&stream.path))?, ..stream.clone() })
-        });
-        let streams = streams.collect::<Result<_>>()?;
-        Ok(Self { id: corpus_id, mode, source: path.into(), streams })
+            let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+            ensure!(
+                stream.path.components().all(stays_inside),
+                "the path of {id:?} must be relative, and may not contain `..`"
+            );
+            let text = read(&path.with_file_name(&stream.path))?;
+            chosen.push(CorpusStream { text, ..stream.clone() });
+        }
+        Ok(Self { id: corpus_id, mode, source: path.into(), streams: chosen })
     }
 }
 
-fn once_each<'a>(ids: impl IntoIterator<Item = &'a String>, place: &str) -> Result<()> {
+fn check_distinct<'a>(ids: impl IntoIterator<Item = &'a String>, place: &str) -> Result<()> {
     let mut seen = HashSet::new();
-    ids.into_iter().try_for_each(|id| {
+    for id in ids {
         ensure!(seen.insert(id), "{id:?} is in {place} twice");
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
 fn read(path: &Path) -> Result<String> {

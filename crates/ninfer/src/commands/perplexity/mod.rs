@@ -20,20 +20,20 @@ use serde_json::{Value, json};
 
 use crate::backends::BackendOptions;
 use crate::load;
-use crate::meter::Meter;
+use crate::meter::ProgressMeter;
 use crate::options::parse::within;
 use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions};
-use crate::outputs::Outputs;
+use crate::outputs::StagedFiles;
 use crate::terminal;
-use corpus::{Corpus, Stream};
-use scores::{Score, StreamScore, WindowScore};
+use corpus::{Corpus, CorpusStream};
+use scores::{NllScore, StreamScore, WindowScore};
 
 const DEFAULT_CONTEXT: usize = 4096;
 const DEFAULT_STRIDE: usize = 2048;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("input").required(true))]
-pub(crate) struct Perplexity {
+pub(crate) struct PerplexityCommand {
     #[command(flatten)]
     model: ModelOptions,
     /// A UTF-8 text
@@ -67,7 +67,7 @@ struct Windowing {
     stride: usize,
 }
 
-impl Perplexity {
+impl PerplexityCommand {
     pub(crate) fn run(self) -> Result<()> {
         // Flags that contradict each other are refused before anything is opened.
         self.windowing(None)?;
@@ -90,9 +90,10 @@ impl Perplexity {
         let options =
             LoadOptions::text(EngineConfig { scoring: true, ..config }, self.model.quantize);
         let mut loaded = load::model(&*backend, &model, &options)?;
-        // A trial, which leaves nothing: a folder that cannot be written shows before hours of scoring.
+        // This write is never committed. If the folder cannot be written, that shows now and not
+        // after hours of scoring.
         let path = folder.join("report.json");
-        Outputs::begin()?.write(&path, b"")?;
+        StagedFiles::begin()?.write(&path, b"")?;
 
         let started = Instant::now();
         let streams = score_streams(&mut loaded.engine, &corpus, &texts, windowing)?;
@@ -140,7 +141,8 @@ impl Perplexity {
             scores::table(&domains, overall)
         );
         saved?;
-        Ok(shown.and_then(|()| writeln!(terminal::stdout(), "report: {}", path.display()))?)
+        shown?;
+        Ok(writeln!(terminal::stdout(), "report: {}", path.display())?)
     }
 
     /// The flags, with their defaults for a model that has this sliding window.
@@ -177,7 +179,7 @@ fn score_streams<'a>(
 ) -> Result<Vec<StreamScore<'a>>> {
     let targets = texts.iter().map(|tokens| tokens.len() as u64 - 1).sum();
     tracing::info!("scoring {targets} tokens");
-    let meter = Meter::count("scoring".into(), targets);
+    let meter = ProgressMeter::count("scoring".into(), targets);
     let mut streams = Vec::new();
     for (stream, tokens) in corpus.streams.iter().zip(texts) {
         let mut scored = StreamScore {
@@ -185,7 +187,7 @@ fn score_streams<'a>(
             domain: &stream.domain,
             path: stream.path.to_string_lossy().into(),
             input_tokens: tokens.len(),
-            score: Score::default(),
+            score: NllScore::default(),
             windows: Vec::new(),
         };
         for (index, window) in windows(tokens.len(), context, stride).enumerate() {
@@ -199,12 +201,12 @@ fn score_streams<'a>(
 }
 
 fn save(path: &Path, report: &Value) -> Result<()> {
-    let mut outputs = Outputs::begin()?;
+    let mut outputs = StagedFiles::begin()?;
     outputs.write(path, format!("{report:#}\n").as_bytes())?;
     outputs.commit()
 }
 
-fn tokenize(tokenizer: &Tokenizer, stream: &Stream) -> Result<Vec<u32>> {
+fn tokenize(tokenizer: &Tokenizer, stream: &CorpusStream) -> Result<Vec<u32>> {
     let tokens = tokenizer.encode(&stream.text)?;
     ensure!(tokens.len() >= 2, "{} is too short: a score needs two tokens", stream.path.display());
     Ok(tokens)
@@ -215,17 +217,17 @@ fn score_window(
     tokens: &[u32],
     index: usize,
     ScoringWindow { input, targets }: ScoringWindow,
-    meter: &Meter,
+    meter: &ProgressMeter,
 ) -> Result<WindowScore> {
     let started = Instant::now();
     let first_target = targets.start - input.start;
-    let id = engine
-        .add(SequenceRequest::new(tokens[input.clone()].to_vec(), Task::Score(first_target)))?;
-    let mut score = Score::default();
+    let request = SequenceRequest::new(tokens[input.clone()].to_vec(), Task::Score(first_target));
+    let id = engine.add(request)?;
+    let mut score = NllScore::default();
     while engine.is_busy() {
         for event in engine.step()? {
             if let SequenceEvent::Scored(_, logprob) = event {
-                score.add(Score { tokens: 1, nll: -f64::from(logprob) });
+                score.add(NllScore { tokens: 1, nll: -f64::from(logprob) });
                 meter.add(1);
             }
         }

@@ -5,14 +5,15 @@ use std::fmt::Write;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-/// Summed in double precision, so that each token weighs the same.
+/// The negative log-likelihood of some tokens. It is summed in double precision, so that late tokens
+/// of a long text are not lost to rounding.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Score {
+pub(super) struct NllScore {
     pub(super) tokens: usize,
     pub(super) nll: f64,
 }
 
-impl Score {
+impl NllScore {
     pub(super) fn add(&mut self, other: Self) {
         self.tokens += other.tokens;
         self.nll += other.nll;
@@ -23,7 +24,7 @@ impl Score {
     }
 }
 
-impl Serialize for Score {
+impl Serialize for NllScore {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let members = json!({
             "scored_tokens": self.tokens,
@@ -46,7 +47,7 @@ pub(super) struct WindowScore {
     pub(super) first_target: usize,
     pub(super) seconds: f64,
     #[serde(flatten)]
-    pub(super) score: Score,
+    pub(super) score: NllScore,
 }
 
 #[derive(Serialize)]
@@ -56,7 +57,7 @@ pub(super) struct StreamScore<'a> {
     pub(super) path: String,
     pub(super) input_tokens: usize,
     #[serde(flatten)]
-    pub(super) score: Score,
+    pub(super) score: NllScore,
     pub(super) windows: Vec<WindowScore>,
 }
 
@@ -64,12 +65,13 @@ pub(super) struct StreamScore<'a> {
 pub(super) struct DomainScore<'a> {
     domain: &'a str,
     #[serde(flatten)]
-    score: Score,
+    score: NllScore,
 }
 
 /// Each domain's score in order of first appearance, and the score of them all.
-pub(super) fn totals<'a>(streams: &[StreamScore<'a>]) -> (Vec<DomainScore<'a>>, Score) {
-    let (mut domains, mut overall) = (Vec::<DomainScore<'a>>::new(), Score::default());
+pub(super) fn totals<'a>(streams: &[StreamScore<'a>]) -> (Vec<DomainScore<'a>>, NllScore) {
+    let mut domains = Vec::<DomainScore<'a>>::new();
+    let mut overall = NllScore::default();
     for &StreamScore { domain, score, .. } in streams {
         overall.add(score);
         match domains.iter_mut().find(|known| known.domain == domain) {
@@ -80,11 +82,13 @@ pub(super) fn totals<'a>(streams: &[StreamScore<'a>]) -> (Vec<DomainScore<'a>>, 
     (domains, overall)
 }
 
-pub(super) fn table(domains: &[DomainScore<'_>], overall: Score) -> String {
+pub(super) fn table(domains: &[DomainScore<'_>], overall: NllScore) -> String {
     let mut table = format!("{:<20} {:>10} {:>12} {:>14}\n", "domain", "tokens", "mean_nll", "ppl");
     let rows = domains.iter().map(|it| (it.domain, it.score)).chain([("overall", overall)]);
     for (name, score) in rows {
-        let (name, tokens, mean) = (name.escape_debug().to_string(), score.tokens, score.mean());
+        let name = name.escape_debug().to_string();
+        let tokens = score.tokens;
+        let mean = score.mean();
         let _ = writeln!(table, "{name:<20} {tokens:>10} {mean:>12.6} {:>14.6}", mean.exp());
     }
     table

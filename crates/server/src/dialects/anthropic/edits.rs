@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use ninfer_chat::{Message, Role};
 use serde_json::Value;
 
-use crate::clearing::{Clearing, Trigger};
+use crate::clearing::{ClearingTrigger, ToolResultClearing};
 use crate::dialects::common::ANY_COUNT;
-use crate::dialects::field::Field;
+use crate::dialects::field::JsonField;
 use crate::error::Result;
 
 /// The vendor's defaults.
@@ -17,7 +17,10 @@ const KEPT_THINKING_TURNS: usize = 1;
 
 /// Clears old reasoning at once. Whether tool results are cleared depends on the prompt's length, so
 /// that is left to the caller.
-pub(super) fn read(edits: &Field<'_>, messages: &mut [Message]) -> Result<Option<Clearing>> {
+pub(super) fn read(
+    edits: &JsonField<'_>,
+    messages: &mut [Message],
+) -> Result<Option<ToolResultClearing>> {
     let mut clearing = None;
     let mut thinking_turns = None;
     for edit in edits.items()? {
@@ -38,7 +41,8 @@ pub(super) fn read(edits: &Field<'_>, messages: &mut [Message]) -> Result<Option
     Ok(clearing)
 }
 
-/// One of the vendor's turns runs from the user's words through any number of calls.
+/// Keeps the reasoning of only the last `keep` turns that have any. In the vendor's sense, a turn
+/// runs from the user's words through any number of calls.
 fn clear_thinking(messages: &mut [Message], keep: usize) {
     let turns = messages.chunk_by_mut(|_, next| next.role != Role::User).rev();
     let reasoned = turns.filter(|turn| turn.iter().any(|it| it.reasoning_content.is_some()));
@@ -47,14 +51,14 @@ fn clear_thinking(messages: &mut [Message], keep: usize) {
     }
 }
 
-fn tool_uses(edit: &Field<'_>) -> Result<Clearing> {
+fn tool_uses(edit: &JsonField<'_>) -> Result<ToolResultClearing> {
     let count = |name| edit.get(name).get("value").integer(ANY_COUNT);
     let trigger = count("trigger")?.unwrap_or(TRIGGER_TOKENS);
     let inputs = edit.get("clear_tool_inputs");
-    Ok(Clearing {
+    Ok(ToolResultClearing {
         trigger: match edit.get("trigger").kind()? {
-            "tool_uses" => Trigger::Calls(trigger),
-            _ => Trigger::Tokens(trigger),
+            "tool_uses" => ClearingTrigger::Calls(trigger),
+            _ => ClearingTrigger::Tokens(trigger),
         },
         keep: count("keep")?.unwrap_or(KEPT_CALLS),
         least_tokens: count("clear_at_least")?.unwrap_or(0),

@@ -5,9 +5,9 @@ use ninfer_chat::{Message, ReasoningEffort, Role};
 use serde_json::{Value, json};
 
 use super::blocks;
-use crate::dialects::field::Field;
-use crate::dialects::toolbox::{Source, Toolbox};
-use crate::dialects::turns::{self, Age, Part, last_turn};
+use crate::dialects::field::JsonField;
+use crate::dialects::toolbox::{ToolSource, Toolbox};
+use crate::dialects::turns::{self, ContentPart, TurnAge, last_turn};
 use crate::dialects::{thinking, tools};
 use crate::error::Result;
 
@@ -15,28 +15,29 @@ use crate::error::Result;
 const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 const BETWEEN_BLOCKS: &str = "\n\n";
 
-pub(super) struct History {
+pub(super) struct MessagesHistory {
     pub(super) messages: Vec<Message>,
+    /// How many images and videos the user has just attached.
     pub(super) new_media: usize,
     pub(super) toolbox: Toolbox<()>,
     /// What the last system message that names one asks for.
     pub(super) effort: Option<ReasoningEffort>,
 }
 
-impl History {
-    pub(super) fn read(body: &Field<'_>) -> Result<Self> {
+impl MessagesHistory {
+    pub(super) fn read(body: &JsonField<'_>) -> Result<Self> {
         let mut history =
             Self { messages: Vec::new(), new_media: 0, toolbox: Toolbox::new(), effort: None };
         for tool in tools::list(&body.get("tools"))? {
-            history.add_tool(&tool, Source::Request)?;
+            history.add_tool(&tool, ToolSource::Request)?;
         }
         let listed = body.get("messages");
         let turns: Vec<_> = listed.items()?.collect();
         if turns.is_empty() {
-            return Err(listed.fault("must have at least one message"));
+            return Err(listed.error("must have at least one message"));
         }
         let last_user = turns.iter().rposition(|turn| turn.value["role"] == "user").unwrap_or(0);
-        for (index, (turn, age)) in turns.iter().zip(Age::of_each(&listed)).enumerate() {
+        for (index, (turn, age)) in turns.iter().zip(TurnAge::of_each(&listed)).enumerate() {
             let is_cleared = turn.value["clear_at"] == "next_user_message" && index < last_user;
             history.add_message(turn, age, is_cleared)?;
         }
@@ -45,44 +46,44 @@ impl History {
         Ok(history)
     }
 
-    /// Puts it before all else, and joins it with a system turn that is there.
-    fn add_system(&mut self, system: &Field<'_>) -> Result<()> {
+    /// Puts the system prompt before the messages. If they begin with a system turn, the two are joined.
+    fn add_system(&mut self, system: &JsonField<'_>) -> Result<()> {
         let mut later = std::mem::take(&mut self.messages).into_iter().peekable();
-        for (index, part) in blocks::parts(system, Age::Earlier)?.into_iter().enumerate() {
+        for (index, part) in blocks::parts(system, TurnAge::Earlier)?.into_iter().enumerate() {
             match part {
-                Part::Text(text) if index == 0 && text.starts_with(BILLING_HEADER) => {
+                ContentPart::Text(text) if index == 0 && text.starts_with(BILLING_HEADER) => {
                     let rest = text.split_once('\n').map_or("", |(_, rest)| rest.trim_start());
-                    self.instruct(rest);
+                    self.add_system_text(rest);
                 }
-                Part::Text(text) => self.instruct(&text),
-                media @ Part::Media(_) => self.say(Role::System, media),
+                ContentPart::Text(text) => self.add_system_text(&text),
+                media @ ContentPart::Media(_) => self.add_part(Role::System, media),
             }
         }
         if let Some(first) = later.next_if(|it| it.role == Role::System && it.media().count() == 0)
         {
-            self.instruct(&first.content.unwrap_or_default());
+            self.add_system_text(&first.content.unwrap_or_default());
         }
         self.messages.extend(later);
         Ok(())
     }
 
-    fn instruct(&mut self, text: &str) {
+    fn add_system_text(&mut self, text: &str) {
         if !text.is_empty() {
-            self.say(Role::System, Part::Text(text.into()));
+            self.add_part(Role::System, ContentPart::Text(text.into()));
         }
     }
 
     /// A message that `is_cleared` no longer shows its text.
-    fn add_message(&mut self, turn: &Field<'_>, age: Age, is_cleared: bool) -> Result<()> {
+    fn add_message(&mut self, turn: &JsonField<'_>, age: TurnAge, is_cleared: bool) -> Result<()> {
         let role = turns::role(&turn.get("role"))?;
         self.effort =
             thinking::effort_of(&turn.get("output_config").get("effort"))?.or(self.effort);
         turn.get("tool_calls")
-            .lacks("a call in the form of Chat Completions", |it| *it == json!([]))?;
+            .refuse_unless("a call in the form of Chat Completions", |it| *it == json!([]))?;
         let content = turn.get("content");
         match content.value {
             Value::String(_) if is_cleared => {}
-            Value::String(text) => self.say(role, Part::Text(text.into())),
+            Value::String(text) => self.add_part(role, ContentPart::Text(text.into())),
             _ => {
                 for block in content.items()? {
                     if !(is_cleared && block.kind()? == "text") {
@@ -94,7 +95,7 @@ impl History {
         Ok(())
     }
 
-    fn add_block(&mut self, role: Role, block: &Field<'_>, age: Age) -> Result<()> {
+    fn add_block(&mut self, role: Role, block: &JsonField<'_>, age: TurnAge) -> Result<()> {
         match block.kind()? {
             "thinking" => {
                 let shown = block.get("thinking").required_text()?;
@@ -115,37 +116,41 @@ impl History {
             kind if kind.ends_with("_tool_use") || kind.ends_with("_tool_result") => {}
             _ => {
                 for part in blocks::of_block(block, age)? {
-                    self.new_media +=
-                        usize::from(age == Age::New && matches!(part, Part::Media(_)));
-                    self.say(role, part);
+                    if age == TurnAge::New && matches!(part, ContentPart::Media(_)) {
+                        self.new_media += 1;
+                    }
+                    self.add_part(role, part);
                 }
             }
         }
         Ok(())
     }
 
-    fn add_result(&mut self, block: &Field<'_>) -> Result<()> {
+    fn add_result(&mut self, block: &JsonField<'_>) -> Result<()> {
         let failed = block.get("is_error").is_true()? || block.value["status"] == "failed";
         let mut result = Message::new(Role::Tool, if failed { "[tool_error]\n" } else { "" });
-        let content = blocks::parts(&block.get("content"), Age::Earlier)?;
+        let content = blocks::parts(&block.get("content"), TurnAge::Earlier)?;
         result.push_parts(&turns::turn_of(Role::Tool, content, BETWEEN_BLOCKS));
         self.messages.push(turns::result(&block.get("tool_use_id"), result)?);
         Ok(())
     }
 
     /// A summary stands for all that came before it.
-    fn add_summary(&mut self, block: &Field<'_>) -> Result<()> {
+    fn add_summary(&mut self, block: &JsonField<'_>) -> Result<()> {
         let Some(summary) = block.get("content").text()? else { return Ok(()) };
         let text = format!("A summary of the conversation so far:\n{summary}");
         self.messages = vec![Message::new(Role::User, text)];
         self.new_media = 0;
-        block.get("tool_changes").items()?.try_for_each(|change| self.change_tool(&change))
+        for change in block.get("tool_changes").items()? {
+            self.change_tool(&change)?;
+        }
+        Ok(())
     }
 
-    fn change_tool(&mut self, change: &Field<'_>) -> Result<()> {
+    fn change_tool(&mut self, change: &JsonField<'_>) -> Result<()> {
         let tool = change.get("tool");
         match tool.kind()? {
-            "tool_definition" => self.add_tool(&tool.get("definition"), Source::Update)?,
+            "tool_definition" => self.add_tool(&tool.get("definition"), ToolSource::Update)?,
             "tool_reference" => {
                 let added = change.kind()? == "tool_addition";
                 self.toolbox.set_available(tool.get("name").required_text()?, added);
@@ -155,7 +160,7 @@ impl History {
         Ok(())
     }
 
-    fn add_tool(&mut self, field: &Field<'_>, source: Source) -> Result<()> {
+    fn add_tool(&mut self, field: &JsonField<'_>, source: ToolSource) -> Result<()> {
         // The vendor's own tools come without a schema, so the model could not call them.
         if !matches!(field.kind()?, "" | "custom") {
             return Ok(());
@@ -169,12 +174,12 @@ impl History {
     }
 
     /// Neighbouring blocks of one role are one turn.
-    fn say(&mut self, role: Role, part: Part<'_>) {
+    fn add_part(&mut self, role: Role, part: ContentPart<'_>) {
         let turn = last_turn(&mut self.messages, role);
         match part {
-            Part::Text(text) if turn.ends_with_media() => turn.push_text(&text),
-            Part::Text(text) => append(&mut turn.content, &text),
-            Part::Media(media) => turn.push_media(media),
+            ContentPart::Text(text) if turn.ends_with_media() => turn.push_text(&text),
+            ContentPart::Text(text) => append(&mut turn.content, &text),
+            ContentPart::Media(media) => turn.push_media(media),
         }
     }
 }

@@ -8,17 +8,21 @@ mod reply;
 use ninfer_chat::Role;
 use serde_json::Value;
 
-use self::history::History;
-use super::field::Field;
-use super::{Context, Presenter, common, thinking};
+use self::history::MessagesHistory;
+use super::field::JsonField;
+use super::{DialectContext, Presenter, common, thinking};
 use crate::error::Result;
-use crate::request::{Chat, Input, Request, Tools};
+use crate::request::{ApiRequest, ChatInput, RequestInput, Tools};
 
-pub(crate) fn read(value: &Value, context: &Context<'_>) -> Result<(Request, Box<dyn Presenter>)> {
-    let body = Field::body(value)?;
-    body.get("compaction").lacks("compaction", |_| false)?;
-    body.get("thread").lacks("a stored thread", |thread| thread["type"] == "create")?;
-    let History { mut messages, new_media, toolbox, effort } = History::read(&body)?;
+pub(crate) fn read(
+    value: &Value,
+    context: &DialectContext<'_>,
+) -> Result<(ApiRequest, Box<dyn Presenter>)> {
+    let body = JsonField::root(value)?;
+    body.get("compaction").refuse("compaction")?;
+    body.get("thread").refuse_unless("a stored thread", |thread| thread["type"] == "create")?;
+    let MessagesHistory { mut messages, new_media, toolbox, effort } =
+        MessagesHistory::read(&body)?;
     let clearing = edits::read(&body.get("context_management").get("edits"), &mut messages)?;
     let continued = messages.last().is_some_and(|last| last.role == Role::Assistant);
 
@@ -26,20 +30,23 @@ pub(crate) fn read(value: &Value, context: &Context<'_>) -> Result<(Request, Box
     let mut thinking = thinking::read(&body, config.get("effort"))?;
     thinking.effort = effort.or(thinking.effort);
     // As with the vendor, a client that does not ask gets no thinking block.
-    thinking.enabled = thinking.enabled.or(thinking.effort.is_none().then_some(false));
+    if thinking.enabled.is_none() && thinking.effort.is_none() {
+        thinking.enabled = Some(false);
+    }
 
-    let request = Request {
-        input: Input::Chat(Chat { messages, continued, new_media, clearing }),
-        tools: choose(&body.get("tool_choice"), toolbox.finish().0)?,
+    let (tools, _) = toolbox.finish();
+    let request = ApiRequest {
+        input: RequestInput::Chat(ChatInput { messages, continued, new_media, clearing }),
+        tools: apply_tool_choice(&body.get("tool_choice"), tools)?,
         thinking,
         ..common::single_request(&body, &config.get("format").or(body.get("output_format")))?
     };
     let model = body.get("model").text()?.unwrap_or(context.model);
     let omits_thinking = body.get("thinking").get("display").text()? == Some("omitted");
-    Ok((request, Box::new(reply::Messages::new(model, omits_thinking))))
+    Ok((request, Box::new(reply::MessagesPresenter::new(model, omits_thinking))))
 }
 
-fn choose(choice: &Field<'_>, mut tools: Tools) -> Result<Tools> {
+fn apply_tool_choice(choice: &JsonField<'_>, mut tools: Tools) -> Result<Tools> {
     tools.single = choice.get("disable_parallel_tool_use").is_true()?;
     match choice.kind()? {
         "" | "auto" => {}

@@ -3,27 +3,35 @@
 use ninfer_generation::{FinishReason, ReplyBlock, Update, Usage, random};
 use serde_json::{Value, json};
 
-use crate::dialects::reply_json::Json;
-use crate::dialects::{Events, Presenter, thinking};
+use crate::dialects::reply_json::ReplyJson;
+use crate::dialects::{EventBuffer, Presenter, thinking};
 use crate::error::{ApiError, Vendor};
 use crate::transcript::Transcript;
 
-pub(super) struct Messages {
+pub(super) struct MessagesPresenter {
     id: String,
     model: String,
     /// Reasoning is sent only in its signature.
     omits_thinking: bool,
+    /// `message_start` has been sent.
     started: bool,
-    /// The blocks that have been started.
+    /// The number of blocks that have been started.
     blocks: usize,
     /// The last of them has yet to be stopped.
-    open: bool,
+    is_block_open: bool,
 }
 
-impl Messages {
+impl MessagesPresenter {
     pub(super) fn new(model: &str, omits_thinking: bool) -> Self {
         let id = random::id("msg_");
-        Self { id, model: model.into(), omits_thinking, started: false, blocks: 0, open: false }
+        Self {
+            id,
+            model: model.into(),
+            omits_thinking,
+            started: false,
+            blocks: 0,
+            is_block_open: false,
+        }
     }
 
     /// Clients drop a thinking block that has no signature. It is never checked.
@@ -31,7 +39,7 @@ impl Messages {
         if self.omits_thinking { thinking::pack(reasoning) } else { self.id.clone() }
     }
 
-    /// A call is without its input.
+    /// A content block. A call's `input` is left empty.
     fn block(&self, block: &ReplyBlock) -> Value {
         match block {
             ReplyBlock::Reasoning(text) => {
@@ -46,9 +54,9 @@ impl Messages {
         }
     }
 
-    /// It is without its content.
+    /// The message, with its `content` left empty.
     fn message(&self, reply: &Transcript) -> Value {
-        let (reason, sequence) = stop(reply);
+        let (reason, sequence) = stop_members(reply);
         json!({
             "id": self.id, "type": "message", "role": "assistant", "model": self.model,
             "content": [], "stop_reason": reason, "stop_sequence": sequence,
@@ -56,16 +64,17 @@ impl Messages {
         })
     }
 
-    fn delta(&self, delta: Value, events: &mut Events) {
+    fn delta(&self, delta: Value, events: &mut EventBuffer) {
         let index = self.blocks - 1;
         events.named(json!({ "type": "content_block_delta", "index": index, "delta": delta }));
     }
 
-    fn start_block(&mut self, block: &ReplyBlock, events: &mut Events) {
+    fn start_block(&mut self, block: &ReplyBlock, events: &mut EventBuffer) {
         let mut empty = self.block(block);
         match block {
             ReplyBlock::Reasoning(_) => {
-                (empty["thinking"], empty["signature"]) = (json!(""), json!(""))
+                empty["thinking"] = json!("");
+                empty["signature"] = json!("");
             }
             ReplyBlock::Text(_) => empty["text"] = json!(""),
             ReplyBlock::Call(_) => {}
@@ -74,12 +83,14 @@ impl Messages {
         events.named(
             json!({ "type": "content_block_start", "index": index, "content_block": empty }),
         );
-        (self.blocks, self.open) = (index + 1, true);
+        self.blocks += 1;
+        self.is_block_open = true;
     }
 
-    /// Clients run a call when its block stops, so an abandoned one never does.
-    fn stop_block(&mut self, reply: &Transcript, events: &mut Events) {
-        if !std::mem::take(&mut self.open) || reply.blocks[self.blocks - 1].is_partial() {
+    /// Clients run a call when its block stops, so the block of an unfinished call is never stopped.
+    fn stop_block(&mut self, reply: &Transcript, events: &mut EventBuffer) {
+        let was_open = std::mem::take(&mut self.is_block_open);
+        if !was_open || reply.blocks[self.blocks - 1].is_partial() {
             return;
         }
         let index = self.blocks - 1;
@@ -91,7 +102,8 @@ impl Messages {
     }
 }
 
-fn stop(reply: &Transcript) -> (Option<&str>, Option<&str>) {
+/// The `stop_reason` and the `stop_sequence`.
+fn stop_members(reply: &Transcript) -> (Option<&str>, Option<&str>) {
     match &reply.finish_reason {
         None | Some(FinishReason::Cancelled) => (None, None),
         Some(FinishReason::StopToken) => (Some("end_turn"), None),
@@ -112,23 +124,24 @@ fn usage_json(usage: Usage) -> Value {
     })
 }
 
-impl Presenter for Messages {
+impl Presenter for MessagesPresenter {
     fn whole(&mut self, replies: &[Transcript]) -> String {
         let content = replies[0].blocks.iter().map(|block| match block {
             ReplyBlock::Call(call) => {
                 let input = serde_json::from_str(&call.arguments).expect("the call is whole");
-                Json::with(self.block(block), "input", Json::Raw(input))
+                ReplyJson::with(self.block(block), "input", ReplyJson::Raw(input))
             }
             _ => self.block(block).into(),
         });
-        Json::with(self.message(&replies[0]), "content", Json::Array(content.collect())).text()
+        ReplyJson::with(self.message(&replies[0]), "content", ReplyJson::Array(content.collect()))
+            .text()
     }
 
     fn held_bytes(&self) -> usize {
         self.model.len()
     }
 
-    fn update(&mut self, _: usize, update: &Update, reply: &Transcript, events: &mut Events) {
+    fn update(&mut self, _: usize, update: &Update, reply: &Transcript, events: &mut EventBuffer) {
         match update {
             Update::Started => {
                 self.started = true;
@@ -158,21 +171,22 @@ impl Presenter for Messages {
         }
     }
 
-    fn keep_alive(&mut self, events: &mut Events) {
+    fn keep_alive(&mut self, events: &mut EventBuffer) {
         events.keep_alive();
         if self.started {
             events.named(json!({ "type": "ping" }));
         }
     }
 
-    fn close(&mut self, replies: &[Transcript], events: &mut Events) {
-        let ((reason, sequence), usage) = (stop(&replies[0]), usage_json(replies[0].usage));
+    fn close(&mut self, replies: &[Transcript], events: &mut EventBuffer) {
+        let (reason, sequence) = stop_members(&replies[0]);
+        let usage = usage_json(replies[0].usage);
         let delta = json!({ "stop_reason": reason, "stop_sequence": sequence });
         events.named(json!({ "type": "message_delta", "delta": delta, "usage": usage }));
         events.named(json!({ "type": "message_stop" }));
     }
 
-    fn fail(&mut self, error: &ApiError, events: &mut Events) {
+    fn fail(&mut self, error: &ApiError, events: &mut EventBuffer) {
         events.named(error.body(Vendor::Anthropic));
     }
 }

@@ -6,21 +6,22 @@ use ninfer_generation::{FinishReason, GeneratedCall, ReplyBlock, Update};
 use serde_json::{Value, json};
 
 use crate::dialects::openai::Envelope;
-use crate::dialects::reply_json::Json;
+use crate::dialects::reply_json::ReplyJson;
 use crate::dialects::tools::CustomInput;
-use crate::dialects::{Events, Presenter, common};
+use crate::dialects::{EventBuffer, Presenter, common};
 use crate::error::{ApiError, Vendor};
 use crate::transcript::Transcript;
 
 const CHUNK: &str = "chat.completion.chunk";
 
-pub(super) struct Chat {
+pub(super) struct ChatPresenter {
     pub(super) envelope: Envelope,
     /// By the tool's name.
     pub(super) forms: HashMap<String, CallForm>,
     /// For each choice.
-    pub(super) sent: Vec<Sent>,
+    pub(super) sent: Vec<ChatCursor>,
     pub(super) logprobs: bool,
+    /// llama.cpp's `return_progress`: each step of the prefill gets a chunk.
     pub(super) progress: bool,
     pub(super) timings_per_token: bool,
 }
@@ -36,13 +37,13 @@ pub(super) enum CallForm {
 
 /// How far a choice's stream has got.
 #[derive(Default)]
-pub(super) struct Sent {
+pub(super) struct ChatCursor {
     logprobs: usize,
     calls: usize,
     custom_input: CustomInput,
 }
 
-impl Chat {
+impl ChatPresenter {
     fn call(&self, call: &GeneratedCall) -> Value {
         let id = format!("call_{}", call.id);
         let function = json!({ "name": call.name, "arguments": call.arguments });
@@ -76,66 +77,82 @@ impl Chat {
         message
     }
 
-    /// The delta that begins the reply's last call, or that adds `more` to its arguments.
-    fn call_delta(&mut self, choice: usize, call: &GeneratedCall, more: Option<&str>) -> Value {
-        let form = self.forms[&call.name];
-        let mut delta = match (more, form) {
-            (None, _) => {
-                self.sent[choice].calls += 1;
-                self.sent[choice].custom_input = CustomInput::default();
-                self.call(call)
-            }
-            (Some(more), CallForm::Function) => json!({ "function": { "arguments": more } }),
-            (Some(more), CallForm::Legacy) => json!({ "arguments": more }),
-            (Some(_), CallForm::Custom) => {
-                json!({ "custom": { "input": self.sent[choice].custom_input.advance(&call.arguments) } })
-            }
-        };
-        if form == CallForm::Legacy {
-            return json!({ "function_call": delta });
-        }
-        delta["index"] = (self.sent[choice].calls - 1).into();
-        json!({ "tool_calls": [delta] })
+    /// The delta that begins a call.
+    fn begin_call(&mut self, choice: usize, call: &GeneratedCall) -> Value {
+        self.sent[choice].calls += 1;
+        self.sent[choice].custom_input = CustomInput::default();
+        self.call_delta(choice, call, self.call(call))
     }
 
-    /// `member` is the name of `message` in it.
+    /// The delta that adds `more` to the arguments of the reply's last call.
+    fn extend_call(&mut self, choice: usize, call: &GeneratedCall, more: &str) -> Value {
+        let members = match self.forms[&call.name] {
+            CallForm::Function => json!({ "function": { "arguments": more } }),
+            CallForm::Legacy => json!({ "arguments": more }),
+            CallForm::Custom => {
+                let input = self.sent[choice].custom_input.advance(&call.arguments);
+                json!({ "custom": { "input": input } })
+            }
+        };
+        self.call_delta(choice, call, members)
+    }
+
+    /// Puts `members` of the reply's last call where a delta has them.
+    fn call_delta(&self, choice: usize, call: &GeneratedCall, mut members: Value) -> Value {
+        if self.forms[&call.name] == CallForm::Legacy {
+            return json!({ "function_call": members });
+        }
+        members["index"] = (self.sent[choice].calls - 1).into();
+        json!({ "tool_calls": [members] })
+    }
+
+    /// A choice that has `message` under the name `member`, and the logprobs that have not been sent.
     fn choice<'a>(
         &mut self,
         index: usize,
         member: &str,
         message: Value,
         reply: &'a Transcript,
-    ) -> Json<'a> {
+    ) -> ReplyJson<'a> {
         let first = std::mem::replace(&mut self.sent[index].logprobs, reply.logprobs.len());
-        let unsent = Json::Logprobs(reply, first..reply.logprobs.len());
-        let logprobs = match self.logprobs {
-            true => Json::with(json!({ "refusal": null }), "content", unsent),
-            false => Value::Null.into(),
+        let unsent = ReplyJson::Logprobs(reply, first..reply.logprobs.len());
+        let logprobs = if self.logprobs {
+            ReplyJson::with(json!({ "refusal": null }), "content", unsent)
+        } else {
+            Value::Null.into()
         };
-        let end = reply.finish_reason.as_ref().map(|end| match end {
+        let finish_reason = reply.finish_reason.as_ref().map(|reason| match reason {
             FinishReason::ToolCalls if self.is_legacy(reply) => "function_call",
-            _ => end.name(),
+            _ => reason.name(),
         });
-        let choice = json!({ "index": index, member: message, "finish_reason": end });
-        Json::with(choice, "logprobs", logprobs)
+        let choice = json!({ "index": index, member: message, "finish_reason": finish_reason });
+        ReplyJson::with(choice, "logprobs", logprobs)
     }
 }
 
-impl Presenter for Chat {
+impl Presenter for ChatPresenter {
     fn whole(&mut self, replies: &[Transcript]) -> String {
-        let choice = |(index, reply)| self.choice(index, "message", self.message(reply), reply);
-        let choices = replies.iter().enumerate().map(choice).collect();
+        let mut choices = Vec::new();
+        for (index, reply) in replies.iter().enumerate() {
+            choices.push(self.choice(index, "message", self.message(reply), reply));
+        }
         self.envelope.whole("chat.completion", choices, replies).text()
     }
 
-    fn update(&mut self, choice: usize, update: &Update, reply: &Transcript, events: &mut Events) {
+    fn update(
+        &mut self,
+        choice: usize,
+        update: &Update,
+        reply: &Transcript,
+        events: &mut EventBuffer,
+    ) {
         let delta = match (update, reply.blocks.last()) {
             (Update::Started, _) => json!({ "role": "assistant", "content": "" }),
             (Update::Block(ReplyBlock::Reasoning(text)), _) => json!({ "reasoning_content": text }),
             (Update::Block(ReplyBlock::Text(text)), _) => json!({ "content": text }),
-            (Update::Block(ReplyBlock::Call(call)), _) => self.call_delta(choice, call, None),
+            (Update::Block(ReplyBlock::Call(call)), _) => self.begin_call(choice, call),
             (Update::Arguments(more), Some(ReplyBlock::Call(call))) => {
-                self.call_delta(choice, call, Some(more))
+                self.extend_call(choice, call, more)
             }
             (Update::Prefilled(_), _) if self.progress => json!({}),
             (Update::Finished(_), _) => json!({}),
@@ -153,14 +170,14 @@ impl Presenter for Chat {
             chunk["timings"] = common::timings(usage);
         }
         let choices = vec![self.choice(choice, "delta", delta, reply)];
-        events.data(Json::with(chunk, "choices", Json::Array(choices)));
+        events.data(ReplyJson::with(chunk, "choices", ReplyJson::Array(choices)));
     }
 
-    fn close(&mut self, replies: &[Transcript], events: &mut Events) {
+    fn close(&mut self, replies: &[Transcript], events: &mut EventBuffer) {
         self.envelope.close(CHUNK, replies, events);
     }
 
-    fn fail(&mut self, error: &ApiError, events: &mut Events) {
+    fn fail(&mut self, error: &ApiError, events: &mut EventBuffer) {
         events.data(error.body(Vendor::OpenAi));
     }
 }

@@ -4,18 +4,18 @@
 use ninfer_chat::Tool;
 use serde_json::{Value, json};
 
-use crate::dialects::field::Field;
+use crate::dialects::field::JsonField;
 use crate::error::Result;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Builtin {
+pub(super) enum BuiltinTool {
     ToolSearch,
     ApplyPatch,
     Shell,
     LocalShell,
 }
 
-impl Builtin {
+impl BuiltinTool {
     /// The one whose tools have this type, and whose items have it with `_call` added.
     pub(super) fn named(name: &str) -> Option<Self> {
         let all = [Self::ToolSearch, Self::ApplyPatch, Self::Shell, Self::LocalShell];
@@ -49,38 +49,47 @@ impl Builtin {
         }
     }
 
-    pub(super) fn tool(self, field: &Field<'_>) -> Result<Tool> {
+    fn description(self) -> &'static str {
+        match self {
+            Self::ToolSearch => "Finds tools that are not listed.",
+            Self::ApplyPatch => {
+                "Creates, updates or deletes one file. In `diff`, each hunk of an update starts with \
+                 a line of @@, and each other line with a space, - or +. A new file has only + lines."
+            }
+            Self::Shell => "Runs shell commands, one after another.",
+            Self::LocalShell => "Runs a program. `command` is its name and then its arguments.",
+        }
+    }
+
+    /// The function that the model sees. `field` may bring its own description and parameters.
+    pub(super) fn tool(self, field: &JsonField<'_>) -> Result<Tool> {
         let text = json!({ "type": "string" });
         let texts = json!({ "type": "array", "items": text });
         let number = json!({ "type": "integer" });
-        let (description, properties, required) = match self {
-            Self::ToolSearch => {
-                ("Finds tools that are not listed.", json!({ "query": text }), json!(["query"]))
+        let properties = match self {
+            Self::ToolSearch => json!({ "query": text }),
+            Self::ApplyPatch => json!({
+                "type": { "enum": ["create_file", "update_file", "delete_file"] },
+                "path": text, "diff": text,
+            }),
+            Self::Shell => {
+                json!({ "commands": texts, "timeout_ms": number, "max_output_length": number })
             }
-            Self::ApplyPatch => (
-                "Creates, updates or deletes one file. In `diff`, each hunk of an update starts with \
-                 a line of @@, and each other line with a space, - or +. A new file has only + lines.",
-                json!({
-                    "type": { "enum": ["create_file", "update_file", "delete_file"] },
-                    "path": text, "diff": text,
-                }),
-                json!(["type", "path"]),
-            ),
-            Self::Shell => (
-                "Runs shell commands, one after another.",
-                json!({ "commands": texts, "timeout_ms": number, "max_output_length": number }),
-                json!(["commands"]),
-            ),
-            Self::LocalShell => (
-                "Runs a program. `command` is its name and then its arguments.",
-                json!({ "command": texts, "working_directory": text, "timeout_ms": number }),
-                json!(["command"]),
-            ),
+            Self::LocalShell => {
+                json!({ "command": texts, "working_directory": text, "timeout_ms": number })
+            }
+        };
+        let required = match self {
+            Self::ToolSearch => json!(["query"]),
+            Self::ApplyPatch => json!(["type", "path"]),
+            Self::Shell => json!(["commands"]),
+            Self::LocalShell => json!(["command"]),
         };
         let usual = json!({ "type": "object", "properties": properties, "required": required });
+        let description = field.get("description").text()?.unwrap_or(self.description());
         Ok(Tool {
             name: self.name().into(),
-            description: Some(field.get("description").text()?.unwrap_or(description).into()),
+            description: Some(description.into()),
             parameters: field.get("parameters").object()?.map_or(usual, |own| own.clone().into()),
             strict: false,
         })

@@ -5,32 +5,34 @@ use std::collections::HashSet;
 use ninfer_chat::{Format, Message, ReasoningEffort, Role, ToolCall};
 use serde_json::Value;
 
-use super::builtin::Builtin;
-use super::tools::{self, Catalogue};
+use super::builtin::BuiltinTool;
+use super::tools::{self, ToolCatalogue};
 use crate::attachments;
-use crate::dialects::field::Field;
+use crate::dialects::field::JsonField;
 use crate::dialects::files::labelled;
-use crate::dialects::toolbox::Source;
+use crate::dialects::toolbox::ToolSource;
 use crate::dialects::tools::custom_call;
-use crate::dialects::turns::{self, Age, last_turn};
+use crate::dialects::turns::{self, TurnAge, last_turn};
 use crate::dialects::{common, content, thinking};
 use crate::error::Result;
 
-pub(super) struct History {
+pub(super) struct ResponsesHistory {
     pub(super) messages: Vec<Message>,
+    /// How many images and videos the user has just attached.
     pub(super) new_media: usize,
-    pub(super) catalogue: Catalogue,
+    pub(super) catalogue: ToolCatalogue,
     /// What the last updates ask for, in place of the request's own members.
     pub(super) effort: Option<ReasoningEffort>,
     pub(super) format: Option<Format>,
-    /// The ids of calls that were passed over. Their outputs do not say that they are hosted.
+    /// The ids of hosted tools' calls, which are skipped. Their outputs are skipped too, and can be
+    /// known only by these.
     hosted_calls: HashSet<String>,
 }
 
-impl History {
-    pub(super) fn new(body: &Field<'_>) -> Result<Self> {
-        let mut catalogue = Catalogue::new();
-        catalogue.add_all(&body.get("tools"), Source::Request)?;
+impl ResponsesHistory {
+    pub(super) fn new(body: &JsonField<'_>) -> Result<Self> {
+        let mut catalogue = ToolCatalogue::new();
+        catalogue.add_all(&body.get("tools"), ToolSource::Request)?;
         let instructions = body.get("instructions").text()?.filter(|text| !text.is_empty());
         let messages = Vec::from_iter(instructions.map(|text| Message::new(Role::Developer, text)));
         Ok(Self {
@@ -43,7 +45,7 @@ impl History {
         })
     }
 
-    pub(super) fn add(&mut self, item: &Field<'_>, age: Age) -> Result<()> {
+    pub(super) fn add(&mut self, item: &JsonField<'_>, age: TurnAge) -> Result<()> {
         match item.kind()? {
             "" | "message" => self.add_message(item, age)?,
             "agent_message" => {
@@ -55,7 +57,7 @@ impl History {
             }
             "reasoning" => {
                 let text = reasoning(item)?;
-                *self.own_turn().reasoning_content.get_or_insert_default() += &text;
+                *self.assistant_turn().reasoning_content.get_or_insert_default() += &text;
             }
             "function_call" => {
                 let arguments = item.get("arguments");
@@ -66,10 +68,13 @@ impl History {
                 self.add_call(custom_call(&item.get("call_id"), tools::name(item)?, &input)?);
             }
             "function_call_output" | "custom_tool_call_output" => {
-                let output = content::read(Role::Tool, &item.get("output"), "\n", Age::Earlier)?;
+                let output =
+                    content::read(Role::Tool, &item.get("output"), "\n", TurnAge::Earlier)?;
                 self.messages.push(turns::result(&item.get("call_id"), output)?);
             }
-            "additional_tools" => _ = self.catalogue.add_all(&item.get("tools"), Source::Update)?,
+            "additional_tools" => {
+                self.catalogue.add_all(&item.get("tools"), ToolSource::Update)?;
+            }
             "tool_search_output" => self.add_found_tools(item)?,
             "configuration_update" => self.configure(item)?,
             "current_time_reminder" => {
@@ -77,71 +82,70 @@ impl History {
                 self.messages.push(Message::new(Role::Developer, format!("The time is {time}.")));
             }
             "compaction" | "compaction_summary" | "context_compaction" => {
-                let note = attachments::note(
-                    "a summary of the conversation so far",
-                    "it was encrypted by another server",
-                );
-                let hides_history = item.get("encrypted_content").is_given();
-                self.messages.extend(hides_history.then(|| Message::new(Role::User, note)));
+                if item.get("encrypted_content").is_given() {
+                    let what = "a summary of the conversation so far";
+                    let note = attachments::note(what, "it was encrypted by another server");
+                    self.messages.push(Message::new(Role::User, note));
+                }
             }
-            "compaction_trigger" => item.lacks("compaction", |_| false)?,
+            "compaction_trigger" => item.refuse("compaction")?,
             kind => self.add_vendors_item(kind, item)?,
         }
         Ok(())
     }
 
-    fn add_message(&mut self, item: &Field<'_>, age: Age) -> Result<()> {
+    fn add_message(&mut self, item: &JsonField<'_>, age: TurnAge) -> Result<()> {
         let role = turns::role(&item.get("role"))?;
         let separator = if role == Role::Assistant { "" } else { "\n" };
         let turn = content::read(role, &item.get("content"), separator, age)?;
-        if age == Age::New {
+        if age == TurnAge::New {
             self.new_media += turn.media().count();
         }
         match role {
-            Role::Assistant => self.own_turn().push_parts(&turn),
+            Role::Assistant => self.assistant_turn().push_parts(&turn),
             _ => self.messages.push(turn),
         }
         Ok(())
     }
 
     /// A call of one of the vendor's own tools, or its output. A conversation that began with the
-    /// vendor holds its hosted tools' too, which are passed over.
-    fn add_vendors_item(&mut self, kind: &str, item: &Field<'_>) -> Result<()> {
+    /// vendor also holds those of its hosted tools, which are skipped.
+    fn add_vendors_item(&mut self, kind: &str, item: &JsonField<'_>) -> Result<()> {
         let called = kind.strip_suffix("_call");
-        let answered = kind.strip_suffix("_call_output");
-        let id = item.first(&["call_id", "id"]);
-        match called.or(answered).map(Builtin::named) {
-            Some(Some(builtin)) if builtin.is_hosted(item.value) => {
-                self.hosted_calls.extend(id.text()?.map(Into::into));
-            }
-            Some(Some(builtin)) if called.is_some() => {
-                self.add_call(turns::call(&id, builtin.name(), &item.get(builtin.member()))?);
-            }
-            Some(Some(_)) if !self.hosted_calls.contains(id.text()?.unwrap_or_default()) => {
-                let text = match item.get("output").value {
-                    Value::String(text) if item.value["status"] != "failed" => text.clone(),
-                    Value::String(text) => format!("failed: {text}"),
-                    Value::Null => item.get("status").text()?.unwrap_or_default().into(),
-                    other => other.to_string(),
-                };
-                self.messages.push(turns::result(&id, Message::new(Role::Tool, text))?);
-            }
-            Some(_) => {}
-            None if kind.starts_with("mcp_") => {}
-            None if ["program", "program_output", "reasoning_deadline"].contains(&kind) => {}
-            None => return Err(item.unknown_kind()),
+        let Some(tool) = called.or(kind.strip_suffix("_call_output")) else {
+            let is_skipped = kind.starts_with("mcp_")
+                || ["program", "program_output", "reasoning_deadline"].contains(&kind);
+            return if is_skipped { Ok(()) } else { Err(item.unknown_kind()) };
+        };
+        let Some(builtin) = BuiltinTool::named(tool) else { return Ok(()) };
+
+        let id = item.first_of(&["call_id", "id"]);
+        if builtin.is_hosted(item.value) {
+            self.hosted_calls.extend(id.text()?.map(Into::into));
+        } else if called.is_some() {
+            self.add_call(turns::call(&id, builtin.name(), &item.get(builtin.member()))?);
+        } else if !self.hosted_calls.contains(id.text()?.unwrap_or_default()) {
+            let text = match item.get("output").value {
+                Value::String(text) if item.value["status"] != "failed" => text.clone(),
+                Value::String(text) => format!("failed: {text}"),
+                Value::Null => item.get("status").text()?.unwrap_or_default().into(),
+                other => other.to_string(),
+            };
+            self.messages.push(turns::result(&id, Message::new(Role::Tool, text))?);
         }
         Ok(())
     }
 
-    fn add_found_tools(&mut self, item: &Field<'_>) -> Result<()> {
-        if Builtin::ToolSearch.is_hosted(item.value) {
-            return self.catalogue.add_all(&item.get("tools"), Source::Update).map(drop);
+    fn add_found_tools(&mut self, item: &JsonField<'_>) -> Result<()> {
+        if BuiltinTool::ToolSearch.is_hosted(item.value) {
+            self.catalogue.add_all(&item.get("tools"), ToolSource::Update)?;
+            return Ok(());
         }
-        let found = self.catalogue.add_all(&item.get("tools"), Source::Search)?;
-        let mut text = match found.is_empty() {
-            true => String::from("No tool was found."),
-            false => String::from("These tools can now be called:"),
+        let found = self.catalogue.add_all(&item.get("tools"), ToolSource::Search)?;
+        let mut text = if found.is_empty() {
+            String::from("No tool was found.")
+        } else {
+            String::from("These tools can now be called:")
         };
         for tool in found {
             text += &format!("\n{}", tool.definition());
@@ -150,29 +154,29 @@ impl History {
         Ok(())
     }
 
-    fn configure(&mut self, update: &Field<'_>) -> Result<()> {
+    fn configure(&mut self, update: &JsonField<'_>) -> Result<()> {
         self.effort = thinking::effort_of(&update.get("reasoning").get("effort"))?.or(self.effort);
         let format = update.get("text").get("format");
         if format.is_given() {
-            self.format = Some(common::own_format(&format)?);
+            self.format = Some(common::response_format(&format)?);
         }
         self.catalogue.update(&update.get("tools"))
     }
 
     fn add_call(&mut self, call: ToolCall) {
-        self.own_turn().tool_calls.push(call);
+        self.assistant_turn().tool_calls.push(call);
     }
 
     /// Neighbouring items of the model's are one turn.
-    fn own_turn(&mut self) -> &mut Message {
+    fn assistant_turn(&mut self) -> &mut Message {
         last_turn(&mut self.messages, Role::Assistant)
     }
 }
 
-/// The fullest form of it that the client has kept.
-fn reasoning(item: &Field<'_>) -> Result<String> {
+/// The text of a `reasoning` item, in the fullest form that the client has kept.
+fn reasoning(item: &JsonField<'_>) -> Result<String> {
     let text = |member, separator| {
-        let turn = content::read(Role::Assistant, &item.get(member), separator, Age::Earlier)?;
+        let turn = content::read(Role::Assistant, &item.get(member), separator, TurnAge::Earlier)?;
         Result::<_>::Ok(turn.content.filter(|text| !text.is_empty()))
     };
     let packed = thinking::unpack(item.get("encrypted_content").value);

@@ -3,22 +3,24 @@
 use ninfer_generation::{FinishReason, GeneratedCall, ReplyBlock};
 use serde_json::{Value, json};
 
-use super::tools::{Kind, Routes};
-use crate::dialects::reply_json::Json;
+use super::tools::{ToolKind, ToolRoutes};
+use crate::dialects::reply_json::ReplyJson;
 use crate::dialects::thinking;
 use crate::dialects::tools::CustomInput;
 use crate::transcript::Transcript;
 
-pub(super) struct Items {
-    /// What their ids are made from.
+/// Writes the output items of one response.
+pub(super) struct OutputItems {
+    /// Each item's id is a prefix, this, and its index.
     pub(super) stem: String,
-    pub(super) routes: Routes,
+    pub(super) routes: ToolRoutes,
     /// Some clients show only summaries, so the reasoning stands as its own.
     pub(super) summarises: bool,
+    /// The reasoning is also given as `encrypted_content`.
     pub(super) packs_reasoning: bool,
 }
 
-impl Items {
+impl OutputItems {
     pub(super) fn id(&self, index: usize, block: &ReplyBlock) -> String {
         let prefix = match block {
             ReplyBlock::Reasoning(_) => "rs",
@@ -43,7 +45,7 @@ impl Items {
         }
     }
 
-    /// An item as it ends up, but for its log-probabilities.
+    /// A finished item, without its logprobs.
     pub(super) fn plain(&self, index: usize, reply: &Transcript) -> Value {
         let block = &reply.blocks[index];
         let mut item = self.begun(index, block);
@@ -69,26 +71,26 @@ impl Items {
         item
     }
 
-    /// An item as it ends up.
-    pub(super) fn whole<'a>(&self, index: usize, reply: &'a Transcript) -> Json<'a> {
+    /// A finished item.
+    pub(super) fn whole<'a>(&self, index: usize, reply: &'a Transcript) -> ReplyJson<'a> {
         let item = self.plain(index, reply);
         let ReplyBlock::Text(text) = &reply.blocks[index] else { return item.into() };
-        let part = Json::with(part("output_text", text), "logprobs", logprobs(index, reply));
-        Json::with(item, "content", Json::Array(vec![part]))
+        let part = ReplyJson::with(part("output_text", text), "logprobs", logprobs(index, reply));
+        ReplyJson::with(item, "content", ReplyJson::Array(vec![part]))
     }
 
     fn call(&self, id: String, call: &GeneratedCall, status: &str) -> Value {
         let route = &self.routes[&call.name];
         let name = &route.name;
         let mut item = match route.kind {
-            Kind::Function => {
+            ToolKind::Function => {
                 json!({ "type": "function_call", "name": name, "arguments": call.arguments })
             }
-            Kind::Custom => {
+            ToolKind::Custom => {
                 let input = CustomInput::whole(&call.arguments);
                 json!({ "type": "custom_tool_call", "name": name, "input": input })
             }
-            Kind::Builtin(builtin) => builtin.item(&call.arguments),
+            ToolKind::Builtin(builtin) => builtin.item(&call.arguments),
         };
         item["id"] = id.into();
         item["call_id"] = format!("call_{}", call.id).into();
@@ -108,8 +110,9 @@ pub(super) fn part(kind: &str, text: &str) -> Value {
     }
 }
 
-/// The first message has all of a reply's.
-pub(super) fn logprobs(index: usize, reply: &Transcript) -> Json<'_> {
+/// The logprobs of the block at `index`. The first message has all of the reply's, and others none.
+pub(super) fn logprobs(index: usize, reply: &Transcript) -> ReplyJson<'_> {
     let first = reply.blocks.iter().position(|block| matches!(block, ReplyBlock::Text(_)));
-    Json::Logprobs(reply, 0..if first == Some(index) { reply.logprobs.len() } else { 0 })
+    let count = if first == Some(index) { reply.logprobs.len() } else { 0 };
+    ReplyJson::Logprobs(reply, 0..count)
 }

@@ -3,10 +3,10 @@
 use ninfer_generation::random;
 use serde_json::{Value, json};
 
-use super::store::{Record, missing, parse};
+use super::store::{ResponseRecord, missing, parse};
 use crate::error::{ApiError, Result};
 
-/// Gives an item the members that a request may leave out, and a listing may not.
+/// Fills in the members that a request may leave out of an item, but a listing must have.
 pub(super) fn listed(mut item: Value) -> Value {
     fill(&mut item, "id", || random::id("item_").into());
     fill(&mut item, "type", || "message".into());
@@ -43,18 +43,18 @@ fn fill(object: &mut Value, member: &str, value: impl FnOnce() -> Value) {
 }
 
 /// The page of a record's input items that a URL's query asks for.
-pub(crate) fn input_page(record: &Record, query: &str) -> Result<Value> {
-    let member =
+pub(crate) fn input_page(record: &ResponseRecord, query: &str) -> Result<Value> {
+    let parameter =
         |key: &str| query.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='));
-    let limit = member("limit").unwrap_or("20").parse().ok().filter(|n| (1..=100).contains(n));
+    let limit = parameter("limit").unwrap_or("20").parse().ok().filter(|n| (1..=100).contains(n));
     let limit: usize = limit.ok_or(ApiError::field("limit", "must be from 1 to 100"))?;
     let mut items = parse(&record.exchange.input);
-    match member("order") {
+    match parameter("order") {
         Some("asc") => {}
         None | Some("desc") => items.reverse(),
         Some(_) => return Err(ApiError::field("order", "must be asc or desc")),
     }
-    if let Some(after) = member("after") {
+    if let Some(after) = parameter("after") {
         let index = items.iter().position(|item| item["id"] == after);
         items.drain(..=index.ok_or_else(|| missing("item", after))?);
     }

@@ -3,31 +3,33 @@
 use ninfer_generation::{FinishReason, ReplyBlock, Update};
 use serde_json::{Value, json};
 
-use super::items::{self, Items, part};
-use super::store::Draft;
-use super::tools::Kind;
-use crate::dialects::reply_json::Json;
+use super::items::{self, OutputItems, part};
+use super::store::PendingRecord;
+use super::tools::ToolKind;
+use crate::dialects::reply_json::ReplyJson;
 use crate::dialects::tools::CustomInput;
-use crate::dialects::{Events, Presenter, now};
+use crate::dialects::{EventBuffer, Presenter, now};
 use crate::error::ApiError;
-use crate::json::Extent;
+use crate::json::JsonSize;
 use crate::transcript::Transcript;
 
-pub(super) struct Responses {
+pub(super) struct ResponsesPresenter {
     /// The response so far, without output.
     response: Value,
-    items: Items,
-    draft: Option<Draft>,
+    items: OutputItems,
+    pending_record: Option<PendingRecord>,
     held_bytes: usize,
-    /// The items that have been added.
+    /// The number of items that have been added.
     added: usize,
     /// The last of them, if it has yet to be ended.
-    open: Option<Open>,
+    open: Option<OpenItem>,
     sent_logprobs: usize,
-    events: usize,
+    /// The next event's `sequence_number`.
+    sequence_number: usize,
 }
 
-struct Open {
+/// The output item that is being streamed.
+struct OpenItem {
     id: String,
     tracks: &'static [Track],
     /// Its input so far, if it is a custom tool's call.
@@ -41,10 +43,11 @@ struct Track {
     /// What the `done` event calls the whole text.
     member: &'static str,
     /// The part that holds it, unless the item does so itself.
-    part: Option<Part>,
+    part: Option<TrackPart>,
 }
 
-struct Part {
+/// The part of an item's content or summary that holds a track.
+struct TrackPart {
     kind: &'static str,
     /// The first part of its `added` and `done` events' names.
     event: &'static str,
@@ -53,7 +56,7 @@ struct Part {
 }
 
 const fn content(kind: &'static str) -> Track {
-    let part = Part { kind, event: "content_part", index: "content_index" };
+    let part = TrackPart { kind, event: "content_part", index: "content_index" };
     Track { event: kind, member: "text", part: Some(part) }
 }
 
@@ -63,7 +66,7 @@ const REASONING: &[Track] = &[
     Track {
         event: "reasoning_summary_text",
         member: "text",
-        part: Some(Part {
+        part: Some(TrackPart {
             kind: "summary_text",
             event: "reasoning_summary_part",
             index: "summary_index",
@@ -74,35 +77,45 @@ const FUNCTION: &[Track] =
     &[Track { event: "function_call_arguments", member: "arguments", part: None }];
 const CUSTOM: &[Track] = &[Track { event: "custom_tool_call_input", member: "input", part: None }];
 
-impl Responses {
-    pub(super) fn new(response: Value, items: Items, draft: Option<Draft>) -> Self {
-        let continued = draft.as_ref().and_then(|draft| draft.previous.as_ref());
-        let held_bytes = Extent::of(response.to_string().as_bytes()).parsed_bytes()
-            + draft.as_ref().map_or(0, |draft| draft.input.len())
+impl ResponsesPresenter {
+    pub(super) fn new(
+        response: Value,
+        items: OutputItems,
+        pending_record: Option<PendingRecord>,
+    ) -> Self {
+        let continued = pending_record.as_ref().and_then(|record| record.previous.as_ref());
+        let held_bytes = JsonSize::of(response.to_string().as_bytes()).parsed_bytes()
+            + pending_record.as_ref().map_or(0, |record| record.input.len())
             + continued.map_or(0, |previous| previous.conversation_bytes);
         Self {
             response,
             items,
-            draft,
+            pending_record,
             held_bytes,
             added: 0,
             open: None,
             sent_logprobs: 0,
-            events: 0,
+            sequence_number: 0,
         }
     }
 
     /// Makes `members` the next event.
     fn event(&mut self, name: &str, mut members: Value) -> Value {
         members["type"] = format!("response.{name}").into();
-        members["sequence_number"] = self.events.into();
-        self.events += 1;
+        members["sequence_number"] = self.sequence_number.into();
+        self.sequence_number += 1;
         members
     }
 
     /// The same, for an event about a track of the open item.
-    fn track_event(&mut self, open: &Open, track: &Track, name: &str, mut members: Value) -> Value {
-        members["item_id"] = open.id.as_str().into();
+    fn track_event(
+        &mut self,
+        item_id: &str,
+        track: &Track,
+        name: &str,
+        mut members: Value,
+    ) -> Value {
+        members["item_id"] = item_id.into();
         members["output_index"] = (self.added - 1).into();
         if let Some(part) = &track.part {
             members[part.index] = 0.into();
@@ -110,62 +123,68 @@ impl Responses {
         self.event(name, members)
     }
 
-    fn send_response(&mut self, name: &str, events: &mut Events) {
+    fn send_response(&mut self, name: &str, events: &mut EventBuffer) {
         events.named(self.event(name, json!({ "response": self.response })));
     }
 
-    fn add_item(&mut self, block: &ReplyBlock, events: &mut Events) {
+    fn add_item(&mut self, block: &ReplyBlock, events: &mut EventBuffer) {
         let index = self.added;
         self.added += 1;
         let item = self.items.begun(index, block);
-        events
-            .named(self.event("output_item.added", json!({ "output_index": index, "item": item })));
+        let members = json!({ "output_index": index, "item": item });
+        events.named(self.event("output_item.added", members));
         let tracks = match block {
             ReplyBlock::Reasoning(_) if self.items.summarises => REASONING,
             ReplyBlock::Reasoning(_) => &REASONING[..1],
             ReplyBlock::Text(_) => MESSAGE,
             ReplyBlock::Call(call) => match self.items.routes[&call.name].kind {
-                Kind::Function => FUNCTION,
-                Kind::Custom => CUSTOM,
-                Kind::Builtin(_) => &[],
+                ToolKind::Function => FUNCTION,
+                ToolKind::Custom => CUSTOM,
+                ToolKind::Builtin(_) => &[],
             },
         };
-        let open =
-            Open { id: self.items.id(index, block), tracks, custom_input: CustomInput::default() };
+        let open = OpenItem {
+            id: self.items.id(index, block),
+            tracks,
+            custom_input: CustomInput::default(),
+        };
         for track in tracks {
-            let Some(Part { kind, event, .. }) = track.part else { continue };
+            let Some(TrackPart { kind, event, .. }) = track.part else { continue };
             let members = json!({ "part": part(kind, "") });
-            events.named(self.track_event(&open, track, &format!("{event}.added"), members));
+            events.named(self.track_event(&open.id, track, &format!("{event}.added"), members));
         }
         self.open = Some(open);
     }
 
     /// Adds `more` to the open item, which is the reply's last block.
-    fn extend_item(&mut self, more: &str, reply: &Transcript, events: &mut Events) {
-        let Some(mut open) = self.open.take() else { return };
+    fn extend_item(&mut self, more: &str, reply: &Transcript, events: &mut EventBuffer) {
+        let Some(open) = &mut self.open else { return };
         let block = &reply.blocks[self.added - 1];
         let more = match block {
-            ReplyBlock::Call(call) if self.items.routes[&call.name].kind == Kind::Custom => {
+            ReplyBlock::Call(call) if self.items.routes[&call.name].kind == ToolKind::Custom => {
                 &open.custom_input.advance(&call.arguments)
             }
             _ => more,
         };
-        for track in open.tracks.iter().filter(|_| !more.is_empty()) {
+        if more.is_empty() {
+            return;
+        }
+        let id = open.id.clone();
+        for track in open.tracks {
             let name = format!("{}.delta", track.event);
-            let event = self.track_event(&open, track, &name, json!({ "delta": more }));
+            let event = self.track_event(&id, track, &name, json!({ "delta": more }));
             if let ReplyBlock::Text(_) = block {
                 let first = std::mem::replace(&mut self.sent_logprobs, reply.logprobs.len());
-                let unsent = Json::Logprobs(reply, first..reply.logprobs.len());
-                events.named(Json::with(event, "logprobs", unsent));
+                let unsent = ReplyJson::Logprobs(reply, first..reply.logprobs.len());
+                events.named(ReplyJson::with(event, "logprobs", unsent));
             } else {
                 events.named(event);
             }
         }
-        self.open = Some(open);
     }
 
-    /// Clients run a call when its item is done, so an abandoned one never is.
-    fn end_item(&mut self, reply: &Transcript, events: &mut Events) {
+    /// Clients run a call when its item is done, so the item of an unfinished call never is.
+    fn end_item(&mut self, reply: &Transcript, events: &mut EventBuffer) {
         let Some(open) = self.open.take() else { return };
         let index = self.added - 1;
         let block = &reply.blocks[index];
@@ -173,8 +192,10 @@ impl Responses {
             return;
         }
         let item = self.items.plain(index, reply);
-        let scored = |object: Value| match block {
-            ReplyBlock::Text(_) => Json::with(object, "logprobs", items::logprobs(index, reply)),
+        let with_logprobs = |object: Value| match block {
+            ReplyBlock::Text(_) => {
+                ReplyJson::with(object, "logprobs", items::logprobs(index, reply))
+            }
             _ => object.into(),
         };
         for track in open.tracks {
@@ -186,18 +207,18 @@ impl Responses {
             };
             let text = done["text"].as_str().unwrap_or_default().to_owned();
             let name = format!("{}.done", track.event);
-            events.named(scored(self.track_event(&open, track, &name, done)));
-            if let Some(Part { kind, event, .. }) = track.part {
-                let event = self.track_event(&open, track, &format!("{event}.done"), json!({}));
-                events.named(Json::with(event, "part", scored(part(kind, &text))));
+            events.named(with_logprobs(self.track_event(&open.id, track, &name, done)));
+            if let Some(TrackPart { kind, event, .. }) = track.part {
+                let event = self.track_event(&open.id, track, &format!("{event}.done"), json!({}));
+                events.named(ReplyJson::with(event, "part", with_logprobs(part(kind, &text))));
             }
         }
         let event = self.event("output_item.done", json!({ "output_index": index }));
-        events.named(Json::with(event, "item", self.items.whole(index, reply)));
+        events.named(ReplyJson::with(event, "item", self.items.whole(index, reply)));
     }
 
     /// The finished response, which is stored too.
-    fn complete<'a>(&mut self, reply: &'a Transcript) -> Json<'a> {
+    fn complete<'a>(&mut self, reply: &'a Transcript) -> ReplyJson<'a> {
         let mut response = self.response.take();
         let usage = reply.usage;
         if reply.finish_reason.as_ref().is_some_and(FinishReason::is_cut) {
@@ -218,18 +239,19 @@ impl Responses {
         let kept = || (0..reply.blocks.len()).filter(|&at| !reply.blocks[at].is_partial());
         let with_output = |response| {
             let output = kept().map(|at| self.items.whole(at, reply)).collect();
-            Json::with(response, "output", Json::Array(output))
+            ReplyJson::with(response, "output", ReplyJson::Array(output))
         };
-        if let Some(draft) = self.draft.take() {
+        if let Some(pending_record) = self.pending_record.take() {
             let output: Value = kept().map(|at| self.items.plain(at, reply)).collect();
             let text = with_output(response.clone()).text();
-            response["store"] = draft.save(&id, text, &self.items.stem, output.to_string()).into();
+            response["store"] =
+                pending_record.save(&id, text, &self.items.stem, output.to_string()).into();
         }
         with_output(response)
     }
 }
 
-impl Presenter for Responses {
+impl Presenter for ResponsesPresenter {
     fn whole(&mut self, replies: &[Transcript]) -> String {
         self.complete(&replies[0]).text()
     }
@@ -238,12 +260,12 @@ impl Presenter for Responses {
         self.held_bytes
     }
 
-    fn open(&mut self, events: &mut Events) {
+    fn open(&mut self, events: &mut EventBuffer) {
         self.send_response("created", events);
         self.send_response("in_progress", events);
     }
 
-    fn update(&mut self, _: usize, update: &Update, reply: &Transcript, events: &mut Events) {
+    fn update(&mut self, _: usize, update: &Update, reply: &Transcript, events: &mut EventBuffer) {
         match update {
             Update::Block(block) => {
                 if reply.blocks.len() > self.added {
@@ -262,18 +284,18 @@ impl Presenter for Responses {
     }
 
     /// Codex's idle timer counts events, and not comments.
-    fn keep_alive(&mut self, events: &mut Events) {
+    fn keep_alive(&mut self, events: &mut EventBuffer) {
         events.keep_alive();
         self.send_response("in_progress", events);
     }
 
-    fn close(&mut self, replies: &[Transcript], events: &mut Events) {
+    fn close(&mut self, replies: &[Transcript], events: &mut EventBuffer) {
         let is_cut = replies[0].finish_reason.as_ref().is_some_and(FinishReason::is_cut);
         let event = self.event(if is_cut { "incomplete" } else { "completed" }, json!({}));
-        events.named(Json::with(event, "response", self.complete(&replies[0])));
+        events.named(ReplyJson::with(event, "response", self.complete(&replies[0])));
     }
 
-    fn fail(&mut self, error: &ApiError, events: &mut Events) {
+    fn fail(&mut self, error: &ApiError, events: &mut EventBuffer) {
         self.response["status"] = "failed".into();
         self.response["error"] = json!({ "code": error.code(), "message": error.to_string() });
         self.send_response("failed", events);

@@ -11,70 +11,72 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde_json::Value;
 
 use crate::error::{ApiError, Result};
-use crate::json::Extent;
+use crate::json::JsonSize;
 use crate::request::KeyId;
 
 /// What a record or an exchange costs beyond its text.
 const OVERHEAD_BYTES: usize = 256;
 
-pub(crate) struct Store {
+pub(crate) struct ResponseStore {
     most_records: usize,
     most_bytes: usize,
-    contents: Mutex<Contents>,
+    contents: Mutex<StoredRecords>,
 }
 
 #[derive(Default)]
-struct Contents {
+struct StoredRecords {
     /// Most recently used last.
-    records: VecDeque<Arc<Record>>,
+    records: VecDeque<Arc<ResponseRecord>>,
     /// The cost of the records, and of every exchange that one of them needs.
     bytes: usize,
 }
 
-pub(crate) struct Record {
+/// A response that can be fetched by its id.
+pub(crate) struct ResponseRecord {
     owner: KeyId,
     id: String,
     pub(crate) response: Box<str>,
-    pub(super) exchange: Arc<Exchange>,
+    pub(super) exchange: Arc<StoredExchange>,
 }
 
 /// One request's items and its response's, each as an array.
-pub(super) struct Exchange {
+pub(super) struct StoredExchange {
     previous: Option<Arc<Self>>,
     pub(super) input: Box<str>,
     pub(super) output: Box<str>,
     /// What the ids of `output`'s items have after their prefix.
     stem: String,
-    /// Of the whole conversation up to here.
-    pub(super) extent: Extent,
+    /// The size of the whole conversation's JSON up to here.
+    pub(super) size: JsonSize,
+    /// What this exchange and all those before it cost the store.
     pub(super) conversation_bytes: usize,
-    /// The stored records and exchanges that need it. It changes only under the store's lock.
-    users: AtomicUsize,
+    /// The number of stored records and exchanges that need it. It changes only under the store's lock.
+    references: AtomicUsize,
     pub(super) preserve_thinking: Option<bool>,
 }
 
 /// A request that will be stored once it has its response.
-pub(super) struct Draft {
-    pub(super) store: Arc<Store>,
+pub(super) struct PendingRecord {
+    pub(super) store: Arc<ResponseStore>,
     pub(super) owner: KeyId,
-    pub(super) previous: Option<Arc<Exchange>>,
+    pub(super) previous: Option<Arc<StoredExchange>>,
     /// An array of items.
     pub(super) input: String,
     pub(super) preserve_thinking: Option<bool>,
 }
 
-/// Reads the items of an [`Exchange`].
+/// Reads the items of an [`StoredExchange`].
 pub(super) fn parse(items: &str) -> Vec<Value> {
     serde_json::from_str(items).expect("it was written as an array, from a body")
 }
 
-impl Record {
+impl ResponseRecord {
     fn bytes(&self) -> usize {
         self.response.len() + OVERHEAD_BYTES
     }
 }
 
-impl Exchange {
+impl StoredExchange {
     /// This one, and then each that came before.
     pub(super) fn and_earlier(&self) -> impl Iterator<Item = &Self> {
         successors(Some(self), |later| later.previous.as_deref())
@@ -86,7 +88,7 @@ impl Exchange {
 }
 
 /// Left to itself, dropping a long conversation would recurse once for each exchange.
-impl Drop for Exchange {
+impl Drop for StoredExchange {
     fn drop(&mut self) {
         let mut next = self.previous.take();
         while let Some(mut earlier) = next.and_then(Arc::into_inner) {
@@ -95,34 +97,36 @@ impl Drop for Exchange {
     }
 }
 
-impl Draft {
-    /// False if it is too large for the store. `output` is an array of items whose ids have `stem`.
+impl PendingRecord {
+    /// Stores the response, and returns false if it is too large for that.
+    ///
+    /// `output` is an array of items whose ids have `stem`.
     pub(super) fn save(self, id: &str, response: String, stem: &str, output: String) -> bool {
         let Self { store, owner, previous, input, preserve_thinking } = self;
-        let earlier = previous.as_ref().map(|it| (it.extent, it.conversation_bytes));
-        let (earlier_extent, earlier_bytes) = earlier.unwrap_or_default();
-        let mut exchange = Exchange {
+        let earlier_size = previous.as_ref().map(|it| it.size).unwrap_or_default();
+        let earlier_bytes = previous.as_ref().map_or(0, |it| it.conversation_bytes);
+        let mut exchange = StoredExchange {
             previous,
-            extent: earlier_extent + Extent::of(input.as_bytes()) + Extent::of(output.as_bytes()),
+            size: earlier_size + JsonSize::of(input.as_bytes()) + JsonSize::of(output.as_bytes()),
             input: input.into(),
             output: output.into(),
             stem: stem.into(),
             conversation_bytes: earlier_bytes,
-            users: AtomicUsize::new(0),
+            references: AtomicUsize::new(0),
             preserve_thinking,
         };
         exchange.conversation_bytes += exchange.bytes();
         let exchange = Arc::new(exchange);
-        store.insert(Record { owner, id: id.into(), response: response.into(), exchange })
+        store.insert(ResponseRecord { owner, id: id.into(), response: response.into(), exchange })
     }
 }
 
-impl Store {
+impl ResponseStore {
     pub(crate) fn new(most_records: usize, most_bytes: usize) -> Self {
         Self { most_records, most_bytes, contents: Mutex::default() }
     }
 
-    pub(crate) fn get(&self, owner: KeyId, id: &str) -> Result<Arc<Record>> {
+    pub(crate) fn get(&self, owner: KeyId, id: &str) -> Result<Arc<ResponseRecord>> {
         let mut contents = self.lock();
         let index = contents.index_of(owner, id)?;
         let record = contents.records.remove(index).expect("it was just found");
@@ -138,14 +142,18 @@ impl Store {
     }
 
     /// The exchange whose output may have the item with this id.
-    pub(super) fn maker_of(&self, owner: KeyId, item: &str) -> Option<Arc<Exchange>> {
+    pub(super) fn exchange_with_item(
+        &self,
+        owner: KeyId,
+        item: &str,
+    ) -> Option<Arc<StoredExchange>> {
         let (_, rest) = item.split_once('_')?;
         let contents = self.lock();
         let own = contents.records.iter().rev().filter(|record| record.owner == owner);
         own.map(|record| &record.exchange).find(|it| rest.starts_with(&it.stem)).cloned()
     }
 
-    fn insert(&self, record: Record) -> bool {
+    fn insert(&self, record: ResponseRecord) -> bool {
         // What could not be kept even alone pushes nothing out.
         if self.most_records == 0
             || record.bytes() + record.exchange.conversation_bytes > self.most_bytes
@@ -160,22 +168,22 @@ impl Store {
         true
     }
 
-    fn lock(&self) -> MutexGuard<'_, Contents> {
+    fn lock(&self) -> MutexGuard<'_, StoredRecords> {
         self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Contents {
+impl StoredRecords {
     /// Another key's record is as good as absent.
     fn index_of(&self, owner: KeyId, id: &str) -> Result<usize> {
         let index = self.records.iter().rposition(|it| it.owner == owner && it.id == id);
         index.ok_or_else(|| missing("response", id))
     }
 
-    fn add(&mut self, record: Record) {
+    fn add(&mut self, record: ResponseRecord) {
         self.bytes += record.bytes();
         for exchange in record.exchange.and_earlier() {
-            if exchange.users.fetch_add(1, Relaxed) > 0 {
+            if exchange.references.fetch_add(1, Relaxed) > 0 {
                 break;
             }
             self.bytes += exchange.bytes();
@@ -187,7 +195,7 @@ impl Contents {
         let record = self.records.remove(index).expect("the index is a record's");
         self.bytes -= record.bytes();
         for exchange in record.exchange.and_earlier() {
-            if exchange.users.fetch_sub(1, Relaxed) > 1 {
+            if exchange.references.fetch_sub(1, Relaxed) > 1 {
                 break;
             }
             self.bytes -= exchange.bytes();
@@ -204,17 +212,18 @@ pub(super) fn missing(kind: &str, id: &str) -> ApiError {
 mod tests {
     use super::*;
 
-    fn save(store: &Arc<Store>, id: &str, previous: Option<&str>, bytes: usize) {
+    fn save(store: &Arc<ResponseStore>, id: &str, previous: Option<&str>, bytes: usize) {
         let owner = KeyId::default();
         let previous = previous.map(|id| store.get(owner, id).unwrap().exchange.clone());
         let input = " ".repeat(bytes);
-        let draft = Draft { store: store.clone(), owner, previous, input, preserve_thinking: None };
-        draft.save(id, String::new(), id, String::new());
+        let pending_record =
+            PendingRecord { store: store.clone(), owner, previous, input, preserve_thinking: None };
+        pending_record.save(id, String::new(), id, String::new());
     }
 
     #[test]
     fn history_counts_once_and_for_as_long_as_any_record_needs_it() {
-        let store = Arc::new(Store::new(9, 100_000));
+        let store = Arc::new(ResponseStore::new(9, 100_000));
         let has = |id| store.get(KeyId::default(), id).is_ok();
         save(&store, "a", None, 40_000);
         save(&store, "b", Some("a"), 40_000);
@@ -229,7 +238,7 @@ mod tests {
 
     #[test]
     fn a_conversation_that_only_a_running_request_holds_pushes_nothing_out() {
-        let store = Arc::new(Store::new(9, 100_000));
+        let store = Arc::new(ResponseStore::new(9, 100_000));
         save(&store, "a", None, 70_000);
         let _running = store.get(KeyId::default(), "a").unwrap().exchange.clone();
         save(&store, "small", None, 10);
@@ -240,7 +249,7 @@ mod tests {
 
     #[test]
     fn a_long_conversation_is_dropped_without_recursion() {
-        let store = Arc::new(Store::new(1, usize::MAX));
+        let store = Arc::new(ResponseStore::new(1, usize::MAX));
         save(&store, "a", None, 0);
         for _ in 0..100_000 {
             save(&store, "a", Some("a"), 0);

@@ -1,39 +1,42 @@
-//! Presents each kind of tool to the model as a function, and remembers the way back.
+//! Presents each kind of tool to the model as a function, and remembers the form in which its calls
+//! must be given back.
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use ninfer_chat::Tool;
 
-use super::builtin::Builtin;
-use crate::dialects::field::Field;
-use crate::dialects::toolbox::{Source, Toolbox};
+use super::builtin::BuiltinTool;
+use crate::dialects::field::JsonField;
+use crate::dialects::toolbox::{ToolSource, Toolbox};
 use crate::dialects::{openai, tools};
 use crate::error::Result;
 use crate::request::Tools;
 
-/// A short reference to a namespace stands for many tools, and can be repeated.
+/// The most tools that all references to namespaces may stand for. Each reference is short and can be
+/// repeated, so a small body could otherwise cost much work.
 const MOST_EXPANDED: usize = 16 * tools::MOST_TOOLS;
 
 /// How the client knows a tool.
-pub(super) struct Route {
+pub(super) struct ToolRoute {
     pub(super) namespace: Option<String>,
     pub(super) name: String,
-    pub(super) kind: Kind,
+    pub(super) kind: ToolKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ToolKind {
     Function,
     Custom,
-    Builtin(Builtin),
+    Builtin(BuiltinTool),
 }
 
 /// By the name that the model knows.
-pub(super) type Routes = HashMap<String, Route>;
+pub(super) type ToolRoutes = HashMap<String, ToolRoute>;
 
-pub(super) struct Catalogue {
-    toolbox: Toolbox<Route>,
+/// A request's tools, with the namespaces that they came in.
+pub(super) struct ToolCatalogue {
+    toolbox: Toolbox<ToolRoute>,
     namespaces: Namespaces,
 }
 
@@ -45,13 +48,17 @@ struct Namespaces {
     expanded: Cell<usize>,
 }
 
-impl Catalogue {
+impl ToolCatalogue {
     pub(super) fn new() -> Self {
         Self { toolbox: Toolbox::new(), namespaces: Namespaces::default() }
     }
 
     /// Adds a list of tools and namespaces. Those of a search are given back, as the model sees them.
-    pub(super) fn add_all(&mut self, list: &Field<'_>, source: Source) -> Result<Vec<Tool>> {
+    pub(super) fn add_all(
+        &mut self,
+        list: &JsonField<'_>,
+        source: ToolSource,
+    ) -> Result<Vec<Tool>> {
         let mut added = Vec::new();
         for field in tools::list(list)? {
             added.extend(self.add(&field, source)?);
@@ -59,14 +66,16 @@ impl Catalogue {
         Ok(added)
     }
 
-    fn add(&mut self, field: &Field<'_>, source: Source) -> Result<Vec<Tool>> {
-        let (namespace, mut about, members) = match field.kind()? {
-            "namespace" => {
-                let Tool { name, description, .. } = tools::function(field, "parameters")?;
-                (Some(name), description, tools::list(&field.get("tools"))?)
-            }
-            _ => (None, None, vec![field.clone()]),
-        };
+    fn add(&mut self, field: &JsonField<'_>, source: ToolSource) -> Result<Vec<Tool>> {
+        let mut namespace = None;
+        let mut about = None;
+        let mut members = vec![field.clone()];
+        if field.kind()? == "namespace" {
+            let header = tools::function(field, "parameters")?;
+            namespace = Some(header.name);
+            about = header.description;
+            members = tools::list(&field.get("tools"))?;
+        }
         let mut added = Vec::new();
         for member in members {
             let Some((mut tool, kind)) = read(&member)? else { continue };
@@ -78,63 +87,65 @@ impl Catalogue {
                 tool.description = Some(format!("{about}\n\n{own}").trim_end().into());
             }
             if let Some(namespace) = &namespace {
-                self.namespaces
-                    .members
-                    .entry(namespace.clone())
-                    .or_default()
-                    .insert(tool.name.clone());
+                let names = self.namespaces.members.entry(namespace.clone()).or_default();
+                names.insert(tool.name.clone());
             }
-            let route = Route { namespace: namespace.clone(), name, kind };
-            added.extend((source == Source::Search).then(|| tool.clone()));
+            let route = ToolRoute { namespace: namespace.clone(), name, kind };
+            if source == ToolSource::Search {
+                added.push(tool.clone());
+            }
             self.toolbox.add(tool, route, source)?;
         }
         Ok(added)
     }
 
     /// Applies the `tools` of a `configuration_update`.
-    pub(super) fn update(&mut self, update: &Field<'_>) -> Result<()> {
+    pub(super) fn update(&mut self, update: &JsonField<'_>) -> Result<()> {
         if update.get("replace").is_given() {
             self.toolbox.remove_all();
         }
         for reference in tools::list(&update.get("remove"))? {
             self.set_available(&reference, false)?;
         }
-        for entry in tools::list(&update.first(&["replace", "add"]))? {
-            match entry.get("definition") {
-                definition if definition.is_given() => _ = self.add(&definition, Source::Update)?,
-                _ => self.set_available(&entry.get("reference"), true)?,
+        for entry in tools::list(&update.first_of(&["replace", "add"]))? {
+            let definition = entry.get("definition");
+            if definition.is_given() {
+                self.add(&definition, ToolSource::Update)?;
+            } else {
+                self.set_available(&entry.get("reference"), true)?;
             }
         }
         Ok(())
     }
 
-    fn set_available(&mut self, reference: &Field<'_>, available: bool) -> Result<()> {
+    fn set_available(&mut self, reference: &JsonField<'_>, available: bool) -> Result<()> {
         for name in names(&self.namespaces, reference)? {
             self.toolbox.set_available(&name, available);
         }
         Ok(())
     }
 
-    /// The tools that are left, under the body's choice.
-    pub(super) fn choose(self, body: &Field<'_>) -> Result<(Tools, Routes)> {
+    /// The tools that are left, with the body's `tool_choice` applied.
+    pub(super) fn apply_tool_choice(self, body: &JsonField<'_>) -> Result<(Tools, ToolRoutes)> {
         let (tools, routes) = self.toolbox.finish();
-        let names = |reference: &Field<'_>| {
+        let names = |reference: &JsonField<'_>| {
             let is_direct = matches!(reference.kind()?, "" | "function" | "custom" | "tool");
             let mut names = names(&self.namespaces, reference)?;
             names.retain(|name| is_direct || routes.contains_key(name));
             Ok(names)
         };
-        Ok((openai::choose(body, &body.get("tool_choice"), tools, names)?, routes))
+        let tools = openai::apply_tool_choice(body, &body.get("tool_choice"), tools, names)?;
+        Ok((tools, routes))
     }
 }
 
 /// `None` for a hosted tool, which is the vendor's to run, so that the model is not told of it.
-fn read(field: &Field<'_>) -> Result<Option<(Tool, Kind)>> {
+fn read(field: &JsonField<'_>) -> Result<Option<(Tool, ToolKind)>> {
     Ok(match field.kind()? {
-        "" | "function" => Some((tools::function(field, "parameters")?, Kind::Function)),
-        "custom" => Some((tools::custom(field)?, Kind::Custom)),
-        kind => match Builtin::named(kind).filter(|builtin| !builtin.is_hosted(field.value)) {
-            Some(builtin) => Some((builtin.tool(field)?, Kind::Builtin(builtin))),
+        "" | "function" => Some((tools::function(field, "parameters")?, ToolKind::Function)),
+        "custom" => Some((tools::custom(field)?, ToolKind::Custom)),
+        kind => match BuiltinTool::named(kind).filter(|builtin| !builtin.is_hosted(field.value)) {
+            Some(builtin) => Some((builtin.tool(field)?, ToolKind::Builtin(builtin))),
             // No hosted tool has both, so this is a function whose type is misspelt.
             None if field.get("name").is_given() && field.get("parameters").is_given() => {
                 return Err(field.unknown_kind());
@@ -145,7 +156,7 @@ fn read(field: &Field<'_>) -> Result<Option<(Tool, Kind)>> {
 }
 
 /// The model's names for the tools that a choice or an update refers to.
-fn names(namespaces: &Namespaces, reference: &Field<'_>) -> Result<Vec<String>> {
+fn names(namespaces: &Namespaces, reference: &JsonField<'_>) -> Result<Vec<String>> {
     Ok(match reference.kind()? {
         "" | "function" | "custom" | "tool" => vec![name(reference)?],
         "namespace" => {
@@ -154,16 +165,16 @@ fn names(namespaces: &Namespaces, reference: &Field<'_>) -> Result<Vec<String>> 
             if namespaces.expanded.get() > MOST_EXPANDED {
                 let limit =
                     format!("references may stand for at most {MOST_EXPANDED} tools in all");
-                return Err(reference.fault(limit));
+                return Err(reference.error(limit));
             }
             members.into_iter().flatten().cloned().collect()
         }
-        kind => Vec::from_iter(Builtin::named(kind).map(|builtin| builtin.name().into())),
+        kind => Vec::from_iter(BuiltinTool::named(kind).map(|builtin| builtin.name().into())),
     })
 }
 
 /// The model's name for the function or custom tool that a call or a choice refers to.
-pub(super) fn name(field: &Field<'_>) -> Result<String> {
+pub(super) fn name(field: &JsonField<'_>) -> Result<String> {
     Ok(qualified(field.get("namespace").text()?, field.get("name").required_text()?))
 }
 

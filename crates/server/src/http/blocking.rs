@@ -6,39 +6,48 @@ use std::sync::Arc;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::error::{ApiError, Result};
+use crate::request::Cancelled;
 
 /// Threads that parse, render and tokenise. They bound the memory that this takes, too.
 const TEXT_THREADS: usize = 4;
 const DOWNLOAD_THREADS: usize = 16;
 
-pub(super) struct Lanes {
-    pub(super) text: Lane,
-    pub(super) downloads: Lane,
-    pub(super) decoding: Lane,
+pub(super) struct BlockingPools {
+    pub(super) text: BlockingPool,
+    pub(super) downloads: BlockingPool,
+    /// Reads inline media, and decodes pictures.
+    pub(super) media: BlockingPool,
 }
 
-impl Lanes {
-    pub(super) fn new(decoders: usize) -> Self {
-        let [text, downloads, decoding] = [TEXT_THREADS, DOWNLOAD_THREADS, decoders]
-            .map(|threads| Lane(Semaphore::new(threads).into()));
-        Self { text, downloads, decoding }
+impl BlockingPools {
+    pub(super) fn new(media_threads: usize) -> Self {
+        Self {
+            text: BlockingPool::new(TEXT_THREADS),
+            downloads: BlockingPool::new(DOWNLOAD_THREADS),
+            media: BlockingPool::new(media_threads),
+        }
     }
 }
 
-pub(super) struct Lane(Arc<Semaphore>);
+/// A bounded share of the runtime's blocking threads.
+pub(super) struct BlockingPool(Arc<Semaphore>);
 
-impl Lane {
+impl BlockingPool {
+    fn new(threads: usize) -> Self {
+        Self(Arc::new(Semaphore::new(threads)))
+    }
+
     /// Runs `work` in its turn. Its argument tells whether the caller has stopped waiting.
     pub(super) async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&dyn Fn() -> bool) -> Result<T> + Send + 'static,
+        work: impl FnOnce(Cancelled<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let thread = self.0.clone().acquire_owned().await.expect("it is never closed");
+        let permit = self.0.clone().acquire_owned().await.expect("it is never closed");
         let (sender, receiver) = oneshot::channel();
         tokio::task::spawn_blocking(move || {
             let result = work(&|| sender.is_closed());
             let _ = sender.send(result);
-            drop(thread);
+            drop(permit);
         });
         receiver
             .await

@@ -125,6 +125,10 @@ impl Executor for CudaExecutor {
         Ok(outputs)
     }
 
+    fn is_asynchronous(&self) -> bool {
+        true
+    }
+
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {
         self.lowered.rules.check_slot(from)?;
         self.lowered.rules.check_slot(to)?;

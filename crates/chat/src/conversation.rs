@@ -42,8 +42,15 @@ pub struct Message {
     pub tool_call_id: Option<String>,
     /// Tells speakers of one role apart, or names the tool that a result is from.
     pub name: Option<String>,
-    /// Each with the bytes of `content` that come before it.
-    pub(crate) media: Vec<(usize, Media)>,
+    media: Vec<AnchoredMedia>,
+}
+
+/// An image or a video, and where it stands in its turn's text.
+#[derive(Clone, Debug, PartialEq)]
+struct AnchoredMedia {
+    /// How many bytes of the text come before it.
+    offset: usize,
+    media: Media,
 }
 
 impl Message {
@@ -67,27 +74,30 @@ impl Message {
 
     /// Adds an image or a video after all that the turn has so far.
     pub fn push_media(&mut self, media: Media) {
-        self.media.push((self.content.get_or_insert_default().len(), media));
+        let offset = self.content.get_or_insert_default().len();
+        self.media.push(AnchoredMedia { offset, media });
     }
 
     /// Adds the text and the media of `other`, in their order.
     pub fn push_parts(&mut self, other: &Self) {
         for (text, media) in other.parts() {
             self.push_text(text);
-            media.into_iter().for_each(|media| self.push_media(media.clone()));
+            if let Some(media) = media {
+                self.push_media(media.clone());
+            }
         }
     }
 
     /// Replaces all of the turn's text. Its images and videos follow the new one.
     pub fn replace_text(&mut self, text: &str) {
         self.content = Some(text.into());
-        for (before, _) in &mut self.media {
-            *before = text.len();
+        for anchored in &mut self.media {
+            anchored.offset = text.len();
         }
     }
 
-    /// Asks `substitute` about each image and video in turn, and puts any text that it gives in
-    /// that one's place.
+    /// Calls `substitute` on each image and video in order. Where it returns text, that text takes
+    /// the place of the image or video.
     pub fn replace_media(&mut self, mut substitute: impl FnMut(&Media) -> Option<String>) {
         if self.media.is_empty() {
             return;
@@ -107,23 +117,30 @@ impl Message {
 
     /// The turn's images and videos, in order.
     pub fn media(&self) -> impl Iterator<Item = &Media> {
-        self.media.iter().map(|(_, media)| media)
+        self.media.iter().map(|anchored| &anchored.media)
+    }
+
+    pub(crate) fn has_media(&self) -> bool {
+        !self.media.is_empty()
     }
 
     /// Whether no text follows the turn's last image or video.
     pub fn ends_with_media(&self) -> bool {
-        let text = self.content.as_ref().map_or(0, String::len);
-        self.media.last().is_some_and(|&(before, _)| before == text)
+        let length = self.content.as_ref().map_or(0, String::len);
+        self.media.last().is_some_and(|last| last.offset == length)
     }
 
     /// Each stretch of text, which may be empty, with the media that follows it.
     pub(crate) fn parts(&self) -> impl Iterator<Item = (&str, Option<&Media>)> {
-        let (text, mut start) = (self.content.as_deref().unwrap_or_default(), 0);
-        let ends = self.media.iter().map(|(end, media)| (*end, Some(media)));
+        let text = self.content.as_deref().unwrap_or_default();
+        let ends = self.media.iter().map(|anchored| (anchored.offset, Some(&anchored.media)));
+        let mut start = 0;
         ends.chain([(text.len(), None)]).map(move |(end, media)| {
-            // `content` is public, and may have been cut since.
+            // `content` is public, so it may have been shortened since the offset was taken.
             let end = text.floor_char_boundary(end).max(start);
-            (&text[std::mem::replace(&mut start, end)..end], media)
+            let stretch = &text[start..end];
+            start = end;
+            (stretch, media)
         })
     }
 }
@@ -131,7 +148,7 @@ impl Message {
 /// An image or a video in a turn. The template sees only its kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Media {
-    /// What it is given as.
+    /// Whether it is an image or a video.
     pub kind: MediaKind,
     /// A URL, a data URI or a path.
     pub source: Arc<str>,
@@ -171,7 +188,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// Whether its turns give instructions, and are no part of the exchange itself.
+    /// Whether this is `System` or `Developer`.
     pub fn instructs(self) -> bool {
         matches!(self, Self::System | Self::Developer)
     }
@@ -192,8 +209,8 @@ impl Role {
 pub struct ToolCall {
     /// What the result's `tool_call_id` refers to.
     pub id: Option<String>,
-    /// The function.
+    /// The name of the function.
     pub name: String,
-    /// In the order written.
+    /// The arguments, in the order in which they were written.
     pub arguments: Map<String, Value>,
 }

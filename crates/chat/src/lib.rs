@@ -1,15 +1,18 @@
 //! Text on its way into and out of a model. This crate does no I/O.
 //!
-//! A [`Template`] turns a [`Conversation`] into a [`RenderedChat`], with the model's [`Tokenizer`]. An
-//! [`OutputStream`] turns the generated ids back into reasoning and an answer, in which a
-//! [`CallStream`] finds the tool calls. A [`Guide`] keeps an answer within a grammar.
+//! A [`Template`] turns a [`Conversation`] into a [`RenderedChat`], with the model's [`Tokenizer`].
+//! An [`OutputStream`] detokenises the generated ids into reasoning and an answer, in which a
+//! [`CallStream`] finds the tool calls. A [`Guide`] gives the token masks that keep an answer
+//! within a grammar. `docs/internals/chat.md` is a tour.
 
 mod conversation;
 mod error;
 mod grammar;
+mod markup;
 mod output;
 mod prompt;
 mod resources;
+mod schema;
 mod template;
 mod tokenizer;
 mod tools;
@@ -23,6 +26,3 @@ pub use resources::Resources;
 pub use template::{RequestOptions, Template};
 pub use tokenizer::{SamplingDefaults, Tokenizer};
 pub use tools::{CallStream, CallStyle, Segment, Tool};
-
-const THINK_OPEN: &str = "<think>";
-const THINK_CLOSE: &str = "</think>";

@@ -13,12 +13,13 @@ pub struct RenderedChat {
     pub text: String,
     /// Its ids; never empty.
     pub tokens: Vec<u32>,
-    /// How many of them precede the generation prompt. Templates rewrite what follows once the
-    /// turn is history, so this is where to snapshot recurrent state. It may be all of them.
+    /// How many tokens precede the generation prompt, which opens the model's turn. Templates
+    /// rewrite what follows once the turn is history, so this is where to snapshot recurrent state.
+    /// It may be all the tokens.
     pub history_tokens: usize,
-    /// How many of them precede the first user's words, and so are shared by conversations with the
-    /// same tools and system prompt. Only [`render_request`](crate::Template::render_request) counts
-    /// them.
+    /// How many tokens precede the user's first words, and so are shared by conversations with the
+    /// same tools and system prompt. Only [`render_request`](crate::Template::render_request)
+    /// counts them.
     pub preamble_tokens: usize,
     /// The model is expected to reason before it answers.
     pub thinking: bool,
@@ -35,19 +36,30 @@ pub struct PromptOptions {
     pub reasoning_effort: Option<ReasoningEffort>,
 }
 
+/// [`PromptOptions`] as a template sees them. `None` leaves a variable undefined.
+pub(crate) struct ThinkingVariables {
+    pub(crate) enable_thinking: Option<bool>,
+    pub(crate) reasoning_effort: Option<&'static str>,
+}
+
 impl PromptOptions {
-    /// `enable_thinking` and `reasoning_effort`. Templates spell "no effort" only as the former.
-    pub(crate) fn settled(&self) -> Result<(Option<bool>, Option<&'static str>), Error> {
+    /// Templates have no effort called `none`, so it becomes `enable_thinking = false`.
+    pub(crate) fn variables(&self) -> Result<ThinkingVariables, Error> {
         match (self.thinking, self.reasoning_effort) {
             (Some(true), Some(ReasoningEffort::None)) => {
                 Err(Error::Options("reasoning effort none turns thinking off; drop one".into()))
             }
-            (_, Some(ReasoningEffort::None)) => Ok((Some(false), None)),
+            (_, Some(ReasoningEffort::None)) => {
+                Ok(ThinkingVariables { enable_thinking: Some(false), reasoning_effort: None })
+            }
             (Some(false), Some(effort)) => Err(Error::Options(format!(
                 "--reasoning-effort {} contradicts --no-thinking; drop one",
                 effort.name()
             ))),
-            (thinking, effort) => Ok((thinking, effort.map(ReasoningEffort::name))),
+            (enable_thinking, effort) => Ok(ThinkingVariables {
+                enable_thinking,
+                reasoning_effort: effort.map(ReasoningEffort::name),
+            }),
         }
     }
 }

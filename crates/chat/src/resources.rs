@@ -21,7 +21,7 @@ pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
 }
 
 /// The members of a file that holds a JSON object, or none if it is absent. Nulls are left out.
-pub(crate) fn object(resources: &Resources, file: &'static str) -> Result<Value, Error> {
+pub(crate) fn json_object(resources: &Resources, file: &'static str) -> Result<Value, Error> {
     let mut members: Map<String, Value> = match resources.get(file) {
         Some(bytes) => {
             serde_json::from_slice(without_bom(bytes)).map_err(|e| Error::resource(file, e))?

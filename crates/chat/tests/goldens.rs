@@ -19,10 +19,9 @@ fn main() {
     let trials = models.map(|(name, resources)| {
         let absent = resources.is_none();
         let run = move || {
-            compare(
-                name,
-                &resources.ok_or("run `ninfer pull hf:HuggingFaceTB/SmolLM2-135M-Instruct`")?,
-            );
+            let resources =
+                resources.ok_or("run `ninfer pull hf:HuggingFaceTB/SmolLM2-135M-Instruct`")?;
+            compare(name, &resources);
             Ok(())
         };
         Trial::test(name, run).with_ignored_flag(absent)
@@ -32,7 +31,8 @@ fn main() {
 
 fn cached_smollm2() -> Option<PathBuf> {
     let under = |variable, rest| Some(PathBuf::from(env::var_os(variable)?).join(rest));
-    let cache = (under("HF_HUB_CACHE", "").or(under("HF_HOME", "hub")))
+    let cache = under("HF_HUB_CACHE", "")
+        .or(under("HF_HOME", "hub"))
         .or(under("XDG_CACHE_HOME", "huggingface/hub"))
         .or(under("HOME", ".cache/huggingface/hub"))?;
     let model = cache.join("models--HuggingFaceTB--SmolLM2-135M-Instruct");
@@ -43,7 +43,8 @@ fn cached_smollm2() -> Option<PathBuf> {
 fn compare(name: &str, resources: &Resources) {
     let read =
         |file: &str| serde_json::from_slice::<Value>(&fs::read(data(file)).unwrap()).unwrap();
-    let (cases, golden) = (read("cases.json"), read(&format!("{name}.golden.json")));
+    let cases = read("cases.json");
+    let golden = read(&format!("{name}.golden.json"));
     let list = |value: &Value| value.as_array().unwrap().clone();
     let conversation = |name: &str| common::conversation(cases["conversations"][name].clone());
 

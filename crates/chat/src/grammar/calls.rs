@@ -1,6 +1,7 @@
 //! The grammars of calls: one for the tools' names, and one for each tool's arguments.
 //!
-//! Kept apart, no tool's schema bears on another's, and a tool that is never called costs little.
+//! Because they are separate, no tool's schema affects another's, and a tool that is never called
+//! costs little.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,87 +9,98 @@ use std::sync::{Arc, Mutex, PoisonError};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::Value;
 
-use super::keywords::UNSUPPORTED;
+use super::keywords::{Strictness, UNSUPPORTED};
 use super::lark::{either, literal};
-use super::members::Setting;
-use super::writer::{Rigour, Writer, unsatisfiable};
+use super::members::ObjectUse;
+use super::writer::{GrammarWriter, unsatisfiable};
 use super::{matcher, size};
-use crate::tools::literal::escaped;
-use crate::tools::schema::{Kind, Schema};
-use crate::tools::{CALL_CLOSE, CALL_OPEN, FUNCTION_OPEN};
+use crate::markup::{CALL_CLOSE, CALL_OPEN, FUNCTION_OPEN};
+use crate::schema::literal::escaped;
+use crate::schema::types::JsonType;
+use crate::schema::variant::Schema;
 use crate::{CallStyle, Error, Tool};
 
-/// The most bytes in the schemas of a request's strict tools, and in the grammars that they give.
-const MOST_STRICT_BYTES: usize = 8 << 20;
-const MOST_STRICT_SOURCE_BYTES: usize = 64 << 20;
-/// A grammar is compiled when its tool is called, which holds up the other replies. For a schema of
-/// this size that would be felt, so it is compiled beforehand.
+/// The most bytes in the schemas of a request's strict tools.
+const MAX_STRICT_BYTES: usize = 8 << 20;
+/// The most bytes in the grammars that those give.
+const MAX_STRICT_SOURCE_BYTES: usize = 64 << 20;
+/// A grammar is usually compiled when its tool is called, which holds up the other replies. From
+/// this size of schema on the delay would be noticed, so the grammar is compiled in advance.
 const LARGE_BYTES: usize = 8 << 10;
-/// The most bytes of schemas whose grammars are kept from beforehand.
-const MOST_KEPT_BYTES: usize = 1 << 20;
-const PLAIN_SOURCE_BYTES: usize = 32 << 10;
+/// The most bytes of schemas whose grammars are compiled in advance.
+const MAX_PRECOMPILED_BYTES: usize = 1 << 20;
+/// A shorter grammar is well within llguidance's limits.
+const SHORT_SOURCE_BYTES: usize = 32 << 10;
 
-pub(super) struct Calls {
+/// The grammars of one request's tools.
+pub(super) struct CallGrammars {
     factory: Arc<ParserFactory>,
+    /// The tools that may be called.
     pub(super) tools: Arc<[Tool]>,
-    /// Tools that are not strict are held to their schemas too.
-    holds_all: bool,
+    /// Calls of tools that are not strict are constrained too.
+    constrains_all: bool,
     names: Matcher,
+    /// The grammars that have been compiled, by the tool's index and the style of the call.
     arguments: Mutex<HashMap<(usize, CallStyle), Matcher>>,
 }
 
-struct Source {
+/// The Lark text of a tool's grammar.
+struct ArgumentsSource {
     text: String,
     /// It is short and has no limits on strings or numbers, so it is sure to compile.
-    is_plain: bool,
+    surely_compiles: bool,
 }
 
-/// The tag that opens a call.
+/// The grammar of the tag that opens a call.
 ///
-/// Each grammar takes over once the parser has got to its beginning. The one before it goes on a
-/// little further, as this does with the line break, since one token may span the two.
+/// Each grammar takes over once the tool-call parser has reached its beginning. One token may span
+/// two grammars, so each also allows the first few characters of the next: here, a line break.
 pub(super) fn opening() -> String {
     format!(r#"{} "\n"?"#, literal(CALL_OPEN))
 }
 
-impl Calls {
-    /// Refuses any strict tool that cannot be enforced. Call it on a deep stack.
+impl CallGrammars {
+    /// Refuses any strict tool that cannot be enforced. Call it within [`matcher::on_deep_stack`].
     pub(super) fn new(
         factory: &Arc<ParserFactory>,
         tools: &[Tool],
         style: CallStyle,
-        holds_all: bool,
+        constrains_all: bool,
     ) -> Result<Self, Error> {
         check_strict_size(tools)?;
-        let mut kept = HashMap::new();
-        let mut kept_bytes = 0;
+        let mut precompiled = HashMap::new();
+        let mut precompiled_bytes = 0;
         let mut checked = HashSet::new();
         let mut checked_bytes = 0;
-        for (index, tool) in tools.iter().enumerate().filter(|(_, tool)| holds_all || tool.strict) {
+        for (index, tool) in
+            tools.iter().enumerate().filter(|(_, tool)| constrains_all || tool.strict)
+        {
             let bytes = size::measure(&tool.parameters).unwrap_or(0);
-            if bytes >= LARGE_BYTES && kept_bytes + bytes <= MOST_KEPT_BYTES {
-                kept_bytes += bytes;
-                kept.insert((index, style), compile_arguments(factory, tool, style)?);
+            if bytes >= LARGE_BYTES && precompiled_bytes + bytes <= MAX_PRECOMPILED_BYTES {
+                precompiled_bytes += bytes;
+                precompiled.insert((index, style), compile_arguments(factory, tool, style)?);
             } else if tool.strict {
-                let source =
-                    source(&tool.parameters, style, Rigour::Strict).map_err(naming(tool))?;
+                let source = arguments_source(&tool.parameters, style, Strictness::Strict)
+                    .map_err(in_tool(tool))?;
                 checked_bytes += source.text.len();
-                if checked_bytes > MOST_STRICT_SOURCE_BYTES {
+                if checked_bytes > MAX_STRICT_SOURCE_BYTES {
                     let fault =
-                        format!("grammars of more than {MOST_STRICT_SOURCE_BYTES} bytes in all");
+                        format!("grammars of more than {MAX_STRICT_SOURCE_BYTES} bytes in all");
                     return Err(Error::GrammarTooLarge(fault));
                 }
-                if !source.is_plain && checked.insert(source.text.clone()) {
-                    matcher::compile(factory, source.text).map_err(naming(tool))?;
+                // It is compiled only to refuse it now if it cannot be, and once for tools that
+                // share a schema.
+                if !source.surely_compiles && checked.insert(source.text.clone()) {
+                    matcher::compile(factory, source.text).map_err(in_tool(tool))?;
                 }
             }
         }
         Ok(Self {
             factory: factory.clone(),
             tools: tools.into(),
-            holds_all,
-            names: matcher::compile(factory, names(tools, style))?,
-            arguments: Mutex::new(kept),
+            constrains_all,
+            names: matcher::compile(factory, names_source(tools, style))?,
+            arguments: Mutex::new(precompiled),
         })
     }
 
@@ -97,14 +109,14 @@ impl Calls {
         self.names.deep_clone()
     }
 
-    /// The grammar of what follows a tool's name, unless the tool is not held to its schema.
+    /// The grammar of what follows a tool's name, or `None` if its calls are not constrained.
     pub(super) fn arguments(
         &self,
         index: usize,
         style: CallStyle,
     ) -> Result<Option<Matcher>, Error> {
         let tool = &self.tools[index];
-        if !self.holds_all && !tool.strict {
+        if !self.constrains_all && !tool.strict {
             return Ok(None);
         }
         let mut compiled = self.arguments.lock().unwrap_or_else(PoisonError::into_inner);
@@ -120,20 +132,24 @@ impl Calls {
 fn check_strict_size(tools: &[Tool]) -> Result<(), Error> {
     let mut bytes = 0;
     for tool in tools.iter().filter(|tool| tool.strict) {
-        bytes += size::measure(&tool.parameters).map_err(naming(tool))?;
+        bytes += size::measure(&tool.parameters).map_err(in_tool(tool))?;
     }
-    if bytes > MOST_STRICT_BYTES {
+    if bytes > MAX_STRICT_BYTES {
         return Err(Error::GrammarTooLarge(format!(
-            "{bytes} bytes in all, past {MOST_STRICT_BYTES}"
+            "{bytes} bytes in all, past {MAX_STRICT_BYTES}"
         )));
     }
     Ok(())
 }
 
-fn names(tools: &[Tool], style: CallStyle) -> String {
-    let (before, after) = match style {
-        CallStyle::Xml => (literal(FUNCTION_OPEN), r#"">" "\n"?"#),
-        CallStyle::Json => (r#"/\{"name": ?"/"#.into(), r#"/"(, ?"arguments":)?/"#),
+fn names_source(tools: &[Tool], style: CallStyle) -> String {
+    let before = match style {
+        CallStyle::Xml => literal(FUNCTION_OPEN),
+        CallStyle::Json => r#"/\{"name": ?"/"#.into(),
+    };
+    let after = match style {
+        CallStyle::Xml => r#"">" "\n"?"#,
+        CallStyle::Json => r#"/"(, ?"arguments":)?/"#,
     };
     let spell = |tool: &Tool| match style {
         CallStyle::Xml => literal(&tool.name),
@@ -143,31 +159,37 @@ fn names(tools: &[Tool], style: CallStyle) -> String {
     format!("start: NAME\nNAME: \"\\n\"? {before} {names} {after}\n")
 }
 
-/// A tool that is not strict is held to as much of its schema as compiles.
+/// For a tool that is not strict, less and less of the schema is enforced until it compiles.
 fn compile_arguments(
     factory: &ParserFactory,
     tool: &Tool,
     style: CallStyle,
 ) -> Result<Matcher, Error> {
-    let attempt =
-        |parameters, rigour| matcher::compile(factory, source(parameters, style, rigour)?.text);
+    let attempt = |parameters, strictness| {
+        matcher::compile(factory, arguments_source(parameters, style, strictness)?.text)
+    };
     if tool.strict {
-        return attempt(&tool.parameters, Rigour::Strict).map_err(naming(tool));
+        return attempt(&tool.parameters, Strictness::Strict).map_err(in_tool(tool));
     }
-    attempt(&tool.parameters, Rigour::Lenient)
-        .or_else(|_| attempt(&tool.parameters, Rigour::Outline))
-        .or_else(|_| attempt(&Value::Null, Rigour::Outline))
+    attempt(&tool.parameters, Strictness::Lenient)
+        .or_else(|_| attempt(&tool.parameters, Strictness::Outline))
+        .or_else(|_| attempt(&Value::Null, Strictness::Outline))
 }
 
 /// The rest of a call after its name, and the opening of the next call if there is one.
-fn source(parameters: &Value, style: CallStyle, rigour: Rigour) -> Result<Source, Error> {
+fn arguments_source(
+    parameters: &Value,
+    style: CallStyle,
+    strictness: Strictness,
+) -> Result<ArgumentsSource, Error> {
     size::measure(parameters)?;
-    let mut writer = Writer::new(parameters, rigour);
-    let mut shapes = writer.shapes(&Schema::new(parameters))?;
-    shapes.retain(|shape| shape.has_type(Kind::Object));
-    for &part in shapes.iter().flat_map(|shape| &shape.parts) {
-        for keyword in ["enum", "const"].into_iter().filter(|&it| part.get(it).is_some()) {
-            writer.pass_over(
+    let mut writer = GrammarWriter::new(parameters, strictness);
+    let mut variants = writer.variants(&Schema::new(parameters))?;
+    variants.retain(|variant| variant.has_type(JsonType::Object));
+    for &part in variants.iter().flat_map(|variant| &variant.parts) {
+        for keyword in ["enum", "const"].into_iter().filter(|&keyword| part.get(keyword).is_some())
+        {
+            writer.keywords.unenforced(
                 part,
                 keyword,
                 &format!("{UNSUPPORTED} for the arguments as a whole"),
@@ -176,24 +198,27 @@ fn source(parameters: &Value, style: CallStyle, rigour: Rigour) -> Result<Source
     }
     let call = match style {
         CallStyle::Xml => {
-            let arguments = writer.xml_arguments(&shapes)?.ok_or_else(unsatisfiable)?;
+            let arguments = writer.xml_arguments(&variants)?.ok_or_else(unsatisfiable)?;
             format!(r#""\n"? {arguments}"#)
         }
         CallStyle::Json => {
-            let mut ways = Vec::new();
-            for shape in &shapes {
-                ways.extend(writer.json_object(shape, Setting::JsonArguments)?);
+            let mut alternatives = Vec::new();
+            for variant in &variants {
+                alternatives.extend(writer.json_object(variant, ObjectUse::JsonArguments)?);
             }
-            let arguments = either(ways).ok_or_else(unsatisfiable)?;
+            let arguments = either(alternatives).ok_or_else(unsatisfiable)?;
             format!(r#"/, ?"arguments": ?/ {arguments} "}}" "\n"? {}"#, literal(CALL_CLOSE))
         }
     };
     let text = writer.rules.source(&format!(r#"{call} ("\n" {})?"#, opening()))?;
-    Ok(Source { is_plain: writer.trials.is_empty() && text.len() < PLAIN_SOURCE_BYTES, text })
+    Ok(ArgumentsSource {
+        surely_compiles: writer.trials.is_empty() && text.len() < SHORT_SOURCE_BYTES,
+        text,
+    })
 }
 
 /// Adds the tool's name to a refusal.
-fn naming(tool: &Tool) -> impl Fn(Error) -> Error {
+fn in_tool(tool: &Tool) -> impl Fn(Error) -> Error {
     move |error| match error {
         Error::Grammar(fault) => Error::Grammar(format!("in tool {:?}, {fault}", tool.name)),
         Error::GrammarTooLarge(fault) => {

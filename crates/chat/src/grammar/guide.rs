@@ -1,88 +1,101 @@
-//! Leads one answer from grammar to grammar.
+//! Makes the token masks of one answer.
+//!
+//! An answer passes through several grammars: that of its format or of a call's opening tag, then
+//! that of the tools' names, then that of one tool's arguments. In free text it has none. The guide
+//! runs its own copy of the tool-call parser to know when to change.
 
 use std::fmt;
 use std::sync::Arc;
 
 use llguidance::Matcher;
-use llguidance::toktrie::{SimpleVob, TokEnv, TokTrie};
+use llguidance::toktrie::{SimpleVob, TokTrie};
 use serde_json::Value;
 
-use super::Grammars;
-use super::calls::Calls;
-use super::keys::JsonKeys;
+use super::calls::CallGrammars;
+use super::json_keys::JsonKeys;
 use super::matcher::failure;
-use super::repeats::{KeyEnds, Used, limits_keys};
-use crate::tools::Position;
+use super::repeats::{UsedKeys, limits_keys};
+use super::vocabulary::GrammarVocabulary;
+use crate::tools::CallPosition;
 use crate::{CallStream, Error, Phase, Segment};
 
-/// One answer's way through its grammar. Reasoning is not constrained.
+/// How many tokens of line breaks may stand between the reasoning and the answer.
+const BREAKS_AFTER_REASONING: usize = 2;
+
+/// The state of constrained decoding for one answer. Reasoning is not constrained.
 pub struct Guide {
-    vocabulary: TokEnv,
-    /// `None` while any token may come.
+    vocabulary: Arc<GrammarVocabulary>,
+    /// The current grammar; `None` while any token may come.
     matcher: Option<Matcher>,
-    watch: Option<Watch>,
-    /// Those of the JSON that a grammar is holding, if one is.
+    /// There while the answer may have calls.
+    tracker: Option<CallTracker>,
+    /// The keys used so far, while the grammar is one of JSON.
     keys: Option<JsonKeys>,
-    key_ends: Arc<KeyEnds>,
-    /// The schema that is being followed may run out of new keys.
+    /// The current schema [limits the keys](limits_keys) that the model may make up.
     limits_keys: bool,
-    /// The token with which the model may open its reasoning.
+    /// The token with which the model may open its reasoning, until the first token has come.
     think_open: Option<u32>,
-    line_breaks: Arc<[u32]>,
     /// How many more tokens of line breaks may follow the reasoning.
     breaks_left: usize,
 }
 
-/// Reads the answer with the parser that the reply is read with, so that whatever will count as a
-/// call is held to its tool's grammar.
+/// Reads the answer with the same parser as the reply, so that whatever will count as a call is
+/// constrained by its tool's grammar.
 #[derive(Clone)]
-struct Watch {
-    calls: Arc<Calls>,
+struct CallTracker {
+    calls: Arc<CallGrammars>,
     parser: CallStream,
     /// Bytes that end in the middle of a character.
     unread: Vec<u8>,
-    stage: Stage,
-    /// Where in the call the JSON starts whose keys are kept.
+    stage: GuideStage,
+    /// Which JSON value of the call the guide's `keys` belong to, by its offset.
     json_start: Option<usize>,
 }
 
+/// Which grammar applies.
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    /// An answer in some format, or the opening of a call.
+enum GuideStage {
+    /// That of an answer in some format, or of the tag that opens a call.
     Start,
-    /// Free text, or a call that is not held to its schema.
+    /// None: this is free text, or a call that is not constrained.
     Free,
+    /// That of the tools' names.
     Name,
+    /// That of one tool's arguments.
     Arguments,
-    /// A call that one token took past its name and out of its grammar. The parser leaves it as text
-    /// unless it follows its schema.
-    Astray,
+    /// None: a single token ended the name and went on in a way that the tool's grammar forbids.
+    /// The parser leaves a strict tool's call as text unless it follows its schema.
+    Escaped,
 }
 
 impl Guide {
     pub(super) fn new(
-        grammars: &Grammars,
+        vocabulary: Arc<GrammarVocabulary>,
         start: Option<Matcher>,
-        calls: Option<Calls>,
+        calls: Option<CallGrammars>,
         schema: Option<&Value>,
         thinking: bool,
     ) -> Self {
-        let watch = calls.map(|calls| {
+        let tracker = calls.map(|calls| {
             let mut parser = CallStream::new(calls.tools.clone());
             parser.hold_calls();
-            let stage = if start.is_some() { Stage::Start } else { Stage::Free };
-            Watch { calls: Arc::new(calls), parser, unread: Vec::new(), stage, json_start: None }
+            let stage = if start.is_some() { GuideStage::Start } else { GuideStage::Free };
+            CallTracker {
+                calls: Arc::new(calls),
+                parser,
+                unread: Vec::new(),
+                stage,
+                json_start: None,
+            }
         });
         Self {
-            vocabulary: grammars.factory.tok_env().clone(),
             matcher: start,
-            watch,
+            tracker,
             keys: schema.map(|_| JsonKeys::default()),
             limits_keys: schema.is_some_and(limits_keys),
-            key_ends: grammars.key_ends.clone(),
-            think_open: grammars.think_open.filter(|_| thinking),
-            line_breaks: grammars.line_breaks.clone(),
+            think_open: vocabulary.think_open.filter(|_| thinking),
             breaks_left: 0,
+            vocabulary,
         }
     }
 
@@ -91,64 +104,78 @@ impl Guide {
         self.matcher.is_some() && phase != Phase::Reasoning
     }
 
-    /// A bit for each token that may come next, or `None` if any may.
+    /// The mask: a bit for each token that may come next, or `None` if any may.
     pub fn allowed(&mut self, phase: Phase) -> Result<Option<Vec<u32>>, Error> {
-        let Some(matcher) = self.matcher.as_mut().filter(|_| phase != Phase::Reasoning) else {
+        if phase == Phase::Reasoning {
             return Ok(None);
-        };
+        }
+        let Some(matcher) = &mut self.matcher else { return Ok(None) };
         let mut mask = matcher.compute_mask_or_eos().map_err(failure)?;
         self.ban_repeated_keys(&mut mask);
-        if let Some(open) = self.think_open.filter(|_| phase == Phase::Start) {
+        if phase == Phase::Start
+            && let Some(open) = self.think_open
+        {
             mask.allow_token(open);
         }
         if self.breaks_left > 0 {
-            self.line_breaks.iter().for_each(|&id| mask.allow_token(id));
+            for &id in &self.vocabulary.line_breaks {
+                mask.allow_token(id);
+            }
         }
         Ok(Some(mask.as_slice().to_vec()))
     }
 
     fn ban_repeated_keys(&mut self, mask: &mut SimpleVob) {
-        let call = self.watch.as_ref().filter(|watch| watch.stage == Stage::Arguments);
-        let used = Used {
-            trie: self.vocabulary.tok_trie(),
+        let call = self.tracker.as_ref().filter(|tracker| tracker.stage == GuideStage::Arguments);
+        let used = UsedKeys {
+            trie: self.vocabulary.trie(),
             json: self.keys.as_ref(),
-            call: call.map(|watch| &watch.parser),
-            unread: call.map_or(&[], |watch| &watch.unread),
+            call: call.map(|tracker| &tracker.parser),
+            unread: call.map_or(&[], |tracker| &tracker.unread),
         };
-        used.ban_repeats(mask, &self.key_ends);
-        if let Some(matcher) = self.matcher.as_mut().filter(|_| self.limits_keys) {
+        used.ban_repeats(mask, &self.vocabulary.key_ends);
+        if self.limits_keys
+            && let Some(matcher) = &mut self.matcher
+        {
             used.ban_dead_ends(mask, matcher);
         }
     }
 
     /// Takes a token that was drawn in `phase`.
     pub fn push(&mut self, phase: Phase, id: u32) -> Result<(), Error> {
-        let opens = self.think_open.take() == Some(id) && phase == Phase::Start;
-        if phase == Phase::Reasoning || opens {
-            self.breaks_left = 2;
-        } else if self.breaks_left > 0 && self.line_breaks.contains(&id) {
+        let opens_reasoning = self.think_open.take() == Some(id) && phase == Phase::Start;
+        if phase == Phase::Reasoning || opens_reasoning {
+            self.breaks_left = BREAKS_AFTER_REASONING;
+        } else if self.breaks_left > 0 && self.vocabulary.line_breaks.contains(&id) {
             self.breaks_left -= 1;
         } else {
             self.breaks_left = 0;
             if let Some(matcher) = &mut self.matcher {
                 matcher.consume_token(id).map_err(failure)?;
             }
-            self.follow(id)?;
-            self.note_keys(id);
+            self.switch_grammar(id)?;
+            self.track_keys(id);
         }
         Ok(())
     }
 
-    fn note_keys(&mut self, id: u32) {
-        let Some(watch) = self.watch.as_mut().filter(|watch| watch.stage != Stage::Start) else {
-            let bytes = self.vocabulary.tok_trie().token(id);
-            return self.keys.iter_mut().for_each(|keys| keys.read(bytes));
+    /// Brings `keys` up to date with the token that has just been read.
+    fn track_keys(&mut self, id: u32) {
+        let Some(tracker) =
+            self.tracker.as_mut().filter(|tracker| tracker.stage != GuideStage::Start)
+        else {
+            // No call has begun, so any JSON is the answer itself.
+            if let Some(keys) = &mut self.keys {
+                keys.read(self.vocabulary.trie().token(id));
+            }
+            return;
         };
-        let json = watch.parser.open_json().filter(|_| watch.stage == Stage::Arguments);
+        let json = tracker.parser.open_json().filter(|_| tracker.stage == GuideStage::Arguments);
         let start = json.map(|(start, _)| start);
-        if std::mem::replace(&mut watch.json_start, start) != start || start.is_none() {
+        if start.is_none() || start != tracker.json_start {
             self.keys = None;
         }
+        tracker.json_start = start;
         if let Some((_, text)) = json {
             let keys = self.keys.get_or_insert_default();
             keys.read(text.as_bytes().get(keys.offset()..).unwrap_or_default());
@@ -156,42 +183,48 @@ impl Guide {
     }
 
     /// Changes the grammar if this token opens a call, or ends a tool's name.
-    fn follow(&mut self, id: u32) -> Result<(), Error> {
-        let Some(watch) = &mut self.watch else { return Ok(()) };
-        let trie = self.vocabulary.tok_trie();
-        let was_opening = matches!(watch.parser.position(), Position::Opening(_));
-        let has_text = watch.read(trie.token(id));
-        if has_text && watch.stage == Stage::Start {
+    fn switch_grammar(&mut self, id: u32) -> Result<(), Error> {
+        let Some(tracker) = &mut self.tracker else { return Ok(()) };
+        let trie = self.vocabulary.trie();
+        let was_opening = matches!(tracker.parser.position(), CallPosition::Opening(_));
+        let has_text = tracker.read(trie.token(id));
+        if has_text && tracker.stage == GuideStage::Start {
             // The answer is in its format, and any tag within it is part of that.
-            self.watch = None;
+            self.tracker = None;
             return Ok(());
         }
-        match watch.parser.position() {
-            Position::Opening(text) if !was_opening => {
-                // This fails only if free text has run on past the tag, in a way that is no call yet.
-                self.matcher = catch_up(watch.calls.names(), text, trie).ok();
-                watch.stage = if self.matcher.is_some() { Stage::Name } else { Stage::Free };
+        match tracker.parser.position() {
+            CallPosition::Opening(text) if !was_opening => {
+                // This fails only if free text has run on past the tag, in a way that is no call
+                // yet.
+                self.matcher = catch_up(tracker.calls.names(), text, trie).ok();
+                tracker.stage =
+                    if self.matcher.is_some() { GuideStage::Name } else { GuideStage::Free };
             }
-            Position::Named { .. } if matches!(watch.stage, Stage::Arguments | Stage::Astray) => {}
-            Position::Named { tool, style, after_name } => {
-                let matcher = watch.calls.arguments(tool, style)?;
+            CallPosition::Named { .. }
+                if matches!(tracker.stage, GuideStage::Arguments | GuideStage::Escaped) => {}
+            CallPosition::Named { tool, style, after_name } => {
+                let matcher = tracker.calls.arguments(tool, style)?;
                 self.limits_keys =
-                    matcher.is_some() && limits_keys(&watch.calls.tools[tool].parameters);
-                (self.matcher, watch.stage) = match matcher.map(|it| catch_up(it, after_name, trie))
-                {
-                    Some(Ok(matcher)) => (Some(matcher), Stage::Arguments),
-                    Some(Err(_)) => (None, Stage::Astray),
-                    None => (None, Stage::Free),
+                    matcher.is_some() && limits_keys(&tracker.calls.tools[tool].parameters);
+                let caught_up = matcher.map(|matcher| catch_up(matcher, after_name, trie));
+                tracker.stage = match caught_up {
+                    Some(Ok(_)) => GuideStage::Arguments,
+                    Some(Err(_)) => GuideStage::Escaped,
+                    None => GuideStage::Free,
                 };
+                self.matcher = caught_up.and_then(Result::ok);
             }
-            Position::Outside if watch.stage == Stage::Astray => watch.stage = Stage::Free,
+            CallPosition::Outside if tracker.stage == GuideStage::Escaped => {
+                tracker.stage = GuideStage::Free
+            }
             _ => {}
         }
         Ok(())
     }
 }
 
-impl Watch {
+impl CallTracker {
     /// Passes a token's bytes to the parser, and says whether it has found text outside a call.
     fn read(&mut self, bytes: &[u8]) -> bool {
         if bytes.first() == Some(&TokTrie::SPECIAL_TOKEN_MARKER) {
@@ -207,7 +240,7 @@ impl Watch {
     }
 }
 
-/// Gives a new grammar the part of the last token that is already within it.
+/// Feeds a new grammar the `text` that already lies within it: the end of the token that began it.
 fn catch_up(mut matcher: Matcher, text: &str, trie: &TokTrie) -> Result<Matcher, Error> {
     // To the parser, any white space here is as good as one line break.
     let rest = text.trim_start();
@@ -217,15 +250,14 @@ fn catch_up(mut matcher: Matcher, text: &str, trie: &TokTrie) -> Result<Matcher,
     Ok(matcher)
 }
 
+/// By hand, since a `Matcher`'s own `clone` shares its lexer with the copy.
 impl Clone for Guide {
     fn clone(&self) -> Self {
         Self {
             vocabulary: self.vocabulary.clone(),
             matcher: self.matcher.as_ref().map(Matcher::deep_clone),
-            watch: self.watch.clone(),
+            tracker: self.tracker.clone(),
             keys: self.keys.clone(),
-            key_ends: self.key_ends.clone(),
-            line_breaks: self.line_breaks.clone(),
             ..*self
         }
     }

@@ -2,51 +2,79 @@
 
 use serde_json::Value;
 
-use super::writer::{Rigour, Writer};
 use crate::Error;
-use crate::tools::schema::{ASSERTIONS, Kind, Shape, is_dangling};
+use crate::schema::types::{ASSERTIONS, JsonType};
+use crate::schema::variant::{SchemaVariant, is_dangling};
 
 pub(super) const UNSUPPORTED: &str = "is not supported";
 
-impl<'a> Writer<'a> {
-    /// Checks the keywords that no other method looks at, and the form of those that they do.
-    pub(super) fn check_keywords(&self, shape: &Shape<'a>) -> Result<(), Error> {
-        for &part in &shape.parts {
+/// What becomes of a keyword that cannot be enforced.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Strictness {
+    /// It is refused.
+    Strict,
+    /// It is ignored, unless it is malformed.
+    WellFormed,
+    /// It is ignored.
+    Lenient,
+    /// It is ignored, and so are all limits on strings and numbers.
+    Outline,
+}
+
+/// Decides which of a schema's faults are refused, and words the refusals.
+pub(super) struct KeywordCheck<'a> {
+    /// The whole schema, from which a refusal gives the path.
+    pub(super) root: &'a Value,
+    pub(super) strictness: Strictness,
+}
+
+impl KeywordCheck<'_> {
+    /// Looks for references that lead nowhere, and for keywords that are malformed or never
+    /// supported.
+    pub(super) fn check(&self, variant: &SchemaVariant<'_>) -> Result<(), Error> {
+        for &part in &variant.parts {
             if is_dangling(self.root, part) {
                 if part["$ref"].as_str().is_some_and(|target| target.starts_with('#')) {
-                    self.pass_over(part, "$ref", "leads nowhere")?;
+                    self.unenforced(part, "$ref", "leads nowhere")?;
                 } else {
                     self.malformed(part, "$ref", "must start with #")?;
                 }
             }
-            for (keyword, kind) in ASSERTIONS {
+            for (keyword, json_type) in ASSERTIONS {
                 let Some(value) = part.get(keyword) else { continue };
-                if kind.is_some_and(|kind| !shape.has_type(kind)) {
+                if json_type.is_some_and(|json_type| !variant.has_type(json_type)) {
                     continue;
                 }
                 if !is_well_formed(keyword, value) {
                     self.malformed(part, keyword, "has a value that JSON Schema does not allow")?;
                 } else if is_unsupported(keyword, value, part) {
-                    self.pass_over(part, keyword, UNSUPPORTED)?;
+                    self.unenforced(part, keyword, UNSUPPORTED)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// A keyword of `part` is left unenforced, which a strict schema does not allow.
-    pub(super) fn pass_over(&self, part: &Value, keyword: &str, reason: &str) -> Result<(), Error> {
-        if self.rigour == Rigour::Strict {
+    /// Reports a keyword of `part` that will not be enforced. Only a strict schema is refused for
+    /// it.
+    pub(super) fn unenforced(
+        &self,
+        part: &Value,
+        keyword: &str,
+        reason: &str,
+    ) -> Result<(), Error> {
+        if self.strictness == Strictness::Strict {
             Err(self.refusal(part, keyword, reason))
         } else {
             Ok(())
         }
     }
 
+    /// Reports a keyword of `part` whose value is invalid.
     pub(super) fn malformed(&self, part: &Value, keyword: &str, reason: &str) -> Result<(), Error> {
-        match self.rigour {
-            Rigour::Strict | Rigour::WellFormed => Err(self.refusal(part, keyword, reason)),
-            Rigour::Lenient | Rigour::Outline => Ok(()),
+        match self.strictness {
+            Strictness::Strict | Strictness::WellFormed => Err(self.refusal(part, keyword, reason)),
+            Strictness::Lenient | Strictness::Outline => Ok(()),
         }
     }
 
@@ -60,7 +88,7 @@ fn is_well_formed(keyword: &str, value: &Value) -> bool {
     match keyword {
         // Some clients write null for a keyword that they do not use.
         _ if value.is_null() => true,
-        "type" => Kind::named_by(value).is_some(),
+        "type" => JsonType::named_by(value).is_some(),
         "enum" | "prefixItems" => value.is_array(),
         "properties" | "patternProperties" => value.is_object(),
         "required" => value.as_array().is_some_and(|keys| keys.iter().all(Value::is_string)),
@@ -74,10 +102,11 @@ fn is_well_formed(keyword: &str, value: &Value) -> bool {
     }
 }
 
+/// Whether the keyword rules out some value, in a way that no grammar here enforces.
 fn is_unsupported(keyword: &str, value: &Value, part: &Value) -> bool {
     match keyword {
         _ if value.is_null() => false,
-        "uniqueItems" => *value == true && part["maxItems"].as_u64().is_none_or(|most| most > 1),
+        "uniqueItems" => *value == true && part["maxItems"].as_u64().is_none_or(|max| max > 1),
         "not" => *value != false,
         "if" => part.get("then").or(part.get("else")).is_some(),
         "dependencies" | "dependentRequired" | "dependentSchemas" => {
@@ -97,9 +126,9 @@ fn pointer(outer: &Value, part: &Value) -> Option<String> {
     match outer {
         _ if std::ptr::eq(outer, part) => Some(String::new()),
         Value::Array(items) => {
-            items.iter().enumerate().find_map(|(at, it)| through(&at.to_string(), it))
+            items.iter().enumerate().find_map(|(at, item)| through(&at.to_string(), item))
         }
-        Value::Object(members) => members.iter().find_map(|(key, it)| through(key, it)),
+        Value::Object(members) => members.iter().find_map(|(key, member)| through(key, member)),
         _ => None,
     }
 }

@@ -1,26 +1,26 @@
-//! The text of a grammar, in llguidance's variant of Lark.
+//! The text of a grammar, in llguidance's dialect of Lark.
 
 use std::collections::HashMap;
 
 use crate::Error;
-use crate::tools::literal::quoted;
+use crate::schema::literal::quoted;
 
 /// llguidance numbers its symbols with 16 bits, and a rule takes several.
-const MOST_RULES: usize = 16_000;
-const MOST_BYTES: usize = 4 << 20;
+const MAX_RULES: usize = 16_000;
+const MAX_BYTES: usize = 4 << 20;
 
 pub(super) const ANY_TEXT: &str = "/(?s:.*)/";
 
-/// The methods that add a rule give its name.
+/// The rules of a grammar so far. The methods that add a rule return its name.
 #[derive(Default)]
-pub(super) struct Rules {
+pub(super) struct LarkRules {
     text: String,
     count: usize,
     /// Rules by their bodies, so that each is written once.
     names: HashMap<String, String>,
 }
 
-impl Rules {
+impl LarkRules {
     pub(super) fn rule(&mut self, body: String) -> String {
         if let Some(name) = self.names.get(&body) {
             return name.clone();
@@ -31,7 +31,8 @@ impl Rules {
         name
     }
 
-    /// A rule that is one lexeme. Its body is a regular expression, in which `&` and `~` work.
+    /// A rule that the lexer matches as one piece. Its body is a regular expression, in which `&`
+    /// is intersection and `~` is complement.
     pub(super) fn lexeme(&mut self, body: String) -> String {
         if let Some(name) = self.names.get(&body) {
             return name.clone();
@@ -55,25 +56,27 @@ impl Rules {
     }
 
     pub(super) fn check_size(&self) -> Result<(), Error> {
-        if self.count > MOST_RULES || self.text.len() > MOST_BYTES {
-            let limits = format!("{MOST_RULES} rules or {MOST_BYTES} bytes");
+        if self.count > MAX_RULES || self.text.len() > MAX_BYTES {
+            let limits = format!("{MAX_RULES} rules or {MAX_BYTES} bytes");
             return Err(Error::GrammarTooLarge(format!("a grammar of more than {limits}")));
         }
         Ok(())
     }
 
+    /// The whole grammar, with `start` as the body of its first rule.
     pub(super) fn source(self, start: &str) -> Result<String, Error> {
         self.check_size()?;
         Ok(format!("start: {start}\n{}", self.text))
     }
 }
 
+/// An expression that matches just `text`.
 pub(super) fn literal(text: &str) -> String {
     // Lark's strings are JSON's, but for this one control character.
     quoted(text).replace('\u{7f}', r"\u007f")
 }
 
-/// `None` if there is nothing to choose from.
+/// An expression that matches any of `alternatives`, or `None` if there are none.
 pub(super) fn either(alternatives: impl IntoIterator<Item = String>) -> Option<String> {
     let alternatives: Vec<_> = alternatives.into_iter().collect();
     (!alternatives.is_empty()).then(|| format!("({})", alternatives.join(" | ")))

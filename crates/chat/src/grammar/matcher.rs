@@ -7,8 +7,8 @@ use llguidance::{Logger, Matcher, ParserFactory};
 
 use crate::Error;
 
-/// The compiler recurses from rule to rule, which for the largest grammars takes up to 250 MiB in an
-/// unoptimised build. Only the pages that it touches take memory.
+/// The compiler recurses from rule to rule, which for the largest grammars takes up to 250 MiB in
+/// an unoptimised build. Only the pages that it touches take memory.
 const STACK_BYTES: usize = 384 << 20;
 /// What the lexer may spend on each byte of a grammar, beyond the allowance that all have.
 const FUEL_PER_BYTE: u64 = 16;
@@ -27,7 +27,7 @@ pub(super) fn limits() -> ParserLimits {
     }
 }
 
-/// Call it [`on_deep_stack`].
+/// Compiles Lark text. Call it within [`on_deep_stack`].
 pub(super) fn compile(factory: &ParserFactory, source: String) -> Result<Matcher, Error> {
     let mut limits = limits();
     limits.initial_lexer_fuel += FUEL_PER_BYTE * source.len() as u64;
@@ -35,11 +35,13 @@ pub(super) fn compile(factory: &ParserFactory, source: String) -> Result<Matcher
     let parser =
         factory.create_parser_from_init_ext(grammar, Logger::new(0, 0), Default::default(), limits);
     let mut matcher = Matcher::new(Ok(parser.map_err(failure)?));
+    // Some limits are only passed when the first mask is made.
     matcher.compute_mask().map_err(failure)?;
     Ok(matcher)
 }
 
-/// Does `work` with room for the longest chain of rules that a grammar may have.
+/// Does `work` on a thread whose stack has room for the longest chain of rules that a grammar may
+/// have.
 pub(super) fn on_deep_stack<T: Send>(
     work: impl FnOnce() -> Result<T, Error> + Send,
 ) -> Result<T, Error> {
@@ -49,7 +51,8 @@ pub(super) fn on_deep_stack<T: Send>(
     })
 }
 
-/// The lines after the first quote the generated grammar, which the user has never seen.
+/// An error of llguidance's, cut to its first line. The others quote the generated grammar, which
+/// the user has never seen.
 pub(super) fn failure(error: impl fmt::Display) -> Error {
     Error::Grammar(error.to_string().lines().next().unwrap_or_default().into())
 }

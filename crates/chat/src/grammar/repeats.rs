@@ -1,39 +1,49 @@
 //! Keeps an object from having a key twice.
 //!
-//! A grammar counts the keys that a schema declares, but cannot remember those that a model makes up.
-//! So the tokens that would repeat one are taken out of its mask.
+//! A grammar counts the keys that a schema declares, but cannot remember those that a model makes
+//! up. So the tokens that would repeat one are taken out of its mask.
 
 use llguidance::Matcher;
 use llguidance::toktrie::{SimpleVob, TokTrie};
 use serde_json::Value;
 
-use super::keys::JsonKeys;
+use super::json_keys::JsonKeys;
 use crate::CallStream;
 
 /// How many questions the grammar is asked for one mask, in the search for dead ends.
-const MOST_PROBES: usize = 32_000;
+const MAX_PROBES: usize = 32_000;
 
 /// The tokens that can end a key.
 pub(super) struct KeyEnds {
-    /// Those with a `"`, each with how many it has.
-    json: Vec<(u32, usize)>,
+    /// Those with a `"`.
+    json: Vec<QuotingToken>,
     /// Those with a `>`.
     xml: Vec<u32>,
+}
+
+struct QuotingToken {
+    id: u32,
+    /// How many `"` it has.
+    quotes: usize,
 }
 
 impl KeyEnds {
     pub(super) fn new(trie: &TokTrie) -> Self {
         let ids = 0..trie.vocab_size() as u32;
-        let quotes = |id| (id, trie.token(id).iter().filter(|&&byte| byte == b'"').count());
+        let count_quotes = |id| {
+            let quotes = trie.token(id).iter().filter(|&&byte| byte == b'"').count();
+            QuotingToken { id, quotes }
+        };
         Self {
-            json: ids.clone().map(quotes).filter(|&(_, quotes)| quotes > 0).collect(),
+            json: ids.clone().map(count_quotes).filter(|token| token.quotes > 0).collect(),
             xml: ids.filter(|&id| trie.token(id).contains(&b'>')).collect(),
         }
     }
 }
 
-/// Whether some object in `schema` may have too few keys to choose from for a used one to be
-/// made into a new one.
+/// Whether `schema` limits the keys that the model may make up. Otherwise a used key can always be
+/// lengthened into a new one. With a limit, a token can lead to a dead end, from which only used
+/// keys can be reached.
 pub(super) fn limits_keys(schema: &Value) -> bool {
     match schema {
         Value::Array(items) => items.iter().any(limits_keys),
@@ -45,20 +55,22 @@ pub(super) fn limits_keys(schema: &Value) -> bool {
 }
 
 /// The keys that an answer has used so far.
-pub(super) struct Used<'a> {
+pub(super) struct UsedKeys<'a> {
     pub(super) trie: &'a TokTrie,
+    /// The keys of the JSON that is being written.
     pub(super) json: Option<&'a JsonKeys>,
-    /// The parser, if it is within a call that is held.
+    /// The parser, which has an XML call's keys, if it is within a call that is constrained.
     pub(super) call: Option<&'a CallStream>,
-    /// The beginning of a character, which neither has read yet.
+    /// The first bytes of a character, which neither of those has read yet.
     pub(super) unread: &'a [u8],
 }
 
-impl Used<'_> {
+impl UsedKeys<'_> {
     /// Bans the tokens that end a used key.
     pub(super) fn ban_repeats(&self, mask: &mut SimpleVob, ends: &KeyEnds) {
-        let least = self.json.map_or(usize::MAX, JsonKeys::quotes_to_repeat);
-        let json = ends.json.iter().filter(|&&(_, quotes)| quotes >= least).map(|&(id, _)| id);
+        let min_quotes = self.json.map_or(usize::MAX, JsonKeys::quotes_to_repeat);
+        let json =
+            ends.json.iter().filter(|token| token.quotes >= min_quotes).map(|token| token.id);
         let xml = ends.xml.iter().copied().filter(|_| self.call.is_some());
         let repeats = |&id: &u32| mask.is_allowed(id) && self.repeats(self.trie.token(id));
         let banned: Vec<_> = json.chain(xml).filter(repeats).collect();
@@ -67,11 +79,14 @@ impl Used<'_> {
 
     /// Bans the tokens after which the grammar allows only used keys.
     pub(super) fn ban_dead_ends(&self, mask: &mut SimpleVob, matcher: &mut Matcher) {
-        // Only a token with one of these marks can get to a new key, unless it starts within one.
+        // A token can end on the way to a used key only if its first byte goes on with one, or if
+        // it has a `"`, `,` or `<` with which to reach the next key.
         let starts: Vec<_> = (0..=u8::MAX).map(|byte| self.nears_repeat(&[byte])).collect();
-        let (mut banned, mut probes) = (Vec::new(), MOST_PROBES);
+        let mut banned = Vec::new();
+        let mut probes = MAX_PROBES;
         mask.iter_set_entries(|id| {
-            let (id, bytes) = (id as u32, self.trie.token(id as u32));
+            let id = id as u32;
+            let bytes = self.trie.token(id);
             let may_near = bytes.first().is_some_and(|&byte| starts[usize::from(byte)])
                 || bytes.iter().any(|byte| b"\",<".contains(byte));
             if may_near
@@ -84,7 +99,8 @@ impl Used<'_> {
         ban(mask, &banned);
     }
 
-    /// Whether every way on from `tokens`, which spell `bytes`, repeats a key.
+    /// Whether every continuation of `tokens`, which spell `bytes`, repeats a key. It searches a
+    /// byte at a time, and answers no once `probes` runs out.
     fn is_dead_end(
         &self,
         matcher: &mut Matcher,
@@ -92,21 +108,24 @@ impl Used<'_> {
         bytes: &[u8],
         probes: &mut usize,
     ) -> bool {
-        let mut ways = Vec::new();
+        let mut alternatives = Vec::new();
+        // From the tab to the highest byte that UTF-8 uses.
         for byte in b'\t'..=0xf4 {
             let Some(id) = self.trie.token_id(&[byte]) else { continue };
             let Some(left) = probes.checked_sub(1) else { return false };
             *probes = left;
-            let (tokens, bytes) = ([tokens, &[id]].concat(), [bytes, &[byte]].concat());
-            let is_allowed = matcher.validate_tokens(&tokens).is_ok_and(|it| it == tokens.len());
+            let tokens = [tokens, &[id]].concat();
+            let bytes = [bytes, &[byte]].concat();
+            let is_allowed =
+                matcher.validate_tokens(&tokens).is_ok_and(|valid| valid == tokens.len());
             if is_allowed && !self.repeats(&bytes) {
                 if !self.nears_repeat(&bytes) {
                     return false;
                 }
-                ways.push((tokens, bytes));
+                alternatives.push((tokens, bytes));
             }
         }
-        ways.iter().all(|(tokens, bytes)| self.is_dead_end(matcher, tokens, bytes, probes))
+        alternatives.iter().all(|(tokens, bytes)| self.is_dead_end(matcher, tokens, bytes, probes))
     }
 
     fn repeats(&self, bytes: &[u8]) -> bool {
@@ -123,10 +142,15 @@ impl Used<'_> {
     }
 }
 
-/// Bans nothing if that would leave no token, as when a schema asks for more keys than it allows.
+/// Takes tokens out of the mask, unless that would leave none, as when a schema asks for more keys
+/// than it allows.
 fn ban(mask: &mut SimpleVob, banned: &[u32]) {
-    banned.iter().for_each(|&id| mask.disallow_token(id));
+    for &id in banned {
+        mask.disallow_token(id);
+    }
     if !banned.is_empty() && mask.is_zero() {
-        banned.iter().for_each(|&id| mask.allow_token(id));
+        for &id in banned {
+            mask.allow_token(id);
+        }
     }
 }

@@ -5,17 +5,17 @@ use std::panic::AssertUnwindSafe;
 use llguidance::{GrammarBuilder, JsonCompileOptions, panic_utils};
 use serde_json::{Value, json};
 
-use super::keywords::UNSUPPORTED;
+use super::keywords::{Strictness, UNSUPPORTED};
 use super::lark::{ANY_TEXT, either, literal};
 use super::matcher;
-use super::writer::{Rigour, Writer};
+use super::writer::GrammarWriter;
 use crate::Error;
-use crate::tools::LONGEST_COUNTED_TEXT;
-use crate::tools::formats;
-use crate::tools::literal::Literal;
-use crate::tools::pattern::Pattern;
-use crate::tools::schema::{Kind, Shape};
-use crate::tools::validate::{fits, fits_unlisted};
+use crate::schema::formats;
+use crate::schema::literal::Literal;
+use crate::schema::pattern::SchemaPattern;
+use crate::schema::types::JsonType;
+use crate::schema::validate::{fits, fits_unlisted};
+use crate::schema::variant::SchemaVariant;
 
 const INTEGER: &str = "/-?(0|[1-9][0-9]*)/";
 /// Its exponent stays within what a 64-bit float holds.
@@ -23,47 +23,77 @@ pub(super) const NUMBER: &str =
     r"/-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE](-[0-9]{1,3}|\+?[12]?[0-9]{1,2}))?/";
 /// The largest float that llguidance can turn into a 64-bit integer and negate.
 const WIDEST_BOUND: f64 = (i64::MAX - 1023) as f64;
-/// It works out multiples in 32 bits.
+/// The smallest `multipleOf`, since llguidance works out multiples in 32 bits.
 const FINEST_STEP: f64 = 1e-6;
 /// A larger limit on a length or count cannot be reached within any context.
-pub(super) const LARGEST_COUNT: usize = 1 << 30;
-/// What one trial counts as, in steps.
+pub(super) const MAX_COUNT: usize = 1 << 30;
+/// The largest `maxLength` that a grammar enforces on an XML value, since its lexer keeps states
+/// for each character that it counts. A strict tool's longer values are checked once they are
+/// whole.
+const MAX_COUNTED_LENGTH: usize = 4096;
+/// The fuel that one trial compilation costs.
 const TRIAL_FUEL: usize = 256;
 
 /// A keyword of `part`, as llguidance is to enforce it.
-struct Limit<'a> {
+struct ScalarLimit<'a> {
     part: &'a Value,
     keyword: &'static str,
+    /// A schema of that one limit, in the form that llguidance takes.
     schema: Value,
 }
 
-impl<'a> Writer<'a> {
-    /// The values that a shape lists and that its other keywords allow.
-    pub(super) fn choices(&mut self, shape: &Shape<'a>) -> Result<Option<Vec<&'a Value>>, Error> {
-        let Some(listed) = shape.choices() else { return Ok(None) };
-        let fits = if shape.lists().count() > 1 { fits } else { fits_unlisted };
+/// The keywords that bound a number from one side.
+struct BoundKeywords {
+    inclusive: &'static str,
+    exclusive: &'static str,
+    /// -1 for the lower bound, and 1 for the upper.
+    sign: f64,
+}
+
+const BOUNDS: [BoundKeywords; 2] = [
+    BoundKeywords { inclusive: "minimum", exclusive: "exclusiveMinimum", sign: -1.0 },
+    BoundKeywords { inclusive: "maximum", exclusive: "exclusiveMaximum", sign: 1.0 },
+];
+
+impl<'a> GrammarWriter<'a> {
+    /// The values that a variant lists and that its other keywords allow.
+    pub(super) fn choices(
+        &mut self,
+        variant: &SchemaVariant<'a>,
+    ) -> Result<Option<Vec<&'a Value>>, Error> {
+        let Some(listed) = variant.choices() else { return Ok(None) };
+        // With only one list, there is no need to look each value up in it again.
+        let fits = if variant.lists().count() > 1 { fits } else { fits_unlisted };
         self.with_fuel(|fuel| {
-            Some(listed.iter().filter(|&it| fits(&Literal::from(it), shape, fuel)).collect())
+            Some(
+                listed.iter().filter(|&value| fits(&Literal::from(value), variant, fuel)).collect(),
+            )
         })
     }
 
     pub(super) fn json_number(
         &mut self,
-        shape: &Shape<'a>,
-        kind: Kind,
+        variant: &SchemaVariant<'a>,
+        json_type: JsonType,
     ) -> Result<Option<String>, Error> {
-        let (name, plain) =
-            if kind == Kind::Integer { ("integer", INTEGER) } else { ("number", NUMBER) };
-        let limits = self.number_limits(shape)?;
-        Ok(self.enforceable(name, limits)?.map(|limits| match limits[..] {
-            [] => self.rules.lexeme(plain.into()),
-            _ => self.json_rule(schema_of(name, &limits)),
-        }))
+        let is_integer = json_type == JsonType::Integer;
+        let type_name = if is_integer { "integer" } else { "number" };
+        let limits = self.number_limits(variant)?;
+        let Some(limits) = self.enforceable(type_name, limits)? else { return Ok(None) };
+        if limits.is_empty() {
+            let any = if is_integer { INTEGER } else { NUMBER };
+            return Ok(Some(self.rules.lexeme(any.into())));
+        }
+        Ok(Some(self.json_rule(schema_of(type_name, &limits))))
     }
 
-    pub(super) fn json_string(&mut self, shape: &Shape<'a>) -> Result<Option<String>, Error> {
-        let limits = self.string_limits(shape)?;
-        Ok(self.enforceable("string", limits)?.map(|it| self.json_rule(schema_of("string", &it))))
+    pub(super) fn json_string(
+        &mut self,
+        variant: &SchemaVariant<'a>,
+    ) -> Result<Option<String>, Error> {
+        let limits = self.string_limits(variant)?;
+        let Some(limits) = self.enforceable("string", limits)? else { return Ok(None) };
+        Ok(Some(self.json_rule(schema_of("string", &limits))))
     }
 
     /// A rule for a schema that llguidance compiles itself.
@@ -73,19 +103,25 @@ impl<'a> Writer<'a> {
         self.rules.rule(format!("%json {schema}"))
     }
 
-    /// A regular expression for the strings of these shapes, without quotes or escapes.
-    pub(super) fn bare_strings(&mut self, shapes: &[Shape<'a>]) -> Result<Option<String>, Error> {
+    /// A regular expression for the strings of these variants, without quotes or escapes.
+    pub(super) fn bare_strings(
+        &mut self,
+        variants: &[SchemaVariant<'a>],
+    ) -> Result<Option<String>, Error> {
         let mut alternatives = Vec::new();
-        for shape in shapes.iter().filter(|shape| shape.has_type(Kind::String)) {
-            if let Some(choices) = self.choices(shape)? {
+        for variant in variants.iter().filter(|variant| variant.has_type(JsonType::String)) {
+            if let Some(choices) = self.choices(variant)? {
                 alternatives.extend(choices.into_iter().filter_map(Value::as_str).map(literal));
                 continue;
             }
-            let mut limits = self.string_limits(shape)?;
-            limits
-                .retain(|it| it.schema["maxLength"].as_u64() <= Some(LONGEST_COUNTED_TEXT as u64));
+            let mut limits = self.string_limits(variant)?;
+            limits.retain(|limit| {
+                limit.schema["maxLength"]
+                    .as_u64()
+                    .is_none_or(|max| max <= MAX_COUNTED_LENGTH as u64)
+            });
             let Some(limits) = self.enforceable("string", limits)? else { continue };
-            let regexes: Vec<_> = limits.iter().map(Limit::regex).collect();
+            let regexes: Vec<_> = limits.iter().map(ScalarLimit::regex).collect();
             alternatives.push(if regexes.is_empty() {
                 ANY_TEXT.into()
             } else {
@@ -101,78 +137,93 @@ impl<'a> Writer<'a> {
     /// A regular expression for the keys that one of a part's `patternProperties` matches.
     pub(super) fn key_pattern(&mut self, part: &'a Value, source: &str) -> Result<String, Error> {
         let pattern = self.pattern(part, "patternProperties", source)?;
-        let limits = pattern.map(|it| Limit::pattern(part, "patternProperties", &it));
+        let limits =
+            pattern.map(|pattern| ScalarLimit::pattern(part, "patternProperties", &pattern));
         let limits = self.enforceable("string", limits.into_iter().collect())?;
-        Ok(limits.and_then(|mut it| it.pop()).map_or(ANY_TEXT.into(), |limit| limit.regex()))
+        Ok(limits
+            .and_then(|mut limits| limits.pop())
+            .map_or(ANY_TEXT.into(), |limit| limit.regex()))
     }
 
-    fn pattern(&self, part: &Value, keyword: &str, source: &str) -> Result<Option<Pattern>, Error> {
-        let pattern = Pattern::new(source);
+    /// Translates a pattern, and reports it if it is malformed or cannot be enforced exactly.
+    fn pattern(
+        &self,
+        part: &Value,
+        keyword: &str,
+        source: &str,
+    ) -> Result<Option<SchemaPattern>, Error> {
+        let pattern = SchemaPattern::new(source);
         match &pattern {
-            None => self.malformed(part, keyword, "is no regular expression")?,
-            Some(Pattern { exact: false, .. }) => {
+            None => self.keywords.malformed(part, keyword, "is no regular expression")?,
+            Some(SchemaPattern { exact: false, .. }) => {
                 let reason = "uses a look-around, word boundary, back-reference or mode";
-                self.pass_over(part, keyword, &format!("{reason}, which {UNSUPPORTED}"))?;
+                self.keywords.unenforced(
+                    part,
+                    keyword,
+                    &format!("{reason}, which {UNSUPPORTED}"),
+                )?;
             }
             Some(_) => {}
         }
         Ok(pattern)
     }
 
-    fn string_limits(&self, shape: &Shape<'a>) -> Result<Vec<Limit<'a>>, Error> {
-        let strict = self.rigour == Rigour::Strict;
+    fn string_limits(&self, variant: &SchemaVariant<'a>) -> Result<Vec<ScalarLimit<'a>>, Error> {
+        let strict = self.keywords.strictness == Strictness::Strict;
         let mut limits = Vec::new();
-        for &part in &shape.parts {
+        for &part in &variant.parts {
             for keyword in ["minLength", "maxLength"] {
-                let length = part[keyword].as_f64().map(|length| length as usize);
-                let length = length.filter(|&it| keyword == "minLength" || it < LARGEST_COUNT);
-                limits.extend(length.map(|it| Limit {
-                    part,
-                    keyword,
-                    schema: json!({ keyword: it }),
-                }));
+                let Some(length) = part[keyword].as_f64() else { continue };
+                let length = length as usize;
+                if keyword == "minLength" || length < MAX_COUNT {
+                    limits.push(ScalarLimit { part, keyword, schema: json!({ keyword: length }) });
+                }
             }
-            let source = part["pattern"].as_str();
-            let pattern = source.map(|it| self.pattern(part, "pattern", it)).transpose()?.flatten();
-            limits.extend(pattern.iter().map(|pattern| Limit::pattern(part, "pattern", pattern)));
-            // Where zod writes both, it checks only the pattern.
+            let pattern = match part["pattern"].as_str() {
+                Some(source) => self.pattern(part, "pattern", source)?,
+                None => None,
+            };
+            limits.extend(
+                pattern.iter().map(|pattern| ScalarLimit::pattern(part, "pattern", pattern)),
+            );
+            // Where zod writes both `pattern` and `format`, it checks only the pattern.
             if strict || pattern.is_none_or(|pattern| !pattern.exact) {
                 let source =
                     part["format"].as_str().and_then(|name| formats::pattern(name, strict));
-                let format = source.and_then(|source| Pattern::new(&source));
-                limits.extend(format.map(|format| Limit::pattern(part, "format", &format)));
+                let format = source.and_then(|source| SchemaPattern::new(&source));
+                limits.extend(format.map(|format| ScalarLimit::pattern(part, "format", &format)));
             }
         }
         Ok(limits)
     }
 
-    fn number_limits(&self, shape: &Shape<'a>) -> Result<Vec<Limit<'a>>, Error> {
-        let sides = [("minimum", "exclusiveMinimum", -1.0), ("maximum", "exclusiveMaximum", 1.0)];
+    fn number_limits(&self, variant: &SchemaVariant<'a>) -> Result<Vec<ScalarLimit<'a>>, Error> {
         let mut limits = Vec::new();
-        for &part in &shape.parts {
-            for (inclusive, exclusive, side) in sides {
+        for &part in &variant.parts {
+            for BoundKeywords { inclusive, exclusive, sign } in BOUNDS {
                 for keyword in [inclusive, exclusive] {
-                    // In draft 4, `true` makes the other keyword's bound exclusive.
+                    // In JSON Schema's draft 4, `true` makes the other keyword's bound exclusive.
                     let bound =
                         if part[keyword] == true { &part[inclusive] } else { &part[keyword] };
                     let schema = match bound.as_f64() {
-                        Some(bound) if bound * side < WIDEST_BOUND => json!({ keyword: bound }),
-                        // A narrower range still keeps a strict schema's promise.
-                        Some(_) if self.rigour == Rigour::Strict => {
-                            json!({ inclusive: side * WIDEST_BOUND })
+                        Some(bound) if bound * sign < WIDEST_BOUND => json!({ keyword: bound }),
+                        // The bound is too wide for llguidance. Values within a narrower one still
+                        // follow the schema.
+                        Some(_) if self.keywords.strictness == Strictness::Strict => {
+                            json!({ inclusive: sign * WIDEST_BOUND })
                         }
                         _ => continue,
                     };
-                    limits.push(Limit { part, keyword, schema });
+                    limits.push(ScalarLimit { part, keyword, schema });
                 }
             }
             match part["multipleOf"].as_f64() {
                 Some(step) if step < FINEST_STEP => {
-                    self.pass_over(part, "multipleOf", "is too fine")?
+                    self.keywords.unenforced(part, "multipleOf", "is too fine")?
                 }
                 Some(step) => {
                     let schema = json!({ "multipleOf": step });
-                    limits.push(Limit { part, keyword: "multipleOf", schema });
+                    limits.push(ScalarLimit { part, keyword: "multipleOf", schema });
                 }
                 None => {}
             }
@@ -180,27 +231,33 @@ impl<'a> Writer<'a> {
         Ok(limits)
     }
 
-    /// The limits that compile together, or `None` if no value keeps them.
+    /// As many of `limits` as llguidance can compile together, or `None` if no value is within
+    /// them.
     fn enforceable(
         &mut self,
-        kind: &str,
-        limits: Vec<Limit<'a>>,
-    ) -> Result<Option<Vec<Limit<'a>>>, Error> {
-        if self.rigour == Rigour::Outline {
+        type_name: &str,
+        limits: Vec<ScalarLimit<'a>>,
+    ) -> Result<Option<Vec<ScalarLimit<'a>>>, Error> {
+        if self.keywords.strictness == Strictness::Outline {
             return Ok(Some(Vec::new()));
         }
-        if limits.is_empty() || self.trial(schema_of(kind, &limits))?.is_ok() {
+        if limits.is_empty() || self.trial(schema_of(type_name, &limits))?.is_ok() {
             return Ok(Some(limits));
         }
+        // Adds them one at a time, to find those at fault.
         let mut kept = Vec::new();
         for limit in limits {
-            let Limit { part, keyword, .. } = limit;
+            let ScalarLimit { part, keyword, .. } = limit;
             kept.push(limit);
-            let Err(reason) = self.trial(schema_of(kind, &kept))? else { continue };
+            let Err(reason) = self.trial(schema_of(type_name, &kept))? else { continue };
             if !reason.contains("Unsatisfiable") {
-                self.pass_over(part, keyword, "is too complex or too large to compile")?;
+                self.keywords.unenforced(
+                    part,
+                    keyword,
+                    "is too complex or too large to compile",
+                )?;
                 kept.pop();
-            } else if keyword == "pattern" && self.rigour != Rigour::Strict {
+            } else if keyword == "pattern" && self.keywords.strictness != Strictness::Strict {
                 // zod 3 lists the patterns of which one must match as though all had to.
                 kept.retain(|limit| limit.keyword != "pattern");
             } else {
@@ -210,6 +267,8 @@ impl<'a> Writer<'a> {
         Ok(Some(kept))
     }
 
+    /// Has llguidance compile a schema, only to learn whether it can. The inner error is its reason
+    /// why not.
     fn trial(&mut self, schema: Value) -> Result<Result<(), String>, Error> {
         let key = schema.to_string();
         self.spend(key.len() / 16)?;
@@ -227,21 +286,21 @@ impl<'a> Writer<'a> {
     }
 }
 
-impl<'a> Limit<'a> {
-    fn pattern(part: &'a Value, keyword: &'static str, pattern: &Pattern) -> Self {
+impl<'a> ScalarLimit<'a> {
+    fn pattern(part: &'a Value, keyword: &'static str, pattern: &SchemaPattern) -> Self {
         Self { part, keyword, schema: json!({ "pattern": format!("^{}$", pattern.whole) }) }
     }
 
     /// A string's limit as a regular expression.
     fn regex(&self) -> String {
         match (self.keyword, &self.schema[self.keyword]) {
-            ("minLength", least) => format!("/(?s:.{{{least},}})/"),
-            ("maxLength", most) => format!("/(?s:.{{0,{most}}})/"),
+            ("minLength", min) => format!("/(?s:.{{{min},}})/"),
+            ("maxLength", max) => format!("/(?s:.{{0,{max}}})/"),
             _ => format!("/{}/", self.schema["pattern"].as_str().unwrap_or_default()),
         }
     }
 }
 
-fn schema_of(kind: &str, limits: &[Limit<'_>]) -> Value {
-    json!({ "type": kind, "allOf": limits.iter().map(|limit| &limit.schema).collect::<Vec<_>>() })
+fn schema_of(type_name: &str, limits: &[ScalarLimit<'_>]) -> Value {
+    json!({ "type": type_name, "allOf": limits.iter().map(|limit| &limit.schema).collect::<Vec<_>>() })
 }

@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use crate::Error;
-use crate::tools::schema::ASSERTIONS;
+use crate::schema::types::ASSERTIONS;
 
 /// The most bytes in one schema or pattern.
-const MOST_BYTES: usize = 256 << 10;
-const MOST_DEPTH: usize = 64;
+const MAX_BYTES: usize = 256 << 10;
+const MAX_DEPTH: usize = 64;
 
 /// Keywords whose values give a schema for each of some names.
 const BY_NAME: [&str; 5] =
@@ -30,43 +30,45 @@ const NESTING: [&str; 14] = [
     "$ref",
 ];
 
-/// What a piece of a schema is.
+/// What a value within a schema is, which decides whether its keys are keywords.
 #[derive(Clone, Copy)]
-enum Role {
+enum SchemaNode {
     Schema,
+    /// A map from names to schemas, as under `properties`.
     Names,
+    /// A plain value, as under `const`.
     Data,
 }
 
 /// About how many bytes `schema` has as compact JSON, if it is within the limits.
 pub(super) fn measure(schema: &Value) -> Result<usize, Error> {
-    let too_deep = || Error::GrammarTooLarge(format!("more than {MOST_DEPTH} levels"));
-    let bytes = bytes(schema, Role::Schema, 0).ok_or_else(too_deep)?;
+    let too_deep = || Error::GrammarTooLarge(format!("more than {MAX_DEPTH} levels"));
+    let bytes = bytes(schema, SchemaNode::Schema, 0).ok_or_else(too_deep)?;
     check_bytes(bytes)?;
     Ok(bytes)
 }
 
 pub(super) fn check_bytes(bytes: usize) -> Result<(), Error> {
-    if bytes > MOST_BYTES {
-        return Err(Error::GrammarTooLarge(format!("{bytes} bytes, past {MOST_BYTES}")));
+    if bytes > MAX_BYTES {
+        return Err(Error::GrammarTooLarge(format!("{bytes} bytes, past {MAX_BYTES}")));
     }
     Ok(())
 }
 
-/// `None` if it is too deep.
-fn bytes(value: &Value, role: Role, depth: usize) -> Option<usize> {
+/// The size of `value`, or `None` if it is too deep.
+fn bytes(value: &Value, node: SchemaNode, depth: usize) -> Option<usize> {
     let mut sum = 1;
     match value {
-        Value::Array(_) | Value::Object(_) if depth == MOST_DEPTH => return None,
+        Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => return None,
         Value::Array(items) => {
             for item in items {
-                sum += bytes(item, role, depth + 1)? + 1;
+                sum += bytes(item, node, depth + 1)? + 1;
             }
         }
         Value::Object(members) => {
             for (key, member) in members {
-                let Some(role) = role_of(key, role) else { continue };
-                sum += key.len() + bytes(member, role, depth + 1)? + r#""":,"#.len();
+                let Some(node) = node_under(key, node) else { continue };
+                sum += key.len() + bytes(member, node, depth + 1)? + r#""":,"#.len();
             }
         }
         _ => sum = value.to_string().len(),
@@ -74,13 +76,15 @@ fn bytes(value: &Value, role: Role, depth: usize) -> Option<usize> {
     Some(sum)
 }
 
-/// `None` for an annotation.
-fn role_of(key: &str, outer: Role) -> Option<Role> {
+/// What the value under `key` is, or `None` if it is an annotation.
+fn node_under(key: &str, outer: SchemaNode) -> Option<SchemaNode> {
     match outer {
-        Role::Data => Some(Role::Data),
-        Role::Names => Some(Role::Schema),
-        Role::Schema if BY_NAME.contains(&key) => Some(Role::Names),
-        Role::Schema if NESTING.contains(&key) => Some(Role::Schema),
-        Role::Schema => ASSERTIONS.iter().any(|(name, _)| *name == key).then_some(Role::Data),
+        SchemaNode::Data => Some(SchemaNode::Data),
+        SchemaNode::Names => Some(SchemaNode::Schema),
+        SchemaNode::Schema if BY_NAME.contains(&key) => Some(SchemaNode::Names),
+        SchemaNode::Schema if NESTING.contains(&key) => Some(SchemaNode::Schema),
+        SchemaNode::Schema => {
+            ASSERTIONS.iter().any(|(name, _)| *name == key).then_some(SchemaNode::Data)
+        }
     }
 }

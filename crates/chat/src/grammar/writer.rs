@@ -4,55 +4,43 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::lark::Rules;
+use super::keywords::{KeywordCheck, Strictness};
+use super::lark::LarkRules;
 use crate::Error;
-use crate::tools::schema::{Kind, Schema, Shape, spend};
+use crate::schema::fuel::spend;
+use crate::schema::types::JsonType;
+use crate::schema::variant::{Schema, SchemaVariant};
 
 /// The steps that writing one grammar may take.
 const FUEL: usize = 1 << 20;
 
-/// What becomes of a keyword that cannot be enforced.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Rigour {
-    /// It is refused.
-    Strict,
-    /// It is passed over, unless it is malformed.
-    WellFormed,
-    /// It is passed over.
-    Lenient,
-    /// It is passed over, and so are all limits on strings and numbers.
-    Outline,
-}
-
 /// The rule for an array or object, which may contain itself.
-pub(super) enum Container {
-    Open {
-        name: String,
-        is_recursive: bool,
-    },
-    /// `None` if no value has the shape.
+pub(super) enum ContainerRule {
+    /// It is being written. `is_recursive` says that something within it refers to it.
+    Open { name: String, is_recursive: bool },
+    /// The name of its rule, or `None` if no value fits.
     Written(Option<String>),
 }
 
-/// Its methods give an expression of Lark, or `None` where no value follows the schema.
-pub(super) struct Writer<'a> {
-    pub(super) root: &'a Value,
-    pub(super) rigour: Rigour,
-    pub(super) rules: Rules,
+/// Writes one schema as a grammar. Its methods, here and in `json`, `xml`, `members` and `scalars`,
+/// return an expression of Lark, or `None` where no value follows the schema.
+pub(super) struct GrammarWriter<'a> {
+    pub(super) keywords: KeywordCheck<'a>,
+    pub(super) rules: LarkRules,
     /// Objects have their members in the order of the schema.
     pub(super) ordered: bool,
-    pub(super) containers: HashMap<(Vec<*const Value>, Kind), Container>,
-    /// What llguidance has said of the schemas of strings and numbers.
+    /// The arrays and objects so far, by their variants' identities.
+    pub(super) containers: HashMap<(Vec<*const Value>, JsonType), ContainerRule>,
+    /// Whether llguidance could compile each schema of a string or number that has been tried.
     pub(super) trials: HashMap<String, Result<(), String>>,
     fuel: usize,
 }
 
-impl<'a> Writer<'a> {
-    pub(super) fn new(root: &'a Value, rigour: Rigour) -> Self {
+impl<'a> GrammarWriter<'a> {
+    pub(super) fn new(root: &'a Value, strictness: Strictness) -> Self {
         Self {
-            root,
-            rigour,
-            rules: Rules::default(),
+            keywords: KeywordCheck { root, strictness },
+            rules: LarkRules::default(),
             ordered: false,
             containers: HashMap::new(),
             trials: HashMap::new(),
@@ -60,22 +48,26 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The shapes of a schema, with their keywords checked.
-    pub(super) fn shapes(&mut self, schema: &Schema<'a>) -> Result<Vec<Shape<'a>>, Error> {
+    /// The variants of a schema, with their keywords checked.
+    pub(super) fn variants(
+        &mut self,
+        schema: &Schema<'a>,
+    ) -> Result<Vec<SchemaVariant<'a>>, Error> {
         self.rules.check_size()?;
-        let shapes = self.with_fuel(|fuel| schema.shapes(fuel))?.unwrap_or_default();
-        for shape in &shapes {
-            self.spend(shape.parts.len() + shape.lists().map(<[_]>::len).sum::<usize>() / 8)?;
-            self.check_keywords(shape)?;
+        let variants = self.with_fuel(|fuel| schema.variants(fuel))?.unwrap_or_default();
+        for variant in &variants {
+            self.spend(variant.parts.len() + variant.lists().map(<[_]>::len).sum::<usize>() / 8)?;
+            self.keywords.check(variant)?;
         }
-        Ok(shapes)
+        Ok(variants)
     }
 
     pub(super) fn spend(&mut self, steps: usize) -> Result<(), Error> {
         self.with_fuel(|fuel| spend(fuel, steps)).map(drop)
     }
 
-    /// An answer that used up the fuel is a guess, so it is refused.
+    /// Asks a question about the schema. One that uses up the fuel gets only a guess for an answer,
+    /// so the schema is then refused.
     pub(super) fn with_fuel<T>(&mut self, ask: impl FnOnce(&mut usize) -> T) -> Result<T, Error> {
         let answer = ask(&mut self.fuel);
         if self.fuel == 0 {

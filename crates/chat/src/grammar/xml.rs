@@ -1,20 +1,23 @@
-//! Arguments in the XML style.
+//! Writes the grammar of arguments in the XML style.
 //!
 //! A string has no quotes, so it and the tags that end it are one lexeme. That lexeme must end just
-//! where `tools/xml/value.rs` ends the value. It takes the faults that the parser takes, since a
-//! model that is denied its ending would write on inside the string.
+//! where the parser ends the value: `tools/xml/value.rs` has the rules, and explains *plain*,
+//! *exact*, *careless* and *quote*. The grammar allows the parser's common careless endings too,
+//! since a model that is denied its ending would write on inside the string.
 
 use super::lark::{ANY_TEXT, either, literal};
-use super::members::Setting;
-use super::order::{self, Entry, Presence};
+use super::members::ObjectUse;
+use super::order::{self, MemberSyntax, Presence};
 use super::scalars::NUMBER;
-use super::writer::Writer;
+use super::writer::GrammarWriter;
 use crate::Error;
-use crate::tools::literal::Literal;
-use crate::tools::schema::{Kind, Shape};
-use crate::tools::validate::fits;
+use crate::schema::literal::Literal;
+use crate::schema::types::JsonType;
+use crate::schema::validate::fits;
+use crate::schema::variant::SchemaVariant;
 
-/// The terminals that every call's grammar uses, each with its definition.
+/// The terminals that every call's grammar uses, each with its definition. `&` is intersection and
+/// `~` is complement, so `~(ANY X ANY)` is any text without an X.
 const TERMINALS: &[(&str, &str)] = &[
     // Any bytes. Only in this spelling does llguidance see that nothing follows a forbidden tag;
     // otherwise it searches all texts for a way on, until its fuel runs out.
@@ -27,13 +30,17 @@ const TERMINALS: &[(&str, &str)] = &[
     ("END", r#""</function>" "\n"? "</tool_call>""#),
     ("CLOSING", r#""</parameter>" | "</function>" | "</tool_call>""#),
     ("TAG", r#""<parameter" | "<function" | "<tool_call>" | CLOSING"#),
-    // Only text without tags may end carelessly, so a value cannot begin with such an ending.
+    // Text without tags. Only that may end carelessly.
     ("PLAIN", "~(ANY TAG ANY)"),
+    // Any number of closing tags and `<tool_call>`s, with the white space around them.
     ("RUN", r#"(SPACE (CLOSING | "<tool_call>"))* SPACE"#),
+    // Plain text, and a careless ending of the whole call.
     ("CALL_END", r#"PLAIN CLOSING RUN ("</tool_call>" | "<tool_call>" RUN "<function=")"#),
+    // Plain text, and a careless ending that leads to the next argument.
     ("VALUE_END", r#"((PLAIN & LINES) | PLAIN ("</parameter>" SPACE)+) NEXT"#),
-    // Nor can it go on after a line that closes nothing.
+    // A `</parameter>` line that closes nothing, and what shows that the value goes on after it.
     ("STRAY", r#"(~(ANY "<parameter" ANY) & LINES) "</parameter>" /[ \t]*[\r\n<]/"#),
+    // What a value must not begin with, since the parser would end it there or break the call.
     ("CARELESS", "VALUE_END | STRAY | (CALL_END & (LINES TAG ANY))"),
     // An argument that a value quotes. A regular expression cannot count, so the elements within
     // it hold no others.
@@ -41,14 +48,17 @@ const TERMINALS: &[(&str, &str)] = &[
     ("QUOTING", r#""\n" KEY_TAG | KEY_TAG /[\r\n]/"#),
     ("FLAT", r#"~(ANY (/<parameter[= ]/ | "</parameter>") ANY)"#),
     ("QUOTE", r#"QUOTING FLAT (/<parameter[= ]/ FLAT "</parameter>" FLAT)* "</parameter>""#),
-    // The text around quoted arguments, which never ends the value with its tags on their own lines.
+    // An ending with its tags on their own lines.
     ("EXACT_END", r#""\n</parameter>" SPACE "\n" (NEXT | "</function>" SPACE "</tool_call>")"#),
+    // Text that neither ends the value nor quotes an argument.
     ("UNQUOTED", "~(ANY (QUOTING | EXACT_END) ANY)"),
+    // Such text, where a quoted argument may follow it.
     ("LEAD", r#"UNQUOTED & ~(ANY (KEY_TAG | "\n</parameter>" SPACE))"#),
     // A value, and the line break after it.
     ("CONTENT", "((LEAD QUOTE)* UNQUOTED) & ~(CARELESS ANY)"),
+    // A closing tag on its own line, perhaps doubled.
     ("CLOSE", r#""\n</parameter>" ("\n"? "</parameter>")? "\n"?"#),
-    // These tags within one line are only a mention.
+    // Rules out these three tags within one line, which the parser takes for a mention.
     ("APART", r#"~(ANY "</parameter></function></tool_call>")"#),
 ];
 
@@ -56,61 +66,58 @@ const TERMINALS: &[(&str, &str)] = &[
 const PYTHON_WORDS: [(&str, Literal); 3] =
     [("None", Literal::Null), ("True", Literal::Bool(true)), ("False", Literal::Bool(false))];
 
-impl<'a> Writer<'a> {
+/// The ways to write one argument's value, without the tags that end it.
+struct ValueForms {
+    /// A regular expression for it as a string.
+    string: Option<String>,
+    /// A rule for it as any other type.
+    other: Option<String>,
+    /// It may be an array or object. The strings in those may hold tags, so the ending must be
+    /// exact.
+    may_be_container: bool,
+}
+
+impl<'a> GrammarWriter<'a> {
     /// The arguments of a call, and its closing tags.
-    pub(super) fn xml_arguments(&mut self, shapes: &[Shape<'a>]) -> Result<Option<String>, Error> {
+    pub(super) fn xml_arguments(
+        &mut self,
+        variants: &[SchemaVariant<'a>],
+    ) -> Result<Option<String>, Error> {
         for (name, body) in TERMINALS {
             self.rules.define(name, body);
         }
-        let mut ways = Vec::new();
-        for shape in shapes {
-            let Some(entries) = self.xml_entries(shape)? else { continue };
-            let counts = shape.counts("minProperties", "maxProperties");
-            let Some(sequence) = order::sequence(&mut self.rules, entries, counts, false) else {
+        let mut alternatives = Vec::new();
+        for variant in variants {
+            let Some(entries) = self.xml_entries(variant)? else { continue };
+            let counts = variant.counts("minProperties", "maxProperties");
+            let Some(body) = order::object_body(&mut self.rules, entries, counts, false) else {
                 continue;
             };
-            ways.extend(sequence.members.map(|members| format!("NEXT {members}")));
-            ways.extend(sequence.may_be_empty.then(|| "END".into()));
+            alternatives.extend(body.members.map(|members| format!("NEXT {members}")));
+            alternatives.extend(body.may_be_empty.then(|| "END".into()));
         }
-        Ok(either(ways))
+        Ok(either(alternatives))
     }
 
-    fn xml_entries(&mut self, shape: &Shape<'a>) -> Result<Option<Vec<Entry>>, Error> {
-        let Some(members) = self.members(shape, Setting::XmlArguments)? else { return Ok(None) };
-        let owns_keys = shape.is_map() || !shape.takes_other_arguments();
+    fn xml_entries(
+        &mut self,
+        variant: &SchemaVariant<'a>,
+    ) -> Result<Option<Vec<MemberSyntax>>, Error> {
+        let Some(members) = self.members(variant, ObjectUse::XmlArguments)? else {
+            return Ok(None);
+        };
+        // The parser ends a value carelessly only before a key that it knows to be the tool's own.
+        let owns_keys = variant.is_map() || !variant.takes_other_arguments();
         let mut entries = Vec::new();
         for member in members {
-            let shapes = self.shapes(&member.schema)?;
-            let brackets = [(Kind::Array, "["), (Kind::Object, "{")];
-            let brackets =
-                brackets.into_iter().filter(|&(kind, _)| shapes.iter().any(|it| it.admits(kind)));
-            let brackets = either(brackets.map(|(_, bracket)| literal(bracket)));
-            // The strings of an array or object may hold tags, after which the end must be exact.
-            let has_strings = brackets.is_some();
-            let other = self.xml_literal(&shapes)?;
-            let text = self.bare_strings(&shapes)?.map(|text| match other {
-                Some(_) if text != ANY_TEXT => making_way(&text, brackets),
-                _ => text,
-            });
-            let mut value_before = |next, is_sure| {
-                let text = text
-                    .as_ref()
-                    .map(|text| self.rules.lexeme(string(text, &member.key, next, is_sure)));
-                let other = other.as_ref().map(|other| {
-                    let end = self.rules.lexeme(match is_sure {
-                        _ if has_strings => format!(r#""\n</parameter>\n" {next}"#),
-                        true => format!("CLOSE {next} | {}", closed_in_line(next)),
-                        false => format!("CLOSE {next}"),
-                    });
-                    format!("{other} {end}")
-                });
-                either(text.into_iter().chain(other)).map(|value| self.rules.rule(value))
-            };
-            // Only a key of the tool's own is sure to end a value that lacks its closing line.
-            match value_before("NEXT", owns_keys).zip(value_before("END", true)) {
+            let variants = self.variants(&member.schema)?;
+            let forms = self.value_forms(&variants)?;
+            let more = self.xml_value(&forms, &member.key, "NEXT", owns_keys);
+            let last = self.xml_value(&forms, &member.key, "END", true);
+            match more.zip(last) {
                 Some((more, last)) => {
                     let head = self.rules.lexeme(format!(r#"{} ">\n""#, member.key));
-                    entries.push(Entry { presence: member.presence, head, more, last });
+                    entries.push(MemberSyntax { presence: member.presence, head, more, last });
                 }
                 None if member.presence == Presence::Required => return Ok(None),
                 None => {}
@@ -119,35 +126,85 @@ impl<'a> Writer<'a> {
         Ok(Some(entries))
     }
 
-    /// A value that is no string.
-    fn xml_literal(&mut self, shapes: &[Shape<'a>]) -> Result<Option<String>, Error> {
-        let mut ways = Vec::from_iter(self.json_of(shapes, |kind| kind != Kind::String)?);
-        for (word, value) in PYTHON_WORDS {
-            if self.with_fuel(|fuel| shapes.iter().any(|shape| fits(&value, shape, fuel)))? {
-                ways.push(self.rules.lexeme(literal(word)));
+    fn value_forms(&mut self, variants: &[SchemaVariant<'a>]) -> Result<ValueForms, Error> {
+        let mut brackets = Vec::new();
+        for (json_type, bracket) in [(JsonType::Array, "["), (JsonType::Object, "{")] {
+            if variants.iter().any(|variant| variant.admits(json_type)) {
+                brackets.push(literal(bracket));
             }
         }
-        Ok(either(ways))
+        let may_be_container = !brackets.is_empty();
+        let other = self.xml_literal(variants)?;
+        let string = self.bare_strings(variants)?.map(|text| {
+            if other.is_some() && text != ANY_TEXT {
+                unlike_other_values(&text, either(brackets))
+            } else {
+                text
+            }
+        });
+        Ok(ValueForms { string, other, may_be_container })
+    }
+
+    /// A value, its closing tag, and the terminal `next`. With `may_be_careless`, the closing tag
+    /// may also share the value's last line, and a string may lack it.
+    fn xml_value(
+        &mut self,
+        forms: &ValueForms,
+        key: &str,
+        next: &str,
+        may_be_careless: bool,
+    ) -> Option<String> {
+        let mut alternatives = Vec::new();
+        if let Some(text) = &forms.string {
+            alternatives.push(self.rules.lexeme(string(text, key, next, may_be_careless)));
+        }
+        if let Some(other) = &forms.other {
+            let ending = if forms.may_be_container {
+                format!(r#""\n</parameter>\n" {next}"#)
+            } else if may_be_careless {
+                format!("CLOSE {next} | {}", closed_in_line(next))
+            } else {
+                format!("CLOSE {next}")
+            };
+            let end = self.rules.lexeme(ending);
+            alternatives.push(format!("{other} {end}"));
+        }
+        either(alternatives).map(|value| self.rules.rule(value))
+    }
+
+    /// A value that is no string.
+    fn xml_literal(&mut self, variants: &[SchemaVariant<'a>]) -> Result<Option<String>, Error> {
+        let mut alternatives =
+            Vec::from_iter(self.json_of(variants, |json_type| json_type != JsonType::String)?);
+        for (word, value) in PYTHON_WORDS {
+            if self.with_fuel(|fuel| variants.iter().any(|variant| fits(&value, variant, fuel)))? {
+                alternatives.push(self.rules.lexeme(literal(word)));
+            }
+        }
+        Ok(either(alternatives))
     }
 }
 
+/// The strings of `text` that do not begin like a value of another type.
+///
 /// The lexer never goes back, so a string that began like another value would shut that one out.
-/// Where all strings are allowed this does no harm, since the parser tells them apart.
-fn making_way(text: &str, brackets: Option<String>) -> String {
+/// Where all strings are allowed this is not needed: the other value passes as a string, and the
+/// parser tells them apart.
+fn unlike_other_values(text: &str, brackets: Option<String>) -> String {
     let word = format!(r"(/null|None|[Tt]rue|[Ff]alse/ | {NUMBER}) /[\n<]/");
     let starts = either(brackets.into_iter().chain([word])).unwrap_or_default();
     format!("({text} & ~({starts} ANY))")
 }
 
 /// A string that matches `text`, its closing tag, and the markup that comes `next`.
-fn string(text: &str, key: &str, next: &str, is_sure: bool) -> String {
+fn string(text: &str, key: &str, next: &str, may_be_careless: bool) -> String {
     let exact = format!(r#"(({text} "\n") & CONTENT) "</parameter>\n""#);
     let closed = format!("({exact} | ({text} & PLAIN) CLOSE) {next}");
-    if !is_sure {
+    if !may_be_careless {
         return closed;
     }
-    let open = format!(r#"({text} & PLAIN & ~(ANY "</" {key} ">")) "\n" {next}"#);
-    format!(r#"{closed} | {open} | ({text} & PLAIN & ~(ANY "\n")) {}"#, closed_in_line(next))
+    let unclosed = format!(r#"({text} & PLAIN & ~(ANY "</" {key} ">")) "\n" {next}"#);
+    format!(r#"{closed} | {unclosed} | ({text} & PLAIN & ~(ANY "\n")) {}"#, closed_in_line(next))
 }
 
 /// A closing tag on the value's last line, and the markup that comes `next`.

@@ -1,64 +1,49 @@
-//! Generated ids in, reasoning and answer out.
+//! The detokenizer: generated ids in, reasoning and answer out.
 
+mod options;
 mod scanner;
 mod sections;
 mod utf8;
 
 use std::mem::take;
 
-use crate::{Error, THINK_CLOSE, THINK_OPEN, Tokenizer};
-pub use sections::Phase;
+use crate::markup::{THINK_CLOSE, THINK_OPEN};
+use crate::{Error, Tokenizer};
+pub use options::OutputOptions;
 use sections::Sections;
+pub use sections::{Delta, Phase};
 use utf8::Utf8Repair;
 
-/// What Qwen's authors publish for ending reasoning early.
+/// The text that is forced once the thinking budget is spent. Qwen's authors publish it for this.
 const CUT_OFF: &str = "\n\n Considering the limited time by the user, I have to give the solution based on the thinking directly now.\n</think>\n\n";
 
-/// When the output ends, and how it is shown.
-#[derive(Clone, Debug, Default)]
-pub struct OutputOptions {
-    /// Strings that end the output when they appear in the answer. They are not shown.
-    pub stop: Vec<String>,
-    /// The same, for reasoning.
-    pub reasoning_stop: Vec<String>,
-    /// Ids that end the output, besides the model's own.
-    pub stop_ids: Vec<u32>,
-    /// Puts everything in [`Delta::content`], with its tags and control tokens.
-    pub raw: bool,
-    /// The tokens of reasoning after which the model is made to answer.
-    pub thinking_budget: Option<usize>,
+/// The ids of `<think>` and `</think>`.
+#[derive(Clone, Copy, Debug)]
+struct ThinkTokens {
+    open: u32,
+    close: u32,
 }
 
-/// The text that a token made final. Either part may be empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Delta {
-    /// More of the `<think>` block.
-    pub reasoning: String,
-    /// More of the answer.
-    pub content: String,
-    /// A stop id or stop string has ended the output. Later tokens add nothing.
-    pub stopped: bool,
-    /// The stop string that did, if one did.
-    pub stop_string: Option<String>,
-}
-
-/// One reply, as it is generated.
+/// The incremental detokenizer of one reply. It also splits the text into reasoning and answer,
+/// finds stop strings and stop tokens, and keeps the thinking budget.
 #[derive(Debug)]
 pub struct OutputStream<'a> {
     tokenizer: &'a Tokenizer,
     stop_ids: Vec<u32>,
-    /// The ids of `<think>` and `</think>`. A model that has them may also spell the tags out, when
-    /// it quotes the user, and those are only text.
-    tags: Option<(u32, u32)>,
+    /// If the vocabulary has these tokens, only they count as tags. The model may still spell a tag
+    /// out, as when it quotes the user, and that is only text.
+    think_tokens: Option<ThinkTokens>,
     raw: bool,
     shows_special: bool,
+    /// The next token is the first, and its leading space is no part of the text.
     drop_first_space: bool,
     utf8: Utf8Repair,
     sections: Sections,
     /// The tokens of reasoning that are still allowed.
     budget_left: Option<usize>,
+    /// The tokens of [`CUT_OFF`]; none without a budget.
     cut_off: Vec<u32>,
+    /// How many of them have been pushed.
     cut_off_done: usize,
 }
 
@@ -71,22 +56,25 @@ impl<'a> OutputStream<'a> {
     ) -> Result<Self, Error> {
         let mut cut_off = Vec::new();
         if options.thinking_budget.is_some() {
-            let (ids, _) = tokenizer.encode_shielded(CUT_OFF)?;
+            let ids = tokenizer.encode_shielded(CUT_OFF)?.ids;
             // SentencePiece puts a space in front.
             cut_off.extend(ids.iter().skip_while(|&&id| tokenizer.token_bytes(id) == b" "));
         }
-        check(&options, tokenizer.token_count()).map_err(Error::Options)?;
-        let tags = tokenizer.added_id(THINK_OPEN).zip(tokenizer.added_id(THINK_CLOSE));
+        options.check(tokenizer.token_count()).map_err(Error::Options)?;
+        let think_tokens = match (tokenizer.added_id(THINK_OPEN), tokenizer.added_id(THINK_CLOSE)) {
+            (Some(open), Some(close)) => Some(ThinkTokens { open, close }),
+            _ => None,
+        };
         Ok(Self {
             tokenizer,
             stop_ids: [tokenizer.stop_ids(), &options.stop_ids].concat(),
-            tags,
+            think_tokens,
             raw: options.raw,
             shows_special: options.raw,
             drop_first_space: tokenizer.pads_first_word() && !options.raw,
             utf8: Utf8Repair::default(),
             budget_left: options.thinking_budget,
-            sections: Sections::new(in_reasoning, tags.is_none(), options),
+            sections: Sections::new(in_reasoning, think_tokens.is_none(), options),
             cut_off,
             cut_off_done: 0,
         })
@@ -100,24 +88,26 @@ impl<'a> OutputStream<'a> {
     /// Takes the next generated token.
     pub fn push(&mut self, id: u32) -> Delta {
         if !self.sections.ready.stopped {
-            self.count();
-            self.read(id);
+            self.spend_budget();
+            self.detokenize(id);
         }
         self.take_ready()
     }
 
     /// Where the next token falls.
     pub fn phase(&self) -> Phase {
-        self.sections.current
+        self.sections.phase
     }
 
     /// The tokens that must come next, because reasoning has used up its budget; usually none.
     /// The caller feeds them to the model in place of sampled ones, and pushes them like any other.
     pub fn forced_tokens(&self) -> &[u32] {
-        let due = self.budget_left == Some(0)
-            && (self.sections.current == Phase::Reasoning || self.cut_off_done > 0)
+        // The cut-off text goes on past its `</think>`, so once it has begun the phase does not
+        // matter.
+        let is_due = self.budget_left == Some(0)
+            && (self.sections.phase == Phase::Reasoning || self.cut_off_done > 0)
             && !self.sections.ready.stopped;
-        if due { &self.cut_off[self.cut_off_done..] } else { &[] }
+        if is_due { &self.cut_off[self.cut_off_done..] } else { &[] }
     }
 
     /// How many tokens are forced once the thinking budget is spent; zero without a budget.
@@ -131,20 +121,21 @@ impl<'a> OutputStream<'a> {
         self.take_ready()
     }
 
-    fn count(&mut self) {
+    /// Counts the next token against the budget, or as part of the cut-off text.
+    fn spend_budget(&mut self) {
         if !self.forced_tokens().is_empty() {
             self.cut_off_done += 1;
-        } else if self.sections.current == Phase::Reasoning {
+        } else if self.sections.phase == Phase::Reasoning {
             self.budget_left = self.budget_left.map(|left| left.saturating_sub(1));
         }
     }
 
-    fn read(&mut self, id: u32) {
+    fn detokenize(&mut self, id: u32) {
         let mut bytes = self.tokenizer.token_bytes(id);
         if take(&mut self.drop_first_space) {
             bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
         }
-        match (self.sections.current, self.tags) {
+        match (self.sections.phase, self.think_tokens) {
             _ if self.stop_ids.contains(&id) => {
                 if self.raw {
                     self.sections.push(&self.utf8.push(bytes));
@@ -152,13 +143,13 @@ impl<'a> OutputStream<'a> {
                 self.flush();
                 self.sections.ready.stopped = true;
             }
-            (Phase::Start, Some((open, _))) if id == open => {
-                self.sections.open();
+            (Phase::Start, Some(think)) if id == think.open => {
+                self.sections.open_reasoning();
                 self.sections.push(&self.utf8.flush());
             }
-            (Phase::Reasoning, Some((_, close))) if id == close => {
+            (Phase::Reasoning, Some(think)) if id == think.close => {
                 self.sections.push(&self.utf8.flush());
-                self.sections.close();
+                self.sections.close_reasoning();
             }
             _ if self.tokenizer.is_special(id) && !self.shows_special => {}
             _ => self.sections.push(&self.utf8.push(bytes)),
@@ -170,22 +161,14 @@ impl<'a> OutputStream<'a> {
         self.sections.flush();
     }
 
+    /// Hands out the text that is final. Once the output has stopped, every delta says so.
     fn take_ready(&mut self) -> Delta {
-        let Delta { reasoning, content, stopped, stop_string } = &mut self.sections.ready;
-        let stop_string = stop_string.clone();
-        Delta { reasoning: take(reasoning), content: take(content), stopped: *stopped, stop_string }
+        let ready = &mut self.sections.ready;
+        Delta {
+            reasoning: take(&mut ready.reasoning),
+            content: take(&mut ready.content),
+            stopped: ready.stopped,
+            stop_string: ready.stop_string.clone(),
+        }
     }
-}
-
-fn check(options: &OutputOptions, token_count: usize) -> Result<(), String> {
-    if options.stop.iter().chain(&options.reasoning_stop).any(String::is_empty) {
-        return Err("a stop string may not be empty".into());
-    }
-    if let Some(id) = options.stop_ids.iter().find(|&&id| id as usize >= token_count) {
-        return Err(format!("stop token {id} does not exist; ids are below {token_count}"));
-    }
-    if options.thinking_budget == Some(0) {
-        return Err("the thinking budget must be positive; use --no-thinking for none".into());
-    }
-    Ok(())
 }

@@ -2,9 +2,23 @@
 
 use std::mem::take;
 
+use super::options::OutputOptions;
 use super::scanner::Scanner;
-use super::{Delta, OutputOptions};
-use crate::{THINK_CLOSE, THINK_OPEN};
+use crate::markup::{THINK_CLOSE, THINK_OPEN};
+
+/// The text that a token made final. Either part may be empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delta {
+    /// More of the `<think>` block.
+    pub reasoning: String,
+    /// More of the answer.
+    pub content: String,
+    /// A stop id or stop string has ended the output. Later tokens add nothing.
+    pub stopped: bool,
+    /// The stop string that ended it, if one did.
+    pub stop_string: Option<String>,
+}
 
 /// Where in a reply the next token falls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,27 +31,29 @@ pub enum Phase {
     Answer,
 }
 
+/// Sorts a reply's text into its two sections, a character at a time.
 #[derive(Debug)]
 pub(super) struct Sections {
-    pub(super) current: Phase,
+    pub(super) phase: Phase,
     /// What is ready to be handed out.
     pub(super) ready: Delta,
     raw: bool,
     /// The tokenizer has no tokens for the tags, so they are looked for in the text.
     spelled_tags: bool,
-    /// The text of `Phase::Start`.
+    /// What has come during `Phase::Start`: white space, and perhaps the beginning of `<think>`.
     opening: String,
+    /// Looks for `</think>`, if the tags are spelled.
     close_tag: Scanner,
     reasoning_stops: Scanner,
     answer_stops: Scanner,
-    /// The line breaks that follow a tag belong to the tag.
+    /// Only line breaks have come since a tag. They belong to the tag, and are dropped.
     after_tag: bool,
 }
 
 impl Sections {
     pub(super) fn new(in_reasoning: bool, spelled_tags: bool, options: OutputOptions) -> Self {
         Self {
-            current: if in_reasoning { Phase::Reasoning } else { Phase::Start },
+            phase: if in_reasoning { Phase::Reasoning } else { Phase::Start },
             ready: Delta::default(),
             raw: options.raw,
             spelled_tags,
@@ -50,55 +66,57 @@ impl Sections {
     }
 
     pub(super) fn push(&mut self, text: &str) {
-        for letter in text.chars() {
-            match self.current {
-                Phase::Start => self.push_opening(letter),
+        for character in text.chars() {
+            match self.phase {
+                Phase::Start => self.push_opening(character),
                 Phase::Reasoning if self.spelled_tags => {
                     let mut passed = String::new();
-                    let closed = self.close_tag.push(letter, &mut passed).is_some();
+                    let closed = self.close_tag.push(character, &mut passed).is_some();
                     self.write(&passed);
                     if closed {
-                        self.close();
+                        self.close_reasoning();
                     }
                 }
-                _ => self.write(letter.encode_utf8(&mut [0; 4])),
+                _ => self.write(character.encode_utf8(&mut [0; 4])),
             }
         }
     }
 
-    fn push_opening(&mut self, letter: char) {
+    /// Takes a character while it is not yet known whether the reply begins with reasoning.
+    fn push_opening(&mut self, character: char) {
         let only_space = self.opening.chars().next_back().is_none_or(char::is_whitespace);
-        self.opening.push(letter);
-        if only_space && letter.is_whitespace() {
+        self.opening.push(character);
+        if only_space && character.is_whitespace() {
             return;
         }
         let tag = self.opening.trim_start();
         if self.spelled_tags && tag == THINK_OPEN {
             self.opening.truncate(self.opening.len() - THINK_OPEN.len());
-            self.open();
+            self.open_reasoning();
         } else if !(self.spelled_tags && THINK_OPEN.starts_with(tag)) {
             self.begin_answer();
         }
     }
 
     fn begin_answer(&mut self) {
-        self.current = Phase::Answer;
+        self.phase = Phase::Answer;
         let opening = take(&mut self.opening);
         self.write(&opening);
     }
 
-    pub(super) fn open(&mut self) {
+    pub(super) fn open_reasoning(&mut self) {
         let space = take(&mut self.opening);
         self.enter(Phase::Reasoning, &(space + THINK_OPEN));
     }
 
-    pub(super) fn close(&mut self) {
+    pub(super) fn close_reasoning(&mut self) {
         self.flush();
         self.enter(Phase::Answer, THINK_CLOSE);
     }
 
-    fn enter(&mut self, section: Phase, tag: &str) {
-        self.current = section;
+    /// Changes the phase at a tag, which only raw output shows.
+    fn enter(&mut self, phase: Phase, tag: &str) {
+        self.phase = phase;
         self.after_tag = true;
         if self.raw && !self.ready.stopped {
             self.ready.content += tag;
@@ -107,29 +125,33 @@ impl Sections {
 
     /// Hands out the text that was held back in case it began a tag or a stop string.
     pub(super) fn flush(&mut self) {
-        if self.current == Phase::Start {
+        if self.phase == Phase::Start {
             self.begin_answer();
         }
         let mut passed = String::new();
         self.close_tag.flush(&mut passed);
         self.write(&passed);
-        let (stops, output) = self.outlet();
+        let (stops, output) = self.destination();
         stops.flush(output);
     }
 
+    /// Passes text through the current section's stop strings, and on into `ready`.
     fn write(&mut self, text: &str) {
-        for letter in text.chars() {
-            self.after_tag &= letter == '\n' && !self.raw;
+        for character in text.chars() {
+            if character != '\n' || self.raw {
+                self.after_tag = false;
+            }
             if !self.after_tag && !self.ready.stopped {
-                let (stops, output) = self.outlet();
-                self.ready.stop_string = stops.push(letter, output);
+                let (stops, output) = self.destination();
+                self.ready.stop_string = stops.push(character, output);
                 self.ready.stopped = self.ready.stop_string.is_some();
             }
         }
     }
 
-    fn outlet(&mut self) -> (&mut Scanner, &mut String) {
-        match (self.current, self.raw) {
+    /// The current section's stop strings, and the part of `ready` that its text goes to.
+    fn destination(&mut self) -> (&mut Scanner, &mut String) {
+        match (self.phase, self.raw) {
             (Phase::Reasoning, false) => (&mut self.reasoning_stops, &mut self.ready.reasoning),
             (Phase::Reasoning, true) => (&mut self.reasoning_stops, &mut self.ready.content),
             _ => (&mut self.answer_stops, &mut self.ready.content),

@@ -8,6 +8,7 @@ pub(super) struct Utf8Repair {
 }
 
 impl Utf8Repair {
+    /// Returns the text so far, but for an unfinished character at its end.
     pub(super) fn push(&mut self, bytes: &[u8]) -> String {
         self.pending.extend_from_slice(bytes);
         let tail = self.pending.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
@@ -16,6 +17,7 @@ impl Utf8Repair {
         String::from_utf8_lossy(self.pending.drain(..settled).as_slice()).into_owned()
     }
 
+    /// Ends the text. An unfinished character becomes U+FFFD.
     pub(super) fn flush(&mut self) -> String {
         String::from_utf8_lossy(&std::mem::take(&mut self.pending)).into_owned()
     }

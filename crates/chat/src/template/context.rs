@@ -1,28 +1,31 @@
-//! The variables that a template sees, with all of the users' text shielded.
+//! The variables that a template sees. All text from users goes through the [`Shield`].
 
 use serde_json::{Map, Value, json};
 
 use super::jinja::Jinja;
+use crate::markup::{THINK_CLOSE, THINK_OPEN};
 use crate::tokenizer::shield::Shield;
-use crate::{Conversation, Message, Role, THINK_CLOSE, THINK_OPEN, Tokenizer, ToolCall};
+use crate::{Conversation, Message, Role, Tokenizer, ToolCall};
 
-/// What a template's source shows of the messages that it can take.
+/// What form of message a template can take, as guessed from its source.
 #[derive(Clone, Copy)]
-struct Habits {
+struct TemplateCapabilities {
+    /// It has a role called `developer`.
     knows_developer: bool,
-    /// It loops over parts without asking whether the content is a string, and would drop one.
+    /// It loops over `content` without asking whether that is a string, so a string would be lost.
     needs_parts: bool,
 }
 
+/// The variables that do not depend on a request's options.
 pub(super) fn build(tokenizer: &Tokenizer, conversation: &Conversation, jinja: &Jinja) -> Value {
     let shield = tokenizer.shield();
-    let habits = Habits {
+    let capabilities = TemplateCapabilities {
         knows_developer: jinja.quotes("developer"),
         needs_parts: jinja.quotes("image") && !jinja.mentions("string"),
     };
     let mut context = json!(tokenizer.named_tokens());
     context["messages"] =
-        conversation.messages.iter().map(|turn| message(shield, turn, habits)).collect();
+        conversation.messages.iter().map(|turn| message(shield, turn, capabilities)).collect();
     context["tools"] = match conversation.tools.as_slice() {
         [] => Value::Null,
         tools => tools.iter().map(|tool| shielded(shield, tool)).collect(),
@@ -31,7 +34,7 @@ pub(super) fn build(tokenizer: &Tokenizer, conversation: &Conversation, jinja: &
     context
 }
 
-/// Adds the variables that `context` does not have.
+/// Adds the variables in `more`, but for those that `context` already has.
 pub(super) fn add_variables(context: &mut Value, tokenizer: &Tokenizer, more: &Map<String, Value>) {
     for (name, value) in more {
         if context.get(name).is_none() {
@@ -52,18 +55,18 @@ pub(super) fn fill_content(context: &mut Value) -> bool {
     filled
 }
 
-fn message(shield: &Shield, turn: &Message, habits: Habits) -> Value {
+fn message(shield: &Shield, turn: &Message, capabilities: TemplateCapabilities) -> Value {
     // A template that does not know the role would refuse the turn, or silently drop it.
-    let role = if turn.role == Role::Developer && !habits.knows_developer {
+    let role = if turn.role == Role::Developer && !capabilities.knows_developer {
         Role::System
     } else {
         turn.role
     };
     let mut message = json!({ "role": role.name() });
-    if habits.needs_parts || !turn.media.is_empty() {
+    if capabilities.needs_parts || turn.has_media() {
         message["content"] = parts(shield, turn);
     } else if let Some(text) = &turn.content {
-        message["content"] = opening(shield, turn, text).into();
+        message["content"] = first_text(shield, turn, text).into();
     }
     if let Some(reasoning) = &turn.reasoning_content {
         // transformers gives it both of the names that templates use.
@@ -83,12 +86,13 @@ fn message(shield: &Shield, turn: &Message, habits: Habits) -> Value {
     message
 }
 
+/// A turn's content as a list of texts, images and videos.
 fn parts(shield: &Shield, turn: &Message) -> Value {
     let mut parts = Vec::new();
     for (text, media) in turn.parts() {
-        if !text.is_empty() || turn.media.is_empty() {
+        if !text.is_empty() || !turn.has_media() {
             let is_first = parts.is_empty();
-            let text = if is_first { opening(shield, turn, text) } else { shield.mark(text) };
+            let text = if is_first { first_text(shield, turn, text) } else { shield.mark(text) };
             parts.push(json!({ "type": "text", "text": text }));
         }
         parts.extend(media.map(|media| json!({ "type": media.kind.to_string() })));
@@ -96,9 +100,11 @@ fn parts(shield: &Shield, turn: &Message) -> Value {
     parts.into()
 }
 
+/// Shields the first text of a turn.
+///
 /// Clients may send the model's turn back with its reasoning block still in front. Templates look
-/// for that block's tags in order to drop it, so those two stay visible.
-fn opening(shield: &Shield, turn: &Message, text: &str) -> String {
+/// for that block's tags in order to drop it, so those two tags are not shielded.
+fn first_text(shield: &Shield, turn: &Message, text: &str) -> String {
     if turn.role == Role::Assistant
         && turn.reasoning_content.is_none()
         && let Some(block) = text.strip_prefix(THINK_OPEN)
@@ -119,6 +125,7 @@ fn tool_call(shield: &Shield, call: &ToolCall) -> Value {
     shielded(shield, &members.into())
 }
 
+/// A copy of `value` with every string and key shielded.
 fn shielded(shield: &Shield, value: &Value) -> Value {
     match value {
         Value::String(text) => shield.mark(text).into(),

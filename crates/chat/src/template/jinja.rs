@@ -14,12 +14,13 @@ use crate::tokenizer::shield::unmarked;
 const NAME: &str = "template";
 const MAX_SOURCE_BYTES: usize = 16 << 20;
 
-/// Instructions and output bytes are each limited to a base, plus a multiple of the input's bytes.
+// Instructions and output bytes are each limited to a base, plus a multiple of the input's bytes.
 const BASE_INSTRUCTIONS: usize = 5_000_000;
 const INSTRUCTIONS_PER_BYTE: usize = 200;
 const BASE_OUTPUT: usize = 2 * MAX_SOURCE_BYTES;
 const OUTPUT_PER_BYTE: usize = 16;
 
+/// A compiled template, and its source.
 #[derive(Debug)]
 pub(super) struct Jinja {
     environment: Environment<'static>,
@@ -29,7 +30,7 @@ pub(super) struct Jinja {
 /// What a template passed to `raise_exception`.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Raised(String);
+struct RaisedException(String);
 
 impl Jinja {
     pub(super) fn new(source: &[u8]) -> Result<Self, Error> {
@@ -49,10 +50,11 @@ impl Jinja {
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
         python::install(&mut environment);
-        environment.add_template_owned(NAME, source.clone()).map_err(failure)?;
+        environment.add_template_owned(NAME, source.clone()).map_err(template_error)?;
         Ok(Self { environment, source })
     }
 
+    /// Whether the source contains `text`.
     pub(super) fn mentions(&self, text: &str) -> bool {
         self.source.contains(text)
     }
@@ -68,16 +70,17 @@ impl Jinja {
             |base: usize, per_byte| base.saturating_add(input_bytes.saturating_mul(per_byte));
         let mut environment = self.environment.clone();
         environment.set_fuel(Some(limit(BASE_INSTRUCTIONS, INSTRUCTIONS_PER_BYTE) as u64));
-        let mut output = Bounded { bytes: Vec::new(), limit: limit(BASE_OUTPUT, OUTPUT_PER_BYTE) };
-        let template = environment.get_template(NAME).map_err(failure)?;
-        template.render_captured_to(python::value(context), &mut output).map_err(failure)?;
+        let mut output =
+            BoundedBuffer { bytes: Vec::new(), limit: limit(BASE_OUTPUT, OUTPUT_PER_BYTE) };
+        let template = environment.get_template(NAME).map_err(template_error)?;
+        template.render_captured_to(python::value(context), &mut output).map_err(template_error)?;
         String::from_utf8(output.bytes).map_err(|e| Error::Template(e.to_string()))
     }
 }
 
-fn failure(error: minijinja::Error) -> Error {
+fn template_error(error: minijinja::Error) -> Error {
     let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    if let Some(Raised(message)) = causes.find_map(|cause| cause.downcast_ref()) {
+    if let Some(RaisedException(message)) = causes.find_map(|cause| cause.downcast_ref()) {
         return Error::Refused(message.clone());
     }
     Error::Template(match error.kind() {
@@ -90,7 +93,7 @@ fn failure(error: minijinja::Error) -> Error {
 fn raise_exception(message: Value) -> Result<Value, minijinja::Error> {
     let mut message = message.to_string();
     message.retain(unmarked());
-    Err(minijinja::Error::from(ErrorKind::InvalidOperation).with_source(Raised(message)))
+    Err(minijinja::Error::from(ErrorKind::InvalidOperation).with_source(RaisedException(message)))
 }
 
 fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
@@ -117,12 +120,13 @@ fn without_generation_tags(source: &str) -> String {
     plain
 }
 
-struct Bounded {
+/// A buffer that fails rather than grow past `limit` bytes.
+struct BoundedBuffer {
     bytes: Vec<u8>,
     limit: usize,
 }
 
-impl io::Write for Bounded {
+impl io::Write for BoundedBuffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if bytes.len() > self.limit - self.bytes.len() {
             return Err(io::ErrorKind::FileTooLarge.into());

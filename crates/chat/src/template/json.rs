@@ -3,13 +3,14 @@
 use minijinja::value::{Kwargs, Rest, ValueKind, from_args};
 use minijinja::{Error, Value};
 
-use super::python::{MAX_DEPTH, invalid, text};
+use super::python::{MAX_DEPTH, invalid, python_str};
 use crate::tokenizer::shield::MARK;
 
 const MAX_INDENT: usize = 64;
 
 pub(super) fn tojson(value: &Value, arguments: Rest<Value>) -> Result<String, Error> {
     let (positional, named): (&[Value], Kwargs) = from_args(&arguments)?;
+    // As in Python, an argument may be given by position or by name.
     let argument = |index: usize, name| -> Result<Option<Value>, Error> {
         let value = named.get::<Option<Value>>(name)?.or(positional.get(index).cloned());
         Ok(value.filter(|value| !value.is_none()))
@@ -20,13 +21,13 @@ pub(super) fn tojson(value: &Value, arguments: Rest<Value>) -> Result<String, Er
         }
         indent => indent.map(|indent| indent.to_string()),
     };
-    let (comma, colon) = match argument(2, "separators")? {
-        Some(pair) => {
-            (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string())
-        }
-        None => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
-    };
-    let mut writer = Writer {
+    let mut comma = String::from(if indent.is_some() { "," } else { ", " });
+    let mut colon = String::from(": ");
+    if let Some(separators) = argument(2, "separators")? {
+        comma = separators.get_item_by_index(0)?.to_string();
+        colon = separators.get_item_by_index(1)?.to_string();
+    }
+    let mut dumper = JsonDumper {
         json: String::new(),
         ensure_ascii: argument(0, "ensure_ascii")?.is_some_and(|flag| flag.is_true()),
         sort_keys: argument(3, "sort_keys")?.is_some_and(|flag| flag.is_true()),
@@ -35,11 +36,12 @@ pub(super) fn tojson(value: &Value, arguments: Rest<Value>) -> Result<String, Er
         colon,
     };
     named.assert_all_used()?;
-    writer.value(value, 0)?;
-    Ok(writer.json)
+    dumper.value(value, 0)?;
+    Ok(dumper.json)
 }
 
-struct Writer {
+/// The settings of `json.dumps`, and its output so far.
+struct JsonDumper {
     json: String,
     ensure_ascii: bool,
     sort_keys: bool,
@@ -48,7 +50,7 @@ struct Writer {
     colon: String,
 }
 
-impl Writer {
+impl JsonDumper {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         match value.kind() {
             _ if depth > MAX_DEPTH => return Err(invalid("the value is nested too deeply")),
@@ -60,20 +62,23 @@ impl Writer {
         Ok(())
     }
 
-    fn container(&mut self, value: &Value, ends: [char; 2], depth: usize) -> Result<(), Error> {
+    fn container(&mut self, value: &Value, brackets: [char; 2], depth: usize) -> Result<(), Error> {
         let is_map = value.kind() == ValueKind::Map;
         let mut items: Vec<_> = value.try_iter()?.collect();
         if is_map && self.sort_keys {
             items.sort();
         }
-        self.json.push(ends[0]);
+        self.json.push(brackets[0]);
         for (index, item) in items.iter().enumerate() {
             if index > 0 {
                 self.json += &self.comma;
             }
             self.new_line(depth + 1);
             if is_map {
-                self.string(&item.as_str().map_or_else(|| scalar(item), |key| Ok(key.into()))?);
+                match item.as_str() {
+                    Some(key) => self.string(key),
+                    None => self.string(&scalar(item)?),
+                }
                 self.json += &self.colon;
                 self.value(&value.get_item(item)?, depth + 1)?;
             } else {
@@ -83,7 +88,7 @@ impl Writer {
         if !items.is_empty() {
             self.new_line(depth);
         }
-        self.json.push(ends[1]);
+        self.json.push(brackets[1]);
         Ok(())
     }
 
@@ -96,15 +101,17 @@ impl Writer {
 
     fn string(&mut self, text: &str) {
         let quoted = serde_json::Value::from(text).to_string();
-        let mut letters = quoted.chars().peekable();
-        while let Some(letter) = letters.next() {
+        let mut characters = quoted.chars().peekable();
+        while let Some(character) = characters.next() {
+            // The shield's mark must not be escaped, or it could not be removed later. A doubled
+            // mark is the user's own character, which is escaped once.
             let is_mark =
-                self.ensure_ascii && letter == MARK && letters.next_if_eq(&MARK).is_none();
-            if !self.ensure_ascii || letter <= '~' || is_mark {
-                self.json.push(letter);
+                self.ensure_ascii && character == MARK && characters.next_if_eq(&MARK).is_none();
+            if !self.ensure_ascii || character <= '~' || is_mark {
+                self.json.push(character);
                 continue;
             }
-            for unit in letter.encode_utf16(&mut [0; 2]) {
+            for unit in character.encode_utf16(&mut [0; 2]) {
                 self.json += &format!("\\u{unit:04x}");
             }
         }
@@ -115,7 +122,7 @@ fn scalar(value: &Value) -> Result<String, Error> {
     match value.kind() {
         ValueKind::None => Ok("null".into()),
         ValueKind::Bool => Ok(value.is_true().to_string()),
-        ValueKind::Number => text(value),
+        ValueKind::Number => python_str(value),
         kind => Err(invalid(format!("a value of kind {kind} cannot be written as JSON"))),
     }
 }

@@ -11,11 +11,12 @@ use crate::tokenizer::shield::MARK;
 /// Deeper than any JSON that can be parsed. A namespace that holds itself stops here.
 pub(super) const MAX_DEPTH: usize = 160;
 
+/// Replaces MiniJinja's filters, tests and methods where Python's differ.
 pub(super) fn install(environment: &mut Environment) {
-    environment.set_formatter(|output, _, value| Ok(output.write_str(&text(value)?)?));
+    environment.set_formatter(|output, _, value| Ok(output.write_str(&python_str(value)?)?));
     environment.set_unknown_method_callback(method);
-    environment.add_filter("string", text);
-    environment.add_filter("safe", text);
+    environment.add_filter("string", python_str);
+    environment.add_filter("safe", python_str);
     environment.add_filter("trim", trim);
     environment.add_filter("join", join);
     environment.add_filter("length", length);
@@ -41,14 +42,15 @@ pub(super) fn value(json: &serde_json::Value) -> Value {
     };
     container
         .as_object()
-        .map_or(Value::UNDEFINED, |inner| Value::from_object(Container(inner.clone())))
+        .map_or(Value::UNDEFINED, |inner| Value::from_object(PythonContainer(inner.clone())))
 }
 
-/// A list or dictionary that reads as Python's also where `~` or a filter makes text of it.
+/// A list or dictionary that prints as it would in Python, even where `~` or a filter turns it into
+/// text.
 #[derive(Debug)]
-struct Container(DynObject);
+struct PythonContainer(DynObject);
 
-impl Object for Container {
+impl Object for PythonContainer {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         self.0.repr()
     }
@@ -62,7 +64,7 @@ impl Object for Container {
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&text(&Value::from_dyn_object(self.0.clone())).map_err(|_| fmt::Error)?)
+        f.write_str(&python_str(&Value::from_dyn_object(self.0.clone())).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -79,19 +81,23 @@ fn length(value: &Value) -> Result<usize, Error> {
 }
 
 fn join(items: &Value, separator: Option<&str>) -> Result<String, Error> {
-    let items: Result<Vec<_>, _> = items.try_iter()?.map(|item| text(&item)).collect();
+    let items: Result<Vec<_>, _> = items.try_iter()?.map(|item| python_str(&item)).collect();
     Ok(items?.join(separator.unwrap_or_default()))
 }
 
-fn is_space(letter: char) -> bool {
-    letter.is_whitespace() || ('\x1c'..='\x1f').contains(&letter)
+/// Python's `str.isspace`, which also takes the four ASCII separators.
+fn is_space(character: char) -> bool {
+    character.is_whitespace() || ('\x1c'..='\x1f').contains(&character)
 }
 
-fn trim(value: &Value, letters: Option<&str>) -> Result<String, Error> {
-    let trimmed = |letter| letters.map_or(is_space(letter), |letters| letters.contains(letter));
-    Ok(text(value)?.trim_matches(trimmed).into())
+fn trim(value: &Value, characters: Option<&str>) -> Result<String, Error> {
+    let is_trimmed = |character| {
+        characters.map_or(is_space(character), |characters| characters.contains(character))
+    };
+    Ok(python_str(value)?.trim_matches(is_trimmed).into())
 }
 
+/// Python's methods on values, where `minijinja_contrib` lacks them or differs.
 fn method(state: &State, value: &Value, name: &str, arguments: &[Value]) -> Result<Value, Error> {
     match (value.as_str(), name, arguments) {
         (Some(text), "strip", []) => Ok(text.trim_matches(is_space).into()),
@@ -108,13 +114,14 @@ fn method(state: &State, value: &Value, name: &str, arguments: &[Value]) -> Resu
 }
 
 /// Python's `str`.
-pub(super) fn text(value: &Value) -> Result<String, Error> {
+pub(super) fn python_str(value: &Value) -> Result<String, Error> {
     match value.kind() {
         ValueKind::String | ValueKind::Undefined => Ok(value.to_string()),
         _ => repr(value, 0),
     }
 }
 
+/// Python's `repr`.
 fn repr(value: &Value, depth: usize) -> Result<String, Error> {
     let inner = |item: &Value| repr(item, depth + 1);
     Ok(match value.kind() {
@@ -143,14 +150,15 @@ fn float(number: f64) -> String {
     }
 }
 
+/// Python's `repr` of a string.
 fn quoted(text: &str) -> String {
     let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
     let mut literal = String::from(quote);
-    for letter in text.chars() {
-        match u32::from(letter) {
-            _ if letter == quote || letter == '\\' => literal.extend(['\\', letter]),
-            0x9 | 0xa | 0xd => literal.extend(letter.escape_default()),
-            _ if letter == MARK || is_printable(letter) => literal.push(letter),
+    for character in text.chars() {
+        match u32::from(character) {
+            _ if character == quote || character == '\\' => literal.extend(['\\', character]),
+            0x9 | 0xa | 0xd => literal.extend(character.escape_default()),
+            _ if character == MARK || is_printable(character) => literal.push(character),
             code @ ..=0xff => literal += &format!("\\x{code:02x}"),
             code @ ..=0xffff => literal += &format!("\\u{code:04x}"),
             code => literal += &format!("\\U{code:08x}"),
@@ -160,7 +168,8 @@ fn quoted(text: &str) -> String {
     literal
 }
 
-/// Rust and Python agree on this, but Rust only tells by escaping, and escapes accents that lead.
-fn is_printable(letter: char) -> bool {
-    matches!(letter, ' '..='~') || format!(" {letter}").escape_debug().count() == 2
+/// Python's `str.isprintable`. Rust has the same rule, but shows it only by what `escape_debug`
+/// leaves alone. That escapes a combining accent at the start of a string, hence the space.
+fn is_printable(character: char) -> bool {
+    matches!(character, ' '..='~') || format!(" {character}").escape_debug().count() == 2
 }

@@ -1,8 +1,10 @@
-//! Renders what real clients send, which is often not what a template would like.
+//! Renders what real clients send, which a template often refuses as it stands.
 
 use serde_json::{Map, Value};
 
-use super::{Template, reshape};
+use super::render::{Template, common_prefix_length};
+use super::rewrite;
+use crate::markup::{CALL_OPEN, PARAMETER_OPEN};
 use crate::{
     CallStyle, Conversation, Error, Message, PromptOptions, ReasoningEffort, RenderedChat, Role,
     Tokenizer,
@@ -25,18 +27,21 @@ impl Template {
         self.own_call_style().unwrap_or(CallStyle::Json)
     }
 
+    /// The style that the template itself describes, if it describes one.
     fn own_call_style(&self) -> Option<CallStyle> {
-        let jinja = self.tool_use.as_ref().unwrap_or(&self.default);
-        match (jinja.mentions("<parameter="), jinja.mentions("<tool_call>")) {
-            (true, _) => Some(CallStyle::Xml),
-            (_, true) => Some(CallStyle::Json),
-            _ => None,
+        let jinja = self.jinja(true);
+        if jinja.mentions(PARAMETER_OPEN) {
+            Some(CallStyle::Xml)
+        } else if jinja.mentions(CALL_OPEN) {
+            Some(CallStyle::Json)
+        } else {
+            None
         }
     }
 
-    /// Like [`render`](Self::render), but bends the conversation until the template takes it: tools
-    /// are described for a template that has neither style of call, turns are rearranged, and an
-    /// effort that it does not know becomes the nearest that it does.
+    /// Like [`render`](Self::render), but rewrites the conversation until the template takes it:
+    /// tools are described for a template that has neither style of call, turns are rearranged, and
+    /// an effort that it does not know becomes the nearest that it does.
     pub fn render_request(
         &self,
         tokenizer: &Tokenizer,
@@ -46,7 +51,7 @@ impl Template {
     ) -> Result<RenderedChat, Error> {
         let mut options = options.clone();
         let continued = conversation.messages.pop_if(|last| {
-            let is_text = last.tool_calls.is_empty() && last.media().next().is_none();
+            let is_text = last.tool_calls.is_empty() && !last.has_media();
             request.continue_last_turn && last.role == Role::Assistant && is_text
         });
         if continued.is_some() {
@@ -54,38 +59,44 @@ impl Template {
         }
         options.reasoning_effort = self.nearest_effort(tokenizer, &options);
         if self.own_call_style().is_none() {
-            reshape::tools_as_text(&mut conversation);
+            rewrite::tools_as_text(&mut conversation);
         }
 
-        let draft = |turns: &_| self.draft(tokenizer, turns, &options, &request.variables);
-        let mut result = draft(&conversation);
-        for remedy in reshape::REMEDIES {
-            if result
-                .as_ref()
-                .is_ok_and(|draft| shows_instructions(tokenizer, &draft.text, &conversation))
+        let render =
+            |turns: &_| self.render_shielded(tokenizer, turns, &options, &request.variables);
+        let mut result = render(&conversation);
+        for rearrange in rewrite::REARRANGEMENTS {
+            if let Ok(chat) = &result
+                && shows_instructions(tokenizer, &chat.text, &conversation)
             {
                 break;
             }
-            remedy(&mut conversation.messages);
-            // The first refusal is the one about what the client sent.
-            result = draft(&conversation).or(result);
+            rearrange(&mut conversation.messages);
+            // If every attempt fails, the first error is reported: it is about what the client
+            // sent.
+            result = render(&conversation).or(result);
         }
-        let mut full = result?;
+        let mut chat = result?;
         if let Some(text) = continued.and_then(|turn| turn.content) {
-            full.text += &tokenizer.shield().mark(&text);
+            chat.text += &tokenizer.shield().mark(&text);
         }
 
-        let instructions = conversation.messages.iter().take_while(|turn| instructs(turn)).count();
+        // The preamble is what the prompt shares with one whose user says something else.
+        let instructions =
+            conversation.messages.iter().take_while(|turn| turn.role.instructs()).count();
         conversation.messages.truncate(instructions);
         conversation.messages.push(Message::new(Role::User, "\u{1}"));
-        let shared =
-            draft(&conversation).map_or(0, |other| super::shared_bytes(&full.text, &other.text));
+        let preamble_bytes =
+            render(&conversation).map_or(0, |other| common_prefix_length(&chat.text, &other.text));
+
         if let Some(limit) = request.token_limit {
-            tokenizer.check_length(&full.text, limit)?;
+            tokenizer.check_length(&chat.text, limit)?;
         }
-        full.encode(tokenizer, shared)
+        chat.encode(tokenizer, preamble_bytes)
     }
 
+    /// The effort nearest to the wanted one that the template accepts; the higher of two that are
+    /// equally near.
     fn nearest_effort(
         &self,
         tokenizer: &Tokenizer,
@@ -101,19 +112,15 @@ impl Template {
         let probe = Conversation::from_prompt("?");
         efforts.into_iter().find(|&effort| {
             let options = PromptOptions { reasoning_effort: Some(effort), ..options.clone() };
-            self.draft(tokenizer, &probe, &options, &Map::new()).is_ok()
+            self.render_shielded(tokenizer, &probe, &options, &Map::new()).is_ok()
         })
     }
 }
 
-pub(super) fn instructs(turn: &Message) -> bool {
-    turn.role.instructs()
-}
-
-/// Some templates drop every system turn but the first, without a word. They treat the rest alike,
-/// so the second and the last stand for all.
+/// Whether `text` has all the system turns, since some templates silently drop every one but the
+/// first. They treat the later ones alike, so only two of those are looked for.
 fn shows_instructions(tokenizer: &Tokenizer, text: &str, conversation: &Conversation) -> bool {
-    let mut later = conversation.messages.iter().skip(1).filter(|turn| instructs(turn));
+    let mut later = conversation.messages.iter().skip(1).filter(|turn| turn.role.instructs());
     let samples = [later.next(), later.next_back()];
     let mut contents = samples.into_iter().flatten().filter_map(|turn| turn.content.as_deref());
     contents.all(|content| text.contains(&tokenizer.shield().mark(content.trim())))

@@ -5,24 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use tokenizers::AddedToken;
 
-use super::SamplingDefaults;
-use crate::resources::{TOKENIZER_CONFIG, object};
+use super::sampling::SamplingDefaults;
+use crate::resources::{TOKENIZER_CONFIG, json_object};
 use crate::{Error, Resources};
 
-pub(super) struct Config {
+/// The JSON of each file. One that is absent is an empty object.
+pub(super) struct ConfigFiles {
     tokenizer: Value,
     special_tokens: Value,
     generation: Value,
     model: Value,
 }
 
-impl Config {
+impl ConfigFiles {
     pub(super) fn read(resources: &Resources) -> Result<Self, Error> {
         Ok(Self {
-            tokenizer: object(resources, TOKENIZER_CONFIG)?,
-            special_tokens: object(resources, "special_tokens_map.json")?,
-            generation: object(resources, "generation_config.json")?,
-            model: object(resources, "config.json")?,
+            tokenizer: json_object(resources, TOKENIZER_CONFIG)?,
+            special_tokens: json_object(resources, "special_tokens_map.json")?,
+            generation: json_object(resources, "generation_config.json")?,
+            model: json_object(resources, "config.json")?,
         })
     }
 
@@ -34,13 +35,18 @@ impl Config {
         if self.tokenizer.get("added_tokens_decoder").is_none() {
             sources.reverse();
         }
-        (sources.into_iter().filter_map(Value::as_object).flatten())
+        // Of two entries for one name, the later wins.
+        sources
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flatten()
             .filter(|(name, _)| name.ends_with("_token"))
             .filter_map(|(name, token)| Some((name.clone(), spelling(token)?.to_owned())))
             .collect()
     }
 
-    /// Adds the tokens that `tokenizer.json` lacks, and marks the special ones that it does not.
+    /// Adds the tokens that `tokenizer.json` lacks, and marks as special those that only the other
+    /// files call so.
     pub(super) fn add_tokens(&self, tokenizer: &mut tokenizers::Tokenizer) -> Result<(), Error> {
         let damaged = |reason| Error::resource(TOKENIZER_CONFIG, reason);
         let mut listed = BTreeMap::new();
@@ -64,7 +70,9 @@ impl Config {
         let unnamed = lists.iter().filter_map(|key| self.tokenizer[key].as_array()).flatten();
         let named = self.named_tokens();
         let added = tokenizer.get_added_vocabulary().get_vocab();
-        let special: Vec<_> = (named.values().map(String::as_str))
+        let special: Vec<_> = named
+            .values()
+            .map(String::as_str)
             .chain(unnamed.filter_map(spelling))
             .filter(|token| !added.contains_key(*token) && tokenizer.token_to_id(token).is_some())
             .map(|token| AddedToken::from(token, true))
@@ -74,13 +82,20 @@ impl Config {
     }
 
     /// Every end token that any file names: fine-tunes often update only one of the files.
-    pub(super) fn stop_ids(&self, tokenizer: &tokenizers::Tokenizer, count: usize) -> Vec<u32> {
+    pub(super) fn stop_ids(
+        &self,
+        tokenizer: &tokenizers::Tokenizer,
+        token_count: usize,
+    ) -> Vec<u32> {
         let sections = [&self.generation, &self.model, &self.model["text_config"]];
-        let listed = (sections.into_iter().map(|section| &section["eos_token_id"]))
+        let listed = sections
+            .into_iter()
+            .map(|section| &section["eos_token_id"])
             .flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice))
             .filter_map(|id| u32::try_from(id.as_u64()?).ok());
         let named = self.named_tokens().get("eos_token").and_then(|eos| tokenizer.token_to_id(eos));
-        let ids: BTreeSet<_> = listed.chain(named).filter(|&id| (id as usize) < count).collect();
+        let ids: BTreeSet<_> =
+            listed.chain(named).filter(|&id| (id as usize) < token_count).collect();
         ids.into_iter().collect()
     }
 

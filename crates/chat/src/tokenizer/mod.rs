@@ -1,9 +1,9 @@
 //! Text to ids, and ids to bytes.
 
+mod cache;
 mod config;
-mod generation;
 mod long;
-mod memo;
+mod sampling;
 pub(crate) mod shield;
 mod spelling;
 
@@ -11,26 +11,27 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
 
-use tokenizers::{Encoding, Model, OffsetType, PreTokenizer, Token};
+use tokenizers::{Encoding, OffsetType, PreTokenizer, Token};
 
-pub use generation::SamplingDefaults;
-use long::{Pipeline, SHORT_BYTES, Text};
-use memo::Memo;
+use cache::{EncodedText, PieceToken, PieceTokens, TurnCache};
+use config::ConfigFiles;
+use long::{LongTextEncoder, SHORT_BYTES};
+pub use sampling::SamplingDefaults;
 use shield::Shield;
 use spelling::Spellings;
 
+use crate::markup::{CALL_CLOSE, CALL_OPEN};
 use crate::resources::{TOKENIZER, without_bom};
-use crate::tools::{CALL_CLOSE, CALL_OPEN};
 use crate::{Error, Resources};
 
 /// A model's tokenizer, with the stop ids and sampling defaults that came beside it.
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
+    library: tokenizers::Tokenizer,
     spellings: Spellings,
     shield: Shield,
-    memo: Memo,
+    turn_cache: TurnCache,
     /// Made for the first long text, since most runs have none.
-    long: OnceLock<Result<Pipeline, String>>,
+    long: OnceLock<Result<LongTextEncoder, String>>,
     /// `bos_token`, `eos_token` and the like, for templates.
     named_tokens: BTreeMap<String, String>,
     stop_ids: Vec<u32>,
@@ -41,19 +42,19 @@ impl Tokenizer {
     /// Builds the tokenizer of `tokenizer.json`, completed by the other files.
     pub fn new(resources: &Resources) -> Result<Self, Error> {
         let source = resources.get(TOKENIZER).ok_or(Error::NoTokenizer)?;
-        let mut inner = parse(without_bom(source)).map_err(|e| Error::resource(TOKENIZER, e))?;
-        let config = config::Config::read(resources)?;
+        let mut library = parse(without_bom(source)).map_err(|e| Error::resource(TOKENIZER, e))?;
+        let config = ConfigFiles::read(resources)?;
         let named_tokens = config.named_tokens();
-        config.add_tokens(&mut inner)?;
-        let spellings = Spellings::new(&inner)?;
-        let added = inner.get_added_tokens_decoder();
+        config.add_tokens(&mut library)?;
+        let spellings = Spellings::new(&library)?;
+        let added = library.get_added_tokens_decoder();
         Ok(Self {
             shield: Shield::new(&added)?,
-            memo: Memo::new(&added.values().collect::<Vec<_>>())?,
-            stop_ids: config.stop_ids(&inner, spellings.count()),
+            turn_cache: TurnCache::new(&added.values().collect::<Vec<_>>())?,
+            stop_ids: config.stop_ids(&library, spellings.count()),
             sampling_defaults: config.sampling_defaults(),
             long: OnceLock::new(),
-            inner,
+            library,
             spellings,
             named_tokens,
         })
@@ -79,24 +80,27 @@ impl Tokenizer {
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
         let encode = || {
             if text.len() <= SHORT_BYTES {
-                return Ok(self.inner.encode_fast(text, true)?.get_ids().to_vec());
+                return Ok(self.library.encode_fast(text, true)?.get_ids().to_vec());
             }
-            self.frame(self.encode_long(text, Text::Plain)?)
+            self.add_start_and_end(self.encode_long(text, None)?)
         };
         encode().map_err(|e| Error::Encode(e.to_string()))
     }
 
-    fn encode_long(&self, text: &str, kind: Text) -> tokenizers::Result<Vec<u32>> {
-        let pipeline =
-            self.long.get_or_init(|| Pipeline::new(&self.inner).map_err(|e| e.to_string()));
-        pipeline.as_ref().map_err(String::as_str)?.encode(self, text, kind)
+    /// `shield` is given if the text went through it.
+    fn encode_long(&self, text: &str, shield: Option<&Shield>) -> tokenizers::Result<Vec<u32>> {
+        let encoder = self
+            .long
+            .get_or_init(|| LongTextEncoder::new(&self.library).map_err(|e| e.to_string()));
+        encoder.as_ref().map_err(String::as_str)?.encode(self.library.get_model(), text, shield)
     }
 
-    /// Adds a document's start and end tokens, which the library puts around a stand-in for `ids`.
-    fn frame(&self, ids: Vec<u32>) -> tokenizers::Result<Vec<u32>> {
+    /// Adds a document's start and end tokens. The library is given one stand-in token to put them
+    /// around, so that it need not hold all of `ids`.
+    fn add_start_and_end(&self, ids: Vec<u32>) -> tokenizers::Result<Vec<u32>> {
         const STAND_IN: u32 = u32::MAX;
         let body = Encoding::from_tokens(vec![Token::new(STAND_IN, String::new(), (0, 0))], 0);
-        let framed = self.inner.post_process(body, None, true)?;
+        let framed = self.library.post_process(body, None, true)?;
         let around: Vec<_> = framed.get_ids().split(|&id| id == STAND_IN).collect();
         Ok(around.join(ids.as_slice()))
     }
@@ -104,23 +108,26 @@ impl Tokenizer {
     /// Refuses a text that is far past `limit` tokens, at a cost that follows the limit and not the
     /// text. A text that passes may still be somewhat too long.
     pub fn check_length(&self, text: &str, limit: usize) -> Result<(), Error> {
-        /// Long enough to take the quicker path.
+        /// Long enough to go to the quicker [`LongTextEncoder`].
         const PIECE_BYTES: usize = 2 * SHORT_BYTES;
-        /// More tokens than a cut in the middle of a word can add.
+        /// More tokens than can be added by cutting a piece in the middle of a word.
         const CUT_TOKENS: usize = 64;
-        /// Past this, even a large limit is worth checking first.
-        const MOST_UNCHECKED_BYTES: usize = 2 << 20;
-        if text.len() <= limit.saturating_mul(8).min(MOST_UNCHECKED_BYTES) {
+        /// A longer text is checked, however large the limit.
+        const MAX_UNCHECKED_BYTES: usize = 2 << 20;
+        if text.len() <= limit.saturating_mul(8).min(MAX_UNCHECKED_BYTES) {
             return Ok(());
         }
-        let (mut read, mut tokens, mut slack) = (0, 0, 0);
+        let mut read = 0;
+        let mut tokens = 0;
+        let mut slack = 0;
         loop {
             let end = text.ceil_char_boundary(read + PIECE_BYTES);
             if end == text.len() {
                 return Ok(());
             }
             tokens += self.encode(&text[read..end])?.len();
-            (read, slack) = (end, slack + CUT_TOKENS);
+            read = end;
+            slack += CUT_TOKENS;
             if tokens > limit + slack {
                 return Err(Error::TooLong(tokens * text.len() / read));
             }
@@ -138,18 +145,19 @@ impl Tokenizer {
     }
 
     /// Tokenises a template's output, in which users' text went through [`Self::shield`].
-    /// Gives the ids, and the byte of `text` at which each ends.
-    pub(crate) fn encode_shielded(&self, text: &str) -> Result<(Vec<u32>, Vec<usize>), Error> {
-        self.memo.encode(text, |piece| self.encode_piece(piece))
+    pub(crate) fn encode_shielded(&self, text: &str) -> Result<EncodedText, Error> {
+        self.turn_cache.encode(text, |piece| self.encode_piece(piece))
     }
 
-    fn encode_piece(&self, text: &str) -> Result<memo::Tokens, Error> {
+    /// Runs the library's stages one by one, in order to remove the shield's marks between two of
+    /// them.
+    fn encode_piece(&self, text: &str) -> Result<PieceTokens, Error> {
         if text.len() > SHORT_BYTES {
             return self.encode_long_piece(text);
         }
         let encode = || {
-            let added = self.inner.get_added_vocabulary();
-            let mut pieces = added.extract_and_normalize(self.inner.get_normalizer(), text);
+            let added = self.library.get_added_vocabulary();
+            let mut pieces = added.extract_and_normalize(self.library.get_normalizer(), text);
             // The control tokens are now cut out, so the marks have done their work.
             pieces.normalize(|piece| {
                 if piece.get().contains(shield::MARK) {
@@ -157,46 +165,31 @@ impl Tokenizer {
                 }
                 Ok(())
             })?;
-            if let Some(pre_tokenizer) = self.inner.get_pre_tokenizer() {
+            if let Some(pre_tokenizer) = self.library.get_pre_tokenizer() {
                 pre_tokenizer.pre_tokenize(&mut pieces)?;
             }
-            pieces.tokenize(|piece| self.plain_tokens(piece.get()))?;
+            pieces.tokenize(|piece| {
+                self.shield.tokenize_as_text(self.library.get_model(), piece.get())
+            })?;
             pieces.into_encoding(None, 0, OffsetType::Byte)
         };
         let encoding = encode().map_err(|e| Error::Encode(e.to_string()))?;
-        let ends = encoding.get_offsets().iter().map(|&(_, end)| end as u32);
-        Ok(encoding.get_ids().iter().copied().zip(ends).collect())
+        let tokens = encoding.get_ids().iter().zip(encoding.get_offsets());
+        Ok(tokens.map(|(&id, &(_, end))| PieceToken { id, end: end as u32 }).collect())
     }
 
-    /// The tokens' ends are counted back from the text's, so they are right where a prompt's history
-    /// ends. Before any text that normalising shortened they are late, which only shortens a prefix.
-    fn encode_long_piece(&self, text: &str) -> Result<memo::Tokens, Error> {
+    /// The long encoder gives no offsets, so they are counted back from the end of the text. That
+    /// is exact near the end, where a prompt's history stops. Before any text that normalising
+    /// shortened they come out too large, which only makes a cached prefix shorter.
+    fn encode_long_piece(&self, text: &str) -> Result<PieceTokens, Error> {
         let ids =
-            self.encode_long(text, Text::Shielded).map_err(|e| Error::Encode(e.to_string()))?;
-        let mut later: usize = ids.iter().map(|&id| self.token_bytes(id).len()).sum();
+            self.encode_long(text, Some(&self.shield)).map_err(|e| Error::Encode(e.to_string()))?;
+        let mut bytes_after: usize = ids.iter().map(|&id| self.token_bytes(id).len()).sum();
         let with_end = |id| {
-            later -= self.token_bytes(id).len();
-            (id, text.len().saturating_sub(later) as u32)
+            bytes_after -= self.token_bytes(id).len();
+            PieceToken { id, end: text.len().saturating_sub(bytes_after) as u32 }
         };
         Ok(ids.into_iter().map(with_end).collect())
-    }
-
-    /// Some vocabularies can reach a control token by merging; such a one is spelled out instead.
-    fn plain_tokens(&self, text: &str) -> tokenizers::Result<Vec<Token>> {
-        let model = self.inner.get_model();
-        let mut plain = Vec::new();
-        for token in model.tokenize(text)? {
-            let (start, end) = token.offsets;
-            if !self.shield.is_control(token.id) || text.get(start..end) != Some(&token.value) {
-                plain.push(token);
-                continue;
-            }
-            for letter in token.value.chars() {
-                let letters = model.tokenize(letter.encode_utf8(&mut [0; 4]))?;
-                plain.extend(letters.into_iter().map(|t| Token::new(t.id, t.value, token.offsets)));
-            }
-        }
-        Ok(plain)
     }
 
     pub(crate) fn shield(&self) -> &Shield {
@@ -209,12 +202,12 @@ impl Tokenizer {
 
     /// The id of an added token.
     pub(crate) fn added_id(&self, spelling: &str) -> Option<u32> {
-        self.inner.get_added_vocabulary().get_vocab().get(spelling).copied()
+        self.library.get_added_vocabulary().get_vocab().get(spelling).copied()
     }
 
-    /// Whether decoding leaves the token out. The tags of a call stay, to be parsed.
+    /// Whether detokenising leaves the token out. The tags of a call stay, to be parsed.
     pub(crate) fn is_special(&self, id: u32) -> bool {
-        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
+        let added = self.library.get_added_vocabulary().get_added_tokens_decoder();
         added.get(&id).is_some_and(|token| {
             token.special && ![CALL_OPEN, CALL_CLOSE].contains(&&*token.content)
         })
@@ -226,17 +219,19 @@ impl Tokenizer {
     }
 }
 
+/// Reads `tokenizer.json`.
 fn parse(source: &[u8]) -> tokenizers::Result<tokenizers::Tokenizer> {
-    // The library panics on bad syntax in the decoder, and on some inconsistent vocabularies.
+    // The library panics on bad syntax in the decoder, so that is checked first.
     #[derive(serde::Deserialize)]
-    struct Syntax {
+    struct DecoderSyntax {
         #[serde(rename = "decoder")]
         _decoder: Option<serde_json::Value>,
     }
-    serde_json::from_slice::<Syntax>(source)?;
+    serde_json::from_slice::<DecoderSyntax>(source)?;
+    // It also panics on some inconsistent vocabularies.
     let parsed = std::panic::catch_unwind(|| tokenizers::Tokenizer::from_bytes(source));
     let mut tokenizer = parsed.map_err(|_| "its parts do not agree")??;
-    // Training scripts leave these in the file.
+    // Training scripts leave padding and truncation on in the file.
     tokenizer.with_padding(None).with_truncation(None)?;
     Ok(tokenizer)
 }

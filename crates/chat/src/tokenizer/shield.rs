@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::collections::HashSet;
 
 use aho_corasick::AhoCorasick;
-use tokenizers::AddedToken;
+use tokenizers::{AddedToken, Model, ModelWrapper, Token};
 
 use crate::Error;
 use crate::resources::TOKENIZER;
@@ -17,10 +17,12 @@ use crate::resources::TOKENIZER;
 /// A noncharacter: Unicode keeps these for a program's inner use, and normalisation leaves them be.
 pub(crate) const MARK: char = '\u{fdd0}';
 
+/// A vocabulary's control tokens: the special ones, and the added ones that look like markup.
 pub(crate) struct Shield {
     ids: HashSet<u32>,
     /// Sorted.
     spellings: Vec<String>,
+    /// The length of the longest spelling.
     longest: usize,
     finder: AhoCorasick,
 }
@@ -29,7 +31,8 @@ impl Shield {
     pub(super) fn new<'a>(
         added: impl IntoIterator<Item = (&'a u32, &'a AddedToken)>,
     ) -> Result<Self, Error> {
-        let (ids, mut spellings): (HashSet<_>, Vec<_>) = (added.into_iter())
+        let (ids, mut spellings): (HashSet<_>, Vec<_>) = added
+            .into_iter()
             .filter(|(_, token)| token.special || looks_like_markup(&token.content))
             .map(|(id, token)| (*id, token.content.clone()))
             .unzip();
@@ -43,6 +46,7 @@ impl Shield {
         self.ids.contains(&id)
     }
 
+    /// Puts a [`MARK`] into each spelling of a control token in `text`.
     pub(crate) fn mark(&self, text: &str) -> String {
         let whole = self.finder.find_overlapping_iter(text).map(|found| found.start());
         let mut starts: Vec<_> = whole.chain(self.unfinished(text.trim_end())).collect();
@@ -51,16 +55,40 @@ impl Shield {
 
         let mut marked = String::with_capacity(text.len());
         let mut starts = starts.into_iter().peekable();
-        for (at, letter) in text.char_indices() {
-            marked.push(letter);
-            if starts.next_if_eq(&at).is_some() || letter == MARK {
+        for (at, character) in text.char_indices() {
+            marked.push(character);
+            if starts.next_if_eq(&at).is_some() || character == MARK {
                 marked.push(MARK);
             }
         }
         marked
     }
 
-    /// Where `text` ends in the beginning of a spelling, which the text after it could finish.
+    /// Tokenises text whose marks have been removed. In some vocabularies merges alone can reach a
+    /// control token, so such a token is replaced by those of its characters.
+    pub(super) fn tokenize_as_text(
+        &self,
+        model: &ModelWrapper,
+        text: &str,
+    ) -> tokenizers::Result<Vec<Token>> {
+        let mut plain = Vec::new();
+        for token in model.tokenize(text)? {
+            let (start, end) = token.offsets;
+            if !self.is_control(token.id) || text.get(start..end) != Some(&token.value) {
+                plain.push(token);
+                continue;
+            }
+            for character in token.value.chars() {
+                for part in model.tokenize(character.encode_utf8(&mut [0; 4]))? {
+                    plain.push(Token::new(part.id, part.value, token.offsets));
+                }
+            }
+        }
+        Ok(plain)
+    }
+
+    /// The offsets from which the rest of `text` is the beginning of a spelling. Whatever the
+    /// template puts after it could finish that.
     fn unfinished(&self, text: &str) -> impl Iterator<Item = usize> {
         (text.len().saturating_sub(self.longest)..text.len()).filter(move |&at| {
             text.get(at..).is_some_and(|end| {
@@ -77,11 +105,11 @@ fn looks_like_markup(token: &str) -> bool {
     token.len() > 2 && token.starts_with(['<', '[']) && token.ends_with(['>', ']'])
 }
 
-/// A filter for the characters of marked text, in order, that leaves the text as it was written.
+/// A filter that undoes [`Shield::mark`]. It must be called on each character in order.
 pub(crate) fn unmarked() -> impl Fn(char) -> bool {
     let after_mark = Cell::new(false);
-    move |letter| {
-        let dropped = letter == MARK && !after_mark.get();
+    move |character| {
+        let dropped = character == MARK && !after_mark.get();
         after_mark.set(dropped);
         !dropped
     }

@@ -6,19 +6,22 @@ use tokenizers::decoders::metaspace::PrependScheme;
 use crate::Error;
 use crate::resources::TOKENIZER;
 
-/// Sixteen times the largest vocabulary in use. It bounds the table that a damaged id could ask for.
+/// Sixteen times the largest vocabulary in use. It bounds the table that a damaged id could ask
+/// for.
 const MAX_TOKENS: usize = 1 << 22;
 
+/// The bytes of every token, which llama.cpp calls its piece.
 pub(super) struct Spellings {
     by_id: Vec<Box<[u8]>>,
+    /// Encoding puts a space before a text's first word.
     pub(super) pads_first_word: bool,
 }
 
 impl Spellings {
     pub(super) fn new(tokenizer: &tokenizers::Tokenizer) -> Result<Self, Error> {
-        let mut scheme = Scheme::default();
+        let mut decoding = TokenDecoding::default();
         if let Some(decoder) = tokenizer.get_decoder() {
-            scheme.learn(decoder)?;
+            decoding.add(decoder)?;
         }
         let vocabulary = tokenizer.get_vocab(false);
         let added = tokenizer.get_added_tokens_decoder();
@@ -29,12 +32,12 @@ impl Spellings {
         }
         let mut by_id = vec![Box::default(); count];
         for (token, id) in vocabulary {
-            by_id[id as usize] = scheme.bytes(token).into();
+            by_id[id as usize] = decoding.bytes(token).into();
         }
         for (id, token) in added {
             by_id[id as usize] = token.content.into_bytes().into();
         }
-        Ok(Self { by_id, pads_first_word: scheme.pads_first_word })
+        Ok(Self { by_id, pads_first_word: decoding.pads_first_word })
     }
 
     pub(super) fn count(&self) -> usize {
@@ -49,18 +52,21 @@ impl Spellings {
 /// What the tokenizer's decoders do to one token. Running them would lose the bytes of a
 /// character that is split between tokens.
 #[derive(Default)]
-struct Scheme {
+struct TokenDecoding {
     byte_level: bool,
     byte_fallback: bool,
+    /// Each text to find, with what takes its place.
     replacements: Vec<(String, String)>,
     pads_first_word: bool,
 }
 
-impl Scheme {
-    fn learn(&mut self, decoder: &DecoderWrapper) -> Result<(), Error> {
+impl TokenDecoding {
+    fn add(&mut self, decoder: &DecoderWrapper) -> Result<(), Error> {
         match decoder {
             DecoderWrapper::Sequence(steps) => {
-                steps.get_decoders().iter().try_for_each(|step| self.learn(step))?;
+                for step in steps.get_decoders() {
+                    self.add(step)?;
+                }
             }
             DecoderWrapper::ByteLevel(_) => self.byte_level = true,
             DecoderWrapper::ByteFallback(_) => self.byte_fallback = true,
@@ -93,7 +99,7 @@ impl Scheme {
             return vec![byte];
         }
         if self.byte_level
-            && let Some(bytes) = token.chars().map(byte_of_letter).collect()
+            && let Some(bytes) = token.chars().map(byte_of_char).collect()
         {
             return bytes;
         }
@@ -103,8 +109,8 @@ impl Scheme {
 
 /// Byte-level vocabularies write printable Latin-1 bytes as themselves, and number the other 68
 /// from U+0100.
-fn byte_of_letter(letter: char) -> Option<u8> {
-    match u32::from(letter) {
+fn byte_of_char(character: char) -> Option<u8> {
+    match u32::from(character) {
         code @ (0x21..=0x7e | 0xa1..=0xac | 0xae..=0xff) => Some(code as u8),
         code @ 0x100..=0x120 => Some((code - 0x100) as u8),
         code @ 0x121..=0x142 => Some((code - 0x121 + 0x7f) as u8),
@@ -113,8 +119,8 @@ fn byte_of_letter(letter: char) -> Option<u8> {
     }
 }
 
-/// The reverse of [`byte_of_letter`].
-pub(super) fn letter_of_byte(byte: u8) -> char {
+/// The reverse of [`byte_of_char`].
+pub(super) fn char_of_byte(byte: u8) -> char {
     let code = match u32::from(byte) {
         code @ 0..=0x20 => 0x100 + code,
         code @ 0x7f..=0xa0 => 0x121 + code - 0x7f,

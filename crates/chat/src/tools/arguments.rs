@@ -1,29 +1,51 @@
-//! A call's arguments as JSON, written while the model is still at them.
+//! A call's arguments as JSON, written while the model is still generating them.
 //!
 //! What is written is never taken back, so a stream and a whole reply have the same text. The
-//! object is closed last, so the arguments of a call that comes to nothing are not JSON.
+//! closing brace comes last, so the arguments of an abandoned call are never valid JSON.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::literal::{Literal, escaped, quoted};
-use super::typing::Expected;
-use super::{Parsed, Tool};
+use super::tool::Tool;
+use super::typing::AllowedValues;
+use crate::schema::literal::{Literal, escaped, quoted};
 
+/// What the text of a call amounts to so far.
+#[derive(Debug)]
+pub(super) enum CallProgress {
+    /// The call has ended. The last `unread` bytes of the text already belong to the next one.
+    Whole {
+        unread: usize,
+    },
+    Unfinished,
+    /// It is no call, and stays text.
+    Broken,
+}
+
+/// The arguments of one call.
 #[derive(Clone, Debug)]
 pub(super) struct Arguments {
     tools: Arc<[Tool]>,
+    /// The index in `tools` of the one that is called.
     pub(super) tool: usize,
+    /// The object so far.
     pub(super) json: String,
     /// The model has got as far as the arguments.
     pub(super) begun: bool,
-    /// How many bytes of an unfinished string are in `json`.
-    shown: usize,
+    /// How many bytes of an unfinished string have been streamed into `json`.
+    streamed: usize,
+    /// The arguments that are whole.
     values: HashMap<String, Literal>,
-    /// Keys and texts that wait for the end, since their types depend on the other arguments.
-    waiting: Vec<(String, String)>,
+    /// Arguments that wait for the end of the call, since their types depend on the others.
+    waiting: Vec<UntypedArgument>,
     /// An argument has two values or two ends, either of which might be the wrong one to act on.
     broken: bool,
+}
+
+#[derive(Clone, Debug)]
+struct UntypedArgument {
+    key: String,
+    text: String,
 }
 
 impl Arguments {
@@ -34,7 +56,7 @@ impl Arguments {
             tool: tools.iter().position(|tool| tool.name == name)?,
             json: String::new(),
             begun: false,
-            shown: 0,
+            streamed: 0,
             values: HashMap::new(),
             waiting: Vec::new(),
             broken: false,
@@ -47,100 +69,107 @@ impl Arguments {
 
     /// Whether the tool's schema names this key.
     pub(super) fn declares(&self, key: &str) -> bool {
-        self.root().0.iter().any(|shape| shape.declares(key))
+        self.root().variants.iter().any(|variant| variant.declares(key))
     }
 
-    /// Whether this key is sure to be an argument's, and not a mention of the tag.
+    /// Whether a tag with this key surely opens an argument, and is not just quoted in a value: the
+    /// tool declares the key, or takes any.
     pub(super) fn owns(&self, key: &str) -> bool {
-        self.root().0.iter().any(|shape| shape.declares(key) || shape.is_map())
+        self.root().variants.iter().any(|variant| variant.declares(key) || variant.is_map())
     }
 
-    pub(super) fn distrust(&mut self) {
+    /// Makes the call end as [`CallProgress::Broken`].
+    pub(super) fn mark_broken(&mut self) {
         self.broken = true;
     }
 
-    pub(super) fn expected(&self, key: &str) -> Expected<'_> {
-        self.taking(key).member(key)
+    /// What the schema allows as this argument's value.
+    pub(super) fn expected(&self, key: &str) -> AllowedValues<'_> {
+        self.variants_taking(key).member(key)
     }
 
-    fn root(&self) -> Expected<'_> {
-        Expected::arguments(&self.tools[self.tool].parameters)
+    /// What the schema allows as the object of all arguments.
+    fn root(&self) -> AllowedValues<'_> {
+        AllowedValues::arguments(&self.tools[self.tool].parameters)
     }
 
-    /// The shapes of the whole that have a place for `key`, or all of them if none has.
-    fn taking(&self, key: &str) -> Expected<'_> {
+    /// The variants of that object which take `key`, or all of them if none does.
+    fn variants_taking(&self, key: &str) -> AllowedValues<'_> {
         let mut root = self.root();
-        if root.0.iter().any(|shape| shape.takes_argument(key)) {
-            root.0.retain(|shape| shape.takes_argument(key));
+        if root.variants.iter().any(|variant| variant.takes_argument(key)) {
+            root.variants.retain(|variant| variant.takes_argument(key));
         }
         root
     }
 
-    /// Whether this argument may be [shown](Self::extend) before it ends.
-    pub(super) fn may_show(&self, key: &str) -> bool {
+    /// Whether this argument may be [streamed](Self::stream_string) before it ends.
+    pub(super) fn may_stream(&self, key: &str) -> bool {
         !self.broken && self.waiting.is_empty() && !self.values.contains_key(key)
     }
 
-    /// How many bytes of the unfinished argument have been shown.
-    pub(super) fn shown(&self) -> usize {
-        self.shown
+    /// How many bytes of the unfinished argument have been streamed.
+    pub(super) fn streamed(&self) -> usize {
+        self.streamed
     }
 
-    /// Shows more of an argument that is sure to be a string.
-    pub(super) fn extend(&mut self, key: &str, more: &str) {
-        if self.shown == 0 && !more.is_empty() {
+    /// Writes more of an unfinished argument that is sure to be a string.
+    pub(super) fn stream_string(&mut self, key: &str, more: &str) {
+        if self.streamed == 0 && !more.is_empty() {
             self.write_key(key);
             self.json.push('"');
         }
         self.json += &escaped(more);
-        self.shown += more.len();
+        self.streamed += more.len();
     }
 
     /// Takes a whole argument in the JSON style.
     pub(super) fn add_value(&mut self, key: &str, value: Literal) {
-        let value = self.expected(key).mend(value);
+        let value = self.expected(key).coerce(value);
         self.add(key, value);
     }
 
-    /// Takes a whole argument in the XML style.
+    /// Takes a whole argument in the XML style, whose type has to be worked out.
     pub(super) fn add_text(&mut self, key: &str, text: &str) {
         let value = self.expected(key).read(text);
-        let shapes = self.taking(key).0;
-        let differs = |shape| Expected(vec![shape]).member(key).read(text) != value;
-        let is_ambiguous = self.shown == 0 && shapes.len() > 1 && shapes.into_iter().any(differs);
+        let variants = self.variants_taking(key).variants;
+        // If the variants would give it different types, the other arguments have to decide.
+        let differs = |variant| AllowedValues::only(variant).member(key).read(text) != value;
+        let is_ambiguous =
+            self.streamed == 0 && variants.len() > 1 && variants.into_iter().any(differs);
         if is_ambiguous || !self.waiting.is_empty() {
-            self.waiting.push((key.into(), text.into()));
+            self.waiting.push(UntypedArgument { key: key.into(), text: text.into() });
         } else if let Some(value) = value {
             self.add(key, value);
         }
     }
 
     /// Closes the object, unless the call cannot be trusted.
-    pub(super) fn finish(&mut self, unread: usize) -> Parsed {
+    pub(super) fn finish(&mut self, unread: usize) -> CallProgress {
         if !self.waiting.is_empty() {
             for (key, value) in self.read_waiting() {
                 self.add(&key, value);
             }
         }
-        // A grammar does not count the letters of a long string, and does not hold a call at all if
-        // one token took it past its name and out of its schema.
-        let whole = Literal::Map(self.values.drain().collect());
-        if self.broken || self.tools[self.tool].strict && !self.root().fits(&whole) {
-            return Parsed::Broken;
+        // A strict call is checked here too. Its grammar does not count the characters of a long
+        // string, and is not applied at all if a single token ended the name and broke the schema.
+        let object = Literal::Map(self.values.drain().collect());
+        if self.broken || self.tools[self.tool].strict && !self.root().fits(&object) {
+            return CallProgress::Broken;
         }
         self.json += if self.json.is_empty() { "{}" } else { "}" };
-        Parsed::Call { unread }
+        CallProgress::Whole { unread }
     }
 
-    /// Reads them by the first shape that the whole call then fits.
+    /// Types the waiting arguments by the first variant that the whole call then fits.
     fn read_waiting(&self) -> Vec<(String, Literal)> {
-        let read = |root: &Expected<'_>| {
-            let typed =
-                |(key, text): &(String, String)| Some((key.clone(), root.member(key).read(text)?));
+        let read = |root: &AllowedValues<'_>| {
+            let typed = |UntypedArgument { key, text }: &UntypedArgument| {
+                Some((key.clone(), root.member(key).read(text)?))
+            };
             self.waiting.iter().filter_map(typed).collect::<Vec<_>>()
         };
-        for shape in self.root().0 {
-            let root = Expected(vec![shape]);
+        for variant in self.root().variants {
+            let root = AllowedValues::only(variant);
             let typed = read(&root);
             let all = self.values.clone().into_iter().chain(typed.clone());
             if root.fits(&Literal::Map(all.collect())) {
@@ -150,19 +179,21 @@ impl Arguments {
         read(&self.root())
     }
 
+    /// Writes a whole argument, or what has not been streamed of it. A repeat is dropped if it has
+    /// the same value, and breaks the call if not.
     fn add(&mut self, key: &str, value: Literal) {
         if let Some(earlier) = self.values.get(key) {
             self.broken |= *earlier != value;
             return;
         }
-        match (std::mem::take(&mut self.shown), &value) {
+        match (std::mem::take(&mut self.streamed), &value) {
             _ if self.broken => {}
             (0, _) => {
                 self.write_key(key);
                 self.json += &value.to_string();
             }
-            (shown, Literal::Text(text)) => {
-                self.json += &escaped(&text[shown..]);
+            (streamed, Literal::Text(text)) => {
+                self.json += &escaped(&text[streamed..]);
                 self.json.push('"');
             }
             _ => self.broken = true,

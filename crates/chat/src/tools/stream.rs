@@ -3,11 +3,11 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use super::arguments::Arguments;
-use super::{
-    CALL_CLOSE, CALL_OPEN, CallStyle, FUNCTION_CLOSE, FUNCTION_OPEN, PARAMETER_CLOSE, Parsed, Tool,
-    json, xml,
-};
+use super::arguments::{Arguments, CallProgress};
+use super::json::JsonCallParser;
+use super::tool::{CallStyle, Tool};
+use super::xml::{XmlCallParser, bare};
+use crate::markup::{CALL_CLOSE, CALL_OPEN, FUNCTION_CLOSE, FUNCTION_OPEN, PARAMETER_CLOSE};
 
 /// Tags that are dropped after a call, however many of them come.
 const CLOSING_TAGS: [&str; 3] = [CALL_CLOSE, FUNCTION_CLOSE, PARAMETER_CLOSE];
@@ -17,7 +17,7 @@ const CLOSING_TAGS: [&str; 3] = [CALL_CLOSE, FUNCTION_CLOSE, PARAMETER_CLOSE];
 pub enum Segment {
     /// Anything that is not a whole call of a tool on offer.
     Text(String),
-    /// A call of this tool begins. Its arguments follow, and then one of the two ends.
+    /// A call of this tool begins. Its arguments follow, and then `Whole` or `Abandoned`.
     Begun(String),
     /// More of the call's arguments, as JSON.
     Arguments(String),
@@ -27,11 +27,12 @@ pub enum Segment {
     Abandoned,
 }
 
-/// Where in a call the answer is.
-pub(crate) enum Position<'a> {
+/// Where the answer stands in relation to a call, from which a guide chooses its grammar.
+pub(crate) enum CallPosition<'a> {
     Outside,
-    /// `<tool_call>` has come, and then this, in which no name has ended.
+    /// `<tool_call>` has come, and then this text, which does not yet hold a whole name.
     Opening(&'a str),
+    /// The tool's name has ended. `tool` is its index.
     Named {
         tool: usize,
         style: CallStyle,
@@ -39,9 +40,9 @@ pub(crate) enum Position<'a> {
     },
 }
 
-/// Offsets are into what is held.
+/// What the stream is reading. Offsets are into [`CallStream::held`].
 #[derive(Clone, Debug)]
-enum State {
+enum ParserState {
     /// What is held is white space, and then perhaps the beginning of a tag.
     Text,
     /// The same, just after a call, where its closing tags may come.
@@ -50,26 +51,29 @@ enum State {
     Opened(usize),
     /// `<function=` has come, and the name starts here.
     Naming(usize),
-    Xml(xml::Call),
-    Json(json::Call),
+    Xml(XmlCallParser),
+    Json(JsonCallParser),
 }
 
-/// Splits an answer into text and calls, in either style. The result does not depend on how the
-/// answer is cut, but for calls that are abandoned.
+/// The tool-call parser. It splits an answer into text and calls, in either style.
+///
+/// The result does not depend on the pieces in which the answer arrives, except in how much of a
+/// broken call is streamed before it is abandoned.
 #[derive(Clone, Debug)]
 pub struct CallStream {
     tools: Arc<[Tool]>,
-    state: State,
+    state: ParserState,
     /// Text that may yet turn out to be a call, or the white space before one.
     held: String,
     /// The length of the white space that `held` starts with.
-    space: usize,
+    leading_space: usize,
     /// Where in `held` the call's `<tool_call>` ends, if it has one.
     opened: Option<usize>,
-    /// How much of the call's arguments has been given, if it has begun.
-    given: Option<usize>,
+    /// How many bytes of the call's arguments have been handed out; `None` before `Segment::Begun`.
+    sent: Option<usize>,
     /// Calls that have not begun wait until they are whole.
-    cautious: bool,
+    holds_calls: bool,
+    /// The segments that have not been handed out yet.
     ready: Vec<Segment>,
 }
 
@@ -78,32 +82,34 @@ impl CallStream {
     pub fn new(tools: Arc<[Tool]>) -> Self {
         Self {
             tools,
-            state: State::Text,
+            state: ParserState::Text,
             held: String::new(),
-            space: 0,
+            leading_space: 0,
             opened: None,
-            given: None,
-            cautious: false,
+            sent: None,
+            holds_calls: false,
             ready: Vec::new(),
         }
     }
 
-    /// From now on a call begins only once it is whole, so none of these is abandoned.
+    /// From now on a call is handed out only once it is whole, so it is never abandoned. One that
+    /// has already begun goes on streaming.
     pub fn hold_calls(&mut self) {
-        self.cautious = true;
+        self.holds_calls = true;
     }
 
-    /// Takes more of the answer, and gives what that settles.
+    /// Takes more of the answer, and returns the segments that are now certain.
     pub fn push(&mut self, text: &str) -> Vec<Segment> {
-        for letter in text.chars() {
-            self.read(letter);
+        for character in text.chars() {
+            self.read(character);
         }
-        if !self.cautious || self.given.is_some() {
-            if let State::Xml(call) = &mut self.state {
-                call.show();
+        let may_stream = !self.holds_calls || self.sent.is_some();
+        if may_stream {
+            if let ParserState::Xml(call) = &mut self.state {
+                call.stream_value();
             }
             if self.state.arguments().is_some_and(|arguments| arguments.begun) {
-                self.give_arguments();
+                self.send_arguments();
             }
         }
         take(&mut self.ready)
@@ -112,155 +118,167 @@ impl CallStream {
     /// Gives what was held back. `ended` says that the model ended its turn, and was not cut off.
     pub fn finish(mut self, ended: bool) -> Vec<Segment> {
         match &mut self.state {
-            State::Xml(call) if ended => {
-                let parsed = call.finish();
-                self.settle(parsed);
+            ParserState::Xml(call) if ended => {
+                let progress = call.finish();
+                self.settle(progress);
             }
-            State::AfterCall => self.held.clear(),
+            ParserState::AfterCall => self.held.clear(),
             _ => {}
         }
-        self.settle(Parsed::Broken);
+        self.settle(CallProgress::Broken);
         self.ready
     }
 
-    pub(crate) fn position(&self) -> Position<'_> {
+    pub(crate) fn position(&self) -> CallPosition<'_> {
         let named = match &self.state {
-            State::Xml(call) => Some((CallStyle::Xml, call.after_name())),
-            State::Json(call) => call.after_name().map(|text| (CallStyle::Json, text)),
+            ParserState::Xml(call) => Some((CallStyle::Xml, call.after_name())),
+            ParserState::Json(call) => call.after_name().map(|text| (CallStyle::Json, text)),
             _ => None,
         };
         match (named, self.state.arguments(), self.opened) {
             (Some((style, after_name)), Some(arguments), _) => {
-                Position::Named { tool: arguments.tool, style, after_name }
+                CallPosition::Named { tool: arguments.tool, style, after_name }
             }
-            (_, _, Some(opened)) => Position::Opening(&self.held[opened..]),
-            _ => Position::Outside,
+            (_, _, Some(opened)) => CallPosition::Opening(&self.held[opened..]),
+            _ => CallPosition::Outside,
         }
     }
 
-    /// The JSON that is being written within a call, and where it starts among the call's values.
+    /// The JSON that is being written within a call, with an offset that tells it from the call's
+    /// other values.
     pub(crate) fn open_json(&self) -> Option<(usize, &str)> {
         match &self.state {
-            State::Xml(call) => call.open_json(),
-            State::Json(call) => Some((0, call.after_name()?)),
+            ParserState::Xml(call) => call.open_json(),
+            ParserState::Json(call) => Some((0, call.after_name()?)),
             _ => None,
         }
     }
 
     /// Whether the bytes in `more` would open an XML argument that the call already has.
     pub(crate) fn repeats_argument(&self, more: &[&[u8]]) -> bool {
-        matches!(&self.state, State::Xml(call) if call.repeats(more))
+        matches!(&self.state, ParserState::Xml(call) if call.repeats(more))
     }
 
-    /// Whether they would end in the beginning of such an argument's tag.
+    /// Whether the bytes in `more` would end partway through the tag of such an argument.
     pub(crate) fn nears_repeat(&self, more: &[&[u8]]) -> bool {
-        matches!(&self.state, State::Xml(call) if call.nears_repeat(more))
+        matches!(&self.state, ParserState::Xml(call) if call.nears_repeat(more))
     }
 
-    fn give_arguments(&mut self) {
+    /// Hands out the arguments that are new, after `Segment::Begun` if they are the first.
+    fn send_arguments(&mut self) {
         let Some(arguments) = self.state.arguments() else { return };
-        if self.given.is_none() {
+        if self.sent.is_none() {
             self.ready.push(Segment::Begun(arguments.name().into()));
         }
-        let given = self.given.replace(arguments.json.len()).unwrap_or(0);
-        if given < arguments.json.len() {
-            self.ready.push(Segment::Arguments(arguments.json[given..].into()));
+        let sent = self.sent.replace(arguments.json.len()).unwrap_or(0);
+        if sent < arguments.json.len() {
+            self.ready.push(Segment::Arguments(arguments.json[sent..].into()));
         }
     }
 
-    fn read(&mut self, letter: char) {
-        self.held.push(letter);
-        let parsed = match &mut self.state {
-            State::Text | State::AfterCall => return self.read_text(letter),
-            &mut State::Opened(start) => self.read_opening(start),
-            &mut State::Naming(start) => self.read_name(start, letter),
-            State::Xml(call) => call.push(letter),
-            State::Json(call) => call.push(letter, &self.tools),
+    fn read(&mut self, character: char) {
+        self.held.push(character);
+        let progress = match &mut self.state {
+            ParserState::Text | ParserState::AfterCall => return self.read_text(character),
+            &mut ParserState::Opened(start) => self.read_opening(start),
+            &mut ParserState::Naming(start) => self.read_name(start, character),
+            ParserState::Xml(call) => call.push(character),
+            ParserState::Json(call) => call.push(character, &self.tools),
         };
-        self.settle(parsed);
+        self.settle(progress);
     }
 
-    fn read_text(&mut self, letter: char) {
+    /// Outside a call: holds white space and what may become a tag, and releases the rest.
+    fn read_text(&mut self, character: char) {
         let closing: &[&str] =
-            if matches!(self.state, State::AfterCall) { &CLOSING_TAGS } else { &[] };
-        let tag = &self.held[self.space..];
-        if letter.is_whitespace() && tag.len() == letter.len_utf8() {
-            self.space = self.held.len();
+            if matches!(self.state, ParserState::AfterCall) { &CLOSING_TAGS } else { &[] };
+        let tag = &self.held[self.leading_space..];
+        if character.is_whitespace() && tag.len() == character.len_utf8() {
+            self.leading_space = self.held.len();
         } else if tag == CALL_OPEN {
             self.open();
         } else if tag == FUNCTION_OPEN {
             // Qwen's coder models sometimes leave the outer tag out.
-            self.state = State::Naming(self.held.len());
+            self.state = ParserState::Naming(self.held.len());
         } else if closing.contains(&tag) {
             self.held.clear();
-            self.space = 0;
-        } else if ![CALL_OPEN, FUNCTION_OPEN].iter().chain(closing).any(|it| it.starts_with(tag)) {
-            self.state = State::Text;
-            if tag.len() == letter.len_utf8() {
+            self.leading_space = 0;
+        } else if ![CALL_OPEN, FUNCTION_OPEN]
+            .iter()
+            .chain(closing)
+            .any(|known| known.starts_with(tag))
+        {
+            self.state = ParserState::Text;
+            if tag.len() == character.len_utf8() {
                 return self.release(self.held.len());
             }
-            // The letter that broke one tag may begin another.
-            self.release(self.held.len() - letter.len_utf8());
-            self.read_text(letter);
+            // The character that broke one tag may begin another.
+            self.release(self.held.len() - character.len_utf8());
+            self.read_text(character);
         }
     }
 
     fn open(&mut self) {
-        self.state = State::Opened(self.held.len());
+        self.state = ParserState::Opened(self.held.len());
         self.opened = Some(self.held.len());
     }
 
-    fn read_opening(&mut self, start: usize) -> Parsed {
+    /// After `<tool_call>`: what comes next decides the style. A doubled tag is skipped.
+    fn read_opening(&mut self, start: usize) -> CallProgress {
         match self.held[start..].trim_start() {
-            "" => self.state = State::Opened(self.held.len()),
+            "" => self.state = ParserState::Opened(self.held.len()),
             CALL_OPEN => self.open(),
-            FUNCTION_OPEN => self.state = State::Naming(self.held.len()),
+            FUNCTION_OPEN => self.state = ParserState::Naming(self.held.len()),
             "{" => {
-                let mut call = json::Call::default();
+                let mut call = JsonCallParser::default();
                 call.push('{', &self.tools);
-                self.state = State::Json(call);
+                self.state = ParserState::Json(call);
             }
             body if CALL_OPEN.starts_with(body) || FUNCTION_OPEN.starts_with(body) => {}
-            _ => return Parsed::Broken,
+            _ => return CallProgress::Broken,
         }
-        Parsed::Unfinished
+        CallProgress::Unfinished
     }
 
-    fn read_name(&mut self, start: usize, letter: char) -> Parsed {
-        match letter {
-            '<' => Parsed::Broken,
+    /// After `<function=`: the name ends at a `>`, or at a line break if the model left that out.
+    fn read_name(&mut self, start: usize, character: char) -> CallProgress {
+        match character {
+            '<' => CallProgress::Broken,
             '>' | '\n' => {
                 let name = &self.held[start..self.held.len() - 1];
                 let named = |name| Arguments::new(&self.tools, name);
-                let Some(arguments) = named(name).or_else(|| named(xml::bare(name))) else {
-                    return Parsed::Broken;
+                let Some(arguments) = named(name).or_else(|| named(bare(name))) else {
+                    return CallProgress::Broken;
                 };
-                self.state = State::Xml(xml::Call::new(arguments));
-                Parsed::Unfinished
+                self.state = ParserState::Xml(XmlCallParser::new(arguments));
+                CallProgress::Unfinished
             }
-            _ => Parsed::Unfinished,
+            _ => CallProgress::Unfinished,
         }
     }
 
-    fn settle(&mut self, parsed: Parsed) {
-        match parsed {
-            Parsed::Unfinished => {}
-            Parsed::Broken => {
-                self.state = State::Text;
+    /// Acts on a call that has ended or broken.
+    fn settle(&mut self, progress: CallProgress) {
+        match progress {
+            CallProgress::Unfinished => {}
+            CallProgress::Broken => {
+                self.state = ParserState::Text;
                 self.opened = None;
-                self.ready.extend(self.given.take().map(|_| Segment::Abandoned));
+                if self.sent.take().is_some() {
+                    self.ready.push(Segment::Abandoned);
+                }
                 self.release(self.held.len());
             }
-            Parsed::Call { unread } => {
-                self.give_arguments();
+            CallProgress::Whole { unread } => {
+                self.send_arguments();
                 self.ready.push(Segment::Whole);
-                self.state = State::AfterCall;
+                self.state = ParserState::AfterCall;
                 self.opened = None;
-                self.given = None;
-                self.space = 0;
+                self.sent = None;
+                self.leading_space = 0;
                 let held = take(&mut self.held);
-                for letter in held[held.len() - unread..].chars() {
-                    self.read(letter);
+                for character in held[held.len() - unread..].chars() {
+                    self.read(character);
                 }
             }
         }
@@ -268,7 +286,7 @@ impl CallStream {
 
     /// Gives the first `length` bytes of what is held as text.
     fn release(&mut self, length: usize) {
-        self.space = 0;
+        self.leading_space = 0;
         let text = self.held.drain(..length);
         match self.ready.last_mut() {
             Some(Segment::Text(ready)) => ready.extend(text),
@@ -278,7 +296,7 @@ impl CallStream {
     }
 }
 
-impl State {
+impl ParserState {
     fn arguments(&self) -> Option<&Arguments> {
         match self {
             Self::Xml(call) => Some(&call.arguments),

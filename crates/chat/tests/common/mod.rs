@@ -45,14 +45,13 @@ pub(crate) fn conversation(value: Value) -> Conversation {
         let mut message = Message::new(role, "");
         message.content = text(&turn["content"]);
         for part in list(&turn["content"]) {
-            match (text(&part["text"]), text(&part["image"]), text(&part["video"])) {
-                (Some(text), ..) => message.push_text(&text),
-                (_, Some(it), _) => {
-                    message.push_media(Media { kind: MediaKind::Image, source: it.into() })
-                }
-                (.., it) => {
-                    message.push_media(Media { kind: MediaKind::Video, source: it.unwrap().into() })
-                }
+            if let Some(text) = text(&part["text"]) {
+                message.push_text(&text);
+            } else if let Some(source) = text(&part["image"]) {
+                message.push_media(Media { kind: MediaKind::Image, source: source.into() });
+            } else {
+                let source = text(&part["video"]).unwrap();
+                message.push_media(Media { kind: MediaKind::Video, source: source.into() });
             }
         }
         message.reasoning_content = text(&turn["reasoning_content"]);

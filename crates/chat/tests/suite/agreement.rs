@@ -4,7 +4,7 @@ use fastrand::Rng;
 use ninfer_chat::CallStyle;
 use serde_json::{Value, json};
 
-use crate::guided::{Answer, STYLES, arguments_in, call, record, tool};
+use crate::guided::{GuidedAnswer, STYLES, arguments_in, call, record, tool};
 
 /// What a careless model might try, whole or in part.
 const XML_PIECES: [&str; 30] = [
@@ -78,24 +78,25 @@ fn is_valid(key: &str, value: &Value) -> bool {
         "count" => {
             value.is_null() || value == "all" || value.as_u64().is_some_and(|count| count < 100)
         }
-        "list" => {
-            value.as_array().is_some_and(|it| it.len() <= 2 && it.iter().all(Value::is_string))
-        }
+        "list" => value
+            .as_array()
+            .is_some_and(|items| items.len() <= 2 && items.iter().all(Value::is_string)),
         "either" => is_valid("list", value) || is_valid("short", value),
         _ => false,
     }
 }
 
-/// Goes on until the grammar lets the answer end, or gives up.
-fn ramble(mut answer: Answer, pieces: &[&str], rng: &mut Rng) -> Option<String> {
+/// Writes random pieces as far as the grammar allows them, and now and then any byte that it does
+/// allow. Returns the answer once it may end, or `None` if it grows too long.
+fn random_answer(mut answer: GuidedAnswer, pieces: &[&str], rng: &mut Rng) -> Option<String> {
     while answer.written.len() < 400 {
         for byte in pieces[rng.usize(..pieces.len())].bytes() {
             let is_taken = answer.write([byte]);
             if !is_taken && rng.u8(..4) == 0 {
-                let other = rng.choice(answer.allowed_bytes());
-                answer
-                    .write([other
-                        .unwrap_or_else(|| panic!("stuck at {}", answer.written.escape_ascii()))]);
+                let Some(other) = rng.choice(answer.allowed_bytes()) else {
+                    panic!("stuck at {}", answer.written.escape_ascii())
+                };
+                answer.write([other]);
             }
             if answer.may_end() {
                 return Some(String::from_utf8(answer.written).unwrap());
@@ -116,10 +117,10 @@ fn any_finished_call_is_read_whole_and_follows_its_schema() {
         (CallStyle::Xml, "<tool_call>\n<function=f>\n", &XML_PIECES[..]),
         (CallStyle::Json, "<tool_call>\n{\"name\": \"f\", \"arguments\": {", &JSON_PIECES[..]),
     ] {
-        let mut start = Answer::of_calls(&tools, style).unwrap();
+        let mut start = GuidedAnswer::of_calls(&tools, style).unwrap();
         assert!(start.write(opening));
         let texts: Vec<_> =
-            (0..60).filter_map(|_| ramble(start.clone(), pieces, &mut rng)).collect();
+            (0..60).filter_map(|_| random_answer(start.clone(), pieces, &mut rng)).collect();
         assert!(texts.len() >= 15, "only {} calls were finished", texts.len());
         for text in texts {
             let [arguments] = &arguments_in(&text, &tools)[..] else { panic!("{text:?}") };
@@ -139,22 +140,20 @@ fn a_map_with_few_keys_to_choose_from_never_repeats_one() {
     let is_full = |map: &Value| map.as_object().unwrap().len() == 3;
     let mut rng = Rng::with_seed(3);
     // Any byte that is allowed, so that every dead end is found.
-    let mut wander = |mut answer: Answer| {
+    let mut wander = |mut answer: GuidedAnswer| {
         while !answer.may_end() {
-            assert!(
-                answer.written.len() < 400
-                    && answer.write(rng.choice(answer.allowed_bytes()).as_slice())
-            );
+            assert!(answer.written.len() < 400);
+            assert!(answer.write(rng.choice(answer.allowed_bytes()).as_slice()));
         }
         String::from_utf8(answer.written).unwrap()
     };
     for _ in 0..5 {
         for style in STYLES {
             let tools = [tool("f", map.clone(), false)];
-            let text = wander(Answer::of_calls(&tools, style).unwrap());
+            let text = wander(GuidedAnswer::of_calls(&tools, style).unwrap());
             assert!(is_full(&json!(arguments_in(&text, &tools)[0])), "{text}");
         }
-        let text = wander(Answer::of_json(&map, true).unwrap());
+        let text = wander(GuidedAnswer::of_json(&map, true).unwrap());
         assert!(is_full(&serde_json::from_str(&text).unwrap()) && text.matches(':').count() == 3);
     }
 }
@@ -180,7 +179,7 @@ fn a_string_that_the_grammar_takes_is_read_byte_for_byte() {
     ];
     let tools =
         [tool("f", record(json!({ "a": { "type": "string" }, "b": { "const": 1 } })), true)];
-    let mut answer = Answer::of_calls(&tools, CallStyle::Xml).unwrap();
+    let mut answer = GuidedAnswer::of_calls(&tools, CallStyle::Xml).unwrap();
     let mut rng = Rng::with_seed(2);
     let mut taken = 0;
     for _ in 0..150 {

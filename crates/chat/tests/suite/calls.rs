@@ -37,7 +37,10 @@ fn read_all(pieces: &[&str], ended: bool) -> (String, usize) {
     let mut stream = stream();
     let mut segments: Vec<_> = pieces.iter().flat_map(|piece| stream.push(piece)).collect();
     segments.extend(stream.finish(ended));
-    let (mut shown, mut call, mut abandoned) = (String::new(), None, 0);
+    let mut shown = String::new();
+    // The name and the arguments of the call that has begun.
+    let mut call = None;
+    let mut abandoned = 0;
     for segment in segments {
         call = match (segment, call) {
             (Segment::Text(text), None) => {
@@ -66,14 +69,15 @@ fn read(pieces: &[&str], ended: bool) -> String {
     read_all(pieces, ended).0
 }
 
-fn letters(text: &str) -> Vec<&str> {
+fn characters(text: &str) -> Vec<&str> {
     text.split_inclusive(|_| true).collect()
 }
 
+/// `text` reads as `expected`, whether it is cut in two anywhere or comes a character at a time.
 #[track_caller]
 fn assert_reads(text: &str, expected: &str) {
     let halves = text.char_indices().map(|(at, _)| vec![&text[..at], &text[at..]]);
-    for pieces in halves.chain([letters(text)]) {
+    for pieces in halves.chain([characters(text)]) {
         let (shown, abandoned) = read_all(&pieces, true);
         assert_eq!(shown, expected);
         assert!(abandoned == 0 || !expected.contains('«'), "{pieces:?}");
@@ -82,7 +86,7 @@ fn assert_reads(text: &str, expected: &str) {
 
 fn xml(arguments: &[(&str, &str)]) -> String {
     let parts =
-        arguments.iter().map(|(key, it)| format!("<parameter={key}>\n{it}\n</parameter>\n"));
+        arguments.iter().map(|(key, value)| format!("<parameter={key}>\n{value}\n</parameter>\n"));
     format!("<tool_call>\n<function=f>\n{}</function>\n</tool_call>", parts.collect::<String>())
 }
 
@@ -115,6 +119,7 @@ fn xml_values_are_typed_by_their_schemas() {
     }
 }
 
+/// Each case is a key, the text of its XML value, and the JSON that this should become.
 #[track_caller]
 fn assert_typed(cases: &[(&str, &str, &str)]) {
     for (key, text, value) in cases {
@@ -269,14 +274,14 @@ fn long_runs_of_markup_are_read_in_one_pass() {
         let value = format!("x</parameter>{}.", filler.repeat(50_000));
         let text = xml(&[("s", &value)]);
         assert!(
-            read(&letters(&text), true) == format!("«f {}»", json!({ "s": value })),
+            read(&characters(&text), true) == format!("«f {}»", json!({ "s": value })),
             "{filler}"
         );
     }
 }
 
 #[test]
-fn json_calls_are_read_and_mended() {
+fn json_calls_are_read_and_coerced() {
     let cases = [
         (r#"{"name": "f", "arguments": {"s": "}\"\\", "n": 1}}"#, r#"{"s":"}\"\\","n":1}"#),
         (r#"{"arguments": "{\"n\": \"1\"}", "name": "f"}"#, r#"{"n":1}"#),
@@ -362,7 +367,8 @@ fn arguments_come_as_they_are_written() {
     ];
     for (text, expected) in cases {
         let mut stream = stream();
-        let mut segments = letters(text).into_iter().flat_map(|letter| stream.push(letter));
+        let mut segments =
+            characters(text).into_iter().flat_map(|character| stream.push(character));
         assert_eq!(segments.next(), Some(Segment::Begun("f".into())));
         let arguments = segments.map(|segment| match segment {
             Segment::Arguments(more) => more,
@@ -383,8 +389,9 @@ fn any_markup_reads_the_same_in_pieces() {
         for _ in 0..3000 {
             let rest: String =
                 (0..rng.usize(..12)).map(|_| parts[rng.usize(..parts.len())]).collect();
-            let (text, ended) = (start.to_owned() + &rest, rng.bool());
-            assert_eq!(read(&letters(&text), ended), read(&[&text], ended));
+            let text = start.to_owned() + &rest;
+            let ended = rng.bool();
+            assert_eq!(read(&characters(&text), ended), read(&[&text], ended));
         }
     }
 }

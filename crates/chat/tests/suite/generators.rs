@@ -9,7 +9,7 @@ use ninfer_chat::CallStyle;
 use serde_json::{Value, json};
 
 use crate::common;
-use crate::guided::{Answer, STYLES, arguments_in, call, tool};
+use crate::guided::{GuidedAnswer, STYLES, arguments_in, call, tool};
 
 fn samples() -> Vec<Value> {
     let lines = fs::read_to_string(common::data("generated-schemas.jsonl")).unwrap();
@@ -20,8 +20,8 @@ fn samples() -> Vec<Value> {
 fn each_is_served_as_a_format_and_enforced() {
     for sample in samples() {
         let from = &sample["from"];
-        let answer =
-            Answer::of_json(&sample["schema"], false).unwrap_or_else(|e| panic!("{from}: {e}"));
+        let answer = GuidedAnswer::of_json(&sample["schema"], false)
+            .unwrap_or_else(|e| panic!("{from}: {e}"));
         assert!(answer.may_be(&json!({ "v": sample["good"] }).to_string()), "{from}");
         if let Some(bad) = sample.get("bad") {
             assert!(!answer.may_be(&json!({ "v": bad }).to_string()), "{from}");
@@ -35,7 +35,7 @@ fn each_is_served_as_a_tool_and_enforced() {
         let from = &sample["from"];
         let tools = [tool("f", sample["schema"].clone(), false)];
         for style in STYLES {
-            let answer = Answer::of_calls(&tools, style).unwrap();
+            let answer = GuidedAnswer::of_calls(&tools, style).unwrap();
             let good = json!({ "v": sample["good"] });
             let text = call(style, "f", &good);
             assert!(answer.may_be(&text), "{from} {style:?}");
@@ -57,7 +57,7 @@ fn a_strict_one_is_refused_only_if_it_cannot_be_enforced() {
     let mut refused = Vec::new();
     for sample in samples() {
         let tools = [tool("f", sample["schema"].clone(), true)];
-        if let Err(error) = Answer::of_calls(&tools, CallStyle::Xml) {
+        if let Err(error) = GuidedAnswer::of_calls(&tools, CallStyle::Xml) {
             let message = error.to_string();
             let keyword = message.split('`').nth(1).unwrap_or("no value");
             refused.push(format!("{}: {keyword}", sample["from"].as_str().unwrap()));

@@ -3,14 +3,15 @@
 use ninfer_chat::{CallStream, CallStyle, Format, Segment, Tool};
 use serde_json::{Value, json};
 
-use crate::guided::{Answer, STYLES, arguments_in, call, record, tool};
+use crate::guided::{GuidedAnswer, STYLES, arguments_in, call, record, tool};
 
-/// A strict tool takes the `good` arguments, which are read as they were meant, and none of the `bad`.
+/// A strict tool takes the `good` arguments, which are read as they were meant, and none of the
+/// `bad`.
 #[track_caller]
-fn assert_holds(parameters: Value, good: Value, bad: Value) {
+fn assert_enforced(parameters: Value, good: Value, bad: Value) {
     let tools = [tool("f", parameters, true)];
     for style in STYLES {
-        let answer = Answer::of_calls(&tools, style).unwrap();
+        let answer = GuidedAnswer::of_calls(&tools, style).unwrap();
         for arguments in good.as_array().unwrap() {
             let text = call(style, "f", arguments);
             assert!(answer.may_be(&text), "{text}");
@@ -35,13 +36,13 @@ fn arguments_come_in_any_order_and_required_ones_must_come() {
     let inner = json!({ "properties": { "x": integer(), "y": integer() }, "required": ["y"] });
     let parameters =
         json!({ "properties": { "a": integer(), "b": integer(), "c": inner }, "required": ["b"] });
-    assert_holds(
+    assert_enforced(
         parameters.clone(),
         json!([{ "b": 1 }, { "b": 1, "a": 2 }, { "c": { "y": 1, "x": 2 }, "a": 2, "b": 1 }]),
         json!([{}, { "a": 1 }, { "b": 1, "z": 1 }, { "b": 1, "c": { "x": 1 } }]),
     );
     for style in STYLES {
-        let answer = Answer::of_calls(&[tool("f", parameters.clone(), true)], style).unwrap();
+        let answer = GuidedAnswer::of_calls(&[tool("f", parameters.clone(), true)], style).unwrap();
         let text = call(style, "f", &json!({ "b": 1, "a": 2 }));
         assert!(!answer.may_be(&text.replace("=a>", "=b>").replace("\"a\"", "\"b\"")));
     }
@@ -56,7 +57,7 @@ fn more_arguments_than_a_rule_has_bits_are_all_required() {
         arguments.as_object_mut().unwrap().shift_remove(key);
         arguments
     };
-    assert_holds(
+    assert_enforced(
         record(members(integer())),
         json!([members(json!(1))]),
         json!([without("0"), without("65")]),
@@ -67,39 +68,39 @@ fn more_arguments_than_a_rule_has_bits_are_all_required() {
 fn a_strict_root_may_have_any_shape() {
     let a = record(json!({ "a": integer() }));
     let b = record(json!({ "b": { "type": "boolean" } }));
-    assert_holds(
+    assert_enforced(
         json!({ "$ref": "#/$defs/a", "$defs": { "a": a } }),
         json!([{ "a": 1 }]),
         json!([{}, { "a": "x" }]),
     );
-    assert_holds(
+    assert_enforced(
         json!({ "anyOf": [a, b] }),
         json!([{ "a": 1 }, { "b": true }]),
         json!([{}, { "a": 1, "b": true }]),
     );
-    assert_holds(
+    assert_enforced(
         json!({ "allOf": [a, b] }),
         json!([{ "b": true, "a": 1 }]),
         json!([{ "a": 1 }, { "b": true }]),
     );
-    assert_holds(
+    assert_enforced(
         json!({ "additionalProperties": integer() }),
         json!([{}, { "x": 1, "y": 2 }]),
         json!([{ "x": "y" }]),
     );
-    assert_holds(json!({ "additionalProperties": false }), json!([{}]), json!([{ "x": 1 }]));
-    assert_holds(
+    assert_enforced(json!({ "additionalProperties": false }), json!([{}]), json!([{ "x": 1 }]));
+    assert_enforced(
         json!({ "properties": { "n1": { "maximum": 5 } }, "patternProperties": { "^n": integer() }, "additionalProperties": { "const": "x" } }),
         json!([{ "n2": 9, "other": "x", "n1": 5 }]),
         json!([{ "n1": 9 }, { "n1": 1.5 }, { "n2": "x" }, { "other": 1 }]),
     );
-    assert_holds(
+    assert_enforced(
         json!({ "properties": { "a": integer(), "b": integer(), "c": integer() }, "minProperties": 1, "maxProperties": 2 }),
         json!([{ "c": 1 }, { "c": 1, "a": 1 }]),
         json!([{}, { "a": 1, "b": 1, "c": 1 }]),
     );
     let variant = |kind: &str| record(json!({ "kind": { "const": kind }, "v": { "type": kind } }));
-    assert_holds(
+    assert_enforced(
         json!({ "oneOf": [variant("integer"), variant("string")] }),
         json!([{ "kind": "string", "v": "5" }, { "kind": "integer", "v": 5 }]),
         json!([{ "kind": "integer", "v": "x" }]),
@@ -114,7 +115,7 @@ fn references_resolve_against_the_tools_own_root() {
         "c": { "$ref": "#/properties/a" },
         "d": { "$ref": "#" },
     });
-    assert_holds(
+    assert_enforced(
         json!({ "properties": properties, "$defs": { "a/b": integer() }, "definitions": { "b": { "const": "x" } } }),
         json!([{ "a": 1, "b": "x", "c": 2, "d": { "d": { "c": 3 } } }]),
         json!([{ "a": "x" }, { "b": "y" }, { "c": "x" }, { "d": { "d": { "c": "x" } } }]),
@@ -126,7 +127,7 @@ fn every_member_of_a_union_can_be_written() {
     let check = |members, good: Value, bad: Value| {
         let each =
             |values: Value| values.as_array().unwrap().iter().map(|v| json!({ "v": v })).collect();
-        assert_holds(record(json!({ "v": { "anyOf": members } })), each(good), each(bad));
+        assert_enforced(record(json!({ "v": { "anyOf": members } })), each(good), each(bad));
     };
     check(json!([integer(), { "enum": ["all"] }]), json!([5, "all"]), json!(["any", 1.5]));
     check(
@@ -150,7 +151,7 @@ fn every_member_of_a_union_can_be_written() {
 fn a_string_ends_wherever_the_parser_ends_it() {
     let tools =
         [tool("f", record(json!({ "s": { "type": "string" }, "n": { "type": "boolean" } })), true)];
-    let answer = Answer::of_calls(&tools, CallStyle::Xml).unwrap();
+    let answer = GuidedAnswer::of_calls(&tools, CallStyle::Xml).unwrap();
     for arguments in [json!({ "s": "a", "n": true }), json!({ "n": true, "s": "a" })] {
         let text = call(CallStyle::Xml, "f", &arguments);
         for faulty in [
@@ -168,7 +169,7 @@ fn a_string_ends_wherever_the_parser_ends_it() {
     let strings =
         [&quoted, "<p>\n  <parameter a=\"b\">1</parameter>\n</p>", "\n</function>\nx", "", "\n"];
     let good = strings.map(|text| json!({ "s": text, "n": false }));
-    assert_holds(tools[0].parameters.clone(), json!(good), json!([]));
+    assert_enforced(tools[0].parameters.clone(), json!(good), json!([]));
 }
 
 #[test]
@@ -180,18 +181,18 @@ fn a_key_that_the_model_makes_up_comes_once_in_its_object() {
     for (schema, value) in [(map, pair.clone()), (nested, json!({ "v": [pair, pair] }))] {
         let tools = [tool("f", schema.clone(), false)];
         for style in STYLES {
-            let answer = Answer::of_calls(&tools, style).unwrap();
+            let answer = GuidedAnswer::of_calls(&tools, style).unwrap();
             let text = call(style, "f", &value);
             assert!(answer.may_be(&format!("{text}\n{text}")), "{text}");
             assert!(!answer.may_be(&twice(&text)), "{text}");
         }
-        let answer = Answer::of_json(&schema, true).unwrap();
+        let answer = GuidedAnswer::of_json(&schema, true).unwrap();
         assert!(answer.may_be(&value.to_string()) && !answer.may_be(&twice(&value.to_string())));
     }
     // What only looks like a key may come again.
     let quoted = "<function/>\n<parameter=a>\n1\n</parameter>";
     let strings = json!({ "a": "a", "b": r#"","a":{"k":1,"k":2}"#, "c": quoted });
-    assert_holds(
+    assert_enforced(
         json!({ "additionalProperties": { "type": "string" } }),
         json!([strings]),
         json!([]),
@@ -199,10 +200,10 @@ fn a_key_that_the_model_makes_up_comes_once_in_its_object() {
 }
 
 #[test]
-fn beside_free_text_only_strict_tools_are_held() {
+fn beside_free_text_only_strict_tools_are_constrained() {
     let tools = [counter("loose", false), counter("strict", true)];
     for style in STYLES {
-        let answer = Answer::new(Some(&Format::Text), &tools, style).unwrap();
+        let answer = GuidedAnswer::new(Some(&Format::Text), &tools, style).unwrap();
         let good = call(style, "strict", &json!({ "n": 1 }));
         let bad = call(style, "strict", &json!({ "n": "x" }));
         let loose = call(style, "loose", &json!({ "other": format!("Not this:\n{bad}") }));
@@ -223,7 +224,7 @@ fn beside_free_text_only_strict_tools_are_held() {
 #[test]
 fn a_strict_call_that_one_token_takes_out_of_its_grammar_stays_text() {
     let tools = [counter("f", true)];
-    let mut answer = Answer::new(Some(&Format::Text), &tools, CallStyle::Xml).unwrap();
+    let mut answer = GuidedAnswer::new(Some(&Format::Text), &tools, CallStyle::Xml).unwrap();
     assert!(answer.write("<function=f") && answer.write_spanning());
     assert!(answer.write("function>\n</tool_call>") && answer.may_end());
     let text = String::from_utf8(answer.written.clone()).unwrap();
@@ -236,7 +237,7 @@ fn a_strict_call_that_one_token_takes_out_of_its_grammar_stays_text() {
 fn beside_a_format_an_answer_has_the_format_or_is_calls() {
     let format = Format::Json { schema: json!({ "type": "string" }), strict: true };
     for style in STYLES {
-        let answer = Answer::new(Some(&format), &[counter("f", false)], style).unwrap();
+        let answer = GuidedAnswer::new(Some(&format), &[counter("f", false)], style).unwrap();
         assert!(answer.may_be(r#""<tool_call>""#));
         assert!(answer.may_be(&call(style, "f", &json!({ "n": 1 }))));
         assert!(!answer.may_be("text"));
@@ -258,7 +259,7 @@ fn a_tool_loosens_only_what_cannot_be_enforced_of_itself() {
         counter("plain", false),
     ];
     for style in STYLES {
-        let answer = Answer::of_calls(&tools, style).unwrap();
+        let answer = GuidedAnswer::of_calls(&tools, style).unwrap();
         let takes = |name, arguments| answer.may_be(&call(style, name, &arguments));
         assert!(takes("odd", json!({ "set": [1, 1], "lost": [], "word": "ab" })));
         assert!(!takes("odd", json!({ "set": ["a"], "lost": [], "word": "ab" })));
@@ -269,13 +270,13 @@ fn a_tool_loosens_only_what_cannot_be_enforced_of_itself() {
 }
 
 #[test]
-fn the_documented_number_of_tools_is_held() {
+fn the_documented_number_of_tools_is_enforced() {
     let name = |at: usize| format!("mcp__server_{}__{at:x}_with_a_rather_long_name", at % 37);
     let parameters = |at| record((0..10).map(|key| (format!("p{at}_{key}"), integer())).collect());
     let arguments = |at| (0..10).map(|key| (format!("p{at}_{key}"), json!(1))).collect::<Value>();
     let tools: Vec<_> = (0..4096).map(|at| tool(&name(at), parameters(at), at % 2 == 0)).collect();
     for style in STYLES {
-        let answer = Answer::of_calls(&tools, style).unwrap();
+        let answer = GuidedAnswer::of_calls(&tools, style).unwrap();
         let calls = [4095, 1000].map(|at| call(style, &name(at), &arguments(at)));
         assert!(answer.may_be(&calls.join("\n")));
         assert!(!answer.may_be(&call(style, &name(7), &arguments(8))));

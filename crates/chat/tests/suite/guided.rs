@@ -15,7 +15,8 @@ pub(crate) const STYLES: [CallStyle; 2] = [CallStyle::Xml, CallStyle::Json];
 /// A token that ends one tag and begins the next, as real vocabularies have.
 const SPANNING: &str = "></";
 
-struct Model {
+/// A small vocabulary with a token for every byte, and its grammar compiler.
+struct GrammarFixture {
     grammars: Grammars,
     /// The token of each byte that UTF-8 uses.
     tokens: Vec<u32>,
@@ -23,7 +24,7 @@ struct Model {
     end: u32,
 }
 
-static MODEL: LazyLock<Model> = LazyLock::new(|| {
+static FIXTURE: LazyLock<GrammarFixture> = LazyLock::new(|| {
     let mut resources = common::byte_level();
     let mut file: Value = serde_json::from_slice(&resources["tokenizer.json"]).unwrap();
     let added = file["added_tokens"].as_array_mut().unwrap();
@@ -33,7 +34,7 @@ static MODEL: LazyLock<Model> = LazyLock::new(|| {
     added.push(token);
     resources.insert("tokenizer.json".into(), file.to_string().into());
     let tokenizer = Tokenizer::new(&resources).unwrap();
-    Model {
+    GrammarFixture {
         grammars: Grammars::new(&tokenizer).unwrap(),
         tokens: (0..=0xf4).map(|byte| id_of(&tokenizer, [byte])).collect(),
         spanning: id_of(&tokenizer, SPANNING),
@@ -82,21 +83,22 @@ pub(crate) fn arguments_in(text: &str, tools: &[Tool]) -> Vec<Map<String, Value>
     segments.into_iter().filter_map(arguments).collect()
 }
 
+/// An answer that is being written, which takes only the tokens that its guide allows.
 #[derive(Clone)]
-pub(crate) struct Answer {
+pub(crate) struct GuidedAnswer {
     guide: Guide,
     /// `None` if anything may come.
     mask: Option<Vec<u32>>,
     pub(crate) written: Vec<u8>,
 }
 
-impl Answer {
+impl GuidedAnswer {
     pub(crate) fn new(
         format: Option<&Format>,
         tools: &[Tool],
         style: CallStyle,
     ) -> Result<Self, Error> {
-        let mut guide = MODEL.grammars.guide(Constraint { format, tools, style }, false)?;
+        let mut guide = FIXTURE.grammars.guide(Constraint { format, tools, style }, false)?;
         Ok(Self { mask: guide.allowed(Phase::Answer)?, guide, written: Vec::new() })
     }
 
@@ -114,20 +116,26 @@ impl Answer {
     }
 
     pub(crate) fn allowed_bytes(&self) -> Vec<u8> {
-        (0..=0xf4).filter(|&byte| self.allows_token(MODEL.tokens[usize::from(byte)])).collect()
+        (0..=0xf4).filter(|&byte| self.allows_token(FIXTURE.tokens[usize::from(byte)])).collect()
     }
 
     pub(crate) fn may_end(&self) -> bool {
-        self.allows_token(MODEL.end)
+        self.allows_token(FIXTURE.end)
     }
 
     /// Writes as much of `text` as is allowed, and says whether that is all of it.
     pub(crate) fn write(&mut self, text: impl AsRef<[u8]>) -> bool {
-        text.as_ref().iter().all(|&byte| self.write_token(MODEL.tokens[usize::from(byte)], &[byte]))
+        for &byte in text.as_ref() {
+            if !self.write_token(FIXTURE.tokens[usize::from(byte)], &[byte]) {
+                return false;
+            }
+        }
+        true
     }
 
+    /// Writes [`SPANNING`] as one token, and says whether that is allowed.
     pub(crate) fn write_spanning(&mut self) -> bool {
-        self.write_token(MODEL.spanning, SPANNING.as_bytes())
+        self.write_token(FIXTURE.spanning, SPANNING.as_bytes())
     }
 
     fn write_token(&mut self, id: u32, bytes: &[u8]) -> bool {

@@ -1,4 +1,5 @@
-//! Texts that are too long to give to the `tokenizers` library whole, held to what it makes of them.
+//! Texts that are too long to give to the `tokenizers` library whole, held to what it makes of
+//! them.
 
 #[path = "../../../weights/tests/suite/heap.rs"]
 mod heap;
@@ -10,17 +11,19 @@ use serde_json::{Value, json};
 use crate::assert_fails;
 use crate::common::{byte_level, sentence_piece};
 
-/// Past the size at which the library is left, and several windows of one word.
+/// Long enough to bypass the library, and to need several windows if it is one word.
 const LONG: usize = 50_000;
 
 const QWEN: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
+/// What random texts are made of. The last six are control tokens, or look like them.
 #[rustfmt::skip]
-const BITS: [&str; 30] = [
+const FRAGMENTS: [&str; 30] = [
     "the", " the", "a", "e", "th", "he", "'s", "'LL", " ", "  ", "\n", "\r\n", "\t", "\u{a0}", "7", "٣", ".", "_",
     "中", "😀", "\u{301}", "\u{323}", "é", "▁", "<s>", "</s>", "<|im_end|>", "<think>", "<|im", "\u{fdd0}",
 ];
 
+/// Only the `tokenizer.json` of `resources`, changed by `edit`.
 fn edited(mut resources: Resources, edit: impl FnOnce(&mut Value)) -> Resources {
     let mut saved = serde_json::from_slice(&resources["tokenizer.json"]).unwrap();
     edit(&mut saved);
@@ -29,6 +32,7 @@ fn edited(mut resources: Resources, edit: impl FnOnce(&mut Value)) -> Resources 
     resources
 }
 
+/// A byte-level tokenizer whose pre-tokenizer begins with `step`.
 fn before_bytes(step: Value) -> Resources {
     let bytes = json!({
         "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false,
@@ -110,10 +114,10 @@ fn rare_kinds() -> Vec<Resources> {
     kinds
 }
 
-fn mixture(random: &mut Rng, bits: &[&str]) -> String {
+fn mixture(random: &mut Rng, fragments: &[&str]) -> String {
     let mut text = String::new();
     while text.len() < LONG {
-        text += random.choice(bits).unwrap();
+        text += random.choice(fragments).unwrap();
     }
     text
 }
@@ -144,9 +148,10 @@ fn assert_as_library(resources: &Resources, texts: &[String]) {
 fn every_kind_of_tokenizer_gives_the_librarys_ids() {
     let random = &mut Rng::with_seed(1);
     for resources in usual_kinds().into_iter().chain(rare_kinds()) {
-        // The second is one word to all, and the third to SentencePiece.
-        let texts = [&BITS[..], &["t", "h", "e", "a", "n", "中"], &BITS[..24]];
-        assert_as_library(&resources, &texts.map(|bits| mixture(random, bits)));
+        // The second text is one word to every tokenizer. The third has no control tokens, so it is
+        // one word to SentencePiece.
+        let texts = [&FRAGMENTS[..], &["t", "h", "e", "a", "n", "中"], &FRAGMENTS[..24]];
+        assert_as_library(&resources, &texts.map(|fragments| mixture(random, fragments)));
     }
 }
 

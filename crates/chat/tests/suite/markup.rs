@@ -4,20 +4,22 @@ use fastrand::Rng;
 use ninfer_chat::{CallStream, CallStyle, Segment, Tool};
 use serde_json::{Value, json};
 
-use crate::guided::{Answer, call, record, tool};
+use crate::guided::{GuidedAnswer, call, record, tool};
 
 fn tools(strict: bool) -> [Tool; 1] {
     [tool("f", record(json!({ "a": { "type": "string" }, "b": { "type": "string" } })), strict)]
 }
 
-/// The arguments of each whole call, which are the same if `text` comes a letter at a time.
+/// The arguments of each whole call, which are the same if `text` comes a character at a time.
 #[track_caller]
 fn calls_in(text: &str, tools: &[Tool]) -> Vec<Value> {
     let read = |pieces: Vec<&str>| {
         let mut stream = CallStream::new(tools.into());
-        let mut segments: Vec<_> = pieces.into_iter().flat_map(|it| stream.push(it)).collect();
+        let mut segments: Vec<_> =
+            pieces.into_iter().flat_map(|piece| stream.push(piece)).collect();
         segments.extend(stream.finish(true));
-        let (mut calls, mut json) = (Vec::new(), String::new());
+        let mut calls = Vec::new();
+        let mut json = String::new();
         for segment in segments {
             match segment {
                 Segment::Begun(_) => json.clear(),
@@ -41,7 +43,7 @@ fn xml(arguments: &Value) -> String {
 fn markup_in_a_well_formed_call_is_kept_with_or_without_a_grammar() {
     let one_line = "<tool_call><function=f><parameter=a>y</parameter><parameter=b>z</parameter></function></tool_call>";
     let quoted = xml(&json!({ "a": "<parameter name=\"x\">1</parameter>", "b": "2" }));
-    let answer = Answer::of_calls(&tools(true), CallStyle::Xml).unwrap();
+    let answer = GuidedAnswer::of_calls(&tools(true), CallStyle::Xml).unwrap();
     for text in [
         "<api>\n  <function name=\"add\">\n    <parameter name=\"a\">int</parameter>\n  </function>\n  <function name=\"sub\"/>\n</api>\n",
         "<function name=\"a\">\n<parameter name=\"x\">int</parameter>\n</function>\n<more/>",
@@ -160,7 +162,7 @@ fn a_string_with_limits_may_quote_a_call() {
         json!({ "pattern": "Done" }),
     ] {
         let tools = [tool("f", record(json!({ "a": limits })), true)];
-        assert!(Answer::of_calls(&tools, CallStyle::Xml).unwrap().may_be(&xml(&arguments)));
+        assert!(GuidedAnswer::of_calls(&tools, CallStyle::Xml).unwrap().may_be(&xml(&arguments)));
         assert_eq!(json!(calls_in(&xml(&arguments), &tools)), json!([arguments]));
     }
 }

@@ -1,3 +1,5 @@
+//! The detokenizer: reasoning, stop strings, broken UTF-8 and the thinking budget.
+
 use ninfer_chat::{OutputOptions, OutputStream, Tokenizer};
 
 use crate::common::{byte_level, sentence_piece};
@@ -8,8 +10,9 @@ fn tokenizers() -> [Tokenizer; 2] {
     [byte_level(), sentence_piece()].map(|resources| Tokenizer::new(&resources).unwrap())
 }
 
-/// Spells the bytes with any tokens that fit, but the reasoning tags with their own if there are any.
-fn cut(tokenizer: &Tokenizer, mut rest: &[u8], random: &mut fastrand::Rng) -> Vec<u32> {
+/// Spells the bytes with random tokens that fit, but the reasoning tags with their own if there are
+/// any.
+fn random_tokens(tokenizer: &Tokenizer, mut rest: &[u8], random: &mut fastrand::Rng) -> Vec<u32> {
     let mut ids = Vec::new();
     while !rest.is_empty() {
         let all = 0..tokenizer.token_count() as u32;
@@ -22,32 +25,50 @@ fn cut(tokenizer: &Tokenizer, mut rest: &[u8], random: &mut fastrand::Rng) -> Ve
     ids
 }
 
-/// The reasoning, the answer, and whether the output stopped.
+/// What the deltas of a whole reply add up to.
+#[derive(Debug, Default, PartialEq)]
+struct Detokenized {
+    reasoning: String,
+    content: String,
+    stopped: bool,
+}
+
+/// A reply that a stop string has ended.
+fn stopped(reasoning: &str, content: &str) -> Detokenized {
+    Detokenized { reasoning: reasoning.into(), content: content.into(), stopped: true }
+}
+
+/// A reply that nothing has ended.
+fn unstopped(reasoning: &str, content: &str) -> Detokenized {
+    Detokenized { stopped: false, ..stopped(reasoning, content) }
+}
+
 fn run(
     tokenizer: &Tokenizer,
     in_reasoning: bool,
     options: &OutputOptions,
     ids: &[u32],
-) -> (String, String, bool) {
+) -> Detokenized {
     let mut stream = OutputStream::new(tokenizer, in_reasoning, options.clone()).unwrap();
     let mut deltas: Vec<_> = ids.iter().map(|&id| stream.push(id)).collect();
     deltas.push(stream.finish());
-    let stopped = deltas.iter().any(|delta| delta.stopped);
-    let (reasoning, content) =
-        deltas.into_iter().map(|delta| (delta.reasoning, delta.content)).unzip();
-    (reasoning, content, stopped)
+    let mut whole = Detokenized::default();
+    for delta in deltas {
+        whole.reasoning += &delta.reasoning;
+        whole.content += &delta.content;
+        whole.stopped |= delta.stopped;
+    }
+    whole
 }
 
+/// `output` gives `expected`, however it is split into tokens.
 #[track_caller]
-fn check(options: &OutputOptions, output: &str, (reasoning, content, stopped): (&str, &str, bool)) {
+fn check(options: &OutputOptions, output: &str, expected: Detokenized) {
     let mut random = fastrand::Rng::with_seed(3);
     for tokenizer in tokenizers() {
         for _ in 0..20 {
-            let ids = cut(&tokenizer, output.as_bytes(), &mut random);
-            assert_eq!(
-                run(&tokenizer, false, options, &ids),
-                (reasoning.into(), content.into(), stopped)
-            );
+            let ids = random_tokens(&tokenizer, output.as_bytes(), &mut random);
+            assert_eq!(run(&tokenizer, false, options, &ids), expected);
         }
     }
 }
@@ -65,37 +86,37 @@ fn broken_utf8_is_repaired_and_split_characters_are_joined() {
 #[test]
 fn each_section_has_its_own_stop_strings() {
     let answer = OutputOptions { stop: vec!["END".into()], ..OutputOptions::default() };
-    check(&answer, "<think>END?</think>okENDx", ("END?", "ok", true));
-    check(&answer, "<think>EN</think>DokEN", ("EN", "DokEN", false));
+    check(&answer, "<think>END?</think>okENDx", stopped("END?", "ok"));
+    check(&answer, "<think>EN</think>DokEN", unstopped("EN", "DokEN"));
     let reasoning =
         OutputOptions { reasoning_stop: vec!["END".into()], ..OutputOptions::default() };
-    check(&reasoning, "<think>aEND?</think>ok", ("a", "", true));
-    check(&reasoning, "<think>a</think>END", ("a", "END", false));
+    check(&reasoning, "<think>aEND?</think>ok", stopped("a", ""));
+    check(&reasoning, "<think>a</think>END", unstopped("a", "END"));
     let raw = OutputOptions { raw: true, ..answer };
-    check(&raw, "\n<think>\nEND</think>\n\nokENDx", ("", "\n<think>\nEND</think>\n\nok", true));
+    check(&raw, "\n<think>\nEND</think>\n\nokENDx", stopped("", "\n<think>\nEND</think>\n\nok"));
 }
 
 #[test]
 fn reasoning_opens_only_at_the_start() {
     let options = OutputOptions::default();
-    check(&options, "\n<think>\nhm\n</think>\n\n  code", ("hm\n", "  code", false));
-    check(&options, "\nUse <think> and </think>", ("", "\nUse <think> and </think>", false));
-    check(&options, "<thin", ("", "<thin", false));
-    check(&options, "<think>cut </thi", ("cut </thi", "", false));
+    check(&options, "\n<think>\nhm\n</think>\n\n  code", unstopped("hm\n", "  code"));
+    check(&options, "\nUse <think> and </think>", unstopped("", "\nUse <think> and </think>"));
+    check(&options, "<thin", unstopped("", "<thin"));
+    check(&options, "<think>cut </thi", unstopped("cut </thi", ""));
 }
 
 #[test]
 fn a_quoted_tag_does_not_close_reasoning() {
     let [tokenizer, _] = tokenizers();
     let ids: Vec<_> = b"</think>".iter().map(|&byte| id_of(&tokenizer, [byte])).collect();
-    assert_eq!(run(&tokenizer, true, &OutputOptions::default(), &ids).0, "</think>");
+    assert_eq!(run(&tokenizer, true, &OutputOptions::default(), &ids).reasoning, "</think>");
 }
 
 #[test]
 fn control_tokens_show_only_in_raw_output() {
     let [tokenizer, _] = tokenizers();
     let ids = tokenizer.encode("a<|im_start|><tool_call>b<|im_end|>c").unwrap();
-    let content = |options| run(&tokenizer, false, &options, &ids).1;
+    let content = |options| run(&tokenizer, false, &options, &ids).content;
     assert_eq!(content(OutputOptions::default()), "a<tool_call>b");
     assert_eq!(
         content(OutputOptions { raw: true, ..Default::default() }),
@@ -108,7 +129,7 @@ fn control_tokens_show_only_in_raw_output() {
 fn the_space_before_a_first_word_is_dropped() {
     let [_, tokenizer] = tokenizers();
     let ids = tokenizer.encode("the cat").unwrap();
-    assert_eq!(run(&tokenizer, false, &OutputOptions::default(), &ids[1..]).1, "the cat");
+    assert_eq!(run(&tokenizer, false, &OutputOptions::default(), &ids[1..]).content, "the cat");
 }
 
 #[test]
@@ -116,13 +137,14 @@ fn a_spent_budget_forces_the_cut_off() {
     let options = OutputOptions { thinking_budget: Some(3), ..OutputOptions::default() };
     for tokenizer in tokenizers() {
         let mut stream = OutputStream::new(&tokenizer, true, options.clone()).unwrap();
-        let (mut ids, sampled) = (Vec::new(), id_of(&tokenizer, "x"));
+        let sampled = id_of(&tokenizer, "x");
+        let mut ids = Vec::new();
         while ids.len() < 200 {
             ids.push(stream.forced_tokens().first().copied().unwrap_or(sampled));
             stream.push(ids[ids.len() - 1]);
         }
         assert!(spelled(&tokenizer, &ids).contains("directly now.\n</think>\n\nxx"));
-        let (reasoning, content, _) = run(&tokenizer, true, &options, &ids);
+        let Detokenized { reasoning, content, .. } = run(&tokenizer, true, &options, &ids);
         assert!(
             reasoning.starts_with("xxx\n\n Considering") && reasoning.ends_with("now.\n"),
             "{reasoning:?}"
@@ -153,6 +175,7 @@ fn unusable_options_are_refused() {
 
 #[test]
 fn streamed_equals_whole() {
+    // The text before the stop string that ends first, and whether there is one.
     let until = |text: &str, stops: &[String]| {
         let text = text.trim_start_matches('\n');
         let found = stops.iter().filter_map(|stop| text.find(stop).map(|at| (at + stop.len(), at)));
@@ -179,10 +202,10 @@ fn streamed_equals_whole() {
             let (reasoning, answer) = whole.split_once("</think>").unwrap_or((&whole, ""));
             let (reasoning, stopped_early) = until(reasoning, &options.reasoning_stop);
             let (answer, stopped) = until(if stopped_early { "" } else { answer }, &options.stop);
-            let ids = cut(&tokenizer, &bytes, &mut random);
+            let ids = random_tokens(&tokenizer, &bytes, &mut random);
             assert_eq!(
                 run(&tokenizer, true, &options, &ids),
-                (reasoning, answer, stopped_early || stopped),
+                Detokenized { reasoning, content: answer, stopped: stopped_early || stopped },
                 "{whole:?} {options:?}"
             );
         }

@@ -1,3 +1,5 @@
+//! Templates: users' text, the history's length, thinking, and templates that are faulty.
+
 use ninfer_chat::{
     Conversation, Error, Message, PromptOptions, ReasoningEffort, RenderedChat, Role, Template,
     Tokenizer,

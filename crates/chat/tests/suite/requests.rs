@@ -12,15 +12,16 @@ const PLAIN: &str = "{% for m in messages %}[{{ m.role }}:{{ m.content }}]{% end
 fn render(source: &str, conversation: Value) -> String {
     let tokenizer = Tokenizer::new(&byte_level()).unwrap();
     let conversation = crate::common::conversation(conversation);
-    let (options, extras) = (PromptOptions::default(), RequestOptions::default());
+    let options = PromptOptions::default();
+    let extras = RequestOptions::default();
     let template = Template::from_source(source.as_bytes()).unwrap();
     let prompt = template.render_request(&tokenizer, conversation, &options, &extras).unwrap();
     let (preamble, rest) = prompt.tokens.split_at(prompt.preamble_tokens);
-    [preamble, rest].map(|ids| spelled(&tokenizer, ids)).join("|")
+    format!("{}|{}", spelled(&tokenizer, preamble), spelled(&tokenizer, rest))
 }
 
 #[test]
-fn turns_are_bent_no_further_than_the_template_needs() {
+fn turns_are_rewritten_no_more_than_the_template_needs() {
     let roles = ["system", "developer", "assistant", "user", "system", "user"];
     let turns: Value = (0..)
         .zip(roles)

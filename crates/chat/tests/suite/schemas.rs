@@ -4,7 +4,7 @@ use ninfer_chat::{CallStream, CallStyle, Error, Segment};
 use serde_json::{Value, json};
 
 use crate::assert_fails;
-use crate::guided::{Answer, STYLES, call, record, tool};
+use crate::guided::{GuidedAnswer, STYLES, call, record, tool};
 
 #[test]
 fn a_strict_refusal_names_the_tool_the_keyword_and_its_place() {
@@ -21,11 +21,14 @@ fn a_strict_refusal_names_the_tool_the_keyword_and_its_place() {
         let mut root = record(json!({ "v": { "items": { "$ref": "#/$defs/a~1b" } } }));
         root["$defs"] = json!({ "a/b": { "anyOf": [{ "type": "null" }, schema] } });
         let words = format!("`{keyword}` at #/$defs/a~1b/anyOf/1 ");
-        assert_fails(Answer::of_json(&root, true), &words);
-        assert!(Answer::of_json(&root, false).unwrap().may_be(r#"{"v":[null]}"#));
+        assert_fails(GuidedAnswer::of_json(&root, true), &words);
+        assert!(GuidedAnswer::of_json(&root, false).unwrap().may_be(r#"{"v":[null]}"#));
         let tools = [tool("fine", json!({}), true), tool("odd", root, true)];
         for style in STYLES {
-            assert_fails(Answer::of_calls(&tools, style), &format!("in tool \"odd\", {words}"));
+            assert_fails(
+                GuidedAnswer::of_calls(&tools, style),
+                &format!("in tool \"odd\", {words}"),
+            );
         }
     }
 }
@@ -38,7 +41,7 @@ fn a_malformed_format_is_refused_even_if_it_is_not_strict() {
         (json!({ "type": "text" }), "`type` at # has a value"),
         (record(json!({ "a": false })), "no value follows"),
     ] {
-        assert_fails(Answer::of_json(&schema, false), words);
+        assert_fails(GuidedAnswer::of_json(&schema, false), words);
     }
 }
 
@@ -56,7 +59,7 @@ fn a_pattern_matches_anywhere_unless_it_is_anchored() {
         let tools =
             [tool("f", record(json!({ "v": { "type": "string", "pattern": pattern } })), true)];
         for style in STYLES {
-            let answer = Answer::of_calls(&tools, style).unwrap();
+            let answer = GuidedAnswer::of_calls(&tools, style).unwrap();
             assert!(answer.may_be(&call(style, "f", &json!({ "v": good }))), "{pattern} {style:?}");
             assert!(!answer.may_be(&call(style, "f", &json!({ "v": bad }))), "{pattern} {style:?}");
         }
@@ -68,7 +71,7 @@ fn a_long_limit_on_a_string_with_a_pattern_is_enforced() {
     let string = json!({ "type": "string", "pattern": "main.*x", "maxLength": 5000 });
     let tools = [tool("f", record(json!({ "v": string })), true)];
     for style in STYLES {
-        let answer = Answer::of_calls(&tools, style).unwrap();
+        let answer = GuidedAnswer::of_calls(&tools, style).unwrap();
         assert!(answer.may_be(&call(style, "f", &json!({ "v": "<p>\n</p>\nfn main() { x }" }))));
         assert!(!answer.may_be(&call(style, "f", &json!({ "v": "<p>\n</p>" }))));
     }
@@ -82,11 +85,12 @@ fn a_strict_tools_long_xml_value_is_no_call_past_its_limit() {
         let parameters = record(json!({ "v": { "type": "string", "maxLength": limit } }));
         let tools = [tool("f", parameters, strict)];
         let text = call(CallStyle::Xml, "f", &json!({ "v": "x".repeat(length) }));
-        let is_allowed = Answer::of_calls(&tools, CallStyle::Xml).unwrap().may_be(&text);
+        let is_allowed = GuidedAnswer::of_calls(&tools, CallStyle::Xml).unwrap().may_be(&text);
         let mut stream = CallStream::new(tools.into());
         let mut segments = stream.push(&text);
         segments.extend(stream.finish(true));
-        let is_call = is_allowed && segments.iter().any(|it| matches!(it, Segment::Whole));
+        let is_call =
+            is_allowed && segments.iter().any(|segment| matches!(segment, Segment::Whole));
         assert_eq!(is_call, length <= limit || !strict, "{limit} {length} {strict}");
     }
 }
@@ -94,7 +98,7 @@ fn a_strict_tools_long_xml_value_is_no_call_past_its_limit() {
 #[test]
 fn a_formats_members_keep_their_order() {
     let schema = json!({ "properties": { "why": {}, "maybe": {}, "answer": {} }, "required": ["why", "answer"] });
-    let answer = Answer::of_json(&schema, true).unwrap();
+    let answer = GuidedAnswer::of_json(&schema, true).unwrap();
     assert!(answer.may_be(r#"{"why": 1, "answer": {"a": [null]}, "extra": ""}"#));
     assert!(!answer.may_be(r#"{"answer": 2, "why": 1}"#));
     assert!(!answer.may_be(r#"{"why": 1, "answer": 2, "why": 1}"#));
@@ -106,17 +110,17 @@ fn an_array_keeps_its_counts() {
     let schema =
         json!({ "prefixItems": [{ "const": 0 }, { "const": 1 }], "items": { "const": 2 } });
     let arrays = ["[]", "[0]", "[0,1]", "[0,1,2]", "[0,1,2,2]", "[0,1,2,2,2]"];
-    for (least, most) in [(0, 0), (0, 1), (1, 2), (2, 3), (0, 4), (4, 4)] {
-        let schema = json!({ "allOf": [schema], "minItems": least, "maxItems": most });
-        let answer = Answer::of_json(&schema, true).unwrap();
+    for (min, max) in [(0, 0), (0, 1), (1, 2), (2, 3), (0, 4), (4, 4)] {
+        let schema = json!({ "allOf": [schema], "minItems": min, "maxItems": max });
+        let answer = GuidedAnswer::of_json(&schema, true).unwrap();
         for (count, array) in arrays.iter().enumerate() {
-            assert_eq!(answer.may_be(array), (least..=most).contains(&count), "{schema} {array}");
+            assert_eq!(answer.may_be(array), (min..=max).contains(&count), "{schema} {array}");
         }
     }
 }
 
 fn is_too_large(schema: &Value) -> bool {
-    matches!(Answer::of_json(schema, true), Err(Error::GrammarTooLarge(_)))
+    matches!(GuidedAnswer::of_json(schema, true), Err(Error::GrammarTooLarge(_)))
 }
 
 #[test]
@@ -124,7 +128,9 @@ fn annotations_do_not_count_towards_the_size() {
     let long = "d".repeat(300_000);
     let annotated = json!({ "type": "null", "description": long, "title": long, "examples": [long], "x-note": long });
     assert!(
-        Answer::of_json(&record(json!({ "a": annotated })), true).unwrap().may_be(r#"{"a":null}"#)
+        GuidedAnswer::of_json(&record(json!({ "a": annotated })), true)
+            .unwrap()
+            .may_be(r#"{"a":null}"#)
     );
     assert!(is_too_large(&record(json!({ "description": { "const": long } }))));
     assert!(is_too_large(&json!({ "const": { "description": long } })));
@@ -138,7 +144,7 @@ fn references_and_unions_cannot_multiply_a_schema() {
     };
     let big = json!({ "properties": many(300, json!({ "type": "null" })) });
     let shared = json!({ "properties": many(300, json!({ "$ref": "#/$defs/big" })), "$defs": { "big": big } });
-    assert!(Answer::of_json(&shared, true).unwrap().may_be(r#"{"p299":{"p7":null}}"#));
+    assert!(GuidedAnswer::of_json(&shared, true).unwrap().may_be(r#"{"p299":{"p7":null}}"#));
 
     let fork = json!({ "anyOf": [{ "minimum": 0 }, { "maximum": 9 }] });
     assert!(is_too_large(&json!({ "allOf": vec![fork; 40] })));
@@ -153,6 +159,6 @@ fn the_longest_chain_of_references_fits_the_stack() {
         };
         json!({ "$ref": "#/$defs/0", "$defs": (0..length).map(link).collect::<Value>() })
     };
-    assert!(Answer::of_json(&ring(2048), true).unwrap().may_be(r#"{"a":{"b":{}}}"#));
+    assert!(GuidedAnswer::of_json(&ring(2048), true).unwrap().may_be(r#"{"a":{"b":{}}}"#));
     assert!(is_too_large(&ring(2049)));
 }

@@ -1,3 +1,5 @@
+//! Reading a model's tokenizer, stop ids and sampling defaults.
+
 use ninfer_chat::{Error, Resources, SamplingDefaults, Template, Tokenizer};
 use serde_json::{Value, json};
 
@@ -37,13 +39,13 @@ fn sampling_defaults(saved: Value) -> SamplingDefaults {
 fn sampling_defaults_keep_only_usable_values() {
     let found =
         sampling_defaults(json!({"temperature": 0.5, "top_k": 20, "top_p": 7, "min_p": null}));
-    assert_eq!(
-        (found.temperature, found.top_k, found.top_p, found.min_p),
-        (Some(0.5), Some(20), None, None)
-    );
+    assert_eq!(found.settings.temperature, Some(0.5));
+    assert_eq!(found.settings.top_k, Some(20));
+    assert_eq!(found.settings.top_p, None);
+    assert_eq!(found.settings.min_p, None);
     assert_eq!(found.unapplied, ["top_p"]);
     for off in [0, -1] {
-        assert_eq!(sampling_defaults(json!({"top_k": off})).top_k, Some(0));
+        assert_eq!(sampling_defaults(json!({"top_k": off})).settings.top_k, Some(0));
     }
 }
 
@@ -52,10 +54,9 @@ fn a_file_that_does_not_sample_keeps_its_penalty_and_none_of_its_filters() {
     let saved =
         json!({"do_sample": false, "temperature": 2, "top_k": 1, "repetition_penalty": 1.5});
     let found = sampling_defaults(saved);
-    assert_eq!(
-        (found.temperature, found.top_k, found.repetition_penalty),
-        (Some(0.0), None, Some(1.5))
-    );
+    assert_eq!(found.settings.temperature, Some(0.0));
+    assert_eq!(found.settings.top_k, None);
+    assert_eq!(found.settings.repetition_penalty, Some(1.5));
 }
 
 #[test]
@@ -78,7 +79,9 @@ fn tokenizer_json_alone_tokenises_but_cannot_chat() {
 #[test]
 fn byte_order_marks_change_nothing() {
     let mut resources = sentence_piece();
-    resources.values_mut().for_each(|bytes| drop(bytes.splice(..0, "\u{feff}".bytes())));
+    for bytes in resources.values_mut() {
+        *bytes = ["\u{feff}".as_bytes(), bytes].concat();
+    }
     assert_eq!(Tokenizer::new(&resources).unwrap().stop_ids(), [2]);
     Template::of_model(&resources).unwrap();
 }

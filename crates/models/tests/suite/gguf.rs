@@ -17,7 +17,8 @@ fn each_gguf_matches_the_checkpoint_it_came_from() {
         assert!(distance < 1e-4, "{family}: {distance}");
         let converted = Model::open(&gguf(family)).unwrap();
         let source = Model::open(&checkpoint(family)).unwrap();
-        assert_eq!((converted.name(), converted.architecture()), (family, family));
+        assert_eq!(converted.name(), family);
+        assert_eq!(converted.architecture(), family);
         assert_eq!(converted.max_positions(), source.max_positions());
         let converted = Tokenizer::new(&converted.resources().unwrap()).unwrap();
         let source = Tokenizer::new(&source.resources().unwrap()).unwrap();
@@ -76,8 +77,9 @@ fn fused_and_separate_tensors_are_the_same_model() {
             |name| file.tensors.remove(&format!("{block}.{name}.weight")).unwrap().matrix();
         let halves = [take("ffn_gate_exps"), take("ffn_up_exps")];
         let attention = Matrix::stack(&[take("attn_q"), take("attn_k"), take("attn_v")]).unwrap();
-        let runs =
-            (0..6).flat_map(|e| halves.each_ref().map(|half| half.slice(32 * e..32 * e + 32)));
+        let runs = (0..6).flat_map(|expert| {
+            halves.each_ref().map(|half| half.slice(32 * expert..32 * expert + 32))
+        });
         let experts =
             Tensor::new(vec![6, 64, 64], Matrix::stack(&runs.collect::<Vec<_>>()).unwrap());
         file.tensors.insert(format!("{block}.ffn_gate_up_exps.weight"), experts);
@@ -104,7 +106,8 @@ fn a_sentence_piece_vocabulary_merges_by_score() {
     let tokenizer = Tokenizer::new(&resources).unwrap();
     // "bc" outranks "ab", which outranks "▁a".
     assert_eq!(tokenizer.encode("abc abé</s>").unwrap(), [1, 11, 10, 5, 9, 3, 4, 2]);
-    assert_eq!((tokenizer.token_bytes(11), tokenizer.token_bytes(3)), (&b" a"[..], &[0xc3][..]));
+    assert_eq!(tokenizer.token_bytes(11), b" a");
+    assert_eq!(tokenizer.token_bytes(3), [0xc3]);
     assert_eq!(tokenizer.stop_ids(), [2]);
 }
 
@@ -122,11 +125,11 @@ fn sampling_settings_are_read_and_survive_conversion() {
     for path in [source, converted] {
         let tokenizer = Tokenizer::new(&Model::open(&path).unwrap().resources().unwrap()).unwrap();
         let found = tokenizer.sampling_defaults();
-        assert_eq!(
-            (found.temperature, found.top_k, found.top_p, found.repetition_penalty),
-            (Some(0.25), Some(0), None, Some(1.5))
-        );
-        assert_eq!(found.repetition_window, Some(64));
+        assert_eq!(found.settings.temperature, Some(0.25));
+        assert_eq!(found.settings.top_k, Some(0));
+        assert_eq!(found.settings.top_p, None);
+        assert_eq!(found.settings.repetition_penalty, Some(1.5));
+        assert_eq!(found.settings.repetition_window, Some(64));
         assert_eq!(found.unapplied, ["mirostat"]);
     }
 }

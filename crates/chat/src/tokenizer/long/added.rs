@@ -4,17 +4,19 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use fancy_regex::Regex;
 use tokenizers::{AddedToken, Result};
 
-pub(super) enum Part<'a> {
+/// An added token, or the text around added tokens.
+pub(super) enum TextFragment<'a> {
     Token(u32),
     /// What lies between tokens; never empty.
     Text {
         text: &'a str,
+        /// Nothing comes before it.
         is_first: bool,
     },
 }
 
 pub(super) struct AddedTokens {
-    /// In the order of the finder's patterns.
+    /// Each with its id, in the order of the finder's patterns.
     tokens: Vec<(u32, AddedToken)>,
     finder: AhoCorasick,
     word_character: Regex,
@@ -29,35 +31,37 @@ impl AddedTokens {
         Ok(Self { tokens, finder, word_character: Regex::new(r"\w")? })
     }
 
-    /// Visits the parts of `text` in order.
+    /// Visits the fragments of `text` in order.
     pub(super) fn split(
         &self,
         text: &str,
-        mut visit: impl FnMut(Part<'_>) -> Result<()>,
+        mut visit: impl FnMut(TextFragment<'_>) -> Result<()>,
     ) -> Result<()> {
+        // How many bytes have been visited or stripped.
         let mut done = 0;
         for found in self.finder.find_iter(text) {
             let (id, token) = &self.tokens[found.pattern().as_usize()];
             if token.single_word && self.is_within_word(text, found.start(), found.end())? {
                 continue;
             }
-            // The token before may have taken this one's text with the white space that it strips.
+            // This token is white space that the one before it has already stripped.
             if token.lstrip && found.end() <= done {
                 continue;
             }
             let before = &text[done.min(found.start())..found.start()];
             let before = if token.lstrip { before.trim_end() } else { before };
             if !before.is_empty() {
-                visit(Part::Text { text: before, is_first: done == 0 })?;
+                visit(TextFragment::Text { text: before, is_first: done == 0 })?;
             }
-            visit(Part::Token(*id))?;
-            done = match token.rstrip {
-                true => text.len() - text[done.max(found.end())..].trim_start().len(),
-                false => found.end(),
+            visit(TextFragment::Token(*id))?;
+            done = if token.rstrip {
+                text.len() - text[done.max(found.end())..].trim_start().len()
+            } else {
+                found.end()
             };
         }
         if done < text.len() {
-            visit(Part::Text { text: &text[done..], is_first: done == 0 })?;
+            visit(TextFragment::Text { text: &text[done..], is_first: done == 0 })?;
         }
         Ok(())
     }

@@ -1,10 +1,13 @@
-//! Tokenises a long text to the library's own ids, in memory and time that follow its length.
+//! Tokenises a long text to the ids that the `tokenizers` library gives, in memory and time
+//! proportional to its length.
 //!
 //! The library holds every word of a text at once, each with the origin of every byte, which takes
-//! some 200 times the text. And when a run of a million like characters overflows its regex engine, it
-//! takes all the rest for one word. Here the same stages pass plain strings along, a word at a time.
+//! some 200 times the text. And when a run of a million like characters overflows its regex engine,
+//! it takes all the rest for one word. Here the same stages pass plain strings along, a word at a
+//! time.
 
 mod added;
+mod limit;
 mod normalizer;
 mod pattern;
 mod pre_tokenizer;
@@ -12,34 +15,27 @@ mod word;
 
 use std::borrow::Cow;
 
-use tokenizers::{Result, Token};
+use tokenizers::{Model, ModelWrapper, Result};
 
-use super::{Tokenizer, shield};
-use added::{AddedTokens, Part};
+use super::shield::{self, Shield};
+use added::{AddedTokens, TextFragment};
+use limit::check_library_input;
 use normalizer::Normalizer;
 use pre_tokenizer::PreTokenizer;
 
 /// A text of up to this size goes to the library whole.
 pub(super) const SHORT_BYTES: usize = 32 << 10;
-/// The most that is given at once to a rare stage, which only the library can run.
-const MOST_WHOLE_BYTES: usize = 2 << 20;
 
-/// Whether the text went through the [shield](super::shield).
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Text {
-    Plain,
-    Shielded,
-}
-
-pub(super) struct Pipeline {
-    /// Those that are looked for in the text as it was written.
+/// The library's stages, in the order in which they run.
+pub(super) struct LongTextEncoder {
+    /// The added tokens that are looked for before normalising.
     raw_tokens: AddedTokens,
     normalizer: Normalizer,
     normalized_tokens: AddedTokens,
     pre_tokenizer: PreTokenizer,
 }
 
-impl Pipeline {
+impl LongTextEncoder {
     pub(super) fn new(library: &tokenizers::Tokenizer) -> Result<Self> {
         let normalizer = Normalizer::new(library.get_normalizer());
         let mut raw = Vec::new();
@@ -60,71 +56,77 @@ impl Pipeline {
         })
     }
 
-    /// The ids of `text`, without the start and end tokens that a document gets.
-    pub(super) fn encode(&self, tokenizer: &Tokenizer, text: &str, kind: Text) -> Result<Vec<u32>> {
+    /// The ids of `text`, without the start and end tokens that a document gets. `shield` is given
+    /// if the text went through it.
+    pub(super) fn encode(
+        &self,
+        model: &ModelWrapper,
+        text: &str,
+        shield: Option<&Shield>,
+    ) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
-        self.raw_tokens.split(text, |part| {
-            let (section, opens_text) = match part {
-                Part::Token(id) => return push(&mut ids, id),
-                Part::Text { text, is_first } => (self.normalizer.apply(text)?, is_first),
-            };
-            self.normalized_tokens.split(&section, |part| match part {
-                Part::Token(id) => push(&mut ids, id),
-                Part::Text { text, is_first } => {
-                    let each_word = &mut |word: &str| encode_word(tokenizer, word, kind, &mut ids);
-                    let text = without_marks(text, kind);
-                    self.pre_tokenizer.split(&text, opens_text && is_first, each_word)
-                }
-            })
+        self.raw_tokens.split(text, |fragment| match fragment {
+            TextFragment::Token(id) => {
+                ids.push(id);
+                Ok(())
+            }
+            TextFragment::Text { text, is_first } => {
+                self.encode_section(model, text, is_first, shield, &mut ids)
+            }
         })?;
         Ok(ids)
     }
-}
 
-fn push(ids: &mut Vec<u32>, id: u32) -> Result<()> {
-    ids.push(id);
-    Ok(())
-}
-
-fn without_marks(text: &str, kind: Text) -> Cow<'_, str> {
-    let mut text = Cow::from(text);
-    if kind == Text::Shielded && text.contains(shield::MARK) {
-        text.to_mut().retain(shield::unmarked());
+    /// Encodes what lies between two raw tokens. `opens_text` says that nothing comes before it.
+    fn encode_section(
+        &self,
+        model: &ModelWrapper,
+        section: &str,
+        opens_text: bool,
+        shield: Option<&Shield>,
+        ids: &mut Vec<u32>,
+    ) -> Result<()> {
+        let section = self.normalizer.apply(section)?;
+        self.normalized_tokens.split(&section, |fragment| match fragment {
+            TextFragment::Token(id) => {
+                ids.push(id);
+                Ok(())
+            }
+            TextFragment::Text { text, is_first } => {
+                let mut text = Cow::from(text);
+                if shield.is_some() && text.contains(shield::MARK) {
+                    text.to_mut().retain(shield::unmarked());
+                }
+                let each_word = &mut |word: &str| encode_word(model, word, shield, ids);
+                self.pre_tokenizer.split(&text, opens_text && is_first, each_word)
+            }
+        })
     }
-    text
 }
 
-fn encode_word(tokenizer: &Tokenizer, word: &str, kind: Text, ids: &mut Vec<u32>) -> Result<()> {
-    let model = tokenizer.inner.get_model();
-    let encode_whole = |text: &str| -> Result<_> {
-        check_whole(text, "model")?;
-        let tokens: Vec<Token> = match kind {
-            Text::Plain => tokenizers::Model::tokenize(model, text)?,
-            Text::Shielded => tokenizer.plain_tokens(text)?,
-        };
-        Ok(tokens.into_iter().map(|token| token.id))
-    };
+fn encode_word(
+    model: &ModelWrapper,
+    word: &str,
+    shield: Option<&Shield>,
+    ids: &mut Vec<u32>,
+) -> Result<()> {
     let Some(bpe) = word::windowed(model, word) else {
-        ids.extend(encode_whole(word)?);
+        check_library_input(word, "model")?;
+        let tokens = match shield {
+            Some(shield) => shield.tokenize_as_text(model, word)?,
+            None => model.tokenize(word)?,
+        };
+        ids.extend(tokens.iter().map(|token| token.id));
         return Ok(());
     };
     word::encode(bpe, word, |id, spelling| {
-        match spelling {
-            // A token's own text gives that token again, which is then spelled out.
-            Some(text) if kind == Text::Shielded && tokenizer.shield.is_control(id) => {
-                ids.extend(tokenizer.plain_tokens(text)?.iter().map(|token| token.id));
+        match (shield, spelling) {
+            // Merges have reached a control token, which the shield replaces by its characters.
+            (Some(shield), Some(text)) if shield.is_control(id) => {
+                ids.extend(shield.tokenize_as_text(model, text)?.iter().map(|token| token.id));
             }
             _ => ids.push(id),
         }
         Ok(())
     })
-}
-
-fn check_whole(text: &str, stage: &str) -> Result<()> {
-    if text.len() <= MOST_WHOLE_BYTES {
-        return Ok(());
-    }
-    let limit = MOST_WHOLE_BYTES >> 20;
-    Err(format!("this tokenizer's {stage} takes at most {limit} MiB at once; shorten the text")
-        .into())
 }

@@ -8,10 +8,10 @@ use tokenizers::Result;
 /// How nearly every byte-level pattern ends: a run of white space, less its last character if more
 /// follows. This look-ahead is all that makes them need a backtracking engine, with its limits.
 const SPACES: &str = r"|\s+(?!\S)|\s+";
-/// The group that takes its place.
+/// The name of the plain `\s+` group that replaces it.
 const SPACES_GROUP: &str = "spaces";
 
-pub(super) enum Pattern {
+pub(super) enum DelimiterPattern {
     Literal(String),
     Digit,
     Regex(Regex),
@@ -19,7 +19,7 @@ pub(super) enum Pattern {
     Words(Regex),
 }
 
-impl Pattern {
+impl DelimiterPattern {
     pub(super) fn regex(source: &str) -> Result<Self> {
         Ok(match source.strip_suffix(SPACES).filter(|rest| !rest.ends_with('\\')) {
             Some(rest) => Self::Words(Regex::new(&format!(r"{rest}|(?<{SPACES_GROUP}>\s+)"))?),

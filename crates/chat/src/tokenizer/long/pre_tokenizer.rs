@@ -10,28 +10,29 @@ use tokenizers::{
     SplitDelimiterBehavior as Behavior,
 };
 
-use super::check_whole;
-use super::pattern::Pattern;
-use crate::tokenizer::spelling::letter_of_byte;
+use super::limit::check_library_input;
+use super::pattern::DelimiterPattern;
+use crate::tokenizer::spelling::char_of_byte;
 
 /// The pattern that the byte-level pre-tokenizer has built in.
 const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
-pub(super) struct PreTokenizer(Vec<Step>);
+pub(super) struct PreTokenizer(Vec<PreTokenizerStep>);
 
-enum Step {
+enum PreTokenizerStep {
     Split(Split),
     /// Writes each space as this character.
     Spaces(char),
     /// Puts a character before a piece that does not begin with it.
     Prefix(char, PrependScheme),
-    /// Writes each byte as its letter in the byte-level alphabet.
+    /// Writes each byte as its character in the byte-level alphabet.
     Bytes,
+    /// Any other step, which the library runs.
     Library(PreTokenizerWrapper),
 }
 
 struct Split {
-    pattern: Pattern,
+    pattern: DelimiterPattern,
     behavior: Behavior,
     /// The delimiters are what the pattern does not match.
     invert: bool,
@@ -41,11 +42,11 @@ type EachWord<'a> = &'a mut dyn FnMut(&str) -> Result<()>;
 
 impl PreTokenizer {
     pub(super) fn new(library: Option<&PreTokenizerWrapper>) -> Result<Self> {
-        let mut this = Self(Vec::new());
+        let mut pre_tokenizer = Self(Vec::new());
         if let Some(library) = library {
-            this.add(library)?;
+            pre_tokenizer.add(library)?;
         }
-        Ok(this)
+        Ok(pre_tokenizer)
     }
 
     /// `is_first` says that nothing came before `text`, not even an added token.
@@ -54,49 +55,63 @@ impl PreTokenizer {
     }
 
     fn add(&mut self, library: &PreTokenizerWrapper) -> Result<()> {
-        let split = |pattern, behavior| Step::Split(Split { pattern, behavior, invert: false });
+        let split =
+            |pattern, behavior| PreTokenizerStep::Split(Split { pattern, behavior, invert: false });
         match library {
             PreTokenizerWrapper::Sequence(all) => {
                 for step in all.as_ref() {
                     self.add(step)?;
                 }
             }
-            PreTokenizerWrapper::Split(given) => {
-                let pattern = match &given.pattern {
-                    SplitPattern::String(literal) => Pattern::Literal(literal.clone()),
-                    SplitPattern::Regex(source) => Pattern::regex(source)?,
+            PreTokenizerWrapper::Split(config) => {
+                let pattern = match &config.pattern {
+                    SplitPattern::String(literal) => DelimiterPattern::Literal(literal.clone()),
+                    SplitPattern::Regex(source) => DelimiterPattern::regex(source)?,
                 };
-                let split = Split { pattern, behavior: given.behavior, invert: given.invert };
-                self.0.push(Step::Split(split));
+                let split = Split { pattern, behavior: config.behavior, invert: config.invert };
+                self.0.push(PreTokenizerStep::Split(split));
             }
             PreTokenizerWrapper::Digits(digits) => {
-                let each = digits.individual_digits;
-                let behavior = if each { Behavior::Isolated } else { Behavior::Contiguous };
-                self.0.push(split(Pattern::Digit, behavior));
+                let is_individual = digits.individual_digits;
+                let behavior =
+                    if is_individual { Behavior::Isolated } else { Behavior::Contiguous };
+                self.0.push(split(DelimiterPattern::Digit, behavior));
             }
             PreTokenizerWrapper::ByteLevel(bytes) => {
                 if bytes.add_prefix_space {
-                    self.0.push(Step::Prefix(' ', PrependScheme::Always));
+                    self.0.push(PreTokenizerStep::Prefix(' ', PrependScheme::Always));
                 }
                 if bytes.use_regex {
-                    self.0.push(split(Pattern::regex(GPT2)?, Behavior::Isolated));
+                    self.0.push(split(DelimiterPattern::regex(GPT2)?, Behavior::Isolated));
                 }
-                self.0.push(Step::Bytes);
+                self.0.push(PreTokenizerStep::Bytes);
             }
             PreTokenizerWrapper::Metaspace(metaspace) => {
-                let mark = metaspace.get_replacement();
-                self.0.extend([Step::Spaces(mark), Step::Prefix(mark, metaspace.prepend_scheme)]);
+                let marker = metaspace.get_replacement();
+                self.0.extend([
+                    PreTokenizerStep::Spaces(marker),
+                    PreTokenizerStep::Prefix(marker, metaspace.prepend_scheme),
+                ]);
                 if metaspace.split {
-                    self.0.push(split(Pattern::Literal(mark.into()), Behavior::MergedWithNext));
+                    self.0.push(split(
+                        DelimiterPattern::Literal(marker.into()),
+                        Behavior::MergedWithNext,
+                    ));
                 }
             }
-            other => self.0.push(Step::Library(other.clone())),
+            other => self.0.push(PreTokenizerStep::Library(other.clone())),
         }
         Ok(())
     }
 }
 
-fn run(steps: &[Step], text: &str, is_first: bool, each_word: EachWord<'_>) -> Result<()> {
+/// Applies the first step to `text`, and the later steps to each piece that it makes.
+fn run(
+    steps: &[PreTokenizerStep],
+    text: &str,
+    is_first: bool,
+    each_word: EachWord<'_>,
+) -> Result<()> {
     if text.is_empty() {
         return Ok(());
     }
@@ -104,23 +119,25 @@ fn run(steps: &[Step], text: &str, is_first: bool, each_word: EachWord<'_>) -> R
     // Takes a piece, and the byte of `text` at which it begins.
     let mut pass_on = |piece: &str, at: usize| run(later, piece, is_first && at == 0, each_word);
     match step {
-        Step::Split(split) => split.run(text, pass_on),
-        Step::Spaces(mark) => pass_on(&text.replace(' ', mark.encode_utf8(&mut [0; 4])), 0),
-        Step::Prefix(mark, scheme) => {
+        PreTokenizerStep::Split(split) => split.run(text, pass_on),
+        PreTokenizerStep::Spaces(marker) => {
+            pass_on(&text.replace(' ', marker.encode_utf8(&mut [0; 4])), 0)
+        }
+        PreTokenizerStep::Prefix(marker, scheme) => {
             let wanted = match scheme {
                 PrependScheme::Always => true,
                 PrependScheme::First => is_first,
                 PrependScheme::Never => false,
             };
             let mut text = Cow::from(text);
-            if wanted && !text.starts_with(*mark) {
-                text = format!("{mark}{text}").into();
+            if wanted && !text.starts_with(*marker) {
+                text = format!("{marker}{text}").into();
             }
             pass_on(&text, 0)
         }
-        Step::Bytes => pass_on(&text.bytes().map(letter_of_byte).collect::<String>(), 0),
-        Step::Library(library) => {
-            check_whole(text, "pre-tokenizer")?;
+        PreTokenizerStep::Bytes => pass_on(&text.bytes().map(char_of_byte).collect::<String>(), 0),
+        PreTokenizerStep::Library(library) => {
+            check_library_input(text, "pre-tokenizer")?;
             let mut pieces = PreTokenizedString::from(text);
             library.pre_tokenize(&mut pieces)?;
             let pieces = pieces.get_splits(OffsetReferential::Original, OffsetType::Byte);
@@ -134,7 +151,7 @@ fn run(steps: &[Step], text: &str, is_first: bool, each_word: EachWord<'_>) -> R
 
 impl Split {
     fn run(&self, text: &str, mut pass_on: impl FnMut(&str, usize) -> Result<()>) -> Result<()> {
-        // The piece that is being gathered, and whether it ends in a delimiter.
+        // Where the piece that is being gathered starts, and whether it ends in a delimiter.
         let mut start = 0;
         let mut ends_in_delimiter = None;
         let mut end_piece = |start: usize, end: usize, is_delimiter: bool| {
@@ -153,7 +170,8 @@ impl Split {
         end_piece(start, text.len(), ends_in_delimiter == Some(true))
     }
 
-    /// Visits each match, and each gap between matches, with its start and whether it is a delimiter.
+    /// Visits each match, and each gap between matches, with its start and whether it is a
+    /// delimiter.
     fn stretches(
         &self,
         text: &str,

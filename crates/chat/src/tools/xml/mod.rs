@@ -1,44 +1,52 @@
-//! Calls in Qwen's XML style, in which models double tags, leave them out, and drop line breaks.
+//! Calls in Qwen's XML style: `<function=NAME>`, then `<parameter=KEY>`, a value and `</parameter>`
+//! for each argument, then `</function>`.
+//!
+//! Models double these tags, leave them out, and drop the line breaks between them. Such a call is
+//! still read wherever its meaning is certain.
 
-mod keys;
 mod tag;
+mod used_keys;
 mod value;
 
-use super::arguments::Arguments;
-use super::{FUNCTION_OPEN, PARAMETER_OPEN, Parsed, is_space};
-use keys::Keys;
+use super::arguments::{Arguments, CallProgress};
+use crate::markup::{FUNCTION_OPEN, PARAMETER_OPEN};
+use crate::schema::literal::is_space;
 pub(super) use tag::bare;
-use tag::{Match, Tag};
-use value::{End, OpenValue, Opener};
+use tag::{Tag, TagMatch};
+use used_keys::XmlKeys;
+use value::{OpenValue, ParameterTag, ValueEnd};
 
 /// Reads what follows a tool's name. Offsets are into `text`.
 #[derive(Clone, Debug)]
-pub(super) struct Call {
+pub(super) struct XmlCallParser {
     pub(super) arguments: Arguments,
     text: String,
     /// Where something starts that may become a tag.
-    tag: Option<usize>,
-    /// That is a whole `<parameter=KEY>`, whose meaning depends on whether its line ends there.
+    tag_start: Option<usize>,
+    /// That tag is a whole `<parameter=KEY>` inside a value. Its meaning depends on whether its
+    /// line ends there, so it waits for the next character.
     tag_waits: bool,
+    /// The argument that is being read.
     value: Option<OpenValue>,
-    keys: Keys,
+    keys: XmlKeys,
     /// Where a `<tool_call>` starts that came before this call was closed.
     next_call: Option<usize>,
-    /// Where a `<function=` starts that may only repeat this call's own.
-    echo: Option<usize>,
+    /// Where a `<function=` starts that came before any argument. It is this call's own tag doubled
+    /// if the same name follows, and otherwise begins the next call.
+    second_function: Option<usize>,
 }
 
-impl Call {
+impl XmlCallParser {
     pub(super) fn new(arguments: Arguments) -> Self {
         Self {
             arguments,
             text: String::new(),
-            tag: None,
+            tag_start: None,
             tag_waits: false,
             value: None,
-            keys: Keys::default(),
+            keys: XmlKeys::default(),
             next_call: None,
-            echo: None,
+            second_function: None,
         }
     }
 
@@ -55,116 +63,124 @@ impl Call {
 
     /// Whether the bytes in `more` would open an argument that the call already has.
     pub(super) fn repeats(&self, more: &[&[u8]]) -> bool {
-        if !self.keys.are_in(self.begun_tag(), more) {
+        if !self.keys.has_used_tag(self.begun_tag(), more) {
             return false;
         }
-        // The tag may only be quoted, which takes reading it to tell.
+        // The tag may only be quoted in a value, so a copy of the parser reads it to find out.
         let mut trial = self.clone();
-        for letter in String::from_utf8_lossy(&more.concat()).chars().chain(['\n']) {
-            if !matches!(trial.push(letter), Parsed::Unfinished) {
+        for character in String::from_utf8_lossy(&more.concat()).chars().chain(['\n']) {
+            if !matches!(trial.push(character), CallProgress::Unfinished) {
                 break;
             }
         }
         trial.keys.repeats > self.keys.repeats
     }
 
-    /// Whether they would end in the beginning of such an argument's tag.
+    /// Whether the bytes in `more` would end partway through the tag of such an argument.
     pub(super) fn nears_repeat(&self, more: &[&[u8]]) -> bool {
-        self.keys.begin_in(self.begun_tag(), more)
+        self.keys.ends_in_used_prefix(self.begun_tag(), more)
     }
 
     fn begun_tag(&self) -> &str {
-        self.tag.map_or("", |at| &self.text[at..])
+        self.tag_start.map_or("", |at| &self.text[at..])
     }
 
-    pub(super) fn push(&mut self, letter: char) -> Parsed {
+    /// Takes the next character.
+    pub(super) fn push(&mut self, character: char) -> CallProgress {
         if std::mem::take(&mut self.tag_waits)
-            && let Some(start) = self.tag.take()
+            && let Some(start) = self.tag_start.take()
         {
             // Within a value, this tag never ends or breaks the call.
-            self.read_tag(Tag::ParameterOpen, start, matches!(letter, '\r' | '\n'));
+            self.read_tag(Tag::ParameterOpen, start, matches!(character, '\r' | '\n'));
         }
         let at = self.text.len();
-        self.text.push(letter);
-        if let Some(echo) = self.echo {
-            return self.read_echo(echo);
+        self.text.push(character);
+        if let Some(second_function) = self.second_function {
+            return self.read_second_name(second_function);
         }
         if let Some(value) = &mut self.value
-            && letter != '\n'
+            && character != '\n'
         {
-            value.note(letter, &self.text);
+            value.push_char(character, &self.text);
         }
-        let parsed = match self.tag.take() {
-            Some(_) if letter == '<' => self.read_text(),
+        let progress = match self.tag_start.take() {
+            // Another tag may start here, so the unfinished one was only text.
+            Some(_) if character == '<' => self.read_text(),
             Some(start) => match tag::classify(&self.text[start..]) {
-                Match::Whole(Tag::ParameterOpen) if letter == '>' && self.value.is_some() => {
-                    (self.tag, self.tag_waits) = (Some(start), true);
-                    Parsed::Unfinished
+                TagMatch::Whole(Tag::ParameterOpen) if character == '>' && self.value.is_some() => {
+                    self.tag_start = Some(start);
+                    self.tag_waits = true;
+                    CallProgress::Unfinished
                 }
-                Match::Whole(tag) => self.read_tag(tag, start, false),
-                Match::Partial => {
-                    self.tag = Some(start);
-                    Parsed::Unfinished
+                TagMatch::Whole(tag) => self.read_tag(tag, start, false),
+                TagMatch::Partial => {
+                    self.tag_start = Some(start);
+                    CallProgress::Unfinished
                 }
-                Match::None => self.read_text(),
+                TagMatch::None => self.read_text(),
             },
-            None if letter == '<' || is_space(letter) => Parsed::Unfinished,
+            None if character == '<' || is_space(character) => CallProgress::Unfinished,
             None => self.read_text(),
         };
-        match (letter, &mut self.value) {
-            ('<', _) => self.tag = Some(at),
-            // Noted last, since it may have ended the tag that opened this value.
-            ('\n', Some(value)) => value.note(letter, &self.text),
+        match (character, &mut self.value) {
+            ('<', _) => self.tag_start = Some(at),
+            // A line break is noted last, since it may have ended the tag that opened this value.
+            ('\n', Some(value)) => value.push_char(character, &self.text),
             _ => {}
         }
-        parsed
+        progress
     }
 
-    /// Passes on what is sure of an unfinished value.
-    pub(super) fn show(&mut self) {
+    /// Streams the part of an unfinished value that is certain.
+    pub(super) fn stream_value(&mut self) {
         if let Some(value) = &self.value {
-            value.show(&self.text[..self.tag.unwrap_or(self.text.len())], &mut self.arguments);
+            value.stream(
+                &self.text[..self.tag_start.unwrap_or(self.text.len())],
+                &mut self.arguments,
+            );
         }
     }
 
     /// The model has ended its turn, which stands for the last closing tags.
-    pub(super) fn finish(&mut self) -> Parsed {
-        if self.tag.is_some() || self.echo.is_some() {
-            return Parsed::Broken;
+    pub(super) fn finish(&mut self) -> CallProgress {
+        if self.tag_start.is_some() || self.second_function.is_some() {
+            return CallProgress::Broken;
         }
         if let Some(value) = &self.value {
-            let Some(end) = value.end_with_turn() else { return Parsed::Broken };
+            let Some(end) = value.end_with_turn() else { return CallProgress::Broken };
             self.end_value(&end, None);
         }
         self.arguments.finish(0)
     }
 
-    fn read_text(&mut self) -> Parsed {
-        let Some(value) = &mut self.value else { return Parsed::Broken };
-        value.go_on(&self.text);
-        Parsed::Unfinished
+    /// Text has come that is neither a tag nor white space. Only a value may hold that.
+    fn read_text(&mut self) -> CallProgress {
+        let Some(value) = &mut self.value else { return CallProgress::Broken };
+        value.continue_as_text(&self.text);
+        CallProgress::Unfinished
     }
 
-    fn read_tag(&mut self, tag: Tag, at: usize, ends_line: bool) -> Parsed {
+    /// A whole tag has come, which starts `at` this offset.
+    fn read_tag(&mut self, tag: Tag, at: usize, ends_line: bool) -> CallProgress {
         let key = (tag == Tag::ParameterOpen).then(|| self.key(at));
-        let opener = key.as_ref().map_or_else(Opener::default, |key| {
+        let parameter = key.as_ref().map_or_else(ParameterTag::default, |key| {
             let is_argument = !key.is_empty() && self.arguments.owns(key);
             // A line break may stand for the `>` only after a key that is known.
             let has_key = is_argument || !key.is_empty() && self.text.ends_with('>');
-            Opener { has_key, is_argument, ends_line }
+            ParameterTag { has_key, is_argument, ends_line }
         });
         if let Some(value) = &mut self.value {
-            let Some(end) = value.tag(tag, at, &self.text, opener) else {
-                return Parsed::Unfinished;
+            let Some(end) = value.push_tag(tag, at, &self.text, parameter) else {
+                return CallProgress::Unfinished;
             };
             self.end_value(&end, key.as_ref());
-        } else if key.is_some() && !opener.has_key {
-            return Parsed::Broken;
+        } else if key.is_some() && !parameter.has_key {
+            return CallProgress::Broken;
         }
         match tag {
             Tag::FunctionClose | Tag::CallClose => return self.arguments.finish(0),
             Tag::FunctionOpen if self.arguments.begun => return self.end_before_next_call(at),
-            Tag::FunctionOpen => self.echo = Some(at),
+            Tag::FunctionOpen => self.second_function = Some(at),
             Tag::CallOpen => self.next_call = self.next_call.or(Some(at)),
             Tag::ParameterClose => {}
             Tag::ParameterOpen => {
@@ -177,45 +193,48 @@ impl Call {
                 self.next_call = None;
             }
         }
-        Parsed::Unfinished
+        CallProgress::Unfinished
     }
 
-    /// `next_key` is that of the argument which follows.
-    fn end_value(&mut self, end: &End, next_key: Option<&String>) {
+    /// Passes the open value on to the arguments. `next_key` is that of the argument which follows.
+    fn end_value(&mut self, end: &ValueEnd, next_key: Option<&String>) {
         let Some(value) = self.value.take() else { return };
         let text = value.content(&self.text[..end.at]);
+        // The same opening tag twice in a row is one argument, not an empty one and a repeat.
         let is_doubled = !end.is_closed && text.is_empty() && next_key == Some(&value.key);
         // `</KEY>` may be a misspelled `</parameter>`.
         let is_misclosed = !end.is_closed && text.ends_with(&format!("</{}>", value.key));
         if value.is_doubtful || is_misclosed {
             // The call is still read to its end, or a call that it quotes would be taken for real.
-            self.arguments.distrust();
+            self.arguments.mark_broken();
         } else if !is_doubled {
             self.arguments.add_text(&value.key, text);
         }
         self.next_call = end.next_call;
     }
 
-    /// The key of the tag that starts `at` this offset and has just ended.
+    /// The key of the tag that starts `at` this offset and has just ended. It loses its spaces and
+    /// quotes, unless the schema declares it with them.
     fn key(&self, at: usize) -> String {
         let written = &self.text[at + PARAMETER_OPEN.len()..self.text.len() - 1];
         let is_exact = bare(written) != written && self.arguments.declares(written);
         if is_exact { written } else { bare(written) }.into()
     }
 
-    fn read_echo(&mut self, at: usize) -> Parsed {
+    /// Compares the name after a second `<function=` with this call's own.
+    fn read_second_name(&mut self, at: usize) -> CallProgress {
         let written = &self.text[at + FUNCTION_OPEN.len()..];
         if written.strip_suffix('>') == Some(self.arguments.name()) {
-            self.echo = None;
+            self.second_function = None;
             self.next_call = None;
         } else if !self.arguments.name().starts_with(written) {
             return self.end_before_next_call(at);
         }
-        Parsed::Unfinished
+        CallProgress::Unfinished
     }
 
     /// `at` is where the next call's `<function=` starts.
-    fn end_before_next_call(&mut self, at: usize) -> Parsed {
+    fn end_before_next_call(&mut self, at: usize) -> CallProgress {
         self.arguments.finish(self.text.len() - self.next_call.unwrap_or(at))
     }
 }

@@ -1,6 +1,6 @@
 //! The tags of the XML style.
 
-use crate::tools::{
+use crate::markup::{
     CALL_CLOSE, CALL_OPEN, FUNCTION_CLOSE, FUNCTION_OPEN, PARAMETER_CLOSE, PARAMETER_OPEN,
 };
 
@@ -8,20 +8,22 @@ use crate::tools::{
 pub(super) enum Tag {
     CallOpen,
     CallClose,
-    /// Up to the name.
+    /// `<function=`, without the name that follows.
     FunctionOpen,
     FunctionClose,
-    /// With its key, up to a `>` or the end of the line.
+    /// `<parameter=` and its key, up to a `>` or the end of the line.
     ParameterOpen,
     ParameterClose,
 }
 
-pub(super) enum Match {
+/// Whether some text is a tag, may still become one, or cannot.
+pub(super) enum TagMatch {
     Whole(Tag),
     Partial,
     None,
 }
 
+/// The tags that are always spelled the same.
 const FIXED: [(&str, Tag); 5] = [
     (CALL_OPEN, Tag::CallOpen),
     (CALL_CLOSE, Tag::CallClose),
@@ -30,16 +32,22 @@ const FIXED: [(&str, Tag); 5] = [
     (PARAMETER_CLOSE, Tag::ParameterClose),
 ];
 
-/// What `text` is, given that without its last letter it was part of a tag.
-pub(super) fn classify(text: &str) -> Match {
+/// What `text` is, given that it was a partial tag before its last character.
+pub(super) fn classify(text: &str) -> TagMatch {
     if let Some(&(_, tag)) = FIXED.iter().find(|(spelling, _)| *spelling == text) {
-        Match::Whole(tag)
+        TagMatch::Whole(tag)
     } else if text.starts_with(PARAMETER_OPEN) {
-        if text.ends_with(['>', '\n']) { Match::Whole(Tag::ParameterOpen) } else { Match::Partial }
-    } else if PARAMETER_OPEN.starts_with(text) || FIXED.iter().any(|(it, _)| it.starts_with(text)) {
-        Match::Partial
+        if text.ends_with(['>', '\n']) {
+            TagMatch::Whole(Tag::ParameterOpen)
+        } else {
+            TagMatch::Partial
+        }
+    } else if PARAMETER_OPEN.starts_with(text)
+        || FIXED.iter().any(|(spelling, _)| spelling.starts_with(text))
+    {
+        TagMatch::Partial
     } else {
-        Match::None
+        TagMatch::None
     }
 }
 

@@ -1,22 +1,31 @@
 //! Finds where an argument's value ends.
 //!
-//! Nothing is escaped in this style, so a value may hold any tag. It ends at a run of tags that leads
-//! to the next argument or to the end of the call. That run may be careless only if the value holds
-//! no tag before it: once it does, a careless ending cannot be told from more of the same markup.
-//! `grammar/xml.rs` states the same rules.
+//! Nothing is escaped in this style, so a value may hold any tag. It ends at a *run*: tags with
+//! only white space between them, which lead to the next argument or to the end of the call.
+//!
+//! - A run is *exact* if its tags are laid out as the template shows them, each starting a line.
+//! - It is *careless* if tags are doubled or missing, or lack their line breaks. That counts only
+//!   if the value is *plain*, with no tag before the run. In a value with markup, a careless ending
+//!   cannot be told from more of the same.
+//! - A value may *quote* a whole argument, from `<parameter=KEY>` to the matching `</parameter>`.
+//!   Nothing in there ends it.
+//!
+//! `docs/tools.md` lists the endings for users, and `grammar/xml.rs` states them as a grammar. The
+//! three must agree.
 
 use super::tag::Tag;
+use crate::markup::{CALL_CLOSE, CALL_OPEN, FUNCTION_CLOSE, PARAMETER_CLOSE, PARAMETER_OPEN};
+use crate::schema::literal::QuoteTracker;
+use crate::schema::types::JsonType;
 use crate::tools::arguments::Arguments;
-use crate::tools::literal::Quotes;
-use crate::tools::schema::Kind;
-use crate::tools::typing::Kinds;
-use crate::tools::{CALL_CLOSE, CALL_OPEN, FUNCTION_CLOSE, PARAMETER_CLOSE, PARAMETER_OPEN};
+use crate::tools::typing::JsonTypes;
 
-/// How much of a value is looked at to tell whether it is a string. If that does not tell, it is
-/// shown when it ends.
-const TELLING_BYTES: usize = 40;
+/// How much of a value is looked at to tell whether it is a string. If that is not enough to tell,
+/// the value is not streamed.
+const SNIFFED_BYTES: usize = 40;
 /// How a `parameter` element begins, in a call or in any other XML.
 const ELEMENT: &str = "<parameter";
+/// A value that holds any of these is not plain.
 const MARKUP: [&str; 6] =
     [ELEMENT, "<function", CALL_OPEN, PARAMETER_CLOSE, FUNCTION_CLOSE, CALL_CLOSE];
 
@@ -25,31 +34,37 @@ const MARKUP: [&str; 6] =
 pub(super) struct OpenValue {
     pub(super) key: String,
     pub(super) start: usize,
+    /// It holds a line break.
     has_lines: bool,
     /// Where its first tag starts.
     markup: Option<usize>,
     /// Where its first `parameter` element starts.
     element: Option<usize>,
-    /// How many elements are open in an argument that it quotes, that one included.
-    quoted: usize,
-    run: Option<Run>,
+    /// How many `parameter` elements are open in an argument that it quotes, that argument
+    /// included.
+    quote_depth: usize,
+    /// The tags that it ends in so far.
+    run: Option<TagRun>,
     /// It has gone on past a `</parameter>` line that closed nothing, and may have been its end.
     pub(super) is_doubtful: bool,
-    /// The strings of an array or object.
-    strings: Option<Quotes>,
-    kinds: Kinds,
+    /// If it may be an array or object: whether one of the strings within is open.
+    strings: Option<QuoteTracker>,
+    /// The types that its schema allows.
+    types: JsonTypes,
     /// It may be a string that its schema does not list.
     is_text: bool,
-    may_show: bool,
+    /// The call is in a state in which this value may be streamed.
+    may_stream: bool,
 }
 
 /// Tags with only white space between them, which end the value if they lead on to the right one.
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct TagRun {
     at: usize,
     first: Tag,
     last: Tag,
     length: usize,
+    /// Its first tag starts a line.
     starts_line: bool,
     /// It is laid out as a call's tags are, and not as a mention of them within a line.
     stands_apart: bool,
@@ -57,18 +72,44 @@ struct Run {
     next_call: Option<usize>,
 }
 
-/// What is known of a `<parameter=KEY>`.
+/// What is known of a `<parameter=KEY>`. For any other tag, all of this is false.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Opener {
+pub(super) struct ParameterTag {
+    /// The key is well formed.
     pub(super) has_key: bool,
     /// The key is one of the tool's own.
     pub(super) is_argument: bool,
+    /// A line break follows the tag.
     pub(super) ends_line: bool,
 }
 
+/// A tag within a value, and how it is laid out.
+#[derive(Clone, Copy)]
+struct FoundTag {
+    tag: Tag,
+    at: usize,
+    parameter: ParameterTag,
+    starts_line: bool,
+    /// The value began on its opening tag's line, so line breaks tell nothing. This is false within
+    /// one of the strings of an array or object.
+    is_inline: bool,
+}
+
+/// What a tag does to the run before it.
+#[derive(PartialEq)]
+enum RunEffect {
+    /// It joins the run, and with that the value has ended.
+    EndsValue,
+    /// It joins the run, which needs more tags to end the value.
+    Joins,
+    /// It cannot follow, so the run was only text.
+    Breaks,
+}
+
 /// Where a value ends.
-pub(super) struct End {
+pub(super) struct ValueEnd {
     pub(super) at: usize,
+    /// Its run begins with `</parameter>`.
     pub(super) is_closed: bool,
     /// Where the next call's `<tool_call>` starts, if it has come.
     pub(super) next_call: Option<usize>,
@@ -77,42 +118,45 @@ pub(super) struct End {
 impl OpenValue {
     pub(super) fn new(key: String, start: usize, arguments: &Arguments) -> Self {
         let expected = arguments.expected(&key);
-        let kinds = expected.kinds();
+        let types = expected.types();
         Self {
             start,
             has_lines: false,
             markup: None,
             element: None,
-            quoted: 0,
+            quote_depth: 0,
             run: None,
             is_doubtful: false,
-            strings: kinds.has_containers().then(Quotes::default),
+            strings: types.has_containers().then(QuoteTracker::default),
             is_text: expected.admits_free_text(),
-            may_show: arguments.may_show(&key),
-            kinds,
+            may_stream: arguments.may_stream(&key),
+            types,
             key,
         }
     }
 
     /// Whether a grammar has it written as JSON.
     pub(super) fn is_json(&self) -> bool {
-        self.kinds.has_containers() && !self.is_text
+        self.types.has_containers() && !self.is_text
     }
 
-    /// Takes each letter, whether or not it is part of a tag. `text` ends with it.
-    pub(super) fn note(&mut self, letter: char, text: &str) {
-        self.has_lines |= letter == '\n';
-        self.strings.iter_mut().for_each(|strings| strings.push(letter));
+    /// Takes each character, whether or not it is part of a tag. `text` ends with it.
+    pub(super) fn push_char(&mut self, character: char, text: &str) {
+        self.has_lines |= character == '\n';
+        if let Some(strings) = &mut self.strings {
+            strings.push(character);
+        }
         let start_of = |tag: &str| text.ends_with(tag).then(|| text.len() - tag.len());
         self.markup = self.markup.or_else(|| MARKUP.into_iter().find_map(start_of));
         self.element = self.element.or_else(|| start_of(ELEMENT));
-        if self.quoted > 0 && (text.ends_with(PARAMETER_OPEN) || text.ends_with("<parameter ")) {
-            self.quoted += 1;
+        if self.quote_depth > 0 && (text.ends_with(PARAMETER_OPEN) || text.ends_with("<parameter "))
+        {
+            self.quote_depth += 1;
         }
     }
 
-    /// Something has come that does not lead to an end, so the tags before it are text too.
-    pub(super) fn go_on(&mut self, text: &str) {
+    /// Something has come that cannot be part of an ending, so the run before it is text too.
+    pub(super) fn continue_as_text(&mut self, text: &str) {
         let Some(run) = self.run.take() else { return };
         let closes_nothing = self.element.is_none_or(|element| element > run.at);
         if run.first == Tag::ParameterClose && run.starts_line && closes_nothing {
@@ -121,55 +165,86 @@ impl OpenValue {
         }
     }
 
-    /// Takes a tag that starts `at` this offset. If that ends the value, the tag is the call's.
-    pub(super) fn tag(&mut self, tag: Tag, at: usize, text: &str, opener: Opener) -> Option<End> {
-        if self.quoted > 0 {
-            self.quoted -= usize::from(tag == Tag::ParameterClose);
+    /// Takes a tag that starts `at` this offset. If that ends the value, the caller reads the tag
+    /// as one of the call's own.
+    pub(super) fn push_tag(
+        &mut self,
+        tag: Tag,
+        at: usize,
+        text: &str,
+        parameter: ParameterTag,
+    ) -> Option<ValueEnd> {
+        if self.quote_depth > 0 {
+            if tag == Tag::ParameterClose {
+                self.quote_depth -= 1;
+            }
             return None;
         }
         let starts_line = text[..at].ends_with('\n') && at > self.start;
-        // A value that starts on its tag's line has no layout to go by.
         let is_inline = !text[self.start..].starts_with(['\r', '\n'])
             && self.strings.as_ref().is_none_or(|strings| strings.open.is_none());
-        let stands_apart = starts_line || opener.ends_line || is_inline;
+        let found = FoundTag { tag, at, parameter, starts_line, is_inline };
         if let Some(mut run) = self.run {
-            run.stands_apart |= stands_apart;
-            let is_exact = run.starts_line || is_inline || !self.kinds.has(Kind::String);
-            let is_plain = self.is_plain_before(run.at);
-            // Whether the tag ends the value, if it belongs to the run at all.
-            let ends = match (run.last, tag) {
-                (Tag::FunctionClose, Tag::CallClose) => Some(run.stands_apart),
-                _ if !is_plain && !starts_line => None,
-                (Tag::ParameterClose, Tag::ParameterOpen) => {
-                    let is_next = opener.is_argument || is_exact && opener.has_key;
-                    (is_next && run.stands_apart).then_some(true)
-                }
-                (Tag::ParameterClose, Tag::FunctionClose) => Some(false),
-                _ if !is_plain => None,
-                // A well-formed string may end in the letters of its own closing tag.
-                (Tag::ParameterClose, Tag::ParameterClose) => {
-                    let is_next_line = || text[run.at..at].matches('\n').count() <= 1;
-                    (run.length == 1 && is_next_line() && (is_exact || !starts_line))
-                        .then_some(false)
-                }
-                (_, Tag::ParameterOpen | Tag::ParameterClose) => None,
-                (_, Tag::CallClose) => Some(run.stands_apart && run.first != Tag::CallClose),
-                (_, Tag::FunctionClose | Tag::CallOpen) => Some(false),
-                (_, Tag::FunctionOpen) => {
-                    let is_closed = run.first == Tag::ParameterClose && is_exact;
-                    (run.stands_apart && (is_closed || run.next_call.is_some())).then_some(true)
-                }
-            };
-            if let Some(ends) = ends {
+            run.stands_apart |= found.stands_apart();
+            let effect = self.effect_on_run(run, found, text);
+            if effect != RunEffect::Breaks {
                 let next_call = run.next_call.or((tag == Tag::CallOpen).then_some(at));
-                self.run = Some(Run { last: tag, length: run.length + 1, next_call, ..run });
-                return ends.then(|| run.end());
+                self.run = Some(TagRun { last: tag, length: run.length + 1, next_call, ..run });
+                return (effect == RunEffect::EndsValue).then(|| run.end());
             }
-            self.go_on(text);
+            self.continue_as_text(text);
         }
+        self.read_first_tag(found, text)
+    }
+
+    fn effect_on_run(&self, run: TagRun, found: FoundTag, text: &str) -> RunEffect {
+        use RunEffect::{Breaks, EndsValue, Joins};
+
+        // The run's first tag is where a closing tag belongs, or the value is no string that might
+        // hold it.
+        let is_exact = run.starts_line || found.is_inline || !self.types.has(JsonType::String);
+        let is_plain = self.is_plain_before(run.at);
+        match (run.last, found.tag) {
+            // The endings that any value may have.
+            (Tag::FunctionClose, Tag::CallClose) if run.stands_apart => EndsValue,
+            (Tag::FunctionClose, Tag::CallClose) => Joins,
+            _ if !is_plain && !found.starts_line => Breaks,
+            (Tag::ParameterClose, Tag::ParameterOpen) => {
+                let opens_next = found.parameter.is_argument || is_exact && found.parameter.has_key;
+                if opens_next && run.stands_apart { EndsValue } else { Breaks }
+            }
+            (Tag::ParameterClose, Tag::FunctionClose) => Joins,
+
+            // The careless endings.
+            _ if !is_plain => Breaks,
+            (Tag::ParameterClose, Tag::ParameterClose) => {
+                // The tag may be doubled. But if the first is within a line and the second starts
+                // the next, this is a well-formed string that ends in the text `</parameter>`.
+                let is_doubled = run.length == 1
+                    && text[run.at..found.at].matches('\n').count() <= 1
+                    && (is_exact || !found.starts_line);
+                if is_doubled { Joins } else { Breaks }
+            }
+            (_, Tag::ParameterOpen | Tag::ParameterClose) => Breaks,
+            (_, Tag::CallClose) if run.stands_apart && run.first != Tag::CallClose => EndsValue,
+            (_, Tag::CallClose | Tag::FunctionClose | Tag::CallOpen) => Joins,
+            (_, Tag::FunctionOpen) => {
+                let is_closed = run.first == Tag::ParameterClose && is_exact;
+                let opens_next_call = is_closed || run.next_call.is_some();
+                if opens_next_call && run.stands_apart { EndsValue } else { Breaks }
+            }
+        }
+    }
+
+    /// Takes a tag that follows no run. It may begin one, end the value at once, or begin a quoted
+    /// argument.
+    fn read_first_tag(&mut self, found: FoundTag, text: &str) -> Option<ValueEnd> {
+        let FoundTag { tag, at, parameter, starts_line, is_inline } = found;
+        let stands_apart = found.stands_apart();
         let is_plain = self.is_plain_before(at);
-        let may_stay_open = is_plain && (starts_line || is_inline && !self.has_lines);
-        let run = Run {
+        // The value may end here without its `</parameter>`.
+        let may_end_unclosed = is_plain && (starts_line || is_inline && !self.has_lines);
+        let run = TagRun {
             at,
             first: tag,
             last: tag,
@@ -180,9 +255,11 @@ impl OpenValue {
         };
         match tag {
             Tag::ParameterClose if is_plain || starts_line => self.run = Some(run),
-            Tag::FunctionClose | Tag::CallClose if may_stay_open => self.run = Some(run),
-            Tag::ParameterOpen if may_stay_open && opener.is_argument => return Some(run.end()),
-            Tag::ParameterOpen if stands_apart && text.ends_with('>') => self.quoted = 1,
+            Tag::FunctionClose | Tag::CallClose if may_end_unclosed => self.run = Some(run),
+            Tag::ParameterOpen if may_end_unclosed && parameter.is_argument => {
+                return Some(run.end());
+            }
+            Tag::ParameterOpen if stands_apart && text.ends_with('>') => self.quote_depth = 1,
             _ => {}
         }
         None
@@ -193,8 +270,8 @@ impl OpenValue {
     }
 
     /// Where the value ends if the turn ends here.
-    pub(super) fn end_with_turn(&self) -> Option<End> {
-        self.run.filter(|run| self.is_plain_before(run.at)).map(Run::end)
+    pub(super) fn end_with_turn(&self) -> Option<ValueEnd> {
+        self.run.filter(|run| self.is_plain_before(run.at)).map(TagRun::end)
     }
 
     /// The value in `text`, which ends with it. The line break at each end belongs to the tag.
@@ -205,22 +282,34 @@ impl OpenValue {
         value.strip_suffix(line_break).or(value.strip_suffix('\n')).unwrap_or(value)
     }
 
-    /// Shows as much of `text` as is sure to be the beginning of a string.
-    pub(super) fn show(&self, text: &str, arguments: &mut Arguments) {
+    /// Streams as much of `text` as is sure to be the beginning of a string.
+    pub(super) fn stream(&self, text: &str, arguments: &mut Arguments) {
         let text = &text[..self.run.map_or(text.len(), |run| run.at)];
         let sure = self.content(text);
         let sure = sure.strip_suffix('\r').unwrap_or(sure);
         let is_string =
-            || !self.kinds.may_be_literal(&sure[..sure.floor_char_boundary(TELLING_BYTES)]);
-        let shown = arguments.shown();
-        if self.is_text && self.may_show && sure.len() > shown && (shown > 0 || is_string()) {
-            arguments.extend(&self.key, &sure[shown..]);
+            || !self.types.may_be_literal(&sure[..sure.floor_char_boundary(SNIFFED_BYTES)]);
+        let streamed = arguments.streamed();
+        if self.is_text && self.may_stream && sure.len() > streamed && (streamed > 0 || is_string())
+        {
+            arguments.stream_string(&self.key, &sure[streamed..]);
         }
     }
 }
 
-impl Run {
-    fn end(self) -> End {
-        End { at: self.at, is_closed: self.first == Tag::ParameterClose, next_call: self.next_call }
+impl FoundTag {
+    /// Whether it is laid out as a call's tags are, and not as a mention of one within a line.
+    fn stands_apart(self) -> bool {
+        self.starts_line || self.parameter.ends_line || self.is_inline
+    }
+}
+
+impl TagRun {
+    fn end(self) -> ValueEnd {
+        ValueEnd {
+            at: self.at,
+            is_closed: self.first == Tag::ParameterClose,
+            next_call: self.next_call,
+        }
     }
 }

@@ -4,13 +4,12 @@ use std::mem::{replace, take};
 
 use serde_json::{Value, json};
 
-use super::request::instructs;
-use crate::tools::{CALL_CLOSE, CALL_OPEN};
+use crate::markup::{CALL_CLOSE, CALL_OPEN};
 use crate::{Conversation, Message, Role};
 
-/// From the mildest on. Each changes a turn only because of earlier ones, so that a conversation's
-/// cached prefix stays the same as it grows.
-pub(super) const REMEDIES: [fn(&mut Vec<Message>); 3] =
+/// What to try when a template refuses the turns, mildest first. Each changes a turn only because
+/// of earlier ones, so that a conversation's cached prefix stays the same as it grows.
+pub(super) const REARRANGEMENTS: [fn(&mut Vec<Message>); 3] =
     [one_system_turn, alternate, no_system_turn];
 
 /// Joins the leading system turns. A later one becomes the user's, or joins the tool result that it
@@ -18,7 +17,7 @@ pub(super) const REMEDIES: [fn(&mut Vec<Message>); 3] =
 fn one_system_turn(turns: &mut Vec<Message>) {
     for mut turn in take(turns) {
         match turns.last_mut() {
-            _ if !instructs(&turn) => {}
+            _ if !turn.role.instructs() => {}
             Some(last) if matches!(last.role, Role::System | Role::Tool) => {
                 join(last, turn);
                 continue;
@@ -38,17 +37,23 @@ fn alternate(turns: &mut Vec<Message>) {
             _ => turns.push(turn),
         }
     }
-    let first = turns.iter().take_while(|turn| instructs(turn)).count();
+    let first = turns.iter().take_while(|turn| turn.role.instructs()).count();
     if turns.get(first).is_none_or(|turn| turn.role != Role::User) {
         turns.insert(first, Message::new(Role::User, ""));
     }
 }
 
+/// Gives the system's words to the user.
 fn no_system_turn(turns: &mut Vec<Message>) {
-    turns.iter_mut().filter(|turn| instructs(turn)).for_each(|turn| turn.role = Role::User);
+    for turn in turns.iter_mut() {
+        if turn.role.instructs() {
+            turn.role = Role::User;
+        }
+    }
     alternate(turns);
 }
 
+/// Adds `second` to the end of `first`, with an empty line between their texts.
 fn join(first: &mut Message, second: Message) {
     let has_text = |turn: &Message| turn.content.as_ref().is_some_and(|text| !text.is_empty());
     if has_text(first) && has_text(&second) {
@@ -68,7 +73,8 @@ pub(super) fn tools_as_text(conversation: &mut Conversation) {
     let mut after_result = false;
     for mut turn in take(turns) {
         for call in take(&mut turn.tool_calls) {
-            let (name, arguments) = (json!(call.name), Value::Object(call.arguments));
+            let name = json!(call.name);
+            let arguments = Value::Object(call.arguments);
             let object = format!("{{\"name\": {name}, \"arguments\": {arguments}}}");
             append(&mut turn, &format!("{CALL_OPEN}\n{object}\n{CALL_CLOSE}"));
         }
@@ -89,7 +95,7 @@ pub(super) fn tools_as_text(conversation: &mut Conversation) {
         return;
     }
     let listed: String = conversation.tools.drain(..).map(|tool| format!("{tool}\n")).collect();
-    if !turns.first().is_some_and(instructs) {
+    if !turns.first().is_some_and(|turn| turn.role.instructs()) {
         turns.insert(0, Message::new(Role::System, ""));
     }
     let description = format!(

@@ -1,25 +1,17 @@
 //! The sampling settings in `generation_config.json`.
 
-use std::ops::{Deref, RangeInclusive};
+use std::ops::RangeInclusive;
 
 use ninfer_sampling::SamplingSettings;
 use serde_json::{Value, json};
 
-/// What a model's authors recommend for sampling. It reads as its `settings`.
+/// What a model's authors recommend for sampling.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SamplingDefaults {
     /// The temperature is zero where the file turns sampling off.
     pub settings: SamplingSettings,
     /// The settings that would change the output, but are out of range or not implemented.
     pub unapplied: Vec<&'static str>,
-}
-
-impl Deref for SamplingDefaults {
-    type Target = SamplingSettings;
-
-    fn deref(&self) -> &SamplingSettings {
-        &self.settings
-    }
 }
 
 impl SamplingDefaults {
@@ -33,8 +25,8 @@ impl SamplingDefaults {
             ..SamplingSettings::default()
         };
         if reader.setting("do_sample", Value::as_bool) == Some(false) {
-            // The file's filters are idle then. Were they kept, a `top_k` of 1 would defeat a
-            // request that sets a temperature of its own.
+            // Greedy decoding ignores the file's filters, so they are dropped. Otherwise a `top_k`
+            // of 1 would defeat a request that sets a temperature of its own.
             settings.temperature = Some(0.0);
         } else {
             settings.temperature = reader.number("temperature", 0.0..=f32::MAX);
@@ -55,7 +47,8 @@ struct SettingsReader<'a> {
 }
 
 impl SettingsReader<'_> {
-    /// What `parse` makes of a setting. One that is there, and that it refuses, is noted.
+    /// What `parse` makes of a setting. If the file has one that `parse` refuses, it is noted as
+    /// unapplied.
     fn setting<T>(&mut self, name: &'static str, parse: impl Fn(&Value) -> Option<T>) -> Option<T> {
         let value = self.file.get(name).filter(|value| !value.is_null())?;
         let parsed = parse(value);
@@ -66,11 +59,14 @@ impl SettingsReader<'_> {
     }
 
     fn number(&mut self, name: &'static str, range: RangeInclusive<f32>) -> Option<f32> {
-        self.setting(name, |value| Some(value.as_f64()? as f32).filter(|it| range.contains(it)))
+        self.setting(name, |value| {
+            let number = value.as_f64()? as f32;
+            range.contains(&number).then_some(number)
+        })
     }
 }
 
-/// A count of tokens, where -1 stands for all of them.
+/// A count of tokens. -1 stands for all of them, and gives `Some(None)`.
 fn count_or_all(value: &Value) -> Option<Option<usize>> {
     match value.as_i64()? {
         -1 => Some(None),
@@ -112,7 +108,7 @@ fn not_implemented() -> Vec<(&'static str, Value)> {
     ]
 }
 
-/// JSON values tell 1 from 1.0, and files have both.
+/// Compares numbers as floats, since `Value` tells 1 from 1.0 and files have both.
 fn is_neutral(value: &Value, neutral: &Value) -> bool {
     value == neutral || value.is_number() && value.as_f64() == neutral.as_f64()
 }

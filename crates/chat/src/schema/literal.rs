@@ -4,10 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::is_space;
-
-/// Leaves room for a reply's own levels, within the 128 that JSON readers commonly take.
-const MOST_DEPTH: usize = 100;
+/// JSON readers commonly take 128 levels, and the reply around a value needs some of those.
+const MAX_DEPTH: usize = 100;
 
 /// A JSON value whose numbers keep all their digits.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,15 +20,15 @@ pub(crate) enum Literal {
 }
 
 impl Literal {
-    /// The value that all of `text` spells.
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        let mut reader = Reader { rest: text };
-        let value = reader.value(0)?;
-        reader.peek().is_none().then_some(value)
+    /// The value that the whole of `text` spells, if it spells one.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let mut parser = LiteralParser { rest: text };
+        let value = parser.value(0)?;
+        parser.peek().is_none().then_some(value)
     }
 
     /// Equality as JSON Schema has it: `1.0` is `1`, and members have no order.
-    pub(super) fn equals(&self, other: &Value) -> bool {
+    pub(crate) fn equals(&self, other: &Value) -> bool {
         match (self, other) {
             (Self::Null, Value::Null) => true,
             (Self::Bool(own), Value::Bool(other)) => own == other,
@@ -91,6 +89,11 @@ impl fmt::Display for Literal {
     }
 }
 
+/// JSON's white space, which is also what may stand between the tags of a call.
+pub(crate) fn is_space(character: char) -> bool {
+    matches!(character, ' ' | '\t' | '\r' | '\n')
+}
+
 /// `text` as a JSON string.
 pub(crate) fn quoted(text: &str) -> String {
     Value::from(text).to_string()
@@ -102,8 +105,9 @@ pub(crate) fn escaped(text: &str) -> String {
     quoted[1..quoted.len() - 1].into()
 }
 
-/// A whole number such as `5.0` or `1e3` in plain digits. Floats would round long ones.
-pub(super) fn whole(number: &str) -> Option<String> {
+/// A number such as `5.0` or `1e3` in plain digits, if it is an integer. This works on the text,
+/// since a float would round a long one.
+pub(crate) fn integer_digits(number: &str) -> Option<String> {
     let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let exponent: u8 = exponent.parse().ok()?;
     let (integer, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
@@ -117,41 +121,43 @@ pub(super) fn whole(number: &str) -> Option<String> {
     })
 }
 
-/// Tells whether the text of a literal, which arrives letter by letter, is inside a string.
+/// Tells whether the text of a literal, which arrives character by character, is inside a string.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Quotes {
-    /// The mark that opened the string.
-    pub(super) open: Option<char>,
+pub(crate) struct QuoteTracker {
+    /// The quote that opened the string, while one is open.
+    pub(crate) open: Option<char>,
+    /// The last character was a backslash, which escapes the next.
     escaped: bool,
 }
 
-impl Quotes {
-    pub(super) fn push(&mut self, letter: char) {
+impl QuoteTracker {
+    pub(crate) fn push(&mut self, character: char) {
         if std::mem::take(&mut self.escaped) {
             return;
         }
-        match (self.open, letter) {
-            (None, '"' | '\'') => self.open = Some(letter),
+        match (self.open, character) {
+            (None, '"' | '\'') => self.open = Some(character),
             (Some(_), '\\') => self.escaped = true,
-            (Some(mark), _) if mark == letter => self.open = None,
+            (Some(quote), _) if quote == character => self.open = None,
             _ => {}
         }
     }
 }
 
-struct Reader<'a> {
+/// A recursive-descent parser. Its methods return `None` for text that is no literal.
+struct LiteralParser<'a> {
     rest: &'a str,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> LiteralParser<'a> {
     fn value(&mut self, depth: usize) -> Option<Literal> {
-        if depth > MOST_DEPTH {
+        if depth > MAX_DEPTH {
             return None;
         }
-        let item = |reader: &mut Self| reader.value(depth + 1);
+        let item = |parser: &mut Self| parser.value(depth + 1);
         match self.peek()? {
             '"' | '\'' => self.string().map(Literal::Text),
-            '{' => self.sequence('}', |reader| reader.member(depth + 1)).map(Literal::Map),
+            '{' => self.sequence('}', |parser| parser.member(depth + 1)).map(Literal::Map),
             '[' => self.sequence(']', item).map(Literal::List),
             '(' => {
                 let start = self.rest;
@@ -178,9 +184,9 @@ impl<'a> Reader<'a> {
     ) -> Option<Vec<T>> {
         self.next();
         let mut items = Vec::new();
-        while !self.takes(close) {
+        while !self.eat(close) {
             items.push(item(self)?);
-            if !self.takes(',') && self.peek() != Some(close) {
+            if !self.eat(',') && self.peek() != Some(close) {
                 return None;
             }
         }
@@ -192,42 +198,49 @@ impl<'a> Reader<'a> {
             '"' | '\'' => self.string()?,
             _ => Some(self.word()).filter(|word| !word.is_empty())?.into(),
         };
-        self.takes(':').then_some(())?;
+        if !self.eat(':') {
+            return None;
+        }
         Some((key, self.value(depth)?))
     }
 
     /// Models often break a line inside a string, so control characters count as themselves.
     fn string(&mut self) -> Option<String> {
-        let mark = self.next()?;
+        let quote = self.next()?;
         let mut text = String::new();
         loop {
             match self.next()? {
-                '\\' => text.push(self.escape(mark)?),
-                letter if letter == mark => return Some(text),
-                letter => text.push(letter),
+                '\\' => text.push(self.escape(quote)?),
+                character if character == quote => return Some(text),
+                character => text.push(character),
             }
         }
     }
 
-    /// Between double quotes, JSON's escapes count, and between single ones, those that Python prints.
-    /// Any other backslash may be meant as itself, as in `out\x64`, so the text spells nothing.
-    fn escape(&mut self, mark: char) -> Option<char> {
-        let is_json = mark == '"';
+    /// Reads what follows a backslash. JSON's escapes count between double quotes, and those that
+    /// Python prints between single ones. Any other backslash may be meant as itself, as in
+    /// `out\x64`, so the text is no literal.
+    fn escape(&mut self, quote: char) -> Option<char> {
+        let is_json = quote == '"';
         match self.next()? {
-            letter if letter == mark || letter == '\\' => Some(letter),
+            character if character == quote || character == '\\' => Some(character),
             '/' if is_json => Some('/'),
             'b' if is_json => Some('\u{8}'),
             'f' if is_json => Some('\u{c}'),
             'n' => Some('\n'),
             'r' => Some('\r'),
             't' => Some('\t'),
-            // Python prints `\x80` to `\x9f` too, but `\x86` is far more often a folder.
-            'x' if !is_json => char::from_u32(self.hex(2)?)
-                .filter(|letter| letter.is_ascii_control() || "\u{a0}\u{ad}".contains(*letter)),
-            'U' if !is_json => char::from_u32(self.hex(8)?).filter(|letter| *letter > '\u{ffff}'),
+            // Python prints `\x80` to `\x9f` too, but `\x86` is far more often part of a path.
+            'x' if !is_json => char::from_u32(self.hex(2)?).filter(|character| {
+                character.is_ascii_control() || "\u{a0}\u{ad}".contains(*character)
+            }),
+            'U' if !is_json => {
+                char::from_u32(self.hex(8)?).filter(|character| *character > '\u{ffff}')
+            }
             'u' => {
                 let unit = self.hex(4)?;
                 char::from_u32(unit).or_else(|| {
+                    // It is half of a surrogate pair.
                     self.rest = self.rest.strip_prefix("\\u")?;
                     char::decode_utf16([unit as u16, self.hex(4)? as u16]).next()?.ok()
                 })
@@ -240,34 +253,36 @@ impl<'a> Reader<'a> {
         (0..digits).try_fold(0, |value, _| Some(value << 4 | self.next()?.to_digit(16)?))
     }
 
+    /// Reads a number, a keyword or a key without quotes.
     fn word(&mut self) -> &'a str {
-        let ends = |letter: char| !letter.is_alphanumeric() && !"_+-.".contains(letter);
+        let ends = |character: char| !character.is_alphanumeric() && !"_+-.".contains(character);
         let (word, rest) = self.rest.split_at(self.rest.find(ends).unwrap_or(self.rest.len()));
         self.rest = rest;
         word
     }
 
-    fn takes(&mut self, letter: char) -> bool {
-        self.peek() == Some(letter) && self.next().is_some()
+    /// Skips white space, and then this character if it comes next.
+    fn eat(&mut self, character: char) -> bool {
+        self.peek() == Some(character) && self.next().is_some()
     }
 
-    /// Passes white space, and gives the letter after it.
+    /// Skips white space, and returns the character after it without consuming that.
     fn peek(&mut self) -> Option<char> {
         self.rest = self.rest.trim_start_matches(is_space);
         self.rest.chars().next()
     }
 
     fn next(&mut self) -> Option<char> {
-        let letter = self.rest.chars().next()?;
-        self.rest = &self.rest[letter.len_utf8()..];
-        Some(letter)
+        let character = self.rest.chars().next()?;
+        self.rest = &self.rest[character.len_utf8()..];
+        Some(character)
     }
 }
 
 /// Python's `+1`, `.5`, `5.` and `1_000` in JSON's spelling. `0644` is no number: it may be octal.
 fn number(word: &str) -> Option<String> {
     let unsigned = word.strip_prefix(['+', '-']).unwrap_or(word);
-    if !unsigned.starts_with(|letter: char| letter.is_ascii_digit() || letter == '.') {
+    if !unsigned.starts_with(|character: char| character.is_ascii_digit() || character == '.') {
         return None;
     }
     let digits = unsigned.replace('_', "");

@@ -7,11 +7,11 @@ const ZONE: &str = r"([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)";
 const OCTET: &str = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)";
 const LABEL: &str = r"[A-Za-z\d]([A-Za-z\d-]{0,61}[A-Za-z\d])?";
 const MAIL_WORD: &str = r"[\w!#$%&'*+/=?^`{|}~-]+";
-const URI_LETTER: &str = r"([\w.~!$&'()*+,;=:@/?-]|%[\dA-Fa-f]{2})";
+const URI_CHARACTER: &str = r"([\w.~!$&'()*+,;=:@/?-]|%[\dA-Fa-f]{2})";
 const HEX: &str = r"[\dA-Fa-f]";
 
-/// `None` for a format that only annotates. Unless `strict`, a time needs no zone and seconds may
-/// have a fraction, since pydantic and zod mean that by `time` and `duration`.
+/// The pattern of a `format`, or `None` for one that is not enforced. Unless `strict`, a time needs
+/// no zone and the seconds of a duration may have a fraction, as in pydantic and zod.
 pub(crate) fn pattern(name: &str, strict: bool) -> Option<String> {
     let body = match name {
         "date" => DATE.into(),
@@ -26,7 +26,7 @@ pub(crate) fn pattern(name: &str, strict: bool) -> Option<String> {
         "uuid" => format!("{HEX}{{8}}(-{HEX}{{4}}){{3}}-{HEX}{{12}}"),
         "uri" => {
             let address = format!(r"//\[({})\]", ipv6());
-            format!(r"[A-Za-z][A-Za-z\d+.-]*:({address})?{URI_LETTER}*(#{URI_LETTER}*)?")
+            format!(r"[A-Za-z][A-Za-z\d+.-]*:({address})?{URI_CHARACTER}*(#{URI_CHARACTER}*)?")
         }
         _ => return None,
     };
@@ -45,7 +45,7 @@ fn ipv6() -> String {
     for before in 0..=7 {
         let after = match 7 - before {
             0 => String::new(),
-            most => format!("({group}(:{group}){{0,{}}})?", most - 1),
+            room => format!("({group}(:{group}){{0,{}}})?", room - 1),
         };
         forms.push(format!("{}::{after}", vec![group.as_str(); before].join(":")));
     }

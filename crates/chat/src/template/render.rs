@@ -1,0 +1,165 @@
+//! Finds a model's template, and renders a conversation just as it is given.
+
+use serde_json::{Map, Value};
+
+use super::context;
+use super::jinja::Jinja;
+use crate::markup::{THINK_CLOSE, THINK_OPEN};
+use crate::resources::{TOKENIZER_CONFIG, json_object};
+use crate::tokenizer::shield::unmarked;
+use crate::{Conversation, Error, PromptOptions, RenderedChat, Resources, Tokenizer};
+
+/// A compiled chat template. It renders what transformers' `apply_chat_template` does.
+#[derive(Debug)]
+pub struct Template {
+    default: Jinja,
+    /// Takes over when there are tools.
+    tool_use: Option<Jinja>,
+}
+
+impl Template {
+    /// The model's own template, or [`Error::NoTemplate`].
+    pub fn of_model(resources: &Resources) -> Result<Self, Error> {
+        if let Some(default) = resources.get("chat_template.jinja") {
+            let tool_use = resources.get("additional_chat_templates/tool_use.jinja");
+            return Self::compile(default, tool_use.map(Vec::as_slice));
+        }
+        for file in [TOKENIZER_CONFIG, "chat_template.json"] {
+            let saved = &json_object(resources, file)?["chat_template"];
+            if let Some(default) = saved.as_str().or(template_named(saved, "default")) {
+                let tool_use = template_named(saved, "tool_use");
+                return Self::compile(default.as_bytes(), tool_use.map(str::as_bytes));
+            }
+        }
+        Err(Error::NoTemplate)
+    }
+
+    /// A template from its Jinja source, of at most 16 MiB.
+    pub fn from_source(source: &[u8]) -> Result<Self, Error> {
+        Self::compile(source, None)
+    }
+
+    fn compile(default: &[u8], tool_use: Option<&[u8]>) -> Result<Self, Error> {
+        Ok(Self { default: Jinja::new(default)?, tool_use: tool_use.map(Jinja::new).transpose()? })
+    }
+
+    /// The prompt for the model's next turn. Only the template's own text yields control tokens.
+    pub fn render(
+        &self,
+        tokenizer: &Tokenizer,
+        conversation: &Conversation,
+        options: &PromptOptions,
+    ) -> Result<RenderedChat, Error> {
+        self.render_shielded(tokenizer, conversation, options, &Map::new())?.encode(tokenizer, 0)
+    }
+
+    /// The source that renders a conversation with tools, or one without.
+    pub(super) fn jinja(&self, has_tools: bool) -> &Jinja {
+        match &self.tool_use {
+            Some(tool_use) if has_tools => tool_use,
+            _ => &self.default,
+        }
+    }
+
+    /// Runs the template. `variables` are added to its usual ones.
+    pub(super) fn render_shielded(
+        &self,
+        tokenizer: &Tokenizer,
+        conversation: &Conversation,
+        options: &PromptOptions,
+        variables: &Map<String, Value>,
+    ) -> Result<ShieldedChat, Error> {
+        let jinja = self.jinja(!conversation.tools.is_empty());
+        let chosen = options.variables()?;
+        let thinking = chosen.enable_thinking;
+        let mut context = context::build(tokenizer, conversation, jinja);
+        if let Some(thinking) = thinking {
+            context["enable_thinking"] = thinking.into();
+        }
+        if let Some(effort) = chosen.reasoning_effort {
+            context["reasoning_effort"] = effort.into();
+        }
+        context::add_variables(&mut context, tokenizer, variables);
+
+        context["add_generation_prompt"] = true.into();
+        let mut text = match jinja.render(&context) {
+            // A turn of tool calls may have no content, but many templates assume that it has.
+            Err(Error::Template(_)) if context::fill_content(&mut context) => {
+                jinja.render(&context)
+            }
+            rendered => rendered,
+        }?;
+        // The history is what stays the same when the generation prompt is left out.
+        context["add_generation_prompt"] = false.into();
+        let history = jinja.render(&context).unwrap_or_default();
+        let history_bytes = common_prefix_length(&text, &history);
+
+        // Only a tag that the template wrote counts. If the tokenizer has no token for a tag, the
+        // shield leaves it alone, so without a generation prompt the text may end in the user's
+        // own.
+        let last_turn = conversation.messages.last().and_then(|last| last.content.as_deref());
+        let ends_in = |text: &str, tag: &str| {
+            let user_wrote_it = last_turn.is_some_and(|turn| turn.trim_end().ends_with(tag));
+            text.trim_end().ends_with(tag) && (history_bytes < text.len() || !user_wrote_it)
+        };
+        if thinking == Some(false) && ends_in(&text, THINK_OPEN) {
+            // The template cannot turn thinking off, but an empty block has the same effect.
+            text.extend(["\n", THINK_CLOSE, "\n\n"]);
+        }
+        let in_reasoning = ends_in(&text, THINK_OPEN);
+        // Some templates open no block when thinking is on, and the model opens it itself.
+        let left_to_model = thinking != Some(false)
+            && jinja.mentions("enable_thinking")
+            && !ends_in(&text, THINK_CLOSE);
+        Ok(ShieldedChat {
+            text,
+            history_bytes,
+            thinking: in_reasoning || left_to_model,
+            in_reasoning,
+        })
+    }
+}
+
+/// A template's output, with users' text still shielded.
+pub(super) struct ShieldedChat {
+    pub(super) text: String,
+    history_bytes: usize,
+    thinking: bool,
+    in_reasoning: bool,
+}
+
+impl ShieldedChat {
+    /// Tokenises the text, and turns the lengths of its history and preamble into counts of tokens.
+    pub(super) fn encode(
+        self,
+        tokenizer: &Tokenizer,
+        preamble_bytes: usize,
+    ) -> Result<RenderedChat, Error> {
+        let Self { mut text, history_bytes, thinking, in_reasoning } = self;
+        let tokens = tokenizer.encode_shielded(&text)?;
+        if tokens.ids.is_empty() {
+            return Err(Error::Template("it gives an empty prompt".into()));
+        }
+        text.retain(unmarked());
+        Ok(RenderedChat {
+            text,
+            history_tokens: tokens.count_within(history_bytes),
+            preamble_tokens: tokens.count_within(preamble_bytes),
+            tokens: tokens.ids,
+            thinking,
+            in_reasoning,
+        })
+    }
+}
+
+pub(super) fn common_prefix_length(a: &str, b: &str) -> usize {
+    a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()
+}
+
+/// The template called `name`, from a list of `{name, template}` or a map from names to templates.
+fn template_named<'a>(templates: &'a Value, name: &str) -> Option<&'a str> {
+    match templates.as_array() {
+        Some(list) => list.iter().find(|entry| entry["name"] == name)?["template"].as_str(),
+        None => templates[name].as_str(),
+    }
+}

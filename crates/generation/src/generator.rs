@@ -1,6 +1,6 @@
 //! The generation loop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::vec::Drain;
 
@@ -46,6 +46,8 @@ pub struct GenerationStats {
 pub struct Generator<'a> {
     engine: &'a mut Engine,
     tokenizer: &'a Tokenizer,
+    /// Each request's replies that have yet to end.
+    requests: HashMap<RequestId, BTreeSet<SequenceId>>,
     unstarted: BTreeMap<SequenceId, ReplySpec>,
     /// Some of them may be pre-empted, which only the engine needs to know.
     started: BTreeMap<SequenceId, RunningReply<'a>>,
@@ -60,6 +62,7 @@ impl<'a> Generator<'a> {
         Self {
             engine,
             tokenizer,
+            requests: HashMap::new(),
             unstarted: BTreeMap::new(),
             started: BTreeMap::new(),
             outputs: Vec::new(),
@@ -69,7 +72,7 @@ impl<'a> Generator<'a> {
 
     /// Whether every reply has ended. After a step, their outputs have then all been delivered.
     pub fn is_idle(&self) -> bool {
-        self.unstarted.is_empty() && self.started.is_empty()
+        self.requests.is_empty()
     }
 
     /// Runs one step of the engine. An error is the back end's, and no step can follow it.
@@ -128,7 +131,12 @@ impl<'a> Generator<'a> {
             specs.push(ReplySpec::new(id, choice, &rules, sequence, self.tokenizer));
         }
         match self.engine.add_group(sequences, deadline) {
-            Ok(ids) => self.unstarted.extend(ids.into_iter().zip(specs)),
+            Ok(ids) => {
+                for (sequence, spec) in ids.into_iter().zip(specs) {
+                    self.requests.entry(id).or_default().insert(sequence);
+                    self.unstarted.insert(sequence, spec);
+                }
+            }
             Err(refusal) => {
                 // One error is enough to fail the request, and the other replies are called off.
                 let mut refusal = Some(refusal);
@@ -144,11 +152,12 @@ impl<'a> Generator<'a> {
     }
 
     fn cancel(&mut self, request: RequestId) {
-        let unstarted = self.unstarted.iter();
-        let started = self.started.iter().map(|(id, reply)| (id, &reply.spec));
-        let own = unstarted.chain(started).filter(|(_, spec)| spec.request == request);
-        for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
-            self.finish(id, Ok(FinishReason::Cancelled));
+        let Some(replies) = self.requests.remove(&request) else { return };
+        if let Some(&member) = replies.first() {
+            self.engine.finish_group(member);
+        }
+        for id in replies {
+            self.report_end(id, Ok(FinishReason::Cancelled));
         }
     }
 
@@ -168,7 +177,7 @@ impl<'a> Generator<'a> {
             }
         }
         for id in admissions.timed_out {
-            self.finish(id, Err(ReplyError::QueueTimeout));
+            self.report_end(id, Err(ReplyError::QueueTimeout));
         }
         Ok(())
     }
@@ -209,10 +218,26 @@ impl<'a> Generator<'a> {
     /// Ends a reply, unless it has ended already.
     fn finish(&mut self, id: SequenceId, end: Result<FinishReason, ReplyError>) {
         self.engine.finish(id);
+        self.report_end(id, end);
+    }
+
+    /// Gives the last output of a reply that the engine no longer has.
+    fn report_end(&mut self, id: SequenceId, end: Result<FinishReason, ReplyError>) {
+        let request;
         if let Some(reply) = self.started.remove(&id) {
+            request = reply.spec.request;
             reply.finish(end, &mut self.outputs);
         } else if let Some(spec) = self.unstarted.remove(&id) {
+            request = spec.request;
             self.outputs.push(spec.unstarted_output(end.map(Update::Finished)));
+        } else {
+            return;
+        }
+        if let Some(replies) = self.requests.get_mut(&request) {
+            replies.remove(&id);
+            if replies.is_empty() {
+                self.requests.remove(&request);
+            }
         }
     }
 }

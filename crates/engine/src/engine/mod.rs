@@ -127,6 +127,13 @@ impl Engine {
         self.scheduler.finish(id);
     }
 
+    /// Ends all the sequences of the [group](Self::add_group) that `member` belongs to, in one pass
+    /// over the queue.
+    pub fn finish_group(&mut self, member: SequenceId) {
+        self.assert_between_steps();
+        self.scheduler.finish_group(member);
+    }
+
     /// How many of a sequence's tokens are in the KV cache.
     pub fn computed_tokens(&self, id: SequenceId) -> usize {
         self.scheduler.sequence(id).computed

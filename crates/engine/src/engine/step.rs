@@ -50,11 +50,15 @@ impl Engine {
     }
 
     /// Whether the next [`submit`](Self::submit) may take as long as a step: the back end computes
-    /// there, or a picture may have to be encoded first. Do what is urgent before such a call.
+    /// there, a picture may have to be encoded first, or the MTP head has a prompt's chunk to read. Do
+    /// what is urgent before such a call.
     pub fn submit_blocks(&self) -> bool {
         let mut running = self.scheduler.running.iter();
         !self.executor.is_asynchronous()
-            || running.any(|sequence| sequence.content.has_pictures_from(sequence.computed))
+            || running.any(|sequence| {
+                sequence.content.has_pictures_from(sequence.computed)
+                    || sequence.mtp_has_prompt_to_read()
+            })
     }
 
     /// Starts a step: a token for each decoding sequence, and as much of the prompts as fits beside

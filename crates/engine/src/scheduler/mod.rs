@@ -200,13 +200,24 @@ impl Scheduler {
     /// Forgets a sequence, wherever it is.
     pub(crate) fn finish(&mut self, id: SequenceId) {
         let Some(index) = self.running.iter().position(|sequence| sequence.id == id) else {
-            self.waiting.remove(id);
+            if let Some(group) = self.waiting.group_of(id) {
+                self.waiting.remove(group, |waiting| waiting == id);
+            }
             return;
         };
         // A snapshot costs another conversation a slot, which is too much for less than a page.
         let slack = if self.running[index].is_sole_conversation { 0 } else { PAGE_TOKENS };
         let sequence = self.stop_running(index, slack);
         self.waiting.note_finished(sequence.group);
+    }
+
+    /// Forgets all the sequences that were added together with `member`.
+    pub(crate) fn finish_group(&mut self, member: SequenceId) {
+        let Some(group) = self.waiting.group_of(member) else { return };
+        self.waiting.remove(group, |_| true);
+        while let Some(sequence) = self.running.iter().find(|sequence| sequence.group == group) {
+            self.finish(sequence.id);
+        }
     }
 
     fn admission(&self, waiting: &Waiting) -> Admission {

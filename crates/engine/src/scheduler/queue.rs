@@ -5,6 +5,7 @@
 //! has a surplus, and gives one up. So it always keeps one, and never starves.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Instant;
 
 use crate::request::{GroupId, SequenceId, SequenceRequest};
@@ -30,6 +31,8 @@ impl Waiting {
 
 struct SequenceGroup {
     id: GroupId,
+    /// Its sequences' ids, which are consecutive.
+    members: Range<u64>,
     /// How many of its sequences run.
     running: usize,
     /// Those that were pre-empted come first.
@@ -69,6 +72,7 @@ impl WaitingQueue {
         if !waiting.is_empty() {
             self.groups.push(SequenceGroup {
                 id,
+                members: id.0..self.next_id,
                 running: 0,
                 waiting,
                 deadline,
@@ -131,15 +135,19 @@ impl WaitingQueue {
         }
     }
 
-    /// Forgets a sequence, if it waits.
-    pub(super) fn remove(&mut self, id: SequenceId) {
-        for group in &mut self.groups {
-            if let Some(index) = group.waiting.iter().position(|waiting| waiting.id() == id) {
-                group.waiting.remove(index);
-                break;
-            }
+    /// The group of a sequence, unless all of that group has finished.
+    pub(super) fn group_of(&self, id: SequenceId) -> Option<GroupId> {
+        self.groups.iter().find(|group| group.members.contains(&id.0)).map(|group| group.id)
+    }
+
+    /// Forgets those of a group's waiting sequences that `is_unwanted` names.
+    pub(super) fn remove(&mut self, id: GroupId, is_unwanted: impl Fn(SequenceId) -> bool) {
+        let index = self.position(id);
+        let group = &mut self.groups[index];
+        group.waiting.retain(|waiting| !is_unwanted(waiting.id()));
+        if group.running + group.waiting.len() == 0 {
+            self.groups.remove(index);
         }
-        self.groups.retain(|group| group.running + group.waiting.len() > 0);
     }
 
     /// Forgets the groups whose deadlines have passed, and returns their sequences. One that waits for

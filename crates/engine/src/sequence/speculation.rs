@@ -109,6 +109,12 @@ impl Sequence {
         })
     }
 
+    /// Whether the MTP head is further behind than a decode step could have left it.
+    pub(crate) fn mtp_has_prompt_to_read(&self) -> bool {
+        let catch_up = self.speculation.mtp_catch_up.as_ref();
+        catch_up.is_some_and(|it| self.computed > it.start + 1 + ninfer_program::limits::DRAFTS)
+    }
+
     /// The MTP head's span over its own last proposal, which came from `previous_row`.
     pub(crate) fn mtp_proposal_span(&self, previous_row: usize) -> OwnedSpan<'static> {
         let last = self.speculation.proposed.len() - 1;

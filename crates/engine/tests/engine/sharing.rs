@@ -1,7 +1,7 @@
 //! Sequences that share a pool and each other's prefixes.
 
 use fastrand::Rng;
-use ninfer_engine::{Drafter, SequenceEvent, SequenceId};
+use ninfer_engine::{Drafter, Engine, SequenceEvent, SequenceId};
 use ninfer_program::SwapSpace;
 
 use crate::hashing::{VOCAB, next_token};
@@ -167,4 +167,26 @@ fn prompts_that_arrive_together_run_their_shared_part_once() {
         };
         assert_eq!(started.cached_tokens, 640);
     }
+}
+
+#[test]
+fn finishing_a_group_ends_its_running_and_waiting_sequences_and_no_others() {
+    let mut engine = engine(true, 500, 3, 30, 2);
+    let mut group = |seed| engine.add_group(vec![request(text(seed, 20)); 5], None).unwrap();
+    let first = group(1);
+    let second = group(2);
+    let third = group(3);
+    engine.step().unwrap();
+    let unfinished = |engine: &Engine| engine.stats().running + engine.stats().waiting;
+
+    // A member that has itself finished still names its group.
+    engine.finish(second[0]);
+    engine.finish_group(second[0]);
+    assert_eq!((engine.stats().running, unfinished(&engine)), (2, 10));
+    engine.finish_group(second[1]);
+    engine.finish(first[4]);
+    assert_eq!(unfinished(&engine), 9);
+    engine.finish_group(first[2]);
+    engine.finish_group(third[4]);
+    assert_nothing_is_held(&engine);
 }

@@ -86,11 +86,13 @@ fn window(fields: ConfigFields<'_>, defaults: &Defaults) -> Result<Option<usize>
         return Ok(None);
     }
     let key = "sliding_window";
-    match fields.json().get(key) {
-        None => Ok(defaults.sliding_window),
+    let window = match fields.json().get(key) {
+        None => defaults.sliding_window,
         // Configs say "no window" in all of these ways.
-        Some(Value::Null | Value::Bool(false)) => Ok(None),
-        Some(value) if value.as_f64().is_some_and(|length| length <= 0.0) => Ok(None),
-        Some(value) => whole(value).map(Some).ok_or_else(|| fields.wrong(key, "a whole number")),
-    }
+        Some(Value::Null | Value::Bool(false)) => None,
+        Some(value) if value.as_f64().is_some_and(|length| length <= 0.0) => None,
+        Some(value) => Some(whole(value).ok_or_else(|| fields.wrong(key, "a whole number"))?),
+    };
+    fields.record(key, window);
+    Ok(window)
 }

@@ -1,10 +1,11 @@
-//! Checked access to the members of a JSON config.
+//! Checked access to the members of a JSON config, which can also record what is read.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::Error;
 
@@ -13,11 +14,46 @@ use crate::Error;
 pub(crate) struct ConfigFields<'a> {
     path: &'a Path,
     object: &'a Value,
+    /// Receives each member that is read, during [`Self::members_read`].
+    recorded: Option<&'a RefCell<Value>>,
+    /// The nested object of `recorded` that takes this object's members, if not its top.
+    section: Option<&'a str>,
 }
 
 impl<'a> ConfigFields<'a> {
     pub(crate) fn new(path: &'a Path, object: &'a Value) -> Self {
-        Self { path, object }
+        Self { path, object, recorded: None, section: None }
+    }
+
+    /// A config of the members that `read` consults, each with the value in force, be that a default.
+    pub(crate) fn members_read<T>(
+        self,
+        read: impl FnOnce(ConfigFields<'_>) -> Result<T, Error>,
+    ) -> Result<Value, Error> {
+        let recorded = RefCell::new(json!({}));
+        read(ConfigFields { recorded: Some(&recorded), section: None, ..self })?;
+        Ok(recorded.into_inner())
+    }
+
+    /// Sets a member's value in force. The getters do so themselves; a reader calls this only for a
+    /// member that can be said in several ways, to give the one that is to be stored.
+    pub(crate) fn record(self, key: &str, value: impl Into<Value>) {
+        let Some(recorded) = self.recorded else { return };
+        let mut recorded = recorded.borrow_mut();
+        match self.section {
+            Some(section) => recorded[section][key] = value.into(),
+            None => recorded[key] = value.into(),
+        }
+    }
+
+    /// The same object, whose members are recorded in the nested object `section`.
+    pub(crate) fn recorded_in(self, section: &'a str) -> Self {
+        Self { section: Some(section), ..self }
+    }
+
+    /// The same object, for reading a member that is recorded under another name.
+    pub(crate) fn unrecorded(self) -> Self {
+        Self { recorded: None, ..self }
     }
 
     /// The object itself.
@@ -42,16 +78,17 @@ impl<'a> ConfigFields<'a> {
     pub(crate) fn count(self, key: &str, most: usize) -> Result<usize, Error> {
         let expected = format!("a whole number from 1 to {most}");
         let number = whole(&self.object[key]).filter(|number| (1..=most).contains(number));
-        number.ok_or_else(|| self.wrong(key, expected))
+        number.map(|number| self.in_force(key, number)).ok_or_else(|| self.wrong(key, expected))
     }
 
     pub(crate) fn count_or(self, key: &str, most: usize, default: usize) -> Result<usize, Error> {
-        if self.has(key) { self.count(key, most) } else { Ok(default) }
+        if self.has(key) { self.count(key, most) } else { Ok(self.in_force(key, default)) }
     }
 
     pub(crate) fn real(self, key: &str, range: RangeInclusive<f32>) -> Result<f32, Error> {
         let expected = format!("a number from {:?} to {:?}", range.start(), range.end());
-        real(&self.object[key], &range).ok_or_else(|| self.wrong(key, expected))
+        let number = real(&self.object[key], &range);
+        number.map(|number| self.in_force(key, number)).ok_or_else(|| self.wrong(key, expected))
     }
 
     pub(crate) fn real_or(
@@ -60,20 +97,21 @@ impl<'a> ConfigFields<'a> {
         range: RangeInclusive<f32>,
         default: f32,
     ) -> Result<f32, Error> {
-        if self.has(key) { self.real(key, range) } else { Ok(default) }
+        if self.has(key) { self.real(key, range) } else { Ok(self.in_force(key, default)) }
     }
 
     pub(crate) fn flag_or(self, key: &str, default: bool) -> Result<bool, Error> {
-        Ok(self.optional(key, "true or false", Value::as_bool)?.unwrap_or(default))
+        let flag = self.optional(key, "true or false", Value::as_bool)?;
+        Ok(self.in_force(key, flag.unwrap_or(default)))
     }
 
     pub(crate) fn text(self, key: &str) -> Result<Option<&'a str>, Error> {
         self.optional(key, "a string", Value::as_str)
     }
 
-    pub(crate) fn object(self, key: &str) -> Result<Option<Self>, Error> {
-        self.optional(key, "an object", |object| {
-            object.is_object().then_some(Self { object, ..self })
+    pub(crate) fn object(self, key: &'a str) -> Result<Option<Self>, Error> {
+        self.unrecorded().optional(key, "an object", |object| {
+            object.is_object().then_some(Self { object, ..self }.recorded_in(key))
         })
     }
 
@@ -96,7 +134,16 @@ impl<'a> ConfigFields<'a> {
         if !self.has(key) {
             return Ok(None);
         }
-        read(&self.object[key]).map(Some).ok_or_else(|| self.wrong(key, expected))
+        let value = &self.object[key];
+        if self.recorded.is_some() {
+            self.record(key, value.clone());
+        }
+        read(value).map(Some).ok_or_else(|| self.wrong(key, expected))
+    }
+
+    fn in_force<T: Copy + Into<Value>>(self, key: &str, value: T) -> T {
+        self.record(key, value);
+        value
     }
 
     /// Says that the member is not what it must be.

@@ -156,7 +156,8 @@ impl FeedForwardConfig {
     ) -> Result<Self, Error> {
         let renamed = fields.has("num_local_experts") && !fields.has("num_experts");
         let key = if renamed { "num_local_experts" } else { "num_experts" };
-        let count = fields.count(key, MAX_EXPERTS)?;
+        let count = fields.unrecorded().count(key, MAX_EXPERTS)?;
+        fields.record("num_experts", count);
         Ok(Self::Experts(ExpertsConfig {
             count,
             top_k: fields.count("num_experts_per_tok", count)?,

@@ -11,6 +11,8 @@ use crate::Error;
 use crate::error::quoted;
 
 const FACTORS: RangeInclusive<f32> = 1e-3..=1e6;
+/// Where a stored config has all of RoPE's settings, wherever its source had them.
+const SECTION: &str = "rope_parameters";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RopeConfig {
@@ -57,7 +59,8 @@ struct Yarn {
 impl RopeConfig {
     /// The object that holds the settings. Older configs keep some of them at the top instead.
     pub(crate) fn settings(fields: ConfigFields<'_>) -> Result<ConfigFields<'_>, Error> {
-        Ok(fields.object("rope_scaling")?.or(fields.object("rope_parameters")?).unwrap_or(fields))
+        let nested = fields.object("rope_scaling")?.or(fields.object(SECTION)?);
+        Ok(nested.unwrap_or(fields).recorded_in(SECTION))
     }
 
     pub(super) fn read(
@@ -67,8 +70,11 @@ impl RopeConfig {
         default_fraction: f32,
     ) -> Result<Self, Error> {
         let settings = Self::settings(fields)?;
-        let places = [settings, fields.object("rope_parameters")?.unwrap_or(fields), fields];
-        let home = |key| places.into_iter().find(|place| place.has(key)).unwrap_or(fields);
+        let places = [settings, fields.object(SECTION)?.unwrap_or(fields), fields];
+        let home = |key| {
+            let place = places.into_iter().find(|place| place.has(key));
+            place.unwrap_or(fields).recorded_in(SECTION)
+        };
         let theta = home("rope_theta").real_or("rope_theta", 1.001..=1e16, 1e4)?;
         let key = "partial_rotary_factor";
         let fraction = home(key).real_or(key, 0.0..=1.0, default_fraction)?;
@@ -80,7 +86,9 @@ impl RopeConfig {
         let key = "original_max_position_embeddings";
         let trained = home(key).count_or(key, MAX_POSITIONS, max_positions)?;
         let factor = || settings.real("factor", FACTORS);
-        let scaling = match settings.text("rope_type")?.or(settings.text("type")?) {
+        let kind = settings.text("rope_type")?.or(settings.unrecorded().text("type")?);
+        settings.record("rope_type", kind);
+        let scaling = match kind {
             None | Some("default" | "mrope") => RopeScaling::None,
             Some("linear") => RopeScaling::Linear { factor: factor()? },
             Some("dynamic") => RopeScaling::Dynamic { factor: factor()?, trained: max_positions },

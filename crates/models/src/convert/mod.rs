@@ -36,7 +36,7 @@ impl Model {
         let mut sources = self.source.files().to_vec();
 
         let mut text = ContainerComponent {
-            config: config::of_text(decoder),
+            config: config::of_text(&self.path, decoder)?,
             resources: resources::to_blobs(resources::without_config(self.resources()?)),
             ..ContainerComponent::default()
         };
@@ -59,7 +59,7 @@ impl Model {
                 tensors::as_stored(&origin.path, &*origin.source, &encoder.weights, recipe)?;
             tensors::add(&mut writer, &weights);
             let vision = ContainerComponent {
-                config: config::of_tower(&encoder),
+                config: config::of_tower(&encoder)?,
                 target: Some("text".into()),
                 resources: resources::to_blobs(origin.processor_files.clone()),
                 proposal: None,

@@ -167,11 +167,14 @@ fn read_moe(fields: ConfigFields<'_>) -> Result<DecoderConfig, Error> {
     let step = fields.count_or("decoder_sparse_step", MAX_LAYERS, 1)?;
     let dense =
         fields.list("mlp_only_layers", "a list of layer numbers", whole)?.unwrap_or_default();
+    let mut dense_layers = Vec::new();
     for (index, layer) in config.layers.iter_mut().enumerate() {
         if dense.contains(&index) || !(index + 1).is_multiple_of(step) {
             layer.feed_forward = FeedForwardConfig::read_dense(fields, false)?;
+            dense_layers.push(index);
         }
     }
+    fields.record("mlp_only_layers", dense_layers);
     Ok(config)
 }
 

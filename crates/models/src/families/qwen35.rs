@@ -365,6 +365,7 @@ fn read_config(
     config.mtp_layer = config.layers.last().cloned();
 
     let recurrent = recurrent_layers(fields, config.layers.len())?;
+    fields.record("layer_types", layer_types(&recurrent));
     for (layer, is_recurrent) in config.layers.iter_mut().zip(recurrent) {
         if is_recurrent {
             layer.mixer = MixerConfig::DeltaNet(read_delta_net(fields)?);
@@ -375,7 +376,10 @@ fn read_config(
 
 fn mrope_sections(settings: ConfigFields<'_>) -> Result<[usize; 3], Error> {
     let list = settings.list("mrope_section", THREE_SECTIONS, whole)?.unwrap_or(vec![11, 11, 10]);
-    list.first_chunk().copied().ok_or_else(|| settings.wrong("mrope_section", THREE_SECTIONS))
+    let sections: [usize; 3] =
+        *list.first_chunk().ok_or_else(|| settings.wrong("mrope_section", THREE_SECTIONS))?;
+    settings.record("mrope_section", sections.to_vec());
+    Ok(sections)
 }
 
 /// Whether each layer is a delta net.
@@ -396,6 +400,11 @@ fn recurrent_layers(fields: ConfigFields<'_>, layers: usize) -> Result<Vec<bool>
 fn recurrent_by_interval(fields: ConfigFields<'_>, layers: usize) -> Result<Vec<bool>, Error> {
     let interval = fields.count_or("full_attention_interval", MAX_LAYERS, 4)?;
     Ok((1..=layers).map(|number| !number.is_multiple_of(interval)).collect())
+}
+
+fn layer_types(recurrent: &[bool]) -> Value {
+    let kind = |&is_recurrent| if is_recurrent { "linear_attention" } else { "full_attention" };
+    recurrent.iter().map(kind).collect()
 }
 
 fn read_delta_net(fields: ConfigFields<'_>) -> Result<DeltaNetConfig, Error> {
@@ -437,12 +446,12 @@ fn gguf_config(keys: ConfigFields<'_>, config: &mut Value) -> Result<(), Error> 
 
     // The file's list goes on to the MTP head's layer.
     let layers = whole(&config["num_hidden_layers"]).unwrap_or_default();
-    let recurrent =
+    let mut recurrent =
         match keys.list("attention.recurrent_layers", "a list of flags", Value::as_bool)? {
             Some(flags) => flags,
             None => recurrent_by_interval(keys, layers)?,
         };
-    let kind = |is_recurrent| if is_recurrent { "linear_attention" } else { "full_attention" };
-    config["layer_types"] = recurrent.into_iter().take(layers).map(kind).collect();
+    recurrent.truncate(layers);
+    config["layer_types"] = layer_types(&recurrent);
     Ok(())
 }

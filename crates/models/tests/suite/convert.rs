@@ -1,5 +1,6 @@
 //! Conversion to `.ninfer`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::sync::Mutex;
@@ -7,6 +8,7 @@ use std::sync::Mutex;
 use ninfer_models::{Model, inspect};
 use ninfer_weights::container::{ContainerComponent, ContainerWriter};
 use ninfer_weights::{Format, Tensor};
+use serde_json::{Value, json};
 
 use crate::checkpoint_file::CheckpointFile;
 use crate::{FAMILIES, checkpoint, container, convert, distance, gguf, logits, refusal};
@@ -111,7 +113,7 @@ fn a_container_without_a_model_can_be_inspected_but_not_run() {
     let mut writer = ContainerWriter::new(None);
     writer.component(
         "text",
-        ContainerComponent { config: serde_json::json!({}), ..ContainerComponent::default() },
+        ContainerComponent { config: json!({}), ..ContainerComponent::default() },
     );
     writer.tensor("loose", Tensor::from_values(vec![2, 3], vec![1.0; 6]));
     writer.write(&path, &[], &|_, _| ()).unwrap();
@@ -136,17 +138,108 @@ fn newer_and_shortened_containers_get_different_messages() {
 #[test]
 fn a_stored_config_has_what_the_model_needs_and_no_more() {
     let mut file = CheckpointFile::of("qwen3.5-moe");
-    let yarn = serde_json::json!({ "rope_type": "yarn", "factor": 4.0 });
-    file.config["rope_scaling"] = yarn.clone();
+    file.config["rope_scaling"] = json!({ "type": "yarn", "factor": 4.0 });
     // More than a container's config can hold.
-    file.config["quantization_config"] = serde_json::json!({ "ignore": vec!["a.long.name"; 4000] });
+    file.config["quantization_config"] = json!({ "ignore": vec!["a.long.name"; 4000] });
     let folder = file.save();
     let converted = convert(folder.path(), folder.path().join("model.ninfer"), None);
 
     let stored = &container(&converted).components["text"].config;
-    assert_eq!(stored["rope_scaling"], yarn);
-    for member in ["quantization_config", "hidden_act", "transformers_version"] {
+    assert_eq!(stored["rope_parameters"]["rope_type"], "yarn");
+    assert_eq!(stored["rope_parameters"]["factor"], 4.0);
+    for member in ["rope_scaling", "quantization_config", "hidden_act", "transformers_version"] {
         assert!(stored.get(member).is_none(), "{member} in {stored}");
     }
     assert_eq!(logits(&converted, None), logits(&folder, None));
+}
+
+#[test]
+fn a_long_list_of_dense_layers_is_stored_as_the_layers_that_exist() {
+    let mut file = CheckpointFile::of("qwen3-moe");
+    let own = file.config["mlp_only_layers"].as_array().cloned().unwrap_or_default();
+    file.config["mlp_only_layers"] =
+        own.into_iter().chain((100..20_000).map(Value::from)).collect();
+    for index in 0..2000 {
+        file.config[format!("extra_{index}")] = index.into();
+    }
+    let folder = file.save();
+    let padded = convert(folder.path(), folder.path().join("padded.ninfer"), None);
+    let plain = convert(&checkpoint("qwen3-moe"), folder.path().join("plain.ninfer"), None);
+    assert_eq!(text_config(&padded), text_config(&plain));
+}
+
+fn text_config(path: &Path) -> Value {
+    container(path).components["text"].config.clone()
+}
+
+/// Converts a Qwen3.5 model, checks its configs against the closed sets of members that version 3
+/// defines, and returns the text model's.
+#[track_caller]
+fn version_3_config(source: &Path) -> Value {
+    const TEXT: &str = "architectures model_type hidden_size vocab_size num_hidden_layers
+        max_position_embeddings tie_word_embeddings rms_norm_eps layer_types
+        num_attention_heads num_key_value_heads head_dim rope_parameters
+        linear_num_key_heads linear_key_head_dim linear_num_value_heads linear_value_head_dim
+        linear_conv_kernel_dim";
+    const DENSE: &str = "intermediate_size";
+    const MOE: &str =
+        "num_experts num_experts_per_tok moe_intermediate_size shared_expert_intermediate_size";
+    const ROPE: &str = "rope_theta partial_rotary_factor mrope_section";
+    const VISION: &str = "model_type depth hidden_size intermediate_size num_heads patch_size
+        temporal_patch_size spatial_merge_size num_position_embeddings";
+    let check = |config: &Value, names: &str| {
+        let found: BTreeSet<_> = config.as_object().unwrap().keys().map(String::as_str).collect();
+        assert_eq!(found, names.split_whitespace().collect(), "{source:?}");
+    };
+
+    let folder = tempfile::tempdir().unwrap();
+    let file = container(&convert(source, folder.path().join("model.ninfer"), None));
+    let text = &file.components["text"].config;
+    let feed_forward = if text["model_type"] == "qwen3_5_text" { DENSE } else { MOE };
+    check(text, &format!("{TEXT} {feed_forward}"));
+    check(&text["rope_parameters"], ROPE);
+    if let Some(vision) = file.components.get("vision") {
+        check(&vision.config, VISION);
+    }
+    text.clone()
+}
+
+#[test]
+fn every_source_of_qwen35_gets_the_members_of_version_3() {
+    for name in ["synthetic:tiny-vision", "synthetic:tiny-moe"] {
+        version_3_config(Path::new(name));
+    }
+    for family in ["qwen3.5", "qwen3.5-moe", "qwen3.5-vision"] {
+        version_3_config(&checkpoint(family));
+        version_3_config(&gguf(family));
+    }
+}
+
+#[test]
+fn other_names_and_defaults_are_stored_as_version_3_lists_them() {
+    let expected = version_3_config(&checkpoint("qwen3.5-moe"));
+    let check = |change: fn(&mut Value)| {
+        let mut file = CheckpointFile::of("qwen3.5-moe");
+        change(&mut file.config);
+        assert_eq!(version_3_config(file.save().path()), expected);
+    };
+    check(|config| config["rope_scaling"] = config["rope_parameters"].take());
+    check(|config| config["num_local_experts"] = config["num_experts"].take());
+    check(|config| {
+        config["layer_types"] = Value::Null;
+        config["full_attention_interval"] = 2.into();
+    });
+    check(|config| {
+        config["rope_theta"] = config["rope_parameters"]["rope_theta"].take();
+        config["rope_parameters"]["partial_rotary_factor"] = Value::Null;
+        for member in ["partial_rotary_factor", "rms_norm_eps", "linear_conv_kernel_dim"] {
+            config[member] = Value::Null;
+        }
+    });
+
+    let mut file = CheckpointFile::of("qwen3.5-vision");
+    for member in ["temporal_patch_size", "spatial_merge_size"] {
+        file.config["vision_config"][member] = Value::Null;
+    }
+    version_3_config(file.save().path());
 }

@@ -1,8 +1,8 @@
 //! Text on its way into and out of a model. This crate does no I/O.
 //!
 //! A [`Template`] turns a [`Conversation`] into a [`RenderedChat`], with the model's [`Tokenizer`].
-//! An [`OutputStream`] detokenises the generated ids into reasoning and an answer, in which a
-//! [`CallStream`] finds the tool calls. A [`Guide`] gives the token masks that keep an answer
+//! A [`Detokenizer`] turns the generated ids into reasoning and an answer, in which a
+//! [`ToolCallParser`] finds the tool calls. A [`Guide`] gives the token masks that keep an answer
 //! within a grammar. `docs/internals/chat.md` is a tour.
 
 mod conversation;
@@ -19,10 +19,10 @@ mod tools;
 
 pub use conversation::{Conversation, Media, MediaKind, Message, Role, ToolCall};
 pub use error::Error;
-pub use grammar::{Constraint, Format, Grammars, Guide};
-pub use output::{Delta, OutputOptions, OutputStream, Phase};
+pub use grammar::{AnswerFormat, Constraint, GrammarCompiler, Guide};
+pub use output::{Delta, Detokenizer, OutputOptions, Phase};
 pub use prompt::{PromptOptions, ReasoningEffort, RenderedChat};
 pub use resources::Resources;
 pub use template::{RequestOptions, Template};
 pub use tokenizer::{SamplingDefaults, Tokenizer};
-pub use tools::{CallStream, CallStyle, Segment, Tool};
+pub use tools::{AnswerSegment, CallStyle, Tool, ToolCallParser};

@@ -26,7 +26,7 @@ pub(crate) struct Switches {
 }
 
 /// What `collect` needs of a step, whose spans are gone by then.
-struct SubmittedStep {
+struct EnqueuedStep {
     pass: Pass,
     logits: PendingLogits,
     trace: Option<StepTrace>,
@@ -42,7 +42,7 @@ pub(crate) struct CudaExecutor {
     /// second.
     staging: HostBuffer,
     swap: HostSwap,
-    in_flight: InFlight<SubmittedStep>,
+    in_flight: InFlight<EnqueuedStep>,
     _memory: DeviceMemory,
 }
 
@@ -76,7 +76,7 @@ impl CudaExecutor {
     }
 
     /// Enqueues the upload of the tables, the kernels, and the download of the outputs.
-    fn enqueue(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<SubmittedStep, CudaError> {
+    fn enqueue(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<EnqueuedStep, CudaError> {
         let layout = &self.lowered.layout;
         // This has to wait only if the step before failed, and may have left a copy in flight.
         let tables = layout.write(pass, spans, self.staging.wait_for_words()?);
@@ -100,7 +100,7 @@ impl CudaExecutor {
             None => ops.launch(&step)?,
         }
         let logits = ops.selector.launch(&step, &mut self.staging)?;
-        Ok(SubmittedStep { pass, logits, trace })
+        Ok(EnqueuedStep { pass, logits, trace })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::vec::Drain;
 
-use ninfer_chat::{CallStream, Delta, OutputStream, Phase, Segment, Tokenizer};
+use ninfer_chat::{AnswerSegment, Delta, Detokenizer, Phase, Tokenizer, ToolCallParser};
 use ninfer_engine::Logprobs;
 
 use crate::error::ReplyError;
@@ -17,7 +17,7 @@ const LAST_TOKENS: usize = 128;
 
 /// A reply's detokenizer, with the parsers of its reasoning and its tool calls.
 pub(crate) struct ReplyParser<'a> {
-    stream: OutputStream<'a>,
+    stream: Detokenizer<'a>,
     /// The tokens that may still come.
     room: usize,
     pub(crate) reasoning_tokens: usize,
@@ -28,7 +28,7 @@ pub(crate) struct ReplyParser<'a> {
 struct BlockWriter {
     rules: Arc<ReplyRules>,
     /// Only if tools may be called.
-    calls: Option<CallStream>,
+    calls: Option<ToolCallParser>,
     has_called: bool,
     has_written_stop_string: bool,
     /// The reasoning so far, if tools may be called.
@@ -45,7 +45,7 @@ impl<'a> ReplyParser<'a> {
     ) -> Result<Self, ReplyError> {
         let mut blocks = BlockWriter {
             rules: rules.clone(),
-            calls: (!rules.tools.is_empty()).then(|| CallStream::new(rules.tools.clone())),
+            calls: (!rules.tools.is_empty()).then(|| ToolCallParser::new(rules.tools.clone())),
             has_called: false,
             has_written_stop_string: false,
             reasoning: String::new(),
@@ -150,7 +150,7 @@ impl BlockWriter {
         if !content.is_empty() {
             match self.calls.as_mut().map(|calls| calls.push(&content)) {
                 Some(segments) => self.write_segments(segments),
-                None => self.write_segments([Segment::Text(content)]),
+                None => self.write_segments([AnswerSegment::Text(content)]),
             }
         }
         stop_string
@@ -160,31 +160,32 @@ impl BlockWriter {
     /// an agent with no answer at all. So the calls that end the reasoning count. Those that more
     /// reasoning follows were only thoughts.
     fn write_calls_in_reasoning(&mut self) {
-        let mut calls = CallStream::new(self.rules.tools.clone());
+        let mut calls = ToolCallParser::new(self.rules.tools.clone());
         calls.hold_calls();
         let mut segments = calls.push(&self.reasoning);
         segments.extend(calls.finish(true));
-        let last_text = segments.iter().rposition(|segment| matches!(segment, Segment::Text(_)));
+        let last_text =
+            segments.iter().rposition(|segment| matches!(segment, AnswerSegment::Text(_)));
         self.write_segments(segments.drain(last_text.map_or(0, |at| at + 1)..));
     }
 
-    fn write_segments(&mut self, segments: impl IntoIterator<Item = Segment>) {
+    fn write_segments(&mut self, segments: impl IntoIterator<Item = AnswerSegment>) {
         for segment in segments {
             if self.has_its_one_call() {
                 return;
             }
             self.updates.push(match segment {
-                Segment::Text(text) => Update::Block(ReplyBlock::Text(text)),
-                Segment::Begun(name) => {
+                AnswerSegment::Text(text) => Update::Block(ReplyBlock::Text(text)),
+                AnswerSegment::Begun(name) => {
                     let call = GeneratedCall { id: random::id(""), name, ..Default::default() };
                     Update::Block(ReplyBlock::Call(call))
                 }
-                Segment::Arguments(more) => Update::Arguments(more),
-                Segment::Whole => {
+                AnswerSegment::Arguments(more) => Update::Arguments(more),
+                AnswerSegment::Whole => {
                     self.has_called = true;
                     Update::CallEnded { whole: true }
                 }
-                Segment::Abandoned => Update::CallEnded { whole: false },
+                AnswerSegment::Abandoned => Update::CallEnded { whole: false },
             });
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ninfer_chat::{Guide, OutputOptions, OutputStream, Tokenizer, Tool};
+use ninfer_chat::{Detokenizer, Guide, OutputOptions, Tokenizer, Tool};
 use ninfer_engine::SequenceRequest;
 
 use crate::error::ReplyError;
@@ -66,8 +66,8 @@ impl ReplyRules {
     pub(crate) fn output_stream<'a>(
         &self,
         tokenizer: &'a Tokenizer,
-    ) -> Result<OutputStream<'a>, ReplyError> {
-        let mut stream = OutputStream::new(tokenizer, self.in_reasoning, self.output.clone())
+    ) -> Result<Detokenizer<'a>, ReplyError> {
+        let mut stream = Detokenizer::new(tokenizer, self.in_reasoning, self.output.clone())
             .map_err(ReplyError::Options)?;
         if let Some(shown) = self.shows_special_tokens {
             stream.show_special_tokens(shown);

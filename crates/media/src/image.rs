@@ -2,7 +2,7 @@
 
 use ninfer_picture::{Rgb, Size};
 
-use crate::ffmpeg::{ColourTags, DecodedFrame, Decoder, DecoderOutput, FfmpegError, Packet};
+use crate::ffmpeg::{ColourTags, DecodedFrame, DecoderOutput, FfmpegDecoder, FfmpegError, Packet};
 use crate::header::ImageHeader;
 use crate::kind::MediaFileKind;
 use crate::pixels::{self, Colours};
@@ -66,7 +66,7 @@ impl<'a> Image<'a> {
                 self.kind.damaged(failure)
             }
         };
-        let mut decoder = Decoder::for_image(self.kind, self.header.size)?;
+        let mut decoder = FfmpegDecoder::for_image(self.kind, self.header.size)?;
         let packet = Packet::copy_of(&self.header.coded).map_err(failed)?;
         decoder.send(Some(&packet)).map_err(failed)?;
         match decoder.receive().map_err(failed)? {

@@ -2,7 +2,7 @@
 
 use ninfer_picture::{Arithmetic, Clip, Filter, Rgb, Size};
 
-use crate::ffmpeg::{DecodedFrame, Decoder, DecoderOutput, Demuxer};
+use crate::ffmpeg::{DecodedFrame, DecoderOutput, Demuxer, FfmpegDecoder};
 use crate::kind::MediaFileKind;
 use crate::orientation::Orientation;
 use crate::pixels::{self, Colours};
@@ -114,7 +114,7 @@ impl Iterator for Frames<'_> {
 struct FrameReader<'a> {
     kind: MediaFileKind,
     demuxer: Demuxer<'a>,
-    decoder: Decoder,
+    decoder: FfmpegDecoder,
     timeline: &'a Timeline,
     /// Rising ranks.
     wanted: Vec<usize>,
@@ -138,7 +138,7 @@ impl<'a> FrameReader<'a> {
         limits: &Limits,
         wanted: Vec<usize>,
     ) -> Result<Self, Error> {
-        let decoder = Decoder::for_video(kind, &demuxer, limits.frame_pixels)?;
+        let decoder = FfmpegDecoder::for_video(kind, &demuxer, limits.frame_pixels)?;
         Ok(Self {
             kind,
             demuxer,

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::config::{FeedForwardConfig, LayerConfig};
 use crate::model::Model;
-use crate::towers::VisionEncoder;
+use crate::towers::TowerModel;
 use crate::weight::{Submodel, Weight};
 use crate::{Error, sources, synthetic};
 
@@ -199,7 +199,7 @@ impl ModelSummary {
 }
 
 impl TowerSummary {
-    fn of(encoder: &VisionEncoder) -> Self {
+    fn of(encoder: &TowerModel) -> Self {
         let projector = encoder.origin.path.file_name().filter(|_| encoder.origin.is_projector);
         Self {
             parameters: parameters(&encoder.weights),

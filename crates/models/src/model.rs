@@ -13,7 +13,7 @@ use crate::decoder::{Decoder, ProgramOptions, ScoredTokens};
 use crate::draft::{DraftVocab, Proposal};
 use crate::sources::{self, ModelSource, OpenedSource};
 use crate::tower::Tower;
-use crate::towers::VisionEncoder;
+use crate::towers::TowerModel;
 use crate::weight::Weight;
 use crate::{Error, synthetic};
 
@@ -127,7 +127,7 @@ impl Model {
     }
 
     /// The vision encoder in the model's own files, or in a projector beside them.
-    pub(crate) fn own_encoder(&self) -> Result<Option<VisionEncoder>, Error> {
+    pub(crate) fn own_encoder(&self) -> Result<Option<TowerModel>, Error> {
         match self.decoder.family.tower {
             Some(family) => self.source.clone().encoder(family, &self.decoder),
             None => Ok(None),

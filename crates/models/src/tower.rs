@@ -7,16 +7,16 @@ use ninfer_weights::Format;
 
 use crate::Error;
 use crate::processor::Processor;
-use crate::towers::VisionEncoder;
+use crate::towers::TowerModel;
 
 /// A model's vision tower, and the processor that makes its input.
 pub struct Tower {
-    pub(crate) encoder: VisionEncoder,
+    pub(crate) encoder: TowerModel,
     processor: Processor,
 }
 
 impl Tower {
-    pub(crate) fn new(encoder: VisionEncoder) -> Result<Self, Error> {
+    pub(crate) fn new(encoder: TowerModel) -> Result<Self, Error> {
         Ok(Self { processor: encoder.processor()?, encoder })
     }
 

@@ -5,8 +5,8 @@ use std::mem::take;
 use std::sync::{Arc, OnceLock};
 
 use ninfer_chat::{
-    CallStyle, Constraint, Conversation, Error, Format, Grammars, Guide, Message, OutputOptions,
-    RenderedChat, RequestOptions, Template, Tool,
+    AnswerFormat, CallStyle, Constraint, Conversation, Error, GrammarCompiler, Guide, Message,
+    OutputOptions, RenderedChat, RequestOptions, Template, Tool,
 };
 use ninfer_engine::{SamplingParams, SequenceRequest, Task, TokenMask};
 use ninfer_generation::{GenerationRequest, ReplyRules, random};
@@ -32,7 +32,7 @@ pub(crate) struct Preparer {
     pub(crate) context: usize,
     vocab: usize,
     /// Made on first use, since most clients never need it.
-    grammars: OnceLock<Result<Grammars, String>>,
+    grammars: OnceLock<Result<GrammarCompiler, String>>,
     /// Keeps a client from working out a `cache_salt` that gives another key's cache.
     salt_secret: [u8; 32],
 }
@@ -327,11 +327,11 @@ impl Preparer {
     /// The grammar that the reply must follow, if its format or its tools need one.
     fn guide(&self, request: &ApiRequest, tools: &[Tool], thinking: bool) -> Result<Option<Guide>> {
         let format = (!request.tools.required).then_some(&request.format);
-        if format == Some(&Format::Text) && tools.iter().all(|tool| !tool.strict) {
+        if format == Some(&AnswerFormat::Text) && tools.iter().all(|tool| !tool.strict) {
             return Ok(None);
         }
         let grammars = self.grammars.get_or_init(|| {
-            Grammars::new(&self.model.tokenizer).map_err(|error| error.to_string())
+            GrammarCompiler::new(&self.model.tokenizer).map_err(|error| error.to_string())
         });
         let grammars =
             grammars.as_ref().map_err(|error| ApiError::invalid("invalid_schema", error))?;

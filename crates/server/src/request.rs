@@ -1,6 +1,6 @@
 //! The one request type, which every dialect is turned into.
 
-use ninfer_chat::{Format, Media, Message, PromptOptions, ReasoningEffort, Tool};
+use ninfer_chat::{AnswerFormat, Media, Message, PromptOptions, ReasoningEffort, Tool};
 use ninfer_sampling::SamplingSettings;
 use serde_json::{Map, Value};
 
@@ -17,7 +17,7 @@ pub(crate) struct KeyId(pub(crate) usize);
 pub(crate) struct ApiRequest {
     pub(crate) input: RequestInput,
     pub(crate) tools: Tools,
-    pub(crate) format: Format,
+    pub(crate) format: AnswerFormat,
     pub(crate) thinking: Thinking,
     pub(crate) sampling: SamplingSettings,
     pub(crate) logit_bias: Vec<(u32, f32)>,

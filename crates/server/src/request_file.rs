@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ninfer_chat::{Conversation, Format, Tool};
+use ninfer_chat::{AnswerFormat, Conversation, Tool};
 use ninfer_sampling::SamplingSettings;
 use serde_json::{Value, json};
 
@@ -114,7 +114,7 @@ fn refuse_what_needs_a_server(request: &ApiRequest) -> Result<()> {
     let ApiRequest { tools, stopping, .. } = request;
     let clears = matches!(&request.input, RequestInput::Chat(chat) if chat.clearing.is_some());
     let features = [
-        ("response_format", request.format != Format::Text),
+        ("response_format", request.format != AnswerFormat::Text),
         ("tool_choice", tools.required || tools.allowed.is_some()),
         ("parallel_tool_calls", tools.single && !tools.offered.is_empty()),
         ("n", request.extra_choices > 0),

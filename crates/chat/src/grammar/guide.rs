@@ -17,7 +17,7 @@ use super::matcher::failure;
 use super::repeats::{UsedKeys, limits_keys};
 use super::vocabulary::GrammarVocabulary;
 use crate::tools::CallPosition;
-use crate::{CallStream, Error, Phase, Segment};
+use crate::{AnswerSegment, Error, Phase, ToolCallParser};
 
 /// How many tokens of line breaks may stand between the reasoning and the answer.
 const BREAKS_AFTER_REASONING: usize = 2;
@@ -44,7 +44,7 @@ pub struct Guide {
 #[derive(Clone)]
 struct CallTracker {
     calls: Arc<CallGrammars>,
-    parser: CallStream,
+    parser: ToolCallParser,
     /// Bytes that end in the middle of a character.
     unread: Vec<u8>,
     stage: GuideStage,
@@ -77,7 +77,7 @@ impl Guide {
         thinking: bool,
     ) -> Self {
         let tracker = calls.map(|calls| {
-            let mut parser = CallStream::new(calls.tools.clone());
+            let mut parser = ToolCallParser::new(calls.tools.clone());
             parser.hold_calls();
             let stage = if start.is_some() { GuideStage::Start } else { GuideStage::Free };
             CallTracker {
@@ -236,7 +236,7 @@ impl CallTracker {
         }
         let segments = self.parser.push(&String::from_utf8_lossy(&self.unread));
         self.unread.clear();
-        segments.iter().any(|segment| matches!(segment, Segment::Text(_)))
+        segments.iter().any(|segment| matches!(segment, AnswerSegment::Text(_)))
     }
 }
 

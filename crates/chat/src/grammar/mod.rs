@@ -40,7 +40,7 @@ use writer::GrammarWriter;
 
 /// What the text of an answer must be.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Format {
+pub enum AnswerFormat {
     /// Anything.
     #[default]
     Text,
@@ -61,7 +61,7 @@ pub enum Format {
 #[derive(Clone, Copy, Debug)]
 pub struct Constraint<'a> {
     /// `None` if the answer must be calls.
-    pub format: Option<&'a Format>,
+    pub format: Option<&'a AnswerFormat>,
     /// The tools that may be called.
     pub tools: &'a [Tool],
     /// How calls are written.
@@ -69,11 +69,11 @@ pub struct Constraint<'a> {
 }
 
 /// Compiles grammars for one tokenizer.
-pub struct Grammars {
+pub struct GrammarCompiler {
     vocabulary: Arc<GrammarVocabulary>,
 }
 
-impl Grammars {
+impl GrammarCompiler {
     /// Indexes the vocabulary, which takes a moment.
     pub fn new(tokenizer: &Tokenizer) -> Result<Self, Error> {
         Ok(Self { vocabulary: Arc::new(GrammarVocabulary::new(tokenizer)?) })
@@ -85,7 +85,7 @@ impl Grammars {
     /// calls are, and those of other tools as far as their schemas can be enforced.
     pub fn guide(&self, constraint: Constraint<'_>, thinking: bool) -> Result<Guide, Error> {
         let Constraint { format, tools, style } = constraint;
-        let is_free = format == Some(&Format::Text);
+        let is_free = format == Some(&AnswerFormat::Text);
         let (start, calls) = matcher::on_deep_stack(|| {
             let start = (!is_free).then(|| self.first_grammar(format, !tools.is_empty()));
             let calls = (!tools.is_empty())
@@ -93,14 +93,18 @@ impl Grammars {
             Ok((start.transpose()?, calls.transpose()?))
         })?;
         let schema = match format {
-            Some(Format::Json { schema, .. }) => Some(schema),
+            Some(AnswerFormat::Json { schema, .. }) => Some(schema),
             _ => None,
         };
         Ok(Guide::new(self.vocabulary.clone(), start, calls, schema, thinking))
     }
 
     /// The grammar of an answer in `format`, or of the tag that opens its first call.
-    fn first_grammar(&self, format: Option<&Format>, may_call: bool) -> Result<Matcher, Error> {
+    fn first_grammar(
+        &self,
+        format: Option<&AnswerFormat>,
+        may_call: bool,
+    ) -> Result<Matcher, Error> {
         let compile = |rules: LarkRules, answer: Option<String>| {
             let call = may_call.then(calls::opening);
             let start = either(answer.into_iter().chain(call));
@@ -108,17 +112,17 @@ impl Grammars {
             matcher::compile(&self.vocabulary.factory, rules.source(&start)?)
         };
         let answer = match format {
-            None | Some(Format::Text) => None,
-            Some(Format::Regex(pattern)) => {
+            None | Some(AnswerFormat::Text) => None,
+            Some(AnswerFormat::Regex(pattern)) => {
                 size::check_bytes(pattern.len())?;
                 Some(format!("/{}/", regex_to_lark(pattern, "dw")))
             }
-            Some(Format::Choice(texts)) => {
+            Some(AnswerFormat::Choice(texts)) => {
                 // As in a JSON list, each choice has two quotes and a comma.
                 size::check_bytes(texts.iter().map(|text| text.len() + 3).sum())?;
                 either(texts.iter().map(|text| literal(text)))
             }
-            Some(Format::Json { schema, strict }) => {
+            Some(AnswerFormat::Json { schema, strict }) => {
                 size::measure(schema)?;
                 // The outer error refuses the schema. The inner one is llguidance's, which a
                 // simpler grammar may avoid.
@@ -137,8 +141,8 @@ impl Grammars {
     }
 }
 
-impl fmt::Debug for Grammars {
+impl fmt::Debug for GrammarCompiler {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Grammars").finish_non_exhaustive()
+        f.debug_struct("GrammarCompiler").finish_non_exhaustive()
     }
 }

@@ -8,7 +8,7 @@ use llguidance::toktrie::{SimpleVob, TokTrie};
 use serde_json::Value;
 
 use super::json_keys::JsonKeys;
-use crate::CallStream;
+use crate::ToolCallParser;
 
 /// How many questions the grammar is asked for one mask, in the search for dead ends.
 const MAX_PROBES: usize = 32_000;
@@ -60,7 +60,7 @@ pub(super) struct UsedKeys<'a> {
     /// The keys of the JSON that is being written.
     pub(super) json: Option<&'a JsonKeys>,
     /// The parser, which has an XML call's keys, if it is within a call that is constrained.
-    pub(super) call: Option<&'a CallStream>,
+    pub(super) call: Option<&'a ToolCallParser>,
     /// The first bytes of a character, which neither of those has read yet.
     pub(super) unread: &'a [u8],
 }

@@ -27,7 +27,7 @@ struct ThinkTokens {
 /// The incremental detokenizer of one reply. It also splits the text into reasoning and answer,
 /// finds stop strings and stop tokens, and keeps the thinking budget.
 #[derive(Debug)]
-pub struct OutputStream<'a> {
+pub struct Detokenizer<'a> {
     tokenizer: &'a Tokenizer,
     stop_ids: Vec<u32>,
     /// If the vocabulary has these tokens, only they count as tags. The model may still spell a tag
@@ -47,7 +47,7 @@ pub struct OutputStream<'a> {
     cut_off_done: usize,
 }
 
-impl<'a> OutputStream<'a> {
+impl<'a> Detokenizer<'a> {
     /// A stream for the reply to a prompt; `in_reasoning` is [that prompt's](crate::RenderedChat).
     pub fn new(
         tokenizer: &'a Tokenizer,

@@ -11,5 +11,5 @@ mod typing;
 mod xml;
 
 pub(crate) use stream::CallPosition;
-pub use stream::{CallStream, Segment};
+pub use stream::{AnswerSegment, ToolCallParser};
 pub use tool::{CallStyle, Tool};

@@ -14,7 +14,7 @@ const CLOSING_TAGS: [&str; 3] = [CALL_CLOSE, FUNCTION_CLOSE, PARAMETER_CLOSE];
 
 /// A part of an answer.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Segment {
+pub enum AnswerSegment {
     /// Anything that is not a whole call of a tool on offer.
     Text(String),
     /// A call of this tool begins. Its arguments follow, and then `Whole` or `Abandoned`.
@@ -40,7 +40,7 @@ pub(crate) enum CallPosition<'a> {
     },
 }
 
-/// What the stream is reading. Offsets are into [`CallStream::held`].
+/// What the stream is reading. Offsets are into [`ToolCallParser::held`].
 #[derive(Clone, Debug)]
 enum ParserState {
     /// What is held is white space, and then perhaps the beginning of a tag.
@@ -60,7 +60,7 @@ enum ParserState {
 /// The result does not depend on the pieces in which the answer arrives, except in how much of a
 /// broken call is streamed before it is abandoned.
 #[derive(Clone, Debug)]
-pub struct CallStream {
+pub struct ToolCallParser {
     tools: Arc<[Tool]>,
     state: ParserState,
     /// Text that may yet turn out to be a call, or the white space before one.
@@ -69,15 +69,15 @@ pub struct CallStream {
     leading_space: usize,
     /// Where in `held` the call's `<tool_call>` ends, if it has one.
     opened: Option<usize>,
-    /// How many bytes of the call's arguments have been handed out; `None` before `Segment::Begun`.
+    /// How many bytes of the call's arguments have been handed out; `None` before `AnswerSegment::Begun`.
     sent: Option<usize>,
     /// Calls that have not begun wait until they are whole.
     holds_calls: bool,
     /// The segments that have not been handed out yet.
-    ready: Vec<Segment>,
+    ready: Vec<AnswerSegment>,
 }
 
-impl CallStream {
+impl ToolCallParser {
     /// A stream in which these tools may be called.
     pub fn new(tools: Arc<[Tool]>) -> Self {
         Self {
@@ -99,7 +99,7 @@ impl CallStream {
     }
 
     /// Takes more of the answer, and returns the segments that are now certain.
-    pub fn push(&mut self, text: &str) -> Vec<Segment> {
+    pub fn push(&mut self, text: &str) -> Vec<AnswerSegment> {
         for character in text.chars() {
             self.read(character);
         }
@@ -116,7 +116,7 @@ impl CallStream {
     }
 
     /// Gives what was held back. `ended` says that the model ended its turn, and was not cut off.
-    pub fn finish(mut self, ended: bool) -> Vec<Segment> {
+    pub fn finish(mut self, ended: bool) -> Vec<AnswerSegment> {
         match &mut self.state {
             ParserState::Xml(call) if ended => {
                 let progress = call.finish();
@@ -164,15 +164,15 @@ impl CallStream {
         matches!(&self.state, ParserState::Xml(call) if call.nears_repeat(more))
     }
 
-    /// Hands out the arguments that are new, after `Segment::Begun` if they are the first.
+    /// Hands out the arguments that are new, after `AnswerSegment::Begun` if they are the first.
     fn send_arguments(&mut self) {
         let Some(arguments) = self.state.arguments() else { return };
         if self.sent.is_none() {
-            self.ready.push(Segment::Begun(arguments.name().into()));
+            self.ready.push(AnswerSegment::Begun(arguments.name().into()));
         }
         let sent = self.sent.replace(arguments.json.len()).unwrap_or(0);
         if sent < arguments.json.len() {
-            self.ready.push(Segment::Arguments(arguments.json[sent..].into()));
+            self.ready.push(AnswerSegment::Arguments(arguments.json[sent..].into()));
         }
     }
 
@@ -265,13 +265,13 @@ impl CallStream {
                 self.state = ParserState::Text;
                 self.opened = None;
                 if self.sent.take().is_some() {
-                    self.ready.push(Segment::Abandoned);
+                    self.ready.push(AnswerSegment::Abandoned);
                 }
                 self.release(self.held.len());
             }
             CallProgress::Whole { unread } => {
                 self.send_arguments();
-                self.ready.push(Segment::Whole);
+                self.ready.push(AnswerSegment::Whole);
                 self.state = ParserState::AfterCall;
                 self.opened = None;
                 self.sent = None;
@@ -289,8 +289,8 @@ impl CallStream {
         self.leading_space = 0;
         let text = self.held.drain(..length);
         match self.ready.last_mut() {
-            Some(Segment::Text(ready)) => ready.extend(text),
-            _ if length > 0 => self.ready.push(Segment::Text(text.collect())),
+            Some(AnswerSegment::Text(ready)) => ready.extend(text),
+            _ if length > 0 => self.ready.push(AnswerSegment::Text(text.collect())),
             _ => {}
         }
     }

@@ -1,11 +1,11 @@
 //! Tool calls, parsed as they stream.
 
-use ninfer_chat::{CallStream, Segment};
+use ninfer_chat::{AnswerSegment, ToolCallParser};
 use serde_json::json;
 
 use crate::guided::tool;
 
-fn stream() -> CallStream {
+fn stream() -> ToolCallParser {
     let parameters = json!({
         "properties": {
             "s": { "type": "string" },
@@ -29,7 +29,7 @@ fn stream() -> CallStream {
     let variant =
         |kind: &str| json!({ "properties": { "kind": { "const": kind }, "v": { "type": kind } } });
     let union = json!({ "anyOf": [variant("string"), variant("integer")] });
-    CallStream::new([tool("f", parameters, false), tool("u", union, false)].into())
+    ToolCallParser::new([tool("f", parameters, false), tool("u", union, false)].into())
 }
 
 /// Text as it is, each whole call as `«name arguments»`, and how many calls were abandoned.
@@ -43,17 +43,17 @@ fn read_all(pieces: &[&str], ended: bool) -> (String, usize) {
     let mut abandoned = 0;
     for segment in segments {
         call = match (segment, call) {
-            (Segment::Text(text), None) => {
+            (AnswerSegment::Text(text), None) => {
                 shown += &text;
                 None
             }
-            (Segment::Begun(name), None) => Some((name, String::new())),
-            (Segment::Arguments(more), Some((name, json))) => Some((name, json + &more)),
-            (Segment::Whole, Some((name, json))) => {
+            (AnswerSegment::Begun(name), None) => Some((name, String::new())),
+            (AnswerSegment::Arguments(more), Some((name, json))) => Some((name, json + &more)),
+            (AnswerSegment::Whole, Some((name, json))) => {
                 shown += &format!("«{name} {json}»");
                 None
             }
-            (Segment::Abandoned, Some((_, json))) => {
+            (AnswerSegment::Abandoned, Some((_, json))) => {
                 assert!(serde_json::from_str::<serde_json::Value>(&json).is_err(), "{json}");
                 abandoned += 1;
                 None
@@ -369,9 +369,9 @@ fn arguments_come_as_they_are_written() {
         let mut stream = stream();
         let mut segments =
             characters(text).into_iter().flat_map(|character| stream.push(character));
-        assert_eq!(segments.next(), Some(Segment::Begun("f".into())));
+        assert_eq!(segments.next(), Some(AnswerSegment::Begun("f".into())));
         let arguments = segments.map(|segment| match segment {
-            Segment::Arguments(more) => more,
+            AnswerSegment::Arguments(more) => more,
             other => panic!("{other:?}"),
         });
         assert_eq!(arguments.collect::<String>(), expected);

@@ -1,6 +1,6 @@
 //! What a grammar asks of calls.
 
-use ninfer_chat::{CallStream, CallStyle, Format, Segment, Tool};
+use ninfer_chat::{AnswerFormat, AnswerSegment, CallStyle, Tool, ToolCallParser};
 use serde_json::{Value, json};
 
 use crate::guided::{GuidedAnswer, STYLES, arguments_in, call, record, tool};
@@ -203,7 +203,7 @@ fn a_key_that_the_model_makes_up_comes_once_in_its_object() {
 fn beside_free_text_only_strict_tools_are_constrained() {
     let tools = [counter("loose", false), counter("strict", true)];
     for style in STYLES {
-        let answer = GuidedAnswer::new(Some(&Format::Text), &tools, style).unwrap();
+        let answer = GuidedAnswer::new(Some(&AnswerFormat::Text), &tools, style).unwrap();
         let good = call(style, "strict", &json!({ "n": 1 }));
         let bad = call(style, "strict", &json!({ "n": "x" }));
         let loose = call(style, "loose", &json!({ "other": format!("Not this:\n{bad}") }));
@@ -224,18 +224,18 @@ fn beside_free_text_only_strict_tools_are_constrained() {
 #[test]
 fn a_strict_call_that_one_token_takes_out_of_its_grammar_stays_text() {
     let tools = [counter("f", true)];
-    let mut answer = GuidedAnswer::new(Some(&Format::Text), &tools, CallStyle::Xml).unwrap();
+    let mut answer = GuidedAnswer::new(Some(&AnswerFormat::Text), &tools, CallStyle::Xml).unwrap();
     assert!(answer.write("<function=f") && answer.write_spanning());
     assert!(answer.write("function>\n</tool_call>") && answer.may_end());
     let text = String::from_utf8(answer.written.clone()).unwrap();
-    assert_eq!(CallStream::new(tools.into()).push(&text), [Segment::Text(text)]);
+    assert_eq!(ToolCallParser::new(tools.into()).push(&text), [AnswerSegment::Text(text)]);
     assert!(answer.may_be(&call(CallStyle::Xml, "f", &json!({ "n": 1 }))));
     assert!(!answer.may_be(&call(CallStyle::Xml, "f", &json!({ "n": "x" }))));
 }
 
 #[test]
 fn beside_a_format_an_answer_has_the_format_or_is_calls() {
-    let format = Format::Json { schema: json!({ "type": "string" }), strict: true };
+    let format = AnswerFormat::Json { schema: json!({ "type": "string" }), strict: true };
     for style in STYLES {
         let answer = GuidedAnswer::new(Some(&format), &[counter("f", false)], style).unwrap();
         assert!(answer.may_be(r#""<tool_call>""#));

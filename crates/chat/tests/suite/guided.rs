@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use ninfer_chat::{
-    CallStream, CallStyle, Constraint, Error, Format, Grammars, Guide, Phase, Segment, Tokenizer,
-    Tool,
+    AnswerFormat, AnswerSegment, CallStyle, Constraint, Error, GrammarCompiler, Guide, Phase,
+    Tokenizer, Tool, ToolCallParser,
 };
 use serde_json::{Map, Value, json};
 
@@ -17,7 +17,7 @@ const SPANNING: &str = "></";
 
 /// A small vocabulary with a token for every byte, and its grammar compiler.
 struct GrammarFixture {
-    grammars: Grammars,
+    grammars: GrammarCompiler,
     /// The token of each byte that UTF-8 uses.
     tokens: Vec<u32>,
     spanning: u32,
@@ -35,7 +35,7 @@ static FIXTURE: LazyLock<GrammarFixture> = LazyLock::new(|| {
     resources.insert("tokenizer.json".into(), file.to_string().into());
     let tokenizer = Tokenizer::new(&resources).unwrap();
     GrammarFixture {
-        grammars: Grammars::new(&tokenizer).unwrap(),
+        grammars: GrammarCompiler::new(&tokenizer).unwrap(),
         tokens: (0..=0xf4).map(|byte| id_of(&tokenizer, [byte])).collect(),
         spanning: id_of(&tokenizer, SPANNING),
         end: tokenizer.stop_ids()[0],
@@ -71,13 +71,13 @@ pub(crate) fn call(style: CallStyle, name: &str, arguments: &Value) -> String {
 /// The arguments of each call in `text`, which must have nothing else.
 #[track_caller]
 pub(crate) fn arguments_in(text: &str, tools: &[Tool]) -> Vec<Map<String, Value>> {
-    let mut stream = CallStream::new(tools.into());
+    let mut stream = ToolCallParser::new(tools.into());
     let mut segments = stream.push(text);
     // As though it were cut, so that the end of the turn completes nothing.
     segments.extend(stream.finish(false));
     let arguments = |segment| match segment {
-        Segment::Arguments(json) => Some(serde_json::from_str(&json).unwrap()),
-        Segment::Begun(_) | Segment::Whole => None,
+        AnswerSegment::Arguments(json) => Some(serde_json::from_str(&json).unwrap()),
+        AnswerSegment::Begun(_) | AnswerSegment::Whole => None,
         other => panic!("{other:?} in {text:?}"),
     };
     segments.into_iter().filter_map(arguments).collect()
@@ -94,7 +94,7 @@ pub(crate) struct GuidedAnswer {
 
 impl GuidedAnswer {
     pub(crate) fn new(
-        format: Option<&Format>,
+        format: Option<&AnswerFormat>,
         tools: &[Tool],
         style: CallStyle,
     ) -> Result<Self, Error> {
@@ -108,7 +108,11 @@ impl GuidedAnswer {
     }
 
     pub(crate) fn of_json(schema: &Value, strict: bool) -> Result<Self, Error> {
-        Self::new(Some(&Format::Json { schema: schema.clone(), strict }), &[], CallStyle::Json)
+        Self::new(
+            Some(&AnswerFormat::Json { schema: schema.clone(), strict }),
+            &[],
+            CallStyle::Json,
+        )
     }
 
     fn allows_token(&self, id: u32) -> bool {

@@ -1,7 +1,7 @@
 //! XML values that hold markup arrive byte for byte, or their call stays text.
 
 use fastrand::Rng;
-use ninfer_chat::{CallStream, CallStyle, Segment, Tool};
+use ninfer_chat::{AnswerSegment, CallStyle, Tool, ToolCallParser};
 use serde_json::{Value, json};
 
 use crate::guided::{GuidedAnswer, call, record, tool};
@@ -14,7 +14,7 @@ fn tools(strict: bool) -> [Tool; 1] {
 #[track_caller]
 fn calls_in(text: &str, tools: &[Tool]) -> Vec<Value> {
     let read = |pieces: Vec<&str>| {
-        let mut stream = CallStream::new(tools.into());
+        let mut stream = ToolCallParser::new(tools.into());
         let mut segments: Vec<_> =
             pieces.into_iter().flat_map(|piece| stream.push(piece)).collect();
         segments.extend(stream.finish(true));
@@ -22,10 +22,10 @@ fn calls_in(text: &str, tools: &[Tool]) -> Vec<Value> {
         let mut json = String::new();
         for segment in segments {
             match segment {
-                Segment::Begun(_) => json.clear(),
-                Segment::Arguments(more) => json += &more,
-                Segment::Whole => calls.push(serde_json::from_str(&json).unwrap()),
-                Segment::Text(_) | Segment::Abandoned => {}
+                AnswerSegment::Begun(_) => json.clear(),
+                AnswerSegment::Arguments(more) => json += &more,
+                AnswerSegment::Whole => calls.push(serde_json::from_str(&json).unwrap()),
+                AnswerSegment::Text(_) | AnswerSegment::Abandoned => {}
             }
         }
         calls

@@ -1,6 +1,6 @@
 //! The detokenizer: reasoning, stop strings, broken UTF-8 and the thinking budget.
 
-use ninfer_chat::{OutputOptions, OutputStream, Tokenizer};
+use ninfer_chat::{Detokenizer, OutputOptions, Tokenizer};
 
 use crate::common::{byte_level, sentence_piece};
 use crate::{assert_fails, id_of, spelled};
@@ -49,7 +49,7 @@ fn run(
     options: &OutputOptions,
     ids: &[u32],
 ) -> Detokenized {
-    let mut stream = OutputStream::new(tokenizer, in_reasoning, options.clone()).unwrap();
+    let mut stream = Detokenizer::new(tokenizer, in_reasoning, options.clone()).unwrap();
     let mut deltas: Vec<_> = ids.iter().map(|&id| stream.push(id)).collect();
     deltas.push(stream.finish());
     let mut whole = Detokenized::default();
@@ -76,7 +76,7 @@ fn check(options: &OutputOptions, output: &str, expected: Detokenized) {
 #[test]
 fn broken_utf8_is_repaired_and_split_characters_are_joined() {
     let [tokenizer, _] = tokenizers();
-    let mut stream = OutputStream::new(&tokenizer, false, OutputOptions::default()).unwrap();
+    let mut stream = Detokenizer::new(&tokenizer, false, OutputOptions::default()).unwrap();
     let bytes = [0x41, 0xe4, 0xb8, 0x42, 0xf0, 0x9f, 0x98, 0x80, 0xf0];
     let deltas = bytes.map(|byte| stream.push(id_of(&tokenizer, [byte])).content);
     assert_eq!(deltas, ["A", "", "", "\u{fffd}B", "", "", "", "😀", ""]);
@@ -136,7 +136,7 @@ fn the_space_before_a_first_word_is_dropped() {
 fn a_spent_budget_forces_the_cut_off() {
     let options = OutputOptions { thinking_budget: Some(3), ..OutputOptions::default() };
     for tokenizer in tokenizers() {
-        let mut stream = OutputStream::new(&tokenizer, true, options.clone()).unwrap();
+        let mut stream = Detokenizer::new(&tokenizer, true, options.clone()).unwrap();
         let sampled = id_of(&tokenizer, "x");
         let mut ids = Vec::new();
         while ids.len() < 200 {
@@ -157,7 +157,7 @@ fn a_spent_budget_forces_the_cut_off() {
 fn reasoning_that_ends_in_time_is_left_alone() {
     let [tokenizer, _] = tokenizers();
     let options = OutputOptions { thinking_budget: Some(2), ..OutputOptions::default() };
-    let mut stream = OutputStream::new(&tokenizer, false, options).unwrap();
+    let mut stream = Detokenizer::new(&tokenizer, false, options).unwrap();
     for id in tokenizer.encode("<think>x</think>A long answer.").unwrap() {
         stream.push(id);
         assert_eq!(stream.forced_tokens(), [0; 0]);
@@ -167,7 +167,7 @@ fn reasoning_that_ends_in_time_is_left_alone() {
 #[test]
 fn unusable_options_are_refused() {
     let [tokenizer, _] = tokenizers();
-    let new = |options| OutputStream::new(&tokenizer, true, options);
+    let new = |options| Detokenizer::new(&tokenizer, true, options);
     assert_fails(new(OutputOptions { thinking_budget: Some(0), ..Default::default() }), "positive");
     assert_fails(new(OutputOptions { stop: vec![String::new()], ..Default::default() }), "empty");
     assert_fails(new(OutputOptions { stop_ids: vec![9999], ..Default::default() }), "9999");

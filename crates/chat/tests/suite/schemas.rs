@@ -1,6 +1,6 @@
 //! Which schemas are enforced, and how the rest are refused.
 
-use ninfer_chat::{CallStream, CallStyle, Error, Segment};
+use ninfer_chat::{AnswerSegment, CallStyle, Error, ToolCallParser};
 use serde_json::{Value, json};
 
 use crate::assert_fails;
@@ -86,11 +86,11 @@ fn a_strict_tools_long_xml_value_is_no_call_past_its_limit() {
         let tools = [tool("f", parameters, strict)];
         let text = call(CallStyle::Xml, "f", &json!({ "v": "x".repeat(length) }));
         let is_allowed = GuidedAnswer::of_calls(&tools, CallStyle::Xml).unwrap().may_be(&text);
-        let mut stream = CallStream::new(tools.into());
+        let mut stream = ToolCallParser::new(tools.into());
         let mut segments = stream.push(&text);
         segments.extend(stream.finish(true));
         let is_call =
-            is_allowed && segments.iter().any(|segment| matches!(segment, Segment::Whole));
+            is_allowed && segments.iter().any(|segment| matches!(segment, AnswerSegment::Whole));
         assert_eq!(is_call, length <= limit || !strict, "{limit} {length} {strict}");
     }
 }

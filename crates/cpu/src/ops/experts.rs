@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use ninfer_program::{Candidate, Epilogue, Experts, Mlp, limits};
 
 use super::OpContext;
-use super::linear::Projection;
+use super::linear::CpuProjection;
 use super::select::rank;
 use crate::activations::{InputRows, OutputRows, piece, stride};
 use crate::matmul::{MOST_ROWS, PackedInput, PackedMatrix};
@@ -72,8 +72,14 @@ pub(crate) fn experts<S: Simd>(op: &Experts, context: OpContext<'_, S>) {
     let logits = workspace.take(rows.len() * stride(op.count() + 1));
     let scorers: Vec<_> = sets.iter().map(|set| set[0]).collect();
     let scores = &OutputRows::new(logits, op.count() + 1);
-    Projection { input, weights: &scorers, bias: &[], epilogue: Epilogue::Store, output: scores }
-        .run(s, pool, rows);
+    CpuProjection {
+        input,
+        weights: &scorers,
+        bias: &[],
+        epilogue: Epilogue::Store,
+        output: scores,
+    }
+    .run(s, pool, rows);
     let logits = InputRows::new(logits, rows.len(), op.count() + 1);
 
     let choices = workspace.take(rows.len() * op.top_k);
@@ -202,7 +208,7 @@ impl<'a> Assignments<'a> {
         let results = workspace.take(rows.len() * stride(width));
         let epilogue = if weights.len() == 2 { Epilogue::SwiGlu } else { Epilogue::Store };
         let output = &OutputRows::new(results, width);
-        let projection = Projection { input, weights, bias: &[], epilogue, output };
+        let projection = CpuProjection { input, weights, bias: &[], epilogue, output };
         let panels = projection.panels();
         pool.run(self.batches.len() * panels, &|task, scratch| {
             let ExpertBatch { expert, first, count } = self.batches[task / panels];

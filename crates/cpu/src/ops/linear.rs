@@ -20,12 +20,12 @@ pub(crate) fn linear<S: Simd>(op: &Linear, context: OpContext<'_, S>) {
     let input = PackedInput::prepare(s, pool, source, op.norm.as_ref(), weights, &mut workspace);
     let output = OutputRows::new(output, width);
     let bias = op.bias.as_deref().unwrap_or_default();
-    Projection { input: &input, weights, bias, epilogue: op.epilogue, output: &output }
+    CpuProjection { input: &input, weights, bias, epilogue: op.epilogue, output: &output }
         .run(s, pool, rows);
 }
 
 /// Matrices side by side, or a gate and an up projection, with where their results go.
-pub(super) struct Projection<'a> {
+pub(super) struct CpuProjection<'a> {
     pub(super) input: &'a PackedInput<'a>,
     pub(super) weights: &'a [PackedMatrix<'a>],
     /// Empty if there is none.
@@ -34,7 +34,7 @@ pub(super) struct Projection<'a> {
     pub(super) output: &'a OutputRows<'a>,
 }
 
-impl Projection<'_> {
+impl CpuProjection<'_> {
     /// Panels of output.
     pub(super) fn panels(&self) -> usize {
         match self.epilogue {

@@ -10,7 +10,7 @@ use ninfer_program::{Backend, Capacity, Executor, Program, SwapBytes, SwapSpace}
 pub use speculation::Drafter;
 pub use step::StepOutput;
 
-use self::speculation::MtpHead;
+use self::speculation::MtpVocab;
 use self::step::SubmittedStep;
 use crate::cache::CacheCopy;
 use crate::encoder::VisionEncoder;
@@ -30,7 +30,7 @@ pub struct Engine {
     scheduler: Scheduler,
     vocab: usize,
     encoder: Option<VisionEncoder>,
-    mtp_head: Option<MtpHead>,
+    mtp_vocab: Option<MtpVocab>,
     drafter: Option<Drafter>,
     submitted: Option<SubmittedStep>,
 }
@@ -48,7 +48,7 @@ impl Engine {
             scheduler: Scheduler::new(capacity, program.slot_bytes() > 0),
             vocab: program.vocab().min(program.embedded_tokens()),
             encoder: None,
-            mtp_head: MtpHead::of(program),
+            mtp_vocab: MtpVocab::of(program),
             drafter: None,
             submitted: None,
         })

@@ -18,12 +18,12 @@ pub enum Drafter {
 }
 
 /// How to read the output of a program's MTP pass.
-pub(super) struct MtpHead {
+pub(super) struct MtpVocab {
     /// The token behind each of its logits, if they are only some of all.
     reduced_vocab: Option<Arc<[u32]>>,
 }
 
-impl MtpHead {
+impl MtpVocab {
     pub(super) fn of(program: &Program) -> Option<Self> {
         program.has_mtp_pass().then(|| Self { reduced_vocab: program.draft_tokens().cloned() })
     }
@@ -73,7 +73,7 @@ impl Engine {
     /// Verifies up to [`Capacity::drafts`](ninfer_program::Capacity::drafts) draft tokens beside each
     /// decoded token. Call it before the first request.
     pub fn speculate(&mut self, drafter: Drafter) -> Result<(), Error> {
-        if drafter == Drafter::Mtp && self.mtp_head.is_none() {
+        if drafter == Drafter::Mtp && self.mtp_vocab.is_none() {
             return Err(Error::NoMtpHead);
         }
         self.drafter = Some(drafter);
@@ -135,7 +135,7 @@ impl Engine {
         if batch.spans.is_empty() {
             return Ok(Vec::new());
         }
-        let head = self.mtp_head.as_ref().ok_or(Error::NoMtpHead)?;
+        let head = self.mtp_vocab.as_ref().ok_or(Error::NoMtpHead)?;
         span::submit(&mut *self.executor, Pass::Mtp, &batch.spans)?;
         for (proposer, output) in batch.proposers.iter().zip(self.executor.collect()?) {
             let token = head.best_token(&output).filter(|&token| (token as usize) < self.vocab);

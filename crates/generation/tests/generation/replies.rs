@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::vec::Drain;
 
-use ninfer_chat::{CallStyle, Constraint, Format, Grammars, OutputOptions, Tokenizer};
+use ninfer_chat::{AnswerFormat, CallStyle, Constraint, GrammarCompiler, OutputOptions, Tokenizer};
 use ninfer_engine::{ContextLength, Engine, EngineConfig, SamplingParams, SequenceRequest, Task};
 use ninfer_generation::{
     FinishReason, Frontend, GenerationRequest, GenerationStats, Generator, LoadOptions, LoadPlan,
@@ -134,9 +134,9 @@ fn a_reply_ends_at_its_limit_at_the_context_or_when_it_is_cancelled() {
 #[test]
 fn a_mask_that_is_worked_out_during_a_step_holds_that_steps_token() {
     let mut rig = Rig::new(true);
-    let format = Format::Choice(vec!["exactly".into()]);
+    let format = AnswerFormat::Choice(vec!["exactly".into()]);
     let constraint = Constraint { format: Some(&format), tools: &[], style: CallStyle::Json };
-    let guide = Grammars::new(&rig.tokenizer).unwrap().guide(constraint, false).unwrap();
+    let guide = GrammarCompiler::new(&rig.tokenizer).unwrap().guide(constraint, false).unwrap();
     let client = rig.run(ReplyRules { guide: Some(guide), ..ReplyRules::default() }, usize::MAX);
     assert_eq!(client.text, "exactly");
     assert_eq!(client.end.unwrap().unwrap(), FinishReason::StopToken);

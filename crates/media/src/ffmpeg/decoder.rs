@@ -16,7 +16,7 @@ const MAX_THREADS: usize = 8;
 /// Decoders compare their padded size with their limit.
 const PADDING: u32 = 128;
 
-pub(crate) struct Decoder(*mut sys::AVCodecContext);
+pub(crate) struct FfmpegDecoder(*mut sys::AVCodecContext);
 
 /// What a decoder has to give.
 pub(crate) enum DecoderOutput {
@@ -25,7 +25,7 @@ pub(crate) enum DecoderOutput {
     Finished,
 }
 
-impl Decoder {
+impl FfmpegDecoder {
     /// A decoder that fails at the first fault, and on a picture much larger than `size`.
     pub(crate) fn for_image(kind: MediaFileKind, size: Size) -> Result<Self, Error> {
         let decoder = Self::new(match kind {
@@ -131,7 +131,7 @@ impl Decoder {
     }
 }
 
-impl Drop for Decoder {
+impl Drop for FfmpegDecoder {
     fn drop(&mut self) {
         // SAFETY: the context is ours, and is not used again.
         unsafe { sys::avcodec_free_context(&mut self.0) };

@@ -11,7 +11,7 @@ use std::sync::Once;
 
 use ffmpeg_sys_next as sys;
 
-pub(crate) use decoder::{Decoder, DecoderOutput};
+pub(crate) use decoder::{DecoderOutput, FfmpegDecoder};
 pub(crate) use demuxer::Demuxer;
 pub(crate) use frame::{ColourModel, ColourTags, DecodedFrame, SampleFormat};
 pub(crate) use packet::Packet;

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use crate::Error;
 use crate::config::ConfigFields;
 use crate::decoder::Decoder;
-use crate::towers::VisionEncoder;
+use crate::towers::TowerModel;
 
 /// Version 3's members. A model has those that its family reads.
 const TEXT_MEMBERS: &[&str] = &[
@@ -69,7 +69,7 @@ pub(super) fn of_text(path: &Path, decoder: &Decoder) -> Result<Value, Error> {
     if means_the_same(&config) { Ok(config) } else { Err(not_storable(path)) }
 }
 
-pub(super) fn of_tower(encoder: &VisionEncoder) -> Result<Value, Error> {
+pub(super) fn of_tower(encoder: &TowerModel) -> Result<Value, Error> {
     let path = &encoder.origin.path;
     let read_config =
         |fields: ConfigFields<'_>| (encoder.family.read_config)(fields, encoder.config.output);

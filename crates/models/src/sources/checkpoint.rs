@@ -14,7 +14,7 @@ use crate::config::ConfigFields;
 use crate::config::limits::MAX_WIDTH;
 use crate::decoder::Decoder;
 use crate::error::quoted;
-use crate::towers::{TowerFamily, TowerOrigin, VisionEncoder};
+use crate::towers::{TowerFamily, TowerModel, TowerOrigin};
 use crate::weight::{Convention, Location, Submodel, Weight, WeightRole, WeightSpec};
 
 /// What the text model's names may begin with: in text-only checkpoints, in multimodal ones, and in
@@ -155,7 +155,7 @@ impl ModelSource for CheckpointSource {
         self: Arc<Self>,
         family: &'static TowerFamily,
         decoder: &Decoder,
-    ) -> Result<Option<VisionEncoder>, Error> {
+    ) -> Result<Option<TowerModel>, Error> {
         // Fine-tunes of the text model often keep the tower's config without its weights.
         if self.tower_prefix.is_none() {
             return Ok(None);
@@ -173,6 +173,6 @@ impl ModelSource for CheckpointSource {
         let processor_files = folder::processor_files(&path)?;
         let origin = TowerOrigin { path, is_projector: false, source: self, processor_files };
         let fields = ConfigFields::new(&config_path, &json);
-        VisionEncoder::open(family, fields, decoder.config.hidden, origin).map(Some)
+        TowerModel::open(family, fields, decoder.config.hidden, origin).map(Some)
     }
 }

@@ -12,7 +12,7 @@ use super::{legacy, vocabulary};
 use crate::config::{ConfigFields, DecoderConfig};
 use crate::decoder::Decoder;
 use crate::draft::Proposal;
-use crate::towers::{TowerFamily, TowerOrigin, VisionEncoder};
+use crate::towers::{TowerFamily, TowerModel, TowerOrigin};
 use crate::weight::{Convention, Location, WeightSpec};
 use crate::{Error, processor, published};
 
@@ -110,7 +110,7 @@ impl ModelSource for ContainerSource {
         self: Arc<Self>,
         family: &'static TowerFamily,
         decoder: &Decoder,
-    ) -> Result<Option<VisionEncoder>, Error> {
+    ) -> Result<Option<TowerModel>, Error> {
         if !self.file.tensors.contains("vision/patch_embedding") {
             return Ok(None);
         }
@@ -126,6 +126,6 @@ impl ModelSource for ContainerSource {
             source: self,
         };
         let fields = ConfigFields::new(&path, &json);
-        VisionEncoder::open(family, fields, decoder.config.hidden, origin).map(Some)
+        TowerModel::open(family, fields, decoder.config.hidden, origin).map(Some)
     }
 }

@@ -8,7 +8,7 @@ use ninfer_chat::Resources;
 use crate::Error;
 use crate::decoder::Decoder;
 use crate::draft::Proposal;
-use crate::towers::{TowerFamily, VisionEncoder};
+use crate::towers::{TowerFamily, TowerModel};
 use crate::weight::{Weight, WeightSource};
 
 /// The files beside the weights that the tokenizer and the template are made from.
@@ -57,7 +57,7 @@ pub(crate) trait ModelSource: WeightSource {
         self: Arc<Self>,
         family: &'static TowerFamily,
         decoder: &Decoder,
-    ) -> Result<Option<VisionEncoder>, Error>;
+    ) -> Result<Option<TowerModel>, Error>;
 }
 
 /// A file's name without its extension, and without the number of a first part.

@@ -16,7 +16,7 @@ use crate::config::{ConfigFields, whole};
 use crate::decoder::Decoder;
 use crate::processor::KnownSettings;
 use crate::sources::{ModelSource, OpenedSource};
-use crate::towers::{TowerFamily, TowerOrigin, VisionEncoder};
+use crate::towers::{TowerFamily, TowerModel, TowerOrigin};
 use crate::weight::{Convention, Submodel, WeightSource, WeightSpec};
 
 /// Rows of the head that are no tokens, as in Qwen3.6.
@@ -95,7 +95,7 @@ impl ModelSource for SyntheticSource {
         self: Arc<Self>,
         family: &'static TowerFamily,
         decoder: &Decoder,
-    ) -> Result<Option<VisionEncoder>, Error> {
+    ) -> Result<Option<TowerModel>, Error> {
         let Some(json) = &self.tower_config else { return Ok(None) };
         let origin = TowerOrigin {
             path: self.path.clone(),
@@ -104,7 +104,7 @@ impl ModelSource for SyntheticSource {
             processor_files: Resources::new(),
         };
         let fields = ConfigFields::new(&self.path, json);
-        let mut encoder = VisionEncoder::open(family, fields, decoder.config.hidden, origin)?;
+        let mut encoder = TowerModel::open(family, fields, decoder.config.hidden, origin)?;
         let halves = json!([0.5, 0.5, 0.5]);
         let known = KnownSettings { mean: &halves, deviation: &halves, longest_edge: None };
         encoder.origin.processor_files = family.processor.published_files(&encoder.config, &known);

@@ -29,7 +29,7 @@ pub(crate) struct TowerOrigin {
 
 /// A tower whose config has been checked against its tensors. Its processor's files have not been
 /// looked at, since `convert` only copies them.
-pub(crate) struct VisionEncoder {
+pub(crate) struct TowerModel {
     pub(crate) family: &'static TowerFamily,
     pub(crate) config: TowerConfig,
     /// What `config` was read from.
@@ -39,7 +39,7 @@ pub(crate) struct VisionEncoder {
     positions: Matrix,
 }
 
-impl VisionEncoder {
+impl TowerModel {
     /// `output` is the text model's hidden size.
     pub(crate) fn open(
         family: &'static TowerFamily,

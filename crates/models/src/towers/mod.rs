@@ -7,7 +7,7 @@ mod idefics3;
 mod qwen35;
 mod vit;
 
-pub(crate) use self::encoder::{TowerOrigin, VisionEncoder};
+pub(crate) use self::encoder::{TowerModel, TowerOrigin};
 pub(crate) use self::family::TowerFamily;
 pub(crate) use self::idefics3::IDEFICS3;
 pub(crate) use self::qwen35::{QWEN35, QWEN35_MOE};

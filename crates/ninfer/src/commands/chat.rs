@@ -94,7 +94,9 @@ impl ChatCommand {
                 "/help" => info!("{HELP}"),
                 // A person can try again, where a script would go on with a turn missing.
                 _ => match session.handle(line) {
-                    Err(refusal) if interactive => error!("{}", explain(&refusal)),
+                    Err(refusal) if interactive && !is_backend_failure(&refusal) => {
+                        error!("{}", explain(&refusal))
+                    }
                     result => result?,
                 },
             }
@@ -206,4 +208,9 @@ impl ChatSession {
         self.files = files;
         Ok(())
     }
+}
+
+/// The engine cannot be used after one, so no other turn can follow.
+fn is_backend_failure(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(ninfer_engine::Error::Backend(_)))
 }

@@ -1,6 +1,6 @@
 //! Members that every dialect reads alike, with the spellings of llama.cpp, LM Studio and vLLM.
 
-use ninfer_chat::Format;
+use ninfer_chat::AnswerFormat;
 use ninfer_generation::Usage;
 use serde_json::{Value, json};
 
@@ -79,7 +79,7 @@ fn stops(field: &JsonField<'_>) -> Result<Vec<String>> {
 }
 
 /// vLLM's and llama.cpp's members for a format.
-fn guided_format(body: &JsonField<'_>) -> Result<Option<Format>> {
+fn guided_format(body: &JsonField<'_>) -> Result<Option<AnswerFormat>> {
     let member =
         |name| body.get("structured_outputs").get(name).or(body.get(&format!("guided_{name}")));
     member("grammar").or(body.get("grammar")).refuse_unless("a grammar", |value| value == "")?;
@@ -87,11 +87,11 @@ fn guided_format(body: &JsonField<'_>) -> Result<Option<Format>> {
     member("whitespace_pattern").refuse("a pattern for white space")?;
     member("disable_additional_properties")
         .refuse_unless("changing the schema", |it| *it == false)?;
-    let loose = |schema| Some(Format::Json { schema, strict: false });
+    let loose = |schema| Some(AnswerFormat::Json { schema, strict: false });
     let schema = member("json").or(body.get("json_schema"));
     let choices = member("choice").texts()?;
     Ok(if let Some(pattern) = member("regex").text()? {
-        Some(Format::Regex(pattern.into()))
+        Some(AnswerFormat::Regex(pattern.into()))
     } else if let Value::String(text) = schema.value {
         loose(serde_json::from_str(text).map_err(|_| schema.error("must be a JSON schema"))?)
     } else if schema.object()?.is_some() {
@@ -99,21 +99,21 @@ fn guided_format(body: &JsonField<'_>) -> Result<Option<Format>> {
     } else if member("json_object").is_true()? {
         loose(json!({ "type": "object" }))
     } else {
-        (!choices.is_empty()).then_some(Format::Choice(choices))
+        (!choices.is_empty()).then_some(AnswerFormat::Choice(choices))
     })
 }
 
 /// The vendors' member for a format: a `type`, beside a `schema` or a `json_schema` that holds one.
-pub(super) fn response_format(field: &JsonField<'_>) -> Result<Format> {
+pub(super) fn response_format(field: &JsonField<'_>) -> Result<AnswerFormat> {
     let schema = field.get("json_schema").get("schema").or(field.get("schema"));
     schema.object()?;
     let strict = field.get("json_schema").get("strict").or(field.get("strict")).is_true()?;
     match field.kind()? {
-        "" | "text" => Ok(Format::Text),
+        "" | "text" => Ok(AnswerFormat::Text),
         "json_object" | "json_schema" if schema.is_given() => {
-            Ok(Format::Json { schema: schema.value.clone(), strict })
+            Ok(AnswerFormat::Json { schema: schema.value.clone(), strict })
         }
-        "json_object" => Ok(Format::Json { schema: json!({ "type": "object" }), strict }),
+        "json_object" => Ok(AnswerFormat::Json { schema: json!({ "type": "object" }), strict }),
         "json_schema" => Err(field.error("must have a schema")),
         _ => Err(field.unknown_kind()),
     }

@@ -15,7 +15,7 @@ use crate::error::quoted;
 use crate::families::{self, Family};
 use crate::sources::source::{ModelSource, OpenedSource, stem};
 use crate::sources::tensors::TensorFile;
-use crate::towers::{TowerFamily, VisionEncoder};
+use crate::towers::{TowerFamily, TowerModel};
 use crate::weight::{Convention, Fold, GgufOrder, Location, Submodel, Weight, WeightSpec};
 
 struct GgufSource {
@@ -128,7 +128,7 @@ impl ModelSource for GgufSource {
         self: Arc<Self>,
         _family: &'static TowerFamily,
         decoder: &Decoder,
-    ) -> Result<Option<VisionEncoder>, Error> {
+    ) -> Result<Option<TowerModel>, Error> {
         projector::beside(self.file.tensors.path(), decoder)
     }
 }

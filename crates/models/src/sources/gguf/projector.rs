@@ -16,7 +16,7 @@ use crate::error::quoted;
 use crate::processor::KnownSettings;
 use crate::sources::source::stem;
 use crate::sources::tensors::TensorFile;
-use crate::towers::{TowerFamily, TowerOrigin, VisionEncoder};
+use crate::towers::{TowerFamily, TowerModel, TowerOrigin};
 use crate::weight::{Convention, Location, WeightSpec};
 use crate::{Error, families};
 
@@ -31,7 +31,7 @@ const MEMBERS: [(&str, &str); 3] = [
 ];
 
 /// The tower in the file that the user has named.
-pub(crate) fn open(path: &Path, decoder: &Decoder) -> Result<VisionEncoder, Error> {
+pub(crate) fn open(path: &Path, decoder: &Decoder) -> Result<TowerModel, Error> {
     let ModelFile::Gguf(file) = ninfer_weights::open(path)? else {
         return Err(Error::model(path, "this is no GGUF file; give the model's mmproj file"));
     };
@@ -41,7 +41,7 @@ pub(crate) fn open(path: &Path, decoder: &Decoder) -> Result<VisionEncoder, Erro
 
 /// The tower in the best projector that fits the model at `model_path`, in its folder. A repository
 /// that has a folder for each quantisation keeps its projectors one level up.
-pub(super) fn beside(model_path: &Path, decoder: &Decoder) -> Result<Option<VisionEncoder>, Error> {
+pub(super) fn beside(model_path: &Path, decoder: &Decoder) -> Result<Option<TowerModel>, Error> {
     let model_name = letters(&stem(model_path));
     let Ok(absolute) = std::path::absolute(model_path) else { return Ok(None) };
     let Some(folder) = absolute.parent() else { return Ok(None) };
@@ -105,11 +105,7 @@ fn fitting_family(file: &Gguf, decoder: &Decoder) -> Result<&'static TowerFamily
     decoder.family.tower.filter(fits).ok_or_else(|| other.into())
 }
 
-fn read(
-    file: Gguf,
-    family: &'static TowerFamily,
-    decoder: &Decoder,
-) -> Result<VisionEncoder, Error> {
+fn read(file: Gguf, family: &'static TowerFamily, decoder: &Decoder) -> Result<TowerModel, Error> {
     let path = file.tensors.path().to_owned();
     let keys = keys_under(&file, "clip.vision.");
     let up_rows = file.tensors.get("v.blk.0.ffn_up.weight")?.matrix().rows();
@@ -128,7 +124,7 @@ fn read(
         processor_files: Resources::new(),
     };
     let fields = ConfigFields::new(&path, &json);
-    let mut encoder = VisionEncoder::open(family, fields, decoder.config.hidden, origin)?;
+    let mut encoder = TowerModel::open(family, fields, decoder.config.hidden, origin)?;
 
     // Qwen3-VL's projectors have Qwen3.5's type, and further outputs.
     if let Some(name) = source.unused(&encoder.weights).first() {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ninfer_chat::{Format, Message, ReasoningEffort, Role, ToolCall};
+use ninfer_chat::{AnswerFormat, Message, ReasoningEffort, Role, ToolCall};
 use serde_json::Value;
 
 use super::builtin::BuiltinTool;
@@ -23,7 +23,7 @@ pub(super) struct ResponsesHistory {
     pub(super) catalogue: ToolCatalogue,
     /// What the last updates ask for, in place of the request's own members.
     pub(super) effort: Option<ReasoningEffort>,
-    pub(super) format: Option<Format>,
+    pub(super) format: Option<AnswerFormat>,
     /// The ids of hosted tools' calls, which are skipped. Their outputs are skipped too, and can be
     /// known only by these.
     hosted_calls: HashSet<String>,

@@ -94,3 +94,33 @@ fn bad_input_is_refused_before_anything_is_written() {
     home.run("perplexity TINY --text texts/b.txt --output texts").refused("texts is not empty");
     home.run("perplexity TINY --text texts/b.txt --context 8 --stride 8").refused("--stride 8");
 }
+
+/// Every member of `kept` is in `now`, with the same type, and with the same value if it is a count.
+fn assert_keeps(kept: &Value, now: &Value, path: &str) {
+    match (kept, now) {
+        (Value::Object(kept), Value::Object(now)) => {
+            for (name, member) in kept {
+                let path = format!("{path}/{name}");
+                assert_keeps(member, now.get(name).expect(&path), &path);
+            }
+        }
+        (Value::Array(kept), Value::Array(now)) => {
+            assert_eq!(kept.len(), now.len(), "{path}");
+            for (kept, now) in kept.iter().zip(now) {
+                assert_keeps(kept, now, path);
+            }
+        }
+        // Times, rounding and the device's description vary with the machine.
+        (Value::String(_), Value::String(_)) if path == "/execution/backend" => {}
+        _ if kept.is_f64() => assert!(now.is_f64(), "{path}"),
+        _ => assert_eq!(kept, now, "{path}"),
+    }
+}
+
+#[test]
+fn a_report_has_all_that_a_kept_one_of_version_1_has() {
+    let kept = serde_json::from_str(include_str!("../data/perplexity-report-1.json")).unwrap();
+    let home = Home::new();
+    home.write("all.txt", TEXT);
+    assert_keeps(&kept, &report(&home, "--text all.txt --context 32 --stride 16"), "");
+}

@@ -4,12 +4,15 @@ use std::path::Path;
 use std::vec::Drain;
 
 use ninfer_chat::{AnswerFormat, CallStyle, Constraint, GrammarCompiler, OutputOptions, Tokenizer};
-use ninfer_engine::{ContextLength, Engine, EngineConfig, SamplingParams, SequenceRequest, Task};
+use ninfer_engine::{
+    ContextLength, Drafter, Engine, EngineConfig, SamplingParams, SequenceRequest, Task,
+};
 use ninfer_generation::{
     FinishReason, Frontend, GenerationRequest, GenerationStats, Generator, LoadOptions, LoadPlan,
-    ReplyBlock, ReplyError, ReplyRules, RequestId, RequestOutput, Update, random,
+    ReplyBlock, ReplyError, ReplyRules, RequestId, RequestOutput, SpeculationConfig, Update,
+    random,
 };
-use ninfer_models::Model;
+use ninfer_models::{DraftVocab, Model};
 
 use crate::recording::{Journal, Recording};
 
@@ -54,21 +57,28 @@ struct Rig {
     engine: Engine,
     tokenizer: Tokenizer,
     journal: Journal,
+    prompt: Vec<u32>,
 }
 
 impl Rig {
     fn new(is_asynchronous: bool) -> Self {
+        Self::speculating(is_asynchronous, None)
+    }
+
+    fn speculating(is_asynchronous: bool, speculation: Option<SpeculationConfig>) -> Self {
         let backend = Recording { is_asynchronous, ..Recording::default() };
         let model = Model::open(Path::new("synthetic:tiny")).unwrap();
-        let options = LoadOptions::text(EngineConfig::new(ContextLength::Exactly(32)), None);
+        let config = EngineConfig::new(ContextLength::Exactly(32));
+        let options = LoadOptions { speculation, ..LoadOptions::text(config, None) };
         let plan = LoadPlan::new(&backend, &[], &model, &options).unwrap();
         let engine = plan.load(&backend, &|_| {}).unwrap().engine;
         let tokenizer = Tokenizer::new(&model.resources().unwrap()).unwrap();
-        Self { engine, tokenizer, journal: backend.journal }
+        Self { engine, tokenizer, journal: backend.journal, prompt: vec![104, 105] }
     }
 
     fn run(&mut self, rules: ReplyRules, patience: usize) -> Client {
-        let sequence = SequenceRequest::new(vec![104, 105], Task::Generate(SamplingParams::GREEDY));
+        let sequence =
+            SequenceRequest::new(self.prompt.clone(), Task::Generate(SamplingParams::GREEDY));
         let mut client = Client {
             request: Some(GenerationRequest { sequences: vec![sequence], rules, deadline: None }),
             patience,
@@ -109,6 +119,18 @@ fn a_token_never_waits_behind_a_submit_that_blocks() {
         rig.journal.text(),
         "submit, collect, token 1, submit, collect, token 2, submit, collect, token 3"
     );
+}
+
+#[test]
+fn the_first_token_does_not_wait_while_the_mtp_head_reads_the_prompt() {
+    let mtp =
+        SpeculationConfig { drafter: Drafter::Mtp, mtp_vocab: Some(DraftVocab::Full), tokens: 2 };
+    let mut rig = Rig::speculating(true, Some(mtp));
+    rig.prompt = vec![104; 24];
+    let client = rig.run(endless(Some(5)), usize::MAX);
+    assert_eq!(client.tokens, 5);
+    let journal = rig.journal.text();
+    assert!(journal.starts_with("submit, collect, token 1, submit"), "{journal}");
 }
 
 #[test]

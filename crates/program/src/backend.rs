@@ -1,7 +1,8 @@
 //! What every back end provides.
 
 use crate::{
-    Capacity, Error, LogitsOutput, Pass, Program, Span, Support, SwapBytes, SwapSpace, Transfer,
+    Capacity, Error, ExpertCacheStats, LogitsOutput, Pass, Program, Span, Support, SwapBytes,
+    SwapSpace, Transfer,
 };
 
 /// A device that can run programs.
@@ -30,6 +31,17 @@ pub trait Backend: Send + Sync {
     /// An upper bound on the bytes that [`load`](Self::load) would take. It reads no weights, and
     /// never falls when a member of `capacity` grows.
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64;
+
+    /// Whether it keeps a program's [offloaded](Program::offload) weights in host memory.
+    fn can_offload(&self) -> bool {
+        false
+    }
+
+    /// An upper bound on the host memory that [`load`](Self::load) would take for those weights,
+    /// beside its [`footprint`](Self::footprint).
+    fn host_footprint(&self, _program: &Program, _capacity: &Capacity) -> u64 {
+        0
+    }
 
     /// The number of tokens in a step past which prefill gets no faster.
     fn preferred_step_tokens(&self) -> usize;
@@ -77,6 +89,11 @@ pub trait Executor: Send {
 
     /// Copies one slot's recurrent state and journal over another's, to take or restore a snapshot.
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error>;
+
+    /// How offloaded experts have been served so far; `None` if there are none.
+    fn expert_cache_stats(&self) -> Option<ExpertCacheStats> {
+        None
+    }
 
     /// What each place of [`reserve_swap`](Self::reserve_swap) costs; `None` where that gives none.
     fn swap_bytes(&self) -> Option<SwapBytes> {

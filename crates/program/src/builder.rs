@@ -9,7 +9,7 @@ use crate::error::require;
 use crate::ops::Shapes;
 use crate::{
     AttentionMask, Buffer, BufferShape, Embed, Epilogue, Error, Gather, GatherRows, Linear,
-    LoadEmbeds, Op, Permute, Program, RmsNorm, Rows, Select,
+    LoadEmbeds, Offload, Op, Permute, Program, RmsNorm, Rows, Select,
 };
 
 /// Collects ops in the order that they run.
@@ -126,7 +126,14 @@ impl Builder {
         require!(Shape, known, "the MTP pass's tokens are not {vocab} of the model's");
         let buffers = self.assign_buffers()?;
         let draft_tokens = self.draft_tokens.map(Into::into);
-        Ok(Program { buffers, ops: self.ops, vocab: main.vocab, main: main.ops, draft_tokens })
+        Ok(Program {
+            buffers,
+            ops: self.ops,
+            vocab: main.vocab,
+            main: main.ops,
+            draft_tokens,
+            offload: Offload::default(),
+        })
     }
 
     /// Renames values to buffers. Only equal shapes share, so each buffer keeps one row stride.

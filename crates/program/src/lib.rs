@@ -9,9 +9,11 @@ mod buffer;
 mod builder;
 mod capacity;
 mod error;
+mod host_kernels;
 mod in_flight;
 mod kv;
 pub mod limits;
+mod offload;
 mod ops;
 mod program;
 mod progress;
@@ -26,8 +28,12 @@ pub use buffer::{Buffer, BufferShape, Columns, Rows};
 pub use builder::Builder;
 pub use capacity::{Capacity, PAGE_TOKENS};
 pub use error::Error;
+pub use host_kernels::{
+    HostKernels, HostLinear, HostMatrix, HostWorkers, PANEL_ROWS, PanelShape, RoutedRow,
+};
 pub use in_flight::InFlight;
 pub use kv::{KvDtype, KvFormat};
+pub use offload::{ExpertCacheStats, Offload};
 pub use ops::{
     Attention, AttentionMask, Axes, DeltaNet, Embed, Epilogue, Experts, Gather, GatherRows,
     HeadOrder, Linear, LoadEmbeds, Mlp, Norm, Op, Permute, RmsNorm, Rope, Select, SharedExpert,

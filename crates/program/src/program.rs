@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ninfer_weights::Matrix;
 
-use crate::{AttentionMask, Buffer, BufferShape, Capacity, KvDtype, Op, PAGE_TOKENS};
+use crate::{AttentionMask, Buffer, BufferShape, Capacity, KvDtype, Offload, Op, PAGE_TOKENS};
 
 /// A model as data. Only [`Builder`](crate::Builder) makes one, so its shapes always agree.
 #[derive(Clone, Debug)]
@@ -17,6 +17,7 @@ pub struct Program {
     /// The number of ops in the main pass.
     pub(crate) main: usize,
     pub(crate) draft_tokens: Option<Arc<[u32]>>,
+    pub(crate) offload: Offload,
 }
 
 /// A part of a program that a step runs. The passes share weights, buffers and page numbers.

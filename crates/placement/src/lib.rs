@@ -1,0 +1,1 @@
+//! Decides what of a model lives where, and runs a model that is split over several devices.

@@ -6,27 +6,20 @@ use std::sync::{Arc, OnceLock};
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use ninfer_plan::{CudaArch, DriverRequirement, Sm};
 use ninfer_program::{
-    Backend, Capacity, Error, Executor, MatrixProgress, Program, Support, limits,
+    Backend, Capacity, Error, Executor, HostKernels, MatrixProgress, Program, Support, limits,
 };
 
+use crate::budget::estimated_context_bytes;
 use crate::card::Card;
-use crate::driver::{CudaContext, CudaStream, DeviceMemory, Driver};
+use crate::driver::{CudaContext, CudaStream, Driver};
 use crate::executor::{CudaExecutor, Switches};
 use crate::features::{KernelFeature, KernelFeatures};
-use crate::graphs::Graphs;
+use crate::footprint::Footprint;
 use crate::loader::{LoadTarget, Loader};
 use crate::lowered::Lowered;
 use crate::probe::CardHandle;
+use crate::program_memory::ProgramMemory;
 use crate::{CardInfo, CudaError, Kernels, Profiler, self_check};
-
-/// What the driver may take beside our one allocation: kernel code and rounding.
-const DRIVER_BYTES: u64 = 96 << 20;
-
-/// The size of a program's one allocation, and of the scratch region at its start.
-struct AllocationSize {
-    total_bytes: usize,
-    scratch_bytes: usize,
-}
 
 /// The CUDA back end, on one card.
 pub struct Cuda {
@@ -37,6 +30,9 @@ pub struct Cuda {
     /// The features in this build, whether or not `card` may use them.
     compiled: KernelFeatures,
     switches: Switches,
+    host: Option<Arc<dyn HostKernels>>,
+    memory_cap: Option<u64>,
+    context_bytes: u64,
     /// For each feature that has had its self-check, whether it agreed with the portable kernels.
     self_checks: [OnceLock<bool>; KernelFeature::ALL.len()],
 }
@@ -58,6 +54,21 @@ impl Cuda {
     #[must_use]
     pub fn with_graphs(mut self, graphs: bool) -> Self {
         self.switches.graphs = graphs;
+        self
+    }
+
+    /// Lends it the processor's kernels, with which it keeps [offloaded](Program::offload) weights
+    /// in host memory.
+    #[must_use]
+    pub fn with_host(mut self, host: Arc<dyn HostKernels>) -> Self {
+        self.host = Some(host);
+        self
+    }
+
+    /// Limits all that the process takes of the card, as `nvidia-smi` shows it, to `bytes`.
+    #[must_use]
+    pub fn with_memory_cap(mut self, bytes: u64) -> Self {
+        self.memory_cap = Some(bytes);
         self
     }
 
@@ -83,13 +94,12 @@ impl Cuda {
         let is_set = |name, value| env::var_os(name).is_some_and(|set| set == value);
         let portable = is_set("NINFER_CUDA_PORTABLE", "1");
         let compiled = KernelFeatures::among(kernels);
-        let card = Card {
-            capabilities,
-            multiprocessors: device
-                .attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-            shared_bytes: u32::from(capabilities.shared_kib) << 10,
-            features: if portable { KernelFeatures::default() } else { compiled },
-        };
+        let multiprocessors =
+            device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let features = if portable { KernelFeatures::default() } else { compiled };
+        let card = Card::new(capabilities, multiprocessors, features);
+        let threads = multiprocessors
+            * device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?;
         let switches = Switches {
             graphs: true,
             overlap: capabilities.dependent_launch && !is_set("NINFER_CUDA_OVERLAP", "0"),
@@ -100,20 +110,17 @@ impl Cuda {
         }
         let handle = device.handle;
         let context = Arc::new(CudaContext::new(driver.api, handle, *kernels)?);
-        Ok(Self { context, info, sm, card, compiled, switches, self_checks: Default::default() })
-    }
-
-    /// Lowers the program without touching the card.
-    fn measure(
-        card: &Card,
-        program: &Program,
-        capacity: &Capacity,
-    ) -> Result<AllocationSize, CudaError> {
-        let mut loader = Loader::new(program, capacity, card, None);
-        Lowered::new(program, &mut loader)?;
-        Ok(AllocationSize {
-            total_bytes: loader.total_bytes(),
-            scratch_bytes: loader.scratch_bytes(),
+        Ok(Self {
+            context,
+            info,
+            sm,
+            card,
+            compiled,
+            switches,
+            host: None,
+            memory_cap: None,
+            context_bytes: estimated_context_bytes(threads),
+            self_checks: Default::default(),
         })
     }
 
@@ -168,20 +175,20 @@ impl Cuda {
         capacity: &Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
-        let AllocationSize { total_bytes, scratch_bytes } = Self::measure(card, program, capacity)?;
+        let host = self.host.as_deref();
+        let footprint = Footprint::measure(card, host, program, capacity)?;
         let load = || {
-            let memory = DeviceMemory::new(&self.context, total_bytes)?;
             let stream = CudaStream::new(&self.context)?;
-            stream.zero(memory.start, total_bytes)?;
+            let memory = ProgramMemory::new(&stream, &footprint)?;
             let target = LoadTarget {
                 stream: &stream,
-                start: memory.start,
-                scratch_bytes,
+                starts: memory.starts(),
+                scratch_bytes: footprint.sizes.scratch,
                 progress: MatrixProgress::new(progress),
             };
-            let mut loader = Loader::new(program, capacity, card, Some(target));
+            let mut loader = Loader::new(program, capacity, card, host, Some(target));
             let lowered = Lowered::new(program, &mut loader)?;
-            assert_eq!(loader.total_bytes(), total_bytes, "a program must measure as it loads");
+            assert_eq!(loader.sizes(), footprint.sizes, "a program must measure as it loads");
             CudaExecutor::new(memory, stream, lowered, self.switches.clone())
         };
         match load() {
@@ -224,14 +231,21 @@ impl Backend for Cuda {
     }
 
     fn free_memory(&self) -> Result<u64, Error> {
-        Ok(self.context.free_memory()?)
+        let under_cap =
+            self.memory_cap.map_or(u64::MAX, |cap| cap.saturating_sub(self.context_bytes));
+        Ok(self.context.free_memory()?.min(under_cap))
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
-        let program = &Self::SUPPORT.widen(program);
-        let bytes = Self::measure(&self.card, program, capacity)
-            .map_or(u64::MAX, |size| size.total_bytes as u64);
-        bytes.saturating_add(DRIVER_BYTES + Graphs::max_bytes(program, capacity))
+        Footprint::of(&self.card, self.host.as_deref(), program, capacity).card_bytes()
+    }
+
+    fn can_offload(&self) -> bool {
+        self.host.is_some()
+    }
+
+    fn host_footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
+        Footprint::of(&self.card, self.host.as_deref(), program, capacity).host_bytes()
     }
 
     fn preferred_step_tokens(&self) -> usize {

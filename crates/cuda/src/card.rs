@@ -16,8 +16,17 @@ pub(crate) struct Card {
     pub(crate) features: KernelFeatures,
 }
 
-#[cfg(test)]
 impl Card {
+    pub(crate) fn new(
+        capabilities: Capabilities,
+        multiprocessors: u32,
+        features: KernelFeatures,
+    ) -> Self {
+        let shared_bytes = u32::from(capabilities.shared_kib) << 10;
+        Self { capabilities, multiprocessors, shared_bytes, features }
+    }
+
+    #[cfg(test)]
     pub(crate) fn portable(sm: &str, multiprocessors: u32, shared_bytes: u32) -> Self {
         let capabilities = crate::card_info::TARGETS.arch(sm).unwrap().arch.capabilities;
         Self { capabilities, multiprocessors, shared_bytes, features: KernelFeatures::default() }

@@ -7,11 +7,12 @@ use ninfer_program::{
 };
 
 use crate::CudaError;
-use crate::driver::{CudaStream, DeviceMemory, HostBuffer};
+use crate::driver::{CudaStream, HostBuffer};
 use crate::graphs::Graphs;
 use crate::lowered::Lowered;
 use crate::ops::{LogitsSelector, PendingLogits};
 use crate::profile::{Profiler, StepTrace};
+use crate::program_memory::ProgramMemory;
 use crate::step::CardStep;
 use crate::swap::HostSwap;
 use crate::tables::TableLayout;
@@ -43,12 +44,12 @@ pub(crate) struct CudaExecutor {
     staging: HostBuffer,
     swap: HostSwap,
     in_flight: InFlight<EnqueuedStep>,
-    _memory: DeviceMemory,
+    _memory: ProgramMemory,
 }
 
 impl CudaExecutor {
     pub(crate) fn new(
-        memory: DeviceMemory,
+        memory: ProgramMemory,
         stream: CudaStream,
         lowered: Lowered,
         switches: Switches,

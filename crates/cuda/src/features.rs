@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use ninfer_plan::Capabilities;
+
 use crate::Kernels;
 
 /// A group of kernels that is self-checked, and used or not, as one.
@@ -43,6 +45,14 @@ impl KernelFeatures {
     /// Those that were compiled, which kernels/manifest.toml decides.
     pub(crate) fn among(kernels: &Kernels) -> Self {
         Self(KernelFeature::ALL.map(|feature| kernels.image(feature.unit()).is_some()))
+    }
+
+    /// Those that a package with these capabilities has.
+    pub(crate) fn built_with(capabilities: Capabilities) -> Self {
+        Self(KernelFeature::ALL.map(|feature| match feature {
+            KernelFeature::Fp8Linear => capabilities.fp8,
+            KernelFeature::Fp4Linear | KernelFeature::Fp4Attention => capabilities.fp4,
+        }))
     }
 
     pub(crate) fn has(self, feature: KernelFeature) -> bool {

@@ -4,6 +4,7 @@
 //! driver when it is called. [`probe`] reports on the driver and its cards without any kernels.
 
 mod backend;
+mod budget;
 mod card;
 mod card_info;
 mod driver;
@@ -11,6 +12,7 @@ mod error;
 mod executor;
 mod experts;
 mod features;
+mod footprint;
 mod graphs;
 mod kernels;
 mod loader;
@@ -20,12 +22,14 @@ mod ops;
 mod pool;
 mod probe;
 mod profile;
+mod program_memory;
 mod self_check;
 mod step;
 mod swap;
 mod tables;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod virtual_card;
 
 pub use backend::Cuda;
 pub use card_info::CardInfo;
@@ -34,3 +38,4 @@ pub use kernels::Kernels;
 pub use ninfer_plan::{Capabilities, ComputeCapability, CudaArch, CudaVersion, Sm, package_name};
 pub use probe::{Probe, probe};
 pub use profile::Profiler;
+pub use virtual_card::VirtualCard;

@@ -1,10 +1,10 @@
 //! What an op may ask for while it is loaded.
 //!
-//! Every op is loaded twice by the same code: dry, to add up its memory, and then into one zeroed
-//! allocation of that size. So the footprint cannot drift from what loading takes.
+//! Every op is loaded twice by the same code: dry, to add up its memory, and then into zeroed
+//! allocations of those sizes. So the footprint cannot drift from what loading takes.
 
 use bytemuck::Pod;
-use ninfer_program::{Buffer, Capacity, Columns, MatrixProgress, Op, Program, Rows};
+use ninfer_program::{Buffer, Capacity, Columns, HostKernels, MatrixProgress, Op, Program, Rows};
 use ninfer_weights::Matrix;
 
 use crate::CudaError;
@@ -13,11 +13,32 @@ use crate::driver::{Carveout, CudaStream, Kernel, KernelParameters, Ptr, View};
 
 const ALIGNMENT: usize = 256;
 
+/// The bytes that a load has asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LoadSizes {
+    pub(crate) weights: usize,
+    /// KV pages and state slots.
+    pub(crate) pools: usize,
+    pub(crate) scratch: usize,
+    /// Activations, tables and counters.
+    pub(crate) working: usize,
+    /// Host memory, for offloaded weights.
+    pub(crate) host: usize,
+}
+
+impl LoadSizes {
+    /// The weights, the pools, and the scratch region followed by the rest. Windows pages whole
+    /// allocations out of a full card, so what every step reads is kept apart from unused KV pages.
+    pub(crate) fn allocations(&self) -> [usize; 3] {
+        [self.weights, self.pools, self.scratch.saturating_add(self.working)]
+    }
+}
+
 /// Where a real load goes.
 pub(crate) struct LoadTarget<'a> {
     pub(crate) stream: &'a CudaStream,
-    /// The allocation, which begins with the scratch region.
-    pub(crate) start: Ptr,
+    /// Of each of the [allocations](LoadSizes::allocations).
+    pub(crate) starts: [Ptr; 3],
     pub(crate) scratch_bytes: usize,
     pub(crate) progress: MatrixProgress<'a>,
 }
@@ -36,12 +57,14 @@ pub(crate) struct Activation {
 pub(crate) struct Loader<'a> {
     pub(crate) capacity: Capacity,
     pub(crate) card: &'a Card,
+    /// Without these, offloaded weights are loaded on the card like any others.
+    #[allow(dead_code)]
+    pub(crate) host: Option<&'a dyn HostKernels>,
     target: Option<LoadTarget<'a>>,
     buffers: Vec<Activation>,
     /// Of all the program's kernels.
     carveout: Carveout,
-    permanent_bytes: usize,
-    scratch_bytes: usize,
+    sizes: LoadSizes,
 }
 
 impl<'a> Loader<'a> {
@@ -49,6 +72,7 @@ impl<'a> Loader<'a> {
         program: &Program,
         capacity: &Capacity,
         card: &'a Card,
+        host: Option<&'a dyn HostKernels>,
         target: Option<LoadTarget<'a>>,
     ) -> Self {
         // A multiprocessor cannot change its carve-out while any block runs, so the experts' kernels
@@ -62,11 +86,11 @@ impl<'a> Loader<'a> {
         let mut loader = Self {
             capacity: *capacity,
             card,
+            host,
             target,
             buffers: Vec::new(),
             carveout,
-            permanent_bytes: 0,
-            scratch_bytes: 0,
+            sizes: LoadSizes::default(),
         };
         for shape in program.buffers() {
             let stride = shape.width.next_multiple_of(8);
@@ -98,26 +122,44 @@ impl<'a> Loader<'a> {
     /// Zeroed memory that lasts as long as the executor, aligned to 256 bytes.
     pub(crate) fn alloc(&mut self, bytes: usize) -> Ptr {
         let scratch_bytes = self.target.as_ref().map_or(0, |target| target.scratch_bytes);
-        let ptr = self.start().offset(scratch_bytes).offset(self.permanent_bytes);
-        self.permanent_bytes = self.permanent_bytes.saturating_add(aligned(bytes));
-        ptr
+        let [_, _, start] = self.starts();
+        take(start.offset(scratch_bytes), &mut self.sizes.working, bytes)
+    }
+
+    /// The same, among the weights.
+    pub(crate) fn alloc_weights(&mut self, bytes: usize) -> Ptr {
+        let [start, _, _] = self.starts();
+        take(start, &mut self.sizes.weights, bytes)
+    }
+
+    /// The same, among the KV pages and state slots.
+    pub(crate) fn alloc_pool(&mut self, bytes: usize) -> Ptr {
+        let [_, start, _] = self.starts();
+        take(start, &mut self.sizes.pools, bytes)
+    }
+
+    /// Adds host memory that the caller takes to the load's sizes.
+    #[allow(dead_code)]
+    pub(crate) fn count_host_bytes(&mut self, bytes: usize) {
+        self.sizes.host = self.sizes.host.saturating_add(bytes);
     }
 
     /// Cuts aligned parts of the given sizes from the scratch region, which grows to hold them. All
     /// ops share that region, so it keeps nothing from one op to the next.
     pub(crate) fn scratch_parts<const N: usize>(&mut self, bytes: [usize; N]) -> [Ptr; N] {
         let mut parts = [Ptr::NULL; N];
+        let [_, _, start] = self.starts();
         let mut end = 0usize;
         for (part, bytes) in parts.iter_mut().zip(bytes) {
-            *part = self.start().offset(end);
+            *part = start.offset(end);
             end = end.saturating_add(aligned(bytes));
         }
-        self.scratch_bytes = self.scratch_bytes.max(end);
+        self.sizes.scratch = self.sizes.scratch.max(end);
         parts
     }
 
     pub(crate) fn constant<T: Pod>(&mut self, values: &[T]) -> Result<Ptr, CudaError> {
-        let ptr = self.alloc(size_of_val(values));
+        let ptr = self.alloc_weights(size_of_val(values));
         self.write(ptr, bytemuck::cast_slice(values))?;
         Ok(ptr)
     }
@@ -149,17 +191,20 @@ impl<'a> Loader<'a> {
         }
     }
 
-    pub(crate) fn scratch_bytes(&self) -> usize {
-        self.scratch_bytes
+    pub(crate) fn sizes(&self) -> LoadSizes {
+        self.sizes
     }
 
-    pub(crate) fn total_bytes(&self) -> usize {
-        self.scratch_bytes.saturating_add(self.permanent_bytes)
+    fn starts(&self) -> [Ptr; 3] {
+        self.target.as_ref().map_or([1, 2, 3].map(|n| Ptr(n << 48)), |target| target.starts)
     }
+}
 
-    fn start(&self) -> Ptr {
-        self.target.as_ref().map_or(Ptr(ALIGNMENT as u64), |target| target.start)
-    }
+/// The next `bytes` of an allocation, of which `used` are taken.
+fn take(start: Ptr, used: &mut usize, bytes: usize) -> Ptr {
+    let ptr = start.offset(*used);
+    *used = used.saturating_add(aligned(bytes));
+    ptr
 }
 
 /// Saturates, so that an absurd capacity measures as too large instead of wrapping.

@@ -13,7 +13,7 @@ pub(crate) struct DevicePool {
 
 impl DevicePool {
     pub(crate) fn new(loader: &mut Loader, count: usize, bytes: usize) -> Self {
-        Self { start: loader.alloc(count.saturating_mul(bytes)), bytes }
+        Self { start: loader.alloc_pool(count.saturating_mul(bytes)), bytes }
     }
 
     pub(crate) fn at(self, number: u32) -> Ptr {

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUmodule};
 
 use super::Api;
+use crate::budget::{PinGrant, PinLedger};
 use crate::{CudaError, Kernels};
 
 /// How a kernel asks a multiprocessor to divide its L1 between cache and shared memory.
@@ -26,6 +27,7 @@ pub(crate) struct CudaContext {
     /// it needs driver 555. So a unit is loaded once for each carve-out, and loading one program
     /// never changes the kernels of another.
     modules: Mutex<HashMap<(&'static str, Carveout), CUmodule>>,
+    pins: Arc<PinLedger>,
 }
 
 // SAFETY: the driver's handles may be used from any thread that has entered the context.
@@ -38,7 +40,14 @@ impl CudaContext {
         let mut handle = ptr::null_mut();
         // SAFETY: `device` came from this driver.
         unsafe { api.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
-        Ok(Self { api, device, handle, kernels, modules: Mutex::default() })
+        Ok(Self {
+            api,
+            device,
+            handle,
+            kernels,
+            modules: Mutex::default(),
+            pins: Arc::new(PinLedger::new(u64::MAX)),
+        })
     }
 
     /// Makes the context current on this thread, and returns the functions that need that.
@@ -59,6 +68,13 @@ impl CudaContext {
         // SAFETY: both outlive the call.
         unsafe { self.enter()?.cuMemGetInfo_v2(&mut free, &mut total) }?;
         Ok(free as u64)
+    }
+
+    /// Leave to pin `bytes` more of host memory, if the system can spare them. Ask before each large
+    /// pin, since one that fails may spoil later ones, and keep the grant while the pin lasts.
+    #[allow(dead_code)]
+    pub(crate) fn may_pin(&self, bytes: usize) -> Option<PinGrant> {
+        self.pins.request(bytes as u64)
     }
 
     /// The most shared memory that a block may have. It is the same for every program.

@@ -12,6 +12,11 @@ pub(crate) struct DeviceMemory {
 }
 
 impl DeviceMemory {
+    /// What an allocation takes of the card, which the driver hands out in pages of 2 MiB.
+    pub(crate) fn rounded(bytes: usize) -> u64 {
+        (bytes.max(1) as u64).checked_next_multiple_of(2 << 20).unwrap_or(u64::MAX)
+    }
+
     pub(crate) fn new(context: &Arc<CudaContext>, bytes: usize) -> Result<Self, CudaError> {
         let mut start = Ptr::NULL;
         // SAFETY: `start` outlives the call.

@@ -25,9 +25,12 @@ pub(super) fn upload(
     let row_blocks = matrix.rows().div_ceil(TILE_ROWS);
     let k_tiles = matrix.cols().div_ceil(TILE_COLS);
     let row_block_bytes = k_tiles * layout.tile_bytes();
-    let tiles = loader.alloc(row_blocks * row_block_bytes);
-    let row_scales =
-        if layout.has_row_scales() { loader.alloc(4 * row_blocks * TILE_ROWS) } else { Ptr::NULL };
+    let tiles = loader.alloc_weights(row_blocks * row_block_bytes);
+    let row_scales = if layout.has_row_scales() {
+        loader.alloc_weights(4 * row_blocks * TILE_ROWS)
+    } else {
+        Ptr::NULL
+    };
     let packed = DeviceMatrix {
         tiles,
         row_scales,

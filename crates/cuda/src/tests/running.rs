@@ -89,7 +89,8 @@ fn memory_grows_with_the_context_by_little_more_than_its_cache() {
             cuda.footprint(&program, &Capacity { context, pages: context / 64, kv, ..CAPACITY })
         };
         let cache = (131_072 - 4096) * program.kv_token_bytes(kv);
-        assert!((cache..cache + (1 << 20)).contains(&(bytes(131_072) - bytes(4096))), "{kv}");
+        // Two allocations grow, each in pages of 2 MiB.
+        assert!(cache.abs_diff(bytes(131_072) - bytes(4096)) <= 4 << 20, "{kv}");
     }
     let absurd = Capacity { context: usize::MAX, pages: usize::MAX, ..CAPACITY };
     assert_eq!(cuda.footprint(&program, &absurd), u64::MAX);

@@ -1,16 +1,42 @@
 //! A stand-in for the NVIDIA driver's library, which src/tests builds and loads. It runs no kernel:
-//! it counts calls, fails those that it is told to, and keeps account of the card's memory.
+//! it counts calls, fails those that it is told to, and keeps account of each card's memory.
 #![allow(non_snake_case)]
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::sync::Mutex;
 
+const INVALID_VALUE: u32 = 1;
 const OUT_OF_MEMORY: u32 = 2;
 const CARVEOUT: u32 = 9;
 
 /// Settings and counts, by name. `fail NAME` is the code that the function returns.
 static NUMBERS: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    /// The card whose context is current.
+    static CARD: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The card and the size of each allocation, by its address.
+static ALLOCATIONS: Mutex<BTreeMap<u64, (u64, u64)>> = Mutex::new(BTreeMap::new());
+
+/// A card's room before anything is allocated is `free on CARD`, or else `free`.
+fn free_on(card: u64) -> u64 {
+    let own = get(&format!("free on {card}"));
+    let room = if own > 0 { own } else { get("free") };
+    room.saturating_sub(get(&format!("allocated on {card}")))
+}
+
+/// Keeps `allocated on CARD`, and `allocated` for all cards.
+fn add_allocated(card: u64, bytes: i64) {
+    for name in ["allocated".into(), format!("allocated on {card}")] {
+        let mut numbers = NUMBERS.lock().unwrap();
+        let number = numbers.entry(name).or_default();
+        *number = number.checked_add_signed(bytes).unwrap();
+    }
+}
 
 /// A copy that a stream has been given and has not been waited for.
 struct QueuedCopy {
@@ -99,15 +125,16 @@ driver! {
     fn cuDeviceGetAttribute(value: &mut i32, attribute: u32) {
         *value = match attribute {
             16 => 82,
+            39 => 1536,
             75 => get("capability") as i32 / 10,
             76 => get("capability") as i32 % 10,
             _ => 0,
         }
     }
     fn cuDeviceTotalMem_v2(bytes: &mut u64) { *bytes = 24 << 30 }
-    fn cuDevicePrimaryCtxRetain(context: &mut usize) { *context = 1 }
+    fn cuDevicePrimaryCtxRetain(context: &mut u64, card: i32) { *context = 1 + card as u64 }
     fn cuDevicePrimaryCtxRelease_v2() {}
-    fn cuCtxSetCurrent() {}
+    fn cuCtxSetCurrent(context: u64) { CARD.set(context - 1) }
     fn cuModuleLoadData(module: &mut u64) { *module = get("cuModuleLoadData") }
     fn cuModuleUnload() {}
     // A function's handle is the text `MODULE NAME`.
@@ -123,17 +150,25 @@ driver! {
     fn cuFuncGetParamInfo(function: *const c_char, _: usize, _: usize, size: &mut u64) {
         *size = get(text(function).split_once(' ').unwrap().1)
     }
-    fn cuMemGetInfo_v2(free: &mut u64) { *free = get("free") - get("allocated") }
+    fn cuMemGetInfo_v2(free: &mut u64) { *free = free_on(CARD.get()) }
     fn cuMemAlloc_v2(pointer: &mut u64, bytes: u64) {
-        if bytes > get("free") {
+        if bytes == 0 {
+            return INVALID_VALUE;
+        }
+        let taken = bytes.next_multiple_of(2 << 20);
+        if taken > free_on(CARD.get()) {
             return OUT_OF_MEMORY;
         }
-        set("allocated", bytes);
-        *pointer = 1 << 40;
+        add_allocated(CARD.get(), taken as i64);
+        *pointer = get("cuMemAlloc_v2") << 40;
+        ALLOCATIONS.lock().unwrap().insert(*pointer, (CARD.get(), taken));
     }
-    fn cuMemFree_v2() {
+    fn cuMemFree_v2(pointer: u64) {
         note_free();
-        set("allocated", 0)
+        let Some((card, taken)) = ALLOCATIONS.lock().unwrap().remove(&pointer) else {
+            return INVALID_VALUE;
+        };
+        add_allocated(card, -(taken as i64));
     }
     fn cuMemHostAlloc(pointer: &mut *mut u32, bytes: usize) {
         if bytes as u64 > get("pinnable") {

@@ -101,7 +101,7 @@ struct CpuExecutor<S> {
     pool: ThreadPool,
 }
 
-/// The one buffer that an op changes. `Select` adds the logit bias in place.
+/// The one buffer that an op changes. `Select` adds the logit bias in place, and `Emit` changes nothing.
 fn written(op: &Op) -> Buffer {
     match op {
         Op::Embed(op) => op.output,
@@ -114,6 +114,8 @@ fn written(op: &Op) -> Buffer {
         Op::Experts(op) => op.residual,
         Op::Gather(op) => op.output,
         Op::Select(op) => op.logits,
+        Op::Receive(op) => op.output,
+        Op::Emit(op) => op.input,
     }
 }
 
@@ -160,6 +162,8 @@ impl<S: Simd> CpuExecutor<S> {
                 Op::Experts(op) => ops::experts(op, context),
                 Op::Gather(op) => ops::gather(op, context),
                 Op::Select(op) => outputs = ops::select(op, context),
+                // The host moves these rows, between steps.
+                Op::Receive(_) | Op::Emit(_) => {}
             }
         }
         outputs
@@ -177,6 +181,29 @@ impl<S: Simd> Executor for CpuExecutor<S> {
 
     fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         self.in_flight.take()
+    }
+
+    fn write_rows(&mut self, buffer: Buffer, first: usize, values: &[f32]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        self.rules.check_rows(buffer, first, values)?;
+        let width = self.program.shape(buffer).width;
+        let stored: &mut [f32] = bytemuck::cast_slice_mut(&mut self.buffers[buffer.index()]);
+        let rows = stored.chunks_mut(stride(width)).skip(first);
+        for (row, values) in rows.zip(values.chunks_exact(width)) {
+            row[..width].copy_from_slice(values);
+        }
+        Ok(())
+    }
+
+    fn read_rows(&mut self, buffer: Buffer, values: &mut [f32]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        self.rules.check_rows(buffer, 0, values)?;
+        let width = self.program.shape(buffer).width;
+        let stored: &[f32] = bytemuck::cast_slice(&self.buffers[buffer.index()]);
+        for (values, row) in values.chunks_exact_mut(width).zip(stored.chunks(stride(width))) {
+            values.copy_from_slice(&row[..width]);
+        }
+        Ok(())
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {

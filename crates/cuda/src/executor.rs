@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ninfer_program::{
-    Error, Executor, InFlight, LogitsOutput, Pass, Span, SwapBytes, SwapSpace, Transfer,
+    Buffer, Error, Executor, InFlight, LogitsOutput, Pass, Span, SwapBytes, SwapSpace, Transfer,
 };
 
 use crate::CudaError;
@@ -29,7 +29,7 @@ pub(crate) struct Switches {
 /// What `collect` needs of a step, whose spans are gone by then.
 struct EnqueuedStep {
     pass: Pass,
-    logits: PendingLogits,
+    logits: Option<PendingLogits>,
     trace: Option<StepTrace>,
 }
 
@@ -100,7 +100,8 @@ impl CudaExecutor {
             Some(graph) => graph.replay(&self.stream)?,
             None => ops.launch(&step)?,
         }
-        let logits = ops.selector.launch(&step, &mut self.staging)?;
+        let selector = ops.selector.as_ref();
+        let logits = selector.map(|it| it.launch(&step, &mut self.staging)).transpose()?;
         Ok(EnqueuedStep { pass, logits, trace })
     }
 }
@@ -119,7 +120,10 @@ impl Executor for CudaExecutor {
         // Every step uploads its tables from here, so this always waits for the stream.
         let staged = self.staging.wait_for_words()?;
         let selector = &self.lowered.pass(step.pass).selector;
-        let outputs = selector.read_outputs(&step.logits, staged, &self.stream)?;
+        let outputs = match selector.as_ref().zip(step.logits) {
+            Some((selector, logits)) => selector.read_outputs(&logits, staged, &self.stream)?,
+            None => Vec::new(),
+        };
         if let Some(trace) = step.trace {
             self.switches.profiler.add(trace)?;
         }
@@ -128,6 +132,18 @@ impl Executor for CudaExecutor {
 
     fn is_asynchronous(&self) -> bool {
         true
+    }
+
+    fn write_rows(&mut self, buffer: Buffer, first: usize, values: &[f32]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        self.lowered.rules.check_rows(buffer, first, values)?;
+        Ok(self.lowered.host_rows.write(&self.stream, buffer, first, values)?)
+    }
+
+    fn read_rows(&mut self, buffer: Buffer, values: &mut [f32]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        self.lowered.rules.check_rows(buffer, 0, values)?;
+        Ok(self.lowered.host_rows.read(&self.stream, buffer, values)?)
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use ninfer_program::{Buffer, Capacity, GatherRows, Op, Pass, Program, Rows, Step
 use crate::driver::Kernel;
 use crate::loader::Loader;
 use crate::matmul::{self, DeviceWeights, MlpPair};
-use crate::ops::{self, LogitsSelector, StateSlots};
+use crate::ops::{self, HostRows, LogitsSelector, StateSlots};
 use crate::pool::DevicePool;
 use crate::profile::PauseParameters;
 use crate::step::{CardStep, DeviceOp};
@@ -20,6 +20,7 @@ pub(crate) struct Lowered {
     /// The KV caches, by the index of the op that owns each.
     pub(crate) caches: BTreeMap<usize, DevicePool>,
     pub(crate) slots: StateSlots,
+    pub(crate) host_rows: HostRows,
     pub(crate) pause: Kernel<PauseParameters>,
     pub(crate) layout: TableLayout,
     pub(crate) capacity: Capacity,
@@ -29,7 +30,8 @@ pub(crate) struct Lowered {
 pub(crate) struct LoweredPass {
     /// Each op but the last, with the kind of rows that it writes.
     ops: Vec<(Rows, Box<dyn DeviceOp>)>,
-    pub(crate) selector: LogitsSelector,
+    /// Only the last of several stages has one.
+    pub(crate) selector: Option<LogitsSelector>,
 }
 
 impl Lowered {
@@ -42,6 +44,7 @@ impl Lowered {
             passes: Vec::new(),
             caches: BTreeMap::new(),
             slots: StateSlots::new(program, loader),
+            host_rows: HostRows::new(program, loader),
             pause: loader.kernel("pause", "pause_card")?,
             layout,
             capacity,
@@ -109,8 +112,14 @@ impl Lowered {
                     loaded.push((Rows::Tokens, ops::delta_net(loader, op, &mut self.slots)?));
                 }
                 Op::Gather(op) => loaded.push((rows(op.output), ops::gather(loader, op)?)),
+                // The host moves these rows, between steps.
+                Op::Receive(_) => {}
+                Op::Emit(_) => {
+                    self.passes.push(LoweredPass { ops: loaded, selector: None });
+                    break;
+                }
                 Op::Select(op) => {
-                    let selector = LogitsSelector::new(loader, op)?;
+                    let selector = Some(LogitsSelector::new(loader, op)?);
                     self.passes.push(LoweredPass { ops: loaded, selector });
                     break;
                 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ninfer_host::free_host_memory;
-use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support, limits};
+use ninfer_program::{Backend, Capacity, Error, Executor, Op, Program, Support, limits};
 
 use crate::device::OpenDevice;
 use crate::executor::OpenClExecutor;
@@ -20,7 +20,10 @@ impl OpenCl {
     /// What it can run.
     pub const SUPPORT: Support = Support {
         backend: "opencl",
-        lacks: limits::exceeded_by,
+        lacks: |op| match op {
+            Op::Receive(_) | Op::Emit(_) => Some("rows that pass between devices".into()),
+            _ => limits::exceeded_by(op),
+        },
         has_kernels: crate::packing::has_kernels,
     };
 
@@ -72,6 +75,9 @@ impl Backend for OpenCl {
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
+        if Self::SUPPORT.check(program, &[]).is_err() {
+            return u64::MAX;
+        }
         let program = &Self::SUPPORT.widen(program);
         ops::plan(program, capacity, self.0.tuning).resources.bytes()
     }

@@ -1,8 +1,8 @@
 //! What every back end provides.
 
 use crate::{
-    Capacity, Error, ExpertCacheStats, LogitsOutput, Pass, Program, Span, Support, SwapBytes,
-    SwapSpace, Transfer,
+    Buffer, Capacity, Error, ExpertCacheStats, LogitsOutput, Pass, Program, Span, Support,
+    SwapBytes, SwapSpace, Transfer,
 };
 
 /// A device that can run programs.
@@ -85,6 +85,17 @@ pub trait Executor: Send {
     /// Runs the main pass.
     fn run(&mut self, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {
         self.run_pass(Pass::Main, spans)
+    }
+
+    /// Between steps, replaces the rows from `first` on of one of the program's
+    /// [`host_buffers`](Program::host_buffers). A back end that runs [stages](Program::stages) has this.
+    fn write_rows(&mut self, buffer: Buffer, _first: usize, _values: &[f32]) -> Result<(), Error> {
+        Err(Error::Step(format!("the host has no access to {buffer:?}")))
+    }
+
+    /// Between steps, fills `values` with the first rows of such a buffer.
+    fn read_rows(&mut self, buffer: Buffer, _values: &mut [f32]) -> Result<(), Error> {
+        Err(Error::Step(format!("the host has no access to {buffer:?}")))
     }
 
     /// Copies one slot's recurrent state and journal over another's, to take or restore a snapshot.

@@ -7,6 +7,7 @@ use ninfer_weights::Matrix;
 
 use crate::error::require;
 use crate::ops::Shapes;
+use crate::rules::InputRules;
 use crate::{
     AttentionMask, Buffer, BufferShape, Embed, Epilogue, Error, Gather, GatherRows, Linear,
     LoadEmbeds, Offload, Op, Permute, Program, RmsNorm, Rows, Select,
@@ -127,6 +128,7 @@ impl Builder {
         let buffers = self.assign_buffers()?;
         let draft_tokens = self.draft_tokens.map(Into::into);
         Ok(Program {
+            inputs: InputRules::new(&self.ops, main.ops, &buffers),
             buffers,
             ops: self.ops,
             vocab: main.vocab,

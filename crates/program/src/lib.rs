@@ -19,6 +19,7 @@ mod program;
 mod progress;
 mod prompt;
 mod rules;
+mod stages;
 mod step;
 mod support;
 mod swap;
@@ -35,9 +36,9 @@ pub use in_flight::InFlight;
 pub use kv::{KvDtype, KvFormat};
 pub use offload::{ExpertCacheStats, Offload};
 pub use ops::{
-    Attention, AttentionMask, Axes, DeltaNet, Embed, Epilogue, Experts, Gather, GatherRows,
-    HeadOrder, Linear, LoadEmbeds, Mlp, Norm, Op, Permute, RmsNorm, Rope, Select, SharedExpert,
-    Vector,
+    Attention, AttentionMask, Axes, DeltaNet, Embed, Emit, Epilogue, Experts, Gather, GatherRows,
+    HeadOrder, Linear, LoadEmbeds, Mlp, Norm, Op, Permute, Receive, RmsNorm, Rope, Select,
+    SharedExpert, Vector,
 };
 pub use program::{Pass, Program};
 pub use progress::MatrixProgress;

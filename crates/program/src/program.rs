@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ninfer_weights::Matrix;
 
+use crate::rules::InputRules;
 use crate::{AttentionMask, Buffer, BufferShape, Capacity, KvDtype, Offload, Op, PAGE_TOKENS};
 
 /// A model as data. Only [`Builder`](crate::Builder) makes one, so its shapes always agree.
@@ -18,6 +19,8 @@ pub struct Program {
     pub(crate) main: usize,
     pub(crate) draft_tokens: Option<Arc<[u32]>>,
     pub(crate) offload: Offload,
+    /// A stage keeps those of the program that it was cut from, so that all stages take the same spans.
+    pub(crate) inputs: InputRules,
 }
 
 /// A part of a program that a step runs. The passes share weights, buffers and page numbers.
@@ -30,7 +33,8 @@ pub enum Pass {
 }
 
 impl Program {
-    /// The ops of all passes, in order. Each pass ends in its only [`Select`](crate::Select).
+    /// The ops of all passes, in order. Each pass ends in its only [`Select`](crate::Select), or a
+    /// [stage](Self::stages) in its [`Emit`](crate::Emit).
     pub fn ops(&self) -> &[Op] {
         &self.ops
     }
@@ -55,11 +59,7 @@ impl Program {
 
     /// The width of an [`InputEmbeds`](crate::InputEmbeds) row; zero without a [`LoadEmbeds`](crate::LoadEmbeds).
     pub fn input_embeds_width(&self) -> usize {
-        let ends = self.ops.iter().map(|op| match op {
-            Op::LoadEmbeds(op) => op.start + self.shape(op.output).width,
-            _ => 0,
-        });
-        ends.max().unwrap_or(0)
+        self.inputs.embeds_width
     }
 
     /// The op whose KV cache the op at `index` uses. That is the op itself, unless its mask is
@@ -87,11 +87,7 @@ impl Program {
 
     /// The number of token ids that can be fed in; zero for a tower, which ignores ids.
     pub fn embedded_tokens(&self) -> usize {
-        let tables = self.ops.iter().filter_map(|op| match op {
-            Op::Embed(embed) => Some(embed.table.rows()),
-            _ => None,
-        });
-        tables.min().unwrap_or(0)
+        self.inputs.embedded
     }
 
     /// Every matrix once, in order of first use.

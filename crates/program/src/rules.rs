@@ -2,8 +2,8 @@
 
 use crate::error::require;
 use crate::{
-    AttentionMask, Capacity, Error, GatherRows, LogitsRequest, Op, PAGE_TOKENS, Pass, Program,
-    Span, Stored, SwapSpace, Transfer, limits,
+    AttentionMask, Buffer, BufferShape, Capacity, Error, GatherRows, LogitsRequest, Op,
+    PAGE_TOKENS, Pass, Program, Span, Stored, SwapSpace, Transfer, limits,
 };
 
 /// The bounds of one loaded program. Every executor checks each step against them before it
@@ -11,10 +11,40 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub struct StepRules {
     capacity: Capacity,
-    embedded: usize,
-    input_embeds_width: usize,
+    inputs: InputRules,
+    has_mtp_pass: bool,
+    /// The buffers that the host may read or write, each with its width.
+    host_buffers: [Option<(Buffer, usize)>; 3],
+}
+
+/// What a whole program's ops ask of a span.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct InputRules {
+    /// The number of token ids that can be fed in.
+    pub(crate) embedded: usize,
+    pub(crate) embeds_width: usize,
     main: PassRules,
-    mtp: Option<PassRules>,
+    mtp: PassRules,
+}
+
+impl InputRules {
+    /// The first `main` of the `ops` are the main pass.
+    pub(crate) fn new(ops: &[Op], main: usize, buffers: &[BufferShape]) -> Self {
+        let tables = ops.iter().filter_map(|op| match op {
+            Op::Embed(op) => Some(op.table.rows()),
+            _ => None,
+        });
+        let embeds_ends = ops.iter().filter_map(|op| match op {
+            Op::LoadEmbeds(op) => Some(op.start + buffers[op.output.index()].width),
+            _ => None,
+        });
+        Self {
+            embedded: tables.min().unwrap_or(0),
+            embeds_width: embeds_ends.max().unwrap_or(0),
+            main: PassRules::new(&ops[..main]),
+            mtp: PassRules::new(&ops[main..]),
+        }
+    }
 }
 
 /// What one pass's ops ask of a span.
@@ -55,21 +85,26 @@ impl PassRules {
 impl StepRules {
     /// The rules for `program` when it is loaded with `capacity`.
     pub fn new(program: &Program, capacity: &Capacity) -> Self {
-        let of = |pass| PassRules::new(&program.ops()[program.pass(pass)]);
+        let with_width = |buffer| (buffer, program.shape(buffer).width);
         Self {
             capacity: *capacity,
-            embedded: program.embedded_tokens(),
-            input_embeds_width: program.input_embeds_width(),
-            main: of(Pass::Main),
-            mtp: program.has_mtp_pass().then(|| of(Pass::Mtp)),
+            inputs: program.inputs,
+            has_mtp_pass: program.has_mtp_pass(),
+            host_buffers: program.host_buffers().map(|buffer| buffer.map(with_width)),
         }
+    }
+
+    /// Whether a span of the main pass gives the same results when its tokens come in several steps.
+    pub fn spans_can_be_cut(&self) -> bool {
+        !self.inputs.main.whole && self.inputs.main.group == 1
     }
 
     /// Refuses a step that is empty, too large, or names anything out of range.
     pub fn check(&self, pass: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
         let rules = match pass {
-            Pass::Main => self.main,
-            Pass::Mtp => self.mtp.ok_or_else(|| Error::Step("there is no MTP pass".into()))?,
+            Pass::Main => self.inputs.main,
+            Pass::Mtp if self.has_mtp_pass => self.inputs.mtp,
+            Pass::Mtp => return Err(Error::Step("there is no MTP pass".into())),
         };
         let tokens: usize = spans.iter().map(|span| span.tokens.len()).sum();
         let logit_rows: usize = spans.iter().map(|span| span.logit_rows.len()).sum();
@@ -94,6 +129,21 @@ impl StepRules {
     pub fn check_slot(&self, slot: u32) -> Result<(), Error> {
         let slots = self.capacity.slots;
         require!(Step, (slot as usize) < slots, "slot {slot} of {slots}");
+        Ok(())
+    }
+
+    /// Refuses `values` that are not whole rows, from row `first` on, of a buffer that the host may
+    /// read or write.
+    pub fn check_rows(&self, buffer: Buffer, first: usize, values: &[f32]) -> Result<(), Error> {
+        let found = self.host_buffers.into_iter().flatten().find(|&(known, _)| known == buffer);
+        let Some((_, width)) = found else {
+            return Err(Error::Step(format!("the host has no access to {buffer:?}")));
+        };
+        let count = values.len();
+        let whole = count > 0 && count.is_multiple_of(width);
+        require!(Step, whole, "{count} values are not rows of {width}");
+        let tokens = self.capacity.tokens;
+        require!(Step, first.saturating_add(count / width) <= tokens, "rows run past {tokens}");
         Ok(())
     }
 
@@ -142,9 +192,10 @@ impl StepRules {
         require!(Step, previous_end <= tokens, "a span reads previous rows past {tokens}");
         let located = span.coordinates.is_none_or(|all| all.len() == length);
         require!(Step, located, "a span's coordinates and tokens differ in number");
-        let listed = |&token: &u32| (token as usize) < self.embedded;
-        let known = self.embedded == 0 || span.tokens.iter().all(listed);
-        require!(Step, known, "a token is past the model's {} embeddings", self.embedded);
+        let embedded = self.inputs.embedded;
+        let listed = |&token: &u32| (token as usize) < embedded;
+        let known = embedded == 0 || span.tokens.iter().all(listed);
+        require!(Step, known, "a token is past the model's {embedded} embeddings");
         require!(
             Step,
             span.end() <= span.block_table.len() * PAGE_TOKENS,
@@ -170,7 +221,7 @@ impl StepRules {
         let mut end = 0;
         let mut total = 0;
         for embeds in span.input_embeds {
-            let width = self.input_embeds_width;
+            let width = self.inputs.embeds_width;
             let values = embeds.values.len();
             let whole = values > 0 && values.is_multiple_of(width);
             require!(Step, whole, "{values} embedding values are not rows of {width}");

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use ninfer_program::{
-    Capacity, Direction, Error, Executor, InFlight, LogitsOutput, Op, PAGE_TOKENS, Pass, Program,
-    Span, StepRules, Stored, SwapBytes, SwapSpace, Transfer,
+    Buffer, Capacity, Direction, Error, Executor, InFlight, LogitsOutput, Op, PAGE_TOKENS, Pass,
+    Program, Span, StepRules, Stored, SwapBytes, SwapSpace, Transfer,
 };
 
 use crate::attention::{StoredHeads, attention};
@@ -13,7 +13,7 @@ use crate::delta_net::{SlotStates, delta_net};
 use crate::experts::experts;
 use crate::linear::{WeightRows, embed, linear};
 use crate::math::RowList;
-use crate::rows::{gather, load_embeds, norm, permute};
+use crate::rows::{gather, load_embeds, norm, permute, receive};
 use crate::select::select;
 
 /// One page of every cache. Keys and values are held in single precision, whatever their format.
@@ -106,6 +106,8 @@ impl ReferenceExecutor {
                     outputs = select(op, spans, buffers);
                     continue;
                 }
+                Op::Receive(op) => (op.output, receive(op, program, spans, buffers)),
+                Op::Emit(_) => continue,
             };
             buffers[output.index()] = rows;
         }
@@ -124,6 +126,28 @@ impl Executor for ReferenceExecutor {
 
     fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         self.in_flight.take()
+    }
+
+    fn write_rows(&mut self, buffer: Buffer, first: usize, values: &[f32]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        self.rules.check_rows(buffer, first, values)?;
+        let width = self.program.shape(buffer).width;
+        let rows = &mut self.buffers[buffer.index()];
+        rows.resize(rows.len().max(first + values.len() / width), vec![0.0; width]);
+        for (row, values) in rows[first..].iter_mut().zip(values.chunks_exact(width)) {
+            row.copy_from_slice(values);
+        }
+        Ok(())
+    }
+
+    fn read_rows(&mut self, buffer: Buffer, values: &mut [f32]) -> Result<(), Error> {
+        self.in_flight.check_idle()?;
+        self.rules.check_rows(buffer, 0, values)?;
+        let width = self.program.shape(buffer).width;
+        for (values, row) in values.chunks_exact_mut(width).zip(&self.buffers[buffer.index()]) {
+            values.copy_from_slice(row);
+        }
+        Ok(())
     }
 
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! The ops that fill, normalise and move rows.
 
-use ninfer_program::{Gather, GatherRows, LoadEmbeds, Norm, Permute, Program, Span};
+use ninfer_program::{Gather, GatherRows, LoadEmbeds, Norm, Permute, Program, Receive, Span};
 
 use crate::math::{RowList, add_scaled, normalise};
 
@@ -23,6 +23,19 @@ pub(crate) fn load_embeds(
         }
         first += span.tokens.len();
     }
+    rows
+}
+
+/// The host has put the rows in place. Any past the step's tokens are an earlier step's.
+pub(crate) fn receive(
+    op: &Receive,
+    program: &Program,
+    spans: &[Span<'_>],
+    buffers: &[RowList],
+) -> RowList {
+    let tokens = spans.iter().map(|span| span.tokens.len()).sum();
+    let mut rows = buffers[op.output.index()].clone();
+    rows.resize(tokens, vec![0.0; program.shape(op.output).width]);
     rows
 }
 

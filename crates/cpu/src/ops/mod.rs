@@ -36,7 +36,9 @@ pub(crate) fn workspace_bytes(op: &Op, program: &Program, capacity: &Capacity) -
         | Op::Norm(_)
         | Op::Permute(_)
         | Op::Gather(_)
-        | Op::Select(_) => 0,
+        | Op::Select(_)
+        | Op::Receive(_)
+        | Op::Emit(_) => 0,
     }
 }
 

@@ -53,6 +53,7 @@ impl PassPlan {
                 Op::Permute(op) => rows::permute(plan, op, program.shape(op.input).rows),
                 Op::Gather(op) => rows::gather(plan, op),
                 Op::Select(op) => selector = Some(SelectPlan::new(plan, op)),
+                Op::Receive(_) | Op::Emit(_) => unreachable!("`Support` refuses a stage"),
             }
         }
         Self {

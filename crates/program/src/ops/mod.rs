@@ -16,7 +16,7 @@ pub use linear::{Epilogue, Linear};
 use ninfer_weights::Matrix;
 pub use norm::Norm;
 pub use permute::Permute;
-pub use rows::{Embed, Gather, GatherRows, LoadEmbeds, Select};
+pub use rows::{Embed, Emit, Gather, GatherRows, LoadEmbeds, Receive, Select};
 pub use vector::{RmsNorm, Vector};
 
 use crate::error::require;
@@ -46,6 +46,10 @@ pub enum Op {
     Gather(Gather),
     /// Answers the logits requests.
     Select(Select),
+    /// Takes the residual from the stage before.
+    Receive(Receive),
+    /// Hands the residual to the stage after.
+    Emit(Emit),
 }
 
 impl Op {
@@ -62,6 +66,8 @@ impl Op {
             Self::Experts(_) => "Experts",
             Self::Gather(_) => "Gather",
             Self::Select(_) => "Select",
+            Self::Receive(_) => "Receive",
+            Self::Emit(_) => "Emit",
         }
     }
 
@@ -85,7 +91,9 @@ impl Op {
             | Self::Attention(_)
             | Self::DeltaNet(_)
             | Self::Gather(_)
-            | Self::Select(_) => vec![],
+            | Self::Select(_)
+            | Self::Receive(_)
+            | Self::Emit(_) => vec![],
         }
     }
 
@@ -141,6 +149,8 @@ impl Op {
             Self::Experts(op) => (vec![&mut op.residual], None),
             Self::Gather(op) => (vec![&mut op.input], Some(&mut op.output)),
             Self::Select(op) => (vec![&mut op.logits], None),
+            Self::Receive(op) => (vec![], Some(&mut op.output)),
+            Self::Emit(op) => (vec![&mut op.input], None),
         }
     }
 
@@ -158,6 +168,9 @@ impl Op {
             Self::Experts(op) => op.check(shapes),
             Self::Gather(op) => op.check(shapes),
             Self::Select(op) => op.check(shapes),
+            Self::Receive(_) | Self::Emit(_) => {
+                Err(Error::Shape(format!("only cutting a program can add {}", self.name())))
+            }
         }
     }
 }

@@ -26,6 +26,22 @@ pub struct LoadEmbeds {
     pub output: Buffer,
 }
 
+/// Begins a [stage](crate::Program::stages) that is not the first: `output` holds what the host has
+/// [written](crate::Executor::write_rows) to it since the last step.
+#[derive(Clone, Debug)]
+pub struct Receive {
+    /// One row per token.
+    pub output: Buffer,
+}
+
+/// Ends a [stage](crate::Program::stages) that is not the last, in place of a [`Select`]: `input` is
+/// kept for the host to [read](crate::Executor::read_rows), and no logits request is answered.
+#[derive(Clone, Debug)]
+pub struct Emit {
+    /// One row per token.
+    pub input: Buffer,
+}
+
 /// Which rows a [`Gather`] copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum GatherRows {

@@ -9,7 +9,7 @@ use ninfer_program::{
     Backend, Capacity, Error, Executor, HostKernels, MatrixProgress, Program, Support, limits,
 };
 
-use crate::budget::estimated_context_bytes;
+use crate::budget::check_paging;
 use crate::card::Card;
 use crate::driver::{CudaContext, CudaStream, Driver};
 use crate::executor::{CudaExecutor, Switches};
@@ -23,7 +23,7 @@ use crate::{CardInfo, CudaError, Kernels, Profiler, self_check};
 
 /// The CUDA back end, on one card.
 pub struct Cuda {
-    context: Arc<CudaContext>,
+    pub(crate) context: Arc<CudaContext>,
     info: CardInfo,
     sm: Sm,
     card: Card,
@@ -32,7 +32,6 @@ pub struct Cuda {
     switches: Switches,
     host: Option<Arc<dyn HostKernels>>,
     memory_cap: Option<u64>,
-    context_bytes: u64,
     /// For each feature that has had its self-check, whether it agreed with the portable kernels.
     self_checks: [OnceLock<bool>; KernelFeature::ALL.len()],
 }
@@ -79,13 +78,13 @@ impl Cuda {
 
     pub(crate) fn open_with(
         driver: Driver,
-        device: usize,
+        number: usize,
         kernels: &Kernels,
     ) -> Result<Self, CudaError> {
         let needs = DriverRequirement::of(kernels.toolkit());
         driver.check_version(needs)?;
         driver.check_started(needs)?;
-        let device = CardHandle::new(&driver.api, device)?;
+        let device = CardHandle::new(&driver.api, number)?;
         let info = device.info(driver.version)?;
         let CudaArch { sm, capabilities } = kernels.arch();
         if !kernels.run_on(info.capability) {
@@ -98,8 +97,6 @@ impl Cuda {
             device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let features = if portable { KernelFeatures::default() } else { compiled };
         let card = Card::new(capabilities, multiprocessors, features);
-        let threads = multiprocessors
-            * device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?;
         let switches = Switches {
             graphs: true,
             overlap: capabilities.dependent_launch && !is_set("NINFER_CUDA_OVERLAP", "0"),
@@ -108,8 +105,7 @@ impl Cuda {
         if is_set("NINFER_CUDA_PROFILE", "1") {
             switches.profiler.start();
         }
-        let handle = device.handle;
-        let context = Arc::new(CudaContext::new(driver.api, handle, *kernels)?);
+        let context = Arc::new(CudaContext::new(driver, number, *kernels)?);
         Ok(Self {
             context,
             info,
@@ -119,7 +115,6 @@ impl Cuda {
             switches,
             host: None,
             memory_cap: None,
-            context_bytes: estimated_context_bytes(threads),
             self_checks: Default::default(),
         })
     }
@@ -177,6 +172,10 @@ impl Cuda {
     ) -> Result<Box<dyn Executor>, Error> {
         let host = self.host.as_deref();
         let footprint = Footprint::measure(card, host, program, capacity)?;
+        // The driver's part is only an upper bound, so that alone refuses nothing.
+        if footprint.allocated_bytes() > self.room_under_cap() {
+            return Err(self.out_of_memory(&footprint));
+        }
         let load = || {
             let stream = CudaStream::new(&self.context)?;
             let memory = ProgramMemory::new(&stream, &footprint)?;
@@ -193,12 +192,35 @@ impl Cuda {
         };
         match load() {
             Ok(executor) => Ok(Box::new(executor)),
-            Err(CudaError::OutOfMemory { .. }) => Err(Error::OutOfMemory {
-                device: self.info.name.clone(),
-                bytes: self.footprint(program, capacity),
-            }),
+            Err(CudaError::OutOfMemory { .. }) => Err(self.out_of_memory(&footprint)),
             Err(other) => Err(other.into()),
         }
+    }
+
+    fn out_of_memory(&self, footprint: &Footprint) -> Error {
+        Error::OutOfMemory { device: self.info.name.clone(), bytes: footprint.card_bytes() }
+    }
+
+    fn room_under_cap(&self) -> u64 {
+        self.memory_cap
+            .map_or(u64::MAX, |cap| cap.saturating_sub(self.context.account.held_bytes()))
+    }
+
+    /// Warns if the loads so far have passed the cap, or been paged out.
+    fn check_memory(&self) -> Result<(), CudaError> {
+        let (account, name) = (&self.context.account, &self.info.name);
+        account.log();
+        let excess = self.memory_cap.map_or(0, |cap| account.held_bytes().saturating_sub(cap));
+        if excess > 0 {
+            let mib = excess.div_ceil(1 << 20);
+            tracing::warn!(
+                "the process holds {mib} MiB more of the {name} than --gpu-memory allows; lower it by as much"
+            );
+        }
+        if let Some(warning) = check_paging(&self.context, name)? {
+            tracing::warn!("{warning}");
+        }
+        Ok(())
     }
 }
 
@@ -231,9 +253,7 @@ impl Backend for Cuda {
     }
 
     fn free_memory(&self) -> Result<u64, Error> {
-        let under_cap =
-            self.memory_cap.map_or(u64::MAX, |cap| cap.saturating_sub(self.context_bytes));
-        Ok(self.context.free_memory()?.min(under_cap))
+        Ok(self.context.free_memory()?.min(self.room_under_cap()))
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
@@ -260,6 +280,9 @@ impl Backend for Cuda {
     ) -> Result<Box<dyn Executor>, Error> {
         Self::SUPPORT.check(program, &[])?;
         let program = &Self::SUPPORT.widen(program);
-        self.load_for(&self.checked_card(program, capacity)?, program, capacity, progress)
+        let card = self.checked_card(program, capacity)?;
+        let executor = self.load_for(&card, program, capacity, progress)?;
+        self.check_memory()?;
+        Ok(executor)
     }
 }

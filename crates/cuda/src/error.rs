@@ -87,6 +87,14 @@ pub enum CudaError {
     /// The kernels and the code that launches them do not belong together.
     #[error("this build's CUDA kernels do not match its code: {0}; build it again")]
     Kernels(String),
+    /// An environment variable that should hold a size does not.
+    #[error("{name} is {value:?}; give a whole number of MiB")]
+    Variable {
+        /// The variable.
+        name: &'static str,
+        /// What it holds.
+        value: String,
+    },
     /// The card has too little free memory for the driver's own needs.
     #[error("the card ran out of memory in {call}; close other programs that use it")]
     OutOfMemory {

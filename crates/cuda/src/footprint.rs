@@ -9,7 +9,7 @@ use crate::loader::{LoadSizes, Loader};
 use crate::lowered::Lowered;
 use crate::{Cuda, CudaError};
 
-/// What the driver may take for the code of a program's kernels, and for its streams.
+/// What the driver may take for the code of a program's kernels, its streams, and the check for paging.
 const CODE_BYTES: u64 = 90 << 20;
 /// The card maps each 4 KiB page of pinned memory with an entry of 8 bytes.
 const HOST_BYTES_PER_MAPPING_BYTE: u64 = 512;

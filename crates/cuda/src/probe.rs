@@ -1,6 +1,6 @@
 //! What the driver says about itself and its cards.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::path::PathBuf;
 
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
@@ -69,21 +69,58 @@ impl<'a> CardHandle<'a> {
         Ok(value as u32)
     }
 
+    pub(crate) fn memory(&self) -> Result<u64, CudaError> {
+        let mut bytes = 0;
+        // SAFETY: `bytes` outlives the call.
+        unsafe { self.api.cuDeviceTotalMem_v2(&mut bytes, self.handle) }?;
+        Ok(bytes as u64)
+    }
+
+    /// The peak of its memory in bytes a second, or zero if the driver does not say.
+    pub(crate) fn bandwidth(&self) -> f64 {
+        let [kilohertz, bits] = [
+            Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE,
+            Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
+        ]
+        .map(|attribute| f64::from(self.attribute(attribute).unwrap_or(0)));
+        // Data moves on both edges of the clock.
+        2.0 * 1e3 * kilohertz * bits / 8.0
+    }
+
+    /// How many threads it runs at once.
+    pub(crate) fn resident_threads(&self) -> Result<u32, CudaError> {
+        Ok(self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
+            * self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?)
+    }
+
+    /// Its place on the PCI bus, by which NVML finds it.
+    pub(crate) fn bus_id(&self) -> Result<CString, CudaError> {
+        let mut id = [0u8; 32];
+        // SAFETY: `id` outlives the call, and is longer than the driver is told.
+        unsafe { self.api.cuDeviceGetPCIBusId(id.as_mut_ptr().cast(), 31, self.handle) }?;
+        Ok(CStr::from_bytes_until_nul(&id).unwrap_or_default().into())
+    }
+
+    /// The id by which Windows knows it.
+    pub(crate) fn luid(&self) -> Result<[u32; 2], CudaError> {
+        let mut luid = [0u32; 2];
+        let mut node_mask = 0;
+        // SAFETY: both outlive the call, and a LUID has eight bytes.
+        unsafe { self.api.cuDeviceGetLuid(luid.as_mut_ptr().cast(), &mut node_mask, self.handle) }?;
+        Ok(luid)
+    }
+
     pub(crate) fn info(&self, driver: CudaVersion) -> Result<CardInfo, CudaError> {
         let mut name = [0u8; 256];
-        let mut memory = 0;
-        // SAFETY: both outlive their calls, and `name` is longer than the driver is told.
-        unsafe {
-            self.api.cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.handle)?;
-            self.api.cuDeviceTotalMem_v2(&mut memory, self.handle)?;
-        }
+        // SAFETY: `name` outlives the call, and is longer than the driver is told.
+        unsafe { self.api.cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.handle) }?;
         Ok(CardInfo {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
             capability: ComputeCapability::new(
                 self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
                 self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             ),
-            memory: memory as u64,
+            memory: self.memory()?,
             driver,
         })
     }

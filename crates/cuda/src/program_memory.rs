@@ -1,12 +1,14 @@
 //! All that one loaded program holds of a card.
 
 use crate::CudaError;
+use crate::budget::DriverShare;
 use crate::driver::{CudaStream, DeviceMemory, Ptr};
 use crate::footprint::Footprint;
 
 /// The [allocations](crate::loader::LoadSizes::allocations) of one load.
 pub(crate) struct ProgramMemory {
     allocations: [DeviceMemory; 3],
+    _driver: DriverShare,
 }
 
 impl ProgramMemory {
@@ -20,7 +22,10 @@ impl ProgramMemory {
             Ok(memory)
         };
         let [weights, pools, working] = footprint.sizes.allocations();
-        Ok(Self { allocations: [zeroed(weights)?, zeroed(pools)?, zeroed(working)?] })
+        Ok(Self {
+            allocations: [zeroed(weights)?, zeroed(pools)?, zeroed(working)?],
+            _driver: stream.context.account.allow_driver(footprint.driver_bytes),
+        })
     }
 
     pub(crate) fn starts(&self) -> [Ptr; 3] {

@@ -1,4 +1,4 @@
-//! Pinned host memory for the pages and slots that the card has no room for.
+//! Host memory for the pages and slots that the card has no room for.
 
 use std::sync::Arc;
 
@@ -58,22 +58,28 @@ impl HostSwap {
             .fold(0, usize::saturating_add)
     }
 
-    /// Replaces the places. It halves the request until the system pins it.
+    /// The largest of `wanted`, its half, its quarter and so on that fits in `free` bytes.
+    fn fitting(&self, mut wanted: SwapSpace, free: u64) -> SwapSpace {
+        while self.total_bytes(wanted) as u64 > free {
+            wanted = SwapSpace { pages: wanted.pages / 2, slots: wanted.slots / 2 };
+        }
+        wanted
+    }
+
+    /// Replaces the places, with as many as the host has room for.
     pub(crate) fn reserve(&mut self, stream: &Arc<CudaStream>, wanted: SwapSpace) {
-        // The old places go first, since the system may not pin both.
+        // The old places go first, since the host may not have room for both.
         self.memory = None;
-        self.granted = wanted;
-        loop {
-            let bytes = self.total_bytes(self.granted);
-            if bytes == 0 {
-                return;
-            }
-            self.memory = HostBuffer::pinned(stream, bytes.div_ceil(4));
-            if self.memory.is_some() {
-                return;
-            }
-            self.granted.pages /= 2;
-            self.granted.slots /= 2;
+        self.granted = self.fitting(wanted, ninfer_host::free_host_memory());
+        let bytes = self.total_bytes(self.granted);
+        if bytes == 0 {
+            return;
+        }
+        self.memory = HostBuffer::large(stream, bytes.div_ceil(4));
+        match &self.memory {
+            Some(memory) if memory.is_pinned() => stream.context.account.log(),
+            Some(_) => tracing::info!("the swap space is not pinned, so swapping is slower"),
+            None => self.granted = SwapSpace::default(),
         }
     }
 
@@ -94,5 +100,21 @@ impl HostSwap {
             pool_start += places(self.granted, stored) * pool.bytes;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::driver::Ptr;
+
+    #[test]
+    fn a_request_is_halved_until_the_host_has_room() {
+        let pool = |bytes| DevicePool { start: Ptr::NULL, bytes };
+        let swap = HostSwap::new([pool(10)].into_iter(), pool(100));
+        let wanted = SwapSpace { pages: 64, slots: 8 };
+        for (free, pages, slots) in [(1440, 64, 8), (1439, 32, 4), (50, 4, 0), (0, 0, 0)] {
+            assert_eq!(swap.fitting(wanted, free), SwapSpace { pages, slots });
+        }
     }
 }

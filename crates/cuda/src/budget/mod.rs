@@ -1,10 +1,17 @@
 //! How much of a card, and of pinned memory, the process may take.
+//!
+//! `account` gathers the figures. What follows from them is decided by pure functions in the rest.
 
+mod account;
+mod paging;
 mod pinning;
+mod room;
+mod usage;
 
-pub(crate) use pinning::{PinGrant, PinLedger};
+pub(crate) use account::{CardAccount, DriverShare};
+pub(crate) use paging::check_paging;
+pub(crate) use pinning::PinGrant;
+pub(crate) use usage::estimated_context_bytes;
 
-/// What a context takes of a card that holds `resident_threads` at once, if it cannot be measured.
-pub(crate) fn estimated_context_bytes(resident_threads: u32) -> u64 {
-    (32 << 20) + 2304 * u64::from(resident_threads)
-}
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;

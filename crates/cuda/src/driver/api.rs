@@ -61,6 +61,8 @@ functions! {
     fn cuDeviceGetName(name: *mut c_char, length: c_int, device: CUdevice);
     fn cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
     fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
+    fn cuDeviceGetPCIBusId(id: *mut c_char, length: c_int, device: CUdevice);
+    fn cuDeviceGetLuid(luid: *mut c_char, node_mask: *mut c_uint, device: CUdevice);
     fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
     fn cuDevicePrimaryCtxRelease_v2(device: CUdevice);
     fn cuCtxSetCurrent(context: CUcontext);

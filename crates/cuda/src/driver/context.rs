@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUmodule};
 
-use super::Api;
-use crate::budget::{PinGrant, PinLedger};
+use super::{Api, Driver};
+use crate::budget::{CardAccount, PinGrant};
+use crate::probe::CardHandle;
 use crate::{CudaError, Kernels};
 
 /// How a kernel asks a multiprocessor to divide its L1 between cache and shared memory.
@@ -27,7 +28,7 @@ pub(crate) struct CudaContext {
     /// it needs driver 555. So a unit is loaded once for each carve-out, and loading one program
     /// never changes the kernels of another.
     modules: Mutex<HashMap<(&'static str, Carveout), CUmodule>>,
-    pins: Arc<PinLedger>,
+    pub(crate) account: Arc<CardAccount>,
 }
 
 // SAFETY: the driver's handles may be used from any thread that has entered the context.
@@ -36,18 +37,15 @@ unsafe impl Send for CudaContext {}
 unsafe impl Sync for CudaContext {}
 
 impl CudaContext {
-    pub(crate) fn new(api: Api, device: CUdevice, kernels: Kernels) -> Result<Self, CudaError> {
+    /// Of the driver's card with that number.
+    pub(crate) fn new(driver: Driver, number: usize, kernels: Kernels) -> Result<Self, CudaError> {
+        let card = CardHandle::new(&driver.api, number)?;
+        let device = card.handle;
         let mut handle = ptr::null_mut();
         // SAFETY: `device` came from this driver.
-        unsafe { api.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
-        Ok(Self {
-            api,
-            device,
-            handle,
-            kernels,
-            modules: Mutex::default(),
-            pins: Arc::new(PinLedger::new(u64::MAX)),
-        })
+        let retain = || unsafe { driver.api.cuDevicePrimaryCtxRetain(&mut handle, device) };
+        let account = CardAccount::open(&driver, &card, retain)?;
+        Ok(Self { api: driver.api, device, handle, kernels, modules: Mutex::default(), account })
     }
 
     /// Makes the context current on this thread, and returns the functions that need that.
@@ -62,19 +60,19 @@ impl CudaContext {
         self.enter().and_then(call).ok();
     }
 
+    /// How much more the process can take of the card.
     pub(crate) fn free_memory(&self) -> Result<u64, CudaError> {
         let mut free = 0;
         let mut total = 0;
         // SAFETY: both outlive the call.
         unsafe { self.enter()?.cuMemGetInfo_v2(&mut free, &mut total) }?;
-        Ok(free as u64)
+        Ok(self.account.room(free as u64))
     }
 
     /// Leave to pin `bytes` more of host memory, if the system can spare them. Ask before each large
     /// pin, since one that fails may spoil later ones, and keep the grant while the pin lasts.
-    #[allow(dead_code)]
     pub(crate) fn may_pin(&self, bytes: usize) -> Option<PinGrant> {
-        self.pins.request(bytes as u64)
+        self.account.may_pin(bytes as u64)
     }
 
     /// The most shared memory that a block may have. It is the same for every program.

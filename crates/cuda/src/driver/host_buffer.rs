@@ -6,6 +6,7 @@ use std::{ptr, slice};
 
 use super::{CudaStream, Ptr};
 use crate::CudaError;
+use crate::budget::PinGrant;
 
 enum HostStorage {
     Pinned(*mut u32),
@@ -19,21 +20,38 @@ pub(crate) struct HostBuffer {
     words: usize,
     /// Whether a copy has been started since this buffer last waited for the stream.
     is_copying: bool,
+    /// Kept while a large buffer is pinned.
+    grant: Option<PinGrant>,
 }
 
 // SAFETY: the pinned allocation is owned, as a vector's is.
 unsafe impl Send for HostBuffer {}
 
 impl HostBuffer {
-    /// Pinned if the system allows it. The driver may make a copy of pageable memory synchronous.
+    /// A small buffer that every step uses, pinned if the system allows it. A copy to or from pageable
+    /// memory may wait for the stream.
     pub(crate) fn new(stream: &Arc<CudaStream>, words: usize) -> Self {
         Self::pinned(stream, words).unwrap_or_else(|| {
             tracing::warn!(
                 "pinned host memory is not available, so each step takes a little longer"
             );
-            let storage = HostStorage::Pageable(vec![0; words]);
-            Self { stream: stream.clone(), storage, words, is_copying: false }
+            Self::with_storage(stream, HostStorage::Pageable(vec![0; words]), words)
         })
+    }
+
+    /// A large buffer, pinned only if the system can spare that much. `None` if the host has no room.
+    pub(crate) fn large(stream: &Arc<CudaStream>, words: usize) -> Option<Self> {
+        if let Some(grant) = stream.context.may_pin(words.checked_mul(4)?) {
+            if let Some(mut buffer) = Self::pinned(stream, words) {
+                buffer.grant = Some(grant);
+                return Some(buffer);
+            }
+            grant.refused();
+        }
+        let mut pageable = Vec::new();
+        pageable.try_reserve_exact(words).ok()?;
+        pageable.resize(words, 0);
+        Some(Self::with_storage(stream, HostStorage::Pageable(pageable), words))
     }
 
     pub(crate) fn pinned(stream: &Arc<CudaStream>, words: usize) -> Option<Self> {
@@ -44,8 +62,15 @@ impl HostBuffer {
         let start = start.cast::<u32>();
         // SAFETY: the allocation is page-aligned and holds `words` words.
         unsafe { start.write_bytes(0, words) };
-        let storage = HostStorage::Pinned(start);
-        Some(Self { stream: stream.clone(), storage, words, is_copying: false })
+        Some(Self::with_storage(stream, HostStorage::Pinned(start), words))
+    }
+
+    fn with_storage(stream: &Arc<CudaStream>, storage: HostStorage, words: usize) -> Self {
+        Self { stream: stream.clone(), storage, words, is_copying: false, grant: None }
+    }
+
+    pub(crate) fn is_pinned(&self) -> bool {
+        matches!(self.storage, HostStorage::Pinned(_))
     }
 
     /// The contents. If a copy has been started since the last call, this waits for the stream.

@@ -12,11 +12,39 @@ use crate::CudaError;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
+/// Who hands out the cards' memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MemoryManager {
+    /// NVIDIA's driver, as on Linux.
+    Driver,
+    Windows,
+    /// Windows, on behalf of the Linux that runs within it.
+    Wsl,
+}
+
+impl MemoryManager {
+    fn of_this_system() -> Self {
+        if cfg!(windows) {
+            Self::Windows
+        } else if Path::new("/dev/dxg").exists() {
+            Self::Wsl
+        } else {
+            Self::Driver
+        }
+    }
+
+    /// Whether it moves what a card has no room for to host memory, where the driver would refuse it.
+    pub(crate) fn pages(self) -> bool {
+        self != Self::Driver
+    }
+}
+
 /// A loaded library that is not the stub. It may still be too old, or have failed to start.
 pub(crate) struct Driver {
     pub(crate) api: Api,
     pub(crate) library: PathBuf,
     pub(crate) version: CudaVersion,
+    pub(crate) manager: MemoryManager,
     failure: Option<String>,
 }
 
@@ -69,7 +97,13 @@ impl Driver {
             Err(other) => Some(other.to_string()),
         };
         let version = CudaVersion { major: number as u32 / 1000, minor: number as u32 % 1000 / 10 };
-        Ok(Self { api, library, version, failure })
+        Ok(Self { api, library, version, manager: MemoryManager::of_this_system(), failure })
+    }
+
+    /// Another library of the driver or the system: the one beside the driver, or else the one on
+    /// the library path.
+    pub(super) fn companion(&self, name: &str) -> Option<&'static Library> {
+        load(&self.library.with_file_name(name)).or_else(|_| load(name.as_ref())).ok()
     }
 
     pub(crate) fn check_version(&self, needs: DriverRequirement) -> Result<(), CudaError> {

@@ -21,12 +21,14 @@ impl DeviceMemory {
         let mut start = Ptr::NULL;
         // SAFETY: `start` outlives the call.
         unsafe { context.enter()?.cuMemAlloc_v2(&mut start, bytes) }?;
+        context.account.allocations().push((start, bytes));
         Ok(Self { context: context.clone(), start })
     }
 }
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
+        self.context.account.allocations().retain(|&(start, _)| start != self.start);
         // SAFETY: it is freed once, and the driver first waits for work that is under way.
         self.context.release(|api| unsafe { api.cuMemFree_v2(self.start) });
     }

@@ -8,8 +8,10 @@ mod host_buffer;
 mod kernel;
 mod locate;
 mod memory;
+mod nvml;
 mod ptr;
 mod stream;
+mod wddm;
 
 pub(crate) use api::Api;
 pub(crate) use context::{Carveout, CudaContext};
@@ -17,9 +19,11 @@ pub(crate) use event::CudaEvent;
 pub(crate) use graph::Graph;
 pub(crate) use host_buffer::HostBuffer;
 pub(crate) use kernel::{Kernel, KernelParameters, LaunchConfig};
-pub(crate) use locate::Driver;
 #[cfg(test)]
 pub(crate) use locate::places;
+pub(crate) use locate::{Driver, MemoryManager};
 pub(crate) use memory::DeviceMemory;
+pub(crate) use nvml::{CardProcess, NvmlCard};
 pub(crate) use ptr::{Ptr, View};
 pub(crate) use stream::CudaStream;
+pub(crate) use wddm::{SystemBudget, WddmAdapter};

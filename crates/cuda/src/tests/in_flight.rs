@@ -150,7 +150,7 @@ fn an_executor_that_is_dropped_waits_for_its_step_first() {
     submit(&mut *executor, 1, 1, top(1)).unwrap();
     mock.set("freed in flight", 0).set("cuMemFree_v2", 0);
     drop(executor);
-    assert_eq!(mock.get("cuMemFree_v2"), 1);
+    assert_eq!(mock.get("cuMemFree_v2"), 3);
     assert_eq!(mock.get("freed in flight"), 0);
 }
 

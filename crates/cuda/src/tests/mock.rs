@@ -10,7 +10,7 @@ use libloading::Library;
 use tempfile::TempDir;
 
 use crate::card_info::TARGETS;
-use crate::driver::Driver;
+use crate::driver::{Driver, MemoryManager};
 use crate::{Cuda, CudaArch, CudaError, CudaVersion, Kernels};
 
 static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -36,6 +36,7 @@ static MODULES: LazyLock<Vec<(&str, &[u8])>> = LazyLock::new(|| {
 pub(super) struct Mock {
     pub(super) root: TempDir,
     pub(super) path: PathBuf,
+    pub(super) manager: MemoryManager,
     library: Library,
 }
 
@@ -51,10 +52,23 @@ impl Mock {
         fs::write(&path, &*LIBRARY).unwrap();
         // SAFETY: the mock has no initialisers.
         let library = unsafe { Library::new(&path) }.unwrap();
-        let mock = Self { root, path, library };
+        let mock = Self { root, path, manager: MemoryManager::Driver, library };
         mock.set("version", 13_000).set("cards", 1).set("capability", 86).set("free", 19 << 30);
         mock.set("pinnable", 1 << 30);
         mock
+    }
+
+    /// Lets the same library stand in for NVML and for Windows's budgets too.
+    pub(super) fn add_companions(&self) -> &Self {
+        for name in ["libnvidia-ml.so.1", "libdxcore.so"] {
+            std::os::unix::fs::symlink(&self.path, self.path.with_file_name(name)).unwrap();
+        }
+        self
+    }
+
+    /// All that the process holds of a card.
+    pub(super) fn held(&self, card: u64) -> u64 {
+        self.get(&format!("allocated on {card}")) + self.get(&format!("overhead on {card}"))
     }
 
     pub(super) fn set(&self, name: &str, value: u64) -> &Self {
@@ -72,7 +86,9 @@ impl Mock {
     }
 
     pub(super) fn driver(&self) -> Result<Driver, CudaError> {
-        Driver::find_among(std::slice::from_ref(&self.path))
+        let mut driver = Driver::find_among(std::slice::from_ref(&self.path))?;
+        driver.manager = self.manager;
+        Ok(driver)
     }
 
     pub(super) fn open(&self, device: usize, sm: &str, toolkit: &str) -> Result<Cuda, CudaError> {

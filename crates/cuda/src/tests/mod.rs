@@ -1,5 +1,6 @@
 //! The runtime against a mock driver, so that no card is needed.
 
+mod budgeting;
 mod features;
 mod in_flight;
 mod mock;

@@ -1,28 +1,29 @@
 //! Host memory for pages and slots.
 
 use ninfer_program::{
-    Attention, AttentionMask, Axes, Backend, Builder, Capacity, KvDtype, Op, PAGE_TOKENS, Program,
-    Rope, Rows, SwapBytes, SwapSpace,
+    Attention, AttentionMask, Axes, Backend, Builder, Capacity, Direction, KvDtype, Op,
+    PAGE_TOKENS, Program, Rope, Rows, Stored, SwapBytes, SwapSpace, Transfer,
 };
 use ninfer_weights::{Format, Matrix};
 
 use super::mock::Mock;
-use super::models::{CAPACITY, decode, loaded, open, program};
+use super::models::{CAPACITY, loaded, open, program};
 
 #[test]
-fn the_host_cache_shrinks_to_what_can_be_pinned() {
+fn a_swap_space_that_cannot_be_pinned_is_pageable() {
     let mock = Mock::new();
-    let program = program("synthetic:tiny");
-    let bytes = 64 * 64 * program.kv_token_bytes(CAPACITY.kv) + 8 * program.slot_bytes();
-    let granted = [4 * bytes, bytes - 1, 0].map(|pinnable| {
-        let mut executor = loaded(mock.set("pinnable", u64::MAX)).unwrap();
-        mock.set("pinnable", pinnable);
-        let granted = executor.reserve_swap(SwapSpace { pages: 64, slots: 8 }).unwrap();
-        decode(&mut *executor, 2, 1).unwrap();
-        (granted.pages, granted.slots)
-    });
-    assert!(granted[0] == (64, 8) && granted[2] == (0, 0), "{granted:?}");
-    assert!((1..=32).contains(&granted[1].0) && granted[1].1 <= 4, "{granted:?}");
+    let mut executor = loaded(&mock).unwrap();
+    let pins = mock.set("pinnable", 0).get("cuMemHostAlloc");
+    let wanted = SwapSpace { pages: 64, slots: 8 };
+    assert_eq!(executor.reserve_swap(wanted), Some(wanted));
+    assert_eq!(mock.get("cuMemHostAlloc"), pins + 1);
+
+    let out = |stored, host| Transfer { stored, direction: Direction::Out, device: 0, host };
+    let downloads = mock.get("cuMemcpyDtoHAsync_v2");
+    executor.swap(&[out(Stored::Page, 63), out(Stored::Slot, 7)]).unwrap();
+    assert!(mock.get("cuMemcpyDtoHAsync_v2") >= downloads + 2);
+    drop(executor);
+    assert_eq!(mock.get("freed in flight"), 0);
 }
 
 /// One attention layer, with one head of 80 values.

@@ -1,5 +1,6 @@
 //! A stand-in for the NVIDIA driver's library, which src/tests builds and loads. It runs no kernel:
 //! it counts calls, fails those that it is told to, and keeps account of each card's memory.
+//! It has NVML's functions and those for Windows's budgets too.
 #![allow(non_snake_case)]
 
 use std::cell::Cell;
@@ -26,7 +27,37 @@ static ALLOCATIONS: Mutex<BTreeMap<u64, (u64, u64)>> = Mutex::new(BTreeMap::new(
 fn free_on(card: u64) -> u64 {
     let own = get(&format!("free on {card}"));
     let room = if own > 0 { own } else { get("free") };
-    room.saturating_sub(get(&format!("allocated on {card}")))
+    room.saturating_sub(held_on(card))
+}
+
+/// Beside its allocations, the process holds `context bytes`, and `module bytes` for each module.
+fn held_on(card: u64) -> u64 {
+    get(&format!("allocated on {card}")) + get(&format!("overhead on {card}"))
+}
+
+fn add(name: &str, amount: u64) {
+    *NUMBERS.lock().unwrap().entry(name.into()).or_default() += amount;
+}
+
+/// Moves the card's clock on: 400 GB/s, or 20 between the addresses `paged from` and `paged to`.
+fn copy_on_card(to: u64, from: u64, bytes: u64) {
+    for start in [to, from] {
+        let allocations = ALLOCATIONS.lock().unwrap();
+        let last = allocations.range(..=start).next_back();
+        if last.is_none_or(|(first, (_, size))| start + bytes > first + size) {
+            count("copies out of bounds");
+        }
+    }
+    let paged = get("paged to").min(from + bytes).saturating_sub(get("paged from").max(from));
+    add("nanoseconds", paged / 20 + (bytes - paged) / 400);
+    add("bytes copied", bytes);
+}
+
+/// As in a container, another program has this process's id, and this one is listed under another.
+fn processes(card: u64) -> Vec<[u64; 3]> {
+    let other = [std::process::id().into(), get("others hold"), 0];
+    let is_listed = get("lists us") == 1 && held_on(card) > 0;
+    [other].into_iter().chain(is_listed.then(|| [u32::MAX.into(), held_on(card), 0])).collect()
 }
 
 /// Keeps `allocated on CARD`, and `allocated` for all cards.
@@ -69,7 +100,7 @@ fn note_free() {
 }
 
 fn count(name: &str) {
-    *NUMBERS.lock().unwrap().entry(name.into()).or_default() += 1;
+    add(name, 1);
 }
 
 fn get(name: &str) -> u64 {
@@ -125,6 +156,10 @@ driver! {
     fn cuDeviceGetAttribute(value: &mut i32, attribute: u32) {
         *value = match attribute {
             16 => 82,
+            17 => get("watchdog") as i32,
+            35 => get("tcc") as i32,
+            36 => 9_751_000,
+            37 => 384,
             39 => 1536,
             75 => get("capability") as i32 / 10,
             76 => get("capability") as i32 % 10,
@@ -132,10 +167,23 @@ driver! {
         }
     }
     fn cuDeviceTotalMem_v2(bytes: &mut u64) { *bytes = 24 << 30 }
-    fn cuDevicePrimaryCtxRetain(context: &mut u64, card: i32) { *context = 1 + card as u64 }
+    fn cuDevicePrimaryCtxRetain(context: &mut u64, card: i32) {
+        if held_on(card as u64) == 0 {
+            add(&format!("overhead on {card}"), get("context bytes"));
+        }
+        *context = 1 + card as u64
+    }
+    fn cuDeviceGetPCIBusId(id: &mut [u8; 6], _: i32, card: i32) {
+        *id = *b"mock0\0";
+        id[4] += card as u8
+    }
+    fn cuDeviceGetLuid(luid: &mut [u32; 2], _: usize, card: u32) { *luid = [card, 0] }
     fn cuDevicePrimaryCtxRelease_v2() {}
     fn cuCtxSetCurrent(context: u64) { CARD.set(context - 1) }
-    fn cuModuleLoadData(module: &mut u64) { *module = get("cuModuleLoadData") }
+    fn cuModuleLoadData(module: &mut u64) {
+        add(&format!("overhead on {}", CARD.get()), get("module bytes"));
+        *module = get("cuModuleLoadData")
+    }
     fn cuModuleUnload() {}
     // A function's handle is the text `MODULE NAME`.
     fn cuModuleGetFunction(function: &mut *const c_char, module: u64, name: *const c_char) {
@@ -185,7 +233,7 @@ driver! {
     fn cuMemcpyDtoHAsync_v2(to: usize, _: u64, bytes: usize, stream: u64) {
         QUEUE.lock().unwrap().push(QueuedCopy { stream, download: Some((to, bytes / 4)) })
     }
-    fn cuMemcpyDtoDAsync_v2() {}
+    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: u64) { copy_on_card(to, from, bytes) }
     fn cuMemcpy2DAsync_v2() { count("row copies in flight") }
     fn cuStreamCreate(stream: &mut u64) { *stream = get("cuStreamCreate") }
     fn cuStreamDestroy_v2() {}
@@ -197,13 +245,39 @@ driver! {
     fn cuGraphLaunch() {}
     fn cuGraphDestroy() {}
     fn cuGraphExecDestroy() { note_free() }
-    fn cuEventCreate(event: &mut usize) { *event = 1 }
+    // An event's handle is the time at which it was made.
+    fn cuEventCreate(event: &mut u64) { *event = 1 + get("nanoseconds") }
     fn cuEventRecord() {}
-    fn cuEventElapsedTime(milliseconds: &mut f32) { *milliseconds = 1.0 }
+    fn cuEventElapsedTime(milliseconds: &mut f32, start: u64, end: u64) {
+        *milliseconds = if end > start { (end - start) as f32 / 1e6 } else { 1.0 }
+    }
     fn cuEventDestroy_v2() {}
     fn cuLaunchKernelEx(_: usize, function: *const c_char) {
         if get(&format!("carve-out of {}", text(function))) == 100 {
             count("launches with carve-out 100");
+        }
+    }
+}
+
+// What `others hold` is known to NVML alone, as under Windows.
+driver! {
+    fn nvmlInit_v2() {}
+    fn nvmlDeviceGetHandleByPciBusId_v2(id: &[u8; 6], card: &mut u64) { *card = (id[4] - b'0').into() }
+    fn nvmlDeviceGetMemoryInfo(card: u64, memory: &mut [u64; 3]) {
+        memory[1] = free_on(card).saturating_sub(get("others hold"))
+    }
+    fn nvmlDeviceGetDisplayActive(_: u64, state: &mut u32) { *state = get("display") as u32 }
+    fn nvmlDeviceGetComputeRunningProcesses_v2(card: u64, count: &mut u32, list: &mut [[u64; 3]; 2]) {
+        let all = processes(card);
+        list[..all.len()].copy_from_slice(&all);
+        *count = all.len() as u32
+    }
+    fn D3DKMTOpenAdapterFromLuid(request: &mut [u32; 3]) { request[2] = request[0] }
+    // The second word is the adapter and the segment group. The budget and its use follow.
+    fn D3DKMTQueryVideoMemoryInfo(request: &mut [u64; 7]) {
+        (request[2], request[3]) = match request[1] >> 32 {
+            0 => (get("card budget"), held_on(request[1])),
+            _ => (get("host budget"), 0),
         }
     }
 }

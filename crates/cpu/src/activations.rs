@@ -31,6 +31,11 @@ impl<'a> InputRows<'a> {
         Self { values, stride: stride(width), rows, width }
     }
 
+    /// Rows that fill `values`, whatever their padding.
+    pub(crate) fn filling(values: &'a [f32], rows: usize, width: usize) -> Self {
+        Self { values, stride: values.len() / rows, rows, width }
+    }
+
     #[inline(always)]
     pub(crate) fn row(&self, row: usize) -> &'a [f32] {
         &self.values[row * self.stride..][..self.width]
@@ -61,6 +66,11 @@ pub(crate) struct OutputRows<'a> {
 impl<'a> OutputRows<'a> {
     pub(crate) fn new(values: &'a mut [f32], width: usize) -> Self {
         Self { values: SharedSlice::new(values), stride: stride(width) }
+    }
+
+    /// Rows that fill `values`, whatever their padding.
+    pub(crate) fn filling(values: &'a mut [f32], rows: usize) -> Self {
+        Self { stride: values.len() / rows, values: SharedSlice::new(values) }
     }
 
     #[inline(always)]

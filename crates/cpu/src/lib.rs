@@ -4,6 +4,7 @@
 mod activations;
 mod backend;
 mod executor;
+mod host_kernels;
 mod isa;
 mod matmul;
 mod memory;

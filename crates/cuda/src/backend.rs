@@ -19,7 +19,7 @@ use crate::loader::{LoadTarget, Loader};
 use crate::lowered::Lowered;
 use crate::probe::CardHandle;
 use crate::program_memory::ProgramMemory;
-use crate::{CardInfo, CudaError, Kernels, Profiler, self_check};
+use crate::{CardInfo, CudaError, Kernels, OffloadRates, Profiler, self_check};
 
 /// The CUDA back end, on one card.
 pub struct Cuda {
@@ -71,6 +71,13 @@ impl Cuda {
         self
     }
 
+    /// Shares the work on offloaded weights as if the link and the processor had these rates.
+    #[must_use]
+    pub fn with_offload_rates(mut self, rates: OffloadRates) -> Self {
+        self.card.offload_rates = Some(rates);
+        self
+    }
+
     /// Starts and stops the timing of kernels.
     pub fn profiler(&self) -> &Profiler {
         &self.switches.profiler
@@ -96,7 +103,10 @@ impl Cuda {
         let multiprocessors =
             device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let features = if portable { KernelFeatures::default() } else { compiled };
-        let card = Card::new(capabilities, multiprocessors, features);
+        let card = Card {
+            offload_rates: OffloadRates::from_environment()?,
+            ..Card::new(capabilities, multiprocessors, features)
+        };
         let switches = Switches {
             graphs: true,
             overlap: capabilities.dependent_launch && !is_set("NINFER_CUDA_OVERLAP", "0"),

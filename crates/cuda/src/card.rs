@@ -2,6 +2,7 @@
 
 use ninfer_plan::Capabilities;
 
+use crate::OffloadRates;
 use crate::features::KernelFeatures;
 
 /// What ops know of the card.
@@ -14,6 +15,8 @@ pub(crate) struct Card {
     pub(crate) shared_bytes: u32,
     /// The features that ops may use.
     pub(crate) features: KernelFeatures,
+    /// Without these, a load with offloaded weights measures its own.
+    pub(crate) offload_rates: Option<OffloadRates>,
 }
 
 impl Card {
@@ -23,12 +26,12 @@ impl Card {
         features: KernelFeatures,
     ) -> Self {
         let shared_bytes = u32::from(capabilities.shared_kib) << 10;
-        Self { capabilities, multiprocessors, shared_bytes, features }
+        Self { capabilities, multiprocessors, shared_bytes, features, offload_rates: None }
     }
 
     #[cfg(test)]
     pub(crate) fn portable(sm: &str, multiprocessors: u32, shared_bytes: u32) -> Self {
         let capabilities = crate::card_info::TARGETS.arch(sm).unwrap().arch.capabilities;
-        Self { capabilities, multiprocessors, shared_bytes, features: KernelFeatures::default() }
+        Self { shared_bytes, ..Self::new(capabilities, multiprocessors, KernelFeatures::default()) }
     }
 }

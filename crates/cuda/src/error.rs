@@ -101,6 +101,12 @@ pub enum CudaError {
         /// The driver function.
         call: &'static str,
     },
+    /// `NINFER_CUDA_RATES` cannot be read.
+    #[error("NINFER_CUDA_RATES takes the link's and the processor's GB/s, such as 25,60")]
+    Rates,
+    /// The host failed in its part of the work, on offloaded weights.
+    #[error(transparent)]
+    Host(#[from] ninfer_program::Error),
     /// Any other failure of a driver function.
     #[error("the NVIDIA driver failed in {call}: {reason}")]
     Call {
@@ -115,6 +121,9 @@ pub enum CudaError {
 
 impl From<CudaError> for ninfer_program::Error {
     fn from(error: CudaError) -> Self {
-        Self::Device(Box::new(error))
+        match error {
+            CudaError::Host(error) => error,
+            other => Self::Device(Box::new(other)),
+        }
     }
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use ninfer_program::{
-    Buffer, Error, Executor, InFlight, LogitsOutput, Pass, Span, SwapBytes, SwapSpace, Transfer,
+    Buffer, Error, Executor, ExpertCacheStats, InFlight, LogitsOutput, Pass, Span, SwapBytes,
+    SwapSpace, Transfer,
 };
 
 use crate::CudaError;
 use crate::driver::{CudaStream, HostBuffer};
 use crate::graphs::Graphs;
 use crate::lowered::Lowered;
+use crate::offload::{ExpertServer, Offloaded};
 use crate::ops::{LogitsSelector, PendingLogits};
 use crate::profile::{Profiler, StepTrace};
 use crate::program_memory::ProgramMemory;
@@ -38,6 +40,8 @@ pub(crate) struct CudaExecutor {
     stream: Arc<CudaStream>,
     lowered: Lowered,
     graphs: Graphs,
+    /// Answers the graphs, if experts are offloaded.
+    expert_server: Option<ExpertServer>,
     switches: Switches,
     /// Holds a step's tables, and then its outputs. The stream reads the first before it writes the
     /// second.
@@ -58,7 +62,13 @@ impl CudaExecutor {
         let table_words = TableLayout::max_words(&lowered.capacity, lowered.layout.split_targets);
         let output_words = LogitsSelector::max_output_words(&lowered.capacity);
         let mut staging = HostBuffer::new(&stream, table_words.max(output_words));
-        let graphs = if switches.graphs {
+        let offloaded = lowered.offloaded.as_ref();
+        let has_graphs = switches.graphs && offloaded.is_none_or(Offloaded::allows_graphs);
+        let expert_server = match offloaded {
+            Some(offloaded) if has_graphs => ExpertServer::start(offloaded)?,
+            _ => None,
+        };
+        let graphs = if has_graphs {
             Graphs::record(&lowered, &stream, switches.overlap, staging.wait_for_words()?)?
         } else {
             Graphs::default()
@@ -69,6 +79,7 @@ impl CudaExecutor {
             stream,
             lowered,
             graphs,
+            expert_server,
             switches,
             staging,
             in_flight: InFlight::default(),
@@ -93,12 +104,23 @@ impl CudaExecutor {
             tables: &tables,
             stream: &self.stream,
             overlap: self.switches.overlap && trace.is_none(),
+            is_recorded: false,
             trace: trace.as_ref(),
+            offloaded: self.lowered.offloaded.as_ref(),
         };
         let ops = self.lowered.pass(pass);
-        match self.graphs.find(&step) {
-            Some(graph) => graph.replay(&self.stream)?,
-            None => ops.launch(&step)?,
+        if let Some(graph) = self.graphs.find(&step) {
+            step.offloaded.map_or(Ok(()), |offloaded| offloaded.before_replay(pass, &step))?;
+            let replay = || graph.replay(&self.stream);
+            match &mut self.expert_server {
+                Some(server) if pass == Pass::Main => {
+                    server.serve(tables.token_ids.count as usize, &self.stream, replay)?;
+                }
+                _ => replay()?,
+            }
+        } else {
+            step.offloaded.map_or(Ok(()), |offloaded| offloaded.before_launches(pass, &step))?;
+            ops.launch(&step)?;
         }
         let selector = ops.selector.as_ref();
         let logits = selector.map(|it| it.launch(&step, &mut self.staging)).transpose()?;
@@ -117,6 +139,9 @@ impl Executor for CudaExecutor {
 
     fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
         let step = self.in_flight.take()?;
+        if let Some(server) = &mut self.expert_server {
+            server.finish(&self.stream)?;
+        }
         // Every step uploads its tables from here, so this always waits for the stream.
         let staged = self.staging.wait_for_words()?;
         let selector = &self.lowered.pass(step.pass).selector;
@@ -131,7 +156,11 @@ impl Executor for CudaExecutor {
     }
 
     fn is_asynchronous(&self) -> bool {
-        true
+        !self.lowered.offloaded.as_ref().is_some_and(Offloaded::waits_for_card)
+    }
+
+    fn expert_cache_stats(&self) -> Option<ExpertCacheStats> {
+        self.lowered.offloaded.as_ref()?.expert_cache_stats()
     }
 
     fn write_rows(&mut self, buffer: Buffer, first: usize, values: &[f32]) -> Result<(), Error> {

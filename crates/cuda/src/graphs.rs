@@ -11,7 +11,7 @@ use crate::step::CardStep;
 use crate::tables::{MAX_DECODE_TOKENS, StepShape};
 
 /// The most tokens in a step that has a graph. Larger steps last long enough to hide their launches.
-const GRAPH_TOKENS: usize = 32;
+pub(crate) const GRAPH_TOKENS: usize = 32;
 /// What the driver may take for one op of a graph.
 const OP_BYTES: u64 = 2 << 10;
 
@@ -86,7 +86,15 @@ impl Graphs {
             }
             let spans = &vec![Span { accepted: uniform.accepted, ..span }; uniform.spans];
             let tables = &lowered.layout.write(uniform.pass, spans, words);
-            let step = CardStep { spans, tables, stream, overlap, trace: None };
+            let step = CardStep {
+                spans,
+                tables,
+                stream,
+                overlap,
+                is_recorded: true,
+                trace: None,
+                offloaded: lowered.offloaded.as_ref(),
+            };
             let graph = Graph::capture(stream, || lowered.pass(uniform.pass).launch(&step))?;
             graphs.insert(tables.shape, graph);
         }

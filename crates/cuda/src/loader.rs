@@ -53,12 +53,17 @@ pub(crate) struct Activation {
     pub(crate) rows: Rows,
 }
 
+impl Activation {
+    pub(crate) fn row_bytes(&self) -> usize {
+        4 * self.stride as usize
+    }
+}
+
 /// Hands out memory and kernels.
 pub(crate) struct Loader<'a> {
     pub(crate) capacity: Capacity,
     pub(crate) card: &'a Card,
     /// Without these, offloaded weights are loaded on the card like any others.
-    #[allow(dead_code)]
     pub(crate) host: Option<&'a dyn HostKernels>,
     target: Option<LoadTarget<'a>>,
     buffers: Vec<Activation>,
@@ -110,6 +115,11 @@ impl<'a> Loader<'a> {
         self.target.is_none()
     }
 
+    /// The executor's stream, unless the load is dry.
+    pub(crate) fn stream(&self) -> Option<&'a CudaStream> {
+        self.target.as_ref().map(|target| target.stream)
+    }
+
     pub(crate) fn buffer(&self, buffer: Buffer) -> Activation {
         self.buffers[buffer.index()]
     }
@@ -139,7 +149,6 @@ impl<'a> Loader<'a> {
     }
 
     /// Adds host memory that the caller takes to the load's sizes.
-    #[allow(dead_code)]
     pub(crate) fn count_host_bytes(&mut self, bytes: usize) {
         self.sizes.host = self.sizes.host.saturating_add(bytes);
     }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use ninfer_program::{Buffer, Capacity, GatherRows, Op, Pass, Program, Rows, StepRules};
 
-use crate::driver::Kernel;
+use crate::driver::{Kernel, Ptr};
 use crate::loader::Loader;
 use crate::matmul::{self, DeviceWeights, MlpPair};
+use crate::offload::{OffloadLoader, Offloaded};
 use crate::ops::{self, HostRows, LogitsSelector, StateSlots};
 use crate::pool::DevicePool;
 use crate::profile::PauseParameters;
@@ -21,6 +22,8 @@ pub(crate) struct Lowered {
     pub(crate) caches: BTreeMap<usize, DevicePool>,
     pub(crate) slots: StateSlots,
     pub(crate) host_rows: HostRows,
+    /// `None` if all weights are on the card, and in a dry load.
+    pub(crate) offloaded: Option<Offloaded>,
     pub(crate) pause: Kernel<PauseParameters>,
     pub(crate) layout: TableLayout,
     pub(crate) capacity: Capacity,
@@ -45,15 +48,20 @@ impl Lowered {
             caches: BTreeMap::new(),
             slots: StateSlots::new(program, loader),
             host_rows: HostRows::new(program, loader),
+            offloaded: None,
             pause: loader.kernel("pause", "pause_card")?,
             layout,
             capacity,
             rules: StepRules::new(program, &capacity),
         };
         let mut weights = DeviceWeights::default();
-        lowered.add_pass(program, Pass::Main, loader, &mut weights)?;
+        let mut offload = OffloadLoader::new(program, loader)?;
+        lowered.add_pass(program, Pass::Main, loader, &mut weights, offload.as_mut())?;
         if program.has_mtp_pass() {
-            lowered.add_pass(program, Pass::Mtp, loader, &mut weights)?;
+            lowered.add_pass(program, Pass::Mtp, loader, &mut weights, offload.as_mut())?;
+        }
+        if let Some(offload) = offload {
+            lowered.offloaded = offload.finish(loader)?;
         }
         Ok(lowered)
     }
@@ -75,20 +83,30 @@ impl Lowered {
         pass: Pass,
         loader: &mut Loader,
         weights: &mut DeviceWeights,
+        mut offload: Option<&mut OffloadLoader>,
     ) -> Result<(), CudaError> {
         let rows = |buffer| program.shape(buffer).rows;
         let mut loaded = Vec::new();
         let mut indices = program.pass(pass);
         while let Some(index) = indices.next() {
-            let pair = MlpPair::at_start_of(&program.ops()[index..]);
+            let is_offloaded = |index| offload.as_ref().is_some_and(|it| it.takes(index));
+            let may_pair = !is_offloaded(index) && !is_offloaded(index + 1);
+            let pair = MlpPair::at_start_of(&program.ops()[index..]).filter(|_| may_pair);
             if let Some(pair) = pair.filter(|pair| !next_step_reads(program, pair.gate_up.output)) {
                 loaded.push((rows(pair.gate_up.output), pair.load(loader, weights)?));
                 // The pair's second op is done too.
                 indices.next();
                 continue;
             }
+            let offload = offload.as_deref_mut().filter(|offload| offload.takes(index));
             match &program.ops()[index] {
-                Op::Embed(op) => loaded.push((Rows::Tokens, matmul::embed(loader, weights, op)?)),
+                Op::Embed(op) => {
+                    let embed = match offload {
+                        Some(offload) => offload.embed(loader, pass, op)?,
+                        None => matmul::embed(loader, weights, op)?,
+                    };
+                    loaded.push((Rows::Tokens, embed));
+                }
                 Op::LoadEmbeds(op) => {
                     let width = program.input_embeds_width();
                     loaded.push((Rows::Tokens, ops::load_embeds(loader, op, width)));
@@ -96,12 +114,22 @@ impl Lowered {
                 Op::Norm(op) => loaded.push((rows(op.input), ops::norm(loader, op)?)),
                 Op::Permute(op) => loaded.push((rows(op.input), ops::permute(loader, op)?)),
                 Op::Linear(op) => {
-                    loaded.push((rows(op.output), matmul::linear(loader, weights, op)?));
+                    let linear = match offload {
+                        Some(offload) => offload.linear(loader, weights, op)?,
+                        None => matmul::linear(loader, weights, op, 0)?,
+                    };
+                    loaded.push((rows(op.output), linear));
                     if let Some(gelu) = ops::gelu(loader, op)? {
                         loaded.push((rows(op.output), gelu));
                     }
                 }
-                Op::Experts(op) => loaded.push((Rows::Tokens, experts::load(loader, weights, op)?)),
+                Op::Experts(op) => {
+                    let experts = match offload {
+                        Some(offload) => offload.experts(loader, weights, op)?,
+                        None => Box::new(experts::load(loader, weights, op, Ptr::NULL)?),
+                    };
+                    loaded.push((Rows::Tokens, experts));
+                }
                 Op::Attention(op) => {
                     let owner = self.caches.entry(program.cache_owner(index));
                     let cache = *owner.or_insert_with(|| ops::kv_cache(loader, op));

@@ -4,6 +4,7 @@ use ninfer_program::{Rows, Span};
 
 use crate::CudaError;
 use crate::driver::{CudaStream, Kernel, KernelParameters, LaunchConfig};
+use crate::offload::Offloaded;
 use crate::profile::StepTrace;
 use crate::tables::StepTables;
 
@@ -25,7 +26,10 @@ pub(crate) struct CardStep<'a> {
     pub(crate) stream: &'a CudaStream,
     /// Whether a kernel may start before the one ahead of it ends.
     pub(crate) overlap: bool,
+    /// Whether its launches go into a graph.
+    pub(crate) is_recorded: bool,
     pub(crate) trace: Option<&'a StepTrace>,
+    pub(crate) offloaded: Option<&'a Offloaded>,
 }
 
 impl CardStep<'_> {

@@ -73,12 +73,9 @@ pub trait HostKernels: Send + Sync {
     fn start(&self) -> Result<Box<dyn HostWorkers>, Error>;
 }
 
-/// Threads that compute from packed matrices. Activations are row-major, and each row is padded to
-/// [`row_stride`](Self::row_stride) values.
+/// Threads that compute from packed matrices. Activations are row-major, and a slice of them holds
+/// exactly the step's rows, each with the same padding.
 pub trait HostWorkers: Send {
-    /// Values from one row of `width` values to the next.
-    fn row_stride(&self, width: usize) -> usize;
-
     /// Keeps the threads from falling asleep, since work may come soon.
     fn stay_awake(&mut self);
 
@@ -89,6 +86,7 @@ pub trait HostWorkers: Send {
     fn linear(
         &mut self,
         op: &HostLinear<'_>,
+        rows: usize,
         input: &[f32],
         output: &mut [f32],
     ) -> Result<(), Error>;
@@ -99,6 +97,7 @@ pub trait HostWorkers: Send {
         &mut self,
         mlp: &[HostMatrix<'_>; 3],
         chosen: &[RoutedRow],
+        rows: usize,
         input: &[f32],
         output: &mut [f32],
     ) -> Result<(), Error>;

@@ -9,7 +9,7 @@ use crate::{Matrix, Row, RowSource};
 ///
 /// With two parts and runs of 2, the rows are `a0 a1 b0 b1 a2 a3 b2 b3 ...`. Each expert's rows
 /// are padded, by repeating its last, so that the next expert begins a turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Interleaving {
     /// The number of matrices.
     pub parts: usize,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "formats/tile.cuh"
+#include "offload/order.cuh"
 
 namespace experts {
 
@@ -41,15 +42,15 @@ struct ExpertWeights {
 
 // Some of the tokens that chose one expert.
 struct alignas(16) Group {
-    u32 expert;
-    u32 first;  // in the expert's list of tokens
+    u32 slot;   // of the expert's weights
+    u32 first;  // in the lists of tokens
     u32 count;
     u32 row;  // of the first token's activations, which lie expert after expert
 };
 
 // One of a token's top-k experts.
 struct Choice {
-    u32 expert;
+    u32 expert;   // `absent` if the processor computes it
     u32 rank;     // in the expert's list of tokens
     float share;  // its routing weight
 };
@@ -66,6 +67,8 @@ struct Parameters {
     Group* groups;
     u32* first_rows;  // for each expert, and then the number of groups
     u32* counters;    // zero between launches: each expert's tokens, and then the finished blocks
+    // Null if all routed experts are on the card, in order. Otherwise where each one is, or `absent`.
+    const u32* slots;
     u32 tokens, hidden, experts, top_k;
     float epsilon;
     u32 group_tokens;  // the most in one group
@@ -73,6 +76,8 @@ struct Parameters {
     u32 stages;
 
     DEVICE u32 padded_hidden() const { return (hidden + 15) & ~15; }
+
+    DEVICE u32 slot_of(u32 expert) const { return slots ? __ldcg(slots + expert) : expert; }
 
     DEVICE const float* logits_of(u32 token) const { return logits + u64(token) * (experts + 1); }
 

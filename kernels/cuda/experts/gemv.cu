@@ -130,7 +130,7 @@ DEVICE void gate_up_epilogue(const Parameters& p, const float (&partial)[32][til
 // start before the router's logits are complete.
 DEVICE void gate_up(const Parameters& p) {
     __shared__ float partial[32][tile_rows];
-    __shared__ u32 chosen_expert;
+    __shared__ u32 chosen_slot;
     const u32 warp = own_warp(), token = blockIdx.z, place = blockIdx.y;
     const u32 row_block = (blockIdx.x * (blockDim.x / 32) + warp) / split_k_warps,
               share = warp % split_k_warps;
@@ -138,21 +138,21 @@ DEVICE void gate_up(const Parameters& p) {
     const ExpertWeights& projection = routed ? p.routed : p.shared;
     const Product product(projection, p.buffer_bytes);
 
-    u32 expert = 0;
+    u32 slot = 0;
     if (routed) {
         await_inputs();
         release_dependents();
         if (warp == 0) {
             const Ranked ranked = rank(p, token, place + 1);
-            if (threadIdx.x == place) chosen_expert = ranked.expert;
+            if (threadIdx.x == place) chosen_slot = p.slot_of(ranked.expert);
         }
         __syncthreads();
-        expert = uniform(chosen_expert);
+        slot = uniform(chosen_slot);
     }
-    if (row_block < projection.row_blocks) {
+    if (row_block < projection.row_blocks && slot != absent) {
         const u32 tiles = projection.weights.k_tiles;
         keep(partial[warp],
-             product.run(expert * projection.row_blocks + row_block, tiles * share / split_k_warps,
+             product.run(slot * projection.row_blocks + row_block, tiles * share / split_k_warps,
                          tiles * (share + 1) / split_k_warps, token));
     }
     await_inputs();
@@ -165,7 +165,7 @@ DEVICE void gate_up(const Parameters& p) {
 // complete before it starts, so its weights arrive while `gate_up` runs.
 DEVICE void down(const Parameters& p) {
     __shared__ float products[max_used][tile_rows], shares[max_used], before[tile_rows];
-    __shared__ u32 chosen_experts[max_used];
+    __shared__ u32 chosen_slots[max_used];
     const u32 token = blockIdx.y, used = p.top_k + (p.shared.row_blocks > 0);
     release_dependents();
     if (blockIdx.x >= p.routed.row_blocks) return await_inputs();
@@ -175,17 +175,22 @@ DEVICE void down(const Parameters& p) {
         const float old = exists ? __ldcg(p.residual.row(token) + column) : 0.0f;
         const float shared_share = p.shared_share(token);
         const Ranked ranked = rank(p, token, p.top_k);
-        chosen_experts[threadIdx.x] = ranked.expert;
+        chosen_slots[threadIdx.x] = p.slot_of(ranked.expert);
         shares[threadIdx.x] = ranked.share(p.top_k);
         if (exists) before[threadIdx.x] = old;
         __syncwarp();
-        chosen_experts[p.top_k] = 0, shares[p.top_k] = shared_share;
+        chosen_slots[p.top_k] = 0, shares[p.top_k] = shared_share;
     }
     __syncthreads();
 
     for (u32 place = own_warp(); place < used; place += blockDim.x / 32) {
+        if (chosen_slots[place] == absent) {
+            await_inputs();
+            keep(products[place], 0.0f);
+            continue;
+        }
         const ExpertWeights& projection = place < p.top_k ? p.routed : p.shared;
-        const u32 row_block = chosen_experts[place] * projection.row_blocks + blockIdx.x;
+        const u32 row_block = chosen_slots[place] * projection.row_blocks + blockIdx.x;
         const u32 row = place < p.top_k ? token * p.top_k + place : token;
         keep(
             products[place],

@@ -53,8 +53,7 @@ struct Job {
     }
 
     DEVICE u32 input_row(const Parameters& p, u32 token) const {
-        return gathers(p) ? p.lists[u64(group.expert) * p.tokens + group.first + token]
-                          : group.row + token;
+        return gathers(p) ? p.lists[group.first + token] : group.row + token;
     }
 };
 
@@ -76,8 +75,8 @@ public:
         if (taken % 32 == 0) {
             const u32 index = taken + threadIdx.x % 32;
             const Job found = Job::find(p, index * gridDim.x + blockIdx.x);
-            const u32 sizes = found.first_row_block / job_row_blocks << 18 |
-                              found.group.expert << 8 | found.routed << 7 | found.group.count;
+            const u32 sizes = found.first_row_block / job_row_blocks << 22 |
+                              found.group.slot << 8 | found.routed << 7 | found.group.count;
             const u32 place = Copies && found.gathers(p) ? found.group.first : found.group.row;
             (Copies ? own : slot(index)) = {sizes, place};
             __syncwarp();
@@ -91,8 +90,8 @@ public:
     DEVICE Job current() const {
         const auto take = [&](u32 value) { return __shfl_sync(all_lanes, value, taken - 1); };
         const auto [sizes, place] = Copies ? uint2{take(own.x), take(own.y)} : slot(taken - 1);
-        return {{sizes >> 8 & 1023, place, sizes & 127, place},
-                (sizes >> 18) * job_row_blocks,
+        return {{sizes >> 8 & 16383, place, sizes & 127, place},
+                (sizes >> 22) * job_row_blocks,
                 (sizes & 128) != 0};
     }
 };
@@ -108,7 +107,7 @@ DEVICE void copy_jobs(const Parameters& p, Ring ring) {
         const u32 count = job.group.count, tile_bytes = projection.weights.tile_bytes;
         const u32 row_blocks =
             min(projection.row_blocks - job.first_row_block, u32(job_row_blocks));
-        const u32 first_row_block = job.group.expert * projection.row_blocks + job.first_row_block;
+        const u32 first_row_block = job.group.slot * projection.row_blocks + job.first_row_block;
         // The warps take turns at pairs of tokens, and each lane looks one up.
         const u32 own_row = job.input_row(p, min(lane / 2 * 8 + 2 * warp + lane % 2, count - 1));
 #pragma unroll 1
@@ -156,7 +155,7 @@ DEVICE void store(const ExpertWeights& projection, const Group& group, u32 row_b
                   const Sums& sums) {
     const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, epilogue = projection.epilogue;
     const u32 first = row_block * (epilogue == gated ? tile_rows / 2 : tile_rows);
-    const u32 packed_row = (group.expert * projection.row_blocks + row_block) * tile_rows + g;
+    const u32 packed_row = (group.slot * projection.row_blocks + row_block) * tile_rows + g;
     const bool has_upper = first + g < projection.width,
                has_lower = epilogue == gated || first + g + 8 < projection.width;
     const float upper = has_upper ? projection.weights.row_scale(packed_row) : 0.0f;

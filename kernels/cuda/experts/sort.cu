@@ -42,7 +42,8 @@ DEVICE void form_groups(const Parameters& p) {
         for (u32 group = 0; group < groups; ++group) {
             const u32 start = sixteens * group / groups * 16;
             const u32 end = min(sixteens * (group + 1) / groups * 16, count);
-            p.groups[(before >> 32) + group] = {expert, start, end - start, u32(before) + start};
+            p.groups[(before >> 32) + group] = {p.slot_of(expert), expert * p.tokens + start,
+                                                end - start, u32(before) + start};
         }
     }
     if (threadIdx.x == 0) p.first_rows[p.experts] = total >> 32, p.counters[p.experts] = 0;
@@ -57,7 +58,9 @@ DEVICE void sort(const Parameters& p) {
     if (token < p.tokens) {
         const Ranked ranked = rank(p, token, p.top_k);
         const float share = ranked.share(p.top_k);
-        if (lane < p.top_k) {
+        if (lane < p.top_k && p.slot_of(ranked.expert) == absent) {
+            p.choices[token * p.top_k + lane] = {absent};
+        } else if (lane < p.top_k) {
             const u32 place = atomicAdd(p.counters + ranked.expert, 1);
             p.lists[u64(ranked.expert) * p.tokens + place] = token;
             p.choices[token * p.top_k + lane] = {ranked.expert, place, share};
@@ -82,7 +85,10 @@ DEVICE void combine(const Parameters& p) {
     const u32 token = blockIdx.x, count = p.top_k + (p.shared.row_blocks > 0);
     if (threadIdx.x < p.top_k) {
         const Choice choice = p.choices[token * p.top_k + threadIdx.x];
-        results[threadIdx.x] = p.routed.output(p.first_rows[choice.expert] + choice.rank);
+        // An expert that the processor computes has no share here, so any finite row will do.
+        results[threadIdx.x] = choice.expert == absent
+                                   ? p.normalised + u64(token) * p.padded_hidden()
+                                   : p.routed.output(p.first_rows[choice.expert] + choice.rank);
         shares[threadIdx.x] = choice.share;
     } else if (threadIdx.x < count) {
         results[threadIdx.x] = p.shared.output(token);

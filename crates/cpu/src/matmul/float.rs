@@ -227,7 +227,7 @@ pub(super) fn multiply<S: Simd>(
                 tile::<S, E4m3, 1>(s, cast_slice(codes), inputs(false), &mut unscaled, ahead);
                 let products = unscaled[0].as_flattened().iter().zip(cast_slice::<_, f32>(header));
                 for (sum, (product, scale)) in sums[0].as_flattened_mut().iter_mut().zip(products) {
-                    *sum += product * scale;
+                    *sum += product * (scale * E4M3_FACTOR);
                 }
             }
             CodeKind::E4m3 => {
@@ -261,7 +261,7 @@ fn stage_e4m3<'a, S: Simd>(
             #[inline(always)]
             |pair, v| {
                 let [first, second] = &pairs[pair][v];
-                let scale = s.load(&scales[v]);
+                let scale = s.mul(s.load(&scales[v]), s.splat(E4M3_FACTOR));
                 prefetch_past(first, (FLOAT_CHUNK * PANEL_ROWS) as isize);
                 [s.mul(s.load_e4m3(first), scale), s.mul(s.load_e4m3(second), scale)]
             },
@@ -282,7 +282,7 @@ pub(super) fn decode(panel: Panel<'_>, row: usize, out: &mut [f32]) {
                 CodeKind::Bf16 => f32::from_bits(
                     u32::from(halves[(col / 2 * PANEL_ROWS + row) * 2 + col % 2]) << 16,
                 ),
-                _ => decode_e4m3(codes[at]) / E4M3_FACTOR * cast_slice::<_, f32>(header)[row],
+                _ => decode_e4m3(codes[at]) * cast_slice::<_, f32>(header)[row],
             };
         }
     }

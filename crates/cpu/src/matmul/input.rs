@@ -3,7 +3,7 @@
 //! Each form is stored chunk by chunk, so that all rows' parts of one chunk are one stream.
 
 use ninfer_program::RmsNorm;
-use ninfer_weights::Matrix;
+use ninfer_weights::{Format, Matrix};
 
 use super::PackedMatrix;
 use super::blocks::{Int8Blocks, Int8Chunk, Outliers, RemainderMarks};
@@ -62,9 +62,18 @@ impl Forms {
 impl<'a> PackedInput<'a> {
     /// The most workspace that [`prepare`](Self::prepare) takes, on any instruction set.
     pub(crate) fn bytes(matrices: &[&Matrix], rows: usize) -> usize {
+        Self::bytes_for(matrices.iter().map(|matrix| matrix.format()), matrices[0].cols(), rows)
+    }
+
+    /// The same, for matrices of these formats.
+    pub(crate) fn bytes_for(
+        formats: impl Iterator<Item = Format> + Clone,
+        cols: usize,
+        rows: usize,
+    ) -> usize {
         let bytes = |paired| {
-            let kinds = matrices.iter().map(|m| PanelLayout::new(m.format(), m.cols()).kind);
-            let [blocks, floats, pairs] = Forms::of(kinds, paired).counts(rows, matrices[0].cols());
+            let kinds = formats.clone().map(|format| PanelLayout::new(format, cols).kind);
+            let [blocks, floats, pairs] = Forms::of(kinds, paired).counts(rows, cols);
             2 * Scratch::bytes::<Int8Blocks>(blocks)
                 + Scratch::bytes::<RemainderMarks>(blocks)
                 + Scratch::bytes::<FloatChunk>(floats)

@@ -5,6 +5,7 @@
 //! is stored for all 32 rows before the next, and everything starts on a cache line.
 //! [`ChunkShape`] describes the formats that have a codebook.
 
+use ninfer_program::PanelShape;
 use ninfer_weights::{Code, Format, Scaling};
 
 use super::PANEL_ROWS;
@@ -37,7 +38,7 @@ pub(super) enum CodeKind {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct PanelLayout {
+pub(crate) struct PanelLayout {
     pub(super) format: Format,
     pub(super) scaling: Scaling,
     pub(super) kind: CodeKind,
@@ -59,7 +60,7 @@ pub(super) struct PanelLayout {
 }
 
 impl PanelLayout {
-    pub(super) fn new(format: Format, cols: usize) -> Self {
+    pub(crate) fn new(format: Format, cols: usize) -> Self {
         let kind = match format.code() {
             Code::F32 => CodeKind::F32,
             Code::F16 => CodeKind::F16,
@@ -117,6 +118,14 @@ impl PanelLayout {
     pub(super) fn panel_bytes(&self) -> usize {
         let whole = self.chunks - 1;
         whole * self.chunk_bytes + self.bytes(self.cols - whole * self.chunk_cols)
+    }
+
+    pub(crate) fn shape(&self) -> PanelShape {
+        PanelShape {
+            chunk_cols: self.chunk_cols,
+            chunk_bytes: self.chunk_bytes,
+            bytes: self.panel_bytes(),
+        }
     }
 
     /// The number of blocks in a chunk of integer codes.

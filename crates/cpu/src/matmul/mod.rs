@@ -20,8 +20,9 @@ mod store;
 mod tile;
 
 pub(crate) use input::PackedInput;
-pub(crate) use layout::has_kernels;
-use layout::{CodeKind, PanelLayout};
+use layout::CodeKind;
+pub(crate) use layout::{PanelLayout, has_kernels};
+pub(crate) use pack::{IsaLayout, pack_row};
 pub(crate) use store::{PackedMatrix, WeightStore};
 
 use crate::memory::Scratch;
@@ -29,6 +30,7 @@ use crate::simd::{LANES, Lanes, Simd};
 
 /// Matrix rows in a panel.
 pub(crate) const PANEL_ROWS: usize = 2 * LANES;
+const _: () = assert!(PANEL_ROWS == ninfer_program::PANEL_ROWS);
 /// The most input rows in one call of [`Panel::multiply`]: their sums stay in the L1 cache.
 pub(crate) const MOST_ROWS: usize = 144;
 

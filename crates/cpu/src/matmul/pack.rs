@@ -15,19 +15,19 @@ pub(super) const E4M3_FACTOR: f32 = 256.0;
 
 /// What an instruction set asks of the layout.
 #[derive(Clone, Copy)]
-pub(super) struct IsaLayout {
+pub(crate) struct IsaLayout {
     biased_bytes: bool,
     tile_vectors: usize,
 }
 
 impl IsaLayout {
-    pub(super) fn of<S: Simd>() -> Self {
+    pub(crate) fn of<S: Simd>() -> Self {
         Self { biased_bytes: S::BIASED_BYTES, tile_vectors: S::TILE_VECTORS }
     }
 }
 
 /// Stores `row` as row `index` of a panel that started out as zeros.
-pub(super) fn pack_row(
+pub(crate) fn pack_row(
     layout: &PanelLayout,
     style: IsaLayout,
     row: &Row,
@@ -126,8 +126,8 @@ impl ScaleFields<'_> {
 fn pack_outer(row: &Row, chunk: usize, mut fields: ScaleFields<'_>) {
     match row.format.scaling() {
         Scaling::None | Scaling::Grouped { .. } | Scaling::E8m0Per32 => {}
-        Scaling::PerRow => fields.put(row.wide_scales[0] * E4M3_FACTOR),
-        Scaling::Per128 => fields.put(row.wide_scales[chunk] * E4M3_FACTOR),
+        Scaling::PerRow => fields.put(row.wide_scales[0]),
+        Scaling::Per128 => fields.put(row.wide_scales[chunk]),
         // The kernels multiply by twice each level.
         Scaling::E4m3Per16 => fields.put(row.wide_scales[0] * E4M3_FACTOR / 2.0),
         Scaling::Nested { minima, .. } => {

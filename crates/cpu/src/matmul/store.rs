@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ninfer_program::{Epilogue, Error, MatrixProgress, Mlp, Op, Program};
+use ninfer_program::{Epilogue, Error, HostMatrix, MatrixProgress, Mlp, Op, Program};
 use ninfer_weights::{Matrix, MatrixId};
 
 use super::layout::PanelLayout;
@@ -143,6 +143,7 @@ impl WeightStore {
             bytes: &self.region[place.start..],
             panel_bytes: place.panel_bytes,
             pitch: place.pitch,
+            expert_pitch: place.rows.div_ceil(PANEL_ROWS) * place.pitch,
             rows: place.rows,
         })
     }
@@ -187,18 +188,26 @@ pub(crate) struct PackedMatrix<'a> {
     bytes: &'a [u8],
     panel_bytes: usize,
     pitch: usize,
+    expert_pitch: usize,
     /// Rows of the matrix, or of each of its experts.
     pub(crate) rows: usize,
 }
 
 impl<'a> PackedMatrix<'a> {
+    /// A matrix that is stored outside a [`WeightStore`]. `layout` is that of its format and width.
+    pub(crate) fn borrowed(layout: &'a PanelLayout, matrix: &HostMatrix<'a>) -> Self {
+        let HostMatrix { bytes, rows, expert_pitch, .. } = *matrix;
+        let panel_bytes = layout.panel_bytes();
+        Self { layout, bytes, panel_bytes, pitch: panel_bytes, expert_pitch, rows }
+    }
+
     pub(crate) fn panels(&self) -> usize {
         self.rows.div_ceil(PANEL_ROWS)
     }
 
     #[inline]
     pub(crate) fn panel(&self, expert: usize, panel: usize) -> Panel<'a> {
-        let start = (expert * self.panels() + panel) * self.pitch;
+        let start = expert * self.expert_pitch + panel * self.pitch;
         Panel { layout: self.layout, bytes: &self.bytes[start..][..self.panel_bytes] }
     }
 }

@@ -2,7 +2,8 @@
 //! read once.
 
 use bytemuck::{Pod, Zeroable};
-use ninfer_program::{Candidate, Epilogue, Experts, Mlp, limits};
+use ninfer_program::{Candidate, Epilogue, Experts, HostMatrix, Mlp, RoutedRow, limits};
+use ninfer_weights::Format;
 
 use super::OpContext;
 use super::linear::CpuProjection;
@@ -22,6 +23,7 @@ const SUMMED_COLUMNS: usize = 256;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct ExpertChoice {
+    row: u32,
     expert: u32,
     weight: f32,
     /// Its position once all choices are sorted by expert.
@@ -41,13 +43,16 @@ struct Assignments<'a> {
     batches: Vec<ExpertBatch>,
 }
 
+/// The workspace that [`Assignments::apply`] takes.
+fn apply_bytes(down: Format, hidden: usize, width: usize, places: usize) -> usize {
+    Scratch::bytes::<f32>(places * stride(hidden))
+        + Scratch::bytes::<f32>(places * stride(width))
+        + Scratch::bytes::<u32>(places)
+        + PackedInput::bytes_for([down].into_iter(), width, places)
+}
+
 pub(super) fn workspace_bytes(op: &Experts, tokens: usize) -> usize {
-    let mlp = |mlp: &Mlp, places: usize| {
-        Scratch::bytes::<f32>(places * stride(op.hidden()))
-            + Scratch::bytes::<f32>(places * stride(mlp.width()))
-            + Scratch::bytes::<u32>(places)
-            + PackedInput::bytes(&[&mlp.down], places)
-    };
+    let mlp = |mlp: &Mlp, places| apply_bytes(mlp.down.format(), op.hidden(), mlp.width(), places);
     let mut users = vec![&op.router, &op.routed.gate, &op.routed.up];
     if let Some(shared) = &op.shared {
         users.extend([&shared.score, &shared.mlp.gate, &shared.mlp.up]);
@@ -84,7 +89,7 @@ pub(crate) fn experts<S: Simd>(op: &Experts, context: OpContext<'_, S>) {
 
     let choices = workspace.take(rows.len() * op.top_k);
     choose(s, pool, op, logits, choices);
-    let assigned = Assignments::sorted(op, choices, workspace.take(choices.len()));
+    let assigned = Assignments::sorted(op.count(), choices, workspace.take(choices.len()));
     let routed = assigned.apply(s, pool, input, &sets[0][1..], &mut workspace);
     let shared = sets.get(1).map(|set| {
         let everyone = Assignments { rows, batches: batches(0, 0, rows.len()).collect() };
@@ -104,6 +109,45 @@ pub(crate) fn experts<S: Simd>(op: &Experts, context: OpContext<'_, S>) {
         if let Some(shared) = shared {
             let weight = 1.0 / (1.0 + f32::exp(-logits.row(row)[op.count()]));
             add_scaled(s, out, weight, &shared.row(row)[columns]);
+        }
+    });
+}
+
+/// The workspace that [`chosen_experts`] takes.
+pub(crate) fn chosen_experts_bytes(mlp: &[HostMatrix<'_>; 3], rows: usize, places: usize) -> usize {
+    let [gate, up, down] = mlp;
+    PackedInput::bytes_for([gate.format, up.format].into_iter(), gate.cols, rows)
+        + Scratch::bytes::<ExpertChoice>(places)
+        + Scratch::bytes::<u32>(places)
+        + apply_bytes(down.format, down.rows, down.cols, places)
+}
+
+/// Only the routed part, for choices that were made elsewhere. Adds the results to `output`.
+pub(crate) fn chosen_experts<S: Simd>(
+    s: S,
+    pool: &mut ThreadPool,
+    mlp: &[PackedMatrix<'_>],
+    chosen: &[RoutedRow],
+    input: InputRows<'_>,
+    output: &OutputRows<'_>,
+    mut workspace: Scratch<'_>,
+) {
+    let packed = &PackedInput::prepare(s, pool, input, None, &mlp[..2], &mut workspace);
+    let choices = workspace.take(chosen.len());
+    for (choice, &RoutedRow { row, expert, weight }) in choices.iter_mut().zip(chosen) {
+        *choice = ExpertChoice { row, expert, weight, place: 0 };
+    }
+    let experts = chosen.iter().map(|choice| choice.expert as usize + 1).max().unwrap_or(0);
+    let assigned = Assignments::sorted(experts, choices, workspace.take(chosen.len()));
+    let results = assigned.apply(s, pool, packed, mlp, &mut workspace);
+
+    let by_row: Vec<_> = choices.chunk_by(|a, b| a.row == b.row).collect();
+    assert!(by_row.is_sorted_by(|a, b| a[0].row < b[0].row), "the choices are sorted by row");
+    pool.run(by_row.len(), &|task, _| {
+        // SAFETY: each row belongs to one task.
+        let out = unsafe { output.part(by_row[task][0].row as usize, 0..input.width) };
+        for choice in by_row[task] {
+            add_scaled(s, out, choice.weight, results.row(choice.place as usize));
         }
     });
 }
@@ -133,7 +177,7 @@ fn choose<S: Simd>(
             let choices = unsafe { choices.nth(row, op.top_k) };
             for (choice, expert) in choices.iter_mut().zip(&*best) {
                 let weight = (expert.logit - best[0].logit).exp();
-                *choice = ExpertChoice { expert: expert.token, weight, place: 0 };
+                *choice = ExpertChoice { row: row as u32, expert: expert.token, weight, place: 0 };
             }
             let total: f32 = choices.iter().map(|choice| choice.weight).sum();
             for choice in choices {
@@ -153,9 +197,9 @@ fn batches(expert: usize, first: usize, count: usize) -> impl Iterator<Item = Ex
 
 impl<'a> Assignments<'a> {
     /// Gives each choice its place, by a counting sort.
-    fn sorted(op: &Experts, choices: &mut [ExpertChoice], rows: &'a mut [u32]) -> Self {
+    fn sorted(experts: usize, choices: &mut [ExpertChoice], rows: &'a mut [u32]) -> Self {
         // First each expert's number of choices, and then its next free place.
-        let mut places = vec![0; op.count()];
+        let mut places = vec![0; experts];
         for choice in &*choices {
             places[choice.expert as usize] += 1;
         }
@@ -166,9 +210,9 @@ impl<'a> Assignments<'a> {
             all.extend(batches(expert, first, count));
             first += count;
         }
-        for (index, choice) in choices.iter_mut().enumerate() {
+        for choice in choices {
             let place = &mut places[choice.expert as usize];
-            rows[*place] = (index / op.top_k) as u32;
+            rows[*place] = choice.row;
             choice.place = *place as u32;
             *place += 1;
         }

@@ -25,18 +25,18 @@ pub(crate) fn linear<S: Simd>(op: &Linear, context: OpContext<'_, S>) {
 }
 
 /// Matrices side by side, or a gate and an up projection, with where their results go.
-pub(super) struct CpuProjection<'a> {
-    pub(super) input: &'a PackedInput<'a>,
-    pub(super) weights: &'a [PackedMatrix<'a>],
+pub(crate) struct CpuProjection<'a> {
+    pub(crate) input: &'a PackedInput<'a>,
+    pub(crate) weights: &'a [PackedMatrix<'a>],
     /// Empty if there is none.
-    pub(super) bias: &'a [f32],
-    pub(super) epilogue: Epilogue,
-    pub(super) output: &'a OutputRows<'a>,
+    pub(crate) bias: &'a [f32],
+    pub(crate) epilogue: Epilogue,
+    pub(crate) output: &'a OutputRows<'a>,
 }
 
 impl CpuProjection<'_> {
     /// Panels of output.
-    pub(super) fn panels(&self) -> usize {
+    pub(crate) fn panels(&self) -> usize {
         match self.epilogue {
             Epilogue::SwiGlu => self.weights[0].panels(),
             _ => self.weights.iter().map(PackedMatrix::panels).sum(),
@@ -44,7 +44,7 @@ impl CpuProjection<'_> {
     }
 
     /// Projects `rows`, which count up from zero.
-    pub(super) fn run<S: Simd>(&self, s: S, pool: &mut ThreadPool, rows: &[u32]) {
+    pub(crate) fn run<S: Simd>(&self, s: S, pool: &mut ThreadPool, rows: &[u32]) {
         // Equal batches of input rows, in whole tiles: every tile's height divides 12. Consecutive
         // tasks, which go to one thread, share a batch and so keep it cached.
         let batch_rows = rows.len().div_ceil(rows.len().div_ceil(MOST_ROWS)).next_multiple_of(12);
@@ -60,7 +60,7 @@ impl CpuProjection<'_> {
     ///
     /// # Safety
     /// No other thread may be using that part of the output.
-    pub(super) unsafe fn panel<S: Simd>(
+    pub(crate) unsafe fn panel<S: Simd>(
         &self,
         s: S,
         expert: usize,

@@ -10,8 +10,8 @@ mod select;
 
 pub(crate) use attention::{CpuRopeTable, attention};
 pub(crate) use delta_net::delta_net;
-pub(crate) use experts::experts;
-pub(crate) use linear::linear;
+pub(crate) use experts::{chosen_experts, chosen_experts_bytes, experts};
+pub(crate) use linear::{CpuProjection, linear};
 use ninfer_program::{Buffer, Capacity, Columns, Op, Program, Rows, Span};
 pub(crate) use norm::norm;
 pub(crate) use rows::{embed, gather, load_embeds, permute};

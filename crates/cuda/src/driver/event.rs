@@ -1,4 +1,4 @@
-//! Timing on the card.
+//! Points in a stream, to time or to wait for.
 
 use std::ptr;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::CudaError;
 /// A point in a stream.
 pub(crate) struct CudaEvent {
     context: Arc<CudaContext>,
-    handle: CUevent,
+    pub(super) handle: CUevent,
 }
 
 // SAFETY: an event may move between threads.

@@ -5,6 +5,7 @@ mod context;
 mod event;
 mod graph;
 mod host_buffer;
+mod host_region;
 mod kernel;
 mod locate;
 mod memory;
@@ -18,6 +19,7 @@ pub(crate) use context::{Carveout, CudaContext};
 pub(crate) use event::CudaEvent;
 pub(crate) use graph::Graph;
 pub(crate) use host_buffer::HostBuffer;
+pub(crate) use host_region::HostRegion;
 pub(crate) use kernel::{Kernel, KernelParameters, LaunchConfig};
 #[cfg(test)]
 pub(crate) use locate::places;

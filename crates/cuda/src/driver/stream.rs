@@ -7,9 +7,9 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype, CUresult, CUstream, CUstream_flags};
 
-use super::{CudaContext, Ptr, View};
+use super::{CudaContext, CudaEvent, Ptr, View};
 use crate::CudaError;
 
 /// Work runs in the order that it is enqueued, and independently of other streams.
@@ -35,6 +35,23 @@ impl CudaStream {
     pub(crate) fn wait(&self) -> Result<(), CudaError> {
         // SAFETY: the stream is alive.
         unsafe { self.context.enter()?.cuStreamSynchronize(self.handle) }
+    }
+
+    /// Whether all its work is done. It does not wait.
+    pub(crate) fn is_idle(&self) -> Result<bool, CudaError> {
+        const NOT_READY: u32 = CUresult::CUDA_ERROR_NOT_READY as u32;
+        // SAFETY: the stream is alive.
+        match unsafe { self.context.enter()?.cuStreamQuery(self.handle) } {
+            Err(CudaError::Call { code: NOT_READY, .. }) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    /// Holds its later work back until what is now in `other` is done.
+    pub(crate) fn follow(&self, other: &Self) -> Result<(), CudaError> {
+        let event = CudaEvent::record(other)?;
+        // SAFETY: both are alive, and the driver keeps what it needs of the event.
+        unsafe { self.context.enter()?.cuStreamWaitEvent(self.handle, event.handle, 0) }
     }
 
     /// Waits in a destructor. A failure means that the context is lost, and runs nothing more.

@@ -37,10 +37,10 @@ impl ExpertKernels {
     }
 }
 
-pub(super) struct DeviceExperts {
+pub(crate) struct DeviceExperts {
     pub(super) kernels: ExpertKernels,
     pub(super) card: Card,
-    pub(super) parameters: ExpertParameters,
+    pub(crate) parameters: ExpertParameters,
     pub(super) router: Projection,
     /// Gate and up together, or one after the other where their formats differ.
     pub(super) gate_up: Vec<Projection>,
@@ -48,7 +48,15 @@ pub(super) struct DeviceExperts {
 }
 
 impl DeviceExperts {
-    fn route(&self, step: &CardStep, parameters: ExpertParameters) -> Result<(), CudaError> {
+    pub(crate) fn parameters_of(&self, step: &CardStep) -> ExpertParameters {
+        let tokens = step.rows(Rows::Tokens);
+        let group_tokens = GroupedGemmShape::new(&self.card, tokens).group_tokens;
+        ExpertParameters { tokens, group_tokens, ..self.parameters }
+    }
+
+    /// Launches the norm and the router's logits.
+    pub(crate) fn route(&self, step: &CardStep) -> Result<(), CudaError> {
+        let parameters = self.parameters_of(step);
         let tokens = parameters.tokens;
         if tokens > FUSED_ROUTER_TOKENS {
             let launch = LaunchConfig::new([tokens, 1, 1], 128);
@@ -60,6 +68,16 @@ impl DeviceExperts {
         let grid = [row_blocks + tokens.min(BLOCK_TOKENS), tokens.div_ceil(BLOCK_TOKENS), 1];
         let parameters = ExpertParameters { projection: self.router, ..parameters };
         step.launch(&self.kernels.route, LaunchConfig::new(grid, 512), &parameters)
+    }
+
+    /// Launches the rest: adds to the residual the results of the experts that are on the card.
+    pub(crate) fn apply(&self, step: &CardStep) -> Result<(), CudaError> {
+        let parameters = self.parameters_of(step);
+        if tiling::prefers_gemv(parameters.tokens, parameters.top_k, parameters.experts) {
+            self.by_gemv(step, parameters)
+        } else {
+            self.by_gemm(step, parameters)
+        }
     }
 
     fn by_gemv(&self, step: &CardStep, parameters: ExpertParameters) -> Result<(), CudaError> {
@@ -108,14 +126,7 @@ impl DeviceExperts {
 
 impl DeviceOp for DeviceExperts {
     fn launch(&self, step: &CardStep) -> Result<(), CudaError> {
-        let tokens = step.rows(Rows::Tokens);
-        let group_tokens = GroupedGemmShape::new(&self.card, tokens).group_tokens;
-        let parameters = ExpertParameters { tokens, group_tokens, ..self.parameters };
-        self.route(step, parameters)?;
-        if tiling::prefers_gemv(tokens, parameters.top_k, parameters.experts) {
-            self.by_gemv(step, parameters)
-        } else {
-            self.by_gemm(step, parameters)
-        }
+        self.route(step)?;
+        self.apply(step)
     }
 }

@@ -6,12 +6,19 @@ use super::launch::{DeviceExperts, ExpertKernels};
 use super::parameters::{
     CHOICE_BYTES, ExpertEpilogue, ExpertParameters, ExpertWeights, GROUP_BYTES, Projection,
 };
-use super::weights::{MlpActivations, MlpProjections, pack_mlp, pack_projection, padded};
+use super::weights::{MlpActivations, MlpProjections, pack_mlp, pack_projection, packing, padded};
+use crate::CudaError;
+use crate::driver::Ptr;
 use crate::loader::Loader;
 use crate::matmul::DeviceWeights;
-use crate::step::LoadedOp;
 
-pub(crate) fn load(loader: &mut Loader, weights: &mut DeviceWeights, op: &Experts) -> LoadedOp {
+/// `slots` is null, or the table that says where in a cache each routed expert is.
+pub(crate) fn load(
+    loader: &mut Loader,
+    weights: &mut DeviceWeights,
+    op: &Experts,
+    slots: Ptr,
+) -> Result<DeviceExperts, CudaError> {
     let count = op.count();
     let hidden = op.hidden();
     let top_k = op.top_k;
@@ -57,6 +64,7 @@ pub(crate) fn load(loader: &mut Loader, weights: &mut DeviceWeights, op: &Expert
         groups,
         first_rows,
         counters: loader.alloc(4 * (count + 1)),
+        slots,
         hidden: hidden as u32,
         experts: count as u32,
         top_k: top_k as u32,
@@ -70,7 +78,7 @@ pub(crate) fn load(loader: &mut Loader, weights: &mut DeviceWeights, op: &Expert
         inputs: normalised,
         outputs: logits,
         output_stride: logit_stride,
-        ..pack_projection(loader, weights, &[&op.router], count, ExpertEpilogue::Logit)?
+        ..pack_projection(loader, weights, &packing(&[&op.router], count), ExpertEpilogue::Logit)?
     };
     let at = MlpActivations { normalised, inner: routed_inner, results: routed_results };
     let routed = pack_mlp(loader, weights, &op.routed, at)?;
@@ -82,7 +90,12 @@ pub(crate) fn load(loader: &mut Loader, weights: &mut DeviceWeights, op: &Expert
             inputs: normalised,
             outputs: logits.offset(4 * count),
             output_stride: logit_stride,
-            ..pack_projection(loader, weights, &[&expert.score], 1, ExpertEpilogue::Logit)?
+            ..pack_projection(
+                loader,
+                weights,
+                &packing(&[&expert.score], 1),
+                ExpertEpilogue::Logit,
+            )?
         };
         let at = MlpActivations { normalised, inner: shared_inner, results: shared_results };
         shared = pack_mlp(loader, weights, &expert.mlp, at)?;
@@ -92,12 +105,12 @@ pub(crate) fn load(loader: &mut Loader, weights: &mut DeviceWeights, op: &Expert
     if routed.up.is_present() || shared.up.is_present() {
         gate_up.push(Projection { routed: routed.up, shared: shared.up });
     }
-    Ok(Box::new(DeviceExperts {
+    Ok(DeviceExperts {
         kernels: ExpertKernels::load(loader)?,
         card: *loader.card,
         parameters,
         router: Projection { routed: router, shared: score },
         gate_up,
         down: Projection { routed: routed.down, shared: shared.down },
-    }))
+    })
 }

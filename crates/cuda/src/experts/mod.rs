@@ -1,4 +1,4 @@
-//! The mixture of experts: launches kernels/cuda/experts. The routing never leaves the card.
+//! The mixture of experts: launches kernels/cuda/experts.
 
 mod launch;
 mod load;
@@ -6,4 +6,7 @@ mod parameters;
 mod tiling;
 mod weights;
 
+pub(crate) use launch::DeviceExperts;
 pub(crate) use load::load;
+pub(crate) use parameters::ExpertParameters;
+pub(crate) use weights::mlp_packings;

@@ -49,21 +49,22 @@ pub(super) struct Projection {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct ExpertParameters {
+pub(crate) struct ExpertParameters {
     pub(super) projection: Projection,
     pub(super) residual: View,
     pub(super) norm: Ptr,
-    pub(super) normalised: Ptr,
+    pub(crate) normalised: Ptr,
     pub(super) logits: Ptr,
-    pub(super) choices: Ptr,
+    pub(crate) choices: Ptr,
     pub(super) lists: Ptr,
     pub(super) groups: Ptr,
     pub(super) first_rows: Ptr,
     pub(super) counters: Ptr,
-    pub(super) tokens: u32,
-    pub(super) hidden: u32,
+    pub(super) slots: Ptr,
+    pub(crate) tokens: u32,
+    pub(crate) hidden: u32,
     pub(super) experts: u32,
-    pub(super) top_k: u32,
+    pub(crate) top_k: u32,
     pub(super) epsilon: f32,
     pub(super) group_tokens: u32,
     pub(super) buffer_bytes: u32,

@@ -7,7 +7,7 @@ use super::parameters::{ExpertEpilogue, ExpertWeights};
 use crate::CudaError;
 use crate::driver::Ptr;
 use crate::loader::Loader;
-use crate::matmul::{DeviceWeights, TILE_ROWS};
+use crate::matmul::{DeviceWeights, Packing, TILE_ROWS};
 
 /// A row of activations, or an expert's rows, rounded up to whole row blocks.
 pub(super) fn padded(width: usize) -> usize {
@@ -36,35 +36,51 @@ pub(super) fn pack_mlp(
     mlp: &Mlp,
     at: MlpActivations,
 ) -> Result<MlpProjections, CudaError> {
-    let mut pack_inner = |parts: &[&Matrix], epilogue| -> Result<ExpertWeights, CudaError> {
-        let packed = pack_projection(loader, weights, parts, mlp.width(), epilogue)?;
+    let packings = mlp_packings(mlp);
+    let mut pack_inner = |packing, epilogue| -> Result<ExpertWeights, CudaError> {
+        let packed = pack_projection(loader, weights, packing, epilogue)?;
         Ok(ExpertWeights { inputs: at.normalised, outputs: at.inner, ..packed })
     };
     let mut projections = MlpProjections::default();
-    if mlp.gate.format() == mlp.up.format() {
-        projections.gate = pack_inner(&[&mlp.gate, &mlp.up], ExpertEpilogue::Gated)?;
+    if let [gate, up, _] = &packings[..] {
+        projections.gate = pack_inner(gate, ExpertEpilogue::Gate)?;
+        projections.up = pack_inner(up, ExpertEpilogue::Up)?;
     } else {
-        projections.gate = pack_inner(&[&mlp.gate], ExpertEpilogue::Gate)?;
-        projections.up = pack_inner(&[&mlp.up], ExpertEpilogue::Up)?;
+        projections.gate = pack_inner(&packings[0], ExpertEpilogue::Gated)?;
     }
-    let hidden = mlp.gate.cols();
-    let down = pack_projection(loader, weights, &[&mlp.down], hidden, ExpertEpilogue::Result)?;
+    let down = &packings[packings.len() - 1];
+    let down = pack_projection(loader, weights, down, ExpertEpilogue::Result)?;
     projections.down = ExpertWeights { inputs: at.inner, outputs: at.results, ..down };
     Ok(projections)
 }
 
-/// Packs experts that each have `width` rows in every one of `parts`. The caller says where the
-/// inputs and outputs are.
+/// The matrices that the card has for an MLP: gate and up, together if their formats allow, and down.
+pub(crate) fn mlp_packings(mlp: &Mlp) -> Vec<Packing> {
+    let down = packing(&[&mlp.down], mlp.gate.cols());
+    if mlp.gate.format() == mlp.up.format() {
+        vec![packing(&[&mlp.gate, &mlp.up], mlp.width()), down]
+    } else {
+        vec![packing(&[&mlp.gate], mlp.width()), packing(&[&mlp.up], mlp.width()), down]
+    }
+}
+
+/// For experts that each have `width` rows in every one of `parts`.
+pub(super) fn packing(parts: &[&Matrix], width: usize) -> Packing {
+    let parts: Vec<Matrix> = parts.iter().copied().cloned().collect();
+    Packing::interleaved(&parts, row_order(parts.len(), width))
+}
+
+/// The caller says where the inputs and outputs are.
 pub(super) fn pack_projection(
     loader: &mut Loader,
     weights: &mut DeviceWeights,
-    parts: &[&Matrix],
-    width: usize,
+    packing: &Packing,
     epilogue: ExpertEpilogue,
 ) -> Result<ExpertWeights, CudaError> {
-    let parts: Vec<Matrix> = parts.iter().copied().cloned().collect();
+    let parts = &packing.parts;
+    let width = packing.interleaving.expect("`packing` has made it").expert_rows;
     Ok(ExpertWeights {
-        weights: weights.interleaved(loader, &parts, row_order(parts.len(), width))?,
+        weights: weights.pack(loader, packing)?,
         input_stride: padded(parts[0].cols()) as u32,
         output_stride: padded(width) as u32,
         row_blocks: (parts.len() * padded(width) / TILE_ROWS) as u32,

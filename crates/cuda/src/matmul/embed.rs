@@ -5,6 +5,7 @@ use std::slice;
 use ninfer_program::Embed;
 
 use super::layout::DeviceMatrix;
+use super::packing::Packing;
 use super::weights::DeviceWeights;
 use crate::CudaError;
 use crate::driver::{Kernel, KernelParameters, LaunchConfig, Ptr, View};
@@ -30,7 +31,7 @@ struct DeviceEmbed {
 
 pub(crate) fn embed(loader: &mut Loader, weights: &mut DeviceWeights, op: &Embed) -> LoadedOp {
     let parameters = EmbedParameters {
-        table: weights.stacked(loader, slice::from_ref(&op.table))?,
+        table: weights.pack(loader, &Packing::stacked(slice::from_ref(&op.table)))?,
         output: loader.view(op.output.columns(0)),
         tokens: Ptr::NULL,
         width: op.table.cols() as u32,

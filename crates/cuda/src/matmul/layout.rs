@@ -32,6 +32,11 @@ impl TileLayout {
         Self(if format.scaling() == Scaling::None { Format::Bf16 } else { format })
     }
 
+    /// The format whose bits it holds.
+    pub(crate) fn format(self) -> Format {
+        self.0
+    }
+
     pub(crate) fn number(self) -> u32 {
         LAYOUTS.iter().position(|&format| format == self.0).expect("every format is listed") as u32
     }
@@ -67,7 +72,7 @@ impl TileLayout {
         }
     }
 
-    pub(super) fn has_row_scales(self) -> bool {
+    pub(crate) fn has_row_scales(self) -> bool {
         matches!(self.0.scaling(), Scaling::PerRow | Scaling::E4m3Per16)
     }
 }

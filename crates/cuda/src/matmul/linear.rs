@@ -46,8 +46,14 @@ pub(super) struct DeviceLinear {
     arrivals: Ptr,
 }
 
-pub(crate) fn linear(loader: &mut Loader, weights: &mut DeviceWeights, op: &Linear) -> LoadedOp {
-    Ok(Box::new(DeviceLinear::load(loader, weights, op, 0)?))
+/// The op leaves the first `reserved_bytes` of scratch memory alone.
+pub(crate) fn linear(
+    loader: &mut Loader,
+    weights: &mut DeviceWeights,
+    op: &Linear,
+    reserved_bytes: usize,
+) -> LoadedOp {
+    Ok(Box::new(DeviceLinear::load(loader, weights, op, reserved_bytes)?))
 }
 
 /// The size of the op's input in bf16.
@@ -114,7 +120,9 @@ impl DeviceLinear {
 
         let sets = upload_sets(loader, weights, op, up)?;
         let quantised = match Operands::of(op, buffer.rows) {
-            Some(operands) => QuantisedLinear::load(loader, operands, &sets, tokens, up_bytes)?,
+            Some(operands) => {
+                QuantisedLinear::load(loader, operands, &sets, tokens, [reserved_bytes, up_bytes])?
+            }
             None => None,
         };
         let gemv_small = if card.capabilities.tma_decode {

@@ -4,6 +4,7 @@ use ninfer_program::{Epilogue, Linear};
 use ninfer_weights::Matrix;
 
 use super::layout::{DeviceMatrix, TILE_ROWS};
+use super::packing::Packing;
 use super::parameters::{GemmInput, LinearEpilogue, LinearProducts, MAX_SEGMENTS, MatrixSegment};
 use super::shares::BlockShare;
 use super::weights::{DeviceWeights, gate_up_order};
@@ -70,6 +71,14 @@ pub(super) fn is_unfused_swiglu(op: &Linear) -> bool {
     op.epilogue == Epilogue::SwiGlu && op.matrices[0].format() != op.matrices[1].format()
 }
 
+/// The matrices that the card has for the op.
+pub(crate) fn linear_packings(op: &Linear) -> Vec<Packing> {
+    if op.epilogue == Epilogue::SwiGlu && !is_unfused_swiglu(op) {
+        return vec![Packing::interleaved(&op.matrices, gate_up_order(op.matrices[0].rows()))];
+    }
+    op.matrices.chunk_by(|a, b| a.format() == b.format()).map(Packing::stacked).collect()
+}
+
 /// Uploads the op's matrices and biases. An unfused SwiGLU's up projection writes to `up_output`.
 pub(super) fn upload_sets(
     loader: &mut Loader,
@@ -78,10 +87,10 @@ pub(super) fn upload_sets(
     up_output: View,
 ) -> Result<Vec<MatrixSet>, CudaError> {
     let output = loader.view(op.output.columns(0));
-    if op.epilogue == Epilogue::SwiGlu && !is_unfused_swiglu(op) {
+    let packings = linear_packings(op);
+    if let Some(order) = packings[0].interleaving {
         let rows = op.matrices[0].rows();
-        let order = gate_up_order(rows);
-        let matrix = weights.interleaved(loader, &op.matrices, order)?;
+        let matrix = weights.pack(loader, &packings[0])?;
         let bias = upload_bias(loader, op, matrix, |row| {
             let source = order.source(row);
             source.part * rows + source.row
@@ -93,9 +102,9 @@ pub(super) fn upload_sets(
 
     let mut segments = Vec::new();
     let mut first_row = 0;
-    for alike in op.matrices.chunk_by(|a, b| a.format() == b.format()) {
-        let matrix = weights.stacked(loader, alike)?;
-        let rows: usize = alike.iter().map(Matrix::rows).sum();
+    for packing in &packings {
+        let matrix = weights.pack(loader, packing)?;
+        let rows: usize = packing.parts.iter().map(Matrix::rows).sum();
         segments.push(MatrixSegment {
             matrix,
             bias: upload_bias(loader, op, matrix, |row| first_row + row)?,

@@ -40,13 +40,13 @@ pub(super) struct QuantisedLinear {
 
 impl QuantisedLinear {
     /// Takes over what it can of `all_sets`, unless steps of `tokens` are too short to gain. It
-    /// leaves the first `reserved_bytes` of scratch memory alone.
+    /// leaves the first two parts of scratch memory alone.
     pub(super) fn load(
         loader: &mut Loader,
         operands: Operands,
         all_sets: &[MatrixSet],
         tokens: usize,
-        reserved_bytes: usize,
+        reserved_bytes: [usize; 2],
     ) -> Result<Option<Self>, CudaError> {
         let table = QuantisedShapes::of(operands);
         if !loader.card.features.has(operands.feature()) || tokens < table.min_tokens as usize {
@@ -63,8 +63,9 @@ impl QuantisedLinear {
         let largest = shape_holding(table.shapes, tokens);
         let tokens = table.shapes[largest].padded_tokens(tokens);
         let token_bytes = matrices[0].k_tiles as usize * operands.input_bytes();
-        let [_, packed_input, token_scales, partials] = loader.scratch_parts([
-            reserved_bytes,
+        let [_, _, packed_input, token_scales, partials] = loader.scratch_parts([
+            reserved_bytes[0],
+            reserved_bytes[1],
             tokens.saturating_mul(token_bytes),
             tokens.saturating_mul(4),
             table.shapes[largest].partial_bytes(loader.card),

@@ -8,7 +8,7 @@ use ninfer_weights::{Code, Row, Scaling};
 use super::layout::{TILE_COLS, TILE_ROWS, TileLayout};
 
 /// FP4 tensor cores take a scale's sign as zero, so a negative scale's sign moves into its codes.
-pub(super) fn unsign_scales(row: &mut Row) {
+pub(crate) fn unsign_scales(row: &mut Row) {
     if row.format.scaling() != Scaling::E4m3Per16 {
         return;
     }
@@ -22,7 +22,7 @@ pub(super) fn unsign_scales(row: &mut Row) {
 }
 
 /// Fills the zeroed words of one row block. Rows g and g + 8 share lanes, so they are packed together.
-pub(super) fn row_block(rows: &[Row; TILE_ROWS], words: &mut [u32]) {
+pub(crate) fn row_block(rows: &[Row; TILE_ROWS], words: &mut [u32]) {
     let layout = TileLayout::of(rows[0].format);
     for (index, tile) in words.chunks_exact_mut(layout.tile_bytes() / 4).enumerate() {
         if let Some(planes) = layout.codebook_planes() {

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use ninfer_weights::{Code, Codebook, Interleaving, Matrix, MatrixId};
+use ninfer_weights::{Code, Codebook, Format, Interleaving, Matrix, MatrixId};
 
 use super::codebook;
 use super::layout::{DeviceMatrix, TILE_ROWS};
+use super::packing::Packing;
 use super::upload::upload;
 use crate::CudaError;
 use crate::driver::Ptr;
@@ -21,41 +22,53 @@ pub(super) fn gate_up_order(rows: usize) -> Interleaving {
     Interleaving { parts: 2, run, expert_rows: rows, padded_rows: rows.next_multiple_of(run) }
 }
 
-#[derive(PartialEq, Eq, Hash)]
-enum RowOrder {
-    Stacked,
-    Interleaved { run: usize, expert_rows: usize, padded_rows: usize },
+type PackingKey = (Option<Interleaving>, Vec<MatrixId>);
+
+fn key(packing: &Packing) -> PackingKey {
+    (packing.interleaving, packing.parts.iter().map(Matrix::id).collect())
 }
 
 /// It must be given the program's own matrices, whose ids last as long as the load.
 #[derive(Default)]
 pub(crate) struct DeviceWeights {
-    packed: HashMap<(RowOrder, Vec<MatrixId>), DeviceMatrix>,
+    packed: HashMap<PackingKey, DeviceMatrix>,
+    /// Those of the offloaded op that is being loaded.
+    placed: HashMap<PackingKey, DeviceMatrix>,
     codebooks: HashMap<Codebook, Ptr>,
     arrivals: Option<Ptr>,
 }
 
 impl DeviceWeights {
-    /// The rows of `parts`, which are alike in format and width, one after another.
-    pub(crate) fn stacked(
+    /// Uploads the matrix, unless it has its place already.
+    pub(crate) fn pack(
         &mut self,
         loader: &mut Loader,
-        parts: &[Matrix],
+        packing: &Packing,
     ) -> Result<DeviceMatrix, CudaError> {
-        let whole = Matrix::stack(parts).expect("the parts are alike");
-        self.pack(loader, RowOrder::Stacked, parts, &whole)
+        let key = key(packing);
+        if let Some(&packed) = self.placed.get(&key).or(self.packed.get(&key)) {
+            return Ok(packed);
+        }
+        let whole = packing.whole();
+        let codebook = self.codebook(loader, whole.format())?;
+        let packed = upload(loader, &whole, codebook)?;
+        for part in &packing.parts {
+            loader.report_done(part);
+        }
+        self.packed.insert(key, packed);
+        Ok(packed)
     }
 
-    /// The rows of `parts`, which are alike in format and shape, taking turns.
-    pub(crate) fn interleaved(
+    /// Loads an op that will find these matrices where a step puts them, and so uploads none of them.
+    pub(crate) fn with_placed<T>(
         &mut self,
-        loader: &mut Loader,
-        parts: &[Matrix],
-        order: Interleaving,
-    ) -> Result<DeviceMatrix, CudaError> {
-        let Interleaving { run, expert_rows, padded_rows, .. } = order;
-        let whole = Matrix::interleave(parts, order);
-        self.pack(loader, RowOrder::Interleaved { run, expert_rows, padded_rows }, parts, &whole)
+        placed: &[(Packing, DeviceMatrix)],
+        load: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.placed = placed.iter().map(|(packing, matrix)| (key(packing), *matrix)).collect();
+        let loaded = load(self);
+        self.placed.clear();
+        loaded
     }
 
     /// The counters of the stream-K reduction, which every Linear shares.
@@ -64,36 +77,19 @@ impl DeviceWeights {
         *self.arrivals.get_or_insert_with(|| loader.alloc(bytes))
     }
 
-    fn codebook(&mut self, loader: &mut Loader, codebook: Codebook) -> Result<Ptr, CudaError> {
+    /// The format's table; null if it has none.
+    pub(crate) fn codebook(
+        &mut self,
+        loader: &mut Loader,
+        format: Format,
+    ) -> Result<Ptr, CudaError> {
+        let Code::Vector(codebook) = format.code() else { return Ok(Ptr::NULL) };
         if let Some(&table) = self.codebooks.get(&codebook) {
             return Ok(table);
         }
         let table = loader.constant(&codebook::table(codebook))?;
         self.codebooks.insert(codebook, table);
         Ok(table)
-    }
-
-    fn pack(
-        &mut self,
-        loader: &mut Loader,
-        order: RowOrder,
-        parts: &[Matrix],
-        whole: &Matrix,
-    ) -> Result<DeviceMatrix, CudaError> {
-        let key = (order, parts.iter().map(Matrix::id).collect());
-        if let Some(&packed) = self.packed.get(&key) {
-            return Ok(packed);
-        }
-        let codebook = match whole.format().code() {
-            Code::Vector(codebook) => self.codebook(loader, codebook)?,
-            _ => Ptr::NULL,
-        };
-        let packed = upload(loader, whole, codebook)?;
-        for part in parts {
-            loader.report_done(part);
-        }
-        self.packed.insert(key, packed);
-        Ok(packed)
     }
 }
 

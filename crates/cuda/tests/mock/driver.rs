@@ -226,6 +226,16 @@ driver! {
         *pointer = vec![0; bytes / 4].leak().as_mut_ptr()
     }
     fn cuMemFreeHost() { note_free() }
+    fn cuMemHostRegister_v2(_: usize, bytes: u64) {
+        if bytes > get("pinnable") {
+            return OUT_OF_MEMORY;
+        }
+        count("registered")
+    }
+    fn cuMemHostUnregister() { note_free() }
+    fn cuMemHostGetDevicePointer_v2(address: &mut u64, pointer: u64) { *address = pointer }
+    fn cuStreamQuery() {}
+    fn cuStreamWaitEvent() {}
     fn cuMemsetD8Async() {}
     fn cuMemcpyHtoDAsync_v2(_: u64, _: usize, _: usize, stream: u64) {
         QUEUE.lock().unwrap().push(QueuedCopy { stream, download: None })

@@ -1,6 +1,8 @@
 //! The back ends that tests and benchmarks run on, each either opened or with the reason why this
 //! machine or build cannot run it.
 
+mod offloading;
+
 use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -9,6 +11,8 @@ use ninfer_cuda::{Cuda, CudaError};
 use ninfer_opencl::OpenCl;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
+
+pub use crate::offloading::offloading;
 
 /// One back end, or one vector path of the `cpu` back end.
 #[derive(Clone)]

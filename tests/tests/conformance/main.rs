@@ -6,7 +6,7 @@ use libtest_mimic::Completion;
 
 fn main() {
     let mut trials = limits::reference_trials();
-    for subject in ninfer_tests::tuned() {
+    for subject in [ninfer_tests::tuned(), ninfer_tests::offloading()].concat() {
         if subject.backend.is_err() {
             // One line says it as well as hundreds.
             trials.push(subject.trial("every-case", |_| unreachable!("the back end is absent")));

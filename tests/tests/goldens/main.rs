@@ -6,6 +6,7 @@ mod drift;
 mod formats;
 mod integers;
 mod mtp;
+mod offload;
 mod packer;
 mod scene;
 mod steered;
@@ -28,7 +29,11 @@ const FAMILIES: [&str; 5] = ["llama", "qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-
 
 fn main() {
     let mut trials = Vec::new();
-    for subject in ninfer_tests::subjects() {
+    // Without a card, these would only repeat the cuda subject's skips.
+    let mut offloading = ninfer_tests::offloading();
+    trials.extend(offloading.iter().flat_map(offload::trials));
+    offloading.retain(|subject| subject.backend.is_ok());
+    for subject in [ninfer_tests::subjects(), offloading].concat() {
         let bounds = bounds(&subject);
         for family in FAMILIES {
             for path in [format!("checkpoints/{family}"), format!("gguf/{family}.gguf")] {

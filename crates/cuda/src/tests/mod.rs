@@ -5,6 +5,7 @@ mod features;
 mod in_flight;
 mod mock;
 mod models;
+mod offloading;
 mod running;
 mod starting;
 mod swapping;

@@ -75,7 +75,8 @@ impl Backend for OpenCl {
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
-        if Self::SUPPORT.check(program, &[]).is_err() {
+        // A stage cannot even be planned.
+        if program.received().or(program.emitted()).is_some() {
             return u64::MAX;
         }
         let program = &Self::SUPPORT.widen(program);

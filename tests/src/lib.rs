@@ -1,6 +1,7 @@
 //! The back ends that tests and benchmarks run on, each either opened or with the reason why this
 //! machine or build cannot run it.
 
+mod loading;
 mod offloading;
 
 use std::sync::Arc;
@@ -9,9 +10,10 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use ninfer_cpu::{Cpu, Isa};
 use ninfer_cuda::{Cuda, CudaError};
 use ninfer_opencl::OpenCl;
-use ninfer_program::Backend;
+use ninfer_program::{Backend, Capacity, Error, Executor, Program};
 use ninfer_reference::Reference;
 
+use crate::loading::CustomLoad;
 pub use crate::offloading::offloading;
 
 /// One back end, or one vector path of the `cpu` back end.
@@ -21,11 +23,30 @@ pub struct Subject {
     pub name: String,
     /// The back end, or why it is skipped.
     pub backend: Result<Arc<dyn Backend>, String>,
+    /// What its tests' names begin with.
+    prefix: String,
 }
 
 impl Subject {
     fn new(name: impl Into<String>, backend: Result<impl Backend + 'static, String>) -> Self {
-        Self { name: name.into(), backend: backend.map(|it| Arc::new(it) as Arc<dyn Backend>) }
+        let name = name.into();
+        let backend = backend.map(|it| Arc::new(it) as Arc<dyn Backend>);
+        Self { prefix: name.clone(), name, backend }
+    }
+
+    /// The same subject, but `load` loads each program on its back end. Its tests are named
+    /// `SUBJECT/VARIANT/NAME`.
+    #[must_use]
+    pub fn loading_with(
+        &self,
+        variant: &str,
+        load: impl Fn(&dyn Backend, &Program, &Capacity) -> Result<Box<dyn Executor>, Error>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        let backend = self.backend.clone().map(|inner| CustomLoad { inner, load: Box::new(load) });
+        Self { prefix: format!("{}/{variant}", self.prefix), ..Self::new(&self.name, backend) }
     }
 
     /// A test named `SUBJECT/NAME`, which reports itself as skipped without the back end.
@@ -35,7 +56,7 @@ impl Subject {
         body: impl FnOnce(&dyn Backend) -> Result<Completion, Failed> + Send + 'static,
     ) -> Trial {
         let backend = self.backend.clone();
-        Trial::ignorable_test(format!("{}/{name}", self.name), move || match backend {
+        Trial::ignorable_test(format!("{}/{name}", self.prefix), move || match backend {
             Ok(backend) => body(&*backend),
             Err(reason) => Ok(Completion::ignored_with(reason)),
         })
@@ -58,6 +79,12 @@ pub fn tuned() -> Vec<Subject> {
 /// The reference, then every other back end.
 pub fn subjects() -> Vec<Subject> {
     [vec![reference()], tuned()].concat()
+}
+
+/// The name of the subject for the vector path that the `cpu` back end takes by default.
+pub fn fastest_cpu() -> String {
+    let isa = Isa::ALL.into_iter().find(|isa| isa.is_available());
+    cpu(isa.unwrap_or(Isa::Portable)).name
 }
 
 /// Runs the trials that the command line selects, and exits.

@@ -12,6 +12,7 @@ mod data;
 mod input;
 mod play;
 mod script;
+mod split;
 
 use ninfer_program::{Backend, Error, KvDtype, Program};
 use ninfer_reference::Reference;
@@ -19,6 +20,7 @@ use ninfer_reference::Reference;
 pub use crate::play::CaseFailure;
 use crate::play::play;
 use crate::script::Script;
+use crate::split::Split;
 
 /// One named check.
 pub struct Case {
@@ -33,6 +35,8 @@ struct Trial {
     script: Script,
     /// See [`compare::noise`].
     noise: f32,
+    /// Has the back end on trial run the program as stages.
+    split: Option<Split>,
 }
 
 impl Case {
@@ -51,11 +55,31 @@ impl Case {
     /// Runs the case on `backend` and on the reference. On success, returns the largest share of
     /// an error bound that was used, from 0 to 1.
     pub fn run(&self, backend: &dyn Backend) -> Result<f32, CaseFailure> {
-        let Trial { program, kv, script, noise } = (self.build)()?;
+        (self.build)()?.run(backend)
+    }
+}
+
+impl Trial {
+    fn run(self, backend: &dyn Backend) -> Result<f32, CaseFailure> {
+        let Self { program, kv, script, noise, split } = self;
         // The kernels are on trial, so the reference too gets the weights that they get.
         let program = backend.support().widen(&program);
-        let found = play(&script, backend, &program, kv)?;
-        let expected = play(&script, &Reference::default(), &program, kv)?;
+        let capacity = script.capacity(kv);
+        let executor = match split {
+            // A back end need not run stages, but must then refuse one by name.
+            Some(split) if !split.is_supported(backend, &program) => {
+                return match backend.load(&program.stages(&split.cuts)[0], &capacity, &|_| {}) {
+                    Err(Error::Unsupported { op: "Emit", .. }) => Ok(0.0),
+                    Err(error) => Err(error.into()),
+                    Ok(_) => Err(CaseFailure::Mismatch("a stage was not refused".into())),
+                };
+            }
+            Some(split) => split.load(backend, &program, &capacity)?,
+            None => backend.load(&program, &capacity, &|_| {})?,
+        };
+        let found = play(&script, executor, &program, &capacity)?;
+        let reference = Reference::default().load(&program, &capacity, &|_| {})?;
+        let expected = play(&script, reference, &program, &capacity)?;
         compare::steps(&found, &expected, noise).map_err(CaseFailure::Mismatch)
     }
 }

@@ -2,8 +2,8 @@
 //! holds the executor to its contract on the way.
 
 use ninfer_program::{
-    Backend, Direction, Error, Executor, KvDtype, LogitsOutput, Pass, Program, Span, Stored,
-    SwapSpace, Transfer,
+    Capacity, Direction, Error, Executor, LogitsOutput, Pass, Program, Span, Stored, SwapSpace,
+    Transfer,
 };
 
 use crate::input::StepInput;
@@ -23,15 +23,13 @@ pub enum CaseFailure {
     Mismatch(String),
 }
 
-/// Loads `program` and returns the outputs of each of the script's steps.
+/// Returns the outputs of each of the script's steps, from an executor that has just loaded `program`.
 pub(crate) fn play(
     script: &Script,
-    backend: &dyn Backend,
+    mut executor: Box<dyn Executor>,
     program: &Program,
-    kv: KvDtype,
+    capacity: &Capacity,
 ) -> Result<Vec<Vec<LogitsOutput>>, CaseFailure> {
-    let capacity = script.capacity(kv);
-    let mut executor = backend.load(program, &capacity, &|_| {})?;
     expect_refusal("a span without tokens", executor.submit(Pass::Main, &[Span::default()]))?;
     expect_refusal("a collect without a step", executor.collect())?;
     let swaps = reserve_swap(&mut *executor, script.swapped_pages())?;

@@ -8,7 +8,9 @@ mod integers;
 mod mtp;
 mod offload;
 mod packer;
+mod placed;
 mod scene;
+mod stages;
 mod steered;
 mod towers;
 mod vision;
@@ -33,6 +35,7 @@ fn main() {
     let mut offloading = ninfer_tests::offloading();
     trials.extend(offloading.iter().flat_map(offload::trials));
     offloading.retain(|subject| subject.backend.is_ok());
+    trials.extend(offloading.iter().flat_map(|it| placed::cached_trials(it, bounds(it))));
     for subject in [ninfer_tests::subjects(), offloading].concat() {
         let bounds = bounds(&subject);
         for family in FAMILIES {
@@ -54,6 +57,7 @@ fn main() {
         trials.extend(vision::trials(&subject, bounds));
         trials.extend(integers::trials(&subject));
         trials.extend(mtp::trials(&subject, bounds));
+        trials.extend(stages::trials(&subject, bounds));
     }
     trials.extend(towers::trials());
     trials.extend(integers::file_trials());

@@ -14,6 +14,8 @@ use crate::data::{self, GoldenSequence};
 use crate::drift::{Bounds, Score, compare, compare_rows, verdict};
 use crate::steered;
 
+/// Those whose checkpoints have an MTP head.
+pub(crate) const FAMILIES: [&str; 2] = ["qwen3.5", "qwen3.5-moe"];
 const CONTEXT: usize = 256;
 /// How far the share of accepted drafts may be from PyTorch's, where rounding can turn a near tie.
 const SHARE_MARGIN: f64 = 0.03;
@@ -45,7 +47,7 @@ struct GoldenReply {
 }
 
 pub(crate) fn trials(subject: &Subject, bounds: Bounds) -> [Trial; 2] {
-    ["qwen3.5", "qwen3.5-moe"].map(|family| {
+    FAMILIES.map(|family| {
         subject.trial(&format!("drafting/{family}"), move |backend| {
             let golden: Golden = data::golden(&format!("{family}-drafting"))?;
             let model = Model::open(&data::path(&format!("checkpoints/{family}")))?;

@@ -2,7 +2,7 @@
 
 use libtest_mimic::Failed;
 use ninfer_engine::{
-    Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task, TokenMask,
+    DraftStats, Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task, TokenMask,
 };
 use ninfer_program::Prompt;
 
@@ -12,6 +12,15 @@ use crate::drift::Score;
 pub(crate) struct SteeredTurn<'a> {
     pub(crate) prompt: Prompt,
     pub(crate) answer: &'a [u32],
+}
+
+/// What came of generating several answers.
+pub(crate) struct SteeredRun {
+    /// One answer after another.
+    pub(crate) scores: Vec<Score>,
+    /// The prompts' tokens that came from the prefix cache.
+    pub(crate) cached_tokens: usize,
+    pub(crate) drafts: DraftStats,
 }
 
 struct Answering<'a> {
@@ -32,16 +41,29 @@ pub(crate) fn generate(
     engine: &mut Engine,
     turns: &[SteeredTurn<'_>],
 ) -> Result<Vec<Score>, Failed> {
+    Ok(generate_with(engine, turns, |_| {})?.scores)
+}
+
+/// The same, with each request changed by `adjust` first.
+pub(crate) fn generate_with(
+    engine: &mut Engine,
+    turns: &[SteeredTurn<'_>],
+    adjust: impl Fn(&mut SequenceRequest),
+) -> Result<SteeredRun, Failed> {
     let mut sequences = Vec::new();
     for SteeredTurn { prompt, answer } in turns {
-        let request = SequenceRequest {
+        let mut request = SequenceRequest {
             mask: only(engine, answer[0]),
             logprobs: Some(2),
             ..SequenceRequest::new(prompt.clone(), Task::Generate(SamplingParams::GREEDY))
         };
+        adjust(&mut request);
         sequences.push(Answering { id: engine.add(request)?, answer, scores: Vec::new() });
     }
-    assert_eq!(engine.admit()?.started.len(), turns.len());
+    let started = engine.admit()?.started;
+    assert_eq!(started.len(), turns.len());
+    let cached_tokens = started.iter().map(|sequence| sequence.cached_tokens).sum();
+    let mut drafts = DraftStats::default();
     while engine.is_busy() {
         for event in engine.step()? {
             let SequenceEvent::Token(id, token) = event else { unreachable!("nothing is scored") };
@@ -58,9 +80,13 @@ pub(crate) fn generate(
             });
             match answer.get(scores.len()) {
                 Some(&next) => engine.set_mask(id, only(engine, next)),
-                None => engine.finish(id),
+                None => {
+                    drafts += engine.draft_stats(id);
+                    engine.finish(id);
+                }
             }
         }
     }
-    Ok(sequences.into_iter().flat_map(|sequence| sequence.scores).collect())
+    let scores = sequences.into_iter().flat_map(|sequence| sequence.scores).collect();
+    Ok(SteeredRun { scores, cached_tokens, drafts })
 }

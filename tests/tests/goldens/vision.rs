@@ -48,13 +48,18 @@ enum Depth {
     Batches,
 }
 
-pub(crate) fn trials(subject: &Subject, bounds: Bounds) -> Vec<Trial> {
-    let small = ["qwen3.5-vision", "idefics3"].map(|name| {
+/// The models that the source holds.
+pub(crate) fn small_trials(subject: &Subject, bounds: Bounds) -> [Trial; 2] {
+    ["qwen3.5-vision", "idefics3"].map(|name| {
         subject.trial(&format!("vision/{name}"), move |backend| {
             let folder = data::path(&format!("checkpoints/{name}"));
             agrees(backend, &folder, name, Depth::Batches, bounds)
         })
-    });
+    })
+}
+
+pub(crate) fn trials(subject: &Subject, bounds: Bounds) -> Vec<Trial> {
+    let small = small_trials(subject, bounds);
     if subject.name == "reference" {
         return small.into();
     }

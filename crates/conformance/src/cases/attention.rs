@@ -151,6 +151,6 @@ impl AttentionCase {
         builder.push(Op::Attention(op));
         let program = expose(builder, output, width)?;
         let script = script.spatial(qwen || self.mask == AttentionMask::Bidirectional);
-        Ok(Trial { program, kv, script, noise: noise::ATTENTION })
+        Ok(Trial { kv, ..Trial::new(program, script, noise::ATTENTION) })
     }
 }

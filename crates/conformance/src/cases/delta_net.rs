@@ -1,6 +1,6 @@
 //! `DeltaNet`, over head shapes and convolution lengths.
 
-use ninfer_program::{Builder, DeltaNet, Error, HeadOrder, Op, Rows};
+use ninfer_program::{Buffer, Builder, DeltaNet, Error, HeadOrder, Op, Rows};
 
 use super::{drafts, sequences};
 use crate::compare::noise;
@@ -57,10 +57,27 @@ pub(super) fn cases() -> Vec<Case> {
     cases
 }
 
+/// Appends a small one for other ops' cases, and returns its output and the width of that.
+pub(super) fn small(data: &mut Data, builder: &mut Builder) -> (Buffer, usize) {
+    let shape = DeltaNetCase {
+        key_heads: 1,
+        key_dim: 32,
+        value_heads: 2,
+        value_dim: 32,
+        taps: 4,
+        head_order: HeadOrder::Grouped,
+    };
+    shape.push(data, builder)
+}
+
 impl DeltaNetCase {
     fn trial(self, script: Script) -> Result<Trial, Error> {
-        let mut data = Data::new();
         let mut builder = Builder::default();
+        let (output, width) = self.push(&mut Data::new(), &mut builder);
+        Ok(Trial::new(expose(builder, output, width)?, script, noise::DELTA_NET))
+    }
+
+    fn push(self, data: &mut Data, builder: &mut Builder) -> (Buffer, usize) {
         let Self { key_heads, key_dim, value_heads, value_dim, .. } = self;
         let width = value_heads * value_dim;
         let channels = 2 * key_heads * key_dim + width;
@@ -85,6 +102,6 @@ impl DeltaNetCase {
             norm: data.norm(value_dim, 1e-4),
             output,
         }));
-        Ok(Trial::new(expose(builder, output, width)?, script, noise::DELTA_NET))
+        (output, width)
     }
 }

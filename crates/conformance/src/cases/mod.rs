@@ -8,6 +8,7 @@ mod mtp;
 mod narrow;
 mod rows;
 mod select;
+mod stages;
 
 use ninfer_program::{KvDtype, Program};
 use ninfer_weights::{Format, Scaling};
@@ -26,13 +27,14 @@ pub(crate) fn all() -> Vec<Case> {
         delta_net::cases,
         experts::cases,
         mtp::cases,
+        stages::cases,
     ];
     ops.into_iter().flat_map(|cases| cases()).collect()
 }
 
 impl Trial {
     fn new(program: Program, script: Script, noise: f32) -> Self {
-        Self { program, kv: KvDtype::Bf16, script, noise }
+        Self { program, kv: KvDtype::Bf16, script, noise, split: None }
     }
 }
 

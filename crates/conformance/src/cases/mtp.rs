@@ -11,7 +11,7 @@ use crate::data::Data;
 use crate::script::{Script, span};
 use crate::{Case, Trial};
 
-const WIDTH: usize = 64;
+pub(super) const WIDTH: usize = 64;
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
@@ -53,7 +53,7 @@ fn trial(own_head: bool) -> Result<Trial, Error> {
 }
 
 /// Speculative decoding of two sequences: a prefill, then rounds of verifying and drafting.
-fn script() -> Script {
+pub(super) fn script() -> Script {
     let mut script = Script::default()
         .step(&[span(0, 70).logits(0), span(1, 5).logits(1)])
         .mtp_step(&[span(0, 70).logits(0), span(1, 5).logits(1).previous_row(70)])
@@ -84,6 +84,16 @@ fn script() -> Script {
 fn layer(data: &mut Data, builder: &mut Builder, residual: Buffer, hidden: Buffer) -> Buffer {
     let qkv = data.matrix(Format::Bf16, 3 * WIDTH, WIDTH);
     let parts = builder.project(residual, None, vec![qkv], Epilogue::Store);
+    let output = attention(builder, parts);
+    builder.project_onto(output, data.matrix(Format::Bf16, WIDTH, WIDTH), residual);
+    let norm = data.norm(WIDTH, 0.01);
+    let output = hidden.columns(0);
+    builder.push(Op::Norm(Norm { input: residual, centred: false, norm, bias: None, output }));
+    builder.gather(hidden)
+}
+
+/// One head, whose query, key and value are side by side in `parts`.
+pub(super) fn attention(builder: &mut Builder, parts: Buffer) -> Buffer {
     let output = builder.buffer(Rows::Tokens, WIDTH);
     builder.push(Op::Attention(Attention {
         query: parts.columns(0),
@@ -99,9 +109,5 @@ fn layer(data: &mut Data, builder: &mut Builder, residual: Buffer, hidden: Buffe
         mask: AttentionMask::Causal,
         output,
     }));
-    builder.project_onto(output, data.matrix(Format::Bf16, WIDTH, WIDTH), residual);
-    let norm = data.norm(WIDTH, 0.01);
-    let output = hidden.columns(0);
-    builder.push(Op::Norm(Norm { input: residual, centred: false, norm, bias: None, output }));
-    builder.gather(hidden)
+    output
 }

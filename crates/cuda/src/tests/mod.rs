@@ -7,5 +7,6 @@ mod mock;
 mod models;
 mod offloading;
 mod running;
+mod stages;
 mod starting;
 mod swapping;

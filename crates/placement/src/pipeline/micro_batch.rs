@@ -80,3 +80,67 @@ impl MicroBatching {
         tokens.div_ceil(count).next_multiple_of(TILE_TOKENS.min(self.least_tokens))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TWO_STAGES: MicroBatching =
+        MicroBatching { least_tokens: 256, stages: 2, cuts_spans: true };
+
+    fn span(tokens: usize, drafts: usize) -> Span<'static> {
+        static TOKENS: [u32; 8192] = [0; 8192];
+        Span { tokens: &TOKENS[..tokens], drafts, ..Span::default() }
+    }
+
+    fn sizes(batching: MicroBatching, spans: &[Span<'_>]) -> Vec<usize> {
+        let tokens = |pieces: &Vec<Piece>| pieces.iter().map(|piece| piece.tokens.len()).sum();
+        batching.cut(spans).iter().map(tokens).collect()
+    }
+
+    #[test]
+    fn short_steps_stay_whole_and_long_ones_get_four_micro_batches_a_stage() {
+        assert_eq!(sizes(TWO_STAGES, &[span(4, 3); 24]), [96]);
+        assert_eq!(sizes(TWO_STAGES, &[span(511, 0)]), [511]);
+        assert_eq!(sizes(TWO_STAGES, &[span(1, 0), span(999, 0)]), [384, 384, 232]);
+        assert_eq!(sizes(TWO_STAGES, &[span(4096, 0)]), [512; 8]);
+    }
+
+    #[test]
+    fn drafts_stay_with_the_token_before_them() {
+        let batching = MicroBatching { least_tokens: 4, ..TWO_STAGES };
+        assert_eq!(sizes(batching, &[span(8, 3)]), [4, 4]);
+        assert_eq!(sizes(batching, &[span(8, 4)]), [8]);
+    }
+
+    #[test]
+    fn pieces_are_the_steps_tokens_in_order_and_each_is_a_valid_span() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let batching = MicroBatching {
+                least_tokens: random.usize(1..100),
+                stages: random.usize(1..5),
+                cuts_spans: random.u8(..4) > 0,
+            };
+            let mut spans = Vec::new();
+            for _ in 0..random.usize(1..9) {
+                let tokens = 1 + (random.usize(..400) >> random.u8(..9));
+                spans.push(span(tokens, random.usize(..tokens.min(16))));
+            }
+            let batches = batching.cut(&spans);
+            assert!(batches.len() <= MICRO_BATCHES_PER_STAGE * batching.stages);
+            for pieces in &batches {
+                assert!(!pieces.is_empty() && pieces.is_sorted_by(|a, b| a.span < b.span));
+            }
+            let pieces = batches.concat();
+            let own: Vec<_> = pieces.chunk_by(|a, b| a.span == b.span).collect();
+            assert_eq!(own.len(), spans.len());
+            for (span, pieces) in spans.iter().zip(own) {
+                let tokens = pieces.iter().flat_map(|piece| piece.tokens.clone());
+                assert!(tokens.eq(0..span.tokens.len()));
+                assert!(pieces[pieces.len() - 1].tokens.len() > span.drafts);
+                assert!(batching.cuts_spans || pieces.len() == 1);
+            }
+        }
+    }
+}

@@ -3,6 +3,8 @@
 mod micro_batch;
 mod owned_span;
 mod stage;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::sync::Arc;

@@ -1,0 +1,30 @@
+//! Runs a case's program as several stages on one back end.
+
+use ninfer_placement::Pipeline;
+use ninfer_program::{Backend, Capacity, Error, Executor, Program};
+
+/// Where a program is cut, and how its steps are.
+pub(crate) struct Split {
+    pub(crate) cuts: Vec<usize>,
+    pub(crate) micro_batch_tokens: usize,
+}
+
+impl Split {
+    /// Whether the back end says that it can run the stages.
+    pub(crate) fn is_supported(&self, backend: &dyn Backend, program: &Program) -> bool {
+        let stages = program.stages(&self.cuts);
+        stages.iter().all(|stage| backend.support().check(stage, &[]).is_ok())
+    }
+
+    pub(crate) fn load(
+        &self,
+        backend: &dyn Backend,
+        program: &Program,
+        capacity: &Capacity,
+    ) -> Result<Box<dyn Executor>, Error> {
+        let stages = program.stages(&self.cuts);
+        let placed: Vec<_> = stages.iter().map(|stage| (backend, stage)).collect();
+        let pipeline = Pipeline::load(&placed, capacity, &|_| {})?;
+        Ok(Box::new(pipeline.with_least_micro_batch(self.micro_batch_tokens)))
+    }
+}

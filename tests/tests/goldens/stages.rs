@@ -1,0 +1,44 @@
+//! The goldens again, with each model cut into stages that all run on the subject's one device.
+
+use libtest_mimic::Trial;
+use ninfer_placement::Pipeline;
+use ninfer_program::{Backend, Capacity, Error, Executor, Program};
+use ninfer_tests::Subject;
+
+use crate::drift::Bounds;
+use crate::placed;
+
+/// The goldens' prompts are short. This cuts nearly all of them, and their pictures too.
+const MICRO_BATCH_TOKENS: usize = 7;
+
+pub(crate) fn trials(subject: &Subject, bounds: Bounds) -> Vec<Trial> {
+    let counts: &[usize] = match subject.name.as_str() {
+        "reference" | "cuda" => &[2, 3],
+        name if name == ninfer_tests::fastest_cpu() => &[2, 3],
+        // Each stage has host weights of its own.
+        "offload-all-shared" | "offload-experts-shared" => &[2],
+        // The other subjects differ only in what stages leave alone, and `opencl` has none.
+        _ => &[],
+    };
+    let in_stages = |count: usize| {
+        let split = subject
+            .loading_with(&format!("{count}-stages"), move |backend, it, capacity| {
+                load(backend, it, capacity, count)
+            });
+        placed::trials(&split, bounds)
+    };
+    counts.iter().copied().flat_map(in_stages).collect()
+}
+
+/// Cuts at the first layers' ends. With two layers, a third stage has only the head.
+fn load(
+    backend: &dyn Backend,
+    program: &Program,
+    capacity: &Capacity,
+    count: usize,
+) -> Result<Box<dyn Executor>, Error> {
+    let stages = program.stages(&program.cuts()[..count - 1]);
+    let placed: Vec<_> = stages.iter().map(|stage| (backend, stage)).collect();
+    let pipeline = Pipeline::load(&placed, capacity, &|_| ())?;
+    Ok(Box::new(pipeline.with_least_micro_batch(MICRO_BATCH_TOKENS)))
+}

@@ -87,6 +87,12 @@ impl SequenceContent {
         self.keys.push(token.into());
     }
 
+    pub(crate) fn replace_last(&mut self, token: u32) {
+        self.tokens.pop();
+        self.keys.pop();
+        self.push(token);
+    }
+
     /// The coordinates of any positions, also past the end, unless they equal the positions.
     pub(crate) fn coordinates(&self, positions: Range<usize>) -> Option<Vec<[u32; 3]>> {
         let known = self.coordinates.len();

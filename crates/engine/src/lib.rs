@@ -27,6 +27,6 @@ pub use request::{SequenceId, SequenceRequest, Task};
 pub use sampling::{Logprobs, TokenMask};
 pub use scheduler::{Admissions, EngineStats, StartedSequence};
 pub use sequence::{DraftStats, SequenceEvent};
-pub use sizing::{ContextLength, EngineConfig, PoolConfig};
+pub use sizing::{ContextLength, EngineConfig, PoolConfig, Room, largest};
 pub use swap::{SwapConfig, SwapReservation};
 pub use windows::{ScoringWindow, windows};

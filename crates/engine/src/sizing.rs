@@ -1,5 +1,7 @@
 //! Fits a workload to the memory that is free, before any weight is read.
 
+use std::ops::RangeInclusive;
+
 use ninfer_program::{Backend, Capacity, KvDtype, PAGE_TOKENS, Program, limits};
 
 use crate::error::Error;
@@ -69,6 +71,33 @@ pub struct PoolConfig {
     pub most_bytes: Option<u64>,
 }
 
+/// The memory that a workload is fitted to.
+pub struct Room<'a> {
+    /// What it belongs to, for messages.
+    pub device: String,
+    /// Bytes that may be taken.
+    pub free: u64,
+    /// Automatic sizes leave this much of it, or half of what is spare if that is less.
+    pub headroom: u64,
+    /// The number of tokens in a step past which prefill gets no faster.
+    pub step_tokens: usize,
+    /// The bytes that the model takes with a capacity.
+    pub footprint: &'a dyn Fn(&Capacity) -> u64,
+}
+
+impl Room<'_> {
+    /// What automatic sizes leave to other programs on a device.
+    pub fn headroom_on(backend: &dyn Backend) -> u64 {
+        // An integrated GPU shares its memory with the desktop and its programs, so it leaves more.
+        if backend.pins_host_memory() { u64::MAX } else { HEADROOM_BYTES }
+    }
+
+    /// How many bytes automatic sizes may fill. It is at least `needed`.
+    fn budget(&self, needed: u64) -> u64 {
+        self.free - ((self.free - needed) / 2).min(self.headroom)
+    }
+}
+
 impl EngineConfig {
     /// One generating sequence.
     pub fn new(context: ContextLength) -> Self {
@@ -87,23 +116,64 @@ impl EngineConfig {
 
     /// The capacity to load `program` with, or how far the free memory falls short.
     pub fn fit(&self, backend: &dyn Backend, program: &Program) -> Result<Capacity, Error> {
+        let room = Room {
+            device: backend.description(),
+            free: backend.free_memory()?,
+            headroom: Room::headroom_on(backend),
+            step_tokens: backend.preferred_step_tokens(),
+            footprint: &|capacity| backend.footprint(program, capacity),
+        };
+        self.fit_in(&room, program)
+    }
+
+    /// The same for any memory, such as that of several devices.
+    pub fn fit_in(&self, room: &Room<'_>, program: &Program) -> Result<Capacity, Error> {
         match &self.pool {
-            Some(pool) => self.fit_shared(pool, backend, program),
-            None => self.fit_separate(backend, program),
+            Some(pool) => self.fit_shared(pool, room, program),
+            None => self.fit_separate(room, program),
+        }
+    }
+
+    /// The contexts that would do.
+    pub fn contexts(&self) -> RangeInclusive<usize> {
+        match self.context {
+            ContextLength::Exactly(context) => context..=context,
+            ContextLength::Largest { least, most } => {
+                let most = most.min(self.pool.and_then(|pool| pool.tokens).unwrap_or(most));
+                least.min(most)..=most
+            }
+        }
+    }
+
+    /// The capacity for a context and a step. `sequences` and `snapshots` matter only to a pool,
+    /// and only where it names no number itself.
+    pub fn capacity_with(
+        &self,
+        context: usize,
+        step_tokens: usize,
+        sequences: usize,
+        snapshots: usize,
+    ) -> Capacity {
+        let Some(pool) = &self.pool else { return self.capacity(context, step_tokens) };
+        let sequences = pool.sequences.unwrap_or(sequences).max(1);
+        Capacity {
+            tokens: step_tokens.max(sequences),
+            spans: sequences,
+            logit_rows: self.decoding_rows(sequences),
+            context,
+            pages: context.max(pool.tokens.unwrap_or(0)).div_ceil(PAGE_TOKENS),
+            slots: sequences + pool.snapshots.unwrap_or(snapshots),
+            drafts: self.drafts.min(limits::DRAFTS),
+            kv: self.kv,
         }
     }
 
     /// For sequences that each have a whole context of pages.
-    fn fit_separate(&self, backend: &dyn Backend, program: &Program) -> Result<Capacity, Error> {
-        let (least, most) = match self.context {
-            ContextLength::Exactly(context) => (context, context),
-            ContextLength::Largest { least, most } => (least, most),
-        };
-        let free = backend.free_memory()?;
-        let mut step = self.step_tokens.unwrap_or(backend.preferred_step_tokens());
-        let bytes = |context, step| {
-            backend.footprint(program, &self.capacity(context, step)) + self.tower_bytes
-        };
+    fn fit_separate(&self, room: &Room<'_>, program: &Program) -> Result<Capacity, Error> {
+        let (least, most) = self.contexts().into_inner();
+        let free = room.free;
+        let mut step = self.step_tokens.unwrap_or(room.step_tokens);
+        let bytes = |context, step| self.bytes(room, self.capacity(context, step));
         while self.step_tokens.is_none() && step > LEAST_STEP_TOKENS && bytes(least, step) > free {
             step /= 2;
         }
@@ -112,7 +182,7 @@ impl EngineConfig {
         if needed > free {
             let fits = |context| bytes(context, step) <= free;
             return Err(Error::TooLittleMemory {
-                device: backend.description(),
+                device: room.device.clone(),
                 context: least,
                 needed,
                 weights: program.weight_bytes(),
@@ -120,7 +190,7 @@ impl EngineConfig {
                 largest: fits(PAGE_TOKENS).then(|| largest(PAGE_TOKENS, least, fits)),
             });
         }
-        let budget = budget(backend, needed, free);
+        let budget = room.budget(needed);
         Ok(self.capacity(largest(least, most, |context| bytes(context, step) <= budget), step))
     }
 
@@ -129,40 +199,26 @@ impl EngineConfig {
     fn fit_shared(
         &self,
         pool: &PoolConfig,
-        backend: &dyn Backend,
+        room: &Room<'_>,
         program: &Program,
     ) -> Result<Capacity, Error> {
-        let (least, most) = match self.context {
-            ContextLength::Exactly(context) => (context, context),
-            ContextLength::Largest { least, most } => {
-                let most = most.min(pool.tokens.unwrap_or(most));
-                (least.min(most), most)
-            }
-        };
+        let (least, most) = self.contexts().into_inner();
         let alone = Self { context: ContextLength::Exactly(least), sequences: 1, ..*self };
-        let step = alone.fit_separate(backend, program)?.tokens;
+        let step = alone.fit_separate(room, program)?.tokens;
         // A short context does not bound the step here, since several prompts can share one.
         let step = if step == least { self.step_tokens.unwrap_or(step) } else { step };
-        let shaped = |context: usize, sequences: usize, snapshots: usize| Capacity {
-            tokens: step.max(sequences),
-            spans: sequences,
-            logit_rows: self.decoding_rows(sequences),
-            context,
-            pages: context.max(pool.tokens.unwrap_or(0)).div_ceil(PAGE_TOKENS),
-            slots: sequences + snapshots,
-            drafts: self.drafts.min(limits::DRAFTS),
-            kv: self.kv,
-        };
-        let bytes = |capacity| backend.footprint(program, &capacity) + self.tower_bytes;
+        let shaped =
+            |context, sequences, snapshots| self.capacity_with(context, step, sequences, snapshots);
+        let bytes = |capacity| self.bytes(room, capacity);
 
         let fewest = pool.sequences.unwrap_or(1).max(1);
         let fewest_snapshots = pool.snapshots.unwrap_or(0);
         let needed = bytes(shaped(least, fewest, fewest_snapshots));
-        let free = backend.free_memory()?;
+        let free = room.free;
         if needed > free {
-            return Err(Error::PoolTooLarge { device: backend.description(), needed, free });
+            return Err(Error::PoolTooLarge { device: room.device.clone(), needed, free });
         }
-        let budget = budget(backend, needed, free);
+        let budget = room.budget(needed);
         let allowance = needed + (budget - needed) / 4;
         let wanted_snapshots =
             |sequences| pool.snapshots.unwrap_or(SHARED_SNAPSHOTS.max(sequences));
@@ -184,6 +240,10 @@ impl EngineConfig {
         let most = useful.min((pool.most_bytes.unwrap_or(u64::MAX) / page_bytes) as usize);
         let fits = |pages| bytes(Capacity { pages, ..capacity }) <= budget;
         Ok(Capacity { pages: largest(capacity.pages, most, fits), ..capacity })
+    }
+
+    fn bytes(&self, room: &Room<'_>, capacity: Capacity) -> u64 {
+        (room.footprint)(&capacity).saturating_add(self.tower_bytes)
     }
 
     fn decoding_rows(&self, sequences: usize) -> usize {
@@ -210,15 +270,8 @@ impl EngineConfig {
     }
 }
 
-/// How many of the `free` bytes automatic sizes may fill. It is at least `needed`.
-fn budget(backend: &dyn Backend, needed: u64, free: u64) -> u64 {
-    let half = (free - needed) / 2;
-    // An integrated GPU shares its memory with the desktop and its programs, so it leaves more.
-    free - if backend.pins_host_memory() { half } else { half.min(HEADROOM_BYTES) }
-}
-
 /// The largest number up to `most` that fits, given that `least` does.
-fn largest(mut least: usize, mut most: usize, fits: impl Fn(usize) -> bool) -> usize {
+pub fn largest(mut least: usize, mut most: usize, fits: impl Fn(usize) -> bool) -> usize {
     if fits(most) {
         return most.max(least);
     }

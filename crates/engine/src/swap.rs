@@ -1,6 +1,6 @@
 //! Sizes the swap space: host memory for what the device's cache has no room for.
 
-use ninfer_program::{SwapBytes, SwapSpace};
+use ninfer_program::{Program, SwapBytes, SwapSpace};
 
 use crate::engine::Engine;
 
@@ -40,6 +40,11 @@ impl SwapReservation {
 }
 
 impl SwapConfig {
+    /// About how much host memory it asks for by number. The defaults shrink to what is free instead.
+    pub fn named_bytes(&self, program: &Program) -> u64 {
+        self.kv_bytes.unwrap_or(0) + self.snapshots.unwrap_or(0) as u64 * program.slot_bytes()
+    }
+
     /// Gives `engine` its swap space, before its first request. `None` if the back end computes from
     /// host memory anyway.
     pub fn reserve(&self, engine: &mut Engine) -> Option<SwapReservation> {

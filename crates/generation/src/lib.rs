@@ -1,6 +1,6 @@
 //! Loads a model, and runs the one generation loop that the command line and the server share.
 //!
-//! A [`LoadPlan`] fits a model to a device and loads its engine. A [`Generator`] steps that engine.
+//! A [`LoadPlan`] fits a model to a machine and loads its engine. A [`Generator`] steps that engine.
 //! It takes [`GenerationRequest`]s from a [`Frontend`], and gives it back [`RequestOutput`]s: text,
 //! reasoning and tool calls, already parsed.
 
@@ -10,6 +10,7 @@ mod load;
 mod output;
 mod parser;
 pub mod random;
+mod remedy;
 mod reply;
 mod request;
 

@@ -2,10 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use ninfer_engine::{ContextLength, Drafter, Engine, EngineConfig, VisionEncoder};
+use ninfer_engine::{ContextLength, Drafter, Engine, EngineConfig, SwapConfig, VisionEncoder};
 use ninfer_models::{DraftVocab, Model, ProgramOptions, Tower};
-use ninfer_program::{Backend, Capacity, Program, Support, Widening};
+use ninfer_placement::{Machine, Placement, Request, Shortfall};
+use ninfer_program::{Op, Program, Support, Widening};
 use ninfer_weights::Format;
+
+use crate::remedy;
+
+/// An optional tower may push weights off the card while it takes at most this part of the memory.
+const TOWER_PART: u64 = 4;
 
 /// Why a model cannot be loaded.
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +25,28 @@ pub enum LoadError {
     /// It does not fit, or the back end has failed.
     #[error(transparent)]
     Engine(#[from] ninfer_engine::Error),
+    /// It does not fit even with weights in host memory.
+    #[error("{shortfall}; {remedy}")]
+    TooLarge {
+        /// By how much.
+        shortfall: Box<Shortfall>,
+        /// What would fit.
+        remedy: String,
+    },
+}
+
+impl LoadError {
+    /// The memory that the model needs in all, if it was refused for want of that.
+    pub fn needed_bytes(&self) -> Option<u64> {
+        use ninfer_engine::Error::{PoolTooLarge, TooLittleMemory};
+        match self {
+            Self::Engine(TooLittleMemory { needed, .. } | PoolTooLarge { needed, .. }) => {
+                Some(*needed)
+            }
+            Self::TooLarge { shortfall, .. } => Some(shortfall.total_bytes),
+            _ => None,
+        }
+    }
 }
 
 /// How speculative decoding proposes its draft tokens.
@@ -54,12 +82,14 @@ pub struct LoadOptions<'a> {
     pub speculation: Option<SpeculationConfig>,
     /// Lets prompts hold pictures.
     pub vision: Option<VisionConfig<'a>>,
+    /// The swap space that will be reserved after loading.
+    pub swap: SwapConfig,
 }
 
 impl LoadOptions<'_> {
     /// The text model alone.
     pub fn text(engine: EngineConfig, quantize: Option<Format>) -> Self {
-        Self { engine, quantize, speculation: None, vision: None }
+        Self { engine, quantize, speculation: None, vision: None, swap: SwapConfig::default() }
     }
 }
 
@@ -74,8 +104,8 @@ pub enum TowerLeftOut {
 
 /// A model that the back end can run and has room for. No weight has been read yet.
 pub struct LoadPlan {
-    /// What the engine will be loaded with.
-    pub capacity: Capacity,
+    /// What lives where, and the capacity that the engine will be loaded with.
+    pub placement: Placement,
     /// Set if a tower was asked for and will not be loaded.
     pub tower_left_out: Option<TowerLeftOut>,
     /// The formats that the back end has no kernels for.
@@ -89,8 +119,6 @@ pub struct LoadPlan {
 struct PlannedTower {
     program: Program,
     patches: usize,
-    /// What the back end will set aside for it.
-    bytes: u64,
 }
 
 /// An engine, and what went into it.
@@ -101,27 +129,28 @@ pub struct LoadedModel {
     pub program: Program,
     /// Whether it has a vision encoder.
     pub has_vision: bool,
-    /// What the back end has set aside.
-    pub bytes: u64,
+    /// What lives where.
+    pub placement: Placement,
     /// How long planning and loading took.
     pub load_time: Duration,
 }
 
 impl LoadPlan {
-    /// Fits a model to the back end's free memory. If the back end lacks one of its ops, the error
+    /// Fits a model to the machine's free memory. If its back end lacks one of the ops, the error
     /// names the first of `other_backends` that has them all.
     pub fn new(
-        backend: &dyn Backend,
+        machine: &Machine,
         other_backends: &[Support],
         model: &Model,
         options: &LoadOptions<'_>,
     ) -> Result<Self, LoadError> {
         let began = Instant::now();
-        let LoadOptions { engine: mut config, quantize, speculation, vision } = *options;
+        let backend = machine.backend();
+        let LoadOptions { engine: mut config, quantize, speculation, vision, swap } = *options;
         let is_tower_optional = vision.is_some_and(|vision| vision.optional);
         let without_tower = |reason| {
             let text_only = LoadOptions { vision: None, ..*options };
-            let plan = Self::new(backend, other_backends, model, &text_only)?;
+            let plan = Self::new(machine, other_backends, model, &text_only)?;
             Ok(Self { tower_left_out: Some(reason), ..plan })
         };
 
@@ -137,12 +166,13 @@ impl LoadPlan {
                 _ => None,
             },
         };
-        let program = model.program_with(&ProgramOptions {
+        let program_options = ProgramOptions {
             quantize,
             context,
             pictures: vision.is_some(),
             draft: speculation.and_then(|speculation| speculation.mtp_vocab),
-        })?;
+        };
+        let program = model.program_with(&program_options)?;
         // A footprint means nothing for a program that the back end cannot run.
         backend.support().check(&program, other_backends).map_err(LoadError::Unsupported)?;
         // From here on, every size is that of what will be in memory.
@@ -160,51 +190,65 @@ impl LoadPlan {
             }
             widenings.extend(backend.support().widenings(&program));
             let program = backend.support().widen(&program);
-            let bytes = VisionEncoder::footprint(backend, &program, patches);
-            tower = Some(PlannedTower { program, patches, bytes });
+            config.tower_bytes = VisionEncoder::footprint(backend, &program, patches);
+            tower = Some(PlannedTower { program, patches });
         }
 
         config.drafts = speculation.map_or(0, |speculation| speculation.tokens);
-        config.tower_bytes = tower.as_ref().map_or(0, |tower| tower.bytes);
-        let capacity = match config.fit(backend, &program) {
-            Err(error) if is_tower_optional && error.is_lack_of_memory() => {
-                return without_tower(TowerLeftOut::Memory(config.tower_bytes));
-            }
-            capacity => capacity?,
-        };
+        let request = Request { program: &program, config, swap_bytes: swap.named_bytes(&program) };
+        let placed = request.place(machine);
+        let has_room_for_tower = placed.as_ref().is_ok_and(|placement| {
+            let free: u64 = placement.stages.iter().map(|stage| stage.device.free_bytes).sum();
+            let is_modest = !placement.is_context_short && config.tower_bytes <= free / TOWER_PART;
+            is_modest || placement.host_weights().streamed() == 0
+        });
+        if is_tower_optional && !has_room_for_tower {
+            return without_tower(TowerLeftOut::Memory(config.tower_bytes));
+        }
+        let placement = placed.map_err(|error| match error {
+            ninfer_placement::Error::Engine(error) => LoadError::Engine(error),
+            ninfer_placement::Error::TooLarge(shortfall) => LoadError::TooLarge {
+                remedy: remedy::find(&shortfall, request, machine, model, program_options),
+                shortfall: Box::new(shortfall),
+            },
+        })?;
         let drafter = speculation.map(|speculation| speculation.drafter);
-        Ok(Self { capacity, tower_left_out: None, widenings, program, tower, drafter, began })
+        Ok(Self { placement, tower_left_out: None, widenings, program, tower, drafter, began })
     }
 
-    /// The packed size of all the weights that will be read.
+    /// The packed size of all the weights.
     pub fn weight_bytes(&self) -> u64 {
-        let tower_bytes = self.tower.as_ref().map_or(0, |tower| tower.program.weight_bytes());
-        self.program.weight_bytes() + tower_bytes
+        self.program.weight_bytes() + self.tower_weight_bytes()
     }
 
-    /// What the back end that the plan was made for will set aside.
-    pub fn bytes(&self, backend: &dyn Backend) -> u64 {
-        let tower_bytes = self.tower.as_ref().map_or(0, |tower| tower.bytes);
-        backend.footprint(&self.program, &self.capacity) + tower_bytes
+    /// What the progress of [`load`](Self::load) adds up to. A matrix that two stages use is read twice.
+    pub fn bytes_to_read(&self) -> u64 {
+        let stages = self.placement.stages.iter().map(|stage| stage.program.weight_bytes());
+        stages.sum::<u64>() + self.tower_weight_bytes()
     }
 
-    /// Reads the weights, on the back end that the plan was made for. `progress` is given the bytes of
-    /// each matrix as it is done.
-    pub fn load(
-        self,
-        backend: &dyn Backend,
-        progress: &(dyn Fn(u64) + Sync),
-    ) -> Result<LoadedModel, LoadError> {
-        let bytes = self.bytes(backend);
-        let Self { capacity, program, tower, drafter, began, .. } = self;
-        let mut engine = Engine::load(backend, &program, capacity, progress)?;
+    /// Whether the model has routed experts.
+    pub fn has_experts(&self) -> bool {
+        self.program.ops().iter().any(|op| matches!(op, Op::Experts(_)))
+    }
+
+    /// Reads the weights. `progress` is given the bytes of each matrix as it is done.
+    pub fn load(self, progress: &(dyn Fn(u64) + Sync)) -> Result<LoadedModel, LoadError> {
+        let Self { placement, program, tower, drafter, began, .. } = self;
+        let executor = placement.load(progress).map_err(ninfer_engine::Error::from)?;
+        let mut engine = Engine::new(executor, &program, placement.capacity);
         if let Some(tower) = &tower {
+            let backend = &*placement.stages[0].device.backend;
             engine.attach(VisionEncoder::load(backend, &tower.program, tower.patches, progress)?);
         }
         if let Some(drafter) = drafter {
             engine.speculate(drafter)?;
         }
         let has_vision = tower.is_some();
-        Ok(LoadedModel { engine, program, has_vision, bytes, load_time: began.elapsed() })
+        Ok(LoadedModel { engine, program, has_vision, placement, load_time: began.elapsed() })
+    }
+
+    fn tower_weight_bytes(&self) -> u64 {
+        self.tower.as_ref().map_or(0, |tower| tower.program.weight_bytes())
     }
 }

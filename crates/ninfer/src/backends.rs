@@ -1,30 +1,39 @@
 //! The choice of a back end. A choice that cannot be met is an error, never another back end.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Args, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum};
 use ninfer_cpu::{Cpu, Isa};
-use ninfer_cuda::{CardInfo, Cuda, CudaError, package_name};
+use ninfer_cuda::{CardInfo, Cuda, CudaError, VirtualCard, package_name};
 use ninfer_opencl::OpenCl;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
 
-use crate::options::parse::{named, within};
+use crate::devices::Devices;
+use crate::options::parse::{byte_size, named, within};
 
 const MOST_THREADS: usize = 1024;
+/// The architecture of an imagined card, in a package that has no CUDA kernels.
+const TYPICAL_SM: &str = "89";
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Device")]
 pub(crate) struct BackendOptions {
     /// What computes the model; auto is cuda in a CUDA package, else an OpenCL GPU, else cpu
     #[arg(long, default_value = "auto")]
     backend: BackendChoice,
-    /// The device's number in `ninfer doctor` [default: CUDA's first, or OpenCL's best GPU]
-    #[arg(long, value_name = "N")]
-    device: Option<usize>,
-    /// Threads of the cpu back end [default: one per core that this process may use]
+    /// The device's number in `ninfer doctor`, or several CUDA cards to split the model over [default:
+    /// CUDA's first, and others if the model needs them; OpenCL's best GPU]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', action = ArgAction::Set)]
+    device: Vec<usize>,
+    /// The most that this process takes of each CUDA card, such as 11GiB [default: what is free]
+    #[arg(long, value_name = "SIZE", value_parser = byte_size)]
+    gpu_memory: Option<u64>,
+    /// Threads of the cpu back end, or for a card's offloaded weights [default: one per core that this process may use]
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_THREADS))]
     threads: Option<usize>,
-    /// Vector instructions of the cpu back end [default: the widest that the processor has]
+    /// Vector instructions of those threads [default: the widest that the processor has]
     #[arg(long, value_name = "ISA", env = "NINFER_CPU_ISA")]
     #[arg(value_parser = named(Isa::ALL, Isa::name))]
     cpu_isa: Option<Isa>,
@@ -54,21 +63,56 @@ pub(crate) fn other_package(card: &CardInfo) -> Option<String> {
 }
 
 impl BackendOptions {
-    pub(crate) fn open(&self) -> Result<Box<dyn Backend>> {
+    pub(crate) fn open(&self) -> Result<Devices> {
+        if self.is_cuda() {
+            let cards = self.numbers().iter().map(|&number| Ok((number, self.card(number)?)));
+            let devices = Devices::new(cards.collect::<Result<_>>()?, self.gpu_memory.is_some());
+            return Ok(if self.device.is_empty() {
+                devices.with_spares(self.clone())
+            } else {
+                devices
+            });
+        }
+        ensure!(
+            self.device.len() <= 1,
+            "only CUDA cards share a model, and this run is not on CUDA; give --device one number"
+        );
+        ensure!(
+            self.gpu_memory.is_none(),
+            "--gpu-memory caps a CUDA card, and this run is not on CUDA; drop it, or see `ninfer doctor`"
+        );
+        Ok(Devices::new(vec![(self.device(), self.without_cuda()?)], false))
+    }
+
+    /// Cards of the size of `--gpu-memory`, which need not exist. `None` without that flag, or if
+    /// another back end is named.
+    pub(crate) fn imagine(&self) -> Result<Option<Devices>> {
+        let may_be_cuda = matches!(self.backend, BackendChoice::Auto | BackendChoice::Cuda);
+        let Some(bytes) = self.gpu_memory.filter(|_| may_be_cuda) else { return Ok(None) };
+        let sm = ninfer::embedded().map_or(TYPICAL_SM.into(), |it| it.arch().sm.to_string());
+        let card: Arc<dyn Backend> =
+            Arc::new(VirtualCard::new(&sm, bytes)?.with_host(self.host()?));
+        let cards = self.numbers().iter().map(|&number| (number, card.clone()));
+        Ok(Some(Devices::new(cards.collect(), true)))
+    }
+
+    /// Whether a flag says which device to use, or how much of it.
+    pub(crate) fn names_device(&self) -> bool {
+        self.backend != BackendChoice::Auto || !self.device.is_empty() || self.gpu_memory.is_some()
+    }
+
+    fn without_cuda(&self) -> Result<Arc<dyn Backend>> {
         Ok(match self.backend {
-            BackendChoice::Cuda => Box::new(self.cuda()?),
-            BackendChoice::Auto if self.is_cuda() => Box::new(self.cuda()?),
-            BackendChoice::Opencl => Box::new(OpenCl::open(self.device)?),
-            // A flag that only the cpu back end has is taken as a request for it.
-            BackendChoice::Auto if self.threads.is_some() || self.cpu_isa.is_some() => {
-                Box::new(self.cpu(self.threads)?)
+            BackendChoice::Opencl => Arc::new(OpenCl::open(self.named_device())?),
+            BackendChoice::Reference => Arc::new(Reference::new(self.cpu(Some(1))?.free_memory()?)),
+            // Without CUDA, only the cpu back end has a use for these flags, so they ask for it.
+            BackendChoice::Auto if self.threads.is_none() && self.cpu_isa.is_none() => {
+                match self.opencl_gpu()? {
+                    Some(gpu) => Arc::new(gpu),
+                    None => Arc::new(self.cpu(None)?),
+                }
             }
-            BackendChoice::Auto => match self.opencl_gpu()? {
-                Some(gpu) => Box::new(gpu),
-                None => Box::new(self.cpu(self.threads)?),
-            },
-            BackendChoice::Cpu => Box::new(self.cpu(self.threads)?),
-            BackendChoice::Reference => Box::new(Reference::new(self.cpu(Some(1))?.free_memory()?)),
+            _ => Arc::new(self.cpu(self.threads)?),
         })
     }
 
@@ -80,8 +124,23 @@ impl BackendOptions {
         }
     }
 
+    /// The devices that are opened whatever the model.
+    pub(crate) fn numbers(&self) -> &[usize] {
+        if self.device.is_empty() { &[0] } else { &self.device }
+    }
+
+    /// The first of them.
     pub(crate) fn device(&self) -> usize {
-        self.device.unwrap_or(0)
+        self.numbers()[0]
+    }
+
+    fn named_device(&self) -> Option<usize> {
+        self.device.first().copied()
+    }
+
+    /// The processor's kernels, for the weights that a card has no room for.
+    fn host(&self) -> Result<Arc<Cpu>> {
+        Ok(Arc::new(Cpu::new(self.threads, self.cpu_isa)?))
     }
 
     fn cpu(&self, threads: Option<usize>) -> Result<Cpu> {
@@ -96,14 +155,14 @@ impl BackendOptions {
     /// back end, so `auto` never takes that.
     fn opencl_gpu(&self) -> Result<Option<OpenCl>> {
         let devices = ninfer_opencl::devices().unwrap_or_default();
-        let wanted = |index| self.device.is_none_or(|device| device == index);
+        let wanted = |index| self.named_device().is_none_or(|device| device == index);
         if !devices.iter().enumerate().any(|(index, device)| device.is_gpu && wanted(index)) {
             return Ok(None);
         }
-        match OpenCl::open(self.device) {
+        match OpenCl::open(self.named_device()) {
             Ok(opencl) => Ok(opencl.device().is_gpu.then_some(opencl)),
             // Nobody named this device, so the processor may stand in for it.
-            Err(error) if self.device.is_none() => {
+            Err(error) if self.device.is_empty() => {
                 tracing::warn!("{error}");
                 Ok(None)
             }
@@ -111,12 +170,12 @@ impl BackendOptions {
         }
     }
 
-    fn cuda(&self) -> Result<Cuda> {
+    pub(crate) fn card(&self, number: usize) -> Result<Arc<dyn Backend>> {
         let kernels = ninfer::embedded().context(
             "this package has no CUDA kernels; `ninfer doctor` names the package for your card",
         )?;
-        let cuda = Cuda::open(self.device(), &kernels).map_err(|error| {
-            let card = || ninfer_cuda::probe().ok()?.cards.into_iter().nth(self.device());
+        let cuda = Cuda::open(number, &kernels).map_err(|error| {
+            let card = || ninfer_cuda::probe().ok()?.cards.into_iter().nth(number);
             let instead = match error {
                 CudaError::OldDriver { .. } => card().as_ref().and_then(other_package),
                 _ => None,
@@ -124,6 +183,10 @@ impl BackendOptions {
             let remedy = instead.unwrap_or("--backend cpu runs without it".into());
             anyhow!(error).context(format!("CUDA cannot be used ({remedy})"))
         })?;
-        Ok(cuda.with_graphs(!self.no_cuda_graph))
+        let cuda = cuda.with_graphs(!self.no_cuda_graph).with_host(self.host()?);
+        Ok(Arc::new(match self.gpu_memory {
+            Some(bytes) => cuda.with_memory_cap(bytes),
+            None => cuda,
+        }))
     }
 }

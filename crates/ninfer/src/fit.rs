@@ -4,14 +4,17 @@ use anyhow::Result;
 use ninfer_engine::{ContextLength, EngineConfig};
 use ninfer_generation::{LoadError, LoadOptions, LoadPlan};
 use ninfer_models::Model;
-use ninfer_program::{Backend, KvDtype};
+use ninfer_placement::{AGENT_CONTEXT, Machine};
+use ninfer_program::KvDtype;
 use ninfer_weights::Format;
 
 use crate::backends::BackendOptions;
+use crate::devices::Devices;
 use crate::load;
 use crate::options::MOST_TOKENS;
 
 /// The context that a model should have room for, unless one is asked for: a long conversation.
+/// Where weights can be offloaded it is [`AGENT_CONTEXT`], since a run keeps that before them.
 const USABLE_CONTEXT: usize = 8192;
 
 /// What a command wants of a model.
@@ -22,57 +25,58 @@ pub(crate) struct Workload<'a> {
     /// The `--max-context`, if one is given.
     pub(crate) context: Option<usize>,
     pub(crate) kv: KvDtype,
+    /// The `--prefill-chunk`, if one is given.
+    pub(crate) step_tokens: Option<usize>,
 }
 
 /// The device that a model is meant for.
 #[derive(Clone, Copy)]
 pub(crate) enum Device<'a> {
     /// The model is about to run on it.
-    InUse(&'a dyn Backend),
+    InUse(&'a Devices),
     /// The command runs no model, so it opens the device only if it must choose one.
     Idle(&'a BackendOptions),
 }
 
 impl<'a> Workload<'a> {
     pub(crate) fn on(device: Device<'a>) -> Self {
-        Self { device, quantize: None, context: None, kv: KvDtype::default() }
+        Self { device, quantize: None, context: None, kv: KvDtype::default(), step_tokens: None }
     }
 
-    pub(crate) fn with_backend<T>(
-        &self,
-        work: impl FnOnce(&dyn Backend) -> Result<T>,
-    ) -> Result<T> {
+    pub(crate) fn machine(&self) -> Result<Machine> {
         match self.device {
-            Device::InUse(backend) => work(backend),
-            Device::Idle(options) => work(&*options.open()?),
+            Device::InUse(devices) => devices.machine(),
+            Device::Idle(options) => options.open()?.machine(),
         }
     }
 
-    /// A plan with the context that was asked for, or else the largest that fits, however short.
-    pub(crate) fn plan(&self, backend: &dyn Backend, model: &Model) -> Result<LoadPlan, LoadError> {
+    /// A plan with the context that was asked for, or else the one that a run would get, however short.
+    pub(crate) fn plan(&self, machine: &Machine, model: &Model) -> Result<LoadPlan, LoadError> {
         let most = model.default_context().min(MOST_TOKENS);
         let largest = ContextLength::Largest { least: most.min(2), most };
-        self.plan_for(backend, model, self.context.map_or(largest, ContextLength::Exactly))
+        self.plan_for(machine, model, self.context.map_or(largest, ContextLength::Exactly))
     }
 
     /// A plan with the context that was asked for, or else one that is of use.
     pub(crate) fn usable_plan(
         &self,
-        backend: &dyn Backend,
+        machine: &Machine,
         model: &Model,
     ) -> Result<LoadPlan, LoadError> {
-        let context = self.context.unwrap_or(model.default_context().min(USABLE_CONTEXT));
-        self.plan_for(backend, model, ContextLength::Exactly(context))
+        let usable = if machine.backend().can_offload() { AGENT_CONTEXT } else { USABLE_CONTEXT };
+        let context = self.context.unwrap_or(model.default_context().min(usable));
+        self.plan_for(machine, model, ContextLength::Exactly(context))
     }
 
     fn plan_for(
         &self,
-        backend: &dyn Backend,
+        machine: &Machine,
         model: &Model,
         context: ContextLength,
     ) -> Result<LoadPlan, LoadError> {
-        let engine = EngineConfig { kv: self.kv, ..EngineConfig::new(context) };
+        let Self { kv, step_tokens, .. } = *self;
+        let engine = EngineConfig { kv, step_tokens, ..EngineConfig::new(context) };
         let options = LoadOptions::text(engine, self.quantize);
-        LoadPlan::new(backend, &load::built_in_backends(), model, &options)
+        LoadPlan::new(machine, &load::built_in_backends(), model, &options)
     }
 }

@@ -8,19 +8,21 @@ use ninfer_engine::ContextLength;
 use ninfer_generation::{LoadOptions, LoadPlan, LoadedModel, TowerLeftOut};
 use ninfer_models::Model;
 use ninfer_opencl::OpenCl;
-use ninfer_program::{Backend, Support, Widening, WideningCause};
+use ninfer_placement::Placement;
+use ninfer_program::{Support, Widening, WideningCause};
 use ninfer_reference::Reference;
 use tracing::{info, warn};
 
+use crate::devices::Devices;
 use crate::meter::ProgressMeter;
 
 /// Loads a model, with its plan in the log and a progress bar.
 pub(crate) fn model(
-    backend: &dyn Backend,
+    devices: &Devices,
     model: &Model,
     options: &LoadOptions<'_>,
 ) -> Result<LoadedModel> {
-    let plan = LoadPlan::new(backend, &built_in_backends(), model, options)?;
+    let plan = LoadPlan::new(&devices.machine()?, &built_in_backends(), model, options)?;
     match &plan.tower_left_out {
         Some(TowerLeftOut::Memory(bytes)) => {
             let more = HumanBytes(*bytes);
@@ -31,10 +33,10 @@ pub(crate) fn model(
     }
     let name = model.name().escape_debug();
     let size = HumanBytes(plan.weight_bytes());
-    info!("{name} ({}, {size}) on {}", model.architecture(), backend.description());
+    info!("{name} ({}, {size}) on {}", model.architecture(), plan.placement.description());
     for Widening { cause, from, to, bytes_before, bytes_after } in &plan.widenings {
         let [before, after] = [bytes_before, bytes_after].map(|&bytes| HumanBytes(bytes));
-        let backend = backend.support().backend;
+        let backend = devices.first().support().backend;
         let cause = match cause {
             WideningCause::NoKernels => format!("{backend} has no {from} kernels"),
             WideningCause::Layout => {
@@ -43,10 +45,15 @@ pub(crate) fn model(
         };
         info!("{cause}, so {before} of weights take {after} as {to}");
     }
-    announce_context(plan.capacity.context, options.engine.context, model);
+    if !plan.placement.is_plain() {
+        for line in plan.placement.summary() {
+            info!("{line}");
+        }
+    }
+    announce_context(&plan.placement, options.engine.context, model);
 
-    let meter = ProgressMeter::bytes("loading".into(), plan.weight_bytes());
-    Ok(plan.load(backend, &|bytes| meter.add(bytes))?)
+    let meter = ProgressMeter::bytes("loading".into(), plan.bytes_to_read());
+    Ok(plan.load(&|bytes| meter.add(bytes))?)
 }
 
 /// Refuses a context that is longer than the model's sliding window. It is for the commands that have
@@ -67,9 +74,12 @@ pub(crate) fn built_in_backends() -> Vec<Support> {
     cuda.into_iter().chain([Cpu::SUPPORT, OpenCl::SUPPORT, Reference::SUPPORT]).collect()
 }
 
-fn announce_context(context: usize, wanted: ContextLength, model: &Model) {
+fn announce_context(placement: &Placement, wanted: ContextLength, model: &Model) {
+    let context = placement.capacity.context;
     let trained = model.max_positions();
     match wanted {
+        // The summary has given it, and more would fit only in the place of weights.
+        ContextLength::Largest { .. } if !placement.is_plain() && !placement.is_context_short => {}
         ContextLength::Largest { most, .. } => {
             let why = if context == trained {
                 "the model's largest"

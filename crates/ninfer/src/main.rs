@@ -3,6 +3,7 @@
 mod backends;
 mod cli;
 mod commands;
+mod devices;
 mod files;
 mod fit;
 mod hub;
@@ -14,6 +15,7 @@ mod mistyped;
 mod options;
 mod outputs;
 mod pictures;
+mod placement;
 mod reply;
 mod speed;
 mod stdin;

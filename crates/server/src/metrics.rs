@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use ninfer_engine::Engine;
 use ninfer_generation::GenerationStats;
+use ninfer_program::ExpertCacheStats;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family as Labelled;
 use prometheus_client::metrics::gauge::Gauge;
@@ -21,6 +22,7 @@ pub(crate) struct Metrics {
     drafted_tokens: Counter,
     accepted_tokens: Counter,
     preemptions: Counter,
+    expert_uses: Labelled<[(&'static str, &'static str); 1], Counter>,
     pub(crate) queue_seconds: Histogram,
     pub(crate) first_token_seconds: Histogram,
     running: Gauge,
@@ -59,6 +61,11 @@ impl Metrics {
             drafted_tokens: add(all, "drafted_tokens", "Draft tokens that were verified"),
             accepted_tokens: add(all, "accepted_tokens", "Draft tokens that became output"),
             preemptions: add(all, "preemptions", "Times that a reply went back to the queue"),
+            expert_uses: add(
+                all,
+                "expert_uses",
+                "Uses of offloaded experts, by how they were served",
+            ),
             queue_seconds: add_seconds(all, "queue_seconds", "From arrival to admission"),
             first_token_seconds: add_seconds(all, "first_token_seconds", "From arrival to output"),
             running: add(all, "running", "Replies being generated"),
@@ -93,6 +100,13 @@ impl Metrics {
             (&self.preemptions, engine.preemptions),
         ] {
             counter.inc_by(total - counter.get());
+        }
+        if let Some(ExpertCacheStats { hits, uploaded, computed_on_host }) = engine.expert_cache {
+            for (how, total) in [("hit", hits), ("uploaded", uploaded), ("host", computed_on_host)]
+            {
+                let counter = self.expert_uses.get_or_create(&[("served", how)]);
+                counter.inc_by(total.saturating_sub(counter.get()));
+            }
         }
         for (gauge, value) in [
             (&self.used_pages, engine.used_pages),

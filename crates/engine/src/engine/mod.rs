@@ -43,15 +43,20 @@ impl Engine {
         capacity: Capacity,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
-        Ok(Self {
-            executor: backend.load(program, &capacity, progress)?,
+        Ok(Self::new(backend.load(program, &capacity, progress)?, program, capacity))
+    }
+
+    /// Takes an executor that has `program` loaded with `capacity`.
+    pub fn new(executor: Box<dyn Executor>, program: &Program, capacity: Capacity) -> Self {
+        Self {
+            executor,
             scheduler: Scheduler::new(capacity, program.slot_bytes() > 0),
             vocab: program.vocab().min(program.embedded_tokens()),
             encoder: None,
             mtp_vocab: MtpVocab::of(program),
             drafter: None,
             submitted: None,
-        })
+        }
     }
 
     /// Lets prompts hold pictures. The program must take the encoder's embeddings.
@@ -85,7 +90,7 @@ impl Engine {
 
     /// How full the engine is.
     pub fn stats(&self) -> EngineStats {
-        self.scheduler.stats()
+        EngineStats { expert_cache: self.executor.expert_cache_stats(), ..self.scheduler.stats() }
     }
 
     /// Whether any sequence has work left.
@@ -160,6 +165,17 @@ impl Engine {
         self.assert_between_steps();
         self.check_token(token)?;
         self.scheduler.sequence_mut(id).append(token);
+        Ok(())
+    }
+
+    /// Puts another token in the place of the one that a sequence has just drawn, as a benchmark does
+    /// to choose what the model reads. Penalties still count the drawn one.
+    pub fn replace_drawn(&mut self, id: SequenceId, token: u32) -> Result<(), Error> {
+        self.assert_between_steps();
+        self.check_token(token)?;
+        let sequence = self.scheduler.sequence_mut(id);
+        assert_eq!(sequence.computed + 1, sequence.content.len(), "a token has just been drawn");
+        sequence.content.replace_last(token);
         Ok(())
     }
 

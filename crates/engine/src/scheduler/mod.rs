@@ -14,7 +14,7 @@ mod queue;
 
 use std::time::Instant;
 
-use ninfer_program::{Capacity, PAGE_TOKENS};
+use ninfer_program::{Capacity, ExpertCacheStats, PAGE_TOKENS};
 
 pub(crate) use batch::ScheduledSpan;
 
@@ -68,6 +68,8 @@ pub struct EngineStats {
     pub swapped_snapshots: usize,
     /// How often a sequence has been pre-empted.
     pub preemptions: u64,
+    /// How offloaded experts have been served so far, if there are any.
+    pub expert_cache: Option<ExpertCacheStats>,
 }
 
 /// Whether a waiting sequence should run.
@@ -430,6 +432,7 @@ impl Scheduler {
             swapped_pages: swapped.pages,
             swapped_snapshots: swapped.slots,
             preemptions: self.preemptions,
+            expert_cache: None,
         }
     }
 }

@@ -29,40 +29,40 @@ fn options<'a>() -> LoadOptions<'a> {
 }
 
 /// Plans the tiny model with a tower.
-fn plan(backend: &Recording, optional: bool) -> Result<LoadPlan, LoadError> {
+fn plan(backend: Recording, optional: bool) -> Result<LoadPlan, LoadError> {
     let model = Model::open(Path::new("synthetic:tiny-vision")).unwrap();
     let tower = model.tower(None).unwrap().unwrap();
     let vision = Some(VisionConfig { tower: &tower, patches: 1 << 16, optional });
-    LoadPlan::new(backend, &OTHERS, &model, &LoadOptions { vision, ..options() })
+    LoadPlan::new(&backend.machine(), &OTHERS, &model, &LoadOptions { vision, ..options() })
 }
 
 #[test]
 fn an_op_that_the_back_end_lacks_is_refused_with_one_that_has_it() {
     for (support, optional) in [(NO_ATTENTION, true), (NO_TOWER, false)] {
-        let refusal = plan(&Recording { support, ..Recording::default() }, optional).err().unwrap();
+        let refusal = plan(Recording { support, ..Recording::default() }, optional).err().unwrap();
         assert!(refusal.to_string().ends_with("--backend complete can"), "{refusal}");
     }
 }
 
 #[test]
 fn an_optional_tower_is_left_out_if_it_cannot_run_or_does_not_fit() {
-    assert!(plan(&Recording::default(), true).unwrap().tower_left_out.is_none());
+    assert!(plan(Recording::default(), true).unwrap().tower_left_out.is_none());
     let partial = Recording { support: NO_TOWER, ..Recording::default() };
-    let left_out = plan(&partial, true).unwrap().tower_left_out;
+    let left_out = plan(partial, true).unwrap().tower_left_out;
     assert!(matches!(left_out, Some(TowerLeftOut::Unsupported(_))));
 
-    let small = Recording { free_bytes: 200 << 20, ..Recording::default() };
-    assert!(matches!(plan(&small, true).unwrap().tower_left_out, Some(TowerLeftOut::Memory(_))));
-    assert!(matches!(plan(&small, false), Err(LoadError::Engine(_))));
+    let small = || Recording { free_bytes: 200 << 20, ..Recording::default() };
+    assert!(matches!(plan(small(), true).unwrap().tower_left_out, Some(TowerLeftOut::Memory(_))));
+    assert!(matches!(plan(small(), false), Err(LoadError::Engine(_))));
 }
 
 #[test]
 fn the_swap_space_stays_within_its_bytes_with_the_back_ends_padding() {
     const LIMIT: u64 = 64 << 20;
-    let backend = Recording::default();
+    let machine = Recording::default().machine();
     let model = Model::open(Path::new("synthetic:tiny")).unwrap();
-    let plan = LoadPlan::new(&backend, &[], &model, &options()).unwrap();
-    let mut loaded = plan.load(&backend, &|_| {}).unwrap();
+    let plan = LoadPlan::new(&machine, &[], &model, &options()).unwrap();
+    let mut loaded = plan.load(&|_| {}).unwrap();
     let packed_page = loaded.program.kv_token_bytes(KvDtype::Bf16) * PAGE_TOKENS as u64;
 
     let config = SwapConfig { kv_bytes: Some(LIMIT), ..SwapConfig::default() };

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use ninfer_placement::{Device, Machine};
 use ninfer_program::{
     Backend, Capacity, Error, Executor, LogitsOutput, Pass, Program, Span, Support, SwapBytes,
     SwapSpace,
@@ -34,6 +35,12 @@ impl Default for Recording {
     fn default() -> Self {
         let support = Support::everything("recording");
         Self { journal: Journal::default(), support, free_bytes: 1 << 40, is_asynchronous: false }
+    }
+}
+
+impl Recording {
+    pub(crate) fn machine(self) -> Machine {
+        Machine::new(vec![Device::new(Arc::new(self)).unwrap()], 0)
     }
 }
 

@@ -70,10 +70,11 @@ impl Rig {
         let model = Model::open(Path::new("synthetic:tiny")).unwrap();
         let config = EngineConfig::new(ContextLength::Exactly(32));
         let options = LoadOptions { speculation, ..LoadOptions::text(config, None) };
-        let plan = LoadPlan::new(&backend, &[], &model, &options).unwrap();
-        let engine = plan.load(&backend, &|_| {}).unwrap().engine;
+        let journal = backend.journal.clone();
+        let plan = LoadPlan::new(&backend.machine(), &[], &model, &options).unwrap();
+        let engine = plan.load(&|_| {}).unwrap().engine;
         let tokenizer = Tokenizer::new(&model.resources().unwrap()).unwrap();
-        Self { engine, tokenizer, journal: backend.journal, prompt: vec![104, 105] }
+        Self { engine, tokenizer, journal, prompt: vec![104, 105] }
     }
 
     fn run(&mut self, rules: ReplyRules, patience: usize) -> Client {

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
+use ninfer_engine::SwapConfig;
 use ninfer_generation::LoadOptions;
 use ninfer_models::Model;
 use ninfer_program::Backend;
@@ -47,8 +48,8 @@ impl AnswerCommand {
     pub(crate) fn run(mut self) -> Result<()> {
         let speculation = self.speculation.config()?;
         let mut conversation = self.input.conversation(&mut self.reply, &mut self.sampling)?;
-        let backend = self.backend.open()?;
-        let model = self.model.open_for(&*backend, &self.context)?;
+        let devices = self.backend.open()?;
+        let model = self.model.open_for(&devices, &self.context)?;
         let (tokenizer, resources) = self.model.tokenizer(&model)?;
         let template = self.reply.template(&resources)?;
 
@@ -64,7 +65,7 @@ impl AnswerCommand {
         let pending = media_loader.lay_out(&conversation, &files, &tokenizer, &mut rendered)?;
 
         let prompt_tokens = rendered.tokens.len();
-        let usable = prompt_tokens.saturating_add(self.reply_room(&*backend, &model)?);
+        let usable = prompt_tokens.saturating_add(self.reply_room(devices.first(), &model)?);
         let options = LoadOptions {
             engine: self
                 .context
@@ -72,10 +73,11 @@ impl AnswerCommand {
             quantize: self.model.quantize,
             speculation,
             vision: tower.as_ref().map(|tower| tower.for_patches(pending.most_tile_patches())),
+            swap: SwapConfig::default(),
         };
         let prompt = pictures::decode(pending, &conversation)?;
         drop(files);
-        let mut loaded = load::model(&*backend, &model, &options)?;
+        let mut loaded = load::model(&devices, &model, &options)?;
 
         let layers = self.sampling.layers(&model, &tokenizer);
         sampling::log(&layers, &tokenizer, Some(rendered.thinking));
@@ -86,7 +88,10 @@ impl AnswerCommand {
         let reply = reply::generate(&mut loaded.engine, &tokenizer, request, &never_interrupted)?;
         reply.report(&loaded, params.seed, self.reply.print_token_ids);
         let seconds = loaded.load_time.as_secs_f64();
-        info!("memory: {} reserved, loaded in {seconds:.2} s", HumanBytes(loaded.bytes));
+        info!(
+            "memory: {} reserved, loaded in {seconds:.2} s",
+            HumanBytes(loaded.placement.bytes())
+        );
         Ok(())
     }
 

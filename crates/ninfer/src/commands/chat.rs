@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use ninfer_chat::{Conversation, Media, MediaKind, Message, Role, Template, Tokenizer};
-use ninfer_engine::EngineConfig;
+use ninfer_engine::{EngineConfig, SwapConfig};
 use ninfer_generation::{LoadOptions, LoadedModel};
 use ninfer_sampling::{SamplingLayers, SamplingSettings};
 use ninfer_vision::File;
@@ -105,8 +105,8 @@ impl ChatCommand {
 
     fn open(self) -> Result<ChatSession> {
         let speculation = self.speculation.config()?;
-        let backend = self.backend.open()?;
-        let model = self.model.open_for(&*backend, &self.context)?;
+        let devices = self.backend.open()?;
+        let model = self.model.open_for(&devices, &self.context)?;
         let (tokenizer, resources) = self.model.tokenizer(&model)?;
         let template = self.reply.template(&resources)?;
         // Options that no turn can meet are refused before the weights are read.
@@ -121,8 +121,9 @@ impl ChatCommand {
             quantize: self.model.quantize,
             speculation,
             vision: tower.as_ref().map(OpenedTower::for_any_picture),
+            swap: SwapConfig::default(),
         };
-        let loaded = load::model(&*backend, &model, &options)?;
+        let loaded = load::model(&devices, &model, &options)?;
         let layers = self.sampling.layers(&model, &tokenizer);
         sampling::log(&layers, &tokenizer, Some(rendered.thinking));
         let processor = tower.filter(|_| loaded.has_vision).map(|tower| tower.processor);

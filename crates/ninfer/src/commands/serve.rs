@@ -69,7 +69,7 @@ pub(crate) struct ServeCommand {
 #[derive(Args)]
 #[command(next_help_heading = "Requests")]
 struct RequestFlags {
-    /// Replies generated at once [default: what fits, up to 64]
+    /// Replies generated at once [default: what fits, up to 64, or up to 4 with offloaded weights]
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_SEQUENCES))]
     max_concurrency: Option<usize>,
     /// Requests that may wait beside them
@@ -141,8 +141,8 @@ impl ServeCommand {
         let listener = self.network.listen(&mut settings)?;
         let address = listener.local_addr()?;
 
-        let backend = self.backend.open()?;
-        let model = self.model.open_for(&*backend, &self.context)?;
+        let devices = self.backend.open()?;
+        let model = self.model.open_for(&devices, &self.context)?;
         let tower = self.tower.for_later_requests(&model)?;
         let mut served = self.served(&model, &settings)?;
         let options = LoadOptions {
@@ -150,9 +150,10 @@ impl ServeCommand {
             quantize: self.model.quantize,
             speculation,
             vision: tower.as_ref().map(OpenedTower::for_any_picture),
+            swap: self.swap.config(),
         };
-        let mut loaded = load::model(&*backend, &model, &options)?;
-        drop(backend);
+        let mut loaded = load::model(&devices, &model, &options)?;
+        drop(devices);
         announce_pool(&loaded);
         self.swap.reserve(&mut loaded.engine, settings.reuses_prefixes);
         if let Some(tower) = tower

@@ -8,7 +8,7 @@ use ninfer_fetch::{Candidate, ModelId, Stored, Visit};
 use ninfer_files::Quantization;
 use ninfer_generation::LoadError;
 use ninfer_models::Model;
-use ninfer_program::Backend;
+use ninfer_placement::Machine;
 use tracing::{info, warn};
 
 use super::preview::{self, Extent, ModelView, Refusal, RefusalKind};
@@ -16,6 +16,8 @@ use crate::fit::Workload;
 
 /// More bits than these make a model larger and slower, and no better that can be measured.
 const AMPLE_BITS: u32 = 8;
+/// Fewer bits than these harm a model more than offloading its experts slows it.
+const SOUND_BITS: u32 = 4;
 
 pub(super) struct Choice {
     pub(super) model: Candidate,
@@ -23,9 +25,16 @@ pub(super) struct Choice {
     pub(super) has_room: Option<bool>,
 }
 
+#[derive(Clone, Copy)]
 enum Fit {
     /// With this context.
     Yes(usize),
+    /// With this context, and these bytes of its layers in host memory.
+    Offloaded {
+        context: usize,
+        bytes: u64,
+        has_experts: bool,
+    },
     /// It needs more bytes than are free.
     Needs(u64),
     Unusable,
@@ -55,47 +64,101 @@ pub(super) fn best(
         candidates.len(),
         if from_cache { " in the cache" } else { "" }
     );
-    let chosen = work.with_backend(|backend| {
-        let free = backend.free_memory()?;
-        let room = format!("the {} free on {}", HumanBytes(free), backend.description());
+    let mut choose = || {
         let has_wider = rank(&mut candidates);
-        // A file that is larger than the memory needs no closer look, unless it is to be quantised.
-        let may_fit = |model: &&Candidate| work.quantize.is_some() || model.bytes <= free;
-        let mut too_large = Vec::new();
-        for model in candidates.iter().filter(may_fit) {
-            let context = match try_fit(model, backend, free, work, visit.as_deref_mut())? {
-                Fit::Yes(context) => context,
-                Fit::Needs(bytes) => {
-                    too_large.push((bytes, model));
-                    continue;
-                }
-                Fit::Unusable => continue,
-            };
-            let size = HumanBytes(model.bytes);
-            let is_first = model.id == candidates[0].id;
-            let wider = if has_wider && is_first { " (more bits would gain nothing)" } else { "" };
-            info!(
-                "taking {} ({size}): the best of {among}{wider} that fits in {room} with a context of {context} tokens; or {another}",
-                model.id
-            );
-            return Ok(Choice { model: model.clone(), has_room: Some(true) });
+        // The choice is for the cards that were named, or the first. It opens no others.
+        let machine = Machine { spare_cards: Vec::new(), ..work.machine()? };
+        let free = machine.free_bytes();
+        let room = format!("the {} free on {}", HumanBytes(free), machine.description());
+        let can_offload = machine.backend().can_offload();
+        let (model, fit) = pick(&candidates, can_offload, |model, offloaded| {
+            // A file that is larger than the memory needs no closer look, unless it is to be quantised.
+            let memory = free + if offloaded { machine.host_bytes } else { 0 };
+            let may_fit = work.quantize.is_some() || model.bytes <= memory;
+            may_fit.then(|| try_fit(model, &machine, work, visit.as_deref_mut())).transpose()
+        })?;
+        let (name, size) = (&model.id, HumanBytes(model.bytes));
+        match fit {
+            Fit::Yes(context) => {
+                let is_first = model.id == candidates[0].id;
+                let wider =
+                    if has_wider && is_first { " (more bits would gain nothing)" } else { "" };
+                info!(
+                    "taking {name} ({size}): the best of {among}{wider} that fits in {room} with a context of {context} tokens; or {another}"
+                );
+            }
+            Fit::Offloaded { context, bytes, has_experts: true } => info!(
+                "taking {name} ({size}) of {among}: with {room} and a context of {context} tokens, {} of its experts stay in host memory, and the card caches those in most use; or {another}",
+                HumanBytes(bytes)
+            ),
+            Fit::Offloaded { context, bytes, has_experts: false } => warn!(
+                "none of {among} fits in {room} with a context of {context} tokens; taking the smallest, {name} ({size}), which will be slow with {} of its layers in host memory; choose a smaller model, or {another}",
+                HumanBytes(bytes)
+            ),
+            Fit::Needs(_) | Fit::Unusable => warn!(
+                "none of {among} fits in {room} with a usable context; the nearest is {name} ({size}), or {another}"
+            ),
         }
-        // The smallest file may not be the smallest in memory, if the back end widens its weights.
-        let least = too_large.into_iter().min_by_key(|&(bytes, _)| bytes).map(|(_, model)| model);
-        let model = least.or(candidates.last()).context("there is no model")?.clone();
-        let size = HumanBytes(model.bytes);
-        warn!(
-            "none of {among} fits in {room} with a usable context; the nearest is {} ({size}), or {another}",
-            model.id
-        );
-        Ok(Choice { model, has_room: Some(false) })
+        let has_room = matches!(fit, Fit::Yes(_) | Fit::Offloaded { .. });
+        anyhow::Ok(Choice { model: model.clone(), has_room: Some(has_room) })
+    };
+    choose().with_context(|| format!("no quantisation of {id} could be chosen ({another})"))
+}
+
+/// Chooses among `ranked`. `try_fit` is told whether host memory counts, and gives `None` for a file
+/// that is too large to look at. It looks at no file twice.
+fn pick(
+    ranked: &[Candidate],
+    can_offload: bool,
+    mut try_fit: impl FnMut(&Candidate, bool) -> Result<Option<Fit>>,
+) -> Result<(&Candidate, Fit)> {
+    let mut fits = vec![None; ranked.len()];
+    let mut first = |order: &mut dyn Iterator<Item = usize>, offloaded, suits: fn(Fit) -> bool| {
+        for index in order {
+            if fits[index].is_none() {
+                fits[index] = try_fit(&ranked[index], offloaded)?;
+            }
+            if let Some(fit) = fits[index].filter(|&fit| suits(fit)) {
+                return anyhow::Ok(Some((&ranked[index], fit)));
+            }
+        }
+        Ok(None)
+    };
+    let all = 0..ranked.len();
+    let mut chosen = first(&mut all.clone(), false, |fit| matches!(fit, Fit::Yes(_)))?;
+    if can_offload && chosen.is_none_or(|(model, _)| bits(model) < SOUND_BITS) {
+        // Only the experts of a model are offloaded at little cost.
+        let runs = |fit| matches!(fit, Fit::Yes(_) | Fit::Offloaded { .. });
+        let whole = chosen
+            .map_or(ranked.len(), |(model, _)| ranked.partition_point(|it| it.bytes > model.bytes));
+        let mut sound =
+            (0..whole).filter(|&index| (1..=SOUND_BITS).contains(&bits(&ranked[index])));
+        let offloaded = first(&mut sound, true, runs)?;
+        let offloaded = offloaded.filter(|(model, fit)| {
+            !matches!(fit, Fit::Offloaded { has_experts: false, .. })
+                && chosen.is_none_or(|(whole, _)| bits(model) > bits(whole))
+        });
+        chosen = match offloaded.or(chosen) {
+            None => first(&mut all.rev(), true, runs)?,
+            chosen => chosen,
+        };
+    }
+    // The smallest file may not be the smallest in memory, if the back end widens its weights.
+    let needs = ranked.iter().zip(fits).filter_map(|(model, fit)| match fit {
+        Some(Fit::Needs(bytes)) => Some((bytes, model)),
+        _ => None,
     });
-    chosen.with_context(|| format!("no quantisation of {id} could be chosen ({another})"))
+    let least = needs.min_by_key(|&(bytes, _)| bytes).map(|(_, model)| model).or(ranked.last());
+    chosen.or(least.map(|model| (model, Fit::Unusable))).context("there is no model")
+}
+
+/// About how many a weight has, by the file's name; zero if that does not say.
+fn bits(model: &Candidate) -> u32 {
+    Quantization::of(&model.files.entry).map_or(0, |it| it.bits)
 }
 
 /// Puts the best first, and leaves out those with needlessly many bits. Says whether there were any.
 fn rank(candidates: &mut Vec<Candidate>) -> bool {
-    let bits = |model: &Candidate| Quantization::of(&model.files.entry).map_or(0, |it| it.bits);
     let enough = candidates.iter().map(bits).filter(|&bits| bits >= AMPLE_BITS).min();
     let count = candidates.len();
     candidates.retain(|model| enough.is_none_or(|enough| bits(model) <= enough));
@@ -106,20 +169,22 @@ fn rank(candidates: &mut Vec<Candidate>) -> bool {
 /// Tries the model with a usable context, beside its tower. It fails if no other would do better.
 fn try_fit(
     candidate: &Candidate,
-    backend: &dyn Backend,
-    free: u64,
+    machine: &Machine,
     work: Workload<'_>,
     visit: Option<&mut Visit<'_>>,
 ) -> Result<Fit> {
+    // The tower goes on the first device.
+    let mut devices = machine.devices.clone();
+    devices[0].free_bytes = devices[0].free_bytes.saturating_sub(candidate.vision_bytes);
+    let machine = Machine::new(devices, machine.host_bytes);
     let look = |view: &ModelView| {
         let model = Model::open(&view.path)?;
         model.resources()?;
-        let plan = work.usable_plan(backend, &model)?;
-        let needed = plan.bytes(backend).saturating_add(candidate.vision_bytes);
-        Ok::<_, LoadError>(if needed <= free {
-            Fit::Yes(plan.capacity.context)
-        } else {
-            Fit::Needs(needed)
+        let plan = work.usable_plan(&machine, &model)?;
+        let context = plan.placement.capacity.context;
+        Ok::<_, LoadError>(match plan.placement.host_weights().streamed() {
+            0 => Fit::Yes(context),
+            bytes => Fit::Offloaded { context, bytes, has_experts: plan.has_experts() },
         })
     };
     let outcome = match visit {
@@ -142,7 +207,7 @@ mod tests {
 
     use super::*;
 
-    fn ranked(sizes: &[(&str, u64)]) -> Vec<String> {
+    fn ranked(sizes: &[(&str, u64)]) -> Vec<Candidate> {
         let candidate = |&(label, bytes): &(&str, u64)| Candidate {
             id: ModelId::parse(&format!("hf:o/m:{label}")).unwrap().unwrap(),
             files: ModelFiles { entry: format!("m-{label}.gguf"), ..ModelFiles::default() },
@@ -154,13 +219,43 @@ mod tests {
         };
         let mut candidates = sizes.iter().map(candidate).collect();
         rank(&mut candidates);
-        candidates.iter().map(|it| it.id.to_string().replace("hf:o/m:", "")).collect()
+        candidates
+    }
+
+    fn label(model: &Candidate) -> String {
+        model.id.to_string().replace("hf:o/m:", "")
     }
 
     #[test]
     fn larger_is_better_until_a_weight_has_eight_bits() {
         let all = [("Q4_K_M", 48), ("F32", 320), ("BF16", 160), ("UD-Q4_K_XL", 51), ("Q8_0", 85)];
-        assert_eq!(ranked(&all), ["Q8_0", "UD-Q4_K_XL", "Q4_K_M"]);
-        assert_eq!(ranked(&all[..3]), ["BF16", "Q4_K_M"]);
+        let labels = |sizes| ranked(sizes).iter().map(label).collect::<Vec<_>>();
+        assert_eq!(labels(&all), ["Q8_0", "UD-Q4_K_XL", "Q4_K_M"]);
+        assert_eq!(labels(&all[..3]), ["BF16", "Q4_K_M"]);
+    }
+
+    #[test]
+    fn experts_are_offloaded_up_to_four_bits_and_dense_layers_only_as_a_last_resort() {
+        let all =
+            ranked(&[("Q8_0", 36), ("Q5_K_M", 25), ("Q4_K_M", 21), ("Q3_K_M", 16), ("Q2_K", 12)]);
+        let picked = |card: u64, host: u64, has_experts| {
+            let fit = |model: &Candidate, _| {
+                Ok(Some(match model.bytes.saturating_sub(card) {
+                    0 => Fit::Yes(0),
+                    bytes if bytes <= host => Fit::Offloaded { context: 0, bytes, has_experts },
+                    _ => Fit::Needs(model.bytes),
+                }))
+            };
+            label(pick(&all, true, fit).unwrap().0)
+        };
+        for (card, host, experts, dense) in [
+            (30, 64, "Q5_K_M", "Q5_K_M"),
+            (17, 64, "Q4_K_M", "Q3_K_M"),
+            (8, 64, "Q4_K_M", "Q2_K"),
+            (8, 10, "Q3_K_M", "Q2_K"),
+            (8, 1, "Q2_K", "Q2_K"),
+        ] {
+            assert_eq!([picked(card, host, true), picked(card, host, false)], [experts, dense]);
+        }
     }
 }

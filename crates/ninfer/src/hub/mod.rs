@@ -11,6 +11,7 @@ use indicatif::HumanBytes;
 use ninfer_fetch::{CachedFiles, Candidate, DownloadStage, Hub, ModelId, Progress, Stored, Visit};
 use ninfer_generation::LoadError;
 use ninfer_models::Model;
+use ninfer_placement::Machine;
 use tracing::{info, warn};
 
 use self::choose::Choice;
@@ -77,17 +78,17 @@ fn download(hub: &Hub, id: &ModelId, work: Workload<'_>, cached: CachedFiles) ->
 /// for another machine, so it need not fit this one, unless it was chosen for it.
 fn vet(visit: &mut Visit<'_>, choice: &Choice, work: Workload<'_>) -> Result<()> {
     let Choice { model: candidate, has_room } = choice;
-    let mut check = |backend: Option<&dyn ninfer_program::Backend>| {
+    let mut check = |machine: Option<&Machine>| {
         preview::examine(visit, candidate, Extent::Weights, |view| {
             let model = Model::open(&view.path)?;
             model.resources()?;
-            backend.map_or(Ok(()), |backend| work.plan(backend, &model).map(drop))
+            machine.map_or(Ok(()), |machine| work.plan(machine, &model).map(drop))
         })
     };
     let outcome = match (has_room, work.device) {
         (Some(true), _) => Ok(()),
         (None, Device::Idle(_)) => check(None),
-        _ => work.with_backend(|backend| check(Some(backend))),
+        _ => work.machine().and_then(|machine| check(Some(&machine))),
     };
     match outcome {
         Err(error) if error.is::<Unavailable>() => {

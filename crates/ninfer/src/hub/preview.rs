@@ -216,11 +216,8 @@ impl ModelView {
                 {
                     return Unavailable(format!("the headers cannot be opened ({message})")).into();
                 }
-                LoadError::Engine(ninfer_engine::Error::TooLittleMemory { needed, .. }) => {
-                    RefusalKind::Memory(*needed)
-                }
                 LoadError::Model(ninfer_models::Error::File(_)) => RefusalKind::File,
-                _ => RefusalKind::Model,
+                error => error.needed_bytes().map_or(RefusalKind::Model, RefusalKind::Memory),
             };
             Refusal { kind, message }.into()
         })

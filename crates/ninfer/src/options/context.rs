@@ -36,7 +36,7 @@ impl CacheOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Context")]
 pub(crate) struct ContextOptions {
-    /// The most tokens in one sequence, prompt and output [default: the largest that fits]
+    /// The most tokens in one sequence, prompt and output [default: the largest that fits, and 32768 before weights on a card]
     #[arg(long, value_name = "N", value_parser = within(2..=MOST_TOKENS))]
     pub(crate) max_context: Option<usize>,
     /// Tokens in the KV pool, at least --max-context

@@ -8,11 +8,11 @@ use clap::Args;
 use ninfer_chat::{Resources, Tokenizer};
 use ninfer_fetch::ModelId;
 use ninfer_models::Model;
-use ninfer_program::Backend;
 use ninfer_weights::{Format, ollama};
 
 use super::ContextOptions;
 use super::parse::named;
+use crate::devices::Devices;
 use crate::fit::{Device, Workload};
 use crate::hub;
 
@@ -58,8 +58,8 @@ impl ModelOptions {
     }
 
     /// The same for a command that has these flags.
-    pub(crate) fn open_for(&self, backend: &dyn Backend, flags: &ContextOptions) -> Result<Model> {
-        let work = Workload::on(Device::InUse(backend));
+    pub(crate) fn open_for(&self, devices: &Devices, flags: &ContextOptions) -> Result<Model> {
+        let work = Workload::on(Device::InUse(devices));
         self.open(Workload { context: flags.max_context, kv: flags.cache.kv_dtype, ..work })
     }
 

@@ -21,14 +21,17 @@ pub(crate) struct SwapOptions {
 }
 
 impl SwapOptions {
+    /// What the flags ask for.
+    pub(crate) fn config(&self) -> SwapConfig {
+        let kv_bytes = self.host_kv_mib.map(|mib| mib << 20);
+        SwapConfig { kv_bytes, snapshots: self.host_state_slots, free_host_bytes: 0 }
+    }
+
     /// Without `reuses_prefixes`, only what the flags ask for is set aside, and it serves
-    /// pre-empted replies.
+    /// pre-empted replies. The defaults are shares of what offloaded weights have left.
     pub(crate) fn reserve(&self, engine: &mut Engine, reuses_prefixes: bool) {
-        let config = SwapConfig {
-            kv_bytes: self.host_kv_mib.map(|mib| mib << 20),
-            snapshots: self.host_state_slots,
-            free_host_bytes: if reuses_prefixes { free_host_memory() } else { 0 },
-        };
+        let free_host_bytes = if reuses_prefixes { free_host_memory() } else { 0 };
+        let config = SwapConfig { free_host_bytes, ..self.config() };
         match config.reserve(engine) {
             Some(reservation) => announce(&reservation),
             None if self.host_kv_mib > Some(0) || self.host_state_slots > Some(0) => {

@@ -9,10 +9,11 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use ninfer_engine::{ContextLength, Drafter, EngineConfig, SamplingParams};
 use ninfer_generation::{LoadOptions, LoadedModel, SpeculationConfig};
+use ninfer_program::ExpertCacheStats;
 use ninfer_sampling::{SamplingLayers, SamplingSettings};
 use serde_json::{Value, json};
 
-use self::runs::{BatchRunner, LEAD_IN};
+use self::runs::{BatchRunner, LEAD_IN, cache_stats};
 use self::traffic::{Traffic, lengths, percentile_ms};
 use crate::backends::BackendOptions;
 use crate::fit::{Device, Workload};
@@ -20,7 +21,7 @@ use crate::load;
 use crate::options::parse::within;
 use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions, SpeculationOptions};
 use crate::speed::decode_gb_s;
-use crate::terminal;
+use crate::{placement, terminal};
 
 const MOST_SEQUENCES: usize = 1024;
 const MOST_REQUESTS: usize = 1_000_000;
@@ -71,8 +72,8 @@ impl BenchCommand {
     pub(crate) fn run(self) -> Result<()> {
         let speculation = self.speculation.config()?;
         let context = self.context(speculation)?;
-        let backend = self.backend.open()?;
-        let work = Workload::on(Device::InUse(&*backend));
+        let devices = self.backend.open()?;
+        let work = Workload::on(Device::InUse(&devices));
         let model = self.model.open(Workload { kv: self.cache.kv_dtype, ..work })?;
         load::check_sliding_window(&model, context, "lower --prefill, --decode or --depth")?;
         let config = EngineConfig {
@@ -81,7 +82,7 @@ impl BenchCommand {
             ..self.cache.engine_config(ContextLength::Exactly(context))
         };
         let options = LoadOptions { speculation, ..LoadOptions::text(config, self.model.quantize) };
-        let mut loaded = load::model(&*backend, &model, &options)?;
+        let mut loaded = load::model(&devices, &model, &options)?;
         let layers = SamplingLayers { presets: model.presets(), ..Default::default() };
         let sampling = layers.resolve(SamplingSettings::default(), false, 0);
 
@@ -89,13 +90,17 @@ impl BenchCommand {
             "model": model.name(),
             "quantize": self.model.quantize.map(|format| format.name()),
             "kv_dtype": self.cache.kv_dtype.name(),
-            "backend": backend.description(),
+            "backend": loaded.placement.description(),
             "prefill": self.prefill,
             "decode": self.decode,
             "weight_bytes": loaded.program.weight_bytes(),
-            "memory_bytes": loaded.bytes,
+            "memory_bytes": loaded.placement.bytes(),
+            "placement": placement::to_json(&loaded.placement),
             "load_seconds": loaded.load_time.as_secs_f64(),
         });
+        if !self.json && !loaded.placement.is_plain() {
+            writeln!(terminal::stdout(), "{}", loaded.placement.summary().join("\n"))?;
+        }
         for &batch in &self.batch {
             match self.requests {
                 Some(requests) => {
@@ -150,10 +155,10 @@ impl BenchCommand {
         let mut runs = BatchRunner::new(&mut loaded.engine, batch, sampling);
         for (&depth, gigabytes) in self.depth.iter().zip(gigabytes_per_token) {
             runs.depth = depth;
-            let prefill_rate = runs.measure(repeat, prefill, 1)?.rate();
+            let (prefill_rate, prefill_cache) = runs.measure(repeat, prefill, 1)?;
             // Acceptance on random tokens means nothing, so speculative decoding gets no rate.
             let plain_decode = if speculation.is_some() { 0 } else { decode };
-            let decode_rate = runs.measure(repeat, 1, plain_decode)?.rate();
+            let (decode_rate, decode_cache) = runs.measure(repeat, 1, plain_decode)?;
             let mut members = json!({
                 "batch": batch,
                 "depth": depth,
@@ -162,15 +167,19 @@ impl BenchCommand {
                 "decode_tok_s": decode_rate,
                 "decode_gb_s": decode_rate.map(|rate| rate * gigabytes),
                 "step_ms": decode_rate.map(|rate| 1e3 * batch as f64 / rate),
+                "prefill_expert_cache": cache_json(prefill_cache),
+                "decode_expert_cache": cache_json(decode_cache),
             });
             let name = |run, tokens| format!("{run} {batch} x {tokens} at depth {depth}");
             let mut lines = Vec::new();
             if let Some(rate) = prefill_rate {
-                lines.push(format!("{}: {rate:.1} tok/s", name("prefill", prefill)));
+                let hits = cache_text(prefill_cache);
+                lines.push(format!("{}: {rate:.1} tok/s{hits}", name("prefill", prefill)));
             }
             let name = name("decode", decode);
             if let Some(rate) = decode_rate {
-                lines.push(format!("{name}: {rate:.1} tok/s, {:.1} GB/s", rate * gigabytes));
+                let (traffic, hits) = (rate * gigabytes, cache_text(decode_cache));
+                lines.push(format!("{name}: {rate:.1} tok/s, {traffic:.1} GB/s{hits}"));
             }
             if let Some(SpeculationConfig { drafter, .. }) = speculation
                 && decode > 0
@@ -200,7 +209,9 @@ impl BenchCommand {
         let traffic = Traffic { requests, clients, prompt: self.prefill, output: self.decode };
         let warm_up = Traffic { requests: 1, ..traffic };
         warm_up.run(&mut loaded.engine, sampling, 0)?;
+        let before = cache_stats(&loaded.engine);
         let mut served = traffic.run(&mut loaded.engine, sampling, 1)?;
+        let cache = cache_stats(&loaded.engine) - before;
         let seconds = served.time.as_secs_f64();
         let prompts = served.prompt_tokens as f64 / seconds;
         let answers = served.output_tokens as f64 / seconds;
@@ -210,9 +221,11 @@ impl BenchCommand {
             "seconds": seconds,
             "prompt_tok_s": prompts,
             "output_tok_s": answers,
+            "expert_cache": cache_json(cache),
         });
         let run = format!("{requests} requests, {clients} at a time");
-        let mut lines = vec![format!("{run}: {prompts:.1} tok/s in, {answers:.1} tok/s out")];
+        let hits = cache_text(cache);
+        let mut lines = vec![format!("{run}: {prompts:.1} tok/s in, {answers:.1} tok/s out{hits}")];
         for (member, name, times) in [
             ("first_token_ms", "first token", &mut served.first_token_times),
             ("token_gap_ms", "between tokens", &mut served.inter_token_times),
@@ -226,6 +239,19 @@ impl BenchCommand {
         }
         Ok(BenchFigures { members, lines })
     }
+}
+
+/// `null` if no offloaded expert was used.
+fn cache_json(stats: ExpertCacheStats) -> Value {
+    let ExpertCacheStats { hits, uploaded, computed_on_host } = stats;
+    stats.hit_rate().map_or(Value::Null, |rate| {
+        json!({ "hit_rate": rate, "hits": hits, "uploaded": uploaded, "computed_on_host": computed_on_host })
+    })
+}
+
+fn cache_text(stats: ExpertCacheStats) -> String {
+    let text = |rate| format!(", {:.1}% expert cache hits", 100.0 * rate);
+    stats.hit_rate().map(text).unwrap_or_default()
 }
 
 fn largest(numbers: &[usize]) -> usize {

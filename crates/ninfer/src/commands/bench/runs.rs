@@ -8,7 +8,7 @@ use ninfer_engine::{
     DraftStats, Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task,
 };
 use ninfer_generation::random;
-use ninfer_program::limits;
+use ninfer_program::{ExpertCacheStats, limits};
 
 use crate::speed::TimedTokens;
 
@@ -48,6 +48,22 @@ pub(super) struct SpeculativeSteps {
     pub(super) drafts: usize,
 }
 
+/// The expert cache's counts so far: zero, if there is none.
+pub(super) fn cache_stats(engine: &Engine) -> ExpertCacheStats {
+    engine.stats().expert_cache.unwrap_or_default()
+}
+
+/// Has a sequence read a random token in place of the one that it has drawn. A model that reads its
+/// own draws soon repeats itself, which keeps to a few experts and flatters their cache.
+pub(super) fn feed_random(
+    engine: &mut Engine,
+    id: SequenceId,
+    rng: &mut fastrand::Rng,
+) -> Result<()> {
+    let token = rng.u32(..engine.vocab() as u32);
+    Ok(engine.replace_drawn(id, token)?)
+}
+
 impl<'a> BatchRunner<'a> {
     pub(super) fn new(engine: &'a mut Engine, batch: usize, sampling: SamplingParams) -> Self {
         let text =
@@ -56,22 +72,24 @@ impl<'a> BatchRunner<'a> {
         Self { engine, texts, depth: 0, sampling, rng: fastrand::Rng::with_seed(0) }
     }
 
-    /// Times runs of `prompt` tokens in and `output` tokens out. The warm-up before them also
-    /// fills the sequences to their depth.
+    /// The rate of runs of `prompt` tokens in and `output` tokens out, and how they used the expert
+    /// cache. The warm-up before them also fills the sequences to their depth.
     pub(super) fn measure(
         &mut self,
         repeat: usize,
         prompt: usize,
         output: usize,
-    ) -> Result<TimedTokens> {
-        let mut total = TimedTokens::default();
-        if prompt > 0 && output > 0 {
-            self.run(prompt, output.min(WARM_UP_STEPS))?;
-            for _ in 0..repeat {
-                total += self.run(prompt, output)?;
-            }
+    ) -> Result<(Option<f64>, ExpertCacheStats)> {
+        if prompt == 0 || output == 0 {
+            return Ok(Default::default());
         }
-        Ok(total)
+        self.run(prompt, output.min(WARM_UP_STEPS))?;
+        let before = cache_stats(self.engine);
+        let mut total = TimedTokens::default();
+        for _ in 0..repeat {
+            total += self.run(prompt, output)?;
+        }
+        Ok((total.rate(), cache_stats(self.engine) - before))
     }
 
     /// Times the steps in which the first sequence gains `output` tokens. With `repeating`, the
@@ -157,6 +175,8 @@ impl<'a> BatchRunner<'a> {
                 *left -= 1;
                 if *left == 0 {
                     self.engine.finish(id);
+                } else {
+                    feed_random(self.engine, id, &mut self.rng)?;
                 }
             }
         }

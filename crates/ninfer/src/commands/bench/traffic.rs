@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use ninfer_engine::{Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task};
 
+use super::runs::feed_random;
+
 /// A closed-loop workload: each client sends its next request as soon as it has its answer.
 #[derive(Clone, Copy)]
 pub(super) struct Traffic {
@@ -50,6 +52,8 @@ impl Traffic {
         seed: u64,
     ) -> Result<TrafficTimes> {
         let mut random = fastrand::Rng::with_seed(seed);
+        // Of its own, so that the requests are the same however their steps interleave.
+        let mut fed = fastrand::Rng::with_seed(!seed);
         let vocab = engine.vocab() as u32;
         let mut open = HashMap::<SequenceId, OpenAnswer>::new();
         let mut served = TrafficTimes::default();
@@ -82,6 +86,8 @@ impl Traffic {
                 if request.left == 0 {
                     open.remove(&id);
                     engine.finish(id);
+                } else {
+                    feed_random(engine, id, &mut fed)?;
                 }
             }
         }

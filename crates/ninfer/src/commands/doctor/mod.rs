@@ -5,7 +5,7 @@ mod findings;
 mod identity;
 mod self_test;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use indicatif::HumanBytes;
 use ninfer_cuda::Probe;
@@ -29,6 +29,10 @@ pub(crate) struct DoctorCommand {
 
 impl DoctorCommand {
     pub(crate) fn run(self) -> Result<()> {
+        ensure!(
+            self.backend.numbers().len() == 1,
+            "doctor lists all cards and tries one at a time; give --device one number"
+        );
         let mut findings = if self.json { Findings::Json(Map::new()) } else { Findings::Text };
         identity::build(&mut findings)?;
         devices::processor(&mut findings)?;
@@ -42,13 +46,14 @@ impl DoctorCommand {
     }
 
     fn try_backend(&self, findings: &mut Findings, probe: Option<Probe>) -> Result<()> {
-        let backend = match self.backend.open() {
-            Ok(backend) => backend,
+        let devices = match self.backend.open() {
+            Ok(devices) => devices,
             Err(error) => {
                 findings.add("backend", "cannot be used", json!({ "error": explain(&error) }))?;
                 return Err(error);
             }
         };
+        let backend = devices.first();
         let name = backend.description();
         let free = backend.free_memory()?;
         let text = format!("{name}, {} free", HumanBytes(free));
@@ -59,6 +64,6 @@ impl DoctorCommand {
         let capability = card.map(|card| card.capability.to_string());
         let value = json!({ "description": name, "capability": capability, "free_bytes": free });
         findings.add("backend", &text, value)?;
-        if self.self_test { self_test::run(findings, &*backend) } else { Ok(()) }
+        if self.self_test { self_test::run(findings, backend) } else { Ok(()) }
     }
 }

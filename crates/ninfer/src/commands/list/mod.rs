@@ -13,7 +13,7 @@ use ninfer_fetch::{Hub, Stored};
 use ninfer_files::Quantization;
 use ninfer_generation::LoadError;
 use ninfer_models::Model;
-use ninfer_program::Backend;
+use ninfer_placement::Machine;
 use ninfer_weights::{ModelFile, ollama};
 use serde::Serialize;
 use tracing::{info, warn};
@@ -46,6 +46,12 @@ struct ListedModel {
     fits: Option<bool>,
     /// The context that it would get.
     context: Option<usize>,
+    /// The weights that would run from host memory, which is slower. The embedding table is not counted.
+    offloaded_bytes: Option<u64>,
+    /// The devices that it would be on.
+    devices: Option<Vec<usize>>,
+    #[serde(skip)]
+    has_experts: bool,
     /// The memory that it needs, if that is more than is free.
     needed_bytes: Option<u64>,
     /// Why it cannot run.
@@ -55,13 +61,14 @@ struct ListedModel {
 impl ListCommand {
     pub(crate) fn run(self) -> Result<()> {
         let found = find_models()?;
-        let backend = (!found.is_empty()).then(|| self.backend.open()).and_then(|opened| {
+        let work = Workload::on(Device::Idle(&self.backend));
+        let machine = (!found.is_empty()).then(|| work.machine()).and_then(|opened| {
             let warn = |error| warn!("whether they fit is unknown: {}", logging::explain(&error));
             opened.map_err(warn).ok()
         });
         let models: Vec<_> = found
             .into_iter()
-            .map(|(model, path)| model.examined(&path, backend.as_deref()))
+            .map(|(model, path)| model.examined(&path, work, machine.as_ref()))
             .collect();
         if self.json {
             return Ok(writeln!(terminal::stdout(), "{}", serde_json::to_string_pretty(&models)?)?);
@@ -70,8 +77,8 @@ impl ListCommand {
             info!("there are no models yet; `ninfer pull hf:OWNER/NAME` downloads one");
             return Ok(());
         }
-        if let Some(backend) = backend {
-            info!("{} is free on {}", HumanBytes(backend.free_memory()?), backend.description());
+        if let Some(machine) = machine {
+            info!("{} is free on {}", HumanBytes(machine.free_bytes()), machine.description());
         }
         Ok(write!(terminal::stdout(), "{}", table(&models))?)
     }
@@ -102,11 +109,11 @@ fn find_models() -> Result<Vec<(ListedModel, PathBuf)>> {
 }
 
 impl ListedModel {
-    fn examined(mut self, path: &Path, backend: Option<&dyn Backend>) -> Self {
+    fn examined(mut self, path: &Path, work: Workload<'_>, machine: Option<&Machine>) -> Self {
         if self.complete
-            && let Err(error) = self.examine(path, backend)
+            && let Err(error) = self.examine(path, work, machine)
         {
-            if let LoadError::Engine(ninfer_engine::Error::TooLittleMemory { needed, .. }) = error {
+            if let Some(needed) = error.needed_bytes() {
                 (self.fits, self.needed_bytes) = (Some(false), Some(needed));
             }
             self.reason = Some(match error {
@@ -119,7 +126,12 @@ impl ListedModel {
         self
     }
 
-    fn examine(&mut self, path: &Path, backend: Option<&dyn Backend>) -> Result<(), LoadError> {
+    fn examine(
+        &mut self,
+        path: &Path,
+        work: Workload<'_>,
+        machine: Option<&Machine>,
+    ) -> Result<(), LoadError> {
         let file = ninfer_weights::open(path).map_err(ninfer_models::Error::from)?;
         self.container = Some(match file {
             ModelFile::Checkpoint(_) => "safetensors",
@@ -129,18 +141,37 @@ impl ListedModel {
         self.format = self.format.take().or_else(|| main_format(&file));
         let model = Model::open(path)?;
         self.architecture = Some(model.architecture().into());
-        if let Some(backend) = backend {
-            let plan = Workload::on(Device::InUse(backend)).plan(backend, &model)?;
-            (self.fits, self.context) = (Some(true), Some(plan.capacity.context));
+        if let Some(machine) = machine {
+            let plan = work.plan(machine, &model)?;
+            let placement = &plan.placement;
+            (self.fits, self.context) = (Some(true), Some(placement.capacity.context));
+            self.offloaded_bytes = Some(placement.host_weights().streamed());
+            self.devices = Some(placement.stages.iter().map(|stage| stage.device.number).collect());
+            self.has_experts = plan.has_experts();
         }
         Ok(())
+    }
+
+    /// How a model that fits would run.
+    fn verdict(&self, context: usize) -> String {
+        let cards = match self.devices.as_ref().map_or(1, Vec::len) {
+            1 => String::new(),
+            count => format!(" on {count} cards"),
+        };
+        let offloaded = self.offloaded_bytes.filter(|&bytes| bytes > 0).map(HumanBytes);
+        let (word, host) = match offloaded {
+            None => ("yes", String::new()),
+            Some(size) if self.has_experts => ("yes", format!(" and {size} of experts offloaded")),
+            Some(size) => ("slowly", format!(" and {size} of layers offloaded")),
+        };
+        format!("{word}{cards}, with {context} tokens{host}")
     }
 
     fn cells(&self) -> [String; 4] {
         let format = self.container.into_iter().chain(self.format.as_deref()).collect::<Vec<_>>();
         let fits = match (self.context, self.needed_bytes, &self.reason) {
             _ if !self.complete => "incomplete; `ninfer pull` resumes it".into(),
-            (Some(context), ..) => format!("yes, with {context} tokens"),
+            (Some(context), ..) => self.verdict(context),
             (_, Some(needed), _) => format!("no, needs {}", HumanBytes(needed)),
             // What follows a semicolon is the remedy.
             (.., Some(reason)) => {

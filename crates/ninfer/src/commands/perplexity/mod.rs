@@ -77,8 +77,8 @@ impl PerplexityCommand {
             Some(manifest) => Corpus::of_manifest(manifest, self.quick)?,
             None => Corpus::of_text(&self.text.clone().unwrap_or_default())?,
         };
-        let backend = self.backend.open()?;
-        let work = Workload::on(Device::InUse(&*backend));
+        let devices = self.backend.open()?;
+        let work = Workload::on(Device::InUse(&devices));
         let model = self.model.open(Workload { kv: self.cache.kv_dtype, ..work })?;
         let windowing = self.windowing(model.sliding_window())?;
         let (tokenizer, _) = self.model.tokenizer(&model)?;
@@ -91,7 +91,7 @@ impl PerplexityCommand {
         let config = self.cache.engine_config(ContextLength::Exactly(context));
         let options =
             LoadOptions::text(EngineConfig { scoring: true, ..config }, self.model.quantize);
-        let mut loaded = load::model(&*backend, &model, &options)?;
+        let mut loaded = load::model(&devices, &model, &options)?;
         // This write is never committed. If the folder cannot be written, that shows now and not
         // after hours of scoring.
         let path = folder.join("report.json");
@@ -123,7 +123,7 @@ impl PerplexityCommand {
                 "stride_tokens": windowing.stride,
                 "kv_dtype": self.cache.kv_dtype.name(),
                 "device": self.backend.device(),
-                "backend": backend.description(),
+                "backend": loaded.placement.description(),
             },
             "timing": {
                 "load_seconds": loaded.load_time.as_secs_f64(),

@@ -1,0 +1,76 @@
+//! The devices that a command has opened, and the machine that the planner sees in them.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use anyhow::Result;
+use ninfer_host::free_host_memory;
+use ninfer_placement::{Device, Machine, SpareCard};
+use ninfer_program::Backend;
+use tracing::info;
+
+use crate::backends::BackendOptions;
+use crate::logging::explain;
+
+pub(crate) struct Devices {
+    /// Each with its number. There is at least one, and a card may be there twice.
+    opened: Vec<(usize, Arc<dyn Backend>)>,
+    is_capped: bool,
+    /// What opens the other cards, if a model may have them unasked.
+    spares: Option<BackendOptions>,
+}
+
+impl Devices {
+    pub(crate) fn new(opened: Vec<(usize, Arc<dyn Backend>)>, is_capped: bool) -> Self {
+        Self { opened, is_capped, spares: None }
+    }
+
+    /// Lets a model that does not fit card 0 have the others.
+    pub(crate) fn with_spares(self, options: BackendOptions) -> Self {
+        Self { spares: Some(options), ..self }
+    }
+
+    pub(crate) fn first(&self) -> &dyn Backend {
+        &*self.opened[0].1
+    }
+
+    /// With the memory that is free now. Spare cards that a plan opens and does not use are closed
+    /// when it is dropped.
+    pub(crate) fn machine(&self) -> Result<Machine> {
+        let device = |(number, backend): &(usize, Arc<dyn Backend>)| {
+            // Each opening of one card reports the same memory, so they share it.
+            let openings = self.opened.iter().filter(|(other, _)| other == number).count();
+            Ok(Device {
+                backend: backend.clone(),
+                number: *number,
+                free_bytes: backend.free_memory()? / openings as u64,
+                is_capped: self.is_capped,
+            })
+        };
+        Ok(Machine {
+            devices: self.opened.iter().map(device).collect::<Result<_>>()?,
+            spare_cards: self.spares.iter().flat_map(|it| self.spare_cards(it)).collect(),
+            host_bytes: free_host_memory(),
+        })
+    }
+
+    /// The largest first. Listing them takes none of their memory.
+    fn spare_cards(&self, options: &BackendOptions) -> Vec<SpareCard> {
+        let cards = ninfer_cuda::probe().map(|probe| probe.cards).unwrap_or_default();
+        let mut numbers: Vec<_> = (1..cards.len()).collect();
+        numbers.sort_by_key(|&number| Reverse(cards[number].memory));
+        let spare = |number| {
+            let (options, is_capped) = (options.clone(), self.is_capped);
+            let open = move || -> Result<Device> {
+                Ok(Device { number, is_capped, ..Device::new(options.card(number)?)? })
+            };
+            let pass_over = move |error: anyhow::Error| {
+                let cause =
+                    error.chain().nth(1).map_or_else(|| explain(&error), ToString::to_string);
+                info!("passing over device {number}: {cause}");
+            };
+            SpareCard::new(Box::new(move || open().map_err(pass_over).ok()))
+        };
+        numbers.into_iter().map(spare).collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! A run of a model's layers on one device, before it is decided which of its weights stay there.
+
+use std::ops::Range;
+
+use ninfer_engine::largest;
+use ninfer_program::{Capacity, Program};
+
+use crate::ladder::{Ladder, WeightKind};
+use crate::machine::Device;
+use crate::plan::Stage;
+
+pub(crate) struct Part {
+    pub(crate) device: Device,
+    pub(crate) program: Program,
+    pub(crate) ladder: Ladder,
+    layers: Range<usize>,
+    /// What else will be loaded on the device.
+    tower_bytes: u64,
+}
+
+impl Part {
+    /// Cuts `program` so that each device is as nearly as full as the others, with `capacity`. The
+    /// first also holds the tower. With `tables_leave`, embedding tables weigh nothing.
+    pub(crate) fn split(
+        program: &Program,
+        devices: &[Device],
+        tower_bytes: u64,
+        capacity: &Capacity,
+        tables_leave: bool,
+    ) -> Vec<Self> {
+        // The output head counts as one more layer, after the last of these cuts.
+        let cuts = program.cuts();
+        let end = cuts.len() + 1;
+        let part = |index: usize, layers: Range<usize>| {
+            let inner = [layers.start, layers.end].into_iter().filter(|&at| 0 < at && at < end);
+            let at: Vec<_> = inner.map(|at| cuts[at - 1]).collect();
+            let program = program.stages(&at).swap_remove(usize::from(layers.start > 0));
+            Self {
+                device: devices[index].clone(),
+                ladder: Ladder::new(&program),
+                program,
+                layers: layers.start..layers.end.min(cuts.len()),
+                tower_bytes: if index == 0 { tower_bytes } else { 0 },
+            }
+        };
+        let devices = &devices[..devices.len().min(end)];
+        let mut parts = Vec::new();
+        let mut start = 0;
+        for index in 0..devices.len() - 1 {
+            let later = &devices[index + 1..];
+            // How full this device is, and how full the later ones are together.
+            let loads = |cut: usize| {
+                let load = |part: Self, free: u64| {
+                    let rung = if tables_leave { part.table_rung() } else { 0 };
+                    part.bytes(rung, capacity) as f64 / free as f64
+                };
+                let later_free = later.iter().map(|device| device.free_bytes).sum();
+                let own = load(part(index, start..cut), devices[index].free_bytes);
+                (own, load(part(index + 1, cut..end), later_free))
+            };
+            let last = end - later.len();
+            let below = largest(start + 1, last, |cut| {
+                let (own, others) = loads(cut);
+                own <= others
+            });
+            let above = last.min(below + 1);
+            let cut = if loads(above).0 < loads(below).1 { above } else { below };
+            parts.push(part(index, start..cut));
+            start = cut;
+        }
+        parts.push(part(devices.len() - 1, start..end));
+        parts
+    }
+
+    /// The rung on which only the embedding table has left, if it can.
+    pub(crate) fn table_rung(&self) -> usize {
+        self.ladder.top_of(WeightKind::Embedding)
+    }
+
+    /// What it takes of the device on a rung, with the least expert cache.
+    pub(crate) fn bytes(&self, rung: usize, capacity: &Capacity) -> u64 {
+        self.bytes_with_cache(rung, 0, capacity)
+    }
+
+    pub(crate) fn bytes_with_cache(&self, rung: usize, cache: u64, capacity: &Capacity) -> u64 {
+        let bytes = self.device.backend.footprint(&self.on_rung(rung, cache), capacity);
+        bytes.saturating_add(self.tower_bytes)
+    }
+
+    pub(crate) fn host_bytes(&self, rung: usize, capacity: &Capacity) -> u64 {
+        self.device.backend.host_footprint(&self.on_rung(rung, 0), capacity)
+    }
+
+    /// The lowest rung on which it takes no more than `budget`.
+    pub(crate) fn lowest_rung(&self, capacity: &Capacity, budget: u64) -> Option<usize> {
+        let fits = |rung| self.bytes(rung, capacity) <= budget;
+        let (table, top) = (self.table_rung(), self.ladder.top());
+        // The next few rungs take more than these two, for the buffers that weights stream through.
+        let unstreamed = [0, table].into_iter().find(|&rung| fits(rung));
+        unstreamed.or_else(|| fits(top).then(|| 1 + largest(table, top - 1, |rung| !fits(rung))))
+    }
+
+    pub(crate) fn stage(&self, rung: usize, expert_cache: u64, capacity: &Capacity) -> Stage {
+        let host_weights = self.ladder.weights(rung);
+        Stage {
+            device: self.device.clone(),
+            program: self.on_rung(rung, expert_cache),
+            layers: self.layers.clone(),
+            bytes: self.bytes_with_cache(rung, expert_cache, capacity),
+            tower_bytes: self.tower_bytes,
+            host_bytes: self.host_bytes(rung, capacity),
+            host_weights,
+            expert_cache_bytes: expert_cache.min(host_weights.experts),
+        }
+    }
+
+    fn on_rung(&self, rung: usize, expert_cache_bytes: u64) -> Program {
+        self.program.with_offload(self.ladder.offload(rung, expert_cache_bytes))
+    }
+}

@@ -1,0 +1,128 @@
+//! Chooses the devices, and whether any weights must leave them.
+
+use ninfer_engine::{EngineConfig, Room};
+use ninfer_program::{Capacity, Program};
+
+use crate::error::Error;
+use crate::machine::{Device, Machine, describe};
+use crate::offloading::Offloading;
+use crate::part::Part;
+use crate::plan::Placement;
+
+/// The context that an agent can use. It is kept before the last weights.
+pub const AGENT_CONTEXT: usize = 32_768;
+/// What is kept for the reply to a prompt that nearly fills that, or is longer.
+const REPLY_TOKENS: usize = 8192;
+/// A spare card with less than this part of the first one's free memory is busy, or not worth a stage.
+const LEAST_SPARE_PART: u64 = 8;
+
+/// What is to be placed.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// The model, in formats that the back end has kernels for.
+    pub program: &'a Program,
+    /// The work. Its tower goes on the first device.
+    pub config: EngineConfig,
+    /// Host memory that will be set aside afterwards, whatever is left.
+    pub swap_bytes: u64,
+}
+
+impl Request<'_> {
+    /// Decides what lives where. It reads no weight, and asks back ends only for footprints.
+    pub fn place(&self, machine: &Machine) -> Result<Placement, Error> {
+        let mut devices = machine.devices.clone();
+        let mut best = self.place_on(&devices, machine.host_bytes);
+        for spare in &machine.spare_cards {
+            if best.as_ref().is_ok_and(Placement::is_whole) {
+                break;
+            }
+            let least = devices[0].free_bytes / LEAST_SPARE_PART;
+            let Some(spare) = spare.as_ref().filter(|spare| spare.free_bytes >= least) else {
+                continue;
+            };
+            devices.push(spare.clone());
+            let wider = self.place_on(&devices, machine.host_bytes);
+            match (&best, &wider) {
+                (Ok(best), Ok(wider)) if !self.is_better(wider, best) => drop(devices.pop()),
+                (Ok(_), Err(_)) => drop(devices.pop()),
+                _ => best = wider,
+            }
+        }
+        best
+    }
+
+    /// The context that is kept before the last weights.
+    pub(crate) fn wanted_context(&self) -> usize {
+        let (least, most) = self.config.contexts().into_inner();
+        AGENT_CONTEXT.max(least.saturating_add(REPLY_TOKENS)).min(most)
+    }
+
+    fn is_better(&self, one: &Placement, other: &Placement) -> bool {
+        let context = |placement: &Placement| placement.capacity.context.min(self.wanted_context());
+        let by_context = context(one).cmp(&context(other));
+        by_context.then(other.absent_bytes().cmp(&one.absent_bytes())).is_gt()
+    }
+
+    fn place_on(&self, devices: &[Device], host_bytes: u64) -> Result<Placement, Error> {
+        let resident = self.resident(devices);
+        let can_offload = devices.iter().all(|device| device.backend.can_offload());
+        if !can_offload || resident.as_ref().is_ok_and(Placement::is_whole) {
+            return Ok(resident?);
+        }
+        match (Offloading::new(self, devices, host_bytes).place(), resident) {
+            (Ok(offloaded), Ok(resident)) if self.is_better(&offloaded, &resident) => Ok(offloaded),
+            (_, Ok(resident)) => Ok(resident),
+            (offloaded, Err(_)) => offloaded.map_err(Error::TooLarge),
+        }
+    }
+
+    /// With all weights on the devices, and as much context as then fits.
+    fn resident(&self, devices: &[Device]) -> Result<Placement, ninfer_engine::Error> {
+        let steps = devices.iter().map(|device| device.backend.preferred_step_tokens());
+        let step_tokens = steps.min().expect("there is a device");
+        let wanted = self.config.capacity_with(self.wanted_context(), step_tokens, 1, 0);
+        let first = self.resident_cut_for(devices, step_tokens, &wanted)?;
+        if devices.len() == 1 {
+            return Ok(first);
+        }
+        // A larger cache shifts the balance, since the layers have it and the head has none.
+        let second = self.resident_cut_for(devices, step_tokens, &first.capacity).ok();
+        Ok(second.filter(|it| it.capacity.context >= first.capacity.context).unwrap_or(first))
+    }
+
+    fn resident_cut_for(
+        &self,
+        devices: &[Device],
+        step_tokens: usize,
+        expected: &Capacity,
+    ) -> Result<Placement, ninfer_engine::Error> {
+        let parts = Part::split(self.program, devices, self.config.tower_bytes, expected, false);
+        let devices = &devices[..parts.len()];
+        let free: u64 = devices.iter().map(|device| device.free_bytes).sum();
+        let headrooms = devices.iter().filter(|device| !device.is_capped);
+        // The devices count as one, which is as full as the fullest of them.
+        let scaled = |part: &Part, capacity: &Capacity| {
+            let bytes = u128::from(part.bytes(0, capacity)) * u128::from(free.max(1));
+            let bytes = bytes.div_ceil(part.device.free_bytes.max(1).into());
+            u64::try_from(bytes).unwrap_or(u64::MAX)
+        };
+        let room = Room {
+            device: describe(devices),
+            free,
+            headroom: (headrooms.map(|device| Room::headroom_on(&*device.backend)))
+                .fold(0, u64::saturating_add),
+            step_tokens,
+            footprint: &|capacity| {
+                parts.iter().map(|part| scaled(part, capacity)).fold(0, u64::max)
+            },
+        };
+        // The first part counts the tower.
+        let capacity =
+            EngineConfig { tower_bytes: 0, ..self.config }.fit_in(&room, self.program)?;
+        Ok(Placement {
+            capacity,
+            stages: parts.iter().map(|part| part.stage(0, 0, &capacity)).collect(),
+            is_context_short: capacity.context < self.wanted_context(),
+        })
+    }
+}

@@ -14,7 +14,6 @@ use ninfer_placement::{Lack, Machine};
 use ninfer_program::Backend;
 use serde::Serialize;
 use serde_json::Value;
-use tracing::warn;
 
 use crate::backends::BackendOptions;
 use crate::devices::Devices;
@@ -75,8 +74,12 @@ struct MemoryEstimate {
 
 impl InspectCommand {
     pub(crate) fn run(self) -> Result<()> {
-        let devices = self.devices()?;
-        let machine = devices.as_ref().map(Devices::machine).transpose()?;
+        let devices = match self.backend.imagine()?.map_or_else(|| self.backend.open(), Ok) {
+            Err(error) if self.backend.names_device() => return Err(error),
+            // A file can be described without any device.
+            opened => opened.map_err(|error| logging::explain(&error)),
+        };
+        let machine = devices.as_ref().ok().map(Devices::machine).transpose()?;
         let work = Workload {
             device: devices.as_ref().map_or(Device::Idle(&self.backend), Device::InUse),
             quantize: self.model.quantize,
@@ -85,10 +88,14 @@ impl InspectCommand {
             step_tokens: self.cache.prefill_chunk,
         };
         let look = |view: &ModelView| self.report(view, work, machine.as_ref());
-        let report = match self.model.hub_name()? {
+        let mut report = match self.model.hub_name()? {
             None => look(&ModelView::local(self.model.model.clone()))?,
             Some(id) => hub::examine(&id, work, look)?,
         };
+        if let Err(cause) = devices {
+            report.plan_text = format!("\n\nno plan, though --gpu-memory SIZE gives one: {cause}");
+            report.refusal = Some(cause);
+        }
         let text = if self.json {
             serde_json::to_string_pretty(&report)?
         } else {
@@ -96,21 +103,6 @@ impl InspectCommand {
             format!("{}{memory}{}", report.file.to_string().trim_end(), report.plan_text)
         };
         Ok(writeln!(terminal::stdout(), "{text}")?)
-    }
-
-    /// What to plan for. A file can be described without any, unless one was named.
-    fn devices(&self) -> Result<Option<Devices>> {
-        if let Some(imagined) = self.backend.imagine()? {
-            return Ok(Some(imagined));
-        }
-        match self.backend.open() {
-            Err(error) if !self.backend.names_device() => {
-                let cause = logging::explain(&error);
-                warn!("no plan is shown, though --gpu-memory SIZE would give one: {cause}");
-                Ok(None)
-            }
-            devices => devices.map(Some),
-        }
     }
 
     fn report(

@@ -14,6 +14,7 @@ mod opencl;
 mod perplexity;
 #[cfg(feature = "media")]
 mod pictures;
+mod placement;
 mod refusals;
 mod reports;
 mod sampling;

@@ -1,0 +1,58 @@
+//! Plans for a card that is too small: what becomes of the tower, and what a refusal advises.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ninfer_cpu::Cpu;
+use ninfer_cuda::VirtualCard;
+use ninfer_engine::{ContextLength, EngineConfig, SwapConfig};
+use ninfer_generation::{LoadError, LoadOptions, LoadPlan, TowerLeftOut, VisionConfig};
+use ninfer_models::Model;
+use ninfer_placement::{Device, Machine};
+use ninfer_weights::Format;
+
+const GIB: u64 = 1 << 30;
+
+fn plan(card: u64, host: u64, options: &LoadOptions<'_>) -> Result<LoadPlan, LoadError> {
+    let cpu = Arc::new(Cpu::new(Some(1), None).unwrap());
+    let card = VirtualCard::new("89", card * GIB).unwrap().with_host(cpu);
+    let machine = Machine::new(vec![Device::new(Arc::new(card)).unwrap()], host * GIB);
+    LoadPlan::new(&machine, &[], &model(), options)
+}
+
+fn model() -> Model {
+    Model::open(Path::new("synthetic:qwen3.6-27b-vision")).unwrap()
+}
+
+fn options<'a>(quantize: Format) -> LoadOptions<'a> {
+    let context = ContextLength::Largest { least: 64, most: 262_144 };
+    LoadOptions::text(EngineConfig::new(context), Some(quantize))
+}
+
+#[test]
+fn an_optional_tower_displaces_weights_unless_it_would_crowd_the_card() {
+    let tower = model().tower(None).unwrap().unwrap();
+    let left_out = |card, optional| {
+        let vision = Some(VisionConfig { tower: &tower, patches: 16_384, optional });
+        let plan = plan(card, 32, &LoadOptions { vision, ..options(Format::Q4) }).unwrap();
+        assert!(plan.placement.host_weights().mlps > 0);
+        matches!(plan.tower_left_out, Some(TowerLeftOut::Memory(_)))
+    };
+    assert_eq!([left_out(12, true), left_out(5, true), left_out(5, false)], [false, true, false]);
+}
+
+#[test]
+fn a_refusal_names_the_best_quantisation_that_fits() {
+    let refusal = |host, options| plan(12, host, &options).err().unwrap().to_string();
+    let said = refusal(14, options(Format::Bf16));
+    assert!(said.contains("MiB short; use --quantize q5, which fits"), "{said}");
+    let fits =
+        |format| plan(12, 14, &options(format)).is_ok_and(|it| !it.placement.is_context_short);
+    assert!(fits(Format::Q5) && !fits(Format::Q6));
+
+    let said = refusal(4, options(Format::Q4));
+    assert!(said.contains("MiB short; take a file of "), "{said}");
+    let swap = SwapConfig { kv_bytes: Some(28 * GIB), ..SwapConfig::default() };
+    let said = refusal(32, LoadOptions { swap, ..options(Format::Q4) });
+    assert!(said.contains("lower --host-kv-mib"), "{said}");
+}

@@ -45,10 +45,10 @@ fn an_optional_tower_displaces_weights_unless_it_would_crowd_the_card() {
 fn a_refusal_names_the_best_quantisation_that_fits() {
     let refusal = |host, options| plan(12, host, &options).err().unwrap().to_string();
     let said = refusal(14, options(Format::Bf16));
-    assert!(said.contains("MiB short; use --quantize q5, which fits"), "{said}");
+    assert!(said.contains("MiB short; use --quantize q6, which fits"), "{said}");
     let fits =
         |format| plan(12, 14, &options(format)).is_ok_and(|it| !it.placement.is_context_short);
-    assert!(fits(Format::Q5) && !fits(Format::Q6));
+    assert!(fits(Format::Q6) && !fits(Format::Q8));
 
     let said = refusal(4, options(Format::Q4));
     assert!(said.contains("MiB short; take a file of "), "{said}");

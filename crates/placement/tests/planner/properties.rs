@@ -135,7 +135,7 @@ fn only_the_context_that_a_run_can_use_displaces_weights() {
 #[test]
 fn a_short_host_shortens_the_context_and_then_refuses_with_the_true_shortfall() {
     let program = program(DENSE);
-    let on = |host_bytes| place(&program, alone(), &machine(&[8], host_bytes));
+    let on = |host_bytes| place(&program, alone(), &machine(&[6], host_bytes));
     let Err(Error::TooLarge(shortfall)) = on(9 * GIB) else { panic!("it fits") };
     let Lack::Host { needed, free } = shortfall.lack else { panic!("{shortfall}") };
     assert!(on(9 * GIB + needed - free - 1).is_err());

@@ -4,7 +4,7 @@ use anyhow::Result;
 use ninfer_engine::{ContextLength, EngineConfig};
 use ninfer_generation::{LoadError, LoadOptions, LoadPlan};
 use ninfer_models::Model;
-use ninfer_placement::{AGENT_CONTEXT, Machine};
+use ninfer_placement::Machine;
 use ninfer_program::KvDtype;
 use ninfer_weights::Format;
 
@@ -14,7 +14,6 @@ use crate::load;
 use crate::options::MOST_TOKENS;
 
 /// The context that a model should have room for, unless one is asked for: a long conversation.
-/// Where weights can be offloaded it is [`AGENT_CONTEXT`], since a run keeps that before them.
 const USABLE_CONTEXT: usize = 8192;
 
 /// What a command wants of a model.
@@ -63,8 +62,11 @@ impl<'a> Workload<'a> {
         machine: &Machine,
         model: &Model,
     ) -> Result<LoadPlan, LoadError> {
-        let usable = if machine.backend().can_offload() { AGENT_CONTEXT } else { USABLE_CONTEXT };
-        let context = self.context.unwrap_or(model.default_context().min(usable));
+        if machine.backend().can_offload() {
+            // The planner keeps one by itself, before the last weights, or says that it could not.
+            return self.plan(machine, model);
+        }
+        let context = self.context.unwrap_or(model.default_context().min(USABLE_CONTEXT));
         self.plan_for(machine, model, ContextLength::Exactly(context))
     }
 

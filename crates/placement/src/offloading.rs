@@ -38,6 +38,10 @@ const POOLS: [(usize, usize); 5] = [(1, 1), (2, 1), (3, 1), (4, 1), (4, 2)];
 /// Those past the first may displace weights from this part of a card.
 const POOL_PART: u64 = 16;
 
+/// Each generated token pays for every dense weight that leaves. So the step and the pool may each add
+/// only this part to the weights that must.
+const DEFICIT_PART: u64 = 4;
+
 /// Experts that are worth this many times the deficit leave, and the room that they free is their
 /// cache. A cache keeps the experts in most use, where a layer on the card keeps its idle ones too.
 const DEFICITS: u64 = 4;
@@ -192,19 +196,28 @@ impl<'a> Offloading<'a> {
         let bytes = |sizes| part.bytes(part.ladder.top(), &self.capacity(sizes));
         let least_bytes = bytes(least);
         let extra = |sizes| bytes(sizes).saturating_sub(least_bytes);
+        let affordable = if part.ladder.has_experts() {
+            u64::MAX
+        } else {
+            let whole = part.bytes(part.table_rung(), &self.capacity(least));
+            whole.saturating_sub(budget(part)) / DEFICIT_PART
+        };
 
         // A short context bounds the step too.
         let [fewest, most] = [least, ample].map(|sizes| self.capacity(sizes).tokens as u64);
         let step_bytes = extra(Sizes { step: ample.step, ..least });
         let token_bytes = step_bytes.div_ceil((most - fewest).max(1)).max(1);
         let step_room = (budget(part) / STEP_PART).saturating_sub(fewest * token_bytes);
+        let step_room = step_room.min(affordable);
         let step = if step_bytes <= step_room {
             ample.step
         } else {
             least.step + (step_room / token_bytes) as usize
         };
 
-        let pool_room = budget(part) / POOL_PART;
+        // A second sequence is worth its price, since without it one reply keeps all others waiting.
+        let second = extra(Sizes { pool: 1, ..least });
+        let pool_room = (budget(part) / POOL_PART).min(affordable.max(second));
         let pool = largest(0, ample.pool, |pool| extra(Sizes { pool, ..least }) <= pool_room);
         let pool_bytes = extra(Sizes { pool: ample.pool, ..least });
         Allowance { step, pool, bytes: step_bytes.min(step_room) + pool_bytes.min(pool_room) }

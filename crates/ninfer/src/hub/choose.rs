@@ -181,8 +181,10 @@ fn try_fit(
         let model = Model::open(&view.path)?;
         model.resources()?;
         let plan = work.usable_plan(&machine, &model)?;
-        let context = plan.placement.capacity.context;
-        Ok::<_, LoadError>(match plan.placement.host_weights().streamed() {
+        let placement = &plan.placement;
+        let context = placement.capacity.context;
+        Ok::<_, LoadError>(match placement.host_weights().streamed() {
+            _ if placement.is_context_short => Fit::Needs(plan.weight_bytes()),
             0 => Fit::Yes(context),
             bytes => Fit::Offloaded { context, bytes, has_experts: plan.has_experts() },
         })

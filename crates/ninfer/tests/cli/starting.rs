@@ -172,6 +172,29 @@ mod cuda_package {
     }
 
     #[test]
+    fn other_cards_are_taken_only_if_they_are_named_or_needed() {
+        let devices = |cards: &str, flags: &str| {
+            let settings = format!("{},cards=3,{cards}", own_card());
+            let line = format!("inspect synthetic:qwen3.6-27b --quantize q4 --json{flags}");
+            let report = with_driver(&settings, &line).succeeded().json();
+            let stages = report["placement"]["devices"].as_array().unwrap().iter();
+            stages.map(|stage| stage["device"].as_u64().unwrap()).collect::<Vec<_>>()
+        };
+        let small = &format!("free={}", 12u64 << 30);
+        assert_eq!(devices("", ""), [0]);
+        assert_eq!(devices("", " --device 2,0 --threads 1"), [2, 0]);
+        assert_eq!(devices(small, ""), [0, 1]);
+        assert_eq!(devices(small, " --device 0"), [0]);
+        assert_eq!(devices(&format!("{small},free on 1=1000000"), ""), [0, 2]);
+    }
+
+    #[test]
+    fn a_cap_that_is_too_low_is_refused_with_the_shortfall() {
+        let line = "bench synthetic:qwen3.6-27b --quantize q4 --gpu-memory 1GiB --threads 1";
+        with_driver(&own_card(), line).refused("of device 0, even with weights in host memory");
+    }
+
+    #[test]
     fn a_failing_or_old_driver_is_an_error_and_never_the_processor() {
         for fault in ["fail cuInit=803", "version=12020"] {
             let settings = format!("{},{fault}", own_card());

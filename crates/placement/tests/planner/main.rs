@@ -5,7 +5,7 @@ mod properties;
 mod tables;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use ninfer_cpu::Cpu;
 use ninfer_cuda::VirtualCard;
@@ -15,6 +15,7 @@ use ninfer_placement::{Device, Error, Machine, Placement, Request};
 use ninfer_program::Program;
 use ninfer_weights::Format;
 
+const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 const DENSE: &str = "qwen3.6-27b";
 const EXPERTS: &str = "qwen3.6-35b-a3b";
@@ -25,7 +26,14 @@ fn program_with(name: &str, options: ProgramOptions) -> Program {
 }
 
 fn program(name: &str) -> Program {
-    program_with(name, ProgramOptions::default())
+    // Making up a large model's vectors takes a while, so all tests share these.
+    static LARGE: LazyLock<[Program; 2]> =
+        LazyLock::new(|| [DENSE, EXPERTS].map(|name| program_with(name, Default::default())));
+    match name {
+        DENSE => LARGE[0].clone(),
+        EXPERTS => LARGE[1].clone(),
+        _ => program_with(name, Default::default()),
+    }
 }
 
 /// A card under `--gpu-memory`.
@@ -46,7 +54,8 @@ fn alone() -> EngineConfig {
 }
 
 fn server() -> EngineConfig {
-    EngineConfig { pool: Some(PoolConfig::default()), ..alone() }
+    let context = ContextLength::Largest { least: 2048, most: 262_144 };
+    EngineConfig { pool: Some(PoolConfig::default()), ..EngineConfig::new(context) }
 }
 
 fn place(program: &Program, config: EngineConfig, machine: &Machine) -> Result<Placement, Error> {

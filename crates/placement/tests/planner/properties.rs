@@ -6,7 +6,10 @@ use ninfer_models::{DraftVocab, ProgramOptions};
 use ninfer_placement::{AGENT_CONTEXT, Device, Error, Lack, Machine, Placement, Request};
 use ninfer_program::{KvDtype, Program};
 
-use crate::{DENSE, EXPERTS, GIB, alone, card, machine, place, program, program_with, server};
+use crate::{DENSE, EXPERTS, GIB, MIB, alone, card, machine, place, program, program_with, server};
+
+/// These plan quickly, since they have few layers. Each takes about a gibibyte with its context.
+const SMALL: [&str; 2] = ["small", "small-moe"];
 
 fn any_config(rng: &mut Rng, program: &Program) -> EngineConfig {
     let pool = PoolConfig { sequences: rng.bool().then(|| rng.usize(1..9)), ..Default::default() };
@@ -19,7 +22,7 @@ fn any_config(rng: &mut Rng, program: &Program) -> EngineConfig {
         step_tokens: (rng.u8(..4) == 0).then(|| 128 * rng.usize(1..20)),
         drafts: if program.has_mtp_pass() { 3 } else { 0 },
         kv: rng.choice(KvDtype::ALL).unwrap(),
-        tower_bytes: if rng.bool() { rng.u64(..GIB) } else { 0 },
+        tower_bytes: if rng.bool() { rng.u64(..100 * MIB) } else { 0 },
         pool: rng.bool().then_some(pool),
         snapshots: rng.bool(),
         ..EngineConfig::new(context)
@@ -44,18 +47,18 @@ fn check_budgets(placement: &Placement, request: &Request<'_>, machine: &Machine
 #[test]
 fn no_plan_passes_a_budget_or_overrules_a_flag() {
     let drafting = ProgramOptions { draft: Some(DraftVocab::Full), ..Default::default() };
-    let programs = [DENSE, EXPERTS].map(|name| [program(name), program_with(name, drafting)]);
+    let programs = SMALL.map(|name| [program(name), program_with(name, drafting)]);
     let mut rng = Rng::with_seed(1);
     let [mut offloaded, mut refused] = [0, 0];
     for _ in 0..80 {
         let program = rng.choice(programs.as_flattened()).unwrap();
         let config = any_config(&mut rng, program);
-        let cards = (0..rng.usize(1..=2)).map(|number| Device {
-            is_capped: rng.bool(),
-            ..card(number, rng.u64(2 * GIB..16 * GIB))
+        let cards = (0..rng.usize(1..=2)).map(|number| {
+            let free_bytes = rng.u64(300 * MIB..GIB);
+            Device { free_bytes, is_capped: rng.bool(), ..card(number, 8 * GIB) }
         });
-        let machine = Machine::new(cards.collect(), rng.u64(..32 * GIB));
-        let swap_bytes = if rng.bool() { rng.u64(..4 * GIB) } else { 0 };
+        let machine = Machine::new(cards.collect(), rng.u64(..2 * GIB));
+        let swap_bytes = if rng.bool() { rng.u64(..200 * MIB) } else { 0 };
         let request = Request { program, config, swap_bytes };
         let Ok(placement) = request.place(&machine) else {
             refused += 1;
@@ -82,14 +85,15 @@ fn no_plan_passes_a_budget_or_overrules_a_flag() {
 #[test]
 fn more_memory_never_offloads_more() {
     let mut rng = Rng::with_seed(2);
-    for name in [DENSE, EXPERTS] {
+    for name in SMALL {
         let program = program(name);
         for (config, is_capped) in [(alone(), true), (server(), false)] {
             // One kind of card, so that only the free memory differs.
             let card = Device { is_capped, ..card(0, 24 * GIB) };
-            let mut free_bytes = 3 * GIB;
+            let mut free_bytes = 600 * MIB;
+            let mut offloaded = 0;
             let mut last = (u64::MAX, 0);
-            while free_bytes < 24 * GIB {
+            while free_bytes < 1400 * MIB {
                 let machine = Machine::new(vec![Device { free_bytes, ..card.clone() }], 32 * GIB);
                 let placement = place(&program, config, &machine).unwrap();
                 let context = placement.capacity.context.min(AGENT_CONTEXT);
@@ -99,9 +103,10 @@ fn more_memory_never_offloads_more() {
                     "{name}, {free_bytes}: {last:?}, {now:?}"
                 );
                 last = now;
-                free_bytes += if rng.bool() { rng.u64(..GIB) } else { rng.u64(..GIB / 32) };
+                offloaded += usize::from(now.0 > 0);
+                free_bytes += if rng.bool() { rng.u64(..60 * MIB) } else { rng.u64(..4 * MIB) };
             }
-            assert_eq!(last, (0, AGENT_CONTEXT));
+            assert!(last == (0, AGENT_CONTEXT) && offloaded >= 5, "{name}: {last:?}, {offloaded}");
         }
     }
 }

@@ -87,10 +87,14 @@ fn inspect_tells_from_headers_what_it_tells_from_the_files() {
         container("llama.gguf.nvfp4"),
         container("qwen3.5-vision.checkpoint.fp8"),
     ] {
-        let from_headers = scene.run("inspect hf:owner/model --json").succeeded().json();
+        let from_headers =
+            scene.run("inspect hf:owner/model --json --backend cpu").succeeded().json();
         assert!(scene.fetched_only_headers(), "{:#?}", scene.mock.state().requests);
         scene.run("pull hf:owner/model").succeeded();
-        assert_eq!(scene.run("inspect hf:owner/model --json").succeeded().json(), from_headers);
+        assert_eq!(
+            scene.run("inspect hf:owner/model --json --backend cpu").succeeded().json(),
+            from_headers
+        );
         assert!(scene.mock.state().requests.is_empty());
     }
 }

@@ -50,7 +50,7 @@ fn no_plan_passes_a_budget_or_overrules_a_flag() {
     let programs = SMALL.map(|name| [program(name), program_with(name, drafting)]);
     let mut rng = Rng::with_seed(1);
     let [mut offloaded, mut refused] = [0, 0];
-    for _ in 0..80 {
+    for _ in 0..120 {
         let program = rng.choice(programs.as_flattened()).unwrap();
         let config = any_config(&mut rng, program);
         let cards = (0..rng.usize(1..=2)).map(|number| {

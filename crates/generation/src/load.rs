@@ -11,7 +11,7 @@ use ninfer_weights::Format;
 use crate::remedy;
 
 /// An optional tower may push weights off the card while it takes at most this part of the memory.
-const TOWER_PART: u64 = 4;
+const TOWER_PART: u64 = 3;
 
 /// Why a model cannot be loaded.
 #[derive(Debug, thiserror::Error)]

@@ -26,7 +26,9 @@ pub(crate) fn model(
     match &plan.tower_left_out {
         Some(TowerLeftOut::Memory(bytes)) => {
             let more = HumanBytes(*bytes);
-            warn!("images and video are off, for want of {more}; see --image-max-tokens");
+            warn!(
+                "images and video are off, for want of {more}; see --image-max-tokens and --vision"
+            );
         }
         Some(TowerLeftOut::Unsupported(reason)) => warn!("images and video are off: {reason}"),
         None => {}

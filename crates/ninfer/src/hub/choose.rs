@@ -18,6 +18,8 @@ use crate::fit::Workload;
 const AMPLE_BITS: u32 = 8;
 /// Fewer bits than these harm a model more than offloading its experts slows it.
 const SOUND_BITS: u32 = 4;
+/// What Qwen's tower takes of a card beside its weights, for the largest picture of `chat` and `serve`.
+const TOWER_WORKING_BYTES: u64 = 1280 << 20;
 
 pub(super) struct Choice {
     pub(super) model: Candidate,
@@ -173,9 +175,11 @@ fn try_fit(
     work: Workload<'_>,
     visit: Option<&mut Visit<'_>>,
 ) -> Result<Fit> {
-    // The tower goes on the first device.
+    // The tower goes on the first device, where it would push out weights that seemed to fit.
+    let displaces = candidate.vision_bytes > 0 && machine.backend().can_offload();
+    let tower_bytes = candidate.vision_bytes + if displaces { TOWER_WORKING_BYTES } else { 0 };
     let mut devices = machine.devices.clone();
-    devices[0].free_bytes = devices[0].free_bytes.saturating_sub(candidate.vision_bytes);
+    devices[0].free_bytes = devices[0].free_bytes.saturating_sub(tower_bytes);
     let machine = Machine::new(devices, machine.host_bytes);
     let look = |view: &ModelView| {
         let model = Model::open(&view.path)?;

@@ -7,7 +7,7 @@ mod tables;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use ninfer_cpu::Cpu;
+use ninfer_cpu::{Cpu, Isa};
 use ninfer_cuda::VirtualCard;
 use ninfer_engine::{ContextLength, EngineConfig, PoolConfig};
 use ninfer_models::{Model, ProgramOptions};
@@ -38,7 +38,7 @@ fn program(name: &str) -> Program {
 
 /// A card under `--gpu-memory`.
 fn card(number: usize, bytes: u64) -> Device {
-    let host = Arc::new(Cpu::new(Some(8), None).unwrap());
+    let host = Arc::new(Cpu::new(Some(8), Some(Isa::Portable)).unwrap());
     let card = VirtualCard::new("89", bytes).unwrap().with_host(host);
     Device { number, is_capped: true, ..Device::new(Arc::new(card)).unwrap() }
 }

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use ninfer_engine::{Engine, Error, SequenceEvent, SequenceId, SequenceRequest, TokenMask};
 
+use crate::hashing::next_token;
 use crate::rig::{assert_nothing_is_held, engine, request, start, step_with_failures, text};
 
 fn choices(count: u64) -> Vec<SequenceRequest> {
@@ -93,4 +94,16 @@ fn a_sequence_that_outgrows_the_whole_pool_fails_alone() {
     let failures = step_with_failures(&mut engine).failures;
     assert!(matches!(failures[..], [(id, Error::OutOfPages)] if id == large));
     assert_eq!(decoding(&mut engine), [small]);
+}
+
+#[test]
+fn the_model_reads_a_token_that_replaces_its_draw() {
+    let mut engine = engine(true, 700, 1, 100, 1);
+    let mut tokens = text(1, 60);
+    let id = start(&mut engine, request(tokens.clone())).id;
+    for token in text(2, 20) {
+        assert_eq!(engine.step().unwrap(), [SequenceEvent::Token(id, next_token(&tokens))]);
+        engine.replace_drawn(id, token).unwrap();
+        tokens.push(token);
+    }
 }

@@ -31,6 +31,11 @@ struct ExpertWeights {
     u32 epilogue;
     u32 padding;
 
+    // Not the matrix's own, which reads through a cache that an upload into a slot does not reach.
+    DEVICE float row_scale(u32 row) const {
+        return weights.row_scales ? __ldcg(weights.row_scales + row) : 1.0f;
+    }
+
     DEVICE const u16* input(u32 row) const { return inputs + u64(row) * input_stride; }
 
     DEVICE u16* output(u32 row) const { return outputs + u64(row) * output_stride; }

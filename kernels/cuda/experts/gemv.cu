@@ -94,7 +94,7 @@ public:
             __syncwarp();
         }
         if (lane == 0) arrived.retire();
-        return sum * projection.weights.row_scale(row_block * tile_rows + lane / 4 + lane % 2 * 8);
+        return sum * projection.row_scale(row_block * tile_rows + lane / 4 + lane % 2 * 8);
     }
 };
 

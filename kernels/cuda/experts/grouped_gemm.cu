@@ -158,8 +158,8 @@ DEVICE void store(const ExpertWeights& projection, const Group& group, u32 row_b
     const u32 packed_row = (group.slot * projection.row_blocks + row_block) * tile_rows + g;
     const bool has_upper = first + g < projection.width,
                has_lower = epilogue == gated || first + g + 8 < projection.width;
-    const float upper = has_upper ? projection.weights.row_scale(packed_row) : 0.0f;
-    const float lower = has_lower ? projection.weights.row_scale(packed_row + 8) : 0.0f;
+    const float upper = has_upper ? projection.row_scale(packed_row) : 0.0f;
+    const float lower = has_lower ? projection.row_scale(packed_row + 8) : 0.0f;
     const auto each_n_tile = [&](auto body) {
         auto* to = reinterpret_cast<u32*>(projection.output(group.row + g) + first);
         const u32 step = 4 * projection.output_stride;

@@ -44,7 +44,8 @@ fn the_host_holds_each_offloaded_weight_once_and_the_card_only_the_cache() {
     for (program, cache) in [(&small, 2 * GIB), (&large, 6 * GIB)] {
         assert!((routed..routed + GIB / 2).contains(&cuda.host_footprint(program, &CAPACITY)));
         let least = whole - routed + cache;
-        assert!((least..least + GIB / 2).contains(&cuda.footprint(program, &CAPACITY)));
+        let footprint = cuda.footprint(program, &CAPACITY);
+        assert!((least..least + GIB / 2).contains(&footprint), "{footprint} for {least}");
     }
 }
 

@@ -71,7 +71,8 @@ fn add_allocated(card: u64, bytes: i64) {
 
 /// A copy that a stream has been given and has not been waited for.
 struct QueuedCopy {
-    stream: u64,
+    /// Its own stream, and those that have been made to wait for it.
+    streams: Vec<u64>,
     /// The address and the words of a download's destination.
     download: Option<(usize, usize)>,
 }
@@ -82,14 +83,14 @@ static QUEUE: Mutex<Vec<QueuedCopy>> = Mutex::new(Vec::new());
 /// now, so a host that reads without waiting sees old values.
 fn finish_copies(stream: u64) {
     let mut queue = QUEUE.lock().unwrap();
-    for copy in queue.iter().filter(|copy| copy.stream == stream && get("number downloads") == 1) {
+    for copy in queue.iter().filter(|copy| copy.streams.contains(&stream) && get("number downloads") == 1) {
         let Some((address, words)) = copy.download else { continue };
         for index in 0..words {
             // SAFETY: as with the real driver, the destination must last until this wait.
             unsafe { (address as *mut u32).add(index).write(index as u32) };
         }
     }
-    queue.retain(|copy| copy.stream != stream);
+    queue.retain(|copy| !copy.streams.contains(&stream));
     set("row copies in flight", 0);
 }
 
@@ -235,13 +236,19 @@ driver! {
     fn cuMemHostUnregister() { note_free() }
     fn cuMemHostGetDevicePointer_v2(address: &mut u64, pointer: u64) { *address = pointer }
     fn cuStreamQuery() {}
-    fn cuStreamWaitEvent() {}
+    fn cuStreamWaitEvent(stream: u64) {
+        for copy in QUEUE.lock().unwrap().iter_mut() {
+            if copy.streams.contains(&get("stream of the last event")) {
+                copy.streams.push(stream);
+            }
+        }
+    }
     fn cuMemsetD8Async() {}
     fn cuMemcpyHtoDAsync_v2(_: u64, _: usize, _: usize, stream: u64) {
-        QUEUE.lock().unwrap().push(QueuedCopy { stream, download: None })
+        QUEUE.lock().unwrap().push(QueuedCopy { streams: vec![stream], download: None })
     }
     fn cuMemcpyDtoHAsync_v2(to: usize, _: u64, bytes: usize, stream: u64) {
-        QUEUE.lock().unwrap().push(QueuedCopy { stream, download: Some((to, bytes / 4)) })
+        QUEUE.lock().unwrap().push(QueuedCopy { streams: vec![stream], download: Some((to, bytes / 4)) })
     }
     fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: u64) { copy_on_card(to, from, bytes) }
     fn cuMemcpy2DAsync_v2() { count("row copies in flight") }
@@ -257,7 +264,7 @@ driver! {
     fn cuGraphExecDestroy() { note_free() }
     // An event's handle is the time at which it was made.
     fn cuEventCreate(event: &mut u64) { *event = 1 + get("nanoseconds") }
-    fn cuEventRecord() {}
+    fn cuEventRecord(_: usize, stream: u64) { set("stream of the last event", stream) }
     fn cuEventElapsedTime(milliseconds: &mut f32, start: u64, end: u64) {
         *milliseconds = if end > start { (end - start) as f32 / 1e6 } else { 1.0 }
     }

@@ -206,8 +206,13 @@ impl ExpertCache {
         let Layer { pool, keys } = &self.layers[layer];
         let pool = &self.pools[*pool];
         let is_in_use = |key: usize| keys.contains(&key) && self.uses[key - keys.start] > 0;
-        let unused = |(_, slot): &&(u32, u32)| !is_in_use(pool.tenants[*slot as usize] as usize);
-        let mut victims = pool.by_score.iter().filter(unused).peekable();
+        let tenant = |&&(_, slot): &&(u32, u32)| pool.tenants[slot as usize];
+        let unused = pool.by_score.iter().filter(|entry| !is_in_use(tenant(entry) as usize));
+        // A long step would have to upload again whatever it evicted from a layer still to come.
+        let is_long = matches!(rule, MissRule::UploadAll);
+        let is_ahead = |key: u32| is_long && key != ABSENT && key as usize >= keys.end;
+        let behind = unused.clone().filter(|entry| !is_ahead(tenant(entry)));
+        let mut victims = behind.chain(unused.filter(|entry| is_ahead(tenant(entry)))).peekable();
         let mut lanes = Lanes::new(rule, hits, misses.iter().map(|&expert| self.uses[expert]));
         let mut uploads = Vec::new();
         for &expert in misses {
@@ -354,6 +359,20 @@ mod tests {
             assert!((0..LAYERS).all(is_kept));
             let late = cache.stats() - before;
             assert!(late.hit_rate() > Some(0.6) && late.uploaded < 40, "{late:?}");
+        }
+    }
+
+    #[test]
+    fn a_prompt_uploads_little_more_than_the_card_lacks() {
+        let mut cache = ExpertCache::new([(0, EXPERTS); 20].into_iter(), &[10 * EXPERTS]);
+        for layer in 0..20 {
+            cache.fill(layer);
+        }
+        for _ in 0..3 {
+            cache.begin_step(4096);
+            let mut plan = |layer| cache.plan(layer, 0..EXPERTS as u32, MissRule::UploadAll);
+            let uploads: usize = (0..20).map(|layer| plan(layer).uploads.len()).sum();
+            assert!(uploads <= 11 * EXPERTS, "{uploads}");
         }
     }
 

@@ -44,15 +44,18 @@ fn record_layout(kernels: &dyn HostKernels, op: &Experts) -> RecordLayout {
     RecordLayout::new(kernels, experts::mlp_packings(&op.routed), op.count())
 }
 
-/// The layers of one kind.
+/// Layers of one kind, as many as one pool can hold whole.
 struct PoolPlan {
     kind: ExpertKind,
     layout: RecordLayout,
     experts: usize,
+    /// Their numbers among the offloaded layers.
+    layers: Vec<usize>,
 }
 
 pub(in crate::offload) struct ExpertsLoader {
-    pools: Vec<(ExpertKind, Slots)>,
+    /// The layers of each pool, and its memory.
+    pools: Vec<(Vec<usize>, Slots)>,
     memory: CardMemory,
     staging_start: Ptr,
     staging_bytes: usize,
@@ -91,11 +94,11 @@ impl ExpertsLoader {
         };
         let staging_start = loader.alloc(staging_bytes);
 
-        let allocate = |PoolPlan { kind, layout, experts }| {
+        let allocate = |PoolPlan { kind, layout, experts, layers }| {
             let share = experts as u128 * u128::from(cache_bytes) / all_bytes as u128;
             // A prompt may need all of one layer's experts at once.
-            let count = (share as usize).clamp(kind.count, MAX_SLOTS);
-            (kind, Slots { start: loader.alloc_weights(Slots::bytes(&layout, count)), count })
+            let count = (share as usize).max(kind.count);
+            (layers, Slots { start: loader.alloc_weights(Slots::bytes(&layout, count)), count })
         };
         let pools = plans.into_iter().map(allocate).collect();
         let layers = Vec::new();
@@ -111,9 +114,9 @@ impl ExpertsLoader {
         shuffles: &mut ShuffleTables,
         op: &Experts,
     ) -> Result<usize, CudaError> {
-        let kind = ExpertKind::of(op);
-        let pool =
-            self.pools.iter().position(|(own, _)| *own == kind).expect("each kind has a pool");
+        let number = self.layers.len();
+        let pool = self.pools.iter().position(|(layers, _)| layers.contains(&number));
+        let pool = pool.expect("each layer has a pool");
         let layout = record_layout(kernels, op);
         let slots = self.pools[pool].1;
         let (fetch, placed) = Fetch::load(loader, weights, kernels, shuffles, &layout, slots)?;
@@ -123,7 +126,7 @@ impl ExpertsLoader {
         let records = Records::load(loader, kernels, layout)?;
         self.layers.push(ExpertLayer::new(loader, pool, records, fetch, on_card)?);
         self.keys += op.count();
-        Ok(self.layers.len() - 1)
+        Ok(number)
     }
 
     pub(in crate::offload) fn host_bytes(&self) -> usize {
@@ -150,7 +153,7 @@ impl ExpertsLoader {
     ) -> Result<OffloadedExperts, CudaError> {
         let signals = Signals::new(&stream.context, self.layers.len())?;
         let mut bounce = HostRegion::new(self.bounce_bytes())?;
-        bounce.pin(&stream.context);
+        bounce.pin_if_spared(&stream.context);
         for layer in &mut self.layers {
             layer.records.region.pin_if_spared(&stream.context);
         }
@@ -173,17 +176,21 @@ impl ExpertsLoader {
 
 fn plan_pools(program: &Program, kernels: &dyn HostKernels) -> Vec<PoolPlan> {
     let mut plans: Vec<PoolPlan> = Vec::new();
-    for &index in &program.offload().ops {
-        let Op::Experts(op) = &program.ops()[index] else { continue };
+    let offloaded = program.offload().ops.iter().filter_map(|&index| match &program.ops()[index] {
+        Op::Experts(op) => Some(op),
+        _ => None,
+    });
+    for (number, op) in offloaded.enumerate() {
         let kind = ExpertKind::of(op);
-        match plans.iter_mut().find(|plan| plan.kind == kind) {
-            Some(plan) => plan.experts += op.count(),
-            None => plans.push(PoolPlan {
-                kind,
-                layout: record_layout(kernels, op),
-                experts: op.count(),
-            }),
+        let has_room =
+            |plan: &PoolPlan| plan.kind == kind && plan.experts + op.count() <= MAX_SLOTS;
+        let pool = plans.iter().position(has_room).unwrap_or(plans.len());
+        if pool == plans.len() {
+            let layout = record_layout(kernels, op);
+            plans.push(PoolPlan { kind, layout, experts: 0, layers: Vec::new() });
         }
+        plans[pool].experts += op.count();
+        plans[pool].layers.push(number);
     }
     plans
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ninfer_cpu::Cpu;
+use ninfer_models::Model;
 use ninfer_program::{Backend, Executor, Offload, Op, Program};
+use ninfer_weights::Format;
 
 use super::mock::{Mock, refuses};
 use super::models::{CAPACITY, decode, open, program};
@@ -14,8 +16,7 @@ fn with_host(mock: &Mock) -> Cuda {
     open(mock).with_host(Arc::new(Cpu::new(Some(2), None).unwrap()))
 }
 
-fn offloaded(name: &str, leaves: fn(&Op) -> bool, expert_cache_bytes: u64) -> Program {
-    let program = program(name);
+fn offloaded(program: &Program, leaves: fn(&Op) -> bool, expert_cache_bytes: u64) -> Program {
     let leaves = |&index: &usize| program.may_offload(index) && leaves(&program.ops()[index]);
     let ops = (0..program.ops().len()).filter(leaves).collect();
     program.with_offload(Offload { ops, expert_cache_bytes })
@@ -33,9 +34,11 @@ fn load(mock: &Mock, cuda: &Cuda, program: &Program) -> Box<dyn Executor> {
 fn the_host_holds_each_offloaded_weight_once_and_the_card_only_the_cache() {
     const GIB: u64 = 1 << 30;
     let cuda = with_host(&Mock::new());
-    let name = "synthetic:qwen3.6-35b-a3b";
-    let whole = cuda.footprint(&program(name), &CAPACITY);
-    let [small, large] = [2 * GIB, 6 * GIB].map(|bytes| offloaded(name, is_experts, bytes));
+    // In q8 all experts are of one kind, so no pool is raised to its least size.
+    let model = Model::open("synthetic:qwen3.6-35b-a3b".as_ref()).unwrap();
+    let program = model.program(Some(Format::Q8), None).unwrap();
+    let whole = cuda.footprint(&program, &CAPACITY);
+    let [small, large] = [2 * GIB, 6 * GIB].map(|bytes| offloaded(&program, is_experts, bytes));
     let routed = small.ops().iter().map(|op| match op {
         Op::Experts(op) => op.routed.matrices().map(|matrix| matrix.bytes()).iter().sum(),
         _ => 0,
@@ -53,7 +56,7 @@ fn the_host_holds_each_offloaded_weight_once_and_the_card_only_the_cache() {
 fn every_weight_is_reported_once_and_all_that_is_pinned_is_given_back() {
     let mock = Mock::new();
     let cuda = with_host(&mock);
-    let program = offloaded("synthetic:tiny-moe", |_| true, 0);
+    let program = offloaded(&program("synthetic:tiny-moe"), |_| true, 0);
     drop(load(&mock, &cuda, &program));
     let reported = AtomicU64::new(0);
     let report = |bytes| {
@@ -72,7 +75,8 @@ fn every_weight_is_reported_once_and_all_that_is_pinned_is_given_back() {
 fn experts_run_without_pinned_memory_and_then_without_graphs() {
     let mock = Mock::new();
     let cuda = with_host(mock.set("pinnable", 0));
-    let mut executor = load(&mock, &cuda, &offloaded("synthetic:tiny-moe", is_experts, 0));
+    let mut executor =
+        load(&mock, &cuda, &offloaded(&program("synthetic:tiny-moe"), is_experts, 0));
     decode(&mut *executor, 2, 0).unwrap();
     assert_eq!(mock.get("cuGraphLaunch"), 0);
     assert!(executor.expert_cache_stats().unwrap().hit_rate().is_some());
@@ -83,7 +87,8 @@ fn a_graph_that_never_reaches_its_experts_is_an_error_and_not_a_hang() {
     // The mock runs no kernel, so nothing is ever posted.
     let mock = Mock::new();
     let cuda = with_host(&mock);
-    let mut executor = load(&mock, &cuda, &offloaded("synthetic:tiny-moe", is_experts, 0));
+    let mut executor =
+        load(&mock, &cuda, &offloaded(&program("synthetic:tiny-moe"), is_experts, 0));
     refuses(decode(&mut *executor, 1, 0), &["stopped before it routed"]);
     assert_eq!(mock.get("cuGraphLaunch"), 1);
     mock.set("fail cuStreamQuery", 700);
@@ -95,7 +100,7 @@ fn the_rates_decide_whether_a_decoding_step_uploads_a_linear() {
     let uploads = |link, processor| {
         let mock = Mock::new();
         let cuda = with_host(&mock).with_offload_rates(OffloadRates { link, processor });
-        let program = offloaded("synthetic:tiny", |op| matches!(op, Op::Linear(_)), 0);
+        let program = offloaded(&program("synthetic:tiny"), |op| matches!(op, Op::Linear(_)), 0);
         let mut executor = load(&mock, &cuda, &program);
         mock.set("cuMemcpyHtoDAsync_v2", 0);
         decode(&mut *executor, 1, 0).unwrap();

@@ -35,6 +35,8 @@ pub struct Pipeline {
     /// The answers of the main pass's step, once it has ended.
     outputs: Result<Vec<LogitsOutput>, Error>,
     swap_space: SwapSpace,
+    /// As of the last `collect`. A stage that is in a step could not be asked without waiting for it.
+    expert_cache_stats: Option<ExpertCacheStats>,
 }
 
 impl Pipeline {
@@ -63,6 +65,7 @@ impl Pipeline {
             !last.has_mtp_pass() || loaded[loaded.len() - 1].executor().is_asynchronous();
         Ok(Self {
             threads: StageThreads::start(&loaded)?,
+            expert_cache_stats: summed_stats(&loaded),
             stages: loaded,
             rules,
             batching: MicroBatching {
@@ -161,6 +164,11 @@ impl Pipeline {
     }
 }
 
+fn summed_stats(stages: &[Arc<Stage>]) -> Option<ExpertCacheStats> {
+    let each = stages.iter().filter_map(|stage| stage.executor().expert_cache_stats());
+    each.reduce(|sum, stats| sum + stats)
+}
+
 /// Returns the last stage, if each takes what the one before it hands on.
 fn check_chain<'a>(stages: &[&'a Program]) -> Result<&'a Program, Error> {
     let mut handed_on = None;
@@ -188,13 +196,15 @@ impl Executor for Pipeline {
     }
 
     fn collect(&mut self) -> Result<Vec<LogitsOutput>, Error> {
-        match self.in_flight.take()? {
+        let outputs = match self.in_flight.take()? {
             Pass::Main => {
                 self.wait_for_threads();
                 std::mem::replace(&mut self.outputs, Ok(Vec::new()))
             }
             Pass::Mtp => self.last().executor().collect(),
-        }
+        };
+        self.expert_cache_stats = summed_stats(&self.stages);
+        outputs
     }
 
     fn is_asynchronous(&self) -> bool {
@@ -209,8 +219,7 @@ impl Executor for Pipeline {
     }
 
     fn expert_cache_stats(&self) -> Option<ExpertCacheStats> {
-        let each = self.stages.iter().filter_map(|stage| stage.executor().expert_cache_stats());
-        each.reduce(|sum, stats| sum + stats)
+        self.expert_cache_stats
     }
 
     fn swap_bytes(&self) -> Option<SwapBytes> {

@@ -62,6 +62,7 @@ struct Fake {
     /// The host's free pages, which all stages draw on, and those that this one has.
     free_pages: Option<Arc<AtomicUsize>>,
     held_pages: usize,
+    steps: u64,
 }
 
 impl Backend for Fake {
@@ -99,6 +100,7 @@ impl Backend for Fake {
 impl Executor for Fake {
     fn submit(&mut self, _: Pass, spans: &[Span<'_>]) -> Result<(), Error> {
         self.log.add(format!("{} runs {}..{}", self.name, spans[0].start, spans[0].end()));
+        self.steps += 1;
         (self.work)(&self.log, spans[0].start)
     }
 
@@ -120,7 +122,7 @@ impl Executor for Fake {
     }
 
     fn expert_cache_stats(&self) -> Option<ExpertCacheStats> {
-        Some(ExpertCacheStats { hits: 3, uploaded: 2, computed_on_host: 1 })
+        Some(ExpertCacheStats { hits: 3 + self.steps, uploaded: 2, computed_on_host: 1 })
     }
 
     fn swap_bytes(&self) -> Option<SwapBytes> {
@@ -150,6 +152,7 @@ fn fakes() -> [Fake; 2] {
         support: Support::everything("fake"),
         free_pages: Some(Arc::new(AtomicUsize::new(100))),
         held_pages: 0,
+        steps: 0,
     };
     [first.clone(), Fake { name: "second", ..first }]
 }
@@ -194,6 +197,23 @@ fn the_caller_and_both_stages_work_at_once_though_submit_blocks() {
             ["runs 0..256", "runs 256..512", "runs 512..768", "copies 0 to 1"]
         );
     }
+}
+
+#[test]
+fn the_counts_are_the_last_collected_steps_and_never_wait_for_a_stage() {
+    let mut fakes = fakes();
+    fakes[0].work = |log, _| {
+        log.wait_for("the counts have been read");
+        Ok(())
+    };
+    let mut pipeline = load(&fakes).unwrap();
+    submit(&mut pipeline, &[0]).unwrap();
+    let log = &fakes[0].log;
+    log.wait_for("first runs 0..1");
+    assert_eq!(pipeline.expert_cache_stats().unwrap().hits, 6);
+    log.add("the counts have been read".into());
+    pipeline.collect().unwrap();
+    assert_eq!(pipeline.expert_cache_stats().unwrap().hits, 8);
 }
 
 #[test]

@@ -11,6 +11,8 @@ use super::Api;
 use crate::CudaError;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+/// Where a bare name is looked for.
+const SEARCHED: &str = if cfg!(windows) { "in System32" } else { "on the library path" };
 
 /// Who hands out the cards' memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,15 +62,14 @@ impl Driver {
     pub(crate) fn find_among(places: &[PathBuf]) -> Result<Self, CudaError> {
         let mut tried = Vec::new();
         for place in places {
-            // A bare name is looked for on the system's library path.
-            let searched = place.parent() == Some(Path::new(""));
+            let searched = is_bare(place);
             match load(place) {
                 Ok(library) if searched => {
                     return Self::start(library, loaded_from(library).unwrap_or(place.clone()));
                 }
                 Ok(library) => return Self::start(library, place.clone()),
                 Err(_) if searched => {
-                    tried.push(format!("{} on the library path", place.display()));
+                    tried.push(format!("{} {SEARCHED}", place.display()));
                 }
                 Err(error) if place.exists() => {
                     let cause = std::error::Error::source(&error).unwrap_or(&error);
@@ -100,8 +101,8 @@ impl Driver {
         Ok(Self { api, library, version, manager: MemoryManager::of_this_system(), failure })
     }
 
-    /// Another library of the driver or the system: the one beside the driver, or else the one on
-    /// the library path.
+    /// Another library of the driver or the system: the one beside the driver, or else the
+    /// system's own.
     pub(super) fn companion(&self, name: &str) -> Option<&'static Library> {
         load(&self.library.with_file_name(name)).or_else(|_| load(name.as_ref())).ok()
     }
@@ -145,8 +146,21 @@ pub(crate) fn places(root: &Path) -> Vec<PathBuf> {
     places
 }
 
+fn is_bare(place: &Path) -> bool {
+    place.parent() == Some(Path::new(""))
+}
+
 /// Libraries are never unloaded, because the driver leaves threads running in them.
 fn load(place: &Path) -> Result<&'static Library, libloading::Error> {
+    // By default Windows would take a copy beside the executable or in the current folder, which
+    // may be a folder of downloads.
+    #[cfg(windows)]
+    if is_bare(place) {
+        use libloading::os::windows::{LOAD_LIBRARY_SEARCH_SYSTEM32, Library};
+        // SAFETY: the initialisers of the system's libraries are trusted.
+        let library = unsafe { Library::load_with_flags(place, LOAD_LIBRARY_SEARCH_SYSTEM32) }?;
+        return Ok(Box::leak(Box::new(library.into())));
+    }
     // WSL's driver opens this neighbour by its bare name, which works once it is loaded.
     let neighbour = place.with_file_name("libdxcore.so");
     if neighbour.is_absolute() && neighbour.exists() {

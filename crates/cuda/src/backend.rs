@@ -11,7 +11,7 @@ use ninfer_program::{
 
 use crate::budget::check_paging;
 use crate::card::Card;
-use crate::driver::{CudaContext, CudaStream, Driver};
+use crate::driver::{CudaContext, CudaStream, Driver, HostBuffer};
 use crate::executor::{CudaExecutor, Switches};
 use crate::features::{KernelFeature, KernelFeatures};
 use crate::footprint::Footprint;
@@ -187,8 +187,11 @@ impl Cuda {
             return Err(self.out_of_memory(&footprint));
         }
         let load = || {
-            let stream = CudaStream::new(&self.context)?;
+            let stream = Arc::new(CudaStream::new(&self.context)?);
             let memory = ProgramMemory::new(&stream, &footprint)?;
+            // Pinned before any host weights, since a refusal of those may spoil later pins.
+            let staging =
+                HostBuffer::new(&stream, CudaExecutor::staging_words(program, capacity, card));
             let target = LoadTarget {
                 stream: &stream,
                 starts: memory.starts(),
@@ -198,7 +201,14 @@ impl Cuda {
             let mut loader = Loader::new(program, capacity, card, host, Some(target));
             let lowered = Lowered::new(program, &mut loader)?;
             assert_eq!(loader.sizes(), footprint.sizes, "a program must measure as it loads");
-            CudaExecutor::new(memory, stream, lowered, self.switches.clone())
+            CudaExecutor::new(
+                memory,
+                stream,
+                staging,
+                lowered,
+                self.switches.clone(),
+                self.memory_cap,
+            )
         };
         match load() {
             Ok(executor) => Ok(Box::new(executor)),
@@ -212,8 +222,7 @@ impl Cuda {
     }
 
     fn room_under_cap(&self) -> u64 {
-        self.memory_cap
-            .map_or(u64::MAX, |cap| cap.saturating_sub(self.context.account.held_bytes()))
+        self.context.account.room_under(self.memory_cap)
     }
 
     /// Warns if the loads so far have passed the cap, or been paged out.

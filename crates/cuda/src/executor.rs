@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use ninfer_program::{
-    Buffer, Error, Executor, ExpertCacheStats, InFlight, LogitsOutput, Pass, Span, SwapBytes,
-    SwapSpace, Transfer,
+    Buffer, Capacity, Error, Executor, ExpertCacheStats, InFlight, LogitsOutput, Pass, Program,
+    Span, SwapBytes, SwapSpace, Transfer,
 };
 
 use crate::CudaError;
+use crate::card::Card;
 use crate::driver::{CudaStream, HostBuffer};
 use crate::graphs::Graphs;
 use crate::lowered::Lowered;
 use crate::offload::{ExpertServer, Offloaded};
-use crate::ops::{LogitsSelector, PendingLogits};
+use crate::ops::{LogitsSelector, PendingLogits, split_targets};
 use crate::profile::{Profiler, StepTrace};
 use crate::program_memory::ProgramMemory;
 use crate::step::CardStep;
@@ -43,6 +44,9 @@ pub(crate) struct CudaExecutor {
     /// Answers the graphs, if experts are offloaded.
     expert_server: Option<ExpertServer>,
     switches: Switches,
+    // These two are kept here because the expert server has the offloaded ops locked during a step.
+    is_asynchronous: bool,
+    expert_cache_stats: Option<ExpertCacheStats>,
     /// Holds a step's tables, and then its outputs. The stream reads the first before it writes the
     /// second.
     staging: HostBuffer,
@@ -52,16 +56,20 @@ pub(crate) struct CudaExecutor {
 }
 
 impl CudaExecutor {
+    /// The size of the staging buffer that [`new`](Self::new) needs.
+    pub(crate) fn staging_words(program: &Program, capacity: &Capacity, card: &Card) -> usize {
+        let tables = TableLayout::max_words(capacity, split_targets(program, capacity.kv, card));
+        tables.max(LogitsSelector::max_output_words(capacity))
+    }
+
     pub(crate) fn new(
         memory: ProgramMemory,
-        stream: CudaStream,
+        stream: Arc<CudaStream>,
+        mut staging: HostBuffer,
         lowered: Lowered,
         switches: Switches,
+        memory_cap: Option<u64>,
     ) -> Result<Self, CudaError> {
-        let stream = Arc::new(stream);
-        let table_words = TableLayout::max_words(&lowered.capacity, lowered.layout.split_targets);
-        let output_words = LogitsSelector::max_output_words(&lowered.capacity);
-        let mut staging = HostBuffer::new(&stream, table_words.max(output_words));
         let offloaded = lowered.offloaded.as_ref();
         let has_graphs = switches.graphs && offloaded.is_none_or(Offloaded::allows_graphs);
         let expert_server = match offloaded {
@@ -75,7 +83,9 @@ impl CudaExecutor {
         };
         stream.wait()?;
         Ok(Self {
-            swap: HostSwap::new(lowered.caches.values().copied(), lowered.slots.pool),
+            swap: HostSwap::new(lowered.caches.values().copied(), lowered.slots.pool, memory_cap),
+            is_asynchronous: !offloaded.is_some_and(Offloaded::waits_for_card),
+            expert_cache_stats: offloaded.and_then(Offloaded::expert_cache_stats),
             stream,
             lowered,
             graphs,
@@ -142,6 +152,8 @@ impl Executor for CudaExecutor {
         if let Some(server) = &mut self.expert_server {
             server.finish(&self.stream)?;
         }
+        self.expert_cache_stats =
+            self.lowered.offloaded.as_ref().and_then(Offloaded::expert_cache_stats);
         // Every step uploads its tables from here, so this always waits for the stream.
         let staged = self.staging.wait_for_words()?;
         let selector = &self.lowered.pass(step.pass).selector;
@@ -156,11 +168,11 @@ impl Executor for CudaExecutor {
     }
 
     fn is_asynchronous(&self) -> bool {
-        !self.lowered.offloaded.as_ref().is_some_and(Offloaded::waits_for_card)
+        self.is_asynchronous
     }
 
     fn expert_cache_stats(&self) -> Option<ExpertCacheStats> {
-        self.lowered.offloaded.as_ref()?.expert_cache_stats()
+        self.expert_cache_stats
     }
 
     fn write_rows(&mut self, buffer: Buffer, first: usize, values: &[f32]) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 use ninfer_program::{Capacity, HostKernels, Program};
 
+use crate::budget::SINK_BYTES;
 use crate::card::Card;
 use crate::driver::DeviceMemory;
 use crate::graphs::Graphs;
@@ -9,10 +10,13 @@ use crate::loader::{LoadSizes, Loader};
 use crate::lowered::Lowered;
 use crate::{Cuda, CudaError};
 
-/// What the driver may take for the code of a program's kernels, its streams, and the check for paging.
-const CODE_BYTES: u64 = 90 << 20;
-/// The card maps each 4 KiB page of pinned memory with an entry of 8 bytes.
-const HOST_BYTES_PER_MAPPING_BYTE: u64 = 512;
+/// What the driver may take for the code of a program's kernels, and for its streams.
+const CODE_BYTES: u64 = 58 << 20;
+
+/// What the card's page tables take to map pinned memory: an entry of 8 bytes for each 4 KiB.
+pub(crate) fn page_table_bytes(pinned_bytes: usize) -> u64 {
+    pinned_bytes as u64 / 512
+}
 
 /// The sizes of one load.
 #[derive(Clone, Copy)]
@@ -33,7 +37,7 @@ impl Footprint {
         let mut loader = Loader::new(program, capacity, card, host, None);
         Lowered::new(program, &mut loader)?;
         let sizes = loader.sizes();
-        let mappings = sizes.host as u64 / HOST_BYTES_PER_MAPPING_BYTE;
+        let mappings = page_table_bytes(sizes.host);
         let driver_bytes = CODE_BYTES + Graphs::max_bytes(program, capacity) + mappings;
         Ok(Self { sizes, driver_bytes })
     }
@@ -55,8 +59,10 @@ impl Footprint {
         self.sizes.allocations().map(DeviceMemory::rounded).into_iter().fold(0, u64::saturating_add)
     }
 
+    /// It includes the buffer of the check for paging. That is freed when the load ends, which leaves
+    /// room for the page tables of a swap space of the default size.
     pub(crate) fn card_bytes(&self) -> u64 {
-        self.allocated_bytes().saturating_add(self.driver_bytes)
+        self.allocated_bytes().saturating_add(self.driver_bytes + SINK_BYTES as u64)
     }
 
     pub(crate) fn host_bytes(&self) -> u64 {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use ninfer_program::{Direction, Stored, SwapBytes, SwapSpace, Transfer};
 
 use crate::CudaError;
+use crate::budget::DriverShare;
 use crate::driver::{CudaStream, HostBuffer};
+use crate::footprint::page_table_bytes;
 use crate::pool::DevicePool;
 
 /// The host holds one pool after another, as the card does, so that neighbours move in one copy.
@@ -14,6 +16,10 @@ pub(crate) struct HostSwap {
     pools: Vec<(Stored, DevicePool)>,
     granted: SwapSpace,
     memory: Option<HostBuffer>,
+    /// What `memory` takes of the card, if it is pinned.
+    page_tables: Option<DriverShare>,
+    /// On all that the process takes of the card.
+    memory_cap: Option<u64>,
 }
 
 fn places(space: SwapSpace, stored: Stored) -> usize {
@@ -32,12 +38,16 @@ fn continues(transfer: &Transfer, next: &Transfer) -> bool {
 
 impl HostSwap {
     /// It has no places until [`reserve`](Self::reserve).
-    pub(crate) fn new(caches: impl Iterator<Item = DevicePool>, slots: DevicePool) -> Self {
+    pub(crate) fn new(
+        caches: impl Iterator<Item = DevicePool>,
+        slots: DevicePool,
+        memory_cap: Option<u64>,
+    ) -> Self {
         let mut pools: Vec<_> = caches.map(|cache| (Stored::Page, cache)).collect();
         if slots.bytes > 0 {
             pools.push((Stored::Slot, slots));
         }
-        Self { pools, granted: SwapSpace::default(), memory: None }
+        Self { pools, granted: SwapSpace::default(), memory: None, page_tables: None, memory_cap }
     }
 
     pub(crate) fn granted(&self) -> SwapSpace {
@@ -70,15 +80,28 @@ impl HostSwap {
     pub(crate) fn reserve(&mut self, stream: &Arc<CudaStream>, wanted: SwapSpace) {
         // The old places go first, since the host may not have room for both.
         self.memory = None;
+        self.page_tables = None;
         self.granted = self.fitting(wanted, ninfer_host::free_host_memory());
         let bytes = self.total_bytes(self.granted);
         if bytes == 0 {
             return;
         }
-        self.memory = HostBuffer::large(stream, bytes.div_ceil(4));
+        let account = &stream.context.account;
+        let table_bytes = page_table_bytes(bytes);
+        let is_within_cap = table_bytes <= account.room_under(self.memory_cap);
+        let allocate = if is_within_cap { HostBuffer::large } else { HostBuffer::pageable };
+        self.memory = allocate(stream, bytes.div_ceil(4));
         match &self.memory {
-            Some(memory) if memory.is_pinned() => stream.context.account.log(),
-            Some(_) => tracing::info!("the swap space is not pinned, so swapping is slower"),
+            Some(memory) if memory.is_pinned() => {
+                self.page_tables = Some(account.allow_driver(table_bytes));
+                account.log();
+            }
+            Some(_) if is_within_cap => {
+                tracing::info!("the swap space is not pinned, so swapping is slower")
+            }
+            Some(_) => tracing::info!(
+                "pinning the swap space would pass --gpu-memory, so it is pageable and swapping is slower"
+            ),
             None => self.granted = SwapSpace::default(),
         }
     }
@@ -111,7 +134,7 @@ mod tests {
     #[test]
     fn a_request_is_halved_until_the_host_has_room() {
         let pool = |bytes| DevicePool { start: Ptr::NULL, bytes };
-        let swap = HostSwap::new([pool(10)].into_iter(), pool(100));
+        let swap = HostSwap::new([pool(10)].into_iter(), pool(100), None);
         let wanted = SwapSpace { pages: 64, slots: 8 };
         for (free, pages, slots) in [(1440, 64, 8), (1439, 32, 4), (50, 4, 0), (0, 0, 0)] {
             assert_eq!(swap.fitting(wanted, free), SwapSpace { pages, slots });

@@ -101,7 +101,8 @@ pub trait Executor: Send {
     /// Copies one slot's recurrent state and journal over another's, to take or restore a snapshot.
     fn copy_state(&mut self, from: u32, to: u32) -> Result<(), Error>;
 
-    /// How offloaded experts have been served so far; `None` if there are none.
+    /// How offloaded experts have been served in the steps collected so far; `None` if there are none.
+    /// It never waits for a step in flight.
     fn expert_cache_stats(&self) -> Option<ExpertCacheStats> {
         None
     }

@@ -146,6 +146,11 @@ impl CardAccount {
         self.usage().total()
     }
 
+    /// How much more it can take without passing `cap`.
+    pub(crate) fn room_under(&self, cap: Option<u64>) -> u64 {
+        cap.map_or(u64::MAX, |cap| cap.saturating_sub(self.held_bytes()))
+    }
+
     /// How much more it can take, given what the driver says is free.
     pub(crate) fn room(&self, driver_free: u64) -> u64 {
         let nvml = self.nvml.as_ref().filter(|_| self.manager.pages());
@@ -200,7 +205,7 @@ impl CardAccount {
     }
 }
 
-/// What the driver may take of a card for one loaded program.
+/// What the driver may take of a card for one loaded program, or for its swap space.
 pub(crate) struct DriverShare {
     account: Arc<CardAccount>,
     bytes: u64,

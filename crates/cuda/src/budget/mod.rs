@@ -9,7 +9,7 @@ mod room;
 mod usage;
 
 pub(crate) use account::{CardAccount, DriverShare};
-pub(crate) use paging::check_paging;
+pub(crate) use paging::{SINK_BYTES, check_paging};
 pub(crate) use pinning::PinGrant;
 pub(crate) use usage::estimated_context_bytes;
 

@@ -13,11 +13,11 @@ use crate::driver::{CudaContext, CudaEvent, CudaStream, DeviceMemory, MemoryMana
 const PIECE_BYTES: usize = 256 << 20;
 /// The time of a smaller piece is mostly overhead.
 const LEAST_PIECE_BYTES: usize = 64 << 20;
-/// The buffer that pieces are copied to. It fits in the footprint's allowance for the driver.
-const SINK_BYTES: usize = 32 << 20;
+/// The buffer that pieces are copied to. Every footprint has room for it.
+pub(crate) const SINK_BYTES: usize = 32 << 20;
 /// A copy within the card reads at about 0.4 of its bandwidth, and one over the bus at under 0.1.
 const SLOW_SHARE: f64 = 0.125;
-/// Another program or an idle clock can slow a piece too, so the last few slow ones are timed again.
+/// Another program or an idle clock can slow a piece too, so the slowest few are timed again.
 const RETRIES: usize = 2;
 const RETRIED_PIECES: usize = 4;
 
@@ -46,7 +46,8 @@ fn paged_rate<E>(
         if slow.is_empty() {
             break;
         }
-        suspects = slow.iter().rev().take(RETRIED_PIECES).map(|&(_, piece)| piece).collect();
+        slow.sort_by(|(a, _), (b, _)| f64::total_cmp(a, b));
+        suspects = slow.iter().take(RETRIED_PIECES).map(|&(_, piece)| piece).collect();
     }
     Ok(slow.into_iter().map(|(rate, _)| rate).reduce(f64::min))
 }
@@ -149,5 +150,12 @@ mod tests {
         assert_eq!(verdict(|round, _| if round == 0 { 20.0 } else { 400.0 }), (None, 44));
         assert_eq!(verdict(|_, piece| if piece == 17 { 25.0 } else { 400.0 }), (Some(25.0), 42));
         assert_eq!(verdict(|_, _| 12.0), (Some(12.0), 48));
+        // Idle clocks hide no piece that is paged as well.
+        let idle_and_paged = |round, piece| match (round, piece) {
+            (_, 17) => 25.0,
+            (0, _) => 100.0,
+            _ => 400.0,
+        };
+        assert_eq!(verdict(idle_and_paged), (Some(25.0), 45));
     }
 }

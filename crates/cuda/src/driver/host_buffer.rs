@@ -48,6 +48,11 @@ impl HostBuffer {
             }
             grant.refused();
         }
+        Self::pageable(stream, words)
+    }
+
+    /// `None` if the host has no room.
+    pub(crate) fn pageable(stream: &Arc<CudaStream>, words: usize) -> Option<Self> {
         let mut pageable = Vec::new();
         pageable.try_reserve_exact(words).ok()?;
         pageable.resize(words, 0);

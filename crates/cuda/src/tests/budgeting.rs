@@ -6,6 +6,7 @@ use super::mock::{Mock, refuses};
 use super::models::{CAPACITY, decode, open, program};
 use crate::budget::{check_paging, estimated_context_bytes};
 use crate::driver::MemoryManager;
+use crate::footprint::page_table_bytes;
 use crate::{Cuda, VirtualCard};
 
 const MIB: u64 = 1 << 20;
@@ -54,6 +55,43 @@ fn the_cap_holds_across_loads_and_opens_with_or_without_nvml() {
         assert_eq!(mock.get("cuMemAlloc_v2"), allocations);
         drop((model, tower));
         assert!(first.free_memory().unwrap() >= 4 * GIB - context - 32 * MIB);
+    }
+}
+
+#[test]
+fn a_load_that_fills_the_cap_leaves_room_to_pin_the_default_swap_space() {
+    for has_nvml in [true, false] {
+        let mock = mock_with_overheads();
+        if has_nvml {
+            mock.add_companions().set("lists us", 1);
+        }
+        let (cuda, program) = (open(&mock), program("synthetic:tiny"));
+        let cap = cuda.context.account.held_bytes() + cuda.footprint(&program, &CAPACITY);
+        let cuda = cuda.with_memory_cap(cap);
+        let _model = mock.learning(|| cuda.load(&program, &CAPACITY, &|_| {})).unwrap();
+        // The default is 8 GiB of pages, and eight snapshots.
+        assert!(cuda.free_memory().unwrap() >= page_table_bytes(16 << 30), "{has_nvml}");
+    }
+}
+
+#[test]
+fn a_swap_space_is_pinned_only_if_its_page_tables_fit_under_the_cap() {
+    let mock = Mock::new();
+    let (cuda, program) = (open(&mock), program("synthetic:tiny"));
+    let load = |cuda: &Cuda| mock.learning(|| cuda.load(&program, &CAPACITY, &|_| {})).unwrap();
+    let uncapped = load(&cuda);
+    let (held, room) = (cuda.context.account.held_bytes(), page_table_bytes(8 << 20));
+    drop(uncapped);
+    let cuda = cuda.with_memory_cap(held + room);
+    let mut executor = load(&cuda);
+    let page_bytes = executor.swap_bytes().unwrap().page;
+    for (mib, is_pinned) in [(7, true), (9, false), (7, true), (8, true)] {
+        let wanted = SwapSpace { pages: (mib * MIB / page_bytes) as usize, slots: 0 };
+        mock.set("last pinned", 0);
+        assert_eq!(executor.reserve_swap(wanted), Some(wanted));
+        let pinned = if is_pinned { wanted.pages as u64 * page_bytes } else { 0 };
+        assert_eq!(mock.get("last pinned"), pinned, "{mib} MiB");
+        assert_eq!(cuda.free_memory().unwrap(), room - pinned / 512);
     }
 }
 

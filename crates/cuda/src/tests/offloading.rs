@@ -9,7 +9,7 @@ use ninfer_program::{Backend, Executor, Offload, Op, Program};
 use ninfer_weights::Format;
 
 use super::mock::{Mock, refuses};
-use super::models::{CAPACITY, decode, open, program};
+use super::models::{CAPACITY, decode, open, program, submit, top};
 use crate::{Cuda, OffloadRates};
 
 fn with_host(mock: &Mock) -> Cuda {
@@ -80,6 +80,31 @@ fn experts_run_without_pinned_memory_and_then_without_graphs() {
     decode(&mut *executor, 2, 0).unwrap();
     assert_eq!(mock.get("cuGraphLaunch"), 0);
     assert!(executor.expert_cache_stats().unwrap().hit_rate().is_some());
+}
+
+#[test]
+fn the_counts_are_those_of_the_last_collected_step() {
+    let mock = Mock::new();
+    let cuda = with_host(&mock).with_graphs(false);
+    let mut executor =
+        load(&mock, &cuda, &offloaded(&program("synthetic:tiny-moe"), is_experts, 0));
+    let at_load = executor.expert_cache_stats().unwrap();
+    submit(&mut *executor, 2, 0, top(1)).unwrap();
+    assert_eq!(executor.expert_cache_stats(), Some(at_load));
+    assert!(!executor.is_asynchronous());
+    executor.collect().unwrap();
+    assert_ne!(executor.expert_cache_stats().unwrap(), at_load);
+}
+
+#[test]
+fn the_staging_buffer_is_pinned_before_any_weights() {
+    let mock = Mock::new();
+    let cuda = with_host(&mock);
+    let program = offloaded(&program("synthetic:tiny-moe"), |_| true, 0);
+    drop(load(&mock, &cuda, &program));
+    let _executor = load(mock.set("registered", 0).set("last pinned", 0), &cuda, &program);
+    assert!(mock.get("registered") > 0 && mock.get("last pinned") > 0);
+    assert_eq!(mock.get("registered before the last pin"), 0);
 }
 
 #[test]

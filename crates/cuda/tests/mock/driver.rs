@@ -224,6 +224,7 @@ driver! {
             return OUT_OF_MEMORY;
         }
         set("last pinned", bytes as u64);
+        set("registered before the last pin", get("registered"));
         *pointer = vec![0; bytes / 4].leak().as_mut_ptr()
     }
     fn cuMemFreeHost() { note_free() }

@@ -10,7 +10,7 @@ use ninfer_weights::Format;
 
 use crate::remedy;
 
-/// An optional tower may push weights off the card while it takes at most this part of the memory.
+/// An optional tower may add to the weights that leave the card while it takes at most this part of the memory.
 const TOWER_PART: u64 = 3;
 
 /// Why a model cannot be loaded.
@@ -67,7 +67,7 @@ pub struct VisionConfig<'a> {
     pub tower: &'a Tower,
     /// The most patches in one image tile.
     pub patches: usize,
-    /// It is left out if the model can be loaded only without it.
+    /// It is left out if the model can be loaded, or keep its dense weights on the card, only without it.
     pub optional: bool,
 }
 
@@ -108,6 +108,9 @@ pub struct LoadPlan {
     pub placement: Placement,
     /// Set if a tower was asked for and will not be loaded.
     pub tower_left_out: Option<TowerLeftOut>,
+    /// Set if dense weights are offloaded only for the sake of an automatic context: the longest context
+    /// that would keep them on the card.
+    pub unstreamed_context: Option<usize>,
     /// The formats that the back end has no kernels for.
     pub widenings: Vec<Widening>,
     program: Program,
@@ -148,7 +151,7 @@ impl LoadPlan {
         let backend = machine.backend();
         let LoadOptions { engine: mut config, quantize, speculation, vision, swap } = *options;
         let is_tower_optional = vision.is_some_and(|vision| vision.optional);
-        let without_tower = |reason| {
+        let without_tower = |reason| -> Result<Self, LoadError> {
             let text_only = LoadOptions { vision: None, ..*options };
             let plan = Self::new(machine, other_backends, model, &text_only)?;
             Ok(Self { tower_left_out: Some(reason), ..plan })
@@ -205,6 +208,13 @@ impl LoadPlan {
         if is_tower_optional && !has_room_for_tower {
             return without_tower(TowerLeftOut::Memory(config.tower_bytes));
         }
+        if is_tower_optional
+            && placed.as_ref().is_ok_and(|placement| placement.host_weights().dense() > 0)
+            && let Ok(plan) = without_tower(TowerLeftOut::Memory(config.tower_bytes))
+            && plan.placement.host_weights().dense() == 0
+        {
+            return Ok(plan);
+        }
         let placement = placed.map_err(|error| match error {
             ninfer_placement::Error::Engine(error) => LoadError::Engine(error),
             ninfer_placement::Error::TooLarge(shortfall) => LoadError::TooLarge {
@@ -213,7 +223,17 @@ impl LoadPlan {
             },
         })?;
         let drafter = speculation.map(|speculation| speculation.drafter);
-        Ok(Self { placement, tower_left_out: None, widenings, program, tower, drafter, began })
+        let unstreamed_context = request.unstreamed_context(machine, &placement);
+        Ok(Self {
+            placement,
+            tower_left_out: None,
+            unstreamed_context,
+            widenings,
+            program,
+            tower,
+            drafter,
+            began,
+        })
     }
 
     /// The packed size of all the weights.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use ninfer_engine::{ContextLength, EngineConfig};
 use ninfer_generation::{LoadError, LoadOptions, LoadPlan};
 use ninfer_models::Model;
-use ninfer_placement::Machine;
+use ninfer_placement::{Machine, USABLE_CONTEXT};
 use ninfer_program::KvDtype;
 use ninfer_weights::Format;
 
@@ -12,9 +12,6 @@ use crate::backends::BackendOptions;
 use crate::devices::Devices;
 use crate::load;
 use crate::options::MOST_TOKENS;
-
-/// The context that a model should have room for, unless one is asked for: a long conversation.
-const USABLE_CONTEXT: usize = 8192;
 
 /// What a command wants of a model.
 #[derive(Clone, Copy)]

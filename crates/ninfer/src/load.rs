@@ -53,9 +53,23 @@ pub(crate) fn model(
         }
     }
     announce_context(&plan.placement, options.engine.context, model);
+    if let Some(advice) = context_advice(&plan) {
+        warn!("{advice}");
+    }
 
     let meter = ProgressMeter::bytes("loading".into(), plan.bytes_to_read());
     Ok(plan.load(&|bytes| meter.add(bytes))?)
+}
+
+/// How to trade context for speed, if dense weights have left the card only to make room for it.
+pub(crate) fn context_advice(plan: &LoadPlan) -> Option<String> {
+    let shorter = plan.unstreamed_context?;
+    Some(format!(
+        "{} of dense weights are offloaded to make room for {} tokens of context, which slows \
+         replies; --max-context {shorter} keeps them on the card",
+        HumanBytes(plan.placement.host_weights().dense()),
+        plan.placement.capacity.context
+    ))
 }
 
 /// Refuses a context that is longer than the model's sliding window. It is for the commands that have
@@ -89,6 +103,8 @@ fn announce_context(placement: &Placement, wanted: ContextLength, model: &Model)
                 "the model's sliding window, past which it cannot be run"
             } else if context == most {
                 "all that this run can use"
+            } else if placement.host_weights().streamed() > 0 {
+                "since more would take the place of weights (see --max-context)"
             } else {
                 "the largest that fits (see --max-context)"
             };

@@ -60,7 +60,9 @@ impl fmt::Display for Shortfall {
                 formatter,
                 "{needed} MiB of device {number}, even with weights in host memory,"
             ),
-            Lack::Host { .. } => write!(formatter, "{needed} MiB of host memory beside that,"),
+            Lack::Host { .. } => {
+                write!(formatter, "{needed} MiB of host memory beside the card's,")
+            }
         }?;
         write!(formatter, " and {free} MiB can be had, {} MiB short", needed - free)
     }

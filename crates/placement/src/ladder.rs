@@ -22,7 +22,12 @@ pub struct HostWeights {
 impl HostWeights {
     /// All but the embedding table: what a large step streams through the card.
     pub fn streamed(&self) -> u64 {
-        self.experts + self.mlps + self.projections
+        self.experts + self.dense()
+    }
+
+    /// Those that every generated token reads in full.
+    pub fn dense(&self) -> u64 {
+        self.mlps + self.projections
     }
 }
 

@@ -16,4 +16,4 @@ pub use ladder::HostWeights;
 pub use machine::{Device, Machine, SpareCard};
 pub use pipeline::Pipeline;
 pub use plan::{Placement, Stage};
-pub use planner::{AGENT_CONTEXT, Request};
+pub use planner::{AGENT_CONTEXT, Request, USABLE_CONTEXT};

@@ -25,7 +25,8 @@ pub type SpareCard = LazyCell<Option<Device>, Box<dyn FnOnce() -> Option<Device>
 pub struct Machine {
     /// The model is split over these, in order. There is at least one, and all are of one back end.
     pub devices: Vec<Device>,
-    /// These are added in order, for as long as the model does not fit.
+    /// These are added in order, for as long as the model does not fit. If there are any, a plan may
+    /// also reorder all the cards, and leave out a busy one.
     pub spare_cards: Vec<SpareCard>,
     /// The host's free memory.
     pub host_bytes: u64,

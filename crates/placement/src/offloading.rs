@@ -50,6 +50,8 @@ pub(crate) struct Offloading<'a> {
     request: &'a Request<'a>,
     parts: Vec<Part>,
     host_free: u64,
+    /// The context that weights make way for.
+    context: usize,
 }
 
 /// The sizes that a capacity is made from.
@@ -78,12 +80,17 @@ fn budget(part: &Part) -> u64 {
 }
 
 impl<'a> Offloading<'a> {
-    pub(crate) fn new(request: &'a Request<'a>, devices: &[Device], host_free: u64) -> Self {
+    pub(crate) fn new(
+        request: &'a Request<'a>,
+        devices: &[Device],
+        host_free: u64,
+        context: usize,
+    ) -> Self {
         let Request { program, config, .. } = request;
         let step = config.step_tokens.unwrap_or(LEAST_STEPS[0]);
-        let expected = config.capacity_with(request.wanted_context(), step, 1, 1);
+        let expected = config.capacity_with(context, step, 1, 1);
         let parts = Part::split(program, devices, config.tower_bytes, &expected, true);
-        Self { request, parts, host_free }
+        Self { request, parts, host_free, context }
     }
 
     pub(crate) fn place(&self) -> Result<Placement, Shortfall> {
@@ -112,7 +119,7 @@ impl<'a> Offloading<'a> {
         })
     }
 
-    /// The wanted context, or else the largest that can be had, with the least of all else, and each
+    /// Its context, or else the largest that can be had, with the least of all else, and each
     /// part's lowest rung with that.
     fn least(&self) -> Result<(Sizes, Vec<usize>), Shortfall> {
         let config = &self.request.config;
@@ -123,7 +130,7 @@ impl<'a> Offloading<'a> {
         while let Err(lack) = self.lowest_rungs(sizes) {
             sizes.step = steps.next().ok_or_else(|| self.shortfall(sizes, lack))?;
         }
-        sizes.context = self.largest_context(sizes, self.request.wanted_context());
+        sizes.context = self.largest_context(sizes, self.context);
         Ok((sizes, self.lowest_rungs(sizes).expect("it has been found to fit")))
     }
 

@@ -1,19 +1,27 @@
 //! Chooses the devices, and whether any weights must leave them.
 
-use ninfer_engine::{EngineConfig, Room};
+use std::cmp::Reverse;
+
+use ninfer_engine::{ContextLength, EngineConfig, Room, largest};
 use ninfer_program::{Capacity, Program};
 
 use crate::error::Error;
 use crate::machine::{Device, Machine, describe};
 use crate::offloading::Offloading;
 use crate::part::Part;
-use crate::plan::Placement;
+use crate::plan::{Placement, Stage};
 
 /// The context that an agent can use. It is kept before the last weights.
 pub const AGENT_CONTEXT: usize = 32_768;
 /// What is kept for the reply to a prompt that nearly fills that, or is longer.
 const REPLY_TOKENS: usize = 8192;
-/// A spare card with less than this part of the first one's free memory is busy, or not worth a stage.
+/// A long conversation. It is kept instead where no offload makes room for an agent's context.
+pub const USABLE_CONTEXT: usize = 8192;
+/// What is then kept for the reply to a prompt that nearly fills it, or is longer.
+const SHORT_REPLY_TOKENS: usize = 2048;
+/// A context is advised in multiples of this, so that it still fits when a little less is free.
+const ADVICE_UNIT: usize = 1024;
+/// A card with less than this part of another's free memory is busy, or not worth a stage.
 const LEAST_SPARE_PART: u64 = 8;
 
 /// What is to be placed.
@@ -30,18 +38,64 @@ pub struct Request<'a> {
 impl Request<'_> {
     /// Decides what lives where. It reads no weight, and asks back ends only for footprints.
     pub fn place(&self, machine: &Machine) -> Result<Placement, Error> {
-        let mut devices = machine.devices.clone();
-        let mut best = self.place_on(&devices, machine.host_bytes);
-        for spare in &machine.spare_cards {
-            if best.as_ref().is_ok_and(Placement::is_whole) {
-                break;
+        let spares = || machine.spare_cards.iter().filter_map(|spare| spare.as_ref());
+        let in_order = self.place_with_spares(&machine.devices, spares(), machine.host_bytes);
+        let is_on_busy_card = in_order.as_ref().is_ok_and(|placement| {
+            let least = |stage: &Stage| stage.device.free_bytes / LEAST_SPARE_PART;
+            placement.stages.iter().any(|stage| machine.devices[0].free_bytes < least(stage))
+        });
+        if machine.spare_cards.is_empty()
+            || !is_on_busy_card && in_order.as_ref().is_ok_and(Placement::is_whole)
+        {
+            return in_order;
+        }
+
+        // A busy card may be too full for even one layer, or for the tower. So start from the freest.
+        let mut cards: Vec<_> = machine.devices.iter().chain(spares()).cloned().collect();
+        if cards.is_sorted_by_key(|card| Reverse(card.free_bytes)) {
+            return in_order;
+        }
+        cards.sort_by_key(|card| Reverse(card.free_bytes));
+        let by_room = self.place_with_spares(&cards[..1], cards[1..].iter(), machine.host_bytes);
+        match (&in_order, &by_room) {
+            (Ok(first), Ok(second)) if self.is_better(first, second) => in_order,
+            (Ok(first), Ok(second)) if !is_on_busy_card && !self.is_better(second, first) => {
+                in_order
             }
-            let least = devices[0].free_bytes / LEAST_SPARE_PART;
-            let Some(spare) = spare.as_ref().filter(|spare| spare.free_bytes >= least) else {
-                continue;
-            };
+            (Ok(_), Err(_)) => in_order,
+            _ => by_room,
+        }
+    }
+
+    /// If `placement` streams dense weights only for the sake of an automatic context, the longest
+    /// context with which none would.
+    pub fn unstreamed_context(&self, machine: &Machine, placement: &Placement) -> Option<usize> {
+        let is_unstreamed = |units: usize| {
+            let context = ContextLength::Exactly(units * ADVICE_UNIT);
+            let request = Request { config: EngineConfig { context, ..self.config }, ..*self };
+            request.place(machine).is_ok_and(|it| it.host_weights().dense() == 0)
+        };
+        let least = self.config.contexts().start().div_ceil(ADVICE_UNIT);
+        let most = (placement.capacity.context - 1) / ADVICE_UNIT;
+        (placement.host_weights().dense() > 0 && least <= most && is_unstreamed(least))
+            .then(|| largest(least, most, is_unstreamed) * ADVICE_UNIT)
+    }
+
+    /// Adds `spares` in order until the model fits, and looks at none after that.
+    fn place_with_spares<'a>(
+        &self,
+        devices: &[Device],
+        mut spares: impl Iterator<Item = &'a Device>,
+        host_bytes: u64,
+    ) -> Result<Placement, Error> {
+        let mut devices = devices.to_vec();
+        let mut best = self.place_on(&devices, host_bytes);
+        let least = devices[0].free_bytes / LEAST_SPARE_PART;
+        while !best.as_ref().is_ok_and(Placement::is_whole)
+            && let Some(spare) = spares.find(|spare| spare.free_bytes >= least)
+        {
             devices.push(spare.clone());
-            let wider = self.place_on(&devices, machine.host_bytes);
+            let wider = self.place_on(&devices, host_bytes);
             match (&best, &wider) {
                 (Ok(best), Ok(wider)) if !self.is_better(wider, best) => drop(devices.pop()),
                 (Ok(_), Err(_)) => drop(devices.pop()),
@@ -57,6 +111,12 @@ impl Request<'_> {
         AGENT_CONTEXT.max(least.saturating_add(REPLY_TOKENS)).min(most)
     }
 
+    /// What is kept instead, if that cannot be had.
+    fn lesser_context(&self) -> usize {
+        let least = *self.config.contexts().start();
+        USABLE_CONTEXT.max(least.saturating_add(SHORT_REPLY_TOKENS)).min(self.wanted_context())
+    }
+
     fn is_better(&self, one: &Placement, other: &Placement) -> bool {
         let context = |placement: &Placement| placement.capacity.context.min(self.wanted_context());
         let by_context = context(one).cmp(&context(other));
@@ -69,7 +129,25 @@ impl Request<'_> {
         if !can_offload || resident.as_ref().is_ok_and(Placement::is_whole) {
             return Ok(resident?);
         }
-        match (Offloading::new(self, devices, host_bytes).place(), resident) {
+        let offload = |context| Offloading::new(self, devices, host_bytes, context).place();
+        let mut offloaded = offload(self.wanted_context());
+        // All the weights that can leave have, for a context that is still short. That is not worth it.
+        if let Ok(longest) = &offloaded
+            && longest.is_context_short
+            && longest.host_weights().streamed() > 0
+        {
+            let lesser = self.lesser_context();
+            if resident.as_ref().is_ok_and(|it| it.capacity.context >= lesser) {
+                return Ok(resident?);
+            }
+            if longest.capacity.context > lesser
+                && let Ok(quicker) = offload(lesser)
+                && quicker.capacity.context == lesser
+            {
+                offloaded = Ok(quicker);
+            }
+        }
+        match (offloaded, resident) {
             (Ok(offloaded), Ok(resident)) if self.is_better(&offloaded, &resident) => Ok(offloaded),
             (_, Ok(resident)) => Ok(resident),
             (offloaded, Err(_)) => offloaded.map_err(Error::TooLarge),

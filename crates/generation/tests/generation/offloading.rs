@@ -42,10 +42,47 @@ fn an_optional_tower_displaces_weights_unless_it_would_crowd_the_card() {
 }
 
 #[test]
+fn an_optional_tower_is_left_out_if_it_alone_makes_dense_weights_stream() {
+    let tower = model().tower(None).unwrap().unwrap();
+    let text = LoadOptions::text(EngineConfig::new(ContextLength::Exactly(8192)), Some(Format::Q4));
+    let outcome = |optional| {
+        let vision = Some(VisionConfig { tower: &tower, patches: 16_384, optional });
+        let plan = plan(15, 32, &LoadOptions { vision, ..text }).unwrap();
+        let is_left_out = matches!(plan.tower_left_out, Some(TowerLeftOut::Memory(_)));
+        (is_left_out, plan.placement.host_weights().dense() > 0)
+    };
+    assert_eq!([outcome(true), outcome(false)], [(true, false), (false, true)]);
+}
+
+#[test]
+fn a_refusal_names_a_quantisation_that_fits_only_with_a_short_context() {
+    let said = plan(3, 32, &options(Format::Bf16)).err().unwrap().to_string();
+    let (_, advice) = said.split_once("use --quantize ").expect(&said);
+    let mut targets = [Format::Q8, Format::Q6, Format::Q5, Format::Q4].into_iter();
+    let named = targets.find(|format| advice.starts_with(&format!("{format},"))).unwrap();
+    let placement = plan(3, 32, &options(named)).unwrap().placement;
+    let context = format!("but only {} tokens of context", placement.capacity.context);
+    assert!(placement.is_context_short && said.ends_with(&context), "{said}");
+}
+
+#[test]
+fn a_refusal_names_the_step_or_the_batch_only_if_one_is_given() {
+    let named = |engine| {
+        let said =
+            plan(11, 32, &LoadOptions::text(engine, Some(Format::Q4))).err().unwrap().to_string();
+        ["lower --prefill-chunk", "lower --batch"].map(|flag| said.contains(flag))
+    };
+    let config = EngineConfig::new(ContextLength::Exactly(65_536));
+    assert_eq!(named(EngineConfig { step_tokens: Some(65_536), ..config }), [true, false]);
+    assert_eq!(named(EngineConfig { sequences: 32, ..config }), [false, true]);
+}
+
+#[test]
 fn a_refusal_names_the_best_quantisation_that_fits() {
     let refusal = |host, options| plan(12, host, &options).err().unwrap().to_string();
     let said = refusal(14, options(Format::Bf16));
     assert!(said.contains("MiB short; use --quantize q6, which fits"), "{said}");
+    assert!(said.contains("MiB of host memory beside the card's, and"), "{said}");
     let fits =
         |format| plan(12, 14, &options(format)).is_ok_and(|it| !it.placement.is_context_short);
     assert!(fits(Format::Q6) && !fits(Format::Q8));

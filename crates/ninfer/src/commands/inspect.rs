@@ -21,7 +21,7 @@ use crate::fit::{Device, Workload};
 use crate::hub::{self, ModelView};
 use crate::options::parse::within;
 use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions};
-use crate::{logging, placement, terminal};
+use crate::{load, logging, placement, terminal};
 
 /// Back ends choose their own step; this one lies among them.
 const TYPICAL_STEP_TOKENS: usize = 1024;
@@ -180,6 +180,8 @@ impl InspectReport {
             let [devices, host] = plan.placement.summary();
             let name = plan.placement.description();
             self.plan_text += &format!("\n\nplan on {name}{given}\n  {devices}\n  {host}");
+            self.plan_text
+                .extend(load::context_advice(&plan).map(|advice| format!("\n  {advice}")));
             self.placement = Some(placement::to_json(&plan.placement));
         }
     }

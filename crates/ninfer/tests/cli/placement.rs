@@ -43,3 +43,22 @@ fn a_model_that_cannot_run_is_still_described() {
     assert!(report["placement"].is_null() && report["memory"].is_object());
     assert!(report["refusal"].as_str().unwrap().contains("MiB short"), "{report}");
 }
+
+#[test]
+fn weights_that_leave_only_for_the_context_come_with_advice() {
+    let advice = |flags: &str| {
+        let line = format!("inspect synthetic:qwen3.6-27b --quantize q4 --gpu-memory 15GiB{flags}");
+        Home::new().run(&line).succeeded().stdout.matches("keeps them on the card").count()
+    };
+    assert_eq!([advice(""), advice(" --max-context 32768")], [1, 0]);
+}
+
+#[test]
+fn a_given_step_makes_the_total_without_overhead_the_same_on_every_back_end() {
+    let packed = |flags: &str| {
+        let memory =
+            &inspect(&format!("--prefill-chunk 1024 --max-context 4096 {flags}"))["memory"];
+        number(&memory["total_bytes"]) - number(&memory["overhead_bytes"])
+    };
+    assert_eq!(packed("--gpu-memory 24GiB"), packed("--backend cpu"));
+}

@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use ninfer_placement::{Machine, SpareCard};
+use ninfer_engine::EngineConfig;
+use ninfer_placement::{Device, Machine, SpareCard};
 
-use crate::{DENSE, GIB, alone, card, machine, place, program};
+use crate::{DENSE, GIB, MIB, alone, card, machine, place, program};
 
 /// The cards that the plan uses, and the spare ones that it opened. A size of zero cannot be opened.
 fn taken(name: &str, first: u64, spares: &[u64]) -> [Vec<usize>; 2] {
@@ -34,6 +35,27 @@ fn spare_cards_are_opened_only_until_the_model_fits() {
 fn a_spare_card_that_is_unusable_or_full_is_passed_over() {
     assert_eq!(taken(DENSE, 12, &[0, 1, 12]), [vec![0, 3], vec![1, 2, 3]]);
     assert_eq!(taken(DENSE, 12, &[1]), [vec![0], vec![1]]);
+}
+
+#[test]
+fn a_busy_first_card_is_left_out() {
+    let taken = |busy: &[u64], tower_bytes| {
+        let sizes = busy.iter().map(|mebibytes| mebibytes * MIB).chain([23 * GIB]);
+        let mut cards = sizes
+            .enumerate()
+            .map(|(number, free_bytes)| Device { free_bytes, ..card(number, 24 * GIB) });
+        let devices = vec![cards.next().unwrap()];
+        let spare_cards = cards.map(|card| SpareCard::new(Box::new(move || Some(card)))).collect();
+        let machine = Machine { devices, spare_cards, host_bytes: 32 * GIB };
+        let config = EngineConfig { tower_bytes, ..alone() };
+        let placement = place(&program(DENSE), config, &machine).unwrap();
+        assert!(placement.is_whole());
+        placement.stages.iter().map(|stage| stage.device.number).collect::<Vec<_>>()
+    };
+    assert_eq!(taken(&[300], 0), [1]);
+    assert_eq!(taken(&[1536], 0), [1]);
+    assert_eq!(taken(&[1536], 2 * GIB), [1]);
+    assert_eq!(taken(&[300, 300], 0), [2]);
 }
 
 #[test]

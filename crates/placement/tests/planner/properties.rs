@@ -3,7 +3,9 @@
 use fastrand::Rng;
 use ninfer_engine::{ContextLength, EngineConfig, PoolConfig};
 use ninfer_models::{DraftVocab, ProgramOptions};
-use ninfer_placement::{AGENT_CONTEXT, Device, Error, Lack, Machine, Placement, Request};
+use ninfer_placement::{
+    AGENT_CONTEXT, Device, Error, Lack, Machine, Placement, Request, USABLE_CONTEXT,
+};
 use ninfer_program::{KvDtype, Program};
 
 use crate::{DENSE, EXPERTS, GIB, MIB, alone, card, machine, place, program, program_with, server};
@@ -98,8 +100,10 @@ fn more_memory_never_offloads_more() {
                 let placement = place(&program, config, &machine).unwrap();
                 let context = placement.capacity.context.min(AGENT_CONTEXT);
                 let now = (placement.host_weights().streamed(), context);
+                // Weights make way once, for the whole of an agent's context.
+                let has_reached_it = last.1 < AGENT_CONTEXT && now.1 == AGENT_CONTEXT;
                 assert!(
-                    now.0 <= last.0 && now.1 >= last.1,
+                    (now.0 <= last.0 || has_reached_it) && now.1 >= last.1,
                     "{name}, {free_bytes}: {last:?}, {now:?}"
                 );
                 last = now;
@@ -135,6 +139,38 @@ fn only_the_context_that_a_run_can_use_displaces_weights() {
     let [bounded, open, long] = [plan(50, 600), plan(50, 262_144), plan(40_000, 262_144)];
     assert_eq!([bounded.0, open.0, long.0], [600, AGENT_CONTEXT, 48_192]);
     assert!(bounded.1 + GIB < open.1 && open.1 < long.1);
+}
+
+#[test]
+fn weights_do_not_all_leave_for_a_context_that_stays_short() {
+    let program = program(DENSE);
+    // Twelve sequences take as much KV cache for a token as one of a 13B without grouped queries.
+    let plan = |size, context| {
+        let config = EngineConfig { sequences: 12, ..EngineConfig::new(context) };
+        let placement = place(&program, config, &machine(&[size], 32 * GIB)).unwrap();
+        (placement.capacity.context, placement.host_weights().streamed())
+    };
+    let (context, streamed) = plan(24, alone().context);
+    assert!((USABLE_CONTEXT..AGENT_CONTEXT).contains(&context) && streamed == 0, "{context}");
+    assert_eq!(plan(16, alone().context), plan(16, ContextLength::Exactly(USABLE_CONTEXT)));
+    assert!((1024..USABLE_CONTEXT).contains(&plan(8, alone().context).0));
+    assert_eq!(plan(16, ContextLength::Largest { least: 9000, most: 262_144 }).0, 11_048);
+}
+
+#[test]
+fn the_context_that_is_advised_is_the_longest_that_streams_no_dense_weights() {
+    let program = program(DENSE);
+    let plan = |size, context| {
+        let config = EngineConfig { context, ..server() };
+        let request = Request { program: &program, config, swap_bytes: 0 };
+        let machine = machine(&[size], 32 * GIB);
+        let placement = request.place(&machine).unwrap();
+        (placement.host_weights().dense() > 0, request.unstreamed_context(&machine, &placement))
+    };
+    let (true, Some(advised)) = plan(15, server().context) else { panic!("there is no advice") };
+    assert_eq!(plan(15, ContextLength::Exactly(advised)), (false, None));
+    assert_eq!(plan(15, ContextLength::Exactly(advised + 1024)), (true, None));
+    assert_eq!([12, 24].map(|size| plan(size, server().context)), [(true, None), (false, None)]);
 }
 
 #[test]

@@ -108,7 +108,7 @@ impl PanelLayout {
     /// Bytes in a chunk of `cols` columns.
     fn bytes(&self, cols: usize) -> usize {
         if self.kind == CodeKind::Codebook {
-            return ChunkShape::of(self.format).lines(cols / BLOCK) * LINE;
+            return ChunkShape::of(self.format).lines() * LINE;
         }
         let scales =
             self.outer_lines + self.inner_lines * cols.div_ceil(self.sharing_blocks * BLOCK);

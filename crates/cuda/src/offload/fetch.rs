@@ -143,7 +143,6 @@ impl Fetch {
         layout: &RecordLayout,
         slots: Slots,
     ) -> Result<(Self, PlacedMatrices), CudaError> {
-        layout.check_whole_chunks()?;
         let mut fetch = Self {
             kernel: loader.kernel("offload", "offload_fetch")?,
             parts: Vec::new(),

@@ -137,7 +137,7 @@ impl OffloadedLinears {
 
     pub(super) fn begin_step(&mut self, tokens: usize) -> Result<(), CudaError> {
         let sizes = self.ops.iter().map(|op| (op.host_bytes(), op.records.is_pinned()));
-        self.streamed = choose_streamed(sizes, tokens, &self.costs);
+        self.streamed = choose_streamed(&sizes.collect::<Vec<_>>(), tokens, &self.costs);
         self.upload_next(0)
     }
 
@@ -167,44 +167,70 @@ impl OffloadedLinears {
     }
 }
 
-/// Gives each op, of which `ops` has the size and whether it is pinned, to whichever finishes it first.
-/// The link works on one op ahead, so it can upload while the processor computes.
-fn choose_streamed(
-    ops: impl Iterator<Item = (usize, bool)>,
-    tokens: usize,
-    costs: &Costs,
-) -> Vec<bool> {
-    // The processor's time since the last op that was streamed.
-    let mut head_start = 0.0;
-    let choose = |(bytes, is_pinned): (usize, bool)| {
-        let computing = bytes as f64 * costs.compute(tokens);
-        // An upload from pageable memory holds the thread that would compute.
-        let hidden = if is_pinned { head_start } else { 0.0 };
-        let waiting = bytes as f64 * costs.upload(is_pinned) - hidden;
-        let is_streamed = tokens > PROCESSOR_TOKENS || waiting < computing;
-        head_start = if is_streamed { 0.0 } else { head_start + computing };
-        is_streamed
-    };
-    ops.map(choose).collect()
+/// The quickest way through the ops, of which `ops` has the size and whether it is pinned.
+///
+/// The link works one op ahead. So the ops fall into runs that each end in a streamed one, which is
+/// uploaded while the processor computes the others.
+fn choose_streamed(ops: &[(usize, bool)], tokens: usize, costs: &Costs) -> Vec<bool> {
+    if tokens > PROCESSOR_TOKENS {
+        return vec![true; ops.len()];
+    }
+    // For each number of leading ops: their least time if they end a run, and where that run begins.
+    let mut best = vec![(0.0, 0)];
+    // A last op of no size ends the last run, so that the real ones need not.
+    for (last, &(bytes, is_pinned)) in ops.iter().chain(&[(0, true)]).enumerate() {
+        let upload = if bytes == 0 { 0.0 } else { bytes as f64 * costs.upload(is_pinned) };
+        let mut computing = 0.0;
+        let mut quickest = (f64::INFINITY, last);
+        for first in (0..=last).rev() {
+            if first < last {
+                computing += ops[first].0 as f64 * costs.compute(tokens);
+            }
+            // An upload from pageable memory holds the thread that would compute.
+            let run = if is_pinned { upload.max(computing) } else { upload + computing };
+            if best[first].0 + run < quickest.0 {
+                quickest = (best[first].0 + run, first);
+            }
+        }
+        best.push(quickest);
+    }
+    let mut streamed = vec![false; ops.len()];
+    let mut end = best[ops.len() + 1].1;
+    while end > 0 {
+        streamed[end - 1] = true;
+        end = best[end].1;
+    }
+    streamed
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// `s` for each of twelve equal ops that is streamed.
+    /// `s` for each op that is streamed, of six MLPs whose first op is twice the size of their second.
     fn choice(link: f64, processor: f64, tokens: usize, is_pinned: bool) -> String {
         let costs = OffloadRates { link, processor }.into();
-        let streamed = choose_streamed([(1 << 27, is_pinned); 12].into_iter(), tokens, &costs);
+        let ops = [(1 << 27, is_pinned), (1 << 26, is_pinned)].repeat(6);
+        let streamed = choose_streamed(&ops, tokens, &costs);
         streamed.into_iter().map(|is_streamed| if is_streamed { 's' } else { '.' }).collect()
+    }
+
+    /// The share of their bytes that is streamed for one token.
+    fn streamed_share(link: f64, processor: f64) -> f64 {
+        let choice = choice(link, processor, 1, true);
+        let sizes = choice.chars().zip([2.0, 1.0].repeat(6));
+        sizes.filter(|&(way, _)| way == 's').map(|(_, size)| size / 18.0).sum()
     }
 
     #[test]
     fn the_link_and_the_processor_share_a_decoding_step_by_their_rates() {
-        assert_eq!(choice(55.0, 60.0, 1, true), ".s.s.s.s.s.s");
-        assert_eq!(choice(25.0, 60.0, 1, true), "..s..s..s..s");
-        assert_eq!(choice(12.0, 66.0, 1, true), ".....s.....s");
-        assert_eq!(choice(55.0, 20.0, 1, true), "ssssssssssss");
+        for (link, processor) in
+            [(50.0, 25.0), (25.0, 50.0), (12.0, 60.0), (6.0, 80.0), (55.0, 2.0)]
+        {
+            let share = streamed_share(link, processor);
+            let ideal = link / (link + processor);
+            assert!((share - ideal).abs() < 0.07, "{share} at {link} and {processor} GB/s");
+        }
     }
 
     #[test]

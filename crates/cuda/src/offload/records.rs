@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use ninfer_program::{HostKernels, HostMatrix, PANEL_ROWS, PanelShape};
-use ninfer_weights::{Code, Matrix};
+use ninfer_weights::Matrix;
 use rayon::prelude::*;
 
 use crate::CudaError;
@@ -101,19 +101,6 @@ impl RecordLayout {
             layout.targets.push(target);
         }
         layout
-    }
-
-    /// Refuses a matrix with a codebook whose last chunk is cut short, since such a chunk has a layout
-    /// of its own. No GGUF file can hold one.
-    pub(super) fn check_whole_chunks(&self) -> Result<(), CudaError> {
-        for Source { matrix, shape, .. } in &self.sources {
-            let has_codebook = matches!(matrix.format().code(), Code::Vector(_));
-            if has_codebook && !matrix.cols().is_multiple_of(shape.chunk_cols) {
-                let reason = format!("{matrix:?} ends within a block, so it cannot be offloaded");
-                return Err(ninfer_program::Error::Shape(reason).into());
-            }
-        }
-        Ok(())
     }
 }
 

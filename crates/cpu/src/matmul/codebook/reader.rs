@@ -44,7 +44,7 @@ impl<'a, F: CodebookFormat> HalfChunk<'a, F> {
         let shape = F::SHAPE;
         let chunk: &[Words] = cast_slice(&panel.bytes[number * panel.layout.chunk_bytes..]);
         let blocks = panel.layout.blocks(number);
-        let lines = &chunk[1 + half * shape.half_lines(blocks)..][..shape.half_lines(blocks)];
+        let lines = &chunk[1 + half * shape.half_lines(BLOCKS)..][..shape.half_lines(blocks)];
         if shape.high_bits > 0 {
             for (block, wide) in wide[..blocks].iter_mut().enumerate() {
                 for (index, to) in wide.as_chunks_mut().0[..shape.low_lines].iter_mut().enumerate()

@@ -51,12 +51,12 @@ impl ChunkShape {
         }
     }
 
-    /// Cache lines in a chunk of so many blocks.
-    pub(in crate::matmul) const fn lines(self, blocks: usize) -> usize {
-        1 + 2 * self.half_lines(blocks)
+    /// Cache lines in a chunk. One with fewer blocks takes as many, so that all are laid out alike.
+    pub(in crate::matmul) const fn lines(self) -> usize {
+        1 + 2 * self.half_lines(BLOCKS)
     }
 
-    /// Those of one half, which is also where its next block would start.
+    /// Those of one half with so many blocks, which is also where its next block would start.
     #[inline(always)]
     pub(super) const fn half_lines(self, blocks: usize) -> usize {
         self.groups + self.low_lines * self.high_bits + blocks * (self.sign_lines + self.low_lines)
@@ -98,7 +98,7 @@ pub(in crate::matmul) fn pack_row(layout: &PanelLayout, row: &Row, index: usize,
         let blocks = layout.blocks(chunk);
         let lines = cast_slice_mut::<_, Words>(to);
         cast_mut::<_, [f16; PANEL_ROWS]>(&mut lines[0])[index] = row.scales[chunk];
-        let lines = &mut lines[1 + half * shape.half_lines(blocks)..];
+        let lines = &mut lines[1 + half * shape.half_lines(BLOCKS)..];
         for block in 0..blocks {
             let in_row = chunk * BLOCKS + block;
             for group in 0..shape.groups {

@@ -5,10 +5,10 @@ use ninfer_program::{
 };
 use ninfer_weights::{Format, Row};
 
-use crate::activations::{InputRows, OutputRows};
+use crate::activations::{InputRows, OutputRows, piece};
 use crate::isa::with_simd;
 use crate::matmul::{IsaLayout, PANEL_ROWS, PackedInput, PackedMatrix, PanelLayout, pack_row};
-use crate::memory::{Region, Scratch};
+use crate::memory::{Region, Scratch, SharedSlice};
 use crate::ops::{self, CpuProjection};
 use crate::pool::ThreadPool;
 use crate::simd::{self, Simd};
@@ -38,6 +38,8 @@ impl HostKernels for Cpu {
     }
 }
 
+/// The bytes that one task copies.
+const COPIED_BYTES: usize = 64 << 10;
 const FIRST_WORKSPACE_BYTES: u64 = 1 << 20;
 
 /// It grows to what the largest call so far has needed.
@@ -71,6 +73,16 @@ impl<S: Simd> HostWorkers for Workers<S> {
     fn stay_awake(&mut self) {
         // The smallest job that the workers get to see.
         self.pool.run(2, &|_, _| {});
+    }
+
+    fn copy(&mut self, to: &mut [u8], from: &[u8]) {
+        assert_eq!(to.len(), from.len());
+        let to = SharedSlice::new(to);
+        self.pool.run(from.len().div_ceil(COPIED_BYTES), &|task, _| {
+            let bytes = piece(task, COPIED_BYTES, from.len());
+            // SAFETY: each piece belongs to one task.
+            unsafe { to.part(bytes.clone()) }.copy_from_slice(&from[bytes]);
+        });
     }
 
     fn embed(&mut self, table: HostMatrix<'_>, tokens: &[u32], output: &mut [f32]) {

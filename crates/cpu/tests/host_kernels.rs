@@ -128,3 +128,11 @@ fn tokens_are_looked_up() {
         }
     }
 }
+
+#[test]
+fn a_copy_reaches_the_last_byte() {
+    let from: Vec<u8> = (0..300_001).map(|index| (index % 251) as u8).collect();
+    let mut to = vec![0; from.len()];
+    processors().next().unwrap().start().unwrap().copy(&mut to, &from);
+    assert!(to == from);
+}

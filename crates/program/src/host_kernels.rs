@@ -79,6 +79,9 @@ pub trait HostWorkers: Send {
     /// Keeps the threads from falling asleep, since work may come soon.
     fn stay_awake(&mut self);
 
+    /// Copies between slices of one length, on all threads.
+    fn copy(&mut self, to: &mut [u8], from: &[u8]);
+
     /// Decodes the table's row for each token.
     fn embed(&mut self, table: HostMatrix<'_>, tokens: &[u32], output: &mut [f32]);
 

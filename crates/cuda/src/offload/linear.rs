@@ -7,7 +7,7 @@ use super::fetch::{Fetch, Orders, ShuffleTables, Slots};
 use super::rates::{Costs, PROBE_ROWS};
 use super::records::{RecordLayout, Records};
 use super::rows::RowSizes;
-use super::staging::Staging;
+use super::staging::{BOUNCE_BYTES, Staging};
 use super::{OffloadRates, Processor};
 use crate::CudaError;
 use crate::driver::{CudaStream, Ptr};
@@ -121,24 +121,33 @@ impl OffloadedLinears {
         processor: &mut Processor,
         given: Option<OffloadRates>,
     ) -> Result<Self, CudaError> {
+        let mut staging = Staging::new(stream, staging_start, staging_bytes, BOUNCE_BYTES)?;
         for op in &mut ops {
             op.records.region.pin_if_spared(&stream.context);
         }
-        let staging = Staging::new(stream, staging_start, staging_bytes)?;
         let costs = match given {
             Some(rates) => rates.into(),
-            None => Costs::measure(ops.iter().map(|op| &op.records), &staging, |call, rows| {
-                let op = &ops[call % ops.len()];
-                op.compute(processor, rows).map(|()| op.host_bytes())
-            })?,
+            None => Costs::measure(
+                ops.iter().map(|op| &op.records),
+                &mut staging,
+                processor,
+                |processor, call, rows| {
+                    let op = &ops[call % ops.len()];
+                    op.compute(processor, rows).map(|()| op.host_bytes())
+                },
+            )?,
         };
         Ok(Self { staging, ops, costs, streamed: Vec::new() })
     }
 
-    pub(super) fn begin_step(&mut self, tokens: usize) -> Result<(), CudaError> {
+    pub(super) fn begin_step(
+        &mut self,
+        tokens: usize,
+        processor: &mut Processor,
+    ) -> Result<(), CudaError> {
         let sizes = self.ops.iter().map(|op| (op.host_bytes(), op.records.is_pinned()));
         self.streamed = choose_streamed(&sizes.collect::<Vec<_>>(), tokens, &self.costs);
-        self.upload_next(0)
+        self.upload_next(0, processor)
     }
 
     pub(super) fn launch(
@@ -156,14 +165,14 @@ impl OffloadedLinears {
         let orders = Orders::One(self.staging.start);
         self.staging.hand_over(step.stream, || op.fetch.launch(step, orders))?;
         op.on_card.launch(step)?;
-        self.upload_next(index + 1)
+        self.upload_next(index + 1, processor)
     }
 
     /// Starts to upload the first op from `first` on that is streamed.
-    fn upload_next(&self, first: usize) -> Result<(), CudaError> {
+    fn upload_next(&mut self, first: usize, processor: &mut Processor) -> Result<(), CudaError> {
         let next = (first..self.ops.len()).find(|&index| self.streamed[index]);
         let Some(records) = next.map(|index| &self.ops[index].records) else { return Ok(()) };
-        self.staging.upload(records, records.span(0..1), 0)
+        self.staging.upload(records, [records.span(0..1)], &mut *processor.workers)
     }
 }
 

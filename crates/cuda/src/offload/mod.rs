@@ -72,10 +72,10 @@ impl Offloaded {
         let ops = &mut *self.lock();
         let tokens = step.rows(Rows::Tokens) as usize;
         if let Some(linears) = &mut ops.linears {
-            linears.begin_step(tokens)?;
+            linears.begin_step(tokens, &mut ops.processor)?;
         }
         if let Some(experts) = &mut ops.experts {
-            experts.begin_step(tokens)?;
+            experts.begin_step(tokens, &mut ops.processor)?;
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! How fast the link uploads weights, and how fast the processor computes with them.
 
-use std::env;
 use std::time::Instant;
+use std::{env, iter};
 
+use super::Processor;
 use super::records::Records;
 use super::staging::Staging;
 use crate::CudaError;
@@ -65,21 +66,22 @@ impl Costs {
     /// weights that the call before did not, and returns their size.
     pub(super) fn measure<'a>(
         mut records: impl Iterator<Item = &'a Records> + Clone,
-        staging: &Staging,
-        mut compute: impl FnMut(usize, usize) -> Result<usize, CudaError>,
+        staging: &mut Staging,
+        processor: &mut Processor,
+        mut compute: impl FnMut(&mut Processor, usize, usize) -> Result<usize, CudaError>,
     ) -> Result<Self, CudaError> {
-        let upload = |records: Option<&Records>| {
+        let mut upload = |records: Option<&Records>| {
             let Some(records) = records else { return Ok(f64::INFINITY) };
             let bytes = PROBE_BYTES.min(staging.bytes).min(records.host_bytes());
             best_cost(|_| {
-                staging.upload(records, 0..bytes, 0)?;
+                staging.upload(records, iter::once(0..bytes), &mut *processor.workers)?;
                 staging.wait().map(|()| bytes)
             })
         };
         let pinned_upload = upload(records.clone().find(|records| records.is_pinned()))?;
         let pageable_upload = upload(records.find(|records| !records.is_pinned()))?;
-        let first_row = best_cost(|attempt| compute(attempt, 1))?;
-        let several = best_cost(|attempt| compute(ATTEMPTS + attempt, PROBE_ROWS))?;
+        let first_row = best_cost(|attempt| compute(processor, attempt, 1))?;
+        let several = best_cost(|attempt| compute(processor, ATTEMPTS + attempt, PROBE_ROWS))?;
         // Where memory hides the arithmetic of a few rows, it will not hide that of many.
         let further_row = (several - first_row).max(first_row / 4.0) / (PROBE_ROWS - 1) as f64;
         let [pinned, pageable, processor] =

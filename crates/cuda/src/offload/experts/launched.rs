@@ -11,20 +11,31 @@ use super::{OffloadedExperts, PROCESSOR_TOKENS, order};
 use crate::CudaError;
 use crate::driver::CudaStream;
 use crate::offload::Processor;
-use crate::offload::fetch::{FetchOrder, Orders};
+use crate::offload::fetch::{Fetch, FetchOrder, Orders};
+use crate::offload::records::Records;
+use crate::offload::staging::Staging;
 use crate::step::CardStep;
 
 impl OffloadedExperts {
-    pub(in crate::offload) fn begin_step(&mut self, tokens: usize) -> Result<(), CudaError> {
+    pub(in crate::offload) fn begin_step(
+        &mut self,
+        tokens: usize,
+        processor: &mut Processor,
+    ) -> Result<(), CudaError> {
         self.cache.begin_step(tokens);
-        self.stage_ahead(0, tokens)
+        self.stage_ahead(0, tokens, processor)
     }
 
-    pub(super) fn fill_cache(&mut self, stream: &CudaStream) -> Result<(), CudaError> {
+    pub(super) fn fill_cache(
+        &mut self,
+        stream: &CudaStream,
+        processor: &mut Processor,
+    ) -> Result<(), CudaError> {
         for index in 0..self.layers.len() {
             let uploads = self.cache.fill(index);
-            let fetch = &self.layers[index].fetch;
-            self.upload(index, &uploads, stream, |orders| fetch.launch_on(stream, orders))?;
+            self.upload(index, &uploads, stream, processor, |fetch, it| {
+                fetch.launch_on(stream, it)
+            })?;
         }
         stream.wait()
     }
@@ -61,7 +72,10 @@ impl OffloadedExperts {
 
         // An event stands between a fetch and the kernels on either side of it.
         let alone = &step.without_overlap();
-        self.upload(index, &plan.uploads, step.stream, |orders| layer.fetch.launch(alone, orders))?;
+        self.upload(index, &plan.uploads, step.stream, processor, |fetch, it| {
+            fetch.launch(alone, it)
+        })?;
+        let layer = &self.layers[index];
         layer.on_card.apply(step)?;
         let chosen = layer.left_to_processor(&choices, |it| self.cache.is_resident(index, it));
         if !chosen.is_empty() {
@@ -69,11 +83,16 @@ impl OffloadedExperts {
             processor.rows.send(step, sizes, exchange.results)?;
             layer.join(step, exchange)?;
         }
-        self.stage_ahead(index + 1, tokens)
+        self.stage_ahead(index + 1, tokens, processor)
     }
 
     /// In a long step, starts to upload what the layer lacks, as far as the staging buffer holds it.
-    fn stage_ahead(&mut self, index: usize, tokens: usize) -> Result<(), CudaError> {
+    fn stage_ahead(
+        &mut self,
+        index: usize,
+        tokens: usize,
+        processor: &mut Processor,
+    ) -> Result<(), CudaError> {
         self.staged.clear();
         if tokens <= PROCESSOR_TOKENS || index == self.layers.len() {
             return Ok(());
@@ -81,7 +100,7 @@ impl OffloadedExperts {
         let experts = 0..self.layers[index].records.layout.count as u32;
         let lacking = experts.filter(|&expert| !self.cache.is_resident(index, expert));
         self.staged = lacking.take(self.staging_room(index)).collect();
-        self.stage(index, &self.staged)
+        stage(&mut self.staging, &self.layers[index].records, &self.staged, processor)
     }
 
     /// The layer's experts that the staging buffer holds.
@@ -89,25 +108,14 @@ impl OffloadedExperts {
         self.staging.bytes / self.layers[index].records.layout.bytes
     }
 
-    /// Starts to copy the experts, which are in rising order, one after another to the staging buffer.
-    fn stage(&self, index: usize, experts: &[u32]) -> Result<(), CudaError> {
-        let records = &self.layers[index].records;
-        let mut at = 0;
-        for run in experts.chunk_by(|&a, &b| a + 1 == b) {
-            let bytes = records.span(run[0] as usize..run[0] as usize + run.len());
-            self.staging.upload(records, bytes.clone(), at)?;
-            at += bytes.len();
-        }
-        Ok(())
-    }
-
     /// Enqueues the uploads: first those that were staged ahead, and then a buffer's worth at a time.
     fn upload(
-        &self,
+        &mut self,
         index: usize,
         uploads: &[Upload],
         stream: &CudaStream,
-        fetch: impl Fn(Orders) -> Result<(), CudaError>,
+        processor: &mut Processor,
+        launch: impl Fn(&Fetch, Orders) -> Result<(), CudaError>,
     ) -> Result<(), CudaError> {
         if uploads.is_empty() {
             return Ok(());
@@ -125,19 +133,33 @@ impl OffloadedExperts {
         stream.upload(self.memory.orders, bytemuck::cast_slice(&orders))?;
 
         let mut orders = self.memory.orders;
-        let mut fetch_next = |count: usize| {
-            let listed = Orders::Listed { orders, count, slots: self.memory.slots };
+        let layer = &self.layers[index];
+        let slots = self.memory.slots;
+        let mut fetch_next = |staging: &Staging, count: usize| {
+            let listed = Orders::Listed { orders, count, slots };
             orders = orders.offset(count * size_of::<FetchOrder>());
-            self.staging.hand_over(stream, || fetch(listed))
+            staging.hand_over(stream, || launch(&layer.fetch, listed))
         };
         if !early.is_empty() {
-            fetch_next(early.len())?;
+            fetch_next(&self.staging, early.len())?;
         }
         for round in late.chunks(room) {
             let experts: Vec<_> = round.iter().map(|upload| upload.expert).collect();
-            self.stage(index, &experts)?;
-            fetch_next(round.len())?;
+            stage(&mut self.staging, &layer.records, &experts, processor)?;
+            fetch_next(&self.staging, round.len())?;
         }
         Ok(())
     }
+}
+
+/// Starts to copy the experts, which are in rising order, one after another to the staging buffer.
+fn stage(
+    staging: &mut Staging,
+    records: &Records,
+    experts: &[u32],
+    processor: &mut Processor,
+) -> Result<(), CudaError> {
+    let runs = experts.chunk_by(|&a, &b| a + 1 == b);
+    let parts = runs.map(|run| records.span(run[0] as usize..run[0] as usize + run.len()));
+    staging.upload(records, parts, &mut *processor.workers)
 }

@@ -7,14 +7,14 @@ use super::cache::ExpertCache;
 use super::layer::{ExpertLayer, row_sizes};
 use super::signals::Signals;
 use super::{BOUNCED_EXPERTS, CardMemory, OffloadedExperts, PROCESSOR_TOKENS};
-use crate::driver::{CudaStream, HostRegion, Ptr};
+use crate::driver::{CudaStream, Ptr};
 use crate::loader::Loader;
 use crate::matmul::DeviceWeights;
 use crate::offload::fetch::{ABSENT, Fetch, FetchOrder, ShuffleTables, Slots};
 use crate::offload::rates::{Costs, PROBE_ROWS};
 use crate::offload::records::{RecordLayout, Records};
 use crate::offload::rows::RowSizes;
-use crate::offload::staging::Staging;
+use crate::offload::staging::{BOUNCE_BYTES, Staging};
 use crate::offload::{OffloadRates, Processor};
 use crate::{CudaError, experts};
 
@@ -141,7 +141,7 @@ impl ExpertsLoader {
 
     fn bounce_bytes(&self) -> usize {
         let records = self.layers.iter().map(|layer| layer.records.layout.bytes);
-        BOUNCED_EXPERTS * records.max().unwrap_or(0)
+        BOUNCE_BYTES.max(BOUNCED_EXPERTS * records.max().unwrap_or(0))
     }
 
     /// Pins what it can, measures the rates unless they are `given`, and fills the cache.
@@ -152,24 +152,23 @@ impl ExpertsLoader {
         given: Option<OffloadRates>,
     ) -> Result<OffloadedExperts, CudaError> {
         let signals = Signals::new(&stream.context, self.layers.len())?;
-        let mut bounce = HostRegion::new(self.bounce_bytes())?;
-        bounce.pin_if_spared(&stream.context);
+        let mut staging =
+            Staging::new(stream, self.staging_start, self.staging_bytes, self.bounce_bytes())?;
         for layer in &mut self.layers {
             layer.records.region.pin_if_spared(&stream.context);
         }
         let Self { pools, memory, layers, .. } = self;
-        let staging = Staging::new(stream, self.staging_start, self.staging_bytes)?;
         let costs = match given {
             Some(rates) => rates.into(),
-            None => measure(&layers, &staging, processor)?,
+            None => measure(&layers, &mut staging, processor)?,
         };
         let slots: Vec<_> = pools.iter().map(|(_, slots)| slots.count).collect();
         let shapes = layers.iter().map(|layer| (layer.pool, layer.records.layout.count));
         let cache = ExpertCache::new(shapes, &slots);
         let staged = Vec::new();
         let mut experts =
-            OffloadedExperts { staging, staged, layers, cache, costs, memory, signals, bounce };
-        experts.fill_cache(stream)?;
+            OffloadedExperts { staging, staged, layers, cache, costs, memory, signals };
+        experts.fill_cache(stream, processor)?;
         Ok(experts)
     }
 }
@@ -198,18 +197,23 @@ fn plan_pools(program: &Program, kernels: &dyn HostKernels) -> Vec<PoolPlan> {
 /// Times the processor on two experts at a time, as misses usually come.
 fn measure(
     layers: &[ExpertLayer],
-    staging: &Staging,
+    staging: &mut Staging,
     processor: &mut Processor,
 ) -> Result<Costs, CudaError> {
-    Costs::measure(layers.iter().map(|layer| &layer.records), staging, |call, rows| {
-        let layer = &layers[call % layers.len()];
-        let RecordLayout { count, bytes, .. } = layer.records.layout;
-        let choose = |index: usize| RoutedRow {
-            row: index as u32 / 2,
-            expert: ((2 * call + index % 2) % count) as u32,
-            weight: 1.0,
-        };
-        let chosen: Vec<_> = (0..2 * rows).map(choose).collect();
-        layer.compute(processor, &chosen, rows).map(|()| 2 * bytes)
-    })
+    Costs::measure(
+        layers.iter().map(|layer| &layer.records),
+        staging,
+        processor,
+        |processor, call, rows| {
+            let layer = &layers[call % layers.len()];
+            let RecordLayout { count, bytes, .. } = layer.records.layout;
+            let choose = |index: usize| RoutedRow {
+                row: index as u32 / 2,
+                expert: ((2 * call + index % 2) % count) as u32,
+                weight: 1.0,
+            };
+            let chosen: Vec<_> = (0..2 * rows).map(choose).collect();
+            layer.compute(processor, &chosen, rows).map(|()| 2 * bytes)
+        },
+    )
 }

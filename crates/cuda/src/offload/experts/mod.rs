@@ -24,7 +24,7 @@ use super::fetch::FetchOrder;
 use super::rates::Costs;
 use super::staging::Staging;
 use crate::CudaError;
-use crate::driver::{HostRegion, Ptr};
+use crate::driver::Ptr;
 use crate::step::CardStep;
 
 /// The most tokens that the processor is given a share of. A longer step uses nearly every expert, so
@@ -54,8 +54,6 @@ pub(super) struct OffloadedExperts {
     costs: Costs,
     memory: CardMemory,
     signals: Signals,
-    /// Pinned memory that pageable experts are copied to, where a graph can read them.
-    bounce: HostRegion,
 }
 
 impl OffloadedExperts {

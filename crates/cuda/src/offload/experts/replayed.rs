@@ -31,7 +31,7 @@ impl OffloadedExperts {
     /// Whether all the memory that a graph talks through is pinned.
     pub(in crate::offload) fn can_signal(&self, processor: &Processor) -> bool {
         self.signals.addresses(0).is_some()
-            && self.bounce.card_address().is_some()
+            && self.staging.bounce.card_address().is_some()
             && processor.rows.card_addresses().is_some()
     }
 
@@ -74,7 +74,7 @@ impl OffloadedExperts {
         processor: &mut Processor,
         is_stopped: &AtomicBool,
     ) -> Result<(), CudaError> {
-        let Self { layers, cache, costs, signals, bounce, .. } = self;
+        let Self { layers, cache, costs, signals, staging, .. } = self;
         let _release = ReleaseCard(signals);
         cache.begin_step(tokens);
         for (index, layer) in layers.iter().enumerate() {
@@ -89,7 +89,8 @@ impl OffloadedExperts {
             }
             let chosen =
                 layer.left_to_processor(choices, |expert| cache.is_resident(index, expert));
-            signals.answer(index, &direct_orders(layer, &plan.uploads, bounce), !chosen.is_empty());
+            let orders = direct_orders(layer, &plan.uploads, &mut staging.bounce, processor);
+            signals.answer(index, &orders, !chosen.is_empty());
             if !chosen.is_empty() {
                 layer.compute(processor, &chosen, tokens)?;
                 signals.announce_results(index);
@@ -125,6 +126,7 @@ fn direct_orders(
     layer: &ExpertLayer,
     uploads: &[Upload],
     bounce: &mut HostRegion,
+    processor: &mut Processor,
 ) -> Vec<FetchOrder> {
     let records = &layer.records;
     let locate = |(index, upload): (usize, &Upload)| {
@@ -133,7 +135,9 @@ fn direct_orders(
             return order(upload, start.offset(record.start));
         }
         let place = records.span(index..index + 1);
-        bounce.bytes_mut()[place.clone()].copy_from_slice(&records.region.bytes()[record]);
+        processor
+            .workers
+            .copy(&mut bounce.bytes_mut()[place.clone()], &records.region.bytes()[record]);
         order(upload, bounce.card_address().expect("a graph can signal").offset(place.start))
     };
     uploads.iter().enumerate().map(locate).collect()

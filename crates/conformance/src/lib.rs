@@ -20,7 +20,7 @@ use ninfer_reference::Reference;
 pub use crate::play::CaseFailure;
 use crate::play::play;
 use crate::script::Script;
-use crate::split::Split;
+pub use crate::split::Split;
 
 /// One named check.
 pub struct Case {

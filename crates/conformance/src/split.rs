@@ -4,9 +4,11 @@ use ninfer_placement::Pipeline;
 use ninfer_program::{Backend, Capacity, Error, Executor, Program};
 
 /// Where a program is cut, and how its steps are.
-pub(crate) struct Split {
-    pub(crate) cuts: Vec<usize>,
-    pub(crate) micro_batch_tokens: usize,
+pub struct Split {
+    /// Some of the program's [`cuts`](Program::cuts).
+    pub cuts: Vec<usize>,
+    /// The fewest tokens in a micro-batch.
+    pub micro_batch_tokens: usize,
 }
 
 impl Split {
@@ -16,7 +18,8 @@ impl Split {
         stages.iter().all(|stage| backend.support().check(stage, &[]).is_ok())
     }
 
-    pub(crate) fn load(
+    /// Loads every stage on `backend`, as one pipeline.
+    pub fn load(
         &self,
         backend: &dyn Backend,
         program: &Program,

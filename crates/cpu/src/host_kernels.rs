@@ -7,7 +7,7 @@ use ninfer_weights::{Format, Row};
 
 use crate::activations::{InputRows, OutputRows, piece};
 use crate::isa::with_simd;
-use crate::matmul::{IsaLayout, PANEL_ROWS, PackedInput, PackedMatrix, PanelLayout, pack_row};
+use crate::matmul::{IsaLayout, PackedInput, PackedMatrix, PanelLayout, pack_row};
 use crate::memory::{Region, Scratch, SharedSlice};
 use crate::ops::{self, CpuProjection};
 use crate::pool::ThreadPool;
@@ -94,7 +94,7 @@ impl<S: Simd> HostWorkers for Workers<S> {
             let token = tokens[row] as usize;
             // SAFETY: each row belongs to one task.
             let out = unsafe { output.part(row, 0..table.cols) };
-            packed.panel(0, token / PANEL_ROWS).decode(s, token % PANEL_ROWS, out, scratch);
+            packed.decode(s, token, out, scratch);
         });
     }
 

@@ -4,7 +4,7 @@
 //! allocations of those sizes. So the footprint cannot drift from what loading takes.
 
 use bytemuck::Pod;
-use ninfer_program::{Buffer, Capacity, Columns, HostKernels, MatrixProgress, Op, Program, Rows};
+use ninfer_program::{Buffer, Capacity, Columns, HostKernels, MatrixProgress, Program, Rows};
 use ninfer_weights::Matrix;
 
 use crate::CudaError;
@@ -82,8 +82,7 @@ impl<'a> Loader<'a> {
     ) -> Self {
         // A multiprocessor cannot change its carve-out while any block runs, so the experts' kernels
         // overlap only if all kernels ask for the same. Dense models do better with more L1 cache.
-        let has_experts = program.ops().iter().any(|op| matches!(op, Op::Experts(_)));
-        let carveout = if has_experts && card.capabilities.coresident_decode {
+        let carveout = if program.has_experts() && card.capabilities.coresident_decode {
             Carveout::AllShared
         } else {
             Carveout::DriversChoice

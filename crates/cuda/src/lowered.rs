@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ninfer_program::{Buffer, Capacity, GatherRows, Op, Pass, Program, Rows, StepRules};
+use ninfer_program::{Capacity, Op, Pass, Program, Rows, StepRules};
 
 use crate::driver::{Kernel, Ptr};
 use crate::loader::Loader;
@@ -92,7 +92,9 @@ impl Lowered {
             let is_offloaded = |index| offload.as_ref().is_some_and(|it| it.takes(index));
             let may_pair = !is_offloaded(index) && !is_offloaded(index + 1);
             let pair = MlpPair::at_start_of(&program.ops()[index..]).filter(|_| may_pair);
-            if let Some(pair) = pair.filter(|pair| !next_step_reads(program, pair.gate_up.output)) {
+            // A pair keeps no inner rows, so the MTP pass must not need them.
+            let kept = program.previous_hidden();
+            if let Some(pair) = pair.filter(|pair| Some(pair.gate_up.output) != kept) {
                 loaded.push((rows(pair.gate_up.output), pair.load(loader, weights)?));
                 // The pair's second op is done too.
                 indices.next();
@@ -155,14 +157,6 @@ impl Lowered {
         }
         Ok(())
     }
-}
-
-/// Whether the MTP pass reads what the step before it has left in `buffer`.
-fn next_step_reads(program: &Program, buffer: Buffer) -> bool {
-    program.ops()[program.pass(Pass::Mtp)].iter().any(|op| match op {
-        Op::Gather(op) => matches!(op.rows, GatherRows::PreviousHidden) && op.input == buffer,
-        _ => false,
-    })
 }
 
 impl LoweredPass {

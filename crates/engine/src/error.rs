@@ -96,13 +96,6 @@ pub enum Error {
     NoTokenAllowed,
 }
 
-impl Error {
-    /// Whether a smaller workload might fit where this one did not.
-    pub fn is_lack_of_memory(&self) -> bool {
-        matches!(self, Self::TooLittleMemory { .. } | Self::PoolTooLarge { .. })
-    }
-}
-
 fn mebibytes(bytes: u64) -> u64 {
     bytes.div_ceil(1 << 20)
 }

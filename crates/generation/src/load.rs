@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ninfer_engine::{ContextLength, Drafter, Engine, EngineConfig, SwapConfig, VisionEncoder};
 use ninfer_models::{DraftVocab, Model, ProgramOptions, Tower};
 use ninfer_placement::{Machine, Placement, Request, Shortfall};
-use ninfer_program::{Op, Program, Support, Widening};
+use ninfer_program::{Program, Support, Widening};
 use ninfer_weights::Format;
 
 use crate::remedy;
@@ -249,7 +249,7 @@ impl LoadPlan {
 
     /// Whether the model has routed experts.
     pub fn has_experts(&self) -> bool {
-        self.program.ops().iter().any(|op| matches!(op, Op::Experts(_)))
+        self.program.has_experts()
     }
 
     /// Reads the weights. `progress` is given the bytes of each matrix as it is done.

@@ -182,7 +182,7 @@ impl Builder {
 }
 
 /// The buffer that an op reads as the previous step left it.
-fn previous_hidden(op: &Op) -> Option<Buffer> {
+pub(crate) fn previous_hidden(op: &Op) -> Option<Buffer> {
     match op {
         Op::Gather(Gather { input, rows: GatherRows::PreviousHidden, .. }) => Some(*input),
         _ => None,

@@ -52,6 +52,11 @@ impl Program {
         self.main < self.ops.len()
     }
 
+    /// Whether any op routes to experts.
+    pub fn has_experts(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op, Op::Experts(_)))
+    }
+
     /// The token that each of the MTP pass's logits stands for, if they are only some of all.
     pub fn draft_tokens(&self) -> Option<&Arc<[u32]>> {
         self.draft_tokens.as_ref()

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use crate::{Buffer, Emit, GatherRows, Offload, Op, Program, Receive, Rows};
+use crate::builder::previous_hidden;
+use crate::{Buffer, Emit, Offload, Op, Program, Receive, Rows};
 
 impl Program {
     /// The positions in [`ops`](Self::ops) where [`stages`](Self::stages) may cut: the start of each
@@ -69,10 +70,7 @@ impl Program {
 
     /// The buffer in which a step leaves its hidden states for the MTP pass.
     pub fn previous_hidden(&self) -> Option<Buffer> {
-        match self.ops.get(self.main) {
-            Some(Op::Gather(op)) if op.rows == GatherRows::PreviousHidden => Some(op.input),
-            _ => None,
-        }
+        self.ops.get(self.main).and_then(previous_hidden)
     }
 
     /// Those three, which are all that the host may read or write.

@@ -60,11 +60,7 @@ struct Requantised(Matrix);
 
 impl RowSource for Requantised {
     fn read(&self, index: usize, row: &mut Row) {
-        let mut narrow = self.0.blank_row();
-        self.0.read(index, &mut narrow);
-        let mut values = vec![0.0; row.codes.len()];
-        narrow.decode(&mut values[..self.0.cols()]);
-        crate::quantize::encode(&values, row);
+        let values = crate::quantize::encode_row(&self.0, index, row);
         let group = row.format.scaling().block();
         let groups = values.chunks(group).zip(row.codes.chunks(group));
         for (scale, (values, codes)) in row.scales.iter_mut().zip(groups) {

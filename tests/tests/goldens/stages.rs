@@ -1,7 +1,7 @@
 //! The goldens again, with each model cut into stages that all run on the subject's one device.
 
 use libtest_mimic::Trial;
-use ninfer_placement::Pipeline;
+use ninfer_conformance::Split;
 use ninfer_program::{Backend, Capacity, Error, Executor, Program};
 use ninfer_tests::Subject;
 
@@ -37,8 +37,6 @@ fn load(
     capacity: &Capacity,
     count: usize,
 ) -> Result<Box<dyn Executor>, Error> {
-    let stages = program.stages(&program.cuts()[..count - 1]);
-    let placed: Vec<_> = stages.iter().map(|stage| (backend, stage)).collect();
-    let pipeline = Pipeline::load(&placed, capacity, &|_| ())?;
-    Ok(Box::new(pipeline.with_least_micro_batch(MICRO_BATCH_TOKENS)))
+    let cuts = program.cuts()[..count - 1].to_vec();
+    Split { cuts, micro_batch_tokens: MICRO_BATCH_TOKENS }.load(backend, program, capacity)
 }

@@ -9,7 +9,7 @@ use super::layout::PanelLayout;
 use super::pack::{IsaLayout, pack_row};
 use super::{PANEL_ROWS, Panel};
 use crate::activations::piece;
-use crate::memory::{Region, SharedSlice};
+use crate::memory::{Region, Scratch, SharedSlice};
 use crate::pool::ThreadPool;
 use crate::simd::Simd;
 
@@ -203,6 +203,11 @@ impl<'a> PackedMatrix<'a> {
 
     pub(crate) fn panels(&self) -> usize {
         self.rows.div_ceil(PANEL_ROWS)
+    }
+
+    /// Decodes one row, as of an embedding table.
+    pub(crate) fn decode<S: Simd>(&self, s: S, row: usize, out: &mut [f32], scratch: Scratch<'_>) {
+        self.panel(0, row / PANEL_ROWS).decode(s, row % PANEL_ROWS, out, scratch);
     }
 
     #[inline]

@@ -4,7 +4,6 @@ use ninfer_program::{Gather, GatherRows, LoadEmbeds, Permute};
 
 use super::OpContext;
 use crate::activations::{OutputRows, piece, stride, task_rows};
-use crate::matmul::PANEL_ROWS;
 use crate::simd::Simd;
 
 pub(crate) fn embed<S: Simd>(context: OpContext<'_, S>) {
@@ -15,7 +14,7 @@ pub(crate) fn embed<S: Simd>(context: OpContext<'_, S>) {
         let token = span.tokens[index] as usize;
         // SAFETY: each row belongs to one task.
         let out = unsafe { output.part(row, 0..width) };
-        weights[0].panel(0, token / PANEL_ROWS).decode(s, token % PANEL_ROWS, out, scratch);
+        weights[0].decode(s, token, out, scratch);
     });
 }
 

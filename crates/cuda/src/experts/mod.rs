@@ -9,4 +9,4 @@ mod weights;
 pub(crate) use launch::DeviceExperts;
 pub(crate) use load::load;
 pub(crate) use parameters::ExpertParameters;
-pub(crate) use weights::mlp_packings;
+pub(crate) use weights::{mlp_packings, padded};

@@ -10,7 +10,7 @@ use crate::loader::Loader;
 use crate::matmul::{DeviceWeights, Packing, TILE_ROWS};
 
 /// A row of activations, or an expert's rows, rounded up to whole row blocks.
-pub(super) fn padded(width: usize) -> usize {
+pub(crate) fn padded(width: usize) -> usize {
     width.next_multiple_of(TILE_ROWS)
 }
 

@@ -40,7 +40,7 @@ pub(super) fn least_tokens(stage: &Program) -> usize {
     let is_streamed = |&index: &usize| !matches!(stage.ops()[index], Op::Embed(_));
     if stage.offload().ops.iter().any(is_streamed) {
         OFFLOAD_TOKENS
-    } else if stage.ops().iter().any(|op| matches!(op, Op::Experts(_))) {
+    } else if stage.has_experts() {
         EXPERT_TOKENS
     } else {
         DENSE_TOKENS

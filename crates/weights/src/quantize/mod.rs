@@ -52,16 +52,22 @@ impl RowSource for Quantized {
             let find = || float::nvfp4_global_scale(largest_finite(&self.source));
             row.wide_scales[0] = *self.global_scale.get_or_init(find);
         }
-        let mut source = self.source.blank_row();
-        self.source.read(index, &mut source);
-        let mut values = vec![0.0; row.format.padded(self.source.cols())];
-        source.decode(&mut values[..self.source.cols()]);
-        encode(&values, row);
+        encode_row(&self.source, index, row);
     }
 
     fn release(&self, rows: Range<usize>) {
         self.source.release_rows(rows);
     }
+}
+
+/// Encodes one row of `source` in the format of `row`, and returns its padded values.
+pub(crate) fn encode_row(source: &Matrix, index: usize, row: &mut Row) -> Vec<f32> {
+    let mut stored = source.blank_row();
+    source.read(index, &mut stored);
+    let mut values = vec![0.0; row.format.padded(source.cols())];
+    stored.decode(&mut values[..source.cols()]);
+    encode(&values, row);
+    values
 }
 
 /// Encodes padded `values`. An NVFP4 row must already have its global scale.

@@ -5,9 +5,8 @@ use ninfer_program::RoutedRow;
 use super::signals::Routed;
 use crate::CudaError;
 use crate::driver::{Kernel, KernelParameters, LaunchConfig, Ptr};
-use crate::experts::{DeviceExperts, ExpertParameters};
+use crate::experts::{DeviceExperts, ExpertParameters, padded};
 use crate::loader::Loader;
-use crate::matmul::TILE_ROWS;
 use crate::offload::Processor;
 use crate::offload::fetch::Fetch;
 use crate::offload::records::Records;
@@ -119,6 +118,6 @@ impl ExpertLayer {
 
 /// Inputs are the normalised rows in bf16, and results are in single precision.
 pub(super) fn row_sizes(hidden: usize, tokens: usize) -> RowSizes {
-    let values = tokens * hidden.next_multiple_of(TILE_ROWS);
+    let values = tokens * padded(hidden);
     RowSizes { inputs: 2 * values, results: 4 * values }
 }

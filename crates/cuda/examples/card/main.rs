@@ -20,7 +20,7 @@ usage: card check SM FOLDER [PART]...       run the conformance cases whose name
 
 SM     one that nix/targets.toml has a row for
 FOLDER holds NAME.cubin or NAME.ptx for the units of kernels/manifest.toml.
-MODEL  synthetic:NAME[,QUANTIZE][,kv=DTYPE] or attention:HEADSxKV_HEADSxSIZE[,kv=DTYPE]
+MODEL  (PATH or synthetic:NAME)[,QUANTIZE][,kv=DTYPE] or attention:HEADSxKV_HEADSxSIZE[,kv=DTYPE]
        or delta:VALUE_HEADS or experts:FORMAT or linear:ROWSxCOLS,FORMAT,EPILOGUE
 WORK   pTOKENS (prefill), dSEQUENCES (decode) or dSEQUENCESxDRAFTS (verify that many drafts each),
        then @DEPTH if not 0, then + for a profile; or tower, which loads a vision tower beside MODEL";

@@ -6,10 +6,13 @@
 
 mod cache;
 mod content;
+mod drafting;
 mod encoder;
 mod engine;
 mod error;
 mod ngram;
+mod pacing;
+mod recent;
 mod request;
 mod sampling;
 mod scheduler;
@@ -20,9 +23,10 @@ mod swap;
 mod windows;
 
 pub use encoder::VisionEncoder;
-pub use engine::{Drafter, Engine, StepOutput};
+pub use engine::{DraftCount, Drafter, Engine, StepOutput};
 pub use error::Error;
 pub use ninfer_sampling::SamplingParams;
+pub use pacing::PacingConfig;
 pub use request::{SequenceId, SequenceRequest, Task};
 pub use sampling::{Logprobs, TokenMask};
 pub use scheduler::{Admissions, EngineStats, StartedSequence};

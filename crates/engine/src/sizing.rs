@@ -13,8 +13,8 @@ const LEAST_STEP_TOKENS: usize = 128;
 /// Rows of logits in a scoring step. Each is as wide as the vocabulary.
 const SCORING_ROWS: usize = 256;
 
-/// Rows of a step, up to which drafts are added. Past this, a row costs as much as it can gain.
-const SPECULATION_ROWS: usize = 96;
+/// Rows of logits, up to which there is room for drafts. It bounds their memory, not what pays.
+const SPECULATION_ROWS: usize = 128;
 
 /// Sequences that share a pool, if there is room and no number is given.
 const SHARED_SEQUENCES: usize = 64;

@@ -13,11 +13,11 @@ pub mod random;
 mod remedy;
 mod reply;
 mod request;
+mod speculation;
 
 pub use error::ReplyError;
 pub use generator::{Frontend, GenerationStats, Generator};
-pub use load::{
-    LoadError, LoadOptions, LoadPlan, LoadedModel, SpeculationConfig, TowerLeftOut, VisionConfig,
-};
+pub use load::{LoadError, LoadOptions, LoadPlan, LoadedModel, TowerLeftOut, VisionConfig};
 pub use output::{FinishReason, GeneratedCall, ReplyBlock, RequestOutput, Update, Usage};
 pub use request::{GenerationRequest, ReplyRules, RequestId};
+pub use speculation::{HeadLeftOut, SpeculationConfig};

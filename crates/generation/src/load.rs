@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use ninfer_engine::{ContextLength, Drafter, Engine, EngineConfig, SwapConfig, VisionEncoder};
-use ninfer_models::{DraftVocab, Model, ProgramOptions, Tower};
+use ninfer_engine::{ContextLength, Engine, EngineConfig, SwapConfig, VisionEncoder};
+use ninfer_models::{Model, ProgramOptions, Tower};
 use ninfer_placement::{Machine, Placement, Request, Shortfall};
 use ninfer_program::{Program, Support, Widening};
 use ninfer_weights::Format;
 
 use crate::remedy;
+use crate::speculation::{self, HeadLeftOut, SpeculationConfig};
 
 /// An optional tower may add to the weights that leave the card while it takes at most this part of the memory.
 const TOWER_PART: u64 = 3;
@@ -47,17 +48,6 @@ impl LoadError {
             _ => None,
         }
     }
-}
-
-/// How speculative decoding proposes its draft tokens.
-#[derive(Clone, Copy, Debug)]
-pub struct SpeculationConfig {
-    /// What proposes them.
-    pub drafter: Drafter,
-    /// Which tokens [`Drafter::Mtp`] chooses among.
-    pub mtp_vocab: Option<DraftVocab>,
-    /// The most for each sequence in a step.
-    pub tokens: usize,
 }
 
 /// A vision tower to load beside the model.
@@ -113,9 +103,12 @@ pub struct LoadPlan {
     pub unstreamed_context: Option<usize>,
     /// The formats that the back end has no kernels for.
     pub widenings: Vec<Widening>,
+    /// The speculative decoding that the engine will do.
+    pub speculation: Option<SpeculationConfig>,
+    /// Set if that was to use the file's MTP head, and will not.
+    pub head_left_out: Option<HeadLeftOut>,
     program: Program,
     tower: Option<PlannedTower>,
-    drafter: Option<Drafter>,
     began: Instant,
 }
 
@@ -147,13 +140,36 @@ impl LoadPlan {
         model: &Model,
         options: &LoadOptions<'_>,
     ) -> Result<Self, LoadError> {
+        let Some(wanted) = options.speculation.filter(|speculation| speculation.optional) else {
+            return Self::exactly(machine, other_backends, model, options, true);
+        };
+        let without = LoadOptions { speculation: None, ..*options };
+        let plain = Self::exactly(machine, other_backends, model, &without, true)?;
+        let (plan, head_left_out) =
+            speculation::plan_optional(&plain, wanted, machine, other_backends, model, options);
+        let Self { tower_left_out, unstreamed_context, began, .. } = plain;
+        Ok(match plan {
+            Some(plan) => Self { tower_left_out, unstreamed_context, head_left_out, began, ..plan },
+            None => Self { tower_left_out, head_left_out, ..plain },
+        })
+    }
+
+    /// With all the speculation that `options` have. Advice takes many more plans, so a mere trial
+    /// goes without.
+    pub(crate) fn exactly(
+        machine: &Machine,
+        other_backends: &[Support],
+        model: &Model,
+        options: &LoadOptions<'_>,
+        gives_advice: bool,
+    ) -> Result<Self, LoadError> {
         let began = Instant::now();
         let backend = machine.backend();
         let LoadOptions { engine: mut config, quantize, speculation, vision, swap } = *options;
         let is_tower_optional = vision.is_some_and(|vision| vision.optional);
         let without_tower = |reason| -> Result<Self, LoadError> {
             let text_only = LoadOptions { vision: None, ..*options };
-            let plan = Self::new(machine, other_backends, model, &text_only)?;
+            let plan = Self::exactly(machine, other_backends, model, &text_only, gives_advice)?;
             Ok(Self { tower_left_out: Some(reason), ..plan })
         };
 
@@ -173,7 +189,7 @@ impl LoadPlan {
             quantize,
             context,
             pictures: vision.is_some(),
-            draft: speculation.and_then(|speculation| speculation.mtp_vocab),
+            draft: speculation.filter(|it| it.drafter.uses_mtp()).map(|it| it.mtp_vocab),
         };
         let program = model.program_with(&program_options)?;
         // A footprint means nothing for a program that the back end cannot run.
@@ -218,20 +234,25 @@ impl LoadPlan {
         let placement = placed.map_err(|error| match error {
             ninfer_placement::Error::Engine(error) => LoadError::Engine(error),
             ninfer_placement::Error::TooLarge(shortfall) => LoadError::TooLarge {
-                remedy: remedy::find(&shortfall, request, machine, model, program_options),
+                remedy: if gives_advice {
+                    remedy::find(&shortfall, request, machine, model, program_options)
+                } else {
+                    String::new()
+                },
                 shortfall: Box::new(shortfall),
             },
         })?;
-        let drafter = speculation.map(|speculation| speculation.drafter);
-        let unstreamed_context = request.unstreamed_context(machine, &placement);
+        let unstreamed_context =
+            gives_advice.then(|| request.unstreamed_context(machine, &placement)).flatten();
         Ok(Self {
             placement,
             tower_left_out: None,
             unstreamed_context,
             widenings,
+            speculation,
+            head_left_out: None,
             program,
             tower,
-            drafter,
             began,
         })
     }
@@ -254,15 +275,15 @@ impl LoadPlan {
 
     /// Reads the weights. `progress` is given the bytes of each matrix as it is done.
     pub fn load(self, progress: &(dyn Fn(u64) + Sync)) -> Result<LoadedModel, LoadError> {
-        let Self { placement, program, tower, drafter, began, .. } = self;
+        let Self { placement, program, tower, speculation, began, .. } = self;
         let executor = placement.load(progress).map_err(ninfer_engine::Error::from)?;
         let mut engine = Engine::new(executor, &program, placement.capacity);
         if let Some(tower) = &tower {
             let backend = &*placement.stages[0].device.backend;
             engine.attach(VisionEncoder::load(backend, &tower.program, tower.patches, progress)?);
         }
-        if let Some(drafter) = drafter {
-            engine.speculate(drafter)?;
+        if let Some(SpeculationConfig { drafter, count, .. }) = speculation {
+            engine.speculate_with(drafter, count)?;
         }
         let has_vision = tower.is_some();
         Ok(LoadedModel { engine, program, has_vision, placement, load_time: began.elapsed() })

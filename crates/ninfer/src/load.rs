@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use ninfer_cpu::Cpu;
 use ninfer_cuda::Cuda;
-use ninfer_engine::ContextLength;
-use ninfer_generation::{LoadOptions, LoadPlan, LoadedModel, TowerLeftOut};
+use ninfer_engine::{ContextLength, DraftCount, Drafter};
+use ninfer_generation::{HeadLeftOut, LoadOptions, LoadPlan, LoadedModel, TowerLeftOut};
 use ninfer_models::Model;
 use ninfer_opencl::OpenCl;
 use ninfer_placement::Placement;
@@ -53,6 +53,9 @@ pub(crate) fn model(
         }
     }
     announce_context(&plan.placement, options.engine.context, model);
+    if options.speculation.is_some() {
+        info!("speculation: {}", describe_speculation(&plan));
+    }
     if let Some(advice) = context_advice(&plan) {
         warn!("{advice}");
     }
@@ -88,6 +91,25 @@ pub(crate) fn check_sliding_window(model: &Model, context: usize, remedy: &str) 
 pub(crate) fn built_in_backends() -> Vec<Support> {
     let cuda = ninfer::embedded().map(|_| Cuda::SUPPORT);
     cuda.into_iter().chain([Cpu::SUPPORT, OpenCl::SUPPORT, Reference::SUPPORT]).collect()
+}
+
+/// For a plan that was asked to have some.
+fn describe_speculation(plan: &LoadPlan) -> String {
+    let Some(config) = plan.speculation else { return "none, for want of memory".into() };
+    let drafter = match config.drafter {
+        Drafter::Ngram => "n-grams",
+        Drafter::Mtp => "the MTP head",
+        Drafter::Both => "the MTP head and n-grams",
+    };
+    let when = if config.count == DraftCount::Measured { " where they pay" } else { "" };
+    let head = match &plan.head_left_out {
+        Some(HeadLeftOut::Memory) => {
+            "; the MTP head is left out for want of memory (see --spec)".into()
+        }
+        Some(HeadLeftOut::Unusable(error)) => format!("; the MTP head is left out: {error}"),
+        None => String::new(),
+    };
+    format!("{drafter}, up to {} drafts{when}{head}", config.tokens)
 }
 
 fn announce_context(placement: &Placement, wanted: ContextLength, model: &Model) {

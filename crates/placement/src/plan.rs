@@ -99,7 +99,7 @@ impl Placement {
     }
 
     /// The weights that no card has room for, even in a cache.
-    pub(crate) fn absent_bytes(&self) -> u64 {
+    pub fn absent_bytes(&self) -> u64 {
         self.host_weights().streamed() - self.sum(|stage| stage.expert_cache_bytes)
     }
 

@@ -6,6 +6,7 @@
 
 mod eviction;
 mod lookup;
+mod mtp;
 mod snapshots;
 mod spoiling;
 mod worth;
@@ -73,6 +74,8 @@ struct Page {
     tokens: Vec<CacheKey>,
     /// How many of `tokens` were in a prompt's history. Those are likely to come again.
     stable_tokens: usize,
+    /// How many places, from the first on, hold keys and values of the MTP head for these `tokens`.
+    mtp_tokens: usize,
     users: usize,
     /// When its last user left, by the cache's clock. A page's time is always later than its children's.
     released: u64,
@@ -256,6 +259,7 @@ impl PrefixCache {
         let page = &mut self.pages[number as usize];
         page.tokens.truncate(end % PAGE_TOKENS);
         page.stable_tokens = page.stable_tokens.min(page.tokens.len());
+        page.mtp_tokens = page.mtp_tokens.min(page.tokens.len());
         page.health = PageHealth::Untried;
     }
 

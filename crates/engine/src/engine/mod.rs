@@ -1,17 +1,21 @@
 //! Owns the executor, and the scheduler of the sequences that run on it.
 
+mod mtp;
 mod speculation;
 mod step;
+mod timing;
 
 use std::time::Instant;
 
 use ninfer_program::{Backend, Capacity, Executor, Program, SwapBytes, SwapSpace};
 
-pub use speculation::Drafter;
+pub use speculation::{DraftCount, Drafter};
 pub use step::StepOutput;
 
-use self::speculation::MtpVocab;
+use self::mtp::MtpVocab;
+use self::speculation::Speculation;
 use self::step::SubmittedStep;
+use self::timing::Timing;
 use crate::cache::CacheCopy;
 use crate::encoder::VisionEncoder;
 use crate::error::Error;
@@ -31,7 +35,8 @@ pub struct Engine {
     vocab: usize,
     encoder: Option<VisionEncoder>,
     mtp_vocab: Option<MtpVocab>,
-    drafter: Option<Drafter>,
+    speculation: Option<Speculation>,
+    timing: Timing,
     submitted: Option<SubmittedStep>,
 }
 
@@ -54,7 +59,8 @@ impl Engine {
             vocab: program.vocab().min(program.embedded_tokens()),
             encoder: None,
             mtp_vocab: MtpVocab::of(program),
-            drafter: None,
+            speculation: None,
+            timing: Timing::default(),
             submitted: None,
         }
     }

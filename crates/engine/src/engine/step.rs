@@ -2,7 +2,7 @@
 
 use ninfer_program::{LogitsOutput, Pass};
 
-use super::{Drafter, Engine};
+use super::Engine;
 use crate::error::Error;
 use crate::request::SequenceId;
 use crate::scheduler::ScheduledSpan;
@@ -72,9 +72,11 @@ impl Engine {
         let mut step = SubmittedStep { ready: self.accept_drafts(), ..SubmittedStep::default() };
         if step.ready.is_empty() {
             self.propose_drafts()?;
-            step.batch = self.scheduler.schedule(&mut step.failures);
+            let rows = self.step_rows();
+            step.batch = self.scheduler.schedule(rows, &mut step.failures);
             self.run_cache_copies()?;
             self.encode_pictures(&mut step)?;
+            self.start_timing(&step.batch);
             self.submit_batch(&step.batch)?;
         }
         self.submitted = Some(step);
@@ -94,6 +96,7 @@ impl Engine {
         for sequence_logits in logits {
             self.sample(sequence_logits, &mut output);
         }
+        self.stop_timing();
         // Only now, since it moves the running sequences that the batch points to.
         for &(id, _) in &output.failures {
             self.scheduler.finish(id);
@@ -110,15 +113,16 @@ impl Engine {
                 ready.push(SequenceLogits { index, outputs: vec![output] });
             }
         }
+        self.record_accepted(ready.len());
         ready
     }
 
     /// Runs the vision encoder on the pictures that the step reaches, and on no others. A sequence
     /// whose picture it fails on leaves the batch.
     fn encode_pictures(&mut self, step: &mut SubmittedStep) -> Result<(), Error> {
-        let Some(encoder) = &mut self.encoder else { return Ok(()) };
         // The MTP head reads each position's next token.
-        let lookahead = usize::from(self.drafter == Some(Drafter::Mtp));
+        let lookahead = usize::from(self.uses_mtp());
+        let Some(encoder) = &mut self.encoder else { return Ok(()) };
         let mut kept = Vec::with_capacity(step.batch.len());
         for &span in &step.batch {
             let sequence = &mut self.scheduler.running[span.index];
@@ -150,11 +154,12 @@ impl Engine {
         span::submit(&mut *self.executor, Pass::Main, &spans)?;
 
         // The bookkeeping needs no logits, so it is done while the device runs.
+        let uses_mtp = self.uses_mtp();
         let mut row = 0;
         for span in batch {
             let sequence = &mut self.scheduler.running[span.index];
             sequence.state.accepted = 0;
-            if self.drafter == Some(Drafter::Mtp) {
+            if uses_mtp {
                 let catch_up = MtpCatchUp { start: sequence.computed, previous_row: row };
                 sequence.speculation.mtp_catch_up = Some(catch_up);
             }

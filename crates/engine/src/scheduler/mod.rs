@@ -23,8 +23,7 @@ use crate::cache::{CacheCopy, CacheScope, PrefixCache, SnapshotPurpose, common_p
 use crate::content::{CacheKey, cache_keys};
 use crate::error::Error;
 use crate::request::{GroupId, SequenceId, SequenceRequest};
-use crate::sequence::Sequence;
-use crate::span::OwnedSpan;
+use crate::sequence::{MtpReading, Sequence};
 
 /// Fewer shared tokens are cheaper to run twice than to wait for or to take a snapshot of.
 const WORTH_SHARING: usize = 4 * PAGE_TOKENS;
@@ -93,7 +92,7 @@ pub(crate) struct Scheduler {
     pub(crate) running: Vec<Sequence>,
     /// The last steps of sequences that have stopped running, which the MTP head has yet to read. A
     /// later prompt may reuse their pages, and needs the head's keys and values in them too.
-    pub(crate) mtp_backlog: Vec<OwnedSpan<'static>>,
+    pub(crate) mtp_backlog: Vec<MtpReading>,
     preemptions: u64,
 }
 
@@ -163,22 +162,28 @@ impl Scheduler {
         admissions
     }
 
-    /// The spans of the next step, with pages for them. When pages run out, the youngest sequences are
+    /// The spans that a step of up to `rows` would have, drafts included.
+    pub(crate) fn share_step(&self, rows: usize) -> Vec<ScheduledSpan> {
+        let context = self.capacity.context;
+        let work: Vec<_> = self.running.iter().map(|it| it.pending_work(context)).collect();
+        let drafts: usize = self.running.iter().map(|it| it.speculation.proposed.len()).sum();
+        let room = Capacity {
+            tokens: rows - drafts,
+            logit_rows: self.capacity.logit_rows - drafts,
+            ..self.capacity
+        };
+        batch::share_step(&work, &room)
+    }
+
+    /// The same for the next step, with pages for them. When pages run out, the youngest sequences are
     /// pre-empted. One that cannot be run even alone joins `failures`.
     pub(crate) fn schedule(
         &mut self,
+        rows: usize,
         failures: &mut Vec<(SequenceId, Error)>,
     ) -> Vec<ScheduledSpan> {
         loop {
-            let context = self.capacity.context;
-            let work: Vec<_> = self.running.iter().map(|it| it.pending_work(context)).collect();
-            let drafts: usize = self.running.iter().map(|it| it.speculation.proposed.len()).sum();
-            let room = Capacity {
-                tokens: self.capacity.tokens - drafts,
-                logit_rows: self.capacity.logit_rows - drafts,
-                ..self.capacity
-            };
-            let batch = batch::share_step(&work, &room);
+            let batch = self.share_step(rows);
             if self.allocate(&batch) {
                 return batch;
             }
@@ -310,7 +315,7 @@ impl Scheduler {
     /// there is one at most `snapshot_slack` tokens earlier.
     fn stop_running(&mut self, index: usize, snapshot_slack: usize) -> Sequence {
         let mut sequence = self.running.remove(index);
-        self.mtp_backlog.extend(sequence.take_mtp_catch_up());
+        self.mtp_backlog.extend(sequence.take_mtp_catch_up(&self.cache));
         self.cache.release(
             &sequence.block_table,
             sequence.state,
@@ -335,13 +340,9 @@ impl Scheduler {
         true
     }
 
-    /// The most draft tokens that each running sequence may have in the next step. In a full batch
-    /// the device has no idle arithmetic to spend on them.
-    pub(crate) fn draft_budgets(&self) -> Vec<usize> {
-        let Capacity { context, tokens, logit_rows, drafts, .. } = self.capacity;
-        let rows_each = logit_rows.min(tokens) / self.running.len().max(1);
-        let most = drafts.min(rows_each.saturating_sub(1));
-        self.running.iter().map(|sequence| sequence.room_for_drafts(context).min(most)).collect()
+    /// How many draft tokens the next step has room for, beside a token of each running sequence.
+    pub(crate) fn spare_rows(&self) -> usize {
+        self.capacity.logit_rows.min(self.capacity.tokens).saturating_sub(self.running.len())
     }
 
     /// How many of the `wanted` draft tokens there are pages for. They take no page that a sequence
@@ -399,7 +400,7 @@ impl Scheduler {
         let copies = self.cache.take_copies();
         // A page that is swapped in holds another sequence's tokens, which the head must not overwrite.
         for page in copies.iter().flat_map(CacheCopy::pages_swapped_in) {
-            self.mtp_backlog.retain(|span| !span.block_table.contains(&page));
+            self.mtp_backlog.retain(|it| !it.span.block_table.contains(&page));
         }
         copies
     }

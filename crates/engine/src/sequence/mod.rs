@@ -8,7 +8,7 @@ use std::ops::Range;
 use ninfer_program::{LogitsOutput, LogitsRequest, PAGE_TOKENS};
 
 pub use speculation::DraftStats;
-pub(crate) use speculation::MtpCatchUp;
+pub(crate) use speculation::{MtpCatchUp, MtpReading};
 
 use self::prompt_logprobs::PromptLogprobs;
 use self::speculation::SpeculationState;

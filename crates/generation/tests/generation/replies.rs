@@ -5,7 +5,7 @@ use std::vec::Drain;
 
 use ninfer_chat::{AnswerFormat, CallStyle, Constraint, GrammarCompiler, OutputOptions, Tokenizer};
 use ninfer_engine::{
-    ContextLength, Drafter, Engine, EngineConfig, SamplingParams, SequenceRequest, Task,
+    ContextLength, DraftCount, Drafter, Engine, EngineConfig, SamplingParams, SequenceRequest, Task,
 };
 use ninfer_generation::{
     FinishReason, Frontend, GenerationRequest, GenerationStats, Generator, LoadOptions, LoadPlan,
@@ -124,8 +124,13 @@ fn a_token_never_waits_behind_a_submit_that_blocks() {
 
 #[test]
 fn the_first_token_does_not_wait_while_the_mtp_head_reads_the_prompt() {
-    let mtp =
-        SpeculationConfig { drafter: Drafter::Mtp, mtp_vocab: Some(DraftVocab::Full), tokens: 2 };
+    let mtp = SpeculationConfig {
+        drafter: Drafter::Mtp,
+        mtp_vocab: DraftVocab::Full,
+        tokens: 2,
+        count: DraftCount::Fixed,
+        optional: false,
+    };
     let mut rig = Rig::speculating(true, Some(mtp));
     rig.prompt = vec![104; 24];
     let client = rig.run(endless(Some(5)), usize::MAX);

@@ -18,7 +18,8 @@ use crate::load;
 use crate::options::parse::within;
 use crate::options::{
     ContextOptions, MOST_TOKENS, MediaOptions, ModelOptions, NetworkOptions, OpenedTower,
-    SamplingOptions, SpeculationOptions, SwapOptions, TowerOptions, sampling, template,
+    PacingOptions, SamplingOptions, SpeculationOptions, SwapOptions, TowerOptions, sampling,
+    template,
 };
 
 const MOST_SEQUENCES: usize = 1024;
@@ -44,6 +45,8 @@ pub(crate) struct ServeCommand {
     /// Snapshots of a hybrid model's state, beside the running requests' [default: what fits]
     #[arg(long, help_heading = "Context", value_name = "N", value_parser = within(0..=4096usize))]
     device_state_slots: Option<usize>,
+    #[command(flatten)]
+    pacing: PacingOptions,
     #[command(flatten)]
     swap: SwapOptions,
     #[command(flatten)]
@@ -155,6 +158,7 @@ impl ServeCommand {
         let mut loaded = load::model(&devices, &model, &options)?;
         drop(devices);
         announce_pool(&loaded);
+        self.pacing.apply(&mut loaded);
         self.swap.reserve(&mut loaded.engine, settings.reuses_prefixes);
         if let Some(tower) = tower
             && loaded.has_vision

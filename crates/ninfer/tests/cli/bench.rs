@@ -52,6 +52,18 @@ fn every_timed_step_verifies_all_its_drafts() {
 }
 
 #[test]
+fn it_speculates_only_when_asked() {
+    let home = Home::new();
+    let memory = |flags| {
+        let report = reports(&home, &format!("--prefill 0 --decode 9 --repeat 1{flags}")).remove(0);
+        assert!(report["decode_tok_s"].is_number(), "{report}");
+        report["weight_bytes"].as_u64().unwrap()
+    };
+    assert!(memory("") == memory(" --spec none") && memory("") < memory(" --spec auto"));
+    home.run("bench TINY --draft-tokens 2").refused("needs --spec");
+}
+
+#[test]
 fn every_request_is_served_to_its_length() {
     let home = Home::new();
     let report = reports(&home, "--requests 7 --batch 3 --prefill 1 --decode 1").remove(0);

@@ -19,7 +19,7 @@ fn bad_requests_name_their_cause() {
         ("TINY --prompt a --max-context 512 --kv-capacity 256", "less than --max-context"),
         ("TINY --prompt abcdefghijklmnopq --max-context 16", "--max-context is 16"),
         ("TINY --prompt a --spec dflash --draft-tokens 3", "--spec dflash is not supported"),
-        ("TINY --prompt a --draft-tokens 3", "--spec"),
+        ("TINY --prompt a --spec none --draft-tokens 3", "needs --spec"),
         ("TINY --prompt a --spec mtp --draft-tokens 16", "from 1 to 15"),
         ("TINY --prompt a --spec ngram --lm-head-draft", "needs --spec mtp"),
         ("TINY --messages a --image b", "cannot be used with"),

@@ -71,7 +71,8 @@ fn drafts_change_no_reply_batched_or_cached() {
     let model = checkpoint("qwen3.5");
     let flags = "--greedy --backend cpu --threads 1 --max-concurrency 4";
     let prompts = json!([STORY.repeat(4), STORY, "Mira found"]);
-    let expected = ServerProcess::start(&home, &model, flags).complete(prompts.clone(), 60);
+    let plain = ServerProcess::start(&home, &model, &format!("{flags} --spec none"));
+    let expected = plain.complete(prompts.clone(), 60);
     for drafter in DRAFTERS {
         let server = ServerProcess::start(&home, &model, &format!("{flags} {drafter}"));
         for warm in [false, true] {

@@ -27,14 +27,34 @@ fn drafts_change_no_token_of_an_answer_or_a_chat() {
         (&[&dense, "--prompt", STORY], "", "--seed 1"),
         (&["chat", &moe], &turns, "--greedy"),
     ] {
-        let plain = run(start, sampling, input).succeeded();
+        let plain = run(start, &format!("{sampling} --spec none"), input).succeeded();
         assert_eq!(accepted(&plain), 0);
         for drafter in DRAFTERS {
             let drafted = run(start, &format!("{sampling} {drafter}"), input).succeeded();
             assert_eq!(drafted.replies(), plain.replies(), "{drafter} {sampling}");
             assert!(accepted(&drafted) > 0, "{drafted:#?}");
         }
+        // How many drafts the default has depends on the clock.
+        assert_eq!(run(start, sampling, input).succeeded().replies(), plain.replies());
     }
+}
+
+#[test]
+fn the_log_says_what_drafts_unasked() {
+    let said = |model: &str, flags| {
+        let outcome = run(&[model, "--prompt", "Ines"], flags, "").succeeded();
+        let line = outcome.stderr.lines().find_map(|line| line.split_once("speculation: "));
+        line.map(|(_, rest)| rest.to_owned())
+    };
+    let (with_head, without) = (checkpoint("qwen3.5"), checkpoint("llama"));
+    let both = "the MTP head and n-grams, up to 7 drafts where they pay";
+    assert_eq!(said(&with_head, "--greedy").unwrap(), both);
+    assert_eq!(
+        said(&without, "--draft-tokens 2").unwrap(),
+        "n-grams, up to 2 drafts where they pay"
+    );
+    assert_eq!(said(&with_head, "--spec mtp").unwrap(), "the MTP head, up to 3 drafts");
+    assert_eq!(said(&with_head, "--spec none"), None);
 }
 
 #[test]

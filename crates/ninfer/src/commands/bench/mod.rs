@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use ninfer_engine::{ContextLength, Drafter, EngineConfig, SamplingParams};
+use ninfer_engine::{ContextLength, DraftCount, Drafter, EngineConfig, SamplingParams};
 use ninfer_generation::{LoadOptions, LoadedModel, SpeculationConfig};
 use ninfer_program::ExpertCacheStats;
 use ninfer_sampling::{SamplingLayers, SamplingSettings};
@@ -19,7 +19,7 @@ use crate::backends::BackendOptions;
 use crate::fit::{Device, Workload};
 use crate::load;
 use crate::options::parse::within;
-use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions, SpeculationOptions};
+use crate::options::{CacheOptions, MOST_TOKENS, ModelOptions, PacingOptions, SpeculationOptions};
 use crate::speed::decode_gb_s;
 use crate::{placement, terminal};
 
@@ -49,13 +49,15 @@ pub(crate) struct BenchCommand {
     repeat: usize,
     /// Serve this many requests, --batch at a time, with --prefill and --decode as their mean lengths
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_REQUESTS))]
-    #[arg(conflicts_with_all = ["depth", "repeat", "spec"])]
+    #[arg(conflicts_with_all = ["depth", "repeat"])]
     requests: Option<usize>,
     /// Print one JSON object for each batch and depth, a line each
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     cache: CacheOptions,
+    #[command(flatten)]
+    pacing: PacingOptions,
     #[command(flatten)]
     speculation: SpeculationOptions,
     #[command(flatten)]
@@ -70,8 +72,12 @@ struct BenchFigures {
 
 impl BenchCommand {
     pub(crate) fn run(self) -> Result<()> {
-        let speculation = self.speculation.config()?;
-        let context = self.context(speculation)?;
+        let asked = self.speculation.config_if_asked()?;
+        // A sweep with one kind of drafts times steps that have all of them.
+        let fixed = (asked.filter(|it| !it.optional && self.requests.is_none()))
+            .map(|it| SpeculationConfig { count: DraftCount::Fixed, ..it });
+        let speculation = fixed.or(asked);
+        let context = self.context(fixed)?;
         let devices = self.backend.open()?;
         let work = Workload::on(Device::InUse(&devices));
         let model = self.model.open(Workload { kv: self.cache.kv_dtype, ..work })?;
@@ -83,6 +89,7 @@ impl BenchCommand {
         };
         let options = LoadOptions { speculation, ..LoadOptions::text(config, self.model.quantize) };
         let mut loaded = load::model(&devices, &model, &options)?;
+        self.pacing.apply(&mut loaded);
         let layers = SamplingLayers { presets: model.presets(), ..Default::default() };
         let sampling = layers.resolve(SamplingSettings::default(), false, 0);
 
@@ -107,7 +114,7 @@ impl BenchCommand {
                     let figures = self.serve(&mut loaded, sampling, requests, batch)?;
                     self.print(&settings, figures)?;
                 }
-                None => self.sweep(&mut loaded, sampling, speculation, batch, &settings)?,
+                None => self.sweep(&mut loaded, sampling, fixed, batch, &settings)?,
             }
         }
         Ok(())
@@ -140,7 +147,7 @@ impl BenchCommand {
         Ok(largest(&self.depth) + prefill.max(decode + drafts) + 1)
     }
 
-    /// Prefills and decodes one batch at each depth.
+    /// Prefills and decodes one batch at each depth. `speculation` is set if its drafts are fixed.
     fn sweep(
         &self,
         loaded: &mut LoadedModel,
@@ -156,7 +163,7 @@ impl BenchCommand {
         for (&depth, gigabytes) in self.depth.iter().zip(gigabytes_per_token) {
             runs.depth = depth;
             let (prefill_rate, prefill_cache) = runs.measure(repeat, prefill, 1)?;
-            // Acceptance on random tokens means nothing, so speculative decoding gets no rate.
+            // Acceptance on random tokens means nothing, so fixed drafts get no rate.
             let plain_decode = if speculation.is_some() { 0 } else { decode };
             let (decode_rate, decode_cache) = runs.measure(repeat, 1, plain_decode)?;
             let mut members = json!({

@@ -54,10 +54,16 @@ pub(crate) fn unpack_nibbles(packed: &[u8], codes: &mut [u8]) {
 /// Eight bytes, of which byte `i` is bit `i` of `bits`.
 #[inline(always)]
 pub(crate) fn spread_bits(bits: u8) -> u64 {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    // Byte `i` keeps bit `i`, which the sum then carries to the top of that byte.
-    let tops = ((u64::from(bits) * ONES) & 0x8040_2010_0804_0201) + 0x7f * ONES;
-    (tops >> 7) & ONES
+    static SPREAD: [u64; 256] = {
+        let mut spread = [0; 256];
+        let mut bits = 1;
+        while bits < 256 {
+            spread[bits] = spread[bits / 2] << 8 | bits as u64 & 1;
+            bits += 1;
+        }
+        spread
+    };
+    SPREAD[usize::from(bits)]
 }
 
 /// Sets bit 4 of each code from a stream of bits, lowest first.

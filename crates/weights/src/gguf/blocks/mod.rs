@@ -63,6 +63,19 @@ struct BlockScales {
     sub_minima: [u8; 16],
 }
 
+impl BlockScales {
+    /// Writes its groups as block `index` of a row's sub-scales and sub-minima, where it has them.
+    #[inline(always)]
+    fn store_groups<const GROUPS: usize>(&self, [scales, minima]: [&mut [u8]; 2], index: usize) {
+        if let Some(scales) = scales.as_chunks_mut::<GROUPS>().0.get_mut(index) {
+            *scales = self.sub_scales.as_chunks().0[0];
+        }
+        if let Some(minima) = minima.as_chunks_mut::<GROUPS>().0.get_mut(index) {
+            *minima = self.sub_minima.as_chunks().0[0];
+        }
+    }
+}
+
 /// Fills `row` by calling `unpack` on each block of `bytes`.
 #[inline(always)]
 fn unpack_blocks<const BYTES: usize, const CODES: usize>(
@@ -70,7 +83,7 @@ fn unpack_blocks<const BYTES: usize, const CODES: usize>(
     row: &mut Row,
     unpack: impl Fn(&[u8; BYTES], &mut [u8; CODES]) -> BlockScales,
 ) {
-    let groups = row.sub_scales.len() / row.scales.len();
+    let has_16_groups = row.sub_scales.len() == 16 * row.scales.len();
     let blocks = bytes.as_chunks().0.iter().zip(row.codes.as_chunks_mut().0);
     for (index, (block, codes)) in blocks.enumerate() {
         let scales = unpack(block, codes);
@@ -79,10 +92,11 @@ fn unpack_blocks<const BYTES: usize, const CODES: usize>(
             *minimum = scales.minimum;
         }
         if CODES == Scaling::NESTED_BLOCK {
-            let place = index * groups..(index + 1) * groups;
-            row.sub_scales[place.clone()].copy_from_slice(&scales.sub_scales[..groups]);
-            if let Some(sub_minima) = row.sub_minima.get_mut(place) {
-                sub_minima.copy_from_slice(&scales.sub_minima[..groups]);
+            let planes = [&mut row.sub_scales[..], &mut row.sub_minima[..]];
+            if has_16_groups {
+                scales.store_groups::<16>(planes, index);
+            } else {
+                scales.store_groups::<8>(planes, index);
             }
         }
     }
@@ -101,11 +115,13 @@ fn spread<const RUN: usize, const BITS: usize>(
     codes: &mut [u8],
     place: impl Fn(u8, u8) -> u8,
 ) {
-    let runs = codes.as_chunks_mut::<RUN>().0.chunks_exact_mut(8 / BITS);
-    for (runs, &bytes) in runs.zip(packed.as_chunks::<RUN>().0) {
-        for (field, run) in runs.iter_mut().enumerate() {
-            for (code, byte) in run.iter_mut().zip(bytes) {
-                *code = place(*code, byte >> (field * BITS) & ((1 << BITS) - 1));
+    let runs = codes.as_chunks_mut::<RUN>().0;
+    for (index, &bytes) in packed.as_chunks::<RUN>().0.iter().enumerate() {
+        for field in 0..8 / BITS {
+            // Indices, since the compiler splits an iterator's first item off the vector.
+            let run = &mut runs[index * (8 / BITS) + field];
+            for at in 0..RUN {
+                run[at] = place(run[at], bytes[at] >> (field * BITS) & ((1 << BITS) - 1));
             }
         }
     }
@@ -116,6 +132,18 @@ fn low_bits<const RUN: usize, const BITS: usize>(packed: &[u8], codes: &mut [u8]
     spread::<RUN, BITS>(packed, codes, |_, field| field);
 }
 
+/// `low_bits::<16, 4>`, whose loops are so short that the compiler leaves them scalar.
+#[inline(always)]
+fn nibbles(packed: &[u8], codes: &mut [u8]) {
+    const LOW: u128 = u128::from_le_bytes([15; 16]);
+    let runs = codes.as_chunks_mut().0;
+    for (index, &bytes) in packed.as_chunks().0.iter().enumerate() {
+        let both = u128::from_le_bytes(bytes);
+        runs[2 * index] = (both & LOW).to_le_bytes();
+        runs[2 * index + 1] = (both >> 4 & LOW).to_le_bytes();
+    }
+}
+
 #[inline(always)]
 fn high_bits<const RUN: usize, const BITS: usize>(packed: &[u8], shift: u8, codes: &mut [u8]) {
     spread::<RUN, BITS>(packed, codes, |code, field| code | field << shift);
@@ -123,27 +151,27 @@ fn high_bits<const RUN: usize, const BITS: usize>(packed: &[u8], shift: u8, code
 
 #[inline(always)]
 fn q4_0(block: &[u8; 18], codes: &mut [u8; 32]) -> BlockScales {
-    low_bits::<16, 4>(&block[2..], codes);
+    nibbles(&block[2..], codes);
     BlockScales { scale: half_at(block, 0), ..BlockScales::default() }
 }
 
 /// The file adds its minimum, and a row subtracts it.
 #[inline(always)]
 fn q4_1(block: &[u8; 20], codes: &mut [u8; 32]) -> BlockScales {
-    low_bits::<16, 4>(&block[4..], codes);
+    nibbles(&block[4..], codes);
     BlockScales { scale: half_at(block, 0), minimum: -half_at(block, 2), ..BlockScales::default() }
 }
 
 #[inline(always)]
 fn q5_0(block: &[u8; 22], codes: &mut [u8; 32]) -> BlockScales {
-    low_bits::<16, 4>(&block[6..], codes);
+    nibbles(&block[6..], codes);
     plane::add_fifth_bits(&block[2..6], codes);
     BlockScales { scale: half_at(block, 0), ..BlockScales::default() }
 }
 
 #[inline(always)]
 fn q5_1(block: &[u8; 24], codes: &mut [u8; 32]) -> BlockScales {
-    low_bits::<16, 4>(&block[8..], codes);
+    nibbles(&block[8..], codes);
     plane::add_fifth_bits(&block[4..8], codes);
     BlockScales { scale: half_at(block, 0), minimum: -half_at(block, 2), ..BlockScales::default() }
 }
@@ -241,7 +269,7 @@ fn q6_k(block: &[u8; 210], codes: &mut [u8; 256]) -> BlockScales {
 
 #[inline(always)]
 fn iq4_xs(block: &[u8; 136], codes: &mut [u8; 256]) -> BlockScales {
-    low_bits::<16, 4>(&block[8..], codes);
+    nibbles(&block[8..], codes);
     let mut biased = [0; 16];
     low_bits::<1, 4>(&block[4..8], &mut biased);
     high_bits::<1, 2>(&block[2..4], 4, &mut biased);
@@ -257,19 +285,15 @@ fn unbias(sub_scales: [u8; 16]) -> [u8; 16] {
 /// groups 4 to 7 have a nibble each, topped by those bytes' two spare bits.
 #[inline(always)]
 fn six_bit_pairs(block: &[u8]) -> BlockScales {
-    let mut scales = BlockScales {
+    let four = |at: usize| u32::from_le_bytes(block.as_chunks().0[at / 4]);
+    let eight = |first: u32, low: u32| {
+        let last = low & 0x0f0f_0f0f | first >> 2 & 0x3030_3030;
+        (u128::from(first & 0x3f3f_3f3f) | u128::from(last) << 32).to_le_bytes()
+    };
+    BlockScales {
         scale: half_at(block, 0),
         minimum: half_at(block, 2),
-        ..BlockScales::default()
-    };
-    for group in 0..4 {
-        let scale = block[4 + group];
-        let minimum = block[8 + group];
-        let nibbles = block[12 + group];
-        scales.sub_scales[group] = scale & 63;
-        scales.sub_minima[group] = minimum & 63;
-        scales.sub_scales[group + 4] = nibbles & 15 | scale >> 6 << 4;
-        scales.sub_minima[group + 4] = nibbles >> 4 | minimum >> 6 << 4;
+        sub_scales: eight(four(4), four(12)),
+        sub_minima: eight(four(8), four(12) >> 4),
     }
-    scales
 }

@@ -1,7 +1,5 @@
 //! The IQ1, IQ2 and IQ3 types, whose blocks of 256 columns hold indices into a codebook.
 
-use std::array;
-
 use half::f16;
 
 use super::half_at;
@@ -51,8 +49,12 @@ fn unpack_blocks<const BYTES: usize>(
 
 /// An array whose first `count` items come from `item`.
 #[inline(always)]
-fn first<T: Default, const N: usize>(count: usize, item: impl Fn(usize) -> T) -> [T; N] {
-    array::from_fn(|index| if index < count { item(index) } else { T::default() })
+fn first<T: Copy + Default, const N: usize>(count: usize, item: impl Fn(usize) -> T) -> [T; N] {
+    let mut items = [T::default(); N];
+    for (index, place) in items[..count].iter_mut().enumerate() {
+        *place = item(index);
+    }
+    items
 }
 
 /// Field `index` of bytes that are full of `bits`-bit fields, the lowest first.
@@ -74,8 +76,17 @@ fn u32_at(block: &[u8], at: usize) -> u32 {
 /// The low seven bits are signs, and the eighth makes the number of negative ones even.
 #[inline(always)]
 fn even_signs(bits: u32) -> u8 {
-    let seven = bits as u8 & 0x7f;
-    seven | (seven.count_ones() as u8 & 1) << 7
+    // Not every x86-64 processor counts bits, so the compiler would do it the long way.
+    const SIGNS: [u8; 128] = {
+        let mut signs = [0; 128];
+        let mut seven = 0u8;
+        while seven < 128 {
+            signs[seven as usize] = seven | (seven.count_ones() as u8 & 1) << 7;
+            seven += 1;
+        }
+        signs
+    };
+    SIGNS[bits as usize & 0x7f]
 }
 
 /// A group's word has three high bits for each of four entries, its step, and the sign of its shift.
@@ -111,7 +122,7 @@ fn iq2_xxs(block: &[u8; 66]) -> VectorBlock {
         scale: half_at(block, 0),
         steps: first(8, |group| (word(group) >> 28) as u8),
         entries: first(32, |run| block[2 + run / 4 * 8 + run % 4].into()),
-        signs: array::from_fn(|run| even_signs(word(run / 4) >> (run % 4 * 7))),
+        signs: first(32, |run| even_signs(word(run / 4) >> (run % 4 * 7))),
     }
 }
 
@@ -122,7 +133,7 @@ fn iq2_xs(block: &[u8; 74]) -> VectorBlock {
         scale: half_at(block, 0),
         steps: first(16, |group| field(&block[66..], 4, group)),
         entries: first(32, |run| word(run) & 511),
-        signs: array::from_fn(|run| even_signs((word(run) >> 9).into())),
+        signs: first(32, |run| even_signs((word(run) >> 9).into())),
     }
 }
 
@@ -132,7 +143,7 @@ fn iq2_s(block: &[u8; 82]) -> VectorBlock {
         scale: half_at(block, 0),
         steps: first(16, |group| field(&block[74..], 4, group)),
         entries: first(32, |run| u16::from_le_bytes([block[2 + run], field(&block[66..], 2, run)])),
-        signs: array::from_fn(|run| block[34 + run]),
+        signs: first(32, |run| block[34 + run]),
     }
 }
 
@@ -143,8 +154,8 @@ fn iq3_xxs(block: &[u8; 98]) -> VectorBlock {
     VectorBlock {
         scale: half_at(block, 0),
         steps: first(8, |group| (word(group) >> 28) as u8),
-        entries: array::from_fn(|run| block[2 + run].into()),
-        signs: array::from_fn(|eight| even_signs(word(eight / 4) >> (eight % 4 * 7))),
+        entries: first(64, |run| block[2 + run].into()),
+        signs: first(32, |eight| even_signs(word(eight / 4) >> (eight % 4 * 7))),
     }
 }
 
@@ -154,7 +165,7 @@ fn iq3_s(block: &[u8; 110]) -> VectorBlock {
     VectorBlock {
         scale: half_at(block, 0),
         steps: first(8, |group| field(&block[106..], 4, group)),
-        entries: array::from_fn(entry),
-        signs: array::from_fn(|eight| block[74 + eight]),
+        entries: first(64, entry),
+        signs: first(32, |eight| block[74 + eight]),
     }
 }

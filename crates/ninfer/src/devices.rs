@@ -1,9 +1,10 @@
 //! The devices that a command has opened, and the machine that the planner sees in them.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::thread;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use ninfer_host::free_host_memory;
 use ninfer_placement::{Device, Machine, SpareCard};
 use ninfer_program::Backend;
@@ -11,6 +12,33 @@ use tracing::info;
 
 use crate::backends::BackendOptions;
 use crate::logging::explain;
+
+/// Devices that another thread is opening. A card's driver takes up to a second to start.
+pub(crate) struct OpeningDevices<'a> {
+    options: &'a BackendOptions,
+    opened: OnceLock<Result<Devices>>,
+}
+
+impl<'a> OpeningDevices<'a> {
+    /// Opens the devices while this thread does `work`. If both fail, the error is the devices'.
+    pub(crate) fn beside<T>(
+        options: &'a BackendOptions,
+        work: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<(Devices, T)> {
+        let opening = Self { options, opened: OnceLock::new() };
+        let done = thread::scope(|scope| {
+            scope.spawn(|| opening.wait().ok());
+            work(&opening)
+        });
+        let devices = opening.opened.into_inner().expect("the thread has ended")?;
+        Ok((devices, done?))
+    }
+
+    pub(crate) fn wait(&self) -> Result<&Devices> {
+        let opened = self.opened.get_or_init(|| self.options.open());
+        opened.as_ref().map_err(|error| anyhow!(explain(error)))
+    }
+}
 
 pub(crate) struct Devices {
     /// Each with its number. There is at least one, and a card may be there twice.

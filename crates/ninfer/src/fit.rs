@@ -9,7 +9,7 @@ use ninfer_program::KvDtype;
 use ninfer_weights::Format;
 
 use crate::backends::BackendOptions;
-use crate::devices::Devices;
+use crate::devices::{Devices, OpeningDevices};
 use crate::load;
 use crate::options::MOST_TOKENS;
 
@@ -30,6 +30,8 @@ pub(crate) struct Workload<'a> {
 pub(crate) enum Device<'a> {
     /// The model is about to run on it.
     InUse(&'a Devices),
+    /// The same, but it is waited for only if a choice depends on it.
+    Opening(&'a OpeningDevices<'a>),
     /// The command runs no model, so it opens the device only if it must choose one.
     Idle(&'a BackendOptions),
 }
@@ -42,6 +44,7 @@ impl<'a> Workload<'a> {
     pub(crate) fn machine(&self) -> Result<Machine> {
         match self.device {
             Device::InUse(devices) => devices.machine(),
+            Device::Opening(devices) => devices.wait()?.machine(),
             Device::Idle(options) => options.open()?.machine(),
         }
     }

@@ -1,5 +1,7 @@
 //! Says what happens while a model is loaded.
 
+use std::time::Instant;
+
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use ninfer_cpu::Cpu;
@@ -11,7 +13,7 @@ use ninfer_opencl::OpenCl;
 use ninfer_placement::Placement;
 use ninfer_program::{Support, Widening, WideningCause};
 use ninfer_reference::Reference;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use crate::devices::Devices;
 use crate::meter::ProgressMeter;
@@ -22,7 +24,9 @@ pub(crate) fn model(
     model: &Model,
     options: &LoadOptions<'_>,
 ) -> Result<LoadedModel> {
+    let began = Instant::now();
     let plan = LoadPlan::new(&devices.machine()?, &built_in_backends(), model, options)?;
+    debug!("the plan took {:.3} s to find", began.elapsed().as_secs_f64());
     match &plan.tower_left_out {
         Some(TowerLeftOut::Memory(bytes)) => {
             let more = HumanBytes(*bytes);

@@ -251,6 +251,14 @@ impl Tokenizer {
     }
 }
 
+type BpeTokenizer = tokenizers::TokenizerImpl<
+    tokenizers::models::bpe::BPE,
+    tokenizers::NormalizerWrapper,
+    tokenizers::PreTokenizerWrapper,
+    tokenizers::PostProcessorWrapper,
+    tokenizers::DecoderWrapper,
+>;
+
 /// Reads `tokenizer.json`.
 fn parse(source: &[u8]) -> tokenizers::Result<tokenizers::Tokenizer> {
     // The library panics on bad syntax in the decoder, so that is checked first.
@@ -261,7 +269,12 @@ fn parse(source: &[u8]) -> tokenizers::Result<tokenizers::Tokenizer> {
     }
     serde_json::from_slice::<DecoderSyntax>(source)?;
     // It also panics on some inconsistent vocabularies.
-    let parsed = std::panic::catch_unwind(|| tokenizers::Tokenizer::from_bytes(source));
+    let parsed = std::panic::catch_unwind(|| {
+        // The library's reader for any kind of model copies the vocabulary twice before it looks at
+        // the kind. Nearly all are BPE, and that reader still judges every file that this one refuses.
+        let bpe = serde_json::from_slice::<BpeTokenizer>(source);
+        bpe.map(Into::into).or_else(|_| tokenizers::Tokenizer::from_bytes(source))
+    });
     let mut tokenizer = parsed.map_err(|_| "its parts do not agree")??;
     // Training scripts leave padding and truncation on in the file.
     tokenizer.with_padding(None).with_truncation(None)?;

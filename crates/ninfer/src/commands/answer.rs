@@ -15,8 +15,8 @@ use tracing::{info, warn};
 use crate::backends::BackendOptions;
 use crate::load;
 use crate::options::{
-    ContextOptions, InputOptions, ModelOptions, ReplyOptions, SamplingOptions, SpeculationOptions,
-    TowerOptions, sampling,
+    ContextOptions, InputOptions, ModelOptions, OpenedModel, ReplyOptions, SamplingOptions,
+    SpeculationOptions, TowerOptions, sampling,
 };
 use crate::pictures::{self, MediaLoader};
 use crate::reply;
@@ -48,9 +48,8 @@ impl AnswerCommand {
     pub(crate) fn run(mut self) -> Result<()> {
         let speculation = self.speculation.config()?;
         let mut conversation = self.input.conversation(&mut self.reply, &mut self.sampling)?;
-        let devices = self.backend.open()?;
-        let model = self.model.open_for(&devices, &self.context)?;
-        let (tokenizer, resources) = self.model.tokenizer(&model)?;
+        let OpenedModel { devices, model, tokenizer, resources } =
+            self.model.open_for(&self.backend, &self.context)?;
         let template = self.reply.template(&resources)?;
 
         let has_media = conversation.media().next().is_some();

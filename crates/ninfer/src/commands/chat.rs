@@ -21,8 +21,8 @@ use crate::backends::BackendOptions;
 use crate::load;
 use crate::logging::explain;
 use crate::options::{
-    ContextOptions, ModelOptions, OpenedTower, ReplyOptions, SamplingOptions, SpeculationOptions,
-    TowerOptions, sampling,
+    ContextOptions, ModelOptions, OpenedModel, OpenedTower, ReplyOptions, SamplingOptions,
+    SpeculationOptions, TowerOptions, sampling,
 };
 use crate::pictures::{self, MediaLoader};
 use crate::reply;
@@ -105,9 +105,8 @@ impl ChatCommand {
 
     fn open(self) -> Result<ChatSession> {
         let speculation = self.speculation.config()?;
-        let devices = self.backend.open()?;
-        let model = self.model.open_for(&devices, &self.context)?;
-        let (tokenizer, resources) = self.model.tokenizer(&model)?;
+        let OpenedModel { devices, model, tokenizer, resources } =
+            self.model.open_for(&self.backend, &self.context)?;
         let template = self.reply.template(&resources)?;
         // Options that no turn can meet are refused before the weights are read.
         let mut first = self.opening();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use ninfer_chat::{PromptOptions, ReasoningEffort};
+use ninfer_chat::{PromptOptions, ReasoningEffort, Resources, Tokenizer};
 use ninfer_engine::{EngineConfig, PoolConfig};
 use ninfer_generation::{LoadOptions, LoadedModel};
 use ninfer_models::Model;
@@ -17,9 +17,9 @@ use crate::backends::BackendOptions;
 use crate::load;
 use crate::options::parse::within;
 use crate::options::{
-    ContextOptions, MOST_TOKENS, MediaOptions, ModelOptions, NetworkOptions, OpenedTower,
-    PacingOptions, SamplingOptions, SpeculationOptions, SwapOptions, TowerOptions, sampling,
-    template,
+    ContextOptions, MOST_TOKENS, MediaOptions, ModelOptions, NetworkOptions, OpenedModel,
+    OpenedTower, PacingOptions, SamplingOptions, SpeculationOptions, SwapOptions, TowerOptions,
+    sampling, template,
 };
 
 const MOST_SEQUENCES: usize = 1024;
@@ -144,10 +144,10 @@ impl ServeCommand {
         let listener = self.network.listen(&mut settings)?;
         let address = listener.local_addr()?;
 
-        let devices = self.backend.open()?;
-        let model = self.model.open_for(&devices, &self.context)?;
+        let OpenedModel { devices, model, tokenizer, resources } =
+            self.model.open_for(&self.backend, &self.context)?;
         let tower = self.tower.for_later_requests(&model)?;
-        let mut served = self.served(&model, &settings)?;
+        let mut served = self.served(&model, tokenizer, resources, &settings)?;
         let options = LoadOptions {
             engine: self.engine_config(&model)?,
             quantize: self.model.quantize,
@@ -173,8 +173,13 @@ impl ServeCommand {
     }
 
     /// The served model without vision, since the tower may turn out not to fit.
-    fn served(&self, model: &Model, settings: &ServerSettings) -> Result<ServedModel> {
-        let (tokenizer, resources) = self.model.tokenizer(model)?;
+    fn served(
+        &self,
+        model: &Model,
+        tokenizer: Tokenizer,
+        resources: Resources,
+        settings: &ServerSettings,
+    ) -> Result<ServedModel> {
         let template = match template(self.requests.chat_template.as_deref(), &resources) {
             Err(error) if matches!(error.downcast_ref(), Some(ninfer_chat::Error::NoTemplate)) => {
                 warn!("the model has no chat template, so only /v1/completions will answer");

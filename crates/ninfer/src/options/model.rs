@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind::NotFound;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -12,7 +13,8 @@ use ninfer_weights::{Format, ollama};
 
 use super::ContextOptions;
 use super::parse::named;
-use crate::devices::Devices;
+use crate::backends::BackendOptions;
+use crate::devices::{Devices, OpeningDevices};
 use crate::fit::{Device, Workload};
 use crate::hub;
 
@@ -25,6 +27,15 @@ pub(crate) struct ModelOptions {
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     #[arg(value_parser = named(Format::TARGETS, Format::name))]
     pub(crate) quantize: Option<Format>,
+}
+
+/// What a command needs before it can plan a load.
+pub(crate) struct OpenedModel {
+    pub(crate) devices: Devices,
+    pub(crate) model: Model,
+    pub(crate) tokenizer: Tokenizer,
+    /// The files that the tokenizer was read from.
+    pub(crate) resources: Resources,
 }
 
 impl ModelOptions {
@@ -57,14 +68,27 @@ impl ModelOptions {
         Model::open(&path).map_err(|error| hub::with_remedy(&id, error))
     }
 
-    /// The same for a command that has these flags.
-    pub(crate) fn open_for(&self, devices: &Devices, flags: &ContextOptions) -> Result<Model> {
-        let work = Workload::on(Device::InUse(devices));
-        self.open(Workload { context: flags.max_context, kv: flags.cache.kv_dtype, ..work })
+    /// The same for a command that has these flags, with the tokenizer. The devices open meanwhile.
+    pub(crate) fn open_for(
+        &self,
+        backend: &BackendOptions,
+        flags: &ContextOptions,
+    ) -> Result<OpenedModel> {
+        let (devices, (model, (tokenizer, resources))) =
+            OpeningDevices::beside(backend, |devices| {
+                let work = Workload::on(Device::Opening(devices));
+                let work =
+                    Workload { context: flags.max_context, kv: flags.cache.kv_dtype, ..work };
+                let model = self.open(work)?;
+                let tokenizer = self.tokenizer(&model)?;
+                Ok((model, tokenizer))
+            })?;
+        Ok(OpenedModel { devices, model, tokenizer, resources })
     }
 
     /// The model's tokenizer, and the files that it was read from.
     pub(crate) fn tokenizer(&self, model: &Model) -> Result<(Tokenizer, Resources)> {
+        let began = Instant::now();
         let resources = model.resources()?;
         let tokenizer = Tokenizer::new(&resources).with_context(|| {
             let name = self.model.display().to_string();
@@ -73,6 +97,7 @@ impl ModelOptions {
             let remedy = is_cached.then_some(" (`ninfer pull` completes a download)");
             name + remedy.unwrap_or_default()
         })?;
+        tracing::debug!("the tokenizer took {:.3} s to build", began.elapsed().as_secs_f64());
         Ok((tokenizer, resources))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use ninfer_plan::{CudaArch, DriverRequirement, Sm};
@@ -17,6 +18,7 @@ use crate::features::{KernelFeature, KernelFeatures};
 use crate::footprint::Footprint;
 use crate::loader::{LoadTarget, Loader};
 use crate::lowered::Lowered;
+use crate::matmul::Uploads;
 use crate::probe::CardHandle;
 use crate::program_memory::ProgramMemory;
 use crate::{CardInfo, CudaError, Kernels, OffloadRates, Profiler, self_check};
@@ -46,7 +48,10 @@ impl Cuda {
 
     /// Finds the driver, and checks that it and card number `device` can run `kernels`.
     pub fn open(device: usize, kernels: &Kernels) -> Result<Self, CudaError> {
-        Self::open_with(Driver::find()?, device, kernels)
+        let began = Instant::now();
+        let cuda = Self::open_with(Driver::find()?, device, kernels)?;
+        tracing::debug!("card {device} took {:.3} s to open", began.elapsed().as_secs_f64());
+        Ok(cuda)
     }
 
     /// Whether decode steps replay CUDA graphs, as they do by default.
@@ -187,6 +192,7 @@ impl Cuda {
             return Err(self.out_of_memory(&footprint));
         }
         let load = || {
+            let began = Instant::now();
             let stream = Arc::new(CudaStream::new(&self.context)?);
             let memory = ProgramMemory::new(&stream, &footprint)?;
             // Pinned before any host weights, since a refusal of those may spoil later pins.
@@ -196,16 +202,19 @@ impl Cuda {
                 stream: &stream,
                 starts: memory.starts(),
                 scratch_bytes: footprint.sizes.scratch,
-                progress: MatrixProgress::new(progress),
+                uploads: Uploads::new(MatrixProgress::new(progress)),
             };
             let mut loader = Loader::new(program, capacity, card, host, Some(target));
             let lowered = Lowered::new(program, &mut loader)?;
             assert_eq!(loader.sizes(), footprint.sizes, "a program must measure as it loads");
+            let seconds = began.elapsed().as_secs_f64();
+            tracing::debug!("memory, kernels and any host weights took {seconds:.3} s to load");
             CudaExecutor::new(
                 memory,
-                stream,
+                stream.clone(),
                 staging,
                 lowered,
+                loader.into_uploads().expect("the load has a target"),
                 self.switches.clone(),
                 self.memory_cap,
             )

@@ -12,6 +12,7 @@ use crate::card::Card;
 use crate::driver::{CudaStream, HostBuffer};
 use crate::graphs::Graphs;
 use crate::lowered::Lowered;
+use crate::matmul::Uploads;
 use crate::offload::{ExpertServer, Offloaded};
 use crate::ops::{LogitsSelector, PendingLogits, split_targets};
 use crate::profile::{Profiler, StepTrace};
@@ -67,6 +68,7 @@ impl CudaExecutor {
         stream: Arc<CudaStream>,
         mut staging: HostBuffer,
         lowered: Lowered,
+        uploads: Uploads,
         switches: Switches,
         memory_cap: Option<u64>,
     ) -> Result<Self, CudaError> {
@@ -76,11 +78,12 @@ impl CudaExecutor {
             Some(offloaded) if has_graphs => ExpertServer::start(offloaded)?,
             _ => None,
         };
-        let graphs = if has_graphs {
-            Graphs::record(&lowered, &stream, switches.overlap, staging.wait_for_words()?)?
-        } else {
-            Graphs::default()
-        };
+        let graphs = uploads.run_beside(&stream, || {
+            if !has_graphs {
+                return Ok(Graphs::default());
+            }
+            Graphs::record(&lowered, &stream, switches.overlap, staging.wait_for_words()?)
+        })?;
         stream.wait()?;
         Ok(Self {
             swap: HostSwap::new(lowered.caches.values().copied(), lowered.slots.pool, memory_cap),

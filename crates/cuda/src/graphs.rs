@@ -1,6 +1,7 @@
 //! The steps that replay a graph. Graphs take memory on the card, so all are recorded at load.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use ninfer_program::{Capacity, LogitsRequest, Pass, Program, Span};
 
@@ -72,6 +73,7 @@ impl Graphs {
     ) -> Result<Self, CudaError> {
         let tokens = [0; MAX_DECODE_TOKENS];
         let requests = [LogitsRequest::default(); MAX_DECODE_TOKENS];
+        let began = Instant::now();
         let mut graphs = HashMap::new();
         for uniform in common_steps(&lowered.capacity, lowered.has_mtp_pass()) {
             let span = Span {
@@ -98,6 +100,8 @@ impl Graphs {
             let graph = Graph::capture(stream, || lowered.pass(uniform.pass).launch(&step))?;
             graphs.insert(tables.shape, graph);
         }
+        let seconds = began.elapsed().as_secs_f64();
+        tracing::debug!("{} graphs took {seconds:.3} s to record", graphs.len());
         Ok(Self(graphs))
     }
 

@@ -4,12 +4,13 @@
 //! allocations of those sizes. So the footprint cannot drift from what loading takes.
 
 use bytemuck::Pod;
-use ninfer_program::{Buffer, Capacity, Columns, HostKernels, MatrixProgress, Program, Rows};
+use ninfer_program::{Buffer, Capacity, Columns, HostKernels, Program, Rows};
 use ninfer_weights::Matrix;
 
 use crate::CudaError;
 use crate::card::Card;
 use crate::driver::{Carveout, CudaStream, Kernel, KernelParameters, Ptr, View};
+use crate::matmul::Uploads;
 
 const ALIGNMENT: usize = 256;
 
@@ -40,7 +41,7 @@ pub(crate) struct LoadTarget<'a> {
     /// Of each of the [allocations](LoadSizes::allocations).
     pub(crate) starts: [Ptr; 3],
     pub(crate) scratch_bytes: usize,
-    pub(crate) progress: MatrixProgress<'a>,
+    pub(crate) uploads: Uploads<'a>,
 }
 
 /// A row-major, single-precision buffer.
@@ -180,11 +181,21 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// Reports that one of the program's matrices is on the card.
+    /// Reports that one of the program's matrices is in host memory.
     pub(crate) fn report_done(&mut self, matrix: &Matrix) {
-        if let Some(target) = &mut self.target {
-            target.progress.done(matrix);
+        if let Some(uploads) = self.uploads() {
+            uploads.report_done(matrix);
         }
+    }
+
+    /// The matrices that wait for their tiles, unless the load is dry.
+    pub(crate) fn uploads(&mut self) -> Option<&mut Uploads<'a>> {
+        self.target.as_mut().map(|target| &mut target.uploads)
+    }
+
+    /// The same, once every op is lowered.
+    pub(crate) fn into_uploads(self) -> Option<Uploads<'a>> {
+        self.target.map(|target| target.uploads)
     }
 
     /// The entry point `name` of the manifest's translation `unit`.

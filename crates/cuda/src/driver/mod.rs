@@ -12,6 +12,7 @@ mod memory;
 mod nvml;
 mod ptr;
 mod stream;
+mod upload_ring;
 mod wddm;
 
 pub(crate) use api::Api;
@@ -28,4 +29,5 @@ pub(crate) use memory::DeviceMemory;
 pub(crate) use nvml::{CardProcess, NvmlCard};
 pub(crate) use ptr::{Ptr, View};
 pub(crate) use stream::CudaStream;
+pub(crate) use upload_ring::{RingWriter, UploadRing};
 pub(crate) use wddm::{SystemBudget, WddmAdapter};

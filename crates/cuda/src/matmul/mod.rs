@@ -15,6 +15,7 @@ mod quantised;
 mod repack;
 mod shares;
 mod upload;
+mod vector;
 mod weights;
 
 pub(crate) use embed::embed;
@@ -25,4 +26,5 @@ pub(crate) use mlp::MlpPair;
 pub(crate) use operands::Operands;
 pub(crate) use packing::Packing;
 pub(crate) use repack::{row_block as pack_row_block, unsign_scales};
+pub(crate) use upload::Uploads;
 pub(crate) use weights::DeviceWeights;

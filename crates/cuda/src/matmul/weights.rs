@@ -7,7 +7,7 @@ use ninfer_weights::{Code, Codebook, Format, Interleaving, Matrix, MatrixId};
 use super::codebook;
 use super::layout::{DeviceMatrix, TILE_ROWS};
 use super::packing::Packing;
-use super::upload::upload;
+use super::upload;
 use crate::CudaError;
 use crate::driver::Ptr;
 use crate::loader::Loader;
@@ -39,7 +39,7 @@ pub(crate) struct DeviceWeights {
 }
 
 impl DeviceWeights {
-    /// Uploads the matrix, unless it has its place already.
+    /// Gives the matrix a place on the card, unless it has one. Its tiles come when all ops are lowered.
     pub(crate) fn pack(
         &mut self,
         loader: &mut Loader,
@@ -49,12 +49,8 @@ impl DeviceWeights {
         if let Some(&packed) = self.placed.get(&key).or(self.packed.get(&key)) {
             return Ok(packed);
         }
-        let whole = packing.whole();
-        let codebook = self.codebook(loader, whole.format())?;
-        let packed = upload(loader, &whole, codebook)?;
-        for part in &packing.parts {
-            loader.report_done(part);
-        }
+        let codebook = self.codebook(loader, packing.parts[0].format())?;
+        let packed = upload::reserve(loader, packing, codebook);
         self.packed.insert(key, packed);
         Ok(packed)
     }

@@ -10,3 +10,4 @@ mod running;
 mod stages;
 mod starting;
 mod swapping;
+mod uploading;

@@ -75,6 +75,8 @@ struct QueuedCopy {
     streams: Vec<u64>,
     /// The address and the words of a download's destination.
     download: Option<(usize, usize)>,
+    /// The destination, the source and the words of an upload.
+    upload: Option<(u64, usize, usize)>,
 }
 
 static QUEUE: Mutex<Vec<QueuedCopy>> = Mutex::new(Vec::new());
@@ -83,6 +85,9 @@ static QUEUE: Mutex<Vec<QueuedCopy>> = Mutex::new(Vec::new());
 /// now, so a host that reads without waiting sees old values.
 fn finish_copies(stream: u64) {
     let mut queue = QUEUE.lock().unwrap();
+    for copy in queue.iter().filter(|copy| copy.streams.contains(&stream) && get("sum uploads") == 1) {
+        copy.upload.into_iter().for_each(sum_upload);
+    }
     for copy in queue.iter().filter(|copy| copy.streams.contains(&stream) && get("number downloads") == 1) {
         let Some((address, words)) = copy.download else { continue };
         for index in 0..words {
@@ -92,6 +97,18 @@ fn finish_copies(stream: u64) {
     }
     queue.retain(|copy| !copy.streams.contains(&stream));
     set("row copies in flight", 0);
+}
+
+/// With `sum uploads` set, `upload sum` gains each word times its address. The source is read only
+/// when the stream is waited for, so a host that refills it too soon changes the sum.
+fn sum_upload((to, from, words): (u64, usize, usize)) {
+    let mut sum = get("upload sum");
+    for index in 0..words {
+        // SAFETY: as with the real driver, the source must last until this wait.
+        let word = unsafe { *(from as *const u32).add(index) };
+        sum = sum.wrapping_add((to + 4 * index as u64).wrapping_mul(word.into()));
+    }
+    set("upload sum", sum);
 }
 
 fn note_free() {
@@ -245,11 +262,11 @@ driver! {
         }
     }
     fn cuMemsetD8Async() {}
-    fn cuMemcpyHtoDAsync_v2(_: u64, _: usize, _: usize, stream: u64) {
-        QUEUE.lock().unwrap().push(QueuedCopy { streams: vec![stream], download: None })
+    fn cuMemcpyHtoDAsync_v2(to: u64, from: usize, bytes: usize, stream: u64) {
+        QUEUE.lock().unwrap().push(QueuedCopy { streams: vec![stream], download: None, upload: Some((to, from, bytes / 4)) })
     }
     fn cuMemcpyDtoHAsync_v2(to: usize, _: u64, bytes: usize, stream: u64) {
-        QUEUE.lock().unwrap().push(QueuedCopy { streams: vec![stream], download: Some((to, bytes / 4)) })
+        QUEUE.lock().unwrap().push(QueuedCopy { streams: vec![stream], download: Some((to, bytes / 4)), upload: None })
     }
     fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: u64) { copy_on_card(to, from, bytes) }
     fn cuMemcpy2DAsync_v2() { count("row copies in flight") }

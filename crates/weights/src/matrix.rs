@@ -1,5 +1,6 @@
 //! A lazy, shareable weight matrix.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +15,11 @@ pub trait RowSource: Send + Sync {
 
     /// Gives back any memory that reading these rows made resident. They stay readable.
     fn release(&self, _rows: Range<usize>) {}
+
+    /// The codes of all rows, if they are unscaled floats that lie one after another.
+    fn floats(&self) -> Option<Cow<'_, [u8]>> {
+        None
+    }
 
     /// See [`Matrix::sorted`].
     fn sorted(&self) -> Option<SortedColumns> {
@@ -138,6 +144,11 @@ impl Matrix {
     pub fn to_values(&self) -> Vec<f32> {
         let mut values = vec![0.0; self.rows * self.cols];
         let mut row = self.blank_row();
+        // A vector has a row for each value, and a model has millions of those.
+        if let Some(codes) = self.source.floats() {
+            Row { codes: codes.into_owned(), ..row }.decode(&mut values);
+            return values;
+        }
         for (index, values) in values.chunks_exact_mut(self.cols).enumerate() {
             self.read(index, &mut row);
             row.decode(values);
@@ -161,5 +172,9 @@ impl RowSource for Values {
         for (code, value) in codes.iter_mut().zip(values) {
             *code = value.to_le_bytes();
         }
+    }
+
+    fn floats(&self) -> Option<Cow<'_, [u8]>> {
+        Some(self.0.iter().flat_map(|value| value.to_le_bytes()).collect())
     }
 }

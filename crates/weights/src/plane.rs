@@ -39,6 +39,10 @@ impl RowSource for Floats {
         row.codes.copy_from_slice(&self.0.row(index));
     }
 
+    fn floats(&self) -> Option<Cow<'_, [u8]>> {
+        Some(self.0.blob.bytes())
+    }
+
     fn release(&self, rows: Range<usize>) {
         self.0.release(rows);
     }

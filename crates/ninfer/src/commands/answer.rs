@@ -1,5 +1,6 @@
 //! `ninfer MODEL --prompt TEXT`: one request.
 
+use std::mem;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
@@ -91,6 +92,8 @@ impl AnswerCommand {
             "memory: {} reserved, loaded in {seconds:.2} s",
             HumanBytes(loaded.placement.bytes())
         );
+        // The process ends next, which is quicker than freeing a million small strings.
+        mem::forget((tokenizer, model));
         Ok(())
     }
 

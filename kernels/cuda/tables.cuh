@@ -1,5 +1,5 @@
 // A step as the kernels read it. crates/cuda/src/tables/records.rs declares the same records. No
-// kernel writes them, so they may be read before `await_inputs`.
+// op writes them, so they may be read before `await_inputs`.
 //
 // A decode span has at most 16 tokens, as when a sequence decodes or verifies drafts. Longer ones
 // are prefill spans.
@@ -43,23 +43,12 @@ struct alignas(16) KvSplitRecord {
     u32 appends : 1;
 };
 
-constexpr u32 no_target = 0xffffffffu;
-
-// One request for logits.
-struct alignas(16) LogitsRecord {
+// Which tokens one row of logits comes from.
+struct alignas(8) LogitsRecord {
     // The row after its span's last.
     u32 end;
     // How many of the span's requests are left, this one included.
     u32 left;
-    u32 top_k;
-    u32 target;
 
     DEVICE u32 first_row(u32 group) const { return end - left * group; }
-};
-
-// An amount to add to one token's logit, in the row of one request.
-struct BiasRecord {
-    u32 request;
-    u32 token;
-    float amount;
 };

@@ -70,14 +70,20 @@ fn row(
     if found.candidates != expected.candidates {
         return Err(format!("ranked {:?}, not {:?}", found.candidates, expected.candidates));
     }
-    let logprob_share = match (found.target_logprob, expected.target_logprob) {
-        (None, None) => Some(0.0),
-        (Some(found), Some(expected)) => share(distance(found, expected), LOGPROB_BOUND),
-        _ => None,
-    };
-    let mut worst = logprob_share.ok_or_else(|| {
-        format!("log-probability {:?}, not {:?}", found.target_logprob, expected.target_logprob)
-    })?;
+    if found.drawn != expected.drawn {
+        return Err(format!("drew {:?}, not {:?}", found.drawn, expected.drawn));
+    }
+    let [found_logprobs, expected_logprobs] = [found, expected].map(|output| {
+        Vec::from_iter(output.target_logprob.iter().chain(&output.candidate_logprobs).copied())
+    });
+    let unlike = || format!("log-probabilities {found_logprobs:?}, not {expected_logprobs:?}");
+    if found_logprobs.len() != expected_logprobs.len() {
+        return Err(unlike());
+    }
+    let mut worst = 0.0f32;
+    for (&found, &expected) in found_logprobs.iter().zip(&expected_logprobs) {
+        worst = worst.max(share(distance(found, expected), LOGPROB_BOUND).ok_or_else(unlike)?);
+    }
     if found.logits.len() != expected.logits.len() {
         return Err(format!("{} values, not {}", found.logits.len(), expected.logits.len()));
     }

@@ -2,10 +2,12 @@
 
 use std::hint::black_box;
 
-use ninfer_program::{Error, Executor, InputEmbeds, Op, PAGE_TOKENS, Pass, Program, Span};
+use ninfer_program::{
+    Error, Executor, InputEmbeds, Op, OwnedLogitsRequest, PAGE_TOKENS, Pass, Program, Span,
+};
 
 use crate::data::{Data, INPUT_ROWS};
-use crate::script::{OwnedRequest, Script, ScriptSpan};
+use crate::script::{Script, ScriptSpan};
 
 /// Where only some tokens have input embeddings, they come in runs of this many.
 const EMBEDS_RUN: usize = 5;
@@ -20,7 +22,7 @@ struct SpanInput {
     tokens: Vec<u32>,
     block_table: Vec<u32>,
     coordinates: Option<Vec<[u32; 3]>>,
-    requests: Vec<OwnedRequest>,
+    requests: Vec<OwnedLogitsRequest>,
     embeds: Vec<EmbedsRun>,
 }
 
@@ -86,7 +88,7 @@ impl StepInput {
 
     fn lend<T>(&self, borrower: impl FnOnce(&[Span<'_>]) -> T) -> T {
         let requests: Vec<Vec<_>> = (self.spans.iter())
-            .map(|span| span.requests.iter().map(OwnedRequest::as_request).collect())
+            .map(|span| span.requests.iter().map(OwnedLogitsRequest::borrowed).collect())
             .collect();
         let embeds: Vec<Vec<_>> = (self.spans.iter())
             .map(|span| span.embeds.iter().map(EmbedsRun::as_embeds).collect())
@@ -116,7 +118,9 @@ impl SpanInput {
             coordinates.fill([0; 3]);
         }
         for request in &mut self.requests {
-            request.logit_bias.fill((0, f32::NAN));
+            let (repeated, logit_bias) = request.lists_mut();
+            repeated.fill(0);
+            logit_bias.fill((0, f32::NAN));
         }
         for run in &mut self.embeds {
             run.values.fill(f32::NAN);

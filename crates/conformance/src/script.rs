@@ -1,6 +1,6 @@
 //! Sequences of steps, such as an engine would take.
 
-use ninfer_program::{Capacity, KvDtype, LogitsRequest, PAGE_TOKENS, Pass};
+use ninfer_program::{Capacity, KvDtype, LogitsRequest, OwnedLogitsRequest, PAGE_TOKENS, Pass};
 
 /// What to do to a loaded program. A sequence's number is also that of its state slot.
 #[derive(Default)]
@@ -9,7 +9,7 @@ pub(crate) struct Script {
     /// Whether tokens have RoPE coordinates that differ from their positions.
     pub(crate) spatial: bool,
     /// What the logit rows ask for, in turn. Without any, each asks for all of its logits.
-    requests: Vec<OwnedRequest>,
+    requests: Vec<OwnedLogitsRequest>,
     /// Where each sequence's next span goes.
     positions: Vec<SequencePosition>,
 }
@@ -19,22 +19,6 @@ struct SequencePosition {
     start: usize,
     /// The drafts of its last span that it kept.
     accepted: usize,
-}
-
-/// A [`LogitsRequest`] that owns its bias.
-#[derive(Clone, Default)]
-pub(crate) struct OwnedRequest {
-    pub(crate) logit_bias: Vec<(u32, f32)>,
-    pub(crate) top_k: usize,
-    pub(crate) target: Option<u32>,
-    pub(crate) all_logits: bool,
-}
-
-impl OwnedRequest {
-    pub(crate) fn as_request(&self) -> LogitsRequest<'_> {
-        let Self { ref logit_bias, top_k, target, all_logits } = *self;
-        LogitsRequest { logit_bias, top_k, target, all_logits }
-    }
 }
 
 pub(crate) enum Action {
@@ -173,14 +157,17 @@ impl Script {
         Self { spatial, ..self }
     }
 
-    pub(crate) fn requesting(self, requests: Vec<OwnedRequest>) -> Self {
+    pub(crate) fn requesting(self, requests: Vec<OwnedLogitsRequest>) -> Self {
         Self { requests, ..self }
     }
 
     /// Request number `index` of the endless cycle.
-    pub(crate) fn request(&self, index: usize) -> OwnedRequest {
+    pub(crate) fn request(&self, index: usize) -> OwnedLogitsRequest {
         if self.requests.is_empty() {
-            return OwnedRequest { all_logits: true, ..OwnedRequest::default() };
+            return OwnedLogitsRequest::new(&LogitsRequest {
+                all_logits: true,
+                ..Default::default()
+            });
         }
         self.requests[index % self.requests.len()].clone()
     }

@@ -101,7 +101,7 @@ struct CpuExecutor<S> {
     pool: ThreadPool,
 }
 
-/// The one buffer that an op changes. `Select` adds the logit bias in place, and `Emit` changes nothing.
+/// The one buffer that an op changes. `Select` and `Emit` change nothing, and name the one that they read.
 fn written(op: &Op) -> Buffer {
     match op {
         Op::Embed(op) => op.output,

@@ -12,12 +12,13 @@ use ninfer_program::{
 
 use crate::budget::check_paging;
 use crate::card::Card;
-use crate::driver::{CudaContext, CudaStream, Driver, HostBuffer};
+use crate::driver::{CudaContext, CudaStream, Driver};
 use crate::executor::{CudaExecutor, Switches};
 use crate::features::{KernelFeature, KernelFeatures};
 use crate::footprint::Footprint;
 use crate::loader::{LoadTarget, Loader};
 use crate::lowered::Lowered;
+use crate::mailbox::Mailbox;
 use crate::matmul::Uploads;
 use crate::probe::CardHandle;
 use crate::program_memory::ProgramMemory;
@@ -196,8 +197,7 @@ impl Cuda {
             let stream = Arc::new(CudaStream::new(&self.context)?);
             let memory = ProgramMemory::new(&stream, &footprint)?;
             // Pinned before any host weights, since a refusal of those may spoil later pins.
-            let staging =
-                HostBuffer::new(&stream, CudaExecutor::staging_words(program, capacity, card));
+            let mailbox = Mailbox::new(&stream, program, capacity, card);
             let target = LoadTarget {
                 stream: &stream,
                 starts: memory.starts(),
@@ -212,7 +212,7 @@ impl Cuda {
             CudaExecutor::new(
                 memory,
                 stream.clone(),
-                staging,
+                mailbox,
                 lowered,
                 loader.into_uploads().expect("the load has a target"),
                 self.switches.clone(),

@@ -3,23 +3,23 @@
 use std::sync::Arc;
 
 use ninfer_program::{
-    Buffer, Capacity, Error, Executor, ExpertCacheStats, InFlight, LogitsOutput, Pass, Program,
-    Span, SwapBytes, SwapSpace, Transfer,
+    Buffer, Error, Executor, ExpertCacheStats, InFlight, LogitsOutput, Pass, Span, SwapBytes,
+    SwapSpace, Transfer,
 };
 
 use crate::CudaError;
-use crate::card::Card;
-use crate::driver::{CudaStream, HostBuffer};
+use crate::driver::CudaStream;
 use crate::graphs::Graphs;
 use crate::lowered::Lowered;
+use crate::mailbox::Mailbox;
 use crate::matmul::Uploads;
 use crate::offload::{ExpertServer, Offloaded};
-use crate::ops::{LogitsSelector, PendingLogits, split_targets};
 use crate::profile::{Profiler, StepTrace};
 use crate::program_memory::ProgramMemory;
+use crate::select::PendingLogits;
 use crate::step::CardStep;
 use crate::swap::HostSwap;
-use crate::tables::TableLayout;
+use crate::tables::StepTables;
 
 /// How steps are launched.
 #[derive(Clone)]
@@ -33,7 +33,9 @@ pub(crate) struct Switches {
 /// What `collect` needs of a step, whose spans are gone by then.
 struct EnqueuedStep {
     pass: Pass,
-    logits: Option<PendingLogits>,
+    overlap: bool,
+    tables: StepTables,
+    logits: PendingLogits,
     trace: Option<StepTrace>,
 }
 
@@ -48,25 +50,17 @@ pub(crate) struct CudaExecutor {
     // These two are kept here because the expert server has the offloaded ops locked during a step.
     is_asynchronous: bool,
     expert_cache_stats: Option<ExpertCacheStats>,
-    /// Holds a step's tables, and then its outputs. The stream reads the first before it writes the
-    /// second.
-    staging: HostBuffer,
+    mailbox: Mailbox,
     swap: HostSwap,
     in_flight: InFlight<EnqueuedStep>,
     _memory: ProgramMemory,
 }
 
 impl CudaExecutor {
-    /// The size of the staging buffer that [`new`](Self::new) needs.
-    pub(crate) fn staging_words(program: &Program, capacity: &Capacity, card: &Card) -> usize {
-        let tables = TableLayout::max_words(capacity, split_targets(program, capacity.kv, card));
-        tables.max(LogitsSelector::max_output_words(capacity))
-    }
-
     pub(crate) fn new(
         memory: ProgramMemory,
         stream: Arc<CudaStream>,
-        mut staging: HostBuffer,
+        mailbox: Mailbox,
         lowered: Lowered,
         uploads: Uploads,
         switches: Switches,
@@ -82,7 +76,7 @@ impl CudaExecutor {
             if !has_graphs {
                 return Ok(Graphs::default());
             }
-            Graphs::record(&lowered, &stream, switches.overlap, staging.wait_for_words()?)
+            Graphs::record(&lowered, &stream, switches.overlap, &mailbox)
         })?;
         stream.wait()?;
         Ok(Self {
@@ -94,18 +88,18 @@ impl CudaExecutor {
             graphs,
             expert_server,
             switches,
-            staging,
+            mailbox,
             in_flight: InFlight::default(),
             _memory: memory,
         })
     }
 
-    /// Enqueues the upload of the tables, the kernels, and the download of the outputs.
+    /// Enqueues the step, and as much of its selection as is known.
     fn enqueue(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<EnqueuedStep, CudaError> {
-        let layout = &self.lowered.layout;
-        // This has to wait only if the step before failed, and may have left a copy in flight.
-        let tables = layout.write(pass, spans, self.staging.wait_for_words()?);
-        self.staging.start_upload(0..4 * tables.words, layout.start)?;
+        let Lowered { layout, delivery, .. } = &self.lowered;
+        let selector = self.lowered.pass(pass).selector.as_ref();
+        let mut early = selector.and_then(|selector| selector.early_selection(spans));
+        let tables = self.mailbox.send(layout, delivery, pass, spans, early.as_mut())?;
 
         let trace = if self.switches.profiler.is_running() {
             Some(StepTrace::begin(&self.stream, &self.lowered.pause, tables.token_ids.count)?)
@@ -121,7 +115,6 @@ impl CudaExecutor {
             trace: trace.as_ref(),
             offloaded: self.lowered.offloaded.as_ref(),
         };
-        let ops = self.lowered.pass(pass);
         if let Some(graph) = self.graphs.find(&step) {
             step.offloaded.map_or(Ok(()), |offloaded| offloaded.before_replay(pass, &step))?;
             let replay = || graph.replay(&self.stream);
@@ -133,11 +126,15 @@ impl CudaExecutor {
             }
         } else {
             step.offloaded.map_or(Ok(()), |offloaded| offloaded.before_launches(pass, &step))?;
-            ops.launch(&step)?;
+            self.lowered.launch(pass, &step, &self.mailbox)?;
         }
-        let selector = ops.selector.as_ref();
-        let logits = selector.map(|it| it.launch(&step, &mut self.staging)).transpose()?;
-        Ok(EnqueuedStep { pass, logits, trace })
+        let logits = match selector {
+            Some(selector) => selector.follow_step(&step, early, &mut self.mailbox)?,
+            None => PendingLogits::default(),
+        };
+        // Windows holds launches back until something asks about the stream.
+        self.stream.is_idle()?;
+        Ok(EnqueuedStep { pass, overlap: step.overlap, tables, logits, trace })
     }
 }
 
@@ -157,14 +154,24 @@ impl Executor for CudaExecutor {
         }
         self.expert_cache_stats =
             self.lowered.offloaded.as_ref().and_then(Offloaded::expert_cache_stats);
-        // Every step uploads its tables from here, so this always waits for the stream.
-        let staged = self.staging.wait_for_words()?;
-        let selector = &self.lowered.pass(step.pass).selector;
-        let outputs = match selector.as_ref().zip(step.logits) {
-            Some((selector, logits)) => selector.read_outputs(&logits, staged, &self.stream)?,
+        let EnqueuedStep { pass, overlap, tables, logits, trace } = step;
+        let step = CardStep {
+            spans: &[],
+            tables: &tables,
+            stream: &self.stream,
+            overlap,
+            is_recorded: false,
+            trace: trace.as_ref(),
+            offloaded: None,
+        };
+        let outputs = match &self.lowered.pass(pass).selector {
+            Some(selector) => selector.collect(&step, logits, &mut self.mailbox)?,
             None => Vec::new(),
         };
-        if let Some(trace) = step.trace {
+        self.mailbox.wait_for_step()?;
+        if let Some(trace) = trace {
+            // Its last event comes after the results.
+            self.stream.wait()?;
             self.switches.profiler.add(trace)?;
         }
         Ok(outputs)

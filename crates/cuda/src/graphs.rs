@@ -8,8 +8,9 @@ use ninfer_program::{Capacity, LogitsRequest, Pass, Program, Span};
 use crate::CudaError;
 use crate::driver::{CudaStream, Graph};
 use crate::lowered::Lowered;
+use crate::mailbox::Mailbox;
 use crate::step::CardStep;
-use crate::tables::{MAX_DECODE_TOKENS, StepShape};
+use crate::tables::{MAX_DECODE_TOKENS, StepShape, TableLayout};
 
 /// The most tokens in a step that has a graph. Larger steps last long enough to hide their launches.
 pub(crate) const GRAPH_TOKENS: usize = 32;
@@ -64,16 +65,17 @@ impl Graphs {
         steps.iter().map(|step| OP_BYTES * program.pass(step.pass).len() as u64).sum()
     }
 
-    /// `words` has room for a step's tables.
     pub(crate) fn record(
         lowered: &Lowered,
         stream: &CudaStream,
         overlap: bool,
-        words: &mut [u32],
+        mailbox: &Mailbox,
     ) -> Result<Self, CudaError> {
         let tokens = [0; MAX_DECODE_TOKENS];
         let requests = [LogitsRequest::default(); MAX_DECODE_TOKENS];
         let began = Instant::now();
+        let mut words =
+            vec![0; TableLayout::max_words(&lowered.capacity, lowered.layout.split_targets)];
         let mut graphs = HashMap::new();
         for uniform in common_steps(&lowered.capacity, lowered.has_mtp_pass()) {
             let span = Span {
@@ -87,7 +89,7 @@ impl Graphs {
                 continue;
             }
             let spans = &vec![Span { accepted: uniform.accepted, ..span }; uniform.spans];
-            let tables = &lowered.layout.write(uniform.pass, spans, words);
+            let tables = &lowered.layout.write(uniform.pass, spans, &mut words);
             let step = CardStep {
                 spans,
                 tables,
@@ -97,7 +99,7 @@ impl Graphs {
                 trace: None,
                 offloaded: lowered.offloaded.as_ref(),
             };
-            let graph = Graph::capture(stream, || lowered.pass(uniform.pass).launch(&step))?;
+            let graph = Graph::capture(stream, || lowered.launch(uniform.pass, &step, mailbox))?;
             graphs.insert(tables.shape, graph);
         }
         let seconds = began.elapsed().as_secs_f64();

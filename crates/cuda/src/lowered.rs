@@ -6,11 +6,13 @@ use ninfer_program::{Capacity, Op, Pass, Program, Rows, StepRules};
 
 use crate::driver::{Kernel, Ptr};
 use crate::loader::Loader;
+use crate::mailbox::{Delivery, Mailbox};
 use crate::matmul::{self, DeviceWeights, MlpPair};
 use crate::offload::{OffloadLoader, Offloaded};
-use crate::ops::{self, HostRows, LogitsSelector, StateSlots};
+use crate::ops::{self, HostRows, StateSlots};
 use crate::pool::DevicePool;
 use crate::profile::PauseParameters;
+use crate::select::LogitsSelector;
 use crate::step::{CardStep, DeviceOp};
 use crate::tables::TableLayout;
 use crate::{CudaError, experts};
@@ -26,6 +28,7 @@ pub(crate) struct Lowered {
     pub(crate) offloaded: Option<Offloaded>,
     pub(crate) pause: Kernel<PauseParameters>,
     pub(crate) layout: TableLayout,
+    pub(crate) delivery: Delivery,
     pub(crate) capacity: Capacity,
     pub(crate) rules: StepRules,
 }
@@ -50,6 +53,7 @@ impl Lowered {
             host_rows: HostRows::new(program, loader),
             offloaded: None,
             pause: loader.kernel("pause", "pause_card")?,
+            delivery: Delivery::new(loader, &layout)?,
             layout,
             capacity,
             rules: StepRules::new(program, &capacity),
@@ -75,6 +79,22 @@ impl Lowered {
 
     pub(crate) fn has_mtp_pass(&self) -> bool {
         self.passes.len() > 1
+    }
+
+    /// Enqueues all of a step that a graph can hold.
+    pub(crate) fn launch(
+        &self,
+        pass: Pass,
+        step: &CardStep,
+        mailbox: &Mailbox,
+    ) -> Result<(), CudaError> {
+        self.delivery.launch(step, mailbox)?;
+        let LoweredPass { ops, selector } = self.pass(pass);
+        let mut due = ops.iter().filter(|(rows, _)| step.rows(*rows) > 0).map(|(_, op)| op);
+        // Kernels read the tables before they wait for their inputs.
+        due.next().map_or(Ok(()), |first| first.launch(&step.without_overlap()))?;
+        due.try_for_each(|op| op.launch(step))?;
+        selector.as_ref().map_or(Ok(()), |selector| selector.launch_in_step(step, mailbox))
     }
 
     fn add_pass(
@@ -149,21 +169,11 @@ impl Lowered {
                     break;
                 }
                 Op::Select(op) => {
-                    let selector = Some(LogitsSelector::new(loader, op)?);
+                    let early_selection = self.delivery.early_selection;
+                    let selector = Some(LogitsSelector::new(loader, op, early_selection)?);
                     self.passes.push(LoweredPass { ops: loaded, selector });
                     break;
                 }
-            }
-        }
-        Ok(())
-    }
-}
-
-impl LoweredPass {
-    pub(crate) fn launch(&self, step: &CardStep) -> Result<(), CudaError> {
-        for (rows, op) in &self.ops {
-            if step.rows(*rows) > 0 {
-                op.launch(step)?;
             }
         }
         Ok(())

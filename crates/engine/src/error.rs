@@ -66,6 +66,9 @@ pub enum Error {
         /// The number of tokens.
         vocab: usize,
     },
+    /// A request wants more logprobs for each token than a back end ranks.
+    #[error("a token has at most {} alternatives with logprobs", ninfer_program::limits::TOP_K)]
+    TooManyAlternatives,
     /// A prompt has pictures, and the engine no vision encoder.
     #[error("the model was loaded without a vision tower")]
     NoTower,

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use ninfer_program::Prompt;
+use ninfer_program::{Prompt, limits};
 use ninfer_sampling::SamplingParams;
 
 use crate::error::Error;
-use crate::sampling::TokenMask;
 
 /// Names a sequence from when it is added until it is finished. Later ones compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,9 +35,7 @@ pub struct SequenceRequest {
     pub logit_bias: Arc<[(u32, f32)]>,
     /// Tokens that may not be drawn, until [`Engine::ban`](crate::Engine::ban) says otherwise.
     pub banned: Vec<u32>,
-    /// The same for [`Engine::set_mask`](crate::Engine::set_mask).
-    pub mask: TokenMask,
-    /// Asks for each drawn token's logprob, with this many alternatives.
+    /// Asks for each drawn token's logprob, with this many alternatives: at most [`limits::TOP_K`].
     pub logprobs: Option<usize>,
     /// Asks a generating sequence for its prompt's logprobs, with this many alternatives. The cache
     /// holds no logits, so all of such a prompt is run.
@@ -64,7 +61,6 @@ impl SequenceRequest {
             task,
             logit_bias: Arc::default(),
             banned: Vec::new(),
-            mask: TokenMask::Off,
             logprobs: None,
             prompt_logprobs: None,
             cache_salt: None,
@@ -74,11 +70,14 @@ impl SequenceRequest {
         }
     }
 
-    /// Refuses a prompt that is empty or too long, or whose parts do not line up.
+    /// Refuses a prompt that is empty or too long, or whose parts do not line up, and too many logprobs.
     pub(crate) fn check_shape(&self, context: usize) -> Result<(), Error> {
         let Prompt { tokens, coordinates, pictures } = &*self.prompt;
         if tokens.is_empty() {
             return Err(Error::EmptyPrompt);
+        }
+        if self.logprobs.max(self.prompt_logprobs).is_some_and(|count| count > limits::TOP_K) {
+            return Err(Error::TooManyAlternatives);
         }
         let generates = matches!(self.task, Task::Generate(_));
         if tokens.len() + usize::from(generates) > context {

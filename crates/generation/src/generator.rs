@@ -91,18 +91,17 @@ impl<'a> Generator<'a> {
             self.deliver(frontend);
         }
         self.engine.submit()?;
+        for reply in self.started.values() {
+            reply.start_masks();
+        }
         // A step that only accepts draft tokens takes microseconds, while the device is idle. Its
         // outputs wait for the next step that the device has a part in.
         if !submit_blocks && self.engine.is_device_busy() {
             self.deliver(frontend);
             self.take_requests(frontend);
         }
-        let grammar_failures = self.fill_masks();
         let output = self.engine.collect()?;
 
-        for (id, error) in grammar_failures {
-            self.finish(id, Err(error));
-        }
         self.take_step_output(output);
         if self.is_idle() {
             self.deliver(frontend);
@@ -124,11 +123,11 @@ impl<'a> Generator<'a> {
     }
 
     fn add(&mut self, id: RequestId, request: GenerationRequest) {
-        let GenerationRequest { mut sequences, rules, deadline } = request;
+        let GenerationRequest { sequences, rules, deadline } = request;
         let rules = Arc::new(rules);
         let mut specs = Vec::with_capacity(sequences.len());
-        for (choice, sequence) in sequences.iter_mut().enumerate() {
-            specs.push(ReplySpec::new(id, choice, &rules, sequence, self.tokenizer));
+        for (choice, sequence) in sequences.iter().enumerate() {
+            specs.push(ReplySpec::new(id, choice, &rules, sequence));
         }
         match self.engine.add_group(sequences, deadline) {
             Ok(ids) => {
@@ -166,8 +165,7 @@ impl<'a> Generator<'a> {
         for sequence in admissions.started {
             self.stats.cached_tokens += sequence.cached_tokens;
             let spec = self.unstarted[&sequence.id].clone();
-            let context = self.engine.capacity().context;
-            match RunningReply::new(spec, sequence, self.tokenizer, context) {
+            match RunningReply::new(spec, sequence, self.tokenizer, self.engine) {
                 Ok(reply) => {
                     self.outputs.push(reply.output(Update::Started));
                     self.unstarted.remove(&sequence.id);
@@ -182,20 +180,13 @@ impl<'a> Generator<'a> {
         Ok(())
     }
 
-    /// Returns the replies whose grammars have failed. They can be finished only after the step.
-    fn fill_masks(&mut self) -> Vec<(SequenceId, ReplyError)> {
-        let mut failures = Vec::new();
-        for (&id, reply) in &mut self.started {
-            if let Err(error) = reply.fill_mask(self.engine) {
-                failures.push((id, error));
-            }
-        }
-        failures
-    }
-
     fn take_step_output(&mut self, output: StepOutput) {
         for (id, error) in output.failures {
-            self.finish(id, Err(error.into()));
+            let error = match self.started.get(&id) {
+                Some(reply) => reply.explain(error),
+                None => error.into(),
+            };
+            self.finish(id, Err(error));
         }
         for reply in self.started.values_mut() {
             self.stats.prefilled_tokens += reply.note_prefill(self.engine, &mut self.outputs);

@@ -7,6 +7,7 @@
 mod error;
 mod generator;
 mod load;
+mod masks;
 mod output;
 mod parser;
 pub mod random;

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ninfer_chat::{Guide, Phase, Tokenizer};
-use ninfer_engine::{Engine, Logprobs, SequenceId, SequenceRequest, StartedSequence, TokenMask};
+use ninfer_chat::{Phase, Tokenizer};
+use ninfer_engine::{Engine, Logprobs, SequenceId, SequenceRequest, StartedSequence};
 
 use crate::error::ReplyError;
+use crate::masks::SharedGuide;
 use crate::output::{FinishReason, RequestOutput, Update, Usage};
 use crate::parser::ReplyParser;
 use crate::request::{ReplyRules, RequestId};
@@ -24,30 +25,20 @@ pub(crate) struct ReplySpec {
 }
 
 impl ReplySpec {
-    /// Also gives `sequence` the bans and the mask of its first draw.
     pub(crate) fn new(
         request: RequestId,
         choice: usize,
         rules: &Arc<ReplyRules>,
-        sequence: &mut SequenceRequest,
-        tokenizer: &Tokenizer,
+        sequence: &SequenceRequest,
     ) -> Self {
-        let spec = Self {
+        Self {
             request,
             choice,
             rules: rules.clone(),
             prompt_tokens: sequence.prompt.tokens.len(),
             scores_prompt: sequence.prompt_logprobs.is_some(),
             banned: sequence.banned.clone(),
-        };
-        let phase = if rules.in_reasoning { Phase::Reasoning } else { Phase::Start };
-        if spec.must_go_on(0, phase) {
-            sequence.banned.extend(tokenizer.stop_ids());
         }
-        if rules.guide.as_ref().is_some_and(|guide| guide.constrains(phase)) {
-            sequence.mask = TokenMask::Pending;
-        }
-        spec
     }
 
     pub(crate) fn output(&self, usage: Usage, update: Result<Update, ReplyError>) -> RequestOutput {
@@ -74,28 +65,31 @@ pub(crate) struct RunningReply<'a> {
     id: SequenceId,
     tokenizer: &'a Tokenizer,
     parser: ReplyParser<'a>,
-    guide: Option<Guide>,
+    guide: Option<SharedGuide>,
     /// The most tokens that it can have.
     limit: usize,
     started: Instant,
     /// The part of the prompt that has been computed, or came from the cache.
     prefilled: usize,
     bans_stop_tokens: bool,
-    is_mask_pending: bool,
+    /// The phase whose grammar the engine has.
+    masked_phase: Option<Phase>,
 }
 
 impl<'a> RunningReply<'a> {
+    /// Also steers the sequence's first draw.
     pub(crate) fn new(
         spec: ReplySpec,
         sequence: StartedSequence,
         tokenizer: &'a Tokenizer,
-        context: usize,
+        engine: &mut Engine,
     ) -> Result<Self, ReplyError> {
         let ReplySpec { rules, prompt_tokens, .. } = &spec;
+        let context = engine.capacity().context;
         let limit = rules.max_tokens.unwrap_or(usize::MAX).min(context - prompt_tokens);
         let parser = ReplyParser::new(tokenizer, rules, limit)?;
-        let guide = rules.guide.clone();
-        Ok(Self {
+        let guide = rules.guide.clone().map(SharedGuide::new);
+        let mut reply = Self {
             usage: Usage {
                 prompt_tokens: *prompt_tokens,
                 cached_tokens: sequence.cached_tokens,
@@ -106,26 +100,31 @@ impl<'a> RunningReply<'a> {
             limit,
             started: Instant::now(),
             prefilled: sequence.cached_tokens,
-            bans_stop_tokens: spec.must_go_on(0, parser.phase()),
-            is_mask_pending: guide.as_ref().is_some_and(|guide| guide.constrains(parser.phase())),
+            bans_stop_tokens: false,
+            masked_phase: None,
             parser,
             guide,
             spec,
-        })
+        };
+        reply.steer(engine);
+        Ok(reply)
     }
 
     pub(crate) fn output(&self, update: Update) -> RequestOutput {
         self.spec.output(self.usage, Ok(update))
     }
 
-    /// Works out which tokens its grammar allows in the step that has been submitted.
-    pub(crate) fn fill_mask(&mut self, engine: &mut Engine) -> Result<(), ReplyError> {
-        if let Some(guide) = self.guide.as_mut().filter(|_| self.is_mask_pending) {
-            self.is_mask_pending = false;
-            let allowed = guide.allowed(self.parser.phase()).map_err(ReplyError::Grammar)?;
-            engine.set_mask(self.id, allowed.map_or(TokenMask::Off, TokenMask::Bits));
+    /// Has other threads start on its masks for the step that has been submitted.
+    pub(crate) fn start_masks(&self) {
+        if let Some(guide) = &self.guide {
+            guide.start_masks();
         }
-        Ok(())
+    }
+
+    /// What to report for an error of its sequence: the grammar's own, if that is behind it.
+    pub(crate) fn explain(&self, error: ninfer_engine::Error) -> ReplyError {
+        let failure = self.guide.as_ref().and_then(SharedGuide::take_failure);
+        failure.map_or(error.into(), ReplyError::Grammar)
     }
 
     /// Reports how far the prompt has got, and returns how many more of its tokens have been computed.
@@ -171,8 +170,8 @@ impl<'a> RunningReply<'a> {
             self.push_stop_token(token, logprobs, outputs);
             return Ok(Some(FinishReason::StopToken));
         }
-        if let Some(guide) = &mut self.guide {
-            guide.push(self.parser.phase(), token).map_err(ReplyError::Grammar)?;
+        if let Some(guide) = &self.guide {
+            guide.push(self.parser.phase(), token);
         }
 
         let mut reason = self.push(token, logprobs, outputs);
@@ -251,7 +250,7 @@ impl<'a> RunningReply<'a> {
         }
     }
 
-    /// Tells the engine what it must know before the next step: the bans, and whether a mask is coming.
+    /// Tells the engine if the bans or the grammar have changed.
     fn steer(&mut self, engine: &mut Engine) {
         let phase = self.parser.phase();
         let must_go_on = self.spec.must_go_on(self.usage.generated_tokens, phase);
@@ -260,10 +259,10 @@ impl<'a> RunningReply<'a> {
             let stop_tokens = if must_go_on { self.tokenizer.stop_ids() } else { &[] };
             engine.ban(self.id, &[&self.spec.banned, stop_tokens].concat());
         }
-        if let Some(guide) = &self.guide {
-            self.is_mask_pending = guide.constrains(phase);
-            let mask = if self.is_mask_pending { TokenMask::Pending } else { TokenMask::Off };
-            engine.set_mask(self.id, mask);
+        if let Some(guide) = &self.guide
+            && self.masked_phase.replace(phase) != Some(phase)
+        {
+            engine.set_grammar(self.id, guide.grammar(phase));
         }
     }
 }

@@ -128,7 +128,7 @@ impl Executor for OpenClExecutor {
 #[cfg(test)]
 mod tests {
     use cl3::event::{CL_COMPLETE, create_user_event, set_user_event_status};
-    use ninfer_program::{Builder, InputEmbeds, KvDtype, LogitsRequest};
+    use ninfer_program::{Builder, Draw, InputEmbeds, KvDtype, LogitsRequest};
     use opencl3::event::Event;
 
     use super::*;
@@ -165,10 +165,9 @@ mod tests {
             block_table: &[0],
             input_embeds: &[InputEmbeds { first: 0, values: &values }],
             logit_rows: &[LogitsRequest {
-                logit_bias: &logit_bias,
-                top_k: 1,
-                target: None,
                 all_logits: true,
+                draw: Some(Draw { logit_bias: &logit_bias, ..Draw::GREEDY }),
+                ..LogitsRequest::default()
             }],
             ..Span::default()
         };
@@ -179,7 +178,7 @@ mod tests {
 
         set_user_event_status(gate.get(), CL_COMPLETE).unwrap();
         let outputs = executor.collect().unwrap();
-        assert_eq!(outputs[0].logits, [9.0, 2.0, 3.0]);
-        assert_eq!(outputs[0].candidates[0].token, 0);
+        assert_eq!(outputs[0].logits, [1.0, 2.0, 3.0]);
+        assert_eq!(outputs[0].drawn, Some(Ok(0)));
     }
 }

@@ -13,6 +13,7 @@ mod host_kernels;
 mod in_flight;
 mod kv;
 pub mod limits;
+mod logits;
 mod offload;
 mod ops;
 mod program;
@@ -34,6 +35,10 @@ pub use host_kernels::{
 };
 pub use in_flight::InFlight;
 pub use kv::{KvDtype, KvFormat};
+pub use logits::{
+    Candidate, Draw, DrawFailure, LogitsOutput, LogitsRequest, OwnedLogitsRequest, Repetition,
+    Softmax, TokenMask, WideCuts,
+};
 pub use offload::{ExpertCacheStats, Offload};
 pub use ops::{
     Attention, AttentionMask, Axes, DeltaNet, Embed, Emit, Epilogue, Experts, Gather, GatherRows,
@@ -44,6 +49,6 @@ pub use program::{Pass, Program};
 pub use progress::MatrixProgress;
 pub use prompt::{ImageTile, Picture, PlacedPicture, Prompt};
 pub use rules::StepRules;
-pub use step::{Candidate, InputEmbeds, LogitsOutput, LogitsRequest, Span};
+pub use step::{InputEmbeds, Span};
 pub use support::{Support, Widening, WideningCause};
 pub use swap::{Direction, Stored, SwapBytes, SwapSpace, Transfer};

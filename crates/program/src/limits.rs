@@ -10,8 +10,10 @@ pub const CONV_TAPS: usize = 8;
 pub const EXPERTS: usize = 1024;
 /// Routed experts that one token uses.
 pub const EXPERTS_PER_TOKEN: usize = 32;
+/// Tokens in the vocabulary.
+pub const VOCAB: usize = 1 << 23;
 
-/// Candidates that any back end ranks for one token; past this, ask for all the logits.
+/// Candidates that any back end ranks for one token.
 pub const TOP_K: usize = 64;
 /// Draft tokens in one span, on any back end.
 pub const DRAFTS: usize = 15;
@@ -27,6 +29,7 @@ pub fn exceeded_by(op: &Op) -> Option<String> {
             .or_else(|| past("convolution taps", op.taps(), CONV_TAPS)),
         Op::Experts(op) => past("experts", op.count(), EXPERTS)
             .or_else(|| past("experts per token", op.top_k, EXPERTS_PER_TOKEN)),
+        Op::Select(op) => past("tokens in the vocabulary", op.vocab, VOCAB),
         _ => None,
     }
 }

@@ -246,9 +246,12 @@ impl StepRules {
             request.top_k,
             limits::TOP_K
         );
-        let rising = request.logit_bias.is_sorted_by(|a, b| a.0 < b.0);
+        let is_double = request.target.is_some() && request.draw.is_some();
+        require!(Step, !is_double, "a logits request has both a target and a draw");
+        let logit_bias = request.draw.map_or(&[][..], |draw| draw.logit_bias);
+        let rising = logit_bias.is_sorted_by(|a, b| a.0 < b.0);
         require!(Step, rising, "logit biases are not in rising order of token");
-        let highest = request.logit_bias.last().map(|&(token, _)| token).max(request.target);
+        let highest = logit_bias.last().map(|&(token, _)| token).max(request.target);
         let known = highest.is_none_or(|token| (token as usize) < vocab);
         require!(Step, known, "a logits request names a token past the vocabulary of {vocab}");
         Ok(())

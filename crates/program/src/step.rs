@@ -1,4 +1,6 @@
-//! One step's input and output.
+//! One step's input.
+
+use crate::LogitsRequest;
 
 /// Consecutive tokens of one sequence.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,46 +52,4 @@ impl Span<'_> {
     pub fn coordinate(&self, index: usize) -> [u32; 3] {
         self.coordinates.map_or([(self.start + index) as u32; 3], |all| all[index])
     }
-}
-
-/// What to report about the logits that follow one token.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LogitsRequest<'a> {
-    /// Amounts to add to some tokens' logits before anything is reported, in rising order of token.
-    pub logit_bias: &'a [(u32, f32)],
-    /// How many of the best tokens to rank: at most [`limits::TOP_K`](crate::limits::TOP_K).
-    pub top_k: usize,
-    /// A token whose log-probability is wanted.
-    pub target: Option<u32>,
-    /// Whether every logit is wanted.
-    pub all_logits: bool,
-}
-
-/// A token and its logit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Candidate {
-    /// The token id.
-    pub token: u32,
-    /// Its logit, with any bias.
-    pub logit: f32,
-}
-
-impl Candidate {
-    /// Orders the best first, and the lower id first on a tie.
-    pub fn by_rank(&self, other: &Self) -> std::cmp::Ordering {
-        // Adding zero makes -0 and +0 tie.
-        (other.logit + 0.0).total_cmp(&(self.logit + 0.0)).then(self.token.cmp(&other.token))
-    }
-}
-
-/// The answer to one [`LogitsRequest`].
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct LogitsOutput {
-    /// The best `top` tokens, or the whole vocabulary if that is smaller, [by
-    /// rank](Candidate::by_rank).
-    pub candidates: Vec<Candidate>,
-    /// The natural logarithm of the target's probability, if the request had a target.
-    pub target_logprob: Option<f32>,
-    /// Every token's logit, with any bias, if the request asked for them, and otherwise empty.
-    pub logits: Vec<f32>,
 }

@@ -1,7 +1,7 @@
 //! The checks that let back ends index without checks of their own, and the byte counts.
 
 use ninfer_program::{
-    Attention, AttentionMask, Axes, Builder, Capacity, Direction, Epilogue, GatherRows,
+    Attention, AttentionMask, Axes, Builder, Capacity, Direction, Draw, Epilogue, GatherRows,
     InputEmbeds, KvDtype, LogitsRequest, Op, Pass, Program, Rope, Rows, Span, StepRules, Stored,
     Support, SwapSpace, Transfer,
 };
@@ -86,7 +86,11 @@ fn steps_that_would_index_out_of_range_or_race_are_refused() {
     let none = LogitsRequest::default();
     let far = [LogitsRequest { target: Some(90), ..none }];
     let wide = [LogitsRequest { top_k: 65, ..none }];
-    let unsorted = [LogitsRequest { logit_bias: &[(2, 1.0), (2, 1.0)], ..none }];
+    let biased =
+        |logit_bias| LogitsRequest { draw: Some(Draw { logit_bias, ..Draw::GREEDY }), ..none };
+    let unsorted = [biased(&[(2, 1.0), (2, 1.0)])];
+    let far_bias = [biased(&[(90, 1.0)])];
+    let double = [LogitsRequest { target: Some(1), ..biased(&[]) }];
     for (spans, reason) in [
         (vec![], "no spans"),
         (vec![Span { tokens: &[0; 5], ..good }], "5 tokens"),
@@ -97,6 +101,8 @@ fn steps_that_would_index_out_of_range_or_race_are_refused() {
         (vec![Span { slot: 2, ..good }], "slot 2 of 2"),
         (vec![Span { coordinates: Some(&[]), ..good }], "coordinates"),
         (vec![Span { logit_rows: &far, ..good }], "past the vocabulary"),
+        (vec![Span { logit_rows: &far_bias, ..good }], "past the vocabulary"),
+        (vec![Span { logit_rows: &double, ..good }], "both a target and a draw"),
         (vec![Span { logit_rows: &wide, ..good }], "top-k 65"),
         (vec![Span { logit_rows: &unsorted, ..good }], "rising order"),
         (vec![Span { drafts: 1, ..good }], "first token is a draft"),

@@ -53,7 +53,7 @@ pub(crate) fn softplus(x: f32) -> f32 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
-pub(crate) fn log_sum_exp(values: &[f32]) -> f64 {
+fn log_sum_exp(values: &[f32]) -> f64 {
     let most = f64::from(values.iter().copied().fold(f32::NEG_INFINITY, f32::max));
     most + values.iter().map(|&value| (f64::from(value) - most).exp()).sum::<f64>().ln()
 }

@@ -8,7 +8,7 @@ use ninfer_chat::{
     AnswerFormat, CallStyle, Constraint, Conversation, Error, GrammarCompiler, Guide, Message,
     OutputOptions, RenderedChat, RequestOptions, Template, Tool,
 };
-use ninfer_engine::{SamplingParams, SequenceRequest, Task, TokenMask};
+use ninfer_engine::{SamplingParams, SequenceRequest, Task};
 use ninfer_generation::{GenerationRequest, ReplyRules, random};
 use ninfer_program::Prompt;
 use ninfer_vision::{File, PendingPrompt};
@@ -160,7 +160,6 @@ impl Preparer {
                     task: Task::Generate(SamplingParams { seed, ..params }),
                     logit_bias: logit_bias.clone(),
                     banned: banned.clone(),
-                    mask: TokenMask::Off,
                     logprobs: request.logprobs,
                     prompt_logprobs: request.logprobs.filter(|_| request.prompt_logprobs),
                     cache_salt,

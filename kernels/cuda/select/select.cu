@@ -1,58 +1,34 @@
-// Top-k and a target's log-probability, for each row of logits. Each block ranks a slice of one
-// row, and the last to finish merges the slices.
-#include "tables.cuh"
+// Ranks each row of logits, as they are and as a draw steers them, and sums their exponentials. Each
+// block ranks a tile, and the last to finish merges the tiles.
+#include "select/select.cuh"
 
-constexpr u32 threads = 256;
-constexpr u32 thread_logits = 16;
-constexpr u32 tile = threads * thread_logits;
 constexpr u32 max_top_k = 64;
-constexpr u32 max_slices = 64;
-// A thread also carries one of the best keys from the tiles before.
+// In the merge, a thread also carries one of the best keys from the rounds before.
 constexpr u32 thread_keys = thread_logits + 1;
 // Neighbouring threads that count together.
 constexpr u32 group = 4;
-static_assert(group * max_top_k == threads && max_slices * max_top_k <= tile);
-
-struct Parameters {
-    View logits;
-    const LogitsRecord* requests;
-    u64* slice_best;
-    float2* sums;
-    u32* arrivals;
-    u32* outputs;
-    u32 output_words;
-    u32 vocab;
-
-    DEVICE u64* own_slice_best() const {
-        return slice_best + u64{blockIdx.x} * gridDim.y * max_top_k;
-    }
-};
-
-struct BiasParameters {
-    View logits;
-    const BiasRecord* biases;
-    u64 count;
-};
+static_assert(group * max_top_k == threads);
 
 struct Shared {
     u64 group_best[max_top_k];
-    u64 survivors[threads * thread_keys];
+    union {
+        u64 survivors[threads * thread_keys];
+        float biases[tile];
+    };
     u64 ranked[max_top_k];
     u64 threshold;
     u32 survivor_count;
-    u32 is_last;
-    float2 warp_totals[threads / 32];
+    float warp_values[warps];
 };
 
-// A sort key: the larger logit wins, and then the lower token. Zero stands for no candidate.
-DEVICE u64 key_of(float logit, u32 token) {
-    const u32 bits = __float_as_uint(logit + 0.0f);
-    return u64{bits >> 31 ? ~bits : bits | 0x80000000u} << 32 | ~token;
-}
+// A record has two rankings.
+enum Ranking : u32 { unsteered, steered };
 
-DEVICE u32 logit_bits(u64 key) {
-    const u32 high = key >> 32;
-    return high >> 31 ? high & 0x7fffffffu : ~high;
+// The tiles' best keys lie place after place. An odd stride spreads one tile's over the merge's groups.
+DEVICE u32 place_stride() { return gridDim.x | 1; }
+
+DEVICE u64* tile_best(const Parameters& p, Ranking ranking) {
+    return p.tile_best + u64{2 * blockIdx.y + ranking} * max_top_k * place_stride();
 }
 
 // Counts among `count` keys, of which each of a group's lanes looks at a quarter.
@@ -64,8 +40,8 @@ DEVICE u32 count_above(const u64* keys, u32 count, u64 key) {
     return above + __shfl_xor_sync(all_lanes, above, 2);
 }
 
-// Leaves the block's best `top_k` keys in `shared.ranked`.
-DEVICE void rank(Shared& shared, const u64 (&keys)[thread_keys], u32 top_k) {
+// Gives the block's best `top_k` keys to its first threads, in order, and zero to the others.
+DEVICE u64 rank(Shared& shared, const u64 (&keys)[thread_keys], u32 top_k) {
     u64 best = 0;
 #pragma unroll
     for (u64 key : keys) best = max(best, key);
@@ -82,9 +58,15 @@ DEVICE void rank(Shared& shared, const u64 (&keys)[thread_keys], u32 top_k) {
         shared.threshold = best;
     __syncthreads();
     const u64 threshold = shared.threshold;
+    u32 own = 0;
 #pragma unroll
-    for (u64 key : keys) {
-        if (key >= threshold) shared.survivors[atomicAdd(&shared.survivor_count, 1)] = key;
+    for (u64 key : keys) own += key >= threshold;
+    if (own > 0) {
+        u32 at = atomicAdd(&shared.survivor_count, own);
+#pragma unroll
+        for (u64 key : keys) {
+            if (key >= threshold) shared.survivors[at++] = key;
+        }
     }
     __syncthreads();
     const u32 count = shared.survivor_count;
@@ -94,114 +76,173 @@ DEVICE void rank(Shared& shared, const u64 (&keys)[thread_keys], u32 top_k) {
         if (place < top_k) shared.ranked[place] = key;
     }
     __syncthreads();
+    return threadIdx.x < top_k ? shared.ranked[threadIdx.x] : 0;
 }
 
-// A total is a largest logit and the sum of exponentials relative to it. The empty one is finite,
-// so that banned tokens never make infinity minus infinity.
-constexpr float lowest = -3.0e38f;
-
-DEVICE float2 block_total(Shared& shared, float2 own) {
-    const auto warp_total = [](float2 total) {
-        const float most = warp_max(total.x);
-        return make_float2(most, warp_sum(total.y * __expf(total.x - most)));
-    };
-    const u32 lane = threadIdx.x % 32;
-    own = warp_total(own);
-    __syncthreads();
-    if (lane == 0) shared.warp_totals[threadIdx.x / 32] = own;
-    __syncthreads();
-    return warp_total(lane < threads / 32 ? shared.warp_totals[lane] : make_float2(lowest, 0.0f));
+DEVICE void rank_tile(const Parameters& p, Shared& shared, Ranking ranking,
+                      const float (&logits)[thread_logits], u32 top_k) {
+    u64 keys[thread_keys] = {};
+#pragma unroll
+    for (u32 i = 0; i < thread_logits; ++i) {
+        const u32 token = token_of(blockIdx.x, i);
+        const bool counts = ranking == steered ? logits[i] > -INFINITY : token < p.vocab;
+        keys[i] = counts ? key_of(logits[i], token) : 0;
+    }
+    const u64 key = rank(shared, keys, top_k);
+    if (threadIdx.x < top_k) {
+        u64* place = tile_best(p, ranking) + threadIdx.x * place_stride();
+        place[blockIdx.x] = key;
+        if (blockIdx.x == 0 && place_stride() > gridDim.x) place[gridDim.x] = 0;
+    }
 }
 
-DEVICE void rank_slice(const Parameters& p, Shared& shared, const LogitsRecord& request) {
-    const float* logits = p.logits.row(blockIdx.x);
-    float2 total = {lowest, 0.0f};
-    u64 carried = 0;
-    for (u32 first = blockIdx.y * tile; first < p.vocab; first += gridDim.y * tile) {
-        float values[thread_logits];
-        u64 keys[thread_keys];
+DEVICE u64 merge_tiles(const Parameters& p, Shared& shared, Ranking ranking, u32 top_k) {
+    const u32 count = place_stride() * top_k;
+    u64 keys[thread_keys] = {};
+    for (u32 first = 0; first < count; first += tile) {
 #pragma unroll
         for (u32 i = 0; i < thread_logits; ++i) {
-            const u32 token = first + i * threads + threadIdx.x;
-            values[i] = token < p.vocab ? logits[token] : -INFINITY;
-            keys[i] = token < p.vocab ? key_of(values[i], token) : 0;
+            // The tiles' best come first, and go to different groups.
+            const u32 at =
+                first + i * threads + threadIdx.x % group * max_top_k + threadIdx.x / group;
+            keys[i] = at < count ? __ldcg(tile_best(p, ranking) + at) : 0;
         }
-        if (request.target != no_target) {
-            float most = total.x;
-#pragma unroll
-            for (float value : values) most = fmaxf(most, value);
-            total = {most, total.y * __expf(total.x - most)};
-#pragma unroll
-            for (float value : values) total.y += __expf(value - most);
-        }
-        if (request.top_k > 0) {
-            keys[thread_logits] = carried;
-            rank(shared, keys, request.top_k);
-            carried = threadIdx.x < request.top_k ? shared.ranked[threadIdx.x] : 0;
-        }
+        keys[thread_logits] = rank(shared, keys, top_k);
     }
-    if (threadIdx.x < request.top_k) {
-        p.own_slice_best()[threadIdx.x * gridDim.y + blockIdx.y] = carried;
-    }
-    if (request.target != no_target) {
-        total = block_total(shared, total);
-        if (threadIdx.x == 0) p.sums[blockIdx.x * gridDim.y + blockIdx.y] = total;
+    return keys[thread_logits];
+}
+
+// The exponent is relative to this where all logits are minus infinity, so that it is never NaN.
+DEVICE float finite_base(float largest) { return fmaxf(largest, -largest_float); }
+
+DEVICE void summarise(WarpSummary& summary, const float (&logits)[thread_logits], bool sums) {
+    float largest = -INFINITY;
+#pragma unroll
+    for (float logit : logits) largest = fmaxf(largest, isnan(logit) ? INFINITY : logit);
+    summary.largest = warp_max(largest);
+    if (sums) {
+        float sum = 0.0f;
+#pragma unroll
+        for (float logit : logits) sum += __expf(logit - finite_base(summary.largest));
+        summary.sum = warp_sum(sum);
     }
 }
 
-DEVICE void merge_slices(const Parameters& p, Shared& shared, const LogitsRecord& request) {
-    u32* output = p.outputs + blockIdx.x * p.output_words;
-    if (request.top_k > 0) {
-        u64 keys[thread_keys] = {};
+DEVICE float worst_of(const float (&logits)[thread_logits]) {
+    float worst = INFINITY;
 #pragma unroll
-        for (u32 i = 0; i < thread_logits; ++i) {
-            // The slices' best come first, and go to different groups.
-            const u32 at = i * threads + threadIdx.x % group * max_top_k + threadIdx.x / group;
-            if (at < gridDim.y * request.top_k) keys[i] = __ldcg(p.own_slice_best() + at);
-        }
-        rank(shared, keys, request.top_k);
-        if (threadIdx.x < request.top_k) {
-            output[1 + 2 * threadIdx.x] = ~u32(shared.ranked[threadIdx.x]);
-            output[2 + 2 * threadIdx.x] = logit_bits(shared.ranked[threadIdx.x]);
-        }
+    for (float logit : logits) worst = fminf(worst, logit > -INFINITY ? logit : INFINITY);
+    return -warp_max(-worst);
+}
+
+// Combines `value` of each of the row's summaries, in a fixed order.
+template <class Value, class Combine>
+DEVICE float reduce_summaries(const Parameters& p, Shared& shared, float empty, Value value,
+                              Combine combine) {
+    const u32 count = gridDim.x * warps;
+    const auto* summaries = reinterpret_cast<const float4*>(p.summaries + blockIdx.y * count);
+    float total = empty;
+#pragma unroll 2
+    for (u32 at = threadIdx.x; at < count; at += threads) {
+        const float4 summary = __ldcg(summaries + at);
+        total = combine(total, value(WarpSummary{summary.x, summary.y, summary.z}));
     }
-    if (request.target != no_target) {
-        float2 total = {lowest, 0.0f};
-        if (threadIdx.x < gridDim.y) total = __ldcg(p.sums + blockIdx.x * gridDim.y + threadIdx.x);
-        total = block_total(shared, total);
-        if (threadIdx.x == 0) {
-            const float logit = p.logits.row(blockIdx.x)[request.target];
-            output[0] = __float_as_uint(logit - total.x - logf(total.y));
-        }
+#pragma unroll
+    for (u32 distance = 16; distance > 0; distance /= 2)
+        total = combine(total, __shfl_xor_sync(all_lanes, total, distance));
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) shared.warp_values[threadIdx.x / 32] = total;
+    __syncthreads();
+    total = empty;
+#pragma unroll
+    for (float own : shared.warp_values) total = combine(total, own);
+    return total;
+}
+
+DEVICE void report_summary(const Parameters& p, Shared& shared, const SelectRecord& record) {
+    const float largest = reduce_summaries(
+        p, shared, -INFINITY, [](WarpSummary own) { return own.largest; },
+        [](float a, float b) { return fmaxf(a, b); });
+    float sum = 0.0f;
+    if (record.wants_logprobs) {
+        sum = reduce_summaries(
+            p, shared, 0.0f,
+            [=](WarpSummary own) { return own.sum * __expf(own.largest - finite_base(largest)); },
+            [](float a, float b) { return a + b; });
+    }
+    if (threadIdx.x < summary_results) {
+        const float target =
+            record.target == no_target ? 0.0f : p.logits.row(record.row)[record.target];
+        const float value = threadIdx.x == 0 ? largest : threadIdx.x == 1 ? sum : target;
+        p.results[record.results + threadIdx.x] = result_of(value);
     }
 }
 
-// Grid: x is rows of logits, y is slices.
-extern "C" __global__ void __launch_bounds__(threads) select_top_k(const Parameters p) {
+// Leaves a wide draw to wide.cu. The first thread has the key of the best steered logit.
+DEVICE void begin_wide_draw(const Parameters& p, Shared& shared, const SelectRecord& record,
+                            u64 key) {
+    const float worst = reduce_summaries(
+        p, shared, INFINITY, [](WarpSummary own) { return own.worst_steered; },
+        [](float a, float b) { return fminf(a, b); });
+    if (threadIdx.x != 0) return;
+    const u32 ordered = key >> 32;
+    WideRow& row = p.wide_rows[blockIdx.y];
+    row.best = key ? __uint_as_float(ordered >> 31 ? ordered & 0x7fffffffu : ~ordered) : -INFINITY;
+    row.worst = worst;
+    row.cut_depth = depths;
+    row.ties = 0;
+    row.searches[0].bucket = row.searches[1].bucket = buckets;
+    if (!key) report_drawn(p, record, 0, 0);
+}
+
+DEVICE void clear_histograms(const Parameters& p) {
+    auto* pieces = reinterpret_cast<uint4*>(&p.wide_rows[blockIdx.y].histograms);
+    constexpr u32 count = sizeof(Histograms) / sizeof(uint4);
+    for (u32 at = blockIdx.x * threads + threadIdx.x; at < count; at += gridDim.x * threads)
+        pieces[at] = {};
+}
+
+// A graph launches it for each of the step's rows of logits, of which the selection may list fewer.
+extern "C" __global__ void __launch_bounds__(threads, 4)
+    select_rank(const __grid_constant__ Parameters p) {
     __shared__ Shared shared;
-    const LogitsRecord request = p.requests[blockIdx.x];
-    await_inputs();
-    rank_slice(p, shared, request);
-    __threadfence();
-    __syncthreads();
-    // The count wraps to zero, ready for the next step.
-    if (threadIdx.x == 0) {
-        shared.is_last = atomicInc(p.arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
-    }
-    __syncthreads();
-    if (shared.is_last) {
-        __threadfence();
-        merge_slices(p, shared, request);
-    }
-}
-
-// Adds the logit biases. A request names each token once, so no two threads write the same logit.
-extern "C" __global__ void __launch_bounds__(threads) select_bias(const BiasParameters p) {
     release_dependents();
+    if (blockIdx.y >= p.selection->count) return await_inputs();
+    const SelectRecord record = p.selection->records[blockIdx.y];
+    const Steering steering(p, record, blockIdx.x, shared.biases);
     await_inputs();
-    const u32 index = blockIdx.x * threads + threadIdx.x;
-    if (index < p.count) {
-        const BiasRecord bias = p.biases[index];
-        p.logits.row(bias.request)[bias.token] += bias.amount;
+
+    float logits[thread_logits];
+    load_logits(p, record, blockIdx.x, logits);
+    WarpSummary summary = {};
+    summarise(summary, logits, record.wants_logprobs);
+    steering.apply(logits);
+    if (record.is_wide) {
+        summary.worst_steered = worst_of(logits);
+        clear_histograms(p);
+    }
+    if (threadIdx.x % 32 == 0)
+        p.summaries[(blockIdx.y * gridDim.x + blockIdx.x) * warps + threadIdx.x / 32] = summary;
+    if (record.ranked > 0) rank_tile(p, shared, steered, logits, record.ranked);
+    if (record.top_k > 0) {
+        // Keeping them would take too many registers.
+        load_logits(p, record, blockIdx.x, logits);
+        rank_tile(p, shared, unsteered, logits, record.top_k);
+    }
+    if (!arrives_last(p)) return;
+
+    report_summary(p, shared, record);
+    if (record.top_k > 0) {
+        const u64 key = max(merge_tiles(p, shared, unsteered, record.top_k), no_candidate);
+        if (threadIdx.x < record.top_k)
+            p.results[record.results + summary_results + threadIdx.x] = key;
+    }
+    if (record.ranked > 0) {
+        const u64 key = merge_tiles(p, shared, steered, record.ranked);
+        if (record.is_wide) {
+            begin_wide_draw(p, shared, record, key);
+        } else if (threadIdx.x < record.ranked) {
+            report_drawn(p, record, threadIdx.x, key);
+        }
     }
 }

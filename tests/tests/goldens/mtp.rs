@@ -128,11 +128,11 @@ fn acceptance_agrees(
         let id = engine
             .add(SequenceRequest::new(prompt.clone(), Task::Generate(SamplingParams::GREEDY)))?;
         engine.admit()?;
+        if !exact {
+            steered::dictate(&mut engine, id, prompt.len(), reply);
+        }
         // The first token, and then each step's own token after its accepted drafts.
         for &token in &reply[..1 + drafted / golden.drafts + accepted] {
-            if !exact {
-                engine.set_mask(id, steered::only(&engine, token));
-            }
             assert_eq!(engine.step()?, [SequenceEvent::Token(id, token)]);
         }
         found += engine.draft_stats(id);

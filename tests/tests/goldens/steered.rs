@@ -2,7 +2,8 @@
 
 use libtest_mimic::Failed;
 use ninfer_engine::{
-    DraftStats, Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task, TokenMask,
+    DraftStats, Engine, Grammar, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task,
+    TokenMask,
 };
 use ninfer_program::Prompt;
 
@@ -29,11 +30,31 @@ struct Answering<'a> {
     scores: Vec<Score>,
 }
 
-/// Allows `token` alone. A draw's logprobs are taken before its mask.
-pub(crate) fn only(engine: &Engine, token: u32) -> TokenMask {
-    let mut words = vec![0; engine.vocab().div_ceil(32)];
-    words[token as usize / 32] = 1 << (token % 32);
-    TokenMask::Bits(words)
+/// Allows only the answer's token at each position. A draw's logprobs are taken before its mask.
+#[derive(Debug)]
+struct OnlyAnswer {
+    prompt_tokens: usize,
+    answer: Vec<u32>,
+}
+
+impl Grammar for OnlyAnswer {
+    fn masks(&mut self, position: usize, drafts: &[u32]) -> Vec<TokenMask> {
+        let only = |&token: &u32| {
+            let mut words = vec![0; 1 + token as usize / 32];
+            words[token as usize / 32] = 1 << (token % 32);
+            TokenMask::new(words)
+        };
+        self.answer[position - self.prompt_tokens..]
+            .iter()
+            .take(1 + drafts.len())
+            .map(only)
+            .collect()
+    }
+}
+
+/// Makes a sequence that has just started generate `answer`.
+pub(crate) fn dictate(engine: &mut Engine, id: SequenceId, prompt_tokens: usize, answer: &[u32]) {
+    engine.set_grammar(id, Some(Box::new(OnlyAnswer { prompt_tokens, answer: answer.to_vec() })));
 }
 
 /// Generates each prompt's answer, all at once, and gives their scores one answer after another.
@@ -53,7 +74,6 @@ pub(crate) fn generate_with(
     let mut sequences = Vec::new();
     for SteeredTurn { prompt, answer } in turns {
         let mut request = SequenceRequest {
-            mask: only(engine, answer[0]),
             logprobs: Some(2),
             ..SequenceRequest::new(prompt.clone(), Task::Generate(SamplingParams::GREEDY))
         };
@@ -62,6 +82,9 @@ pub(crate) fn generate_with(
     }
     let started = engine.admit()?.started;
     assert_eq!(started.len(), turns.len());
+    for (turn, sequence) in turns.iter().zip(&sequences) {
+        dictate(engine, sequence.id, turn.prompt.tokens.len(), turn.answer);
+    }
     let cached_tokens = started.iter().map(|sequence| sequence.cached_tokens).sum();
     let mut drafts = DraftStats::default();
     while engine.is_busy() {
@@ -78,12 +101,9 @@ pub(crate) fn generate_with(
                 top,
                 lead: top_logprob - second_logprob,
             });
-            match answer.get(scores.len()) {
-                Some(&next) => engine.set_mask(id, only(engine, next)),
-                None => {
-                    drafts += engine.draft_stats(id);
-                    engine.finish(id);
-                }
+            if scores.len() == answer.len() {
+                drafts += engine.draft_stats(id);
+                engine.finish(id);
             }
         }
     }

@@ -125,6 +125,36 @@ impl Guide {
         Ok(Some(mask.as_slice().to_vec()))
     }
 
+    /// About how many of these tokens could come next, one after another. It is quick, and so knows only
+    /// the current grammar: it stops where another takes over, and lets a key be repeated.
+    pub fn likely_allowed(&mut self, tokens: &[u32]) -> usize {
+        let has_exceptions = self.think_open.is_some() || self.breaks_left > 0;
+        let Some(matcher) = self.matcher.as_mut().filter(|_| !has_exceptions) else {
+            return tokens.len();
+        };
+        // A model may have more ids than its tokenizer, and one of those would ruin the matcher.
+        let ids = self.vocabulary.trie().vocab_size() as u32;
+        let known = tokens.iter().take_while(|&&id| id < ids).count();
+        // A matcher that has failed says so again with the next mask.
+        matcher.validate_tokens(&tokens[..known]).unwrap_or(0)
+    }
+
+    /// A copy for trying tokens that may not come. Unlike a clone it shares the lexer, whose tables grow
+    /// with use, so the two take turns if they are on different threads.
+    pub fn fork(&self) -> Self {
+        self.with_matcher(self.matcher.clone())
+    }
+
+    fn with_matcher(&self, matcher: Option<Matcher>) -> Self {
+        Self {
+            vocabulary: self.vocabulary.clone(),
+            matcher,
+            tracker: self.tracker.clone(),
+            keys: self.keys.clone(),
+            ..*self
+        }
+    }
+
     fn ban_repeated_keys(&mut self, mask: &mut SimpleVob) {
         let call = self.tracker.as_ref().filter(|tracker| tracker.stage == GuideStage::Arguments);
         let used = UsedKeys {
@@ -253,13 +283,7 @@ fn catch_up(mut matcher: Matcher, text: &str, trie: &TokTrie) -> Result<Matcher,
 /// By hand, since a `Matcher`'s own `clone` shares its lexer with the copy.
 impl Clone for Guide {
     fn clone(&self) -> Self {
-        Self {
-            vocabulary: self.vocabulary.clone(),
-            matcher: self.matcher.as_ref().map(Matcher::deep_clone),
-            tracker: self.tracker.clone(),
-            keys: self.keys.clone(),
-            ..*self
-        }
+        self.with_matcher(self.matcher.as_ref().map(Matcher::deep_clone))
     }
 }
 

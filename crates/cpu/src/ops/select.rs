@@ -1,6 +1,6 @@
 //! Answers logits requests.
 
-use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, Select};
+use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, Select, Softmax};
 
 use super::OpContext;
 use crate::activations::OutputRows;
@@ -19,17 +19,7 @@ pub(crate) fn select<S: Simd>(op: &Select, context: OpContext<'_, S>) -> Vec<Log
         let logits = unsafe { logits.part(row, 0..op.vocab) };
         // SAFETY: so does its answer.
         let answer = unsafe { answers.nth(row, 1) };
-        let request = requests[row];
-        for &(token, amount) in request.logit_bias {
-            logits[token as usize] += amount;
-        }
-        let mut candidates = vec![Candidate { token: 0, logit: 0.0 }; request.top_k.min(op.vocab)];
-        rank(s, logits, &mut candidates);
-        answer[0] = LogitsOutput {
-            candidates,
-            target_logprob: request.target.map(|token| logprob(s, logits, token as usize)),
-            logits: if request.all_logits { logits.to_vec() } else { Vec::new() },
-        };
+        answer[0] = requests[row].answer_with(logits, |logits| softmax(s, logits));
     });
     outputs
 }
@@ -58,7 +48,7 @@ pub(super) fn rank<S: Simd>(s: S, logits: &[f32], best: &mut [Candidate]) {
     });
 }
 
-fn logprob<S: Simd>(s: S, logits: &[f32], token: usize) -> f32 {
+fn softmax<S: Simd>(s: S, logits: &[f32]) -> Softmax {
     kernel!(s, {
         let (vectors, rest) = logits.as_chunks::<LANES>();
         let mut most = s.splat(rest.iter().copied().fold(f32::NEG_INFINITY, f32::max));
@@ -75,6 +65,6 @@ fn logprob<S: Simd>(s: S, logits: &[f32], token: usize) -> f32 {
             }
             total += f64::from(s.total(sum));
         }
-        (f64::from(logits[token] - most) - total.ln()) as f32
+        Softmax { largest: most, sum: total }
     })
 }

@@ -4,7 +4,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use ninfer_cuda::Cuda;
-use ninfer_program::{Backend, Capacity, Executor, KvDtype, LogitsRequest, PAGE_TOKENS, Span};
+use ninfer_program::{
+    Backend, Capacity, Draw, Executor, KvDtype, LogitsRequest, OwnedLogitsRequest, PAGE_TOKENS,
+    Repetition, Span, TokenMask,
+};
 
 use crate::programs;
 
@@ -21,13 +24,66 @@ struct Workload<'a> {
     /// In each span of a decode step. The next step accepts them all.
     drafts: usize,
     depth: usize,
+    sampling: Sampling,
     profile: bool,
+}
+
+/// What each row of logits is asked for.
+#[derive(Clone, Copy)]
+enum Sampling {
+    Plain,
+    Greedy,
+    /// A mask that is ready, and allows most tokens.
+    Masked,
+    Logprobs,
+    /// Top-p alone.
+    Open,
+    /// Top-p among the best 1,000.
+    Thousand,
+    /// The repetition penalty, and a presence penalty on 1,000 tokens.
+    Penalised,
+}
+
+impl Sampling {
+    fn parse(name: &str) -> Option<Self> {
+        Some(match name {
+            "plain" => Self::Plain,
+            "greedy" => Self::Greedy,
+            "mask" => Self::Masked,
+            "logprobs" => Self::Logprobs,
+            "open" => Self::Open,
+            "k1000" => Self::Thousand,
+            "penalties" => Self::Penalised,
+            _ => return None,
+        })
+    }
+
+    fn request(self, vocab: u32) -> OwnedLogitsRequest {
+        let bits = vec![!1; vocab.div_ceil(32) as usize];
+        let mask = TokenMask::new(bits.clone());
+        let tokens = (0..vocab).step_by(vocab.div_ceil(1000) as usize);
+        let logit_bias = &Vec::from_iter(tokens.map(|token| (token, -1.5)));
+        let repetition = Some(Repetition { penalty: 1.1, tokens: &bits });
+        // Qwen's own settings.
+        let plain = Draw { top_k: 20, temperature: 0.7, top_p: 0.95, share: 0.6, ..Draw::GREEDY };
+        let (top_k, draw) = match self {
+            Self::Plain => (0, plain),
+            Self::Greedy => (0, Draw::GREEDY),
+            Self::Masked => (0, Draw { mask: Some(&mask), ..plain }),
+            Self::Logprobs => (5, Draw { wants_logprob: true, ..plain }),
+            Self::Open => (0, Draw { top_k: 0, ..plain }),
+            Self::Thousand => (0, Draw { top_k: 1000, ..plain }),
+            Self::Penalised => (0, Draw { repetition, logit_bias, ..plain }),
+        };
+        OwnedLogitsRequest::new(&LogitsRequest { top_k, draw: Some(draw), ..Default::default() })
+    }
 }
 
 impl<'a> Workload<'a> {
     fn parse(name: &'a str) -> Option<Self> {
         let sizes = name.trim_end_matches('+');
-        let (size, depth) = sizes.split_once('@').unwrap_or((sizes, "0"));
+        let (size, sampling) = sizes.split_once(':').unwrap_or((sizes, "plain"));
+        let (size, depth) = size.split_once('@').unwrap_or((size, "0"));
         let (size, drafts) = size.split_once('x').unwrap_or((size, "0"));
         let (prefill, sequences) = match size.split_at_checked(1)? {
             ("p", tokens) => (tokens.parse().ok()?, 1),
@@ -36,7 +92,8 @@ impl<'a> Workload<'a> {
         };
         let drafts = drafts.parse().ok()?;
         let depth = depth.parse().ok()?;
-        Some(Self { name, prefill, sequences, drafts, depth, profile: sizes != name })
+        let sampling = Sampling::parse(sampling)?;
+        Some(Self { name, prefill, sequences, drafts, depth, sampling, profile: sizes != name })
     }
 
     fn pages(&self) -> usize {
@@ -92,6 +149,7 @@ pub(crate) fn run(cuda: &Cuda, model: &str, names: &[&str]) -> Result<()> {
             work,
             step_tokens: capacity.tokens,
             vocab: program.vocab() as u32,
+            request: work.sampling.request(program.vocab() as u32),
             random: fastrand::Rng::with_seed(1),
             position: 0,
             journalled: 0,
@@ -127,6 +185,7 @@ struct WorkloadTimer<'a> {
     work: &'a Workload<'a>,
     step_tokens: usize,
     vocab: u32,
+    request: OwnedLogitsRequest,
     random: fastrand::Rng,
     /// Of every sequence.
     position: usize,
@@ -179,8 +238,7 @@ impl WorkloadTimer<'_> {
         let tokens: Vec<_> =
             (0..sequences * length).map(|_| self.random.u32(..self.vocab)).collect();
         let pages: Vec<_> = (0..(sequences * pages_each) as u32).collect();
-        // Qwen's own settings rank 20 candidates.
-        let logit_rows = &vec![LogitsRequest { top_k: 20, ..LogitsRequest::default() }; 1 + drafts];
+        let logit_rows = &vec![self.request.borrowed(); 1 + drafts];
         let common = Span {
             start: self.position,
             logit_rows,

@@ -23,7 +23,9 @@ FOLDER holds NAME.cubin or NAME.ptx for the units of kernels/manifest.toml.
 MODEL  (PATH or synthetic:NAME)[,QUANTIZE][,kv=DTYPE] or attention:HEADSxKV_HEADSxSIZE[,kv=DTYPE]
        or delta:VALUE_HEADS or experts:FORMAT or linear:ROWSxCOLS,FORMAT,EPILOGUE
 WORK   pTOKENS (prefill), dSEQUENCES (decode) or dSEQUENCESxDRAFTS (verify that many drafts each),
-       then @DEPTH if not 0, then + for a profile; or tower, which loads a vision tower beside MODEL";
+       then @DEPTH if not 0, then :SAMPLING if not plain, then + for a profile;
+       or tower, which loads a vision tower beside MODEL
+SAMPLING is plain, greedy, mask, logprobs, open, k1000 or penalties";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();

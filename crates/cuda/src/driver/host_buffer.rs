@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
+
+use cudarc::driver::sys::CU_MEMHOSTALLOC_DEVICEMAP;
 
 use super::{CudaStream, Ptr};
 use crate::CudaError;
@@ -62,8 +65,9 @@ impl HostBuffer {
     pub(crate) fn pinned(stream: &Arc<CudaStream>, words: usize) -> Option<Self> {
         let bytes = words.checked_mul(4)?;
         let mut start = ptr::null_mut();
+        let flags = CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: `start` outlives the call.
-        unsafe { stream.context.enter().ok()?.cuMemHostAlloc(&mut start, bytes, 0) }.ok()?;
+        unsafe { stream.context.enter().ok()?.cuMemHostAlloc(&mut start, bytes, flags) }.ok()?;
         let start = start.cast::<u32>();
         // SAFETY: the allocation is page-aligned and holds `words` words.
         unsafe { start.write_bytes(0, words) };
@@ -105,6 +109,37 @@ impl HostBuffer {
         let to = self.lend_to_stream(&bytes);
         // SAFETY: the range is in bounds, and the host leaves it alone until the stream is idle.
         unsafe { self.stream.start_download(to, from, bytes.len()) }
+    }
+
+    /// Where kernels find the first word, if it is pinned.
+    pub(crate) fn card_address(&self) -> Option<Ptr> {
+        let HostStorage::Pinned(start) = self.storage else { return None };
+        let mut address = Ptr::NULL;
+        let api = self.stream.context.enter().ok()?;
+        // SAFETY: the driver made the allocation, and `address` outlives the call.
+        unsafe { api.cuMemHostGetDevicePointer_v2(&mut address, start.cast(), 0) }.ok()?;
+        Some(address)
+    }
+
+    /// Call it before the stream is given kernels that use the buffer. They then count as a copy.
+    pub(crate) fn lend_to_kernels(&mut self) {
+        self.is_copying = true;
+    }
+
+    /// Words `2 * index` and the next of a pinned buffer, which a kernel may be about to write as one.
+    pub(crate) fn peek_pair(&mut self, index: usize) -> u64 {
+        assert!(self.is_pinned() && index < self.words / 2);
+        // SAFETY: the pair is in bounds and aligned, and no reference to it is out.
+        unsafe { AtomicU64::from_ptr(self.start().cast::<u64>().add(index)) }
+            .load(Ordering::Acquire)
+    }
+
+    /// Spares the next use its wait for the stream.
+    ///
+    /// # Safety
+    /// All the copies and kernels that were given the buffer must be done with it.
+    pub(crate) unsafe fn take_back(&mut self) {
+        self.is_copying = false;
     }
 
     /// The address of `bytes`. It makes no reference, since earlier copies may be in flight.

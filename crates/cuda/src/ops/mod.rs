@@ -9,7 +9,6 @@ mod load_embeds;
 mod norm;
 mod permute;
 mod rope;
-mod select;
 
 pub(crate) use attention::{attention, kv_cache, split_targets};
 pub(crate) use delta_net::{StateSlots, delta_net};
@@ -19,4 +18,3 @@ pub(crate) use host_rows::HostRows;
 pub(crate) use load_embeds::load_embeds;
 pub(crate) use norm::norm;
 pub(crate) use permute::permute;
-pub(crate) use select::{LogitsSelector, PendingLogits};

@@ -4,17 +4,14 @@ use bytemuck::{Pod, Zeroable};
 use ninfer_program::{Capacity, PAGE_TOKENS, Pass, Span, limits};
 
 use super::kv_splits::{self, SplitTargets};
-use super::records::{
-    BiasRecord, CHUNK_TOKENS, KvSplitRecord, LogitsRecord, SpanRecord, bias_records,
-};
+use super::records::{CHUNK_TOKENS, KvSplitRecord, LogitsRecord, SpanRecord};
 use crate::driver::Ptr;
+use crate::mailbox::LEAST_PARCEL_WORDS;
 
 /// The most tokens in a decode span: one, and the drafts that are verified with it.
 pub(crate) const MAX_DECODE_TOKENS: usize = limits::DRAFTS + 1;
-/// The logit biases that travel with a step's tables. Any more follow in batches of this size.
-pub(crate) const MAX_BIASES: usize = 1 << 15;
 /// The number of tables in [`StepTables`].
-const TABLES: usize = 12;
+const TABLES: usize = 11;
 /// Of each table, in words, so that kernels can load records 16 bytes at a time.
 const ALIGNMENT: usize = 4;
 
@@ -59,7 +56,6 @@ pub(crate) struct StepTables {
     pub(crate) replays: DeviceTable,
     /// What it does after them: it runs their new drafts.
     pub(crate) tails: DeviceTable,
-    pub(crate) biases: DeviceTable,
     /// The host's copy of `prefill_spans`.
     pub(crate) prefill_records: Vec<SpanRecord>,
     /// The words to copy to the card.
@@ -99,13 +95,13 @@ impl TableLayout {
             max_chunks(capacity),
             // A prefill span may have a replay and a tail.
             words_of::<[SpanRecord; 2]>(max_prefill_spans(capacity)),
-            words_of::<BiasRecord>(MAX_BIASES),
-            TABLES * ALIGNMENT,
+            // The length comes first, and the end is fetched in whole pieces.
+            (TABLES + 2) * ALIGNMENT,
         ];
-        words.into_iter().fold(0, usize::saturating_add)
+        words.into_iter().fold(0, usize::saturating_add).max(LEAST_PARCEL_WORDS)
     }
 
-    /// Writes the tables of a step that is within the capacity.
+    /// Writes the tables of a step that is within the capacity, after a word with the length of it all.
     pub(crate) fn write(&self, pass: Pass, spans: &[Span<'_>], words: &mut [u32]) -> StepTables {
         let mut decode = Vec::new();
         let mut prefill = Vec::new();
@@ -130,14 +126,8 @@ impl TableLayout {
             } else {
                 prefill.push(record);
             }
-            for (index, request) in span.logit_rows.iter().enumerate() {
-                requests.push(LogitsRecord {
-                    end: row,
-                    left: (span.logit_rows.len() - index) as u32,
-                    top_k: request.top_k as u32,
-                    target: request.target.unwrap_or(u32::MAX),
-                });
-            }
+            let lefts = (1..=span.logit_rows.len() as u32).rev();
+            requests.extend(lefts.map(|left| LogitsRecord { end: row, left }));
         }
         let shape = StepShape {
             pass,
@@ -162,8 +152,8 @@ impl TableLayout {
 
         // The order matters: the block tables grow with the depth, so every table that a graph
         // reads comes before them.
-        let mut writer = TableWriter { start: self.start, words, used: 0 };
-        StepTables {
+        let mut writer = TableWriter { start: self.start, words, used: 1 };
+        let tables = StepTables {
             shape,
             token_ids: writer.table(token_ids),
             coordinates: writer.table(coordinates),
@@ -176,10 +166,11 @@ impl TableLayout {
             chunks: writer.table(chunks),
             replays: writer.table(prefill.iter().filter_map(SpanRecord::replay)),
             tails: writer.table(prefill.iter().filter_map(SpanRecord::tail)),
-            biases: writer.table(bias_records(spans).take(MAX_BIASES)),
             prefill_records: prefill,
             words: writer.used,
-        }
+        };
+        words[0] = tables.words as u32;
+        tables
     }
 }
 

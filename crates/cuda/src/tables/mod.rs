@@ -1,4 +1,4 @@
-//! A step as the kernels read it: a few tables that go to the card in one copy.
+//! A step as the kernels read it: a few tables that go to the card together.
 //!
 //! A *decode span* has at most [`MAX_DECODE_TOKENS`] tokens, and a *prefill span* has more. In a
 //! step of only decode spans, every table's address follows from the [`StepShape`] alone, which is
@@ -10,6 +10,6 @@ mod records;
 
 pub(crate) use kv_splits::SplitTargets;
 pub(crate) use layout::{
-    DeviceTable, MAX_BIASES, MAX_DECODE_TOKENS, StepShape, StepTables, TableLayout, max_chunks,
+    DeviceTable, MAX_DECODE_TOKENS, StepShape, StepTables, TableLayout, max_chunks,
 };
-pub(crate) use records::{CHUNK_TOKENS, SpanRecord, bias_records};
+pub(crate) use records::{CHUNK_TOKENS, SpanRecord};

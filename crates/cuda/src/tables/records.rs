@@ -1,7 +1,7 @@
 //! The records of kernels/cuda/tables.cuh.
 
 use bytemuck::{Pod, Zeroable};
-use ninfer_program::{PAGE_TOKENS, Span};
+use ninfer_program::PAGE_TOKENS;
 
 /// Tokens in one chunk of a prefill span.
 pub(crate) const CHUNK_TOKENS: usize = 32;
@@ -65,7 +65,7 @@ pub(super) struct KvSplitRecord {
 /// Marks the split whose block appends the new token to the cache.
 pub(super) const APPENDS: u32 = 1 << 31;
 
-/// One request for logits.
+/// Which tokens one row of logits comes from.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct LogitsRecord {
@@ -73,24 +73,4 @@ pub(super) struct LogitsRecord {
     pub(super) end: u32,
     /// How many of the span's requests are left, this one included.
     pub(super) left: u32,
-    pub(super) top_k: u32,
-    /// `u32::MAX` for none.
-    pub(super) target: u32,
-}
-
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct BiasRecord {
-    request: u32,
-    token: u32,
-    amount: f32,
-}
-
-/// Every logit bias of a step, request after request.
-pub(crate) fn bias_records(spans: &[Span<'_>]) -> impl Iterator<Item = BiasRecord> {
-    let requests = spans.iter().flat_map(|span| span.logit_rows);
-    requests.zip(0..).flat_map(|(request, index)| {
-        let record = move |&(token, amount)| BiasRecord { request: index, token, amount };
-        request.logit_bias.iter().map(record)
-    })
 }

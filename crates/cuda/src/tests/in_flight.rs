@@ -1,8 +1,10 @@
 //! What happens between `submit` and `collect`.
 
+use std::sync::mpsc;
+
 use ninfer_program::{
-    Backend, Builder, Candidate, Direction, InputEmbeds, LoadEmbeds, LogitsRequest, Op, Pass, Rows,
-    Span, Stored, SwapSpace, Transfer,
+    Backend, Builder, Candidate, Direction, Draw, InputEmbeds, LoadEmbeds, LogitsOutput,
+    LogitsRequest, Op, Pass, Repetition, Rows, Span, Stored, SwapSpace, TokenMask, Transfer,
 };
 
 use super::mock::{Mock, refuses};
@@ -10,27 +12,76 @@ use super::models::{CAPACITY, decode, loaded, open, program, submit, top};
 
 const WAITS: &str = "cuStreamSynchronize";
 
-/// The candidate that the mock's download has at this word.
-fn candidate_at(word: u32) -> Candidate {
-    Candidate { token: word, logit: f32::from_bits(word + 1) }
+/// A mock whose kernels' results are copied back, so that it can number their words.
+fn numbering() -> Mock {
+    let mock = Mock::new();
+    mock.set("fail cuMemHostGetDevicePointer_v2", 1).set("number downloads", 1);
+    mock
+}
+
+/// The candidate that such a mock has as this result. A record's keys follow three others.
+fn candidate_at(result: u64) -> Candidate {
+    Candidate::from_key((2 * result + 1) << 32 | (2 * result))
+}
+
+/// The tokens alone, since these logits are NaN.
+fn assert_candidates(output: &LogitsOutput, results: &[u64]) {
+    let expected = results.iter().map(|&result| candidate_at(result).token);
+    assert!(output.candidates.iter().map(|it| it.token).eq(expected), "{output:?}");
 }
 
 #[test]
-fn submit_enqueues_the_whole_step_and_only_collect_waits() {
-    let mock = Mock::new();
+fn without_mapped_memory_submit_enqueues_the_copies_and_only_collect_waits() {
+    let mock = numbering();
     let mut executor = loaded(&mock).unwrap();
-    mock.set("number downloads", 1).set(WAITS, 0).set("cuMemcpyDtoHAsync_v2", 0);
-    let request = LogitsRequest { target: Some(5), logit_bias: &[(3, 1.0)], ..top(2) };
-    submit(&mut *executor, 2, 1, request).unwrap();
+    mock.set(WAITS, 0).set("cuMemcpyDtoHAsync_v2", 0);
+    submit(&mut *executor, 2, 1, LogitsRequest { target: Some(5), ..top(2) }).unwrap();
     assert_eq!(mock.get(WAITS), 0);
     assert_eq!(mock.get("cuMemcpyDtoHAsync_v2"), 1);
 
     let outputs = executor.collect().unwrap();
-    assert_eq!(mock.get(WAITS), 1);
     assert_eq!(mock.get("cuMemcpyDtoHAsync_v2"), 1);
-    assert_eq!(outputs[0].candidates, [candidate_at(1), candidate_at(3)]);
-    assert_eq!(outputs[1].candidates, [candidate_at(6), candidate_at(8)]);
-    assert_eq!(outputs[1].target_logprob, Some(f32::from_bits(5)));
+    assert_candidates(&outputs[0], &[3, 4]);
+    assert_candidates(&outputs[1], &[8, 9]);
+    assert_eq!(outputs[1].candidate_logprobs.len(), 2);
+}
+
+#[test]
+fn no_draw_downloads_anything_and_only_a_mask_is_uploaded() {
+    let mock = Mock::new();
+    let mut executor = loaded(&mock).unwrap();
+    let warm = Draw { temperature: 1.0, top_k: 20, wants_logprob: true, ..Draw::GREEDY };
+    let mask = TokenMask::new(vec![1]);
+    let repetition = Some(Repetition { penalty: 1.1, tokens: &[1] });
+    // With each, the launches beside the graph and the uploads.
+    for (draw, expected) in [
+        (Draw { repetition, logit_bias: &[(3, 1.0)], ..warm }, [0, 0]),
+        (Draw { top_k: 0, ..warm }, [1, 0]),
+        (Draw { top_k: 0, top_p: 0.9, ..warm }, [3, 0]),
+        (Draw { top_k: 100, top_p: 0.9, ..warm }, [4, 0]),
+        (Draw { mask: Some(&mask), ..warm }, [1, 1]),
+    ] {
+        let calls = ["cuLaunchKernelEx", "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2"];
+        let before = calls.map(|call| mock.get(call));
+        submit(&mut *executor, 4, 1, LogitsRequest { draw: Some(draw), ..top(5) }).unwrap();
+        assert!(executor.collect().unwrap().iter().all(|output| output.drawn.is_some()));
+        let made = [0, 1, 2].map(|index| mock.get(calls[index]) - before[index]);
+        assert_eq!(made, [expected[0], expected[1], 0], "{draw:?}");
+    }
+}
+
+#[test]
+fn the_step_is_launched_before_its_mask_is_asked_for() {
+    let mock = Mock::new();
+    let mut executor = loaded(&mock).unwrap();
+    let (sender, asked) = mpsc::channel();
+    let mask = TokenMask::lazy(move || sender.send(()).map(|()| vec![1]).ok());
+    let draw = Some(Draw { mask: Some(&mask), ..Draw::GREEDY });
+    mock.set("cuGraphLaunch", 0);
+    submit(&mut *executor, 2, 1, LogitsRequest { draw, ..top(0) }).unwrap();
+    assert_eq!((mock.get("cuGraphLaunch"), asked.try_iter().count()), (1, 0));
+    executor.collect().unwrap();
+    assert_eq!(asked.try_iter().count(), 1);
 }
 
 #[test]
@@ -47,14 +98,14 @@ fn prefill_without_logits_is_waited_for_only_in_collect() {
 
 #[test]
 fn whole_rows_of_logits_are_fetched_in_collect() {
-    let mock = Mock::new();
+    let mock = numbering();
     let mut executor = loaded(&mock).unwrap();
-    mock.set("number downloads", 1).set(WAITS, 0);
+    mock.set(WAITS, 0);
     submit(&mut *executor, 2, 1, LogitsRequest { all_logits: true, ..top(1) }).unwrap();
     assert_eq!(mock.get(WAITS), 0);
     let outputs = executor.collect().unwrap();
     let vocab = program("synthetic:tiny").vocab();
-    assert_eq!(outputs[1].candidates, [candidate_at(4)]);
+    assert_candidates(&outputs[1], &[7]);
     assert_eq!(outputs[1].logits.len(), vocab);
     // The head has 1,024 rows, of which the last are padding and no tokens.
     assert_eq!(outputs[1].logits[0].to_bits(), 1024);
@@ -86,9 +137,9 @@ fn input_embeddings_have_been_read_when_submit_returns() {
 
 #[test]
 fn copies_are_enqueued_behind_a_step_and_leave_its_outputs_alone() {
-    let mock = Mock::new();
+    let mock = numbering();
     let mut executor = loaded(&mock).unwrap();
-    mock.set("number downloads", 1).set(WAITS, 0);
+    mock.set(WAITS, 0);
     submit(&mut *executor, 1, 1, top(1)).unwrap();
     executor.reserve_swap(SwapSpace { pages: 2, slots: 1 }).unwrap();
     executor.copy_state(0, 1).unwrap();
@@ -100,26 +151,25 @@ fn copies_are_enqueued_behind_a_step_and_leave_its_outputs_alone() {
     // This frees the places that those copies use.
     executor.reserve_swap(SwapSpace { pages: 1, slots: 1 }).unwrap();
     assert_eq!(mock.get("freed in flight"), 0);
-    assert_eq!(executor.collect().unwrap()[0].candidates, [candidate_at(1)]);
+    assert_candidates(&executor.collect().unwrap()[0], &[3]);
 }
 
 #[test]
 fn two_executors_on_one_card_have_a_step_in_flight_each() {
-    let mock = Mock::new();
+    let mock = numbering();
     let cuda = open(&mock);
     let program = program("synthetic:tiny");
     let load = || mock.learning(|| cuda.load(&program, &CAPACITY, &|_| {})).unwrap();
     let mut first = load();
     let mut second = load();
-    mock.set("number downloads", 1);
     submit(&mut *first, 1, 0, top(1)).unwrap();
     submit(&mut *second, 2, 0, top(2)).unwrap();
-    assert_eq!(second.collect().unwrap()[1].candidates, [candidate_at(6), candidate_at(8)]);
-    assert_eq!(first.collect().unwrap()[0].candidates, [candidate_at(1)]);
+    assert_candidates(&second.collect().unwrap()[1], &[8, 9]);
+    assert_candidates(&first.collect().unwrap()[0], &[3]);
 }
 
 #[test]
-fn a_submit_that_fails_leaves_no_step_and_its_upload_is_waited_for() {
+fn a_submit_that_fails_leaves_no_step_and_its_mailbox_is_waited_for() {
     let mock = Mock::new();
     let mut executor = loaded(&mock).unwrap();
     mock.set("fail cuGraphLaunch", 700);
@@ -128,7 +178,7 @@ fn a_submit_that_fails_leaves_no_step_and_its_upload_is_waited_for() {
 
     mock.set("fail cuGraphLaunch", 0).set(WAITS, 0);
     submit(&mut *executor, 1, 1, top(1)).unwrap();
-    assert_eq!(mock.get(WAITS), 1);
+    assert!(mock.get(WAITS) > 0);
     executor.collect().unwrap();
 }
 
@@ -170,7 +220,7 @@ fn the_profile_has_the_steps_that_were_submitted_and_collected_while_it_ran() {
     let profile = cuda.profiler().finish();
     executor.collect().unwrap();
 
-    assert!(profile.starts_with("1 steps of 2 tokens") && profile.contains("select_top_k"));
+    assert!(profile.starts_with("1 steps of 2 tokens") && profile.contains("select_rank"));
     assert_eq!(profile.matches("steps of").count(), 1);
     assert_eq!(mock.get("cuEventCreate"), mock.get("cuEventDestroy_v2"));
 }

@@ -129,8 +129,7 @@ fn the_rates_decide_whether_a_decoding_step_uploads_a_linear() {
         let mut executor = load(&mock, &cuda, &program);
         mock.set("cuMemcpyHtoDAsync_v2", 0);
         decode(&mut *executor, 1, 0).unwrap();
-        // One upload is that of the step's tables.
-        (mock.get("cuMemcpyHtoDAsync_v2") - 1, program.offload().ops.len() as u64)
+        (mock.get("cuMemcpyHtoDAsync_v2"), program.offload().ops.len() as u64)
     };
     assert_eq!(uploads(1.0, 1e4).0, 0);
     let (streamed, all) = uploads(100.0, 1.0);

@@ -14,8 +14,9 @@ fn a_decode_step_replays_a_graph_and_allocates_nothing() {
     let mut executor = loaded(&mock).unwrap();
     let per_step = [
         ("cuGraphLaunch", 1),
-        ("cuLaunchKernelEx", 1),
-        ("cuStreamSynchronize", 1),
+        ("cuLaunchKernelEx", 0),
+        ("cuMemcpyHtoDAsync_v2", 0),
+        ("cuMemcpyDtoHAsync_v2", 0),
         ("cuMemAlloc_v2", 0),
         ("cuMemHostAlloc", 0),
         ("cuModuleLoadData", 0),

@@ -61,13 +61,13 @@ fn decoding_replays_a_graph_on_each_card_and_all_rows_cross_in_one_copy() {
     let mut pipeline = loaded(&mock, &two_cards(&mock), &stages).unwrap();
     let per_step = [
         ("cuGraphLaunch", 2),
-        // The top-k.
-        ("cuLaunchKernelEx", 1),
-        // The residual, and the top-k's results.
-        ("cuMemcpyDtoHAsync_v2", 2),
+        ("cuLaunchKernelEx", 0),
+        // The residual.
+        ("cuMemcpyDtoHAsync_v2", 1),
         ("cuMemcpy2DAsync_v2", 1),
-        // Each card's step, and each half of the residual's way.
-        ("cuStreamSynchronize", 4),
+        // Each card's step, and each half of the residual's way. No results come from the mock, so the
+        // last stage waits for both its buffers.
+        ("cuStreamSynchronize", 5),
         ("cuMemAlloc_v2", 0),
         ("cuMemHostAlloc", 0),
     ];

@@ -20,7 +20,7 @@ use crate::cache::CacheCopy;
 use crate::encoder::VisionEncoder;
 use crate::error::Error;
 use crate::request::{SequenceId, SequenceRequest};
-use crate::sampling::{Logprobs, TokenMask};
+use crate::sampling::{Grammar, Logprobs};
 use crate::scheduler::{Admissions, EngineStats, Scheduler};
 use crate::sequence::DraftStats;
 
@@ -114,11 +114,13 @@ impl Engine {
     /// refused, none is queued.
     pub fn add_group(
         &mut self,
-        requests: Vec<SequenceRequest>,
+        mut requests: Vec<SequenceRequest>,
         deadline: Option<Instant>,
     ) -> Result<Vec<SequenceId>, Error> {
-        for request in &requests {
+        for request in &mut requests {
             self.check(request)?;
+            // A tokenizer may have stop tokens that the model lacks.
+            request.banned.retain(|&token| (token as usize) < self.vocab);
         }
         Ok(self.scheduler.add_group(requests, deadline))
     }
@@ -185,19 +187,20 @@ impl Engine {
         Ok(())
     }
 
-    /// Replaces the list of tokens that may not be drawn. Unlike a mask, a short list costs nothing.
+    /// Replaces the list of tokens that may not be drawn. Like [`set_grammar`](Self::set_grammar), it
+    /// discards the sequence's verified drafts, since the tokens after them were drawn by the old rule.
     pub fn ban(&mut self, id: SequenceId, tokens: &[u32]) {
         self.assert_between_steps();
         if let Some(sampler) = self.scheduler.sequence_mut(id).sampler() {
-            sampler.ban(tokens);
+            sampler.ban(tokens.iter().copied().filter(|&token| (token as usize) < self.vocab));
         }
     }
 
-    /// Replaces the mask on a sequence's draws. While a step is submitted, only a mask that is
-    /// [pending](TokenMask::Pending) may be replaced.
-    pub fn set_mask(&mut self, id: SequenceId, mask: TokenMask) {
+    /// Replaces what masks a sequence's draws.
+    pub fn set_grammar(&mut self, id: SequenceId, grammar: Option<Box<dyn Grammar>>) {
+        self.assert_between_steps();
         if let Some(sampler) = self.scheduler.sequence_mut(id).sampler() {
-            sampler.mask = mask;
+            sampler.set_grammar(grammar);
         }
     }
 

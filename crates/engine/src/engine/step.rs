@@ -62,7 +62,7 @@ impl Engine {
     }
 
     /// Starts a step: a token for each decoding sequence, and as much of the prompts as fits beside
-    /// them. Until [`collect`](Self::collect), the caller may add requests and fill in masks.
+    /// them. Until [`collect`](Self::collect), the caller may add requests and work out masks.
     ///
     /// A sequence gains at most one token a step, so that the caller can steer each draw. While draft
     /// tokens are being accepted, a step only hands out the tokens after them, and the device has no
@@ -72,6 +72,9 @@ impl Engine {
         let mut step = SubmittedStep { ready: self.accept_drafts(), ..SubmittedStep::default() };
         if step.ready.is_empty() {
             self.propose_drafts()?;
+            for sequence in &mut self.scheduler.running {
+                sequence.drop_forbidden_drafts();
+            }
             let rows = self.step_rows();
             step.batch = self.scheduler.schedule(rows, &mut step.failures);
             self.run_cache_copies()?;
@@ -88,7 +91,7 @@ impl Engine {
         self.submitted.as_ref().is_some_and(|step| !step.batch.is_empty())
     }
 
-    /// Waits for the submitted step, and draws its tokens. An error is the back end's.
+    /// Waits for the submitted step, and takes its tokens. An error is the back end's.
     pub fn collect(&mut self) -> Result<StepOutput, Error> {
         let step = self.submitted.take().expect("a step has been submitted");
         let logits = if step.batch.is_empty() { step.ready } else { self.wait_for(&step.batch)? };
@@ -146,7 +149,7 @@ impl Engine {
         }
         let running = &mut self.scheduler.running;
         for span in batch {
-            running[span.index].prepare_sampler();
+            running[span.index].prepare_sampler(span.tokens);
         }
         let spans: Vec<_> = (batch.iter())
             .map(|span| running[span.index].main_span(span.tokens, span.logit_rows))

@@ -1,12 +1,10 @@
-//! Chooses each generated token from the back end's logits.
+//! Tells the back end how to draw each generated token.
 
-mod draw;
+mod grammar;
 mod logprobs;
-mod rank;
 mod repetition;
 mod sampler;
-mod unranked;
 
+pub use grammar::Grammar;
 pub use logprobs::Logprobs;
 pub(crate) use sampler::Sampler;
-pub use sampler::TokenMask;

@@ -84,8 +84,7 @@ impl Sequence {
                 for &(token, amount) in request.logit_bias.iter() {
                     sampler.add_bias(token, amount);
                 }
-                sampler.ban(&request.banned);
-                sampler.mask = request.mask.clone();
+                sampler.ban(request.banned.iter().copied());
                 sampler.top_logprobs = request.logprobs;
                 Activity::Generating(Box::new(sampler))
             }
@@ -183,10 +182,21 @@ impl Sequence {
         }
     }
 
-    /// Gets ready for [`main_span`](Self::main_span).
-    pub(crate) fn prepare_sampler(&mut self) {
+    /// Cuts its draft tokens short at the first that could not be drawn.
+    pub(crate) fn drop_forbidden_drafts(&mut self) {
         if let Activity::Generating(sampler) = &mut self.activity {
-            sampler.prepare(&self.speculation.proposed);
+            let drafts = &mut self.speculation.proposed;
+            drafts.truncate(sampler.allowed_drafts(drafts));
+        }
+    }
+
+    /// Gets ready for a [`main_span`](Self::main_span) of `tokens`, if that ends in a draw.
+    pub(crate) fn prepare_sampler(&mut self, tokens: usize) {
+        let position = self.content.len();
+        if let Activity::Generating(sampler) = &mut self.activity
+            && self.computed + tokens == position
+        {
+            sampler.prepare(position, &self.speculation.proposed);
         }
     }
 
@@ -224,7 +234,8 @@ impl Sequence {
             let next_token = self.content.tokens().get(position + 1).copied();
             match (&self.activity, next_token) {
                 (Activity::Generating(sampler), None) => {
-                    requests.extend(sampler.logits_requests(self.speculation.proposed.len()));
+                    let drafts = self.speculation.proposed.len();
+                    requests.extend(sampler.logits_requests(position + 1, drafts));
                 }
                 (Activity::Generating(_), Some(target)) => {
                     requests.push(self.prompt_logprobs.logits_request(position, target));
@@ -237,7 +248,7 @@ impl Sequence {
         requests
     }
 
-    /// Takes the output for `position`: draws the next token from it, or scores the one that is there.
+    /// Takes the output for `position`: the next token, or the score of the one that is there.
     pub(crate) fn take_logits(
         &mut self,
         position: usize,
@@ -246,12 +257,12 @@ impl Sequence {
         let next_token = self.content.tokens().get(position + 1).copied();
         match (&mut self.activity, next_token) {
             (Activity::Generating(sampler), None) => {
-                let token = sampler.draw(output, position + 1)?;
+                let token = sampler.take_drawn(&output)?;
                 self.append(token);
                 Ok(Some(SequenceEvent::Token(self.id, token)))
             }
-            (Activity::Generating(_), Some(target)) => {
-                self.prompt_logprobs.record(&output, target)?;
+            (Activity::Generating(_), Some(_)) => {
+                self.prompt_logprobs.record(&output)?;
                 Ok(None)
             }
             (Activity::Scoring { .. }, _) => {

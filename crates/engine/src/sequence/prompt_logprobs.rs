@@ -34,16 +34,20 @@ impl PromptLogprobs {
         // A span's rows of logits have no gaps, so they also cover tokens that were forced after the
         // prompt. Nothing is asked about those.
         if self.unscored.contains(&position) {
-            Logprobs::logits_request(target, self.alternatives)
+            LogitsRequest {
+                target: Some(target),
+                top_k: self.alternatives,
+                ..LogitsRequest::default()
+            }
         } else {
             LogitsRequest::default()
         }
     }
 
     /// Takes the output for the next [`logits_request`](Self::logits_request).
-    pub(super) fn record(&mut self, output: &LogitsOutput, target: u32) -> Result<(), Error> {
+    pub(super) fn record(&mut self, output: &LogitsOutput) -> Result<(), Error> {
         if self.unscored.next().is_some() {
-            self.ready.push(Logprobs::of_output(output, target, self.alternatives)?);
+            self.ready.push(Logprobs::of_output(output)?);
         }
         Ok(())
     }

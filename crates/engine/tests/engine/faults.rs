@@ -8,7 +8,8 @@ use ninfer_engine::{
     TokenMask,
 };
 use ninfer_program::{
-    Backend, Capacity, Executor, InFlight, LogitsOutput, PAGE_TOKENS, Pass, Program, Span, Support,
+    Backend, Capacity, DrawFailure, Executor, InFlight, LogitsOutput, PAGE_TOKENS, Pass, Program,
+    Span, Support,
 };
 
 use crate::hashing::{Hashing, next_token, program};
@@ -86,6 +87,7 @@ impl Glitched {
                 if first_nan.is_some_and(|first| first <= at) {
                     answer.logits.fill(f32::NAN);
                     answer.target_logprob = answer.target_logprob.and(Some(f32::NAN));
+                    answer.drawn = answer.drawn.and(Some(Err(DrawFailure::NotFinite)));
                     for candidate in &mut answer.candidates {
                         candidate.logit = f32::NAN;
                     }
@@ -167,12 +169,14 @@ fn a_failure_of_any_kind_ends_one_sequence_and_the_other_goes_on_unchanged() {
                     "open" => doomed.task = Task::Generate(open),
                     "scored" => doomed.task = Task::Score(400),
                     "echo" => doomed.prompt_logprobs = Some(1),
-                    "masked" => doomed.mask = TokenMask::Bits(vec![0b0110]),
                     "logprobs" => doomed.logprobs = Some(2),
-                    "no token" => doomed.mask = TokenMask::Bits(Vec::new()),
                     _ => {}
                 }
                 let bad = rig.start(doomed).id;
+                if matches!(kind, "masked" | "no token") {
+                    let bits = if kind == "masked" { vec![0b0110] } else { Vec::new() };
+                    rig.engine.set_grammar(bad, Some(Box::new(TokenMask::new(bits))));
+                }
 
                 let mut failures = Vec::new();
                 while tokens.len() < 400 {

@@ -179,15 +179,11 @@ fn inputs(span: &Span<'_>) -> Vec<u32> {
 }
 
 fn select(state: u64, request: &LogitsRequest<'_>) -> LogitsOutput {
-    let mut logits = logits_after(state);
-    for &(token, amount) in request.logit_bias {
-        logits[token as usize] += amount;
+    let mut output = request.answer(&logits_after(state));
+    if let Some(target) = request.target {
+        output.target_logprob = Some(-((fold(state, target) % 1_000_000) as f32));
     }
-    LogitsOutput {
-        candidates: ranked(&logits).into_iter().take(request.top_k).collect(),
-        target_logprob: request.target.map(|target| -((fold(state, target) % 1_000_000) as f32)),
-        logits: if request.all_logits { logits } else { Vec::new() },
-    }
+    output
 }
 
 impl Caches {

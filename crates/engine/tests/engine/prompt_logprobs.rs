@@ -13,9 +13,9 @@ fn check(scores: &[Logprobs], prompt: &[u32], alternatives: usize) {
         assert_eq!(top.len(), alternatives.min(VOCAB));
         assert!(top.first().is_none_or(|best| best.0 == next_token(&prompt[..at])));
         let logits = logits(&prompt[..at]);
+        let total: f32 = logits.iter().map(|logit| logit.exp()).sum();
         for &(token, found) in top {
-            let lead = logits[token as usize] - logits[prompt[at] as usize];
-            assert_eq!(found, (chosen + lead).min(0.0));
+            assert!((found - (logits[token as usize] - total.ln())).abs() < 1e-5);
         }
     }
 }

@@ -72,14 +72,12 @@ fn a_deadline_fails_only_a_group_that_has_found_no_room_at_all() {
 }
 
 #[test]
-fn requests_and_masks_may_come_while_a_step_is_submitted() {
+fn requests_may_come_while_a_step_is_submitted() {
     let mut engine = engine(false, 700, 2, 100, 0);
-    let masked = SequenceRequest { mask: TokenMask::Pending, ..request(text(1, 10)) };
-    let id = start(&mut engine, masked).id;
+    let id = start(&mut engine, request(text(1, 10))).id;
     for token in 0..4 {
-        engine.set_mask(id, TokenMask::Pending);
+        engine.set_grammar(id, Some(Box::new(TokenMask::new(vec![1 << token]))));
         engine.submit().unwrap();
-        engine.set_mask(id, TokenMask::Bits(vec![1 << token]));
         engine.add(request(text(2, 10))).unwrap();
         assert_eq!(engine.collect().unwrap().events, [SequenceEvent::Token(id, token)]);
     }

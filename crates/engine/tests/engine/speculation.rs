@@ -1,9 +1,13 @@
 //! Speculative decoding changes the number of steps, and nothing else.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use fastrand::Rng;
 use ninfer_engine::{
-    DraftStats, Drafter, Engine, SamplingParams, SequenceEvent, SequenceId, SequenceRequest, Task,
-    TokenMask,
+    DraftStats, Drafter, Engine, Grammar, SamplingParams, SequenceEvent, SequenceId,
+    SequenceRequest, Task, TokenMask,
 };
 
 use crate::hashing::{VOCAB, logits};
@@ -71,9 +75,9 @@ fn the_output_is_the_plain_one_under_any_sampling_and_steering() {
                         }
                     }
                     1 => engine.ban(id, &[rng.u32(..VOCAB as u32)]),
-                    2 => engine.set_mask(id, TokenMask::Bits(vec![0b1101])),
+                    2 => engine.set_grammar(id, Some(Box::new(TokenMask::new(vec![0b1101])))),
                     5..9 => engine.ban(id, &[]),
-                    9..13 => engine.set_mask(id, TokenMask::Off),
+                    9..13 => engine.set_grammar(id, None),
                     _ => {}
                 }
             };
@@ -84,6 +88,50 @@ fn the_output_is_the_plain_one_under_any_sampling_and_steering() {
         });
         assert!(plain == ngram && plain == mtp, "seed {seed}");
     }
+}
+
+/// Forbids each token at every fourth position.
+#[derive(Debug)]
+struct Rotation {
+    position: Arc<AtomicUsize>,
+    drops_drafts: bool,
+}
+
+impl Grammar for Rotation {
+    fn allowed_drafts(&mut self, drafts: &[u32]) -> usize {
+        let mut placed = (self.position.load(Relaxed)..).zip(drafts);
+        let forbidden = placed.position(|(at, &token)| token as usize == at % VOCAB);
+        forbidden.filter(|_| self.drops_drafts).unwrap_or(drafts.len())
+    }
+
+    fn masks(&mut self, position: usize, drafts: &[u32]) -> Vec<TokenMask> {
+        assert_eq!(position, self.position.load(Relaxed));
+        let positions = position..=position + drafts.len();
+        positions.map(|at| TokenMask::new(vec![!(1 << (at % VOCAB))])).collect()
+    }
+}
+
+#[test]
+fn each_draft_has_its_own_mask_and_forbidden_drafts_are_not_verified() {
+    let run = |drafter, drops_drafts| {
+        let position = Arc::new(AtomicUsize::new(200));
+        let mut grammar = Some(Rotation { position: position.clone(), drops_drafts });
+        let steer = |engine: &mut Engine, id| {
+            position.fetch_add(1, Relaxed);
+            if let Some(grammar) = grammar.take() {
+                engine.set_grammar(id, Some(Box::new(grammar)));
+            }
+        };
+        generate(&mut speculating(true, drafter), sampled(&text(1, 200), WARM), 400, steer)
+    };
+    let (plain, _) = run(None, false);
+    assert!((201..).zip(&plain[1..]).all(|(at, &token)| token as usize != at % VOCAB));
+    let (output, all) = run(Some(Drafter::Mtp), false);
+    assert_eq!(output, plain);
+    let (output, allowed) = run(Some(Drafter::Mtp), true);
+    assert_eq!(output, plain);
+    let share = |drafts: DraftStats| drafts.accepted as f64 / drafts.drafted as f64;
+    assert!(all.accepted > 20 && share(allowed) > 1.2 * share(all), "{all:?}, {allowed:?}");
 }
 
 #[test]

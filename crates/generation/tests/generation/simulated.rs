@@ -244,7 +244,8 @@ impl Executor for SimulatedExecutor {
 }
 
 fn certain(token: u32) -> LogitsOutput {
-    LogitsOutput { candidates: vec![Candidate { token, logit: 0.0 }], ..LogitsOutput::default() }
+    let candidates = vec![Candidate { token, logit: 0.0 }];
+    LogitsOutput { candidates, drawn: Some(Ok(token)), ..LogitsOutput::default() }
 }
 
 /// Clients that each send their next request as soon as they have their answer.

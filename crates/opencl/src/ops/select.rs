@@ -1,6 +1,10 @@
 //! `Select`. The device ranks each segment of a row, so the host reads only the few best of each.
+//! A draw that those do not decide is made on the host, from the whole row.
 
-use ninfer_program::{Candidate, LogitsOutput, LogitsRequest, Select, limits};
+use ninfer_program::{
+    Candidate, DrawFailure, LogitsOutput, LogitsRequest, OwnedLogitsRequest, Select, Softmax,
+    limits,
+};
 
 use crate::error::Result;
 use crate::launch::{KernelId, Launcher, MemoryId};
@@ -32,10 +36,50 @@ pub(super) struct SelectPlan {
 /// What it takes to read a queued step's outputs, once its spans are gone.
 pub(crate) struct PendingOutputs {
     selector: SelectPlan,
-    /// Without their bias, which has been added.
-    requests: Vec<LogitsRequest<'static>>,
+    rows: Vec<PendingRow>,
     /// The candidates that each segment of each row lists, or `None` if no row is ranked.
     top_k: Option<usize>,
+}
+
+/// How one request is answered.
+enum PendingRow {
+    /// From the rankings. A draw's bias has been added to the logits.
+    Ranked(LogitsRequest<'static>),
+    /// From all of its logits.
+    Whole(OwnedLogitsRequest),
+}
+
+impl PendingRow {
+    fn new(request: &LogitsRequest<'_>, vocab: usize) -> Self {
+        let LogitsRequest { top_k, target, all_logits, draw } = *request;
+        // The bias is added in place, so nothing else may be asked about such a row.
+        let is_ranked = draw.is_none_or(|draw| {
+            let spares_some = draw.logit_bias.len() < vocab;
+            let is_plain = draw.repetition.is_none() && draw.mask.is_none() && spares_some;
+            is_plain && draw.ranked_count().is_some() && top_k == 0 && !draw.wants_logprob
+        });
+        if all_logits || !is_ranked {
+            return Self::Whole(OwnedLogitsRequest::new(request));
+        }
+        let top_k = draw.and_then(|draw| draw.ranked_count()).unwrap_or(top_k);
+        let draw = draw.map(|draw| draw.unsteered());
+        Self::Ranked(LogitsRequest { top_k, target, all_logits, draw })
+    }
+
+    /// The request, if the rankings have anything to tell it.
+    fn ranked(&self) -> Option<&LogitsRequest<'static>> {
+        match self {
+            Self::Ranked(request) if request.top_k > 0 || request.target.is_some() => Some(request),
+            _ => None,
+        }
+    }
+
+    fn whole(&self) -> Option<LogitsRequest<'_>> {
+        match self {
+            Self::Whole(request) => Some(request.borrowed()),
+            Self::Ranked(_) => None,
+        }
+    }
 }
 
 impl SelectPlan {
@@ -62,12 +106,14 @@ impl SelectPlan {
         step: &StepTable<'_>,
     ) -> Result<PendingOutputs> {
         let Self { logits, vocab, segments, step_table, bias, rankings, add_bias, rank } = *self;
-        let mut requests = Vec::new();
+        let mut rows = Vec::new();
         // Each is a `LogitBias` of select.cl.
         let mut entries = Vec::new();
         for (row, request) in step.spans.iter().flat_map(|span| span.logit_rows).enumerate() {
-            let LogitsRequest { logit_bias, top_k, target, all_logits } = *request;
-            requests.push(LogitsRequest { logit_bias: &[], top_k, target, all_logits });
+            let pending = PendingRow::new(request, vocab);
+            let draw = request.draw.filter(|_| pending.ranked().is_some());
+            let logit_bias = draw.map_or(&[][..], |draw| draw.logit_bias);
+            rows.push(pending);
             let start = (row * logits.stride()) as u32;
             entries.extend(
                 logit_bias.iter().map(|&(token, amount)| [start + token, amount.to_bits()]),
@@ -79,13 +125,11 @@ impl SelectPlan {
             launcher.launch(add_bias, groups, &[&bias, &piece.len(), &logits.memory])?;
         }
 
-        let ranked =
-            requests.iter().filter(|request| request.top_k > 0 || request.target.is_some());
-        let top_k = ranked.map(|request| request.top_k).max();
+        let top_k = rows.iter().filter_map(PendingRow::ranked).map(|request| request.top_k).max();
         if let Some(top_k) = top_k {
             launcher.launch(
                 rank,
-                [segments, requests.len(), 1],
+                [segments, rows.len(), 1],
                 &[
                     &step_table,
                     &step.requests_start(),
@@ -97,14 +141,14 @@ impl SelectPlan {
                 ],
             )?;
         }
-        Ok(PendingOutputs { selector: *self, requests, top_k })
+        Ok(PendingOutputs { selector: *self, rows, top_k })
     }
 }
 
 impl PendingOutputs {
     /// Waits for the step, unless there is nothing to read.
     pub(crate) fn read(self, launcher: &Launcher) -> Result<Vec<LogitsOutput>> {
-        let mut outputs = vec![LogitsOutput::default(); self.requests.len()];
+        let mut outputs = vec![LogitsOutput::default(); self.rows.len()];
         self.read_rankings(launcher, &mut outputs)?;
         self.read_logits(launcher, &mut outputs)?;
         Ok(outputs)
@@ -117,41 +161,51 @@ impl PendingOutputs {
         let mut results = vec![0_u64; outputs.len() * row_results];
         launcher.queue.read(launcher.memory(self.selector.rankings), 0, &mut results)?;
 
-        let rows = self.requests.iter().zip(results.chunks(row_results));
-        for ((request, row), output) in rows.zip(outputs) {
+        let rows = self.rows.iter().zip(results.chunks(row_results));
+        for ((pending, row), output) in rows.zip(outputs) {
+            let Some(request) = pending.ranked() else { continue };
             let segments = row.chunks(segment_results);
             let keys = segments.clone().flat_map(|segment| &segment[..request.top_k]);
-            output.candidates =
-                best(keys.copied().filter(|&key| key != 0).collect(), request.top_k);
-            output.target_logprob = request.target.map(|_| {
-                // Each segment has its largest logit, and its sum of exponentials relative to that.
-                let sums = segments.map(|segment| floats(segment[top_k]));
-                let peak = sums.clone().fold(f64::NEG_INFINITY, |peak, [own, _]| peak.max(own));
-                let sum: f64 = sums.map(|[own, sum]| sum * (own - peak).exp()).sum();
+            let candidates = best(keys.copied().filter(|&key| key != 0).collect(), request.top_k);
+            // Each segment has its largest logit, and its sum of exponentials relative to that.
+            let sums = segments.map(|segment| floats(segment[top_k]));
+            let peak = sums.clone().fold(f64::NEG_INFINITY, |peak, [own, _]| peak.max(own));
+            let sum: f64 = sums.map(|[own, sum]| sum * (own - peak).exp()).sum();
+            if let Some(draw) = request.draw {
+                // A logit that is NaN or plus infinity has made the sum NaN, and it is zero if none is finite.
+                let is_finite = sum > 0.0;
+                let failed = Err(DrawFailure::NotFinite);
+                output.drawn =
+                    Some(if is_finite { draw.choose_ranked(&candidates) } else { failed });
+                continue;
+            }
+            output.candidates = candidates;
+            if request.target.is_some() {
                 let [_, target_logit] = floats(row[top_k + 1]);
-                (target_logit - peak - sum.ln()) as f32
-            });
+                output.set_logprobs(Softmax { largest: peak as f32, sum }, target_logit as f32);
+            }
         }
         Ok(())
     }
 
-    /// Neighbouring rows that want all of their logits are read together.
+    /// Neighbouring rows that need all of their logits are read together.
     fn read_logits(&self, launcher: &Launcher, outputs: &mut [LogitsOutput]) -> Result<()> {
         let SelectPlan { logits, vocab, .. } = self.selector;
         let stride = logits.stride();
         let mut values = Vec::new();
         let mut first = 0;
-        let alike = self.requests.chunk_by(|a, b| a.all_logits == b.all_logits);
+        let alike = self.rows.chunk_by(|a, b| a.whole().is_some() == b.whole().is_some());
         for piece in alike.flat_map(|alike| alike.chunks(READ_VALUES.div_ceil(stride))) {
-            if piece[0].all_logits {
+            if piece[0].whole().is_some() {
                 values.resize(piece.len() * stride, 0.0_f32);
                 launcher.queue.read(
                     launcher.memory(logits.memory),
                     4 * first * stride,
                     &mut values,
                 )?;
-                for (output, row) in outputs[first..].iter_mut().zip(values.chunks(stride)) {
-                    output.logits = row[..vocab].to_vec();
+                let rows = piece.iter().filter_map(PendingRow::whole).zip(values.chunks(stride));
+                for (output, (request, row)) in outputs[first..].iter_mut().zip(rows) {
+                    *output = request.answer(&row[..vocab]);
                 }
             }
             first += piece.len();
@@ -167,12 +221,7 @@ fn best(mut keys: Vec<u64>, count: usize) -> Vec<Candidate> {
         keys.truncate(count);
     }
     keys.sort_unstable_by(|a, b| b.cmp(a));
-    let candidates = keys.into_iter().map(|key| {
-        let ordered = (key >> 32) as u32;
-        let bits = if ordered >> 31 == 1 { ordered ^ (1 << 31) } else { !ordered };
-        Candidate { token: !(key as u32), logit: f32::from_bits(bits) }
-    });
-    candidates.collect()
+    keys.into_iter().map(Candidate::from_key).collect()
 }
 
 /// The floats in a result's high and low halves.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ninfer_program::{InputEmbeds, LogitsRequest, Span};
+use ninfer_program::{InputEmbeds, OwnedLogitsRequest, Span};
 
 /// See [`Span`] for the fields.
 pub(super) struct OwnedSpan {
@@ -11,15 +11,10 @@ pub(super) struct OwnedSpan {
     block_table: Vec<u32>,
     slot: u32,
     coordinates: Option<Vec<[u32; 3]>>,
-    logit_rows: Vec<OwnedRequest>,
+    logit_rows: Vec<OwnedLogitsRequest>,
     input_embeds: Vec<OwnedEmbeds>,
     drafts: usize,
     accepted: usize,
-}
-
-struct OwnedRequest {
-    logit_bias: Vec<(u32, f32)>,
-    without_bias: LogitsRequest<'static>,
 }
 
 struct OwnedEmbeds {
@@ -49,7 +44,7 @@ impl OwnedSpan {
             block_table: span.block_table.to_vec(),
             slot: span.slot,
             coordinates: span.coordinates.map(|all| all[part.clone()].to_vec()),
-            logit_rows: span.logit_rows[asked].iter().map(OwnedRequest::new).collect(),
+            logit_rows: span.logit_rows[asked].iter().map(OwnedLogitsRequest::new).collect(),
             input_embeds: span.input_embeds.iter().filter_map(embeds_within).collect(),
             drafts: if part.end == length { span.drafts } else { 0 },
             accepted: if part.start == 0 { span.accepted } else { 0 },
@@ -59,7 +54,7 @@ impl OwnedSpan {
     /// Lends `spans` to `run` in the form that an executor takes.
     pub(super) fn lend<T>(spans: &[Self], run: impl FnOnce(&[Span<'_>]) -> T) -> T {
         let requests: Vec<Vec<_>> = (spans.iter())
-            .map(|span| span.logit_rows.iter().map(OwnedRequest::borrowed).collect())
+            .map(|span| span.logit_rows.iter().map(OwnedLogitsRequest::borrowed).collect())
             .collect();
         let embeds: Vec<Vec<_>> = (spans.iter())
             .map(|span| span.input_embeds.iter().map(OwnedEmbeds::borrowed).collect())
@@ -78,20 +73,6 @@ impl OwnedSpan {
             previous_row: 0,
         });
         run(&borrowed.collect::<Vec<_>>())
-    }
-}
-
-impl OwnedRequest {
-    fn new(request: &LogitsRequest<'_>) -> Self {
-        let LogitsRequest { logit_bias, top_k, target, all_logits } = *request;
-        Self {
-            logit_bias: logit_bias.to_vec(),
-            without_bias: LogitsRequest { logit_bias: &[], top_k, target, all_logits },
-        }
-    }
-
-    fn borrowed(&self) -> LogitsRequest<'_> {
-        LogitsRequest { logit_bias: &self.logit_bias, ..self.without_bias }
     }
 }
 

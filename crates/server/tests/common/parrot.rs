@@ -11,9 +11,8 @@ use std::time::Duration;
 
 use ninfer_chat::Tokenizer;
 use ninfer_program::{
-    Backend, Candidate, Capacity, Direction, Error, Executor, InFlight, LogitsOutput,
-    LogitsRequest, PAGE_TOKENS, Pass, Program, Span, StepRules, Stored, Support, SwapSpace,
-    Transfer,
+    Backend, Capacity, Direction, Error, Executor, InFlight, LogitsOutput, LogitsRequest,
+    PAGE_TOKENS, Pass, Program, Span, StepRules, Stored, Support, SwapSpace, Transfer,
 };
 
 /// The scripted token's lead over all the others.
@@ -187,29 +186,9 @@ fn fold(state: u64, tokens: &[u32]) -> u64 {
 impl ParrotExecutor {
     /// Answers `request` for logits in which `token` leads.
     fn select(&self, request: &LogitsRequest<'_>, token: u32) -> LogitsOutput {
-        let is_argmax = request.top_k == 1 && request.logit_bias.is_empty();
-        if is_argmax && !request.all_logits && request.target.is_none() {
-            let candidates = vec![Candidate { token, logit: LEAD }];
-            return LogitsOutput { candidates, ..LogitsOutput::default() };
-        }
         let mut logits = vec![0.0; self.vocab];
         logits[token as usize] = LEAD;
-        for &(token, amount) in request.logit_bias {
-            logits[token as usize] += amount;
-        }
-        let total = logits.iter().map(|logit| logit.exp()).sum::<f32>().ln();
-        let target_logprob = request.target.map(|target| logits[target as usize] - total);
-        let mut candidates = Vec::new();
-        if request.top_k > 0 {
-            candidates.extend((0..).zip(&logits).map(|(token, &logit)| Candidate { token, logit }));
-            candidates.sort_by(Candidate::by_rank);
-            candidates.truncate(request.top_k);
-        }
-        LogitsOutput {
-            candidates,
-            target_logprob,
-            logits: if request.all_logits { logits } else { Vec::new() },
-        }
+        request.answer(&logits)
     }
 
     fn compute(&mut self, pass: Pass, spans: &[Span<'_>]) -> Result<Vec<LogitsOutput>, Error> {

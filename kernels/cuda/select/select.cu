@@ -203,7 +203,7 @@ DEVICE void clear_histograms(const Parameters& p) {
 }
 
 // A graph launches it for each of the step's rows of logits, of which the selection may list fewer.
-extern "C" __global__ void __launch_bounds__(threads, 4)
+extern "C" __global__ void __launch_bounds__(threads, 3)
     select_rank(const __grid_constant__ Parameters p) {
     __shared__ Shared shared;
     release_dependents();

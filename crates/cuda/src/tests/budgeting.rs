@@ -54,7 +54,9 @@ fn the_cap_holds_across_loads_and_opens_with_or_without_nvml() {
         refuses(fill(&mock, &first, GIB), &["Mock Card could not allocate"]);
         assert_eq!(mock.get("cuMemAlloc_v2"), allocations);
         drop((model, tower));
-        assert!(first.free_memory().unwrap() >= 4 * GIB - context - 32 * MIB);
+        // The kernels stay loaded.
+        let modules = mock.get("cuModuleLoadData") * mock.get("module bytes");
+        assert!(first.free_memory().unwrap() >= 4 * GIB - context - modules);
     }
 }
 

@@ -63,6 +63,10 @@ fn cached(hub: &Hub, id: &ModelId, work: Workload<'_>) -> Result<Option<Candidat
 }
 
 fn download(hub: &Hub, id: &ModelId, work: Workload<'_>, cached: CachedFiles) -> Result<PathBuf> {
+    // Nothing is fetched for a device that cannot be used.
+    if let Device::Opening(devices) = work.device {
+        devices.wait()?;
+    }
     let mut visit = hub.visit(id)?;
     let candidates = visit.candidates()?;
     let choice = choose::best(id, candidates, work, Some(&mut visit))?;

@@ -100,6 +100,13 @@ fn inspect_tells_from_headers_what_it_tells_from_the_files() {
 }
 
 #[test]
+fn the_hub_is_not_asked_on_behalf_of_a_wrong_device() {
+    let scene = Scene::new([("m.gguf", padded(0))]);
+    scene.run(&format!("hf:owner/model {ASK} --device 1")).refused("--device");
+    assert!(scene.mock.state().requests.is_empty());
+}
+
+#[test]
 fn what_cannot_run_is_refused_before_its_weights_are_fetched() {
     let foreign = Scene::of_checkpoint("qwen3");
     let config = replaced(&data("checkpoints/qwen3/config.json"), b"\"qwen3\"", b"\"t5\"");

@@ -46,7 +46,7 @@ fn with_driver(settings: &str, line: &str) -> RunOutput {
 }
 
 /// Each command that runs a model, on one that is absent. A complaint about the device then shows
-/// that the device was opened first, before anything could be downloaded.
+/// that its fault is the one reported.
 const WITHOUT_A_MODEL: [&str; 5] = [
     "absent.gguf --prompt a",
     "chat absent.gguf",
@@ -118,7 +118,7 @@ fn a_broken_driver_stops_only_what_needs_it() {
 }
 
 #[test]
-fn a_wrong_device_is_found_before_the_model_is_opened() {
+fn a_wrong_device_is_reported_before_an_absent_model() {
     for line in WITHOUT_A_MODEL {
         with_driver("", &format!("{line} --backend cpu --device 1")).refused("--device");
     }

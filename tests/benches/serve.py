@@ -1,6 +1,6 @@
 """Times a running server: decode throughput over HTTP, and the first token of a cached turn.
 
-ninfer-serve synthetic:qwen3.6-27b --quantize q4 --greedy &
+ninfer-serve synthetic:qwen3.6-27b --quantize q4 --greedy --spec none &
 python3 tests/benches/serve.py --port 8080
 """
 

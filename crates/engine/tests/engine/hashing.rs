@@ -216,7 +216,10 @@ impl Caches {
 
     /// Guesses right three times in four, if it is fed rightly and has run over all that came before.
     fn mtp(&mut self, span: &Span<'_>, previous: &[u64], outputs: &mut Vec<LogitsOutput>) {
-        let informed = (0..span.start).all(|position| self.place(span, position).is_read_by_mtp);
+        let is_own = (0..span.start).all(|position| self.place(span, position).is_read_by_mtp);
+        assert!(is_own, "the head attends to keys that it has not written");
+        // What it has passed over is left out, so a span then starts before its position.
+        let informed = span.coordinate(0)[0] as usize <= span.start;
         for (index, token) in inputs(span).into_iter().enumerate() {
             self.place(span, span.start + index).is_read_by_mtp = true;
             self.rows.push(fold(previous[span.previous_row + index], token));

@@ -1,10 +1,13 @@
 //! Sequences that share a pool and each other's prefixes.
 
+use std::cell::RefCell;
+use std::time::Duration;
+
 use fastrand::Rng;
-use ninfer_engine::{Drafter, Engine, SequenceEvent, SequenceId};
+use ninfer_engine::{DraftCount, Drafter, Engine, PacingConfig, SequenceEvent, SequenceId};
 use ninfer_program::SwapSpace;
 
-use crate::hashing::{VOCAB, next_token};
+use crate::hashing::{VOCAB, next_token, program};
 use crate::rig::{ask, assert_nothing_is_held, engine, request, start, text, turn};
 
 /// What a caller knows of a sequence that it has added.
@@ -16,6 +19,21 @@ struct Caller {
     accepted: usize,
 }
 
+/// Has steps change their size, and the MTP head stop and start, at random.
+fn follow_an_erratic_clock(engine: &mut Engine, seed: u64) {
+    let clock = RefCell::new((Rng::with_seed(seed), Duration::ZERO));
+    engine.set_clock(move || {
+        let (rng, now) = &mut *clock.borrow_mut();
+        let most_micros = if rng.u8(..3) == 0 { 60_000 } else { 500 };
+        *now += Duration::from_micros(rng.u64(..most_micros));
+        *now
+    });
+    let pacing = PacingConfig { token_gap: Duration::from_millis(30), streams_weights: false };
+    engine.pace_prompts(&program(false), pacing);
+    let count = if seed % 4 > 1 { DraftCount::Measured } else { DraftCount::FixedWhenFew };
+    engine.speculate_with(Drafter::Both, count).unwrap();
+}
+
 #[test]
 fn under_pressure_everyone_gets_what_they_would_alone_and_everything_comes_back() {
     const CONTEXT: usize = 700;
@@ -23,13 +41,15 @@ fn under_pressure_everyone_gets_what_they_would_alone_and_everything_comes_back(
     let mut reused = 0;
     let mut accepted = 0;
     let mut swapped = SwapSpace::default();
-    for seed in 0..36 {
+    for seed in 0..54 {
         let mut rng = Rng::with_seed(seed);
         let mut engine = engine(seed % 3 > 0, CONTEXT, 6, rng.usize(11..16), rng.usize(..5));
         if seed % 2 == 1 {
             engine.reserve_swap(SwapSpace { pages: rng.usize(1..30), slots: rng.usize(..6) });
         }
-        if seed % 4 > 1 {
+        if seed >= 36 {
+            follow_an_erratic_clock(&mut engine, seed);
+        } else if seed % 4 > 1 {
             engine.speculate(if rng.bool() { Drafter::Mtp } else { Drafter::Ngram }).unwrap();
         }
         let mut past = vec![text(1, 300), text(2, 70), Vec::new()];

@@ -78,6 +78,12 @@ impl Acceptance {
         chances.collect()
     }
 
+    /// The most guesses to ask of the head in a row: one, and one for each that was lately right. So
+    /// it takes little to find out that a head is of no use.
+    pub(crate) fn most_mtp_guesses(&self) -> usize {
+        1 + self.0[FIRST_MTP_KIND..].iter().map(|tally| tally.right).sum::<f64>().round() as usize
+    }
+
     /// Call it for each step in which the head rests.
     pub(crate) fn fade_mtp(&mut self) {
         for tally in &mut self.0[FIRST_MTP_KIND..] {

@@ -175,9 +175,8 @@ impl Engine {
         }
 
         for (&index, offer) in places.iter().zip(&mut offers) {
-            if self.scheduler.running[index].speculation.mtp_guesses.is_empty() {
-                offer.mtp.clear();
-            }
+            let has_guess = !self.scheduler.running[index].speculation.mtp_guesses.is_empty();
+            offer.mtp.truncate(if has_guess { governor.acceptance.most_mtp_guesses() } else { 0 });
         }
         let choices =
             if may_draft { governor.choose(load, &offers, spare_rows) } else { Vec::new() };

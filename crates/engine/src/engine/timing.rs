@@ -67,8 +67,7 @@ impl Engine {
         match &mut self.timing.pacer {
             Some(pacer) if load.has_prompt && load.decoding.sequences > 0 => {
                 let drafts = scheduler.running.iter().map(|it| it.speculation.proposed.len());
-                let decoding_rows = load.decoding.sequences + drafts.sum::<usize>();
-                pacer.step_rows(decoding_rows, |rows| {
+                pacer.step_rows(load.decoding, drafts.sum(), |rows| {
                     size_of(scheduler, &scheduler.share_step(rows))
                 })
             }
@@ -98,8 +97,10 @@ impl Engine {
             return;
         };
         let seconds = self.timing.seconds_since(began);
-        if let Some(pacer) = self.timing.pacer.as_mut().filter(|_| load.has_prompt) {
-            pacer.record(size, seconds);
+        match &mut self.timing.pacer {
+            Some(pacer) if load.has_prompt => pacer.record(size, seconds),
+            Some(pacer) => pacer.record_decoding(load.decoding, seconds),
+            None => {}
         }
         if let Some(speculation) = &mut self.speculation {
             speculation.governor.record_step(load, shape, size.rows, seconds);

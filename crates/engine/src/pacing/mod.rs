@@ -13,6 +13,8 @@ use std::time::Duration;
 use ninfer_program::{Op, Pass, Program, Rows};
 
 use self::curve::CostCurve;
+use crate::drafting::DecodingBatch;
+use crate::recent::Recent;
 
 /// The rows of a whole tile of a card's matrix kernels. A step pays for whole tiles.
 const TILE_ROWS: usize = 128;
@@ -28,6 +30,11 @@ const LONG_STEP_SHARE: f64 = 0.7;
 const LONG_STEP_GAPS: f64 = 3.0;
 /// The same for less than a tile, which is thus taken only where it costs little, as on a processor.
 const PART_TILE_SHARE: f64 = 0.85;
+/// A step that lasts so many steps of decoding has little fixed cost left to spread. If it still seems
+/// wasteful, the machine has become slower since larger ones were timed.
+const MOST_DECODING_STEPS: f64 = 5.0;
+/// Decoding takes about as long with any number of positions up to this.
+const SHALLOW_POSITIONS: usize = 2048;
 
 /// No step has more than this many times the work of the largest that has been timed.
 const FURTHEST_GUESS: f64 = 2.2;
@@ -92,6 +99,8 @@ pub(crate) struct Pacer {
     /// What it costs to attend to one position, in rows.
     position_cost: f64,
     curve: CostCurve,
+    /// The last steps without prompts, and their seconds.
+    decoding: Option<Recent<(DecodingBatch, f64), 3>>,
     /// Steps that may yet overrun the gap before a smaller one is tried.
     until_probe: u32,
 }
@@ -103,22 +112,24 @@ impl Pacer {
             most_rows,
             position_cost: position_cost(program),
             curve: CostCurve::default(),
+            decoding: None,
             until_probe: PROBE_INTERVAL,
         }
     }
 
-    /// The most rows for the next step, of which `decoding_rows` are not for prompts. `size_within`
+    /// The most rows for the next step, in which `decoding` has so many `drafts`. `size_within`
     /// gives the step that a limit would lead to.
     pub(crate) fn step_rows(
         &mut self,
-        decoding_rows: usize,
+        decoding: DecodingBatch,
+        drafts: usize,
         size_within: impl Fn(usize) -> StepSize,
     ) -> usize {
         let known = self.curve.most_work();
         if self.config.streams_weights && known < self.most_rows as f64 / 2.0 {
             return self.most_rows;
         }
-        let options = self.options(decoding_rows, size_within);
+        let options = self.options(decoding.sequences + drafts, size_within);
         let Some(last) = options.last() else { return self.most_rows };
         // Less may wait than would fill a step, but a full one is what is given up.
         let full = self.option(
@@ -128,10 +139,12 @@ impl Pacer {
         );
         let best_rate = options.iter().map(|option| option.rate).fold(full.rate, f64::max);
 
+        let long_enough = self.long_enough(decoding) / self.config.token_gap.as_secs_f64();
         let mut is_thrifty = false;
         let mut chosen = 0;
         for (option, next) in options.iter().zip(&options[1..]) {
-            is_thrifty |= option.rate >= best_rate * option.least_share();
+            is_thrifty |=
+                option.rate >= best_rate * option.least_share() || option.gaps >= long_enough;
             // Where a step is mostly its fixed cost, a larger one is hardly longer.
             let is_bargain = next.rate / option.rate > next.gaps / option.gaps;
             let is_wanted =
@@ -147,6 +160,19 @@ impl Pacer {
             chosen -= usize::from(is_probe);
         }
         options[chosen].rows
+    }
+
+    /// The seconds from which a step cannot be wasteful.
+    fn long_enough(&self, batch: DecodingBatch) -> f64 {
+        let Some(steps) = self.decoding.filter(|_| !self.config.streams_weights) else {
+            return f64::INFINITY;
+        };
+        let (timed, seconds) = steps.median_by(|step| step.1);
+        // A larger or deeper batch is at worst slower in proportion.
+        let depth = |batch: DecodingBatch| batch.positions.max(SHALLOW_POSITIONS) as f64;
+        let growth =
+            (batch.sequences as f64 / timed.sequences as f64).max(depth(batch) / depth(timed));
+        MOST_DECODING_STEPS * seconds * growth.max(1.0)
     }
 
     /// In rising order, up to the first that holds all that waits.
@@ -172,6 +198,14 @@ impl Pacer {
         let seconds = self.curve.seconds(work).max(f64::EPSILON);
         let gaps = seconds / self.config.token_gap.as_secs_f64();
         StepOption { rows, work, work_per_row, gaps, rate: work / seconds }
+    }
+
+    /// Learns from a step without prompts.
+    pub(crate) fn record_decoding(&mut self, batch: DecodingBatch, seconds: f64) {
+        match &mut self.decoding {
+            Some(steps) => steps.push((batch, seconds)),
+            None => self.decoding = Some(Recent::new((batch, seconds))),
+        }
     }
 
     /// Learns from a step that had a prompt in it.

@@ -82,3 +82,13 @@ fn steps_shrink_again_after_the_machine_was_slow() {
     let gap = simulation.serve(MIXED).gap(99);
     assert!(gap < 35.0, "{gap}");
 }
+
+#[test]
+fn a_machine_that_has_become_slower_is_not_given_larger_steps() {
+    let traffic = Traffic { requests: 8, clients: 3, prompt: 1000, output: 100 };
+    let mut simulation = Simulation::new(CPU, 0).paced();
+    let before = simulation.serve(traffic).gap(100);
+    simulation.world().slowness = 1.5;
+    let after = simulation.serve(traffic).gap(100);
+    assert!(after < 3.0 * before && before < 2000.0, "{before} and {after}");
+}

@@ -171,6 +171,8 @@ pub(crate) struct World {
     pub(crate) text: Text,
     /// How often the MTP head is right.
     pub(crate) head_accuracy: f64,
+    /// Multiplies every cost, as other programs on the machine do.
+    pub(crate) slowness: f64,
     /// The rows of each step of the main pass.
     pub(crate) steps: Vec<usize>,
     /// Passes of the head that had pages left out.
@@ -209,7 +211,8 @@ impl Executor for SimulatedExecutor {
         self.rules.check(pass, spans)?;
         spans.iter().for_each(|span| self.track_pages(pass, span));
         let world = &mut *self.world.lock().unwrap();
-        world.millis += (0.97 + 0.06 * world.rng.f64()) * world.costs.of_step(pass, spans);
+        let noise = 0.97 + 0.06 * world.rng.f64();
+        world.millis += world.slowness * noise * world.costs.of_step(pass, spans);
         if world.rng.u32(..400) == 0 {
             // Another program holds the step up.
             world.millis += 4.0 * world.costs.weights;
@@ -295,6 +298,7 @@ impl Simulation {
             costs,
             text: Text::New,
             head_accuracy: 0.0,
+            slowness: 1.0,
             steps: Vec::new(),
             passes_with_gaps: 0,
             millis: 0.0,

@@ -23,14 +23,15 @@ extern "C" __global__ void __launch_bounds__(threads)
     fetch_parcels(const __grid_constant__ Parameters p) {
     const Parcel parcel = p.parcels[blockIdx.x];
     // The first pieces are asked for before the length is known, and are usually all that there is.
-    const uint4 first = __ldcv(parcel.from + threadIdx.x);
-    const u32 count = (__ldcv(&parcel.from->x) + 3) / 4;
+    // The host wrote them before the launch, so ordinary loads will do. Uncached ones take 7 µs more.
+    const uint4 first = parcel.from[threadIdx.x];
+    const u32 count = (parcel.from->x + 3) / 4;
     parcel.to[threadIdx.x] = first;
     for (u32 start = threads + threadIdx.x; start < count; start += batch * threads) {
         uint4 pieces[batch];
 #pragma unroll
         for (u32 i = 0; i < batch; ++i) {
-            if (start + i * threads < count) pieces[i] = __ldcv(parcel.from + start + i * threads);
+            if (start + i * threads < count) pieces[i] = parcel.from[start + i * threads];
         }
 #pragma unroll
         for (u32 i = 0; i < batch; ++i) {

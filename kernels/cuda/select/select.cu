@@ -79,37 +79,33 @@ DEVICE u64 rank(Shared& shared, const u64 (&keys)[thread_keys], u32 top_k) {
     return threadIdx.x < top_k ? shared.ranked[threadIdx.x] : 0;
 }
 
-DEVICE void rank_tile(const Parameters& p, Shared& shared, Ranking ranking,
-                      const float (&logits)[thread_logits], u32 top_k) {
-    u64 keys[thread_keys] = {};
+DEVICE void tile_keys(const Parameters& p, Ranking ranking, const float (&logits)[thread_logits],
+                      u64 (&keys)[thread_keys]) {
 #pragma unroll
     for (u32 i = 0; i < thread_logits; ++i) {
         const u32 token = token_of(blockIdx.x, i);
-        const bool counts = ranking == steered ? logits[i] > -INFINITY : token < p.vocab;
+        const bool counts = ranking == steered ? logits[i] > -INFINITY : token < u32(p.vocab);
         keys[i] = counts ? key_of(logits[i], token) : 0;
-    }
-    const u64 key = rank(shared, keys, top_k);
-    if (threadIdx.x < top_k) {
-        u64* place = tile_best(p, ranking) + threadIdx.x * place_stride();
-        place[blockIdx.x] = key;
-        if (blockIdx.x == 0 && place_stride() > gridDim.x) place[gridDim.x] = 0;
     }
 }
 
-DEVICE u64 merge_tiles(const Parameters& p, Shared& shared, Ranking ranking, u32 top_k) {
-    const u32 count = place_stride() * top_k;
-    u64 keys[thread_keys] = {};
-    for (u32 first = 0; first < count; first += tile) {
+// The first threads have the tile's best keys.
+DEVICE void store_tile_best(const Parameters& p, Ranking ranking, u32 top_k, u64 key) {
+    if (threadIdx.x >= top_k) return;
+    u64* place = tile_best(p, ranking) + threadIdx.x * place_stride();
+    place[blockIdx.x] = key;
+    if (blockIdx.x == 0 && place_stride() > gridDim.x) place[gridDim.x] = 0;
+}
+
+// A tile's worth of all the tiles' `count` best keys, from `first` on.
+DEVICE void merged_keys(const Parameters& p, Ranking ranking, u32 first, u32 count,
+                        u64 (&keys)[thread_keys]) {
+    // The tiles' very best come first, and go to different groups.
+    const u32 own = first + threadIdx.x % group * max_top_k + threadIdx.x / group;
+    const u64* from = tile_best(p, ranking) + own;
 #pragma unroll
-        for (u32 i = 0; i < thread_logits; ++i) {
-            // The tiles' best come first, and go to different groups.
-            const u32 at =
-                first + i * threads + threadIdx.x % group * max_top_k + threadIdx.x / group;
-            keys[i] = at < count ? __ldcg(tile_best(p, ranking) + at) : 0;
-        }
-        keys[thread_logits] = rank(shared, keys, top_k);
-    }
-    return keys[thread_logits];
+    for (u32 i = 0; i < thread_logits; ++i)
+        keys[i] = own + i * threads < count ? __ldcg(from + i * threads) : 0;
 }
 
 // The exponent is relative to this where all logits are minus infinity, so that it is never NaN.
@@ -195,6 +191,19 @@ DEVICE void begin_wide_draw(const Parameters& p, Shared& shared, const SelectRec
     if (!key) report_drawn(p, record, 0, 0);
 }
 
+// The first threads have the row's best keys.
+DEVICE void report_ranking(const Parameters& p, Shared& shared, const SelectRecord& record,
+                           Ranking ranking, u64 key) {
+    if (ranking == unsteered) {
+        if (threadIdx.x < record.top_k)
+            p.results[record.results + summary_results + threadIdx.x] = max(key, no_candidate);
+    } else if (record.is_wide) {
+        begin_wide_draw(p, shared, record, key);
+    } else if (threadIdx.x < record.ranked) {
+        report_drawn(p, record, threadIdx.x, key);
+    }
+}
+
 DEVICE void clear_histograms(const Parameters& p) {
     auto* pieces = reinterpret_cast<uint4*>(&p.wide_rows[blockIdx.y].histograms);
     constexpr u32 count = sizeof(Histograms) / sizeof(uint4);
@@ -203,13 +212,14 @@ DEVICE void clear_histograms(const Parameters& p) {
 }
 
 // A graph launches it for each of the step's rows of logits, of which the selection may list fewer.
-extern "C" __global__ void __launch_bounds__(threads, 3)
+extern "C" __global__ void __launch_bounds__(threads, 4)
     select_rank(const __grid_constant__ Parameters p) {
     __shared__ Shared shared;
     release_dependents();
     if (blockIdx.y >= p.selection->count) return await_inputs();
     const SelectRecord record = p.selection->records[blockIdx.y];
     const Steering steering(p, record, blockIdx.x, shared.biases);
+    prefetch_l2(p.arrivals + blockIdx.y);
     await_inputs();
 
     float logits[thread_logits];
@@ -223,26 +233,34 @@ extern "C" __global__ void __launch_bounds__(threads, 3)
     }
     if (threadIdx.x % 32 == 0)
         p.summaries[(blockIdx.y * gridDim.x + blockIdx.x) * warps + threadIdx.x / 32] = summary;
-    if (record.ranked > 0) rank_tile(p, shared, steered, logits, record.ranked);
-    if (record.top_k > 0) {
-        // Keeping them would take too many registers.
-        load_logits(p, record, blockIdx.x, logits);
-        rank_tile(p, shared, unsteered, logits, record.top_k);
-    }
-    if (!arrives_last(p)) return;
 
-    report_summary(p, shared, record);
-    if (record.top_k > 0) {
-        const u64 key = max(merge_tiles(p, shared, unsteered, record.top_k), no_candidate);
-        if (threadIdx.x < record.top_k)
-            p.results[record.results + summary_results + threadIdx.x] = key;
-    }
-    if (record.ranked > 0) {
-        const u64 key = merge_tiles(p, shared, steered, record.ranked);
-        if (record.is_wide) {
-            begin_wide_draw(p, shared, record, key);
-        } else if (threadIdx.x < record.ranked) {
-            report_drawn(p, record, threadIdx.x, key);
+    // The block ranks its tile in each way, and then the last block all the tiles' best.
+#pragma unroll 1
+    for (u32 round = 0; round < 4; ++round) {
+        const bool merges = round >= 2;
+        const Ranking ranking = round % 2 ? unsteered : steered;
+        const u32 top_k = ranking == steered ? record.ranked : record.top_k;
+        if (round == 2 && !arrives_last(p)) return;
+        if (top_k == 0) continue;
+        if (round == 1) load_logits(p, record, blockIdx.x, logits);
+
+        const u32 count = merges ? place_stride() * top_k : tile;
+        u64 keys[thread_keys], key = 0;
+#pragma unroll 1
+        for (u32 first = 0; first < count; first += tile) {
+            if (merges) {
+                merged_keys(p, ranking, first, count, keys);
+            } else {
+                tile_keys(p, ranking, logits, keys);
+            }
+            keys[thread_logits] = key;
+            key = rank(shared, keys, top_k);
+        }
+        if (merges) {
+            report_ranking(p, shared, record, ranking, key);
+        } else {
+            store_tile_best(p, ranking, top_k, key);
         }
     }
+    report_summary(p, shared, record);
 }

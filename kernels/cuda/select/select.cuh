@@ -3,6 +3,9 @@
 //
 // In each kernel, x of the grid is the tiles of a row and y is the records. No block waits for another:
 // the last of a row to arrive finishes its work.
+//
+// A step's weights push these kernels' code out of every cache, and they run it only once. So its length
+// costs more than its arithmetic, and they go round a loop where they could have repeated themselves.
 #pragma once
 
 #include "common.cuh"
@@ -150,12 +153,11 @@ DEVICE u32 token_of(u32 tile_index, u32 i) { return tile_index * tile + i * thre
 // Tokens past the vocabulary get minus infinity.
 DEVICE void load_logits(const Parameters& p, const SelectRecord& record, u32 tile_index,
                         float (&logits)[thread_logits]) {
-    const float* row = p.logits.row(record.row);
+    const float* row = p.logits.row(record.row) + token_of(tile_index, 0);
+    const int left = int(p.vocab) - int(token_of(tile_index, 0));
 #pragma unroll
-    for (u32 i = 0; i < thread_logits; ++i) {
-        const u32 token = token_of(tile_index, i);
-        logits[i] = token < p.vocab ? row[token] : -INFINITY;
-    }
+    for (u32 i = 0; i < thread_logits; ++i)
+        logits[i] = int(i * threads) < left ? row[i * threads] : -INFINITY;
 }
 
 // What steers one thread's logits of a tile. Each kernel applies it anew, so the logits stay the model's.
@@ -192,14 +194,19 @@ struct Steering {
 
     // The results are finite, or minus infinity for a token that has no chance.
     DEVICE void apply(float (&logits)[thread_logits]) const {
+        if (repeated) {
+#pragma unroll
+            for (u32 i = 0; i < thread_logits; ++i) {
+                const float logit = logits[i];
+                const float scaled =
+                    logit > 0.0f ? __fdiv_rn(logit, penalty) : __fmul_rn(logit, penalty);
+                if ((repeated >> i & 1) && isfinite(logit))
+                    logits[i] = fminf(fmaxf(scaled, -largest_float), largest_float);
+            }
+        }
 #pragma unroll
         for (u32 i = 0; i < thread_logits; ++i) {
-            float logit = logits[i];
-            if ((repeated >> i & 1) && isfinite(logit)) {
-                logit = logit > 0.0f ? __fdiv_rn(logit, penalty) : __fmul_rn(logit, penalty);
-                logit = fminf(fmaxf(logit, -largest_float), largest_float);
-            }
-            logit = __fadd_rn(logit, biases[i]);
+            const float logit = __fadd_rn(logits[i], biases[i]);
             const bool has_chance = (allowed >> i & 1) && logit > -INFINITY;
             logits[i] = has_chance ? fminf(logit, largest_float) : -INFINITY;
         }
@@ -212,7 +219,7 @@ private:
 #pragma unroll
         for (u32 i = 0; i < thread_logits; ++i) {
             const u32 token = token_of(tile_index, i);
-            bits |= (token < p.vocab ? words[token / 32] >> token % 32 & 1 : 0) << i;
+            bits |= (token < u32(p.vocab) ? words[token / 32] >> token % 32 & 1 : 0) << i;
         }
         return bits;
     }
@@ -224,10 +231,13 @@ DEVICE bool arrives_last(const Parameters& p) {
     __syncthreads();
     bool is_last = false;
     if (threadIdx.x == 0) {
-        __threadfence();
         // The count wraps to zero, ready for the next kernel.
-        is_last = atomicInc(p.arrivals + blockIdx.y, gridDim.x - 1) == gridDim.x - 1;
-        __threadfence();
+        u32 earlier;
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(earlier)
+                     : "l"(p.arrivals + blockIdx.y), "r"(gridDim.x - 1)
+                     : "memory");
+        is_last = earlier == gridDim.x - 1;
     }
     return __syncthreads_or(is_last);
 }

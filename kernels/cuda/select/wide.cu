@@ -49,87 +49,95 @@ DEVICE void load_depths(const Parameters& p, const SelectRecord& record, u32 til
     for (u32 i = 0; i < thread_logits; ++i) own[i] = scale.depth(logits[i]);
 }
 
-// The sum of the values of the threads before this one, and of all.
-struct Prefix {
-    u64 before, total;
-};
+// Spreads the runs that neighbouring threads sum over the banks of shared memory.
+constexpr __host__ __device__ u32 skewed(u32 at) { return at + at / 16; }
 
-DEVICE Prefix block_prefix(u64 own) {
+// Turns `count` skewed values in shared memory into their running sums, between two barriers.
+__device__ __noinline__ void accumulate(u64* values, u32 count) {
     __shared__ u64 warp_totals[warps];
+    __syncthreads();
+    const u32 each = (count + threads - 1) / threads;
+    const u32 first = threadIdx.x * each, end = min(first + each, count);
+    u64 own = 0;
+#pragma unroll 4
+    for (u32 at = first; at < end; ++at) own += values[skewed(at)];
     u64 through = own;
 #pragma unroll
     for (u32 distance = 1; distance < 32; distance *= 2) {
         const u64 earlier = __shfl_up_sync(all_lanes, through, distance);
         if (threadIdx.x % 32 >= distance) through += earlier;
     }
-    __syncthreads();
     if (threadIdx.x % 32 == 31) warp_totals[threadIdx.x / 32] = through;
     __syncthreads();
-    Prefix prefix = {through - own, 0};
+    u64 sum = through - own;
 #pragma unroll
-    for (u32 warp = 0; warp < warps; ++warp) {
-        if (warp < threadIdx.x / 32) prefix.before += warp_totals[warp];
-        prefix.total += warp_totals[warp];
-    }
-    return prefix;
+    for (u32 warp = 0; warp + 1 < warps; ++warp) sum += warp < threadIdx.x / 32 ? warp_totals[warp] : 0;
+#pragma unroll 4
+    for (u32 at = first; at < end; ++at) values[skewed(at)] = sum += values[skewed(at)];
+    __syncthreads();
 }
 
-// The running sum of `Count` items' masses, of which each thread holds a run. The whole block makes
-// each call.
-template <u32 Count>
-struct RunningSum {
-    static constexpr u32 each = Count / threads;
-    u64 masses[each];
-    Prefix prefix;
+// The sum of the first `count` values, once they have been accumulated.
+DEVICE u64 sum_of_first(const u64* sums, u32 count) { return count ? sums[skewed(count - 1)] : 0; }
 
-    template <class Mass>
-    DEVICE explicit RunningSum(Mass mass) {
-        u64 own = 0;
-#pragma unroll
-        for (u32 i = 0; i < each; ++i) own += masses[i] = mass(threadIdx.x * each + i);
-        prefix = block_prefix(own);
-    }
-
-    // The item at which it reaches `enough`, and how much of that item's mass it takes. `Count` if it
-    // never does, or if `enough` is zero.
-    DEVICE Search reaching(u64 enough) const {
-        __shared__ Search found;
-        __syncthreads();
-        if (threadIdx.x == 0 && (enough == 0 || enough > prefix.total)) found = {Count, 0};
-        u64 before = prefix.before;
-#pragma unroll
-        for (u32 i = 0; i < each; ++i) {
-            if (before < enough && enough <= before + masses[i])
-                found = {threadIdx.x * each + i, enough - before};
-            before += masses[i];
+// The item at which a rising `sum` of the first so many reaches `enough`, which is positive, and how much
+// of that item's mass it takes. The item is `count` if they all fall short.
+template <class Sum>
+DEVICE Search reaching(u32 count, u64 enough, Sum sum) {
+    u32 low = 0, high = count;
+    u64 before = 0;
+#pragma unroll 1
+    while (low < high) {
+        const u32 middle = (low + high) / 2;
+        const u64 through = sum(middle + 1);
+        if (through < enough) {
+            low = middle + 1, before = through;
+        } else {
+            high = middle;
         }
-        __syncthreads();
-        return found;
     }
+    return {low, enough - before};
+}
+
+// A block stages its biases at first, and keeps running sums later.
+template <u32 Count>
+union Workspace {
+    float staging[tile];
+    u64 sums[skewed(Count)];
 };
 
-DEVICE RunningSum<buckets> bucket_masses(const WideRow& row, u32 end = buckets) {
-    return RunningSum<buckets>(
-        [&](u32 bucket) { return bucket < end ? __ldcg(row.histograms.masses + bucket) : 0; });
+// The whole block sums each bucket's `mass`.
+template <class Mass>
+DEVICE void accumulate_buckets(u64* sums, Mass mass) {
+    __syncthreads();
+#pragma unroll
+    for (u32 i = 0; i < buckets / threads; ++i)
+        sums[skewed(i * threads + threadIdx.x)] = mass(i * threads + threadIdx.x);
+    accumulate(sums, buckets);
 }
 
-// Finds the bucket of top-p's cut, given the mass that top-k has kept.
-DEVICE void begin_share_search(WideRow& row, const SelectRecord& record,
-                               const RunningSum<buckets>& masses, u64 kept) {
-    const Search search = masses.reaching(max(__umul64hi(kept, record.cut_share), u64{1}));
-    if (threadIdx.x == 0) row.searches[by_share] = search;
+DEVICE Search bucket_reaching(const u64* sums, u64 enough) {
+    return reaching(buckets, enough, [&](u32 count) { return sum_of_first(sums, count); });
+}
+
+// Finds the bucket of top-p's cut. Top-k has kept the buckets before `end`, and the mass `within` that.
+DEVICE void begin_share_search(WideRow& row, const SelectRecord& record, u64* sums, u32 end,
+                               u64 within) {
+    accumulate_buckets(sums, [&](u32 bucket) { return __ldcg(row.histograms.masses + bucket); });
+    const u64 enough = max(__umul64hi(sum_of_first(sums, end) + within, record.cut_share), u64{1});
+    if (threadIdx.x == 0) row.searches[by_share] = bucket_reaching(sums, enough);
 }
 
 // Counts and weighs the tokens by the high bits of their depths, and finds the first cut's bucket.
 extern "C" __global__ void __launch_bounds__(threads, 4)
     select_buckets(const __grid_constant__ Parameters p) {
-    __shared__ float staging[tile];
+    __shared__ Workspace<buckets> work;
     __shared__ u32 counts[buckets], lows[buckets], highs[buckets];
     release_dependents();
     const SelectRecord record = p.selection->records[blockIdx.y];
     if (!record.is_wide || !(record.cuts_by_count() || record.cuts_by_share()))
         return await_inputs();
-    const Steering steering(p, record, blockIdx.x, staging);
+    const Steering steering(p, record, blockIdx.x, work.staging);
     for (u32 at = threadIdx.x; at < buckets; at += threads) counts[at] = lows[at] = highs[at] = 0;
     __syncthreads();
     await_inputs();
@@ -159,28 +167,24 @@ extern "C" __global__ void __launch_bounds__(threads, 4)
     if (!arrives_last(p)) return;
 
     if (record.cuts_by_count()) {
-        const RunningSum<buckets> counted(
-            [&](u32 bucket) { return __ldcg(row.histograms.counts + bucket); });
-        const Search search = counted.reaching(record.cut_count);
+        accumulate_buckets(work.sums, [&](u32 at) { return __ldcg(row.histograms.counts + at); });
+        const Search search = bucket_reaching(work.sums, record.cut_count);
         if (threadIdx.x == 0) row.searches[by_count] = search;
         // Otherwise too few tokens have a chance for top-k to drop any.
         if (search.bucket < buckets) return;
     }
-    if (record.cuts_by_share()) {
-        const RunningSum<buckets> masses = bucket_masses(row);
-        begin_share_search(row, record, masses, masses.prefix.total);
-    }
+    if (record.cuts_by_share()) begin_share_search(row, record, work.sums, buckets, 0);
 }
 
 // Counts the tokens of a cut's bucket by the low bits of their depths, and settles the cut.
 template <Cut cut>
 DEVICE void settle_cut(const Parameters& p) {
-    __shared__ float staging[tile];
+    __shared__ Workspace<buckets> work;
     __shared__ u32 counts[buckets];
     release_dependents();
     const SelectRecord record = p.selection->records[blockIdx.y];
     if (!record.is_wide) return await_inputs();
-    const Steering steering(p, record, blockIdx.x, staging);
+    const Steering steering(p, record, blockIdx.x, work.staging);
     for (u32 at = threadIdx.x; at < buckets; at += threads) counts[at] = 0;
     __syncthreads();
     await_inputs();
@@ -205,20 +209,16 @@ DEVICE void settle_cut(const Parameters& p) {
     const u32 first_depth = coarse.bucket << bucket_bits;
     const auto weight = [&](u32 at) { return scale.weight(first_depth + at); };
     const auto token_mass = [&](u32 at) { return cut == by_count ? 1 : weight(at); };
-    const Search found =
-        RunningSum<buckets>([&](u32 at) { return __ldcg(fine + at) * token_mass(at); })
-            .reaching(coarse.left);
+    accumulate_buckets(work.sums, [&](u32 at) { return __ldcg(fine + at) * token_mass(at); });
+    const Search found = bucket_reaching(work.sums, coarse.left);
     if (threadIdx.x == 0) {
         row.cut_depth = first_depth + found.bucket;
         row.ties = (found.left - 1) / token_mass(found.bucket) + 1;
     }
     if (cut == by_count && record.cuts_by_share()) {
-        const RunningSum<buckets> within([&](u32 at) {
-            const u64 kept = at < found.bucket ? __ldcg(fine + at) : 0;
-            return (at == found.bucket ? found.left : kept) * weight(at);
-        });
-        const u64 kept = bucket_masses(row, coarse.bucket).prefix.total + within.prefix.total;
-        begin_share_search(row, record, bucket_masses(row), kept);
+        accumulate_buckets(work.sums, [&](u32 at) { return __ldcg(fine + at) * weight(at); });
+        const u64 within = sum_of_first(work.sums, found.bucket) + found.left * weight(found.bucket);
+        begin_share_search(row, record, work.sums, coarse.bucket, within);
     }
 }
 
@@ -232,68 +232,70 @@ extern "C" __global__ void __launch_bounds__(threads, 4)
     settle_cut<by_share>(p);
 }
 
-// Spreads the runs that neighbouring threads read over the banks of shared memory.
-DEVICE u32 skewed(u32 at) { return at + at / 32; }
+// A tile's mass leaves room above it for the count of its ties, so one sum serves both.
+constexpr u32 mass_bits = 51;
+static_assert((u64{tile} << weight_bits) < (u64{1} << mass_bits) && tile < 1 << (64 - mass_bits));
 
-// Weighs what each tile keeps. The last block finds the drawn token's tile, and then reads that again.
+DEVICE TileMass unpack(u64 both) { return {both % (u64{1} << mass_bits), u32(both >> mass_bits)}; }
+
+// Weighs what each tile keeps. The last block finds the drawn token's tile, and then weighs that again.
 extern "C" __global__ void __launch_bounds__(threads, 3)
     select_draw(const __grid_constant__ Parameters p) {
-    __shared__ float staging[tile];
-    __shared__ u32 tile_depths[tile + tile / 32];
+    __shared__ Workspace<tile> work;
     release_dependents();
     const SelectRecord record = p.selection->records[blockIdx.y];
     if (!record.is_wide) return await_inputs();
-    const Steering steering(p, record, blockIdx.x, staging);
-    await_inputs();
     const WideRow& row = p.wide_rows[blockIdx.y];
-    const u32 cut_depth = row.cut_depth, ties = row.ties;
-    const Scale scale(row, record.temperature);
-    u32 own[thread_logits];
-    load_depths(p, record, blockIdx.x, steering, scale, own);
-    if (scale.best == -INFINITY) return;
-
-    const auto weight = [&](u32 depth) {
-        const u64 whole = scale.weight(depth);
-        return whole >= record.least_weight ? whole : 0;
-    };
-    // A tile's mass leaves room above it for the count of its ties, so one sum serves both.
-    constexpr u32 mass_bits = 51;
-    static_assert((u64{tile} << weight_bits) < (u64{1} << mass_bits) && tile < 1 << (64 - mass_bits));
-    u64 both = 0;
-#pragma unroll
-    for (u32 depth : own)
-        both += depth < cut_depth ? weight(depth) : u64{depth == cut_depth} << mass_bits;
-    both = block_prefix(both).total;
     TileMass* tiles = p.tile_masses + blockIdx.y * gridDim.x;
-    if (threadIdx.x == 0) tiles[blockIdx.x] = {both % (u64{1} << mass_bits), u32(both >> mass_bits)};
-    if (!arrives_last(p)) return;
 
-    // A vocabulary has at most as many tiles as there are buckets.
-    const auto ties_in = [&](u32 at) { return at < gridDim.x ? __ldcg(&tiles[at].ties) : 0; };
-    const Search last_tie = RunningSum<buckets>(ties_in).reaching(ties);
-    const auto kept_ties = [&](u32 at) -> u64 {
-        if (ties == 0 || at > last_tie.bucket) return 0;
-        return at == last_tie.bucket ? last_tie.left : ties_in(at);
-    };
-    const u64 tie_weight = weight(cut_depth);
-    const RunningSum<buckets> masses([&](u32 at) -> u64 {
-        return at < gridDim.x ? __ldcg(&tiles[at].mass) + kept_ties(at) * tie_weight : 0;
-    });
-    const Search drawn = masses.reaching(__umul64hi(masses.prefix.total, record.share) + 1);
+    Search drawn = {blockIdx.x, 0};
+    u32 ties_before = 0;
+#pragma unroll 1
+    for (u32 round = 0;; ++round) {
+        const Steering steering(p, record, drawn.bucket, work.staging);
+        await_inputs();
+        const u32 cut_depth = row.cut_depth, ties = row.ties - min(ties_before, row.ties);
+        const Scale scale(row, record.temperature);
+        u32 own[thread_logits];
+        load_depths(p, record, drawn.bucket, steering, scale, own);
+        if (scale.best == -INFINITY) return;
 
-    load_depths(p, record, drawn.bucket, Steering(p, record, drawn.bucket, staging), scale, own);
+        const auto weight = [&](u32 depth) {
+            const u64 whole = scale.weight(depth);
+            return whole >= record.least_weight ? whole : 0;
+        };
+        const u64 tie_weight = weight(cut_depth);
+        const auto kept = [&](TileMass run) { return run.mass + min(run.ties, ties) * tie_weight; };
+        __syncthreads();
 #pragma unroll
-    for (u32 i = 0; i < thread_logits; ++i) tile_depths[skewed(i * threads + threadIdx.x)] = own[i];
-    __syncthreads();
-    u32 ties_end = 0;
-    if (const u64 kept = kept_ties(drawn.bucket)) {
-        const RunningSum<tile> tied([&](u32 at) { return tile_depths[skewed(at)] == cut_depth; });
-        ties_end = tied.reaching(kept).bucket + 1;
+        for (u32 i = 0; i < thread_logits; ++i) {
+            work.sums[skewed(i * threads + threadIdx.x)] =
+                own[i] < cut_depth ? weight(own[i]) : u64{own[i] == cut_depth} << mass_bits;
+        }
+        accumulate(work.sums, tile);
+        const auto first_tokens = [&](u32 count) { return unpack(sum_of_first(work.sums, count)); };
+        if (round == 1) {
+            if (threadIdx.x != 0) return;
+            const auto sum = [&](u32 count) { return kept(first_tokens(count)); };
+            const u32 token = drawn.bucket * tile + reaching(tile, drawn.left, sum).bucket;
+            return report_drawn(p, record, 0, key_of(0.0f, token));
+        }
+        if (threadIdx.x == 0) tiles[blockIdx.x] = first_tokens(tile);
+        if (!arrives_last(p)) return;
+
+        // All the tiles' ties, and then all their masses. A vocabulary has at most `tile / 2` tiles.
+        for (u32 at = threadIdx.x; at < gridDim.x; at += threads) {
+            work.sums[skewed(at)] = __ldcg(&tiles[at].ties);
+            work.sums[skewed(gridDim.x + at)] = __ldcg(&tiles[at].mass);
+        }
+        accumulate(work.sums, 2 * gridDim.x);
+        const auto first_tiles = [&](u32 count) -> TileMass {
+            const u64 mass = sum_of_first(work.sums, gridDim.x + count);
+            return {mass - sum_of_first(work.sums, gridDim.x), u32(sum_of_first(work.sums, count))};
+        };
+        const auto sum = [&](u32 count) { return kept(first_tiles(count)); };
+        drawn = reaching(gridDim.x, __umul64hi(sum(gridDim.x), record.share) + 1, sum);
+        ties_before = first_tiles(drawn.bucket).ties;
+        __syncthreads();
     }
-    const RunningSum<tile> weights([&](u32 at) {
-        const u32 depth = tile_depths[skewed(at)];
-        return depth < cut_depth + (at < ties_end) ? weight(depth) : 0;
-    });
-    const u32 token = drawn.bucket * tile + weights.reaching(drawn.left).bucket;
-    if (threadIdx.x == 0) report_drawn(p, record, 0, key_of(0.0f, token));
 }

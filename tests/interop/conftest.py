@@ -29,6 +29,8 @@ def serving(model: str, folder: Path) -> Iterator[str]:
     program = os.environ["NINFER_PROGRAM"]
     log = folder / "log.jsonl"
     flags = "--port 0 --model-id smol --backend cpu --max-context 1024 --greedy --log-format json"
+    # Tests compare replies, whose rounding must then not follow the clock.
+    flags += " --spec none"
     command = [program, "serve", model, *flags.split(), "--request-log-jsonl", str(log)]
     environment = {**os.environ, "NINFER_API_KEY": KEY}
     with subprocess.Popen(

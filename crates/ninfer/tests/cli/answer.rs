@@ -3,13 +3,15 @@
 use crate::{Home, TINY, words};
 
 fn ids(home: &Home, flags: &str) -> Vec<u32> {
-    home.compute(&format!("TINY --max-new 12 --print-token-ids {flags}")).replies().remove(0)
+    home.compute(&format!("TINY --max-new 12 --spec none --print-token-ids {flags}"))
+        .replies()
+        .remove(0)
 }
 
 #[test]
 fn stdout_has_only_the_answer_and_stderr_the_report() {
     let home = Home::new();
-    let line = "TINY --prompt hello --greedy --max-new 9";
+    let line = "TINY --prompt hello --greedy --max-new 9 --spec none";
     let loud = home.compute(line);
     let quiet = home.compute(&format!("{line} --log-level off"));
     assert!(loud.stdout.len() > 1 && loud.stdout.ends_with('\n'));

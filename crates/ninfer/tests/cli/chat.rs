@@ -33,7 +33,7 @@ fn later_turns_keep_the_history_and_reuse_its_cache() {
 #[test]
 fn clear_starts_over_and_exit_leaves() {
     let turns = "\u{feff}hi\r\n\r\nhi\r\n/clear\r\nhi\r\n/exit\r\nunread\r\n";
-    let outcome = chat("--max-new 6 --system brief", turns).succeeded();
+    let outcome = chat("--max-new 6 --system brief --spec none", turns).succeeded();
     let replies = outcome.replies();
     let prefills = prefills(&outcome);
     assert_eq!(replies.len(), 3, "{outcome:#?}");

@@ -10,7 +10,7 @@ fn a_converted_model_is_repeatable_and_answers_as_its_source_does() {
         home.run(&format!("convert wide.ninfer --quantize Q4 -o {name}.ninfer")).succeeded();
     }
     assert!(home.read("a.ninfer") == home.read("b.ninfer"));
-    let flags = "--prompt hi --greedy --max-new 12 --print-token-ids";
+    let flags = "--prompt hi --greedy --max-new 12 --print-token-ids --spec none";
     let source = home.compute(&format!("wide.ninfer --quantize q4 {flags}"));
     assert_eq!(home.compute(&format!("a.ninfer {flags}")).replies(), source.replies());
 }

@@ -14,7 +14,10 @@ fn model(family: &str, generation: &Value) -> Home {
 }
 
 fn ask(home: &Home, flags: &str) -> RunOutput {
-    home.compute(format!("model --prompt Mira --max-new 60 --print-token-ids {flags}").trim_end())
+    home.compute(
+        format!("model --prompt Mira --max-new 60 --spec none --print-token-ids {flags}")
+            .trim_end(),
+    )
 }
 
 #[test]
@@ -81,7 +84,7 @@ fn runs_differ_and_the_reported_seed_repeats_one() {
     for (command, input) in [("TINY", "hi"), ("chat TINY", "hi\nmore\n")] {
         let run = |more: &str| {
             let flags = "--backend cpu --threads 1 --max-new 30 --temperature 2 --print-token-ids";
-            home.feed(&words(&format!("{command} {flags}{more}")), input).succeeded()
+            home.feed(&words(&format!("{command} {flags} --spec none{more}")), input).succeeded()
         };
         let first = run("");
         assert_ne!(run("").replies(), first.replies());

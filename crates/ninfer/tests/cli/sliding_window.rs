@@ -19,7 +19,7 @@ pub(crate) fn home() -> Home {
 #[test]
 fn the_default_context_is_the_window_and_the_log_says_why() {
     let home = home();
-    let line = "model --prompt Mira --greedy --print-token-ids";
+    let line = "model --prompt Mira --greedy --print-token-ids --spec none";
     let answer = home.compute(line);
     let chat = home.feed(&words("chat model --backend cpu --max-new 2"), "Mira\n").succeeded();
     for outcome in [&answer, &chat] {

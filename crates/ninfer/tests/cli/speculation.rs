@@ -34,9 +34,19 @@ fn drafts_change_no_token_of_an_answer_or_a_chat() {
             assert_eq!(drafted.replies(), plain.replies(), "{drafter} {sampling}");
             assert!(accepted(&drafted) > 0, "{drafted:#?}");
         }
-        // How many drafts the default has depends on the clock.
-        assert_eq!(run(start, sampling, input).succeeded().replies(), plain.replies());
     }
+}
+
+/// Its drafts follow the clock, so this takes the back end whose rounding no step's size changes.
+#[test]
+fn the_default_changes_no_token_either() {
+    let model = checkpoint("qwen3.5");
+    let replies = |flags| {
+        let flags = format!("--seed 1 --max-new 60 --print-token-ids --backend reference{flags}");
+        let arguments = [&[&model, "--prompt", STORY][..], &words(&flags)].concat();
+        Home::new().feed(&arguments, "").succeeded().replies()
+    };
+    assert_eq!(replies(""), replies(" --spec none"));
 }
 
 #[test]
@@ -55,6 +65,25 @@ fn the_log_says_what_drafts_unasked() {
     );
     assert_eq!(said(&with_head, "--spec mtp").unwrap(), "the MTP head, up to 3 drafts");
     assert_eq!(said(&with_head, "--spec none"), None);
+}
+
+#[test]
+fn a_ggufs_head_is_used_unasked_and_a_damaged_one_is_left_out() {
+    let gguf = |name| std::fs::read(checkpoint(&format!("../gguf/{name}.gguf"))).unwrap();
+    let home = Home::new();
+    let run =
+        |flags| home.run(&format!("model.gguf --prompt Ines --max-new 4 --backend cpu{flags}"));
+    home.write("model.gguf", gguf("qwen3.5"));
+    assert!(run("").succeeded().stderr.contains("speculation: the MTP head and n-grams"));
+
+    home.write("model.gguf", gguf("qwen3.5-vision"));
+    home.write("mtp-model.gguf", &gguf("qwen3.5")[..1000]);
+    let said = run("").succeeded().stderr;
+    assert!(
+        said.contains("n-grams, up to 7 drafts where they pay; the MTP head is left out: "),
+        "{said}"
+    );
+    run(" --spec mtp").refused("MTP head");
 }
 
 #[test]

@@ -23,6 +23,7 @@ struct Client {
     patience: usize,
     journal: Journal,
     tokens: usize,
+    accepted_drafts: usize,
     text: String,
     end: Option<Result<FinishReason, ReplyError>>,
 }
@@ -36,7 +37,8 @@ impl Frontend for Client {
         Vec::from_iter((self.tokens >= self.patience).then_some(RequestId(7)))
     }
 
-    fn deliver(&mut self, outputs: Drain<'_, RequestOutput>, _: &GenerationStats) {
+    fn deliver(&mut self, outputs: Drain<'_, RequestOutput>, stats: &GenerationStats) {
+        self.accepted_drafts = stats.drafts.accepted;
         for output in outputs {
             assert!(self.end.is_none(), "{output:?} follows the end");
             match output.update {
@@ -66,9 +68,17 @@ impl Rig {
     }
 
     fn speculating(is_asynchronous: bool, speculation: Option<SpeculationConfig>) -> Self {
+        Self::with_context(is_asynchronous, speculation, 32)
+    }
+
+    fn with_context(
+        is_asynchronous: bool,
+        speculation: Option<SpeculationConfig>,
+        context: usize,
+    ) -> Self {
         let backend = Recording { is_asynchronous, ..Recording::default() };
         let model = Model::open(Path::new("synthetic:tiny")).unwrap();
-        let config = EngineConfig::new(ContextLength::Exactly(32));
+        let config = EngineConfig::new(ContextLength::Exactly(context));
         let options = LoadOptions { speculation, ..LoadOptions::text(config, None) };
         let journal = backend.journal.clone();
         let plan = LoadPlan::new(&backend.machine(), &[], &model, &options).unwrap();
@@ -85,6 +95,7 @@ impl Rig {
             patience,
             journal: self.journal.clone(),
             tokens: 0,
+            accepted_drafts: 0,
             text: String::new(),
             end: None,
         };
@@ -168,6 +179,39 @@ fn a_mask_that_is_worked_out_during_a_step_holds_that_steps_token() {
     let client = rig.run(ReplyRules { guide: Some(guide), ..ReplyRules::default() }, usize::MAX);
     assert_eq!(client.text, "exactly");
     assert_eq!(client.end.unwrap().unwrap(), FinishReason::StopToken);
+}
+
+#[test]
+fn drafts_change_no_reply_under_a_grammar_even_after_reasoning() {
+    let ngrams = SpeculationConfig {
+        drafter: Drafter::Ngram,
+        mtp_vocab: DraftVocab::Full,
+        tokens: 3,
+        count: DraftCount::Fixed,
+        optional: false,
+    };
+    // The prompt offers drafts that the grammar allows, and at its last turn ones that it forbids.
+    let format = AnswerFormat::Regex("(ab[c-d]){3}abe[a-z]{4}".into());
+    let constraint = Constraint { format: Some(&format), tools: &[], style: CallStyle::Json };
+    for thinking_budget in [None, Some(2)] {
+        let [plain, drafted] = [None, Some(ngrams)].map(|speculation| {
+            let mut rig = Rig::with_context(true, speculation, 256);
+            rig.prompt = b"abcabdabcabcabdabd".map(u32::from).into();
+            let compiler = GrammarCompiler::new(&rig.tokenizer).unwrap();
+            let rules = ReplyRules {
+                guide: Some(compiler.guide(constraint, thinking_budget.is_some()).unwrap()),
+                in_reasoning: thinking_budget.is_some(),
+                output: OutputOptions { thinking_budget, ..OutputOptions::default() },
+                ..ReplyRules::default()
+            };
+            rig.run(rules, usize::MAX)
+        });
+        assert_eq!(plain.end.unwrap().unwrap(), FinishReason::StopToken);
+        assert_eq!((&plain.text[9..12], plain.text.len()), ("abe", 16));
+        assert_eq!(drafted.text, plain.text);
+        assert_eq!(drafted.end.unwrap().unwrap(), FinishReason::StopToken);
+        assert!(drafted.accepted_drafts > 2 && plain.accepted_drafts == 0);
+    }
 }
 
 #[test]

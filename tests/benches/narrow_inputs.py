@@ -1,22 +1,34 @@
 """What the CUDA kernels' 8-bit inputs do to a Llama checkpoint's perplexity, simulated in PyTorch.
 
-The roundings are those of kernels/cuda/linear/quantise.cu. Weights are scaled by their largest
-value, the head stays as it is, and one layer is in memory at a time.
+The roundings are those of kernels/cuda/linear/quantise.cu and kernels/cuda/narrow. Weights are scaled
+by their largest value, the head stays as it is, and one layer is in memory at a time.
 """
 
 import argparse
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import safe_open
+from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
-from transformers import AutoTokenizer
 
 Rounding = Callable[[Tensor], Tensor]
+
+# `column_signs` of kernels/cuda/narrow/rotation.cuh.
+COLUMN_SIGNS = [0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344]
+
+
+def bf16(x: Tensor) -> Tensor:
+    return x.bfloat16().float()
+
+
+def groups_of(x: Tensor, size: int) -> Tensor:
+    return functional.pad(x, (0, -x.shape[-1] % size)).unflatten(-1, (-1, size))
 
 
 def peak(x: Tensor) -> Tensor:
@@ -49,9 +61,32 @@ def nvfp4_weights(w: Tensor) -> Tensor:
     return fp4_term(w.view(-1, 16) / scale).view(w.shape) * scale
 
 
+def q4_weights(w: Tensor) -> Tensor:
+    """GGUF's Q4_1, whose groups are those of Q4_K."""
+    groups = w.view(-1, 32)
+    least = groups.amin(-1, keepdim=True)
+    scale = peak(groups - least) / 15
+    return (((groups - least) / scale).round_() * scale + least).view(w.shape)
+
+
+@cache
+def rotation(size: int) -> Tensor:
+    """A sign for each column of a group, and then a Hadamard transform."""
+    columns = range(size)
+    signs = [COLUMN_SIGNS[c // 2 % 4] >> (c % 2 * 16 + 15 - c // 8 % 16) & 1 for c in columns]
+    flips = [[signs[c] + (c & r).bit_count() for r in columns] for c in columns]
+    return (1 - torch.tensor(flips) % 2 * 2) / size**0.5
+
+
+def int8(x: Tensor, size: int) -> Tensor:
+    """It stays rotated, since the other factor's rotation cancels this one."""
+    rotated = groups_of(x, size) @ rotation(size)
+    scale = peak(rotated) / 127
+    return rotated.div_(scale).round_().mul_(scale).flatten(-2)
+
+
 def fp8_inputs(x: Tensor) -> Tensor:
-    runs = functional.pad(x, (0, -x.shape[-1] % 128)).unflatten(-1, (-1, 128))
-    return scaled_e4m3(runs).flatten(-2)[..., : x.shape[-1]]
+    return scaled_e4m3(groups_of(x, 128)).flatten(-2)[..., : x.shape[-1]]
 
 
 def fp4_inputs(x: Tensor, terms: int) -> Tensor:
@@ -62,14 +97,25 @@ def fp4_inputs(x: Tensor, terms: int) -> Tensor:
     return x - rest.view(x.shape) * unit
 
 
-WEIGHTS: dict[str, Rounding] = {"fp8": scaled_e4m3, "nvfp4": nvfp4_weights}
-INPUTS: dict[str, dict[str, Rounding]] = {
-    "fp8": {"bf16": lambda x: x, "E4M3": fp8_inputs},
-    "nvfp4": {
-        "bf16": lambda x: x,
-        "two FP4 terms": partial(fp4_inputs, terms=2),
-        "one FP4 term": partial(fp4_inputs, terms=1),
-    },
+class Kernel(NamedTuple):
+    """What a kernel does to its inputs, and to the weights once they are in bf16."""
+
+    inputs: Rounding
+    weights: Rounding = lambda w: w
+
+
+KERNELS = {
+    "bf16": Kernel(bf16),
+    "int8-128": Kernel(partial(int8, size=128), partial(int8, size=128)),
+    "int8-256": Kernel(partial(int8, size=256), partial(int8, size=256)),
+    "e4m3": Kernel(fp8_inputs),
+    "fp4-two": Kernel(partial(fp4_inputs, terms=2)),
+    "fp4-one": Kernel(partial(fp4_inputs, terms=1)),
+}
+WEIGHTS: dict[str, Rounding] = {
+    "q4": q4_weights,
+    "fp8": scaled_e4m3,
+    "nvfp4": nvfp4_weights,
 }
 
 
@@ -81,9 +127,9 @@ def layer(
     x: Tensor, weights: dict[str, Tensor], rounding: Rounding, config: dict
 ) -> Tensor:
     def project(inputs: Tensor, *names: str) -> list[Tensor]:
-        rounded = rounding(inputs).bfloat16()
+        rounded = rounding(inputs)
         return [
-            functional.linear(rounded, weights[f"{name}_proj"]).float()
+            functional.linear(rounded, weights[f"{name}_proj"])
             for name in names
         ]
 
@@ -109,32 +155,39 @@ def layer(
     return x + project(functional.silu(gate) * up, "down")[0]
 
 
-def losses(folder: Path, tokens: Tensor, format: str) -> dict[str, Tensor]:
-    """Each token's negative log-likelihood, for each rounding of the inputs."""
+def scores(
+    folder: Path, tokens: Tensor, format: str, kernels: list[str]
+) -> dict[str, Tensor]:
+    """For each kernel, each token's negative log-likelihood and its divergence from bf16's."""
     config = json.loads((folder / "config.json").read_text())
     file = safe_open(folder / "model.safetensors", "pt", str(tokens.device))
-    table = file.get_tensor("model.embed_tokens.weight")
-    states = dict.fromkeys(INPUTS[format], table[tokens].float())
+    table = file.get_tensor("model.embed_tokens.weight").float()
+    states = {name: list(table[tokens].split(4)) for name in ["bf16", *kernels]}
     names = file.keys()
     for index in range(config["num_hidden_layers"]):
         own = (name for name in names if name.startswith(f"model.layers.{index}."))
         weights = {name.split(".")[-2]: file.get_tensor(name) for name in own}
-        for name in [name for name in weights if name.endswith("_proj")]:
-            weights[name] = WEIGHTS[format](weights[name].float()).bfloat16()
-        for name, rounding in INPUTS[format].items():
-            states[name] = layer(states[name], weights, rounding, config)
+        projections = [name for name in weights if name.endswith("_proj")]
+        stored = {name: bf16(WEIGHTS[format](weights[name].float())) for name in projections}
+        for name, batches in states.items():
+            kernel = KERNELS[name]
+            weights |= {name: kernel.weights(w) for name, w in stored.items()}
+            batches[:] = [layer(x, weights, kernel.inputs, config) for x in batches]
 
-    head = table if config["tie_word_embeddings"] else file.get_tensor("lm_head.weight")
-
-    def loss(state: Tensor, window: Tensor) -> Tensor:
-        final = normed(state[:-1], file.get_tensor("model.norm.weight"), config)
-        logits = functional.linear(final.bfloat16(), head).float()
-        return functional.cross_entropy(logits, window[1:], reduction="none")
-
-    return {
-        name: torch.cat(list(map(loss, state, tokens)))
-        for name, state in states.items()
-    }
+    tied = config["tie_word_embeddings"]
+    head = table if tied else file.get_tensor("lm_head.weight").float()
+    norm = file.get_tensor("model.norm.weight")
+    found: dict[str, list[Tensor]] = {name: [] for name in states}
+    for index, window in enumerate(tokens):
+        for name, batches in states.items():
+            final = normed(batches[index // 4][index % 4, :-1], norm, config)
+            logprobs = functional.linear(bf16(final), head).log_softmax(-1)
+            if name == "bf16":
+                exact = logprobs
+            loss = functional.nll_loss(logprobs, window[1:], reduction="none")
+            divergence = (exact.exp() * (exact - logprobs)).sum(-1)
+            found[name].append(torch.stack([loss, divergence]))
+    return {name: torch.cat(parts, -1) for name, parts in found.items()}
 
 
 def main() -> None:
@@ -142,21 +195,23 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("text", type=Path)
     parser.add_argument("format", choices=WEIGHTS)
+    parser.add_argument("kernels", choices=KERNELS, nargs="+")
     parser.add_argument(
         "--windows", type=int, default=8, help="how many runs of 512 tokens"
     )
     parser.add_argument("--device", default="cpu", help="as PyTorch names it")
     arguments = parser.parse_args()
     torch.set_default_device(arguments.device)
-    tokenizer = AutoTokenizer.from_pretrained(arguments.checkpoint)
-    ids = tokenizer.encode(arguments.text.read_text(), verbose=False)
+    tokenizer = Tokenizer.from_file(str(arguments.checkpoint / "tokenizer.json"))
+    ids = tokenizer.encode(arguments.text.read_text()).ids
     tokens = torch.tensor(ids[: 512 * arguments.windows]).view(-1, 512)
-    found = losses(arguments.checkpoint, tokens, arguments.format)
-    for name, loss in found.items():
-        rise = loss - found["bf16"]
+    found = scores(arguments.checkpoint, tokens, arguments.format, arguments.kernels)
+    for name, (loss, divergence) in found.items():
+        rise = loss - found["bf16"][0]
         error = rise.std() / len(rise) ** 0.5
         print(
-            f"{name}: {loss.mean().exp():.3f}, {rise.mean().expm1():+.2%} ± {error:.2%}"
+            f"{name}: {loss.mean().exp():.3f}, {rise.mean().expm1():+.2%} ± {error:.2%},"
+            f" KL divergence {divergence.mean():.5f}"
         )
 
 

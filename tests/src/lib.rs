@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use ninfer_cpu::{Cpu, Isa};
-use ninfer_cuda::{Cuda, CudaError};
+use ninfer_cuda::{Cuda, CudaError, NarrowInputs};
 use ninfer_opencl::OpenCl;
 use ninfer_program::{Backend, Capacity, Error, Executor, Program};
 use ninfer_reference::Reference;
@@ -99,7 +99,9 @@ fn cpu(isa: Isa) -> Subject {
 
 fn cuda() -> Result<Cuda, String> {
     let kernels = ninfer::embedded().ok_or("built without CUDA; see ./dev test --sm")?;
-    Cuda::open(0, &kernels).map_err(|error| match error {
+    // With every kernel allowed, so that the cases reach them.
+    let cuda = Cuda::open(0, &kernels).map(|cuda| cuda.with_narrow_inputs(NarrowInputs::Fp8));
+    cuda.map_err(|error| match error {
         CudaError::NoDriver { .. }
         | CudaError::Stub { .. }
         | CudaError::Start { .. }

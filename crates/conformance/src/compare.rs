@@ -7,10 +7,16 @@ use ninfer_program::LogitsOutput;
 pub(crate) mod noise {
     /// Values that 16 bits hold exactly are only moved or ranked.
     pub(crate) const NONE: f32 = 0.0;
+    /// Only sums in single precision are rounded.
+    pub(crate) const F32: f32 = 1e-6;
     /// Inputs, weights and outputs may each be rounded to bf16, which adds 0.0017 apiece.
     pub(crate) const BF16: f32 = 0.003;
     /// Inputs may be rounded to 8 bits, which adds 1/254 of their peak over √3.
     pub(crate) const INT8: f32 = 0.006;
+    /// In a large matrix, weights too may be rounded to 8 bits. The peak of 128 values is 2.8 times
+    /// their deviation, so each factor adds 0.0064. Together that is 0.009 of a typical row's
+    /// product, and some rows of a random matrix are a third larger.
+    pub(crate) const INT8_FACTORS: f32 = 0.012;
     /// Scores of about 2 carry the rounding of queries and keys into an exponent.
     pub(crate) const ATTENTION: f32 = 2.0 * BF16;
     /// A chunked form rounds three products in turn.

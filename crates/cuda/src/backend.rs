@@ -22,7 +22,7 @@ use crate::mailbox::Mailbox;
 use crate::matmul::Uploads;
 use crate::probe::CardHandle;
 use crate::program_memory::ProgramMemory;
-use crate::{CardInfo, CudaError, Kernels, OffloadRates, Profiler, self_check};
+use crate::{CardInfo, CudaError, Kernels, NarrowInputs, OffloadRates, Profiler, self_check};
 
 /// The CUDA back end, on one card.
 pub struct Cuda {
@@ -59,6 +59,13 @@ impl Cuda {
     #[must_use]
     pub fn with_graphs(mut self, graphs: bool) -> Self {
         self.switches.graphs = graphs;
+        self
+    }
+
+    /// Chooses which kernels may narrow their inputs. `NINFER_CUDA_PORTABLE=1` overrules it.
+    #[must_use]
+    pub fn with_narrow_inputs(mut self, choice: NarrowInputs) -> Self {
+        self.card.features = allowed_features(self.compiled, choice);
         self
     }
 
@@ -103,12 +110,10 @@ impl Cuda {
         if !kernels.run_on(info.capability) {
             return Err(CudaError::WrongCard { sm, card: info });
         }
-        let is_set = |name, value| env::var_os(name).is_some_and(|set| set == value);
-        let portable = is_set("NINFER_CUDA_PORTABLE", "1");
         let compiled = KernelFeatures::among(kernels);
         let multiprocessors =
             device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-        let features = if portable { KernelFeatures::default() } else { compiled };
+        let features = allowed_features(compiled, NarrowInputs::default());
         let card = Card {
             offload_rates: OffloadRates::from_environment()?,
             ..Card::new(capabilities, multiprocessors, features)
@@ -139,8 +144,8 @@ impl Cuda {
     fn checked_card(&self, program: &Program, capacity: &Capacity) -> Result<Card, Error> {
         let mut card = self.card;
         for feature in KernelFeature::ALL {
-            let wanted =
-                card.features.has(feature) && self_check::may_use(program, capacity.kv, feature);
+            let wanted = card.features.has(feature)
+                && self_check::may_use(program, capacity, &card, feature);
             if !wanted || !self.passes_self_check(feature)? {
                 card.features.remove(feature);
             }
@@ -164,7 +169,7 @@ impl Cuda {
         // A fault spoils the process's context, so nothing can take over from it.
         let difference = match self_check::disagreement(feature, &checked, &portable) {
             Err(Error::Device(cause)) => {
-                let remedy = "NINFER_CUDA_PORTABLE=1 runs without them";
+                let remedy = "--narrow-inputs off runs without them";
                 let message = format!("{cause}, while trying the {feature} kernels; {remedy}");
                 return Err(Error::Device(message.into()));
             }
@@ -174,6 +179,10 @@ impl Cuda {
             tracing::error!(
                 "the {feature} kernels give WRONG RESULTS on this {} ({difference}), so the slower portable ones take their place; please report this with the output of `ninfer doctor`",
                 self.info.name
+            );
+        } else {
+            tracing::info!(
+                "prompts and large batches use narrow inputs ({feature}); --narrow-inputs off keeps them in bf16"
             );
         }
         Ok(*passed.get_or_init(|| difference.is_none()))
@@ -252,6 +261,14 @@ impl Cuda {
     }
 }
 
+fn is_set(variable: &str, value: &str) -> bool {
+    env::var_os(variable).is_some_and(|set| set == value)
+}
+
+fn allowed_features(compiled: KernelFeatures, choice: NarrowInputs) -> KernelFeatures {
+    compiled.under(if is_set("NINFER_CUDA_PORTABLE", "1") { NarrowInputs::Off } else { choice })
+}
+
 impl Backend for Cuda {
     fn description(&self) -> String {
         let mut notes = String::new();
@@ -269,7 +286,7 @@ impl Backend for Cuda {
                 Some(true) => return None,
                 Some(false) => "failed its trial",
                 None if self.card.features.has(feature) => "was never needed",
-                None => "is turned off by NINFER_CUDA_PORTABLE",
+                None => "is turned off by --narrow-inputs or NINFER_CUDA_PORTABLE",
             };
             self.compiled.has(feature).then(|| format!("{feature} {reason}"))
         };

@@ -37,6 +37,7 @@ mod virtual_card;
 pub use backend::Cuda;
 pub use card_info::CardInfo;
 pub use error::CudaError;
+pub use features::NarrowInputs;
 pub use kernels::Kernels;
 pub use ninfer_plan::{Capabilities, ComputeCapability, CudaArch, CudaVersion, Sm, package_name};
 pub use offload::OffloadRates;

@@ -1,29 +1,45 @@
 //! Small programs that show whether a feature's kernels agree with the portable ones on a card.
 
 use ninfer_program::{
-    Attention, AttentionMask, Axes, Buffer, Builder, Capacity, Epilogue, Error, Executor, KvDtype,
-    LogitsRequest, Op, PAGE_TOKENS, Program, Rope, Rows, Span,
+    Attention, AttentionMask, Axes, Buffer, Builder, Capacity, Epilogue, Error, Executor, Experts,
+    KvDtype, LogitsRequest, Mlp, Op, PAGE_TOKENS, Program, RmsNorm, Rope, Rows, Span,
 };
 use ninfer_weights::{Format, Matrix, minifloat};
 
+use crate::card::Card;
+use crate::experts::may_use_int8;
 use crate::features::KernelFeature;
 use crate::matmul::Operands;
 
 /// The spans of one sequence. They take every shape of block tile, and end within pages.
 const LENGTHS: [usize; 3] = [29, 61, 211];
+/// The same for the INT8 Linear, whose last kernel takes only longer steps.
+const INT8_LENGTHS: [usize; 3] = [45, 101, 650];
+/// The rows of a program's table of inputs.
 const TOKENS: usize = 211;
-/// The largest relative error of a row. Rounding comes to a few thousandths, and a misplaced code or
+/// The largest relative error of a row. Rounding comes to a hundredth at most, and a misplaced code or
 /// scale to tenths.
 const BOUND: f32 = 0.02;
 
 type ProgramLoader<'a> = &'a dyn Fn(&Program, &Capacity) -> Result<Box<dyn Executor>, Error>;
 
 /// Whether a step of `program` might run the feature's kernels.
-pub(crate) fn may_use(program: &Program, kv: KvDtype, feature: KernelFeature) -> bool {
+pub(crate) fn may_use(
+    program: &Program,
+    capacity: &Capacity,
+    card: &Card,
+    feature: KernelFeature,
+) -> bool {
     program.ops().iter().any(|op| match op {
-        Op::Linear(op) => Operands::of(op, program.shape(op.input).rows)
-            .is_some_and(|operands| operands.feature() == feature),
-        Op::Attention(_) => feature == KernelFeature::Fp4Attention && kv == KvDtype::Nvfp4,
+        Op::Linear(op) => {
+            let rows = program.shape(op.input).rows;
+            Operands::of(op, rows, card, capacity.rows(rows)).map(Operands::feature)
+                == Some(feature)
+        }
+        Op::Experts(op) => {
+            feature == KernelFeature::Int8Experts && may_use_int8(op, capacity.tokens)
+        }
+        Op::Attention(_) => feature == KernelFeature::Fp4Attention && capacity.kv == KvDtype::Nvfp4,
         _ => false,
     })
 }
@@ -40,10 +56,13 @@ pub(crate) fn disagreement(
         }
         KernelFeature::Fp4Linear => vec![linear(Format::Nvfp4, false)?],
         KernelFeature::Fp4Attention => vec![attention(64)?, attention(128)?, attention(256)?],
+        KernelFeature::Int8Linear => vec![int8_linear()?],
+        KernelFeature::Int8Experts => vec![experts()?],
     };
+    let lengths = if feature == KernelFeature::Int8Linear { INT8_LENGTHS } else { LENGTHS };
     for program in &programs {
-        let found = play(program, checked)?;
-        let expected = play(program, portable)?;
+        let found = play(program, lengths, checked)?;
+        let expected = play(program, lengths, portable)?;
         if let Some(difference) = compare(&found, &expected) {
             return Ok(Some(difference));
         }
@@ -70,6 +89,35 @@ fn linear(format: Format, narrow: bool) -> Result<Program, Error> {
     let matrix = |seed| Matrix::random(format, ROWS, COLS, seed, 0.03).with_narrow_inputs(narrow);
     let output = builder.project(input, None, vec![matrix(2), matrix(3)], Epilogue::SwiGlu);
     expose(builder, output, ROWS)
+}
+
+/// One product, since INT8 rounds any inputs, and a SwiGLU's error would come near the bound.
+fn int8_linear() -> Result<Program, Error> {
+    const ROWS: usize = 520;
+    const COLS: usize = 768;
+    let mut builder = Builder::default();
+    let input = builder.embed(Matrix::random(Format::Bf16, TOKENS, COLS, 1, 1.0));
+    let matrix = Matrix::random(Format::Q4K, ROWS, COLS, 2, 0.03);
+    let output = builder.project(input, None, vec![matrix], Epilogue::Store);
+    expose(builder, output, ROWS)
+}
+
+/// The experts' sum is about a third of the residual, and its rounding a fiftieth of that.
+fn experts() -> Result<Program, Error> {
+    const COUNT: usize = 3;
+    const WIDTH: usize = 512;
+    let mut builder = Builder::default();
+    let residual = builder.embed(Matrix::random(Format::Bf16, TOKENS, WIDTH, 1, 1.0));
+    let matrix = |seed| Matrix::random(Format::Q4K, COUNT * WIDTH, WIDTH, seed, 0.04);
+    builder.push(Op::Experts(Experts {
+        residual,
+        norm: RmsNorm { weight: vec![1.0; WIDTH].into(), epsilon: 1e-6 },
+        router: Matrix::random(Format::Bf16, COUNT, WIDTH, 2, 0.04),
+        top_k: 2,
+        routed: Mlp { gate: matrix(3), up: matrix(4), down: matrix(5) },
+        shared: None,
+    }));
+    expose(builder, residual, WIDTH)
 }
 
 fn attention(head_dim: usize) -> Result<Program, Error> {
@@ -103,13 +151,18 @@ fn expose(mut builder: Builder, output: Buffer, width: usize) -> Result<Program,
 }
 
 /// Each token's row of results.
-fn play(program: &Program, load: ProgramLoader) -> Result<Vec<Vec<f32>>, Error> {
-    let context: usize = LENGTHS.iter().sum();
+fn play(
+    program: &Program,
+    lengths: [usize; 3],
+    load: ProgramLoader,
+) -> Result<Vec<Vec<f32>>, Error> {
+    let [.., longest] = lengths;
+    let context: usize = lengths.iter().sum();
     let block_table: Vec<u32> = (0..context.div_ceil(PAGE_TOKENS) as u32).rev().collect();
     let capacity = Capacity {
-        tokens: TOKENS,
+        tokens: longest,
         spans: 1,
-        logit_rows: TOKENS,
+        logit_rows: longest,
         context,
         pages: block_table.len(),
         slots: 1,
@@ -117,13 +170,13 @@ fn play(program: &Program, load: ProgramLoader) -> Result<Vec<Vec<f32>>, Error> 
         kv: KvDtype::Nvfp4,
     };
     let mut executor = load(program, &capacity)?;
-    let tokens: Vec<u32> = (0..TOKENS as u32).collect();
-    let requests = [LogitsRequest { all_logits: true, ..LogitsRequest::default() }; TOKENS];
+    let tokens: Vec<u32> = (0..TOKENS as u32).cycle().take(longest).collect();
+    let requests = vec![LogitsRequest { all_logits: true, ..LogitsRequest::default() }; longest];
     let mut rows = Vec::new();
-    for length in LENGTHS {
+    for length in lengths {
         let start = rows.len();
         let span = Span {
-            tokens: &tokens[TOKENS - length..],
+            tokens: &tokens[longest - length..],
             start,
             block_table: &block_table[..(start + length).div_ceil(PAGE_TOKENS)],
             logit_rows: &requests[..length],

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use ninfer_plan::{CudaArch, Sm};
 use ninfer_program::{Backend, Capacity, Error, Executor, HostKernels, Program, Support};
 
-use crate::Cuda;
 use crate::budget::estimated_context_bytes;
 use crate::card::Card;
 use crate::card_info::TARGETS;
 use crate::features::KernelFeatures;
 use crate::footprint::Footprint;
+use crate::{Cuda, NarrowInputs};
 
 /// Sizes programs by the same code as [`Cuda`], needs neither a driver nor kernels, and loads nothing.
 #[derive(Clone)]
@@ -36,7 +36,15 @@ impl VirtualCard {
         };
         let card =
             Card::new(capabilities, multiprocessors, KernelFeatures::built_with(capabilities));
-        Ok(Self { sm, card, memory, threads_per_multiprocessor, host: None })
+        let virtual_card = Self { sm, card, memory, threads_per_multiprocessor, host: None };
+        Ok(virtual_card.with_narrow_inputs(NarrowInputs::default()))
+    }
+
+    /// As [`Cuda::with_narrow_inputs`].
+    #[must_use]
+    pub fn with_narrow_inputs(mut self, choice: NarrowInputs) -> Self {
+        self.card.features = KernelFeatures::built_with(self.card.capabilities).under(choice);
+        self
     }
 
     /// As [`Cuda::with_host`].

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 use ninfer_cpu::{Cpu, Isa};
-use ninfer_cuda::{CardInfo, Cuda, CudaError, VirtualCard, package_name};
+use ninfer_cuda::{CardInfo, Cuda, CudaError, NarrowInputs, VirtualCard, package_name};
 use ninfer_opencl::OpenCl;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
@@ -40,6 +40,10 @@ pub(crate) struct BackendOptions {
     /// Decode without CUDA graphs
     #[arg(long)]
     no_cuda_graph: bool,
+    /// Whether a CUDA card multiplies prompts and large batches in 8 bits; fp8 adds E4M3 for FP8
+    /// weights, which costs more accuracy [default: auto]
+    #[arg(long, value_name = "WHICH", value_parser = named(NarrowInputs::ALL, NarrowInputs::name))]
+    narrow_inputs: Option<NarrowInputs>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -90,10 +94,17 @@ impl BackendOptions {
         let may_be_cuda = matches!(self.backend, BackendChoice::Auto | BackendChoice::Cuda);
         let Some(bytes) = self.gpu_memory.filter(|_| may_be_cuda) else { return Ok(None) };
         let sm = ninfer::embedded().map_or(TYPICAL_SM.into(), |it| it.arch().sm.to_string());
+        let card = VirtualCard::new(&sm, bytes)?.with_host(self.host()?);
         let card: Arc<dyn Backend> =
-            Arc::new(VirtualCard::new(&sm, bytes)?.with_host(self.host()?));
+            Arc::new(card.with_narrow_inputs(self.narrow_inputs.unwrap_or_default()));
         let cards = self.numbers().iter().map(|&number| (number, card.clone()));
         Ok(Some(Devices::new(cards.collect(), true)))
+    }
+
+    /// The same with all kernels allowed, unless a flag says otherwise, so that the self-test reaches
+    /// them.
+    pub(crate) fn with_every_kernel(&self) -> Self {
+        Self { narrow_inputs: self.narrow_inputs.or(Some(NarrowInputs::Fp8)), ..self.clone() }
     }
 
     /// Whether a flag says which device to use, or how much of it.
@@ -184,6 +195,7 @@ impl BackendOptions {
             anyhow!(error).context(format!("CUDA cannot be used ({remedy})"))
         })?;
         let cuda = cuda.with_graphs(!self.no_cuda_graph).with_host(self.host()?);
+        let cuda = cuda.with_narrow_inputs(self.narrow_inputs.unwrap_or_default());
         Ok(Arc::new(match self.gpu_memory {
             Some(bytes) => cuda.with_memory_cap(bytes),
             None => cuda,

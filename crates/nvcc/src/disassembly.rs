@@ -33,7 +33,7 @@ fn missing(listing: &str, instructions: &[String]) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, code) in kernels {
         for instruction in instructions {
-            if !code.contains(&format!(" {instruction}")) {
+            if !instruction.split('|').any(|form| code.contains(&format!(" {form}"))) {
                 lines.push(format!("{name} has no {instruction}"));
             }
         }
@@ -51,6 +51,8 @@ mod tests {
                        \n.text.slim:\n /*0*/ USETMAXREG.DEALLOC 0x28 ;\n /*1*/ CALL.ABS `(copy) ;";
         let wanted = ["USETMAXREG", "UBLKCP.S.G"].map(String::from);
         assert_eq!(missing(listing, &wanted), ["slim has no UBLKCP.S.G"]);
+        assert_eq!(missing(listing, &["UBLKCP|CALL".into()]), [""; 0]);
+        assert_eq!(missing(listing, &["IMMA|CALL".into()]), ["wide has no IMMA|CALL"]);
         assert_eq!(missing("", &wanted), ["nvdisasm lists no kernel"]);
     }
 }

@@ -35,6 +35,11 @@ extern "C" __global__ void __launch_bounds__(32) embed(const Parameters p) {
                 if (lane >= 4) continue;
                 to[0] = fmaf(__uint_as_float(pair << 16), scale, offset);
                 to[1] = fmaf(__uint_as_float(pair & 0xffff0000), scale, offset);
+                if constexpr (HasLowTerm<Tile>) {
+                    const u32* words = tile.codes.words + 4 * step + 2 * i;
+                    const float2 exact = unpack_f16(lower ? words[1] : words[0]);
+                    to[0] = exact.x, to[1] = exact.y;
+                }
             }
         }
     });

@@ -31,13 +31,18 @@ DEVICE void add_tile(float& sum, const DeviceMatrix& matrix, InShared memory, u3
         for (int step = first; step < first + group; ++step) {
             if (step % 2 == 0) read_inputs<Tile>(b, inputs, step);
             if constexpr (plain) {
-                load_words<32, 4>(a, memory + 512 * step, lane);
+                load_words<32, 4>(tile.codes.words + 4 * step, memory + 512 * step, lane);
+                tile.levels(step, a);
             } else if constexpr (scales_sums) {
                 tile.levels(step, a);
             } else {
                 tile.decode(step, a);
             }
             mma_bf16(c, a, b[step % 2 * 2], b[step % 2 * 2 + 1]);
+            if constexpr (HasLowTerm<Tile>) {
+                tile.codes.low_term(step, a);
+                mma_bf16(c, a, b[step % 2 * 2], b[step % 2 * 2 + 1]);
+            }
         }
         const float upper = scales_sums ? tile.scale(first, 0) : 1.0f;
         const float lower = scales_sums ? tile.scale(first, 1) : 1.0f;

@@ -91,20 +91,28 @@ DEVICE void route(const Parameters& p) {
 #pragma unroll 1
         for (u32 index = warp; index < projection.weights.k_tiles; index += warps) {
             Tile tile(projection.weights);
-            tile.load(InGlobal{projection.weights.tile(row_block, index)}, lane);
+            const InGlobal memory = {projection.weights.tile(row_block, index)};
+            // F16 has no registers to hold a tile while the inputs are read.
+            if constexpr (!HasLowTerm<Tile>) tile.load(memory, lane);
             const u32 column = index * tile_cols + 4 * lane;
             const float4 weight = load_columns(p.norm, column, p.hidden);
             await_inputs();
             own.fill(p, first, count, column, weight);
             __syncwarp();
+            if constexpr (HasLowTerm<Tile>) tile.load(memory, fresh_lane());
 #pragma unroll
             for (int step = 0; step < tile_steps; step += 2) {
                 u32 a[4], b[4];
                 ldmatrix(b, shared_address(&own.values[lane % 8][16 * step + lane / 8 * 8]));
-                tile.decode(step, a);
-                mma_bf16(sums, a, b[0], b[1]);
-                tile.decode(step + 1, a);
-                mma_bf16(sums, a, b[2], b[3]);
+#pragma unroll
+                for (int i = 0; i < 2; ++i) {
+                    tile.decode(step + i, a);
+                    mma_bf16(sums, a, b[2 * i], b[2 * i + 1]);
+                    if constexpr (HasLowTerm<Tile>) {
+                        tile.codes.low_term(step + i, a);
+                        mma_bf16(sums, a, b[2 * i], b[2 * i + 1]);
+                    }
+                }
             }
             __syncwarp();
         }

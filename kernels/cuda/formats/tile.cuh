@@ -3,6 +3,7 @@
 #pragma once
 
 #include "formats/codebook.cuh"
+#include "formats/f16.cuh"
 #include "formats/scales.cuh"
 
 constexpr int tile_rows = 16, tile_cols = 128, tile_steps = 8;
@@ -171,6 +172,8 @@ DEVICE void read_inputs(u32 (&b)[4], u32 inputs, int step) {
     }
 }
 
+constexpr u32 f16_layout = 30;
+
 // Calls `body.template operator()<Tile>()`, as in `[&]<class Tile>() {...}`, for a layout's number.
 // Only tiles with a codebook heed `ColumnOrder`.
 template <Order ColumnOrder = Order::standard, class Body>
@@ -210,6 +213,7 @@ DEVICE void with_layout(u32 layout, Body body) {
         LAYOUT(27, iq2_s, Codebook<8, 2, ColumnOrder>, OddMultiples<16>)
         LAYOUT(28, iq3_xxs, Codebook<4, 0, ColumnOrder>, OddMultiples<32>)
         LAYOUT(29, iq3_s, Codebook<4, 1, ColumnOrder>, OddMultiples<32>)
+        LAYOUT(30, f16, F16, Unscaled)
         default:
             __builtin_unreachable();
     }

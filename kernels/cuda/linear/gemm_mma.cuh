@@ -20,12 +20,29 @@ struct Bf16Inputs {
     // Adds the products of one weight tile and two slabs of input in shared memory.
     template <class Tile>
     static DEVICE void multiply(const Tile& tile, u32 packed_input, float (&sums)[Tokens / 8][4]) {
+        multiply_steps([&](int step, u32(&a)[4]) { tile.decode(step, a); }, packed_input, sums);
+        if constexpr (HasLowTerm<Tile>) {
+            const auto low_term = [&](int step, u32(&a)[4]) { tile.codes.low_term(step, a); };
+            // It is zero in the many F16 files that were made from bf16.
+            u32 bits = 0, a[4];
+#pragma unroll
+            for (int step = 0; step < tile_steps; ++step) {
+                low_term(step, a);
+                bits |= a[0] | a[1] | a[2] | a[3];
+            }
+            if (__any_sync(all_lanes, bits != 0)) multiply_steps(low_term, packed_input, sums);
+        }
+    }
+
+private:
+    template <class Decode>
+    static DEVICE void multiply_steps(Decode decode, u32 packed_input, float (&sums)[Tokens / 8][4]) {
         const u32 lane = threadIdx.x % 32;
 #pragma unroll
         for (int step = 0; step < tile_steps; step += 2) {
             u32 a[2][4], b[4];
-            tile.decode(step, a[0]);
-            tile.decode(step + 1, a[1]);
+            decode(step, a[0]);
+            decode(step + 1, a[1]);
             const u32 row =
                 packed_input + packed_offset(Tokens, lane % 8, 16 * step + lane / 8 * 8);
 #pragma unroll

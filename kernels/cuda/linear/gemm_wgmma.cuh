@@ -10,6 +10,8 @@ template <class Tile, int WarpRowBlocks, int Tokens>
 DEVICE void multiply_stages(const DeviceMatrix& matrix, Ring& ring, u32 count, u32 warp,
                             float (&sums)[WarpRowBlocks][Tokens / 8][4]) {
     constexpr int batch = WarpRowBlocks == 1 && Tokens < 64 ? 4 : 2;
+    // A tile with a low term takes all its steps twice.
+    constexpr int steps = HasLowTerm<Tile> ? 2 * tile_steps : tile_steps;
     const u32 lane = threadIdx.x % 32;
 #pragma unroll 1
     do {
@@ -20,7 +22,7 @@ DEVICE void multiply_stages(const DeviceMatrix& matrix, Ring& ring, u32 count, u
             stage + 2 * tile_cols * Tokens + warp * WarpRowBlocks * Tile::bytes;
         const u32 packed_input = ring.address() / 16;
 #pragma unroll
-        for (int first = 0; first < tile_steps; first += batch) {
+        for (int first = 0; first < steps; first += batch) {
             u32 a[WarpRowBlocks][batch][4];
 #pragma unroll
             for (int row_block = 0; row_block < WarpRowBlocks; ++row_block) {
@@ -28,13 +30,19 @@ DEVICE void multiply_stages(const DeviceMatrix& matrix, Ring& ring, u32 count, u
                 Tile tile(matrix);
                 tile.load(weights + row_block * Tile::bytes, lane);
 #pragma unroll
-                for (int i = 0; i < batch; ++i) tile.decode_shrunk(first + i, a[row_block][i]);
+                for (int i = 0; i < batch; ++i) {
+                    if (first < tile_steps) {
+                        tile.decode_shrunk(first + i, a[row_block][i]);
+                    } else if constexpr (HasLowTerm<Tile>) {
+                        tile.codes.low_term((first + i) % tile_steps, a[row_block][i]);
+                    }
+                }
             }
             pin(a);
             wgmma_fence();
 #pragma unroll
             for (int i = 0; i < batch; ++i) {
-                const int step = first + i;
+                const int step = (first + i) % tile_steps;
                 const u64 b = swizzled_rows(packed_input + step / 4 * Tokens * 8 + step % 4 * 2);
 #pragma unroll
                 for (int row_block = 0; row_block < WarpRowBlocks; ++row_block) {
@@ -42,7 +50,7 @@ DEVICE void multiply_stages(const DeviceMatrix& matrix, Ring& ring, u32 count, u
                 }
             }
             wgmma_commit();
-            if (first + batch < tile_steps) wgmma_wait<1>();
+            if (first + batch < steps) wgmma_wait<1>();
         }
         // The other warpgroups fill this gap. With work in flight across the loop's end, ptxas
         // would run out of registers over the layouts, and serialise every wgmma.

@@ -32,6 +32,7 @@ DEVICE void multiply(const Tile& tile, u32 inputs, float (&sums)[4]) {
                 mma_bf16(has_minima ? minus_inputs : partial, constant, b0, b1);
             tile.codes.raw(step, a);
             mma_bf16(partial, a, b0, b1);
+            if constexpr (HasLowTerm<Tile>) tile.codes.low_term(step, a), mma_bf16(partial, a, b0, b1);
         }
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -66,6 +67,10 @@ DEVICE void multiply(const Tile& tile, u32 inputs, float (&sums)[4]) {
             if (step % group == 0) partial[0] = partial[1] = partial[2] = partial[3] = 0.0f;
             tile.levels(step, a);
             mma_bf16(partial, a, b[step % 2 * 2], b[step % 2 * 2 + 1]);
+            if constexpr (HasLowTerm<Tile>) {
+                tile.codes.low_term(step, a);
+                mma_bf16(partial, a, b[step % 2 * 2], b[step % 2 * 2 + 1]);
+            }
             if (step % group != group - 1) continue;
 #pragma unroll
             for (int i = 0; i < 4; ++i)

@@ -37,10 +37,10 @@ struct LinearProducts {
     Epilogue epilogue;
     u32 tokens;
 
-    DEVICE const MatrixSegment& own_segment() const {
+    DEVICE const MatrixSegment& own_segment(u32 block = blockIdx.x) const {
         u32 index = 0;
 #pragma unroll
-        for (int i = 1; i < max_segments; ++i) index += blockIdx.x >= segments[i].first_block;
+        for (int i = 1; i < max_segments; ++i) index += block >= segments[i].first_block;
         return segments[index];
     }
 };

@@ -1,5 +1,5 @@
-// Normalises a Linear's input and rounds it to FP8 or to FP4 terms, in the layouts that
-// gemm_fp8.cuh and gemm_fp4.cuh describe. A block takes one token.
+// Normalises a Linear's input and rounds it to FP4 terms, in the layout that gemm_fp4.cuh describes.
+// A block takes one token.
 
 #include "fp4/terms.cuh"
 #include "linear/input.cuh"
@@ -91,31 +91,6 @@ extern "C" __global__ void __launch_bounds__(threads) linear_quantise_fp4(const 
             if (slice.tile >= tiles) continue;
             reinterpret_cast<u32*>(input_tile)[16 * token + word] = term.codes;
             if (!slice.odd) input_tile[64 * p.tokens + 8 * token + group] = term.scale;
-        }
-    }
-}
-
-extern "C" __global__ void __launch_bounds__(threads) linear_quantise_fp8(const Parameters p) {
-    release_dependents();
-    await_inputs();
-    const u32 tiles = tiles_of(p.input), token = blockIdx.x % p.tokens;
-    const float factor = p.input.norm ? RowStats(p.input).factor : 1.0f;
-    for (u32 first = 0; first < tiles; first += threads / 16) {
-        Slice slice(p.input, first);
-        // The largest value is then exact, and an outlier's error would outweigh all the others.
-        const float scale = fmaxf(warp_max<16>(peak_of(slice.x)) * (1.0f / 448.0f), 0x1p-120f);
-        slice.multiply(__fdividef(1.0f, scale));
-        if (slice.tile >= tiles) continue;
-        const u64 before = u64(blockIdx.x / p.tokens) * tiles + slice.tile;
-        u32* input_tile = reinterpret_cast<u32*>(p.packed_input) + before * 33 * p.tokens;
-        u32* codes = input_tile + 16 * (slice.step / 4 * p.tokens + token) + slice.step % 4;
-#pragma unroll
-        for (u32 i = 0; i < 2; ++i) {
-            const float* x = slice.x + 2 * i;
-            codes[4 * (2 * slice.odd + i)] = pack_e4m3(x[0], x[4]) | pack_e4m3(x[1], x[5]) << 16;
-        }
-        if (threadIdx.x % 16 == 0) {
-            input_tile[32 * p.tokens + token] = __float_as_uint(scale * factor);
         }
     }
 }

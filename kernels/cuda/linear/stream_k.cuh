@@ -25,8 +25,9 @@ struct Piece {
     u32 block_tile, first_row_block, first_token, begin, end;
 };
 
-// Each of `Warps` warps holds whole row blocks for all the tokens of a block tile.
-template <int Warps, int WarpRowBlocks, int Tokens>
+// Each of `Warps` warps holds whole row blocks for all the tokens of a block tile. The blocks of a
+// cluster count as one, and `Warps` are those of them all.
+template <int Warps, int WarpRowBlocks, int Tokens, int ClusterBlocks = 1>
 struct StreamKSchedule {
     static constexpr int row_blocks = Warps * WarpRowBlocks;
     // The bytes of bf16 input that go with one tile of each row block.
@@ -41,12 +42,13 @@ struct StreamKSchedule {
     const MatrixSegment& segment;
     u32 next_whole, next_tile;
 
-    DEVICE StreamKSchedule(const GemmParameters& p) : p(p), segment(p.products.own_segment()) {
+    DEVICE StreamKSchedule(const GemmParameters& p)
+        : p(p), segment(p.products.own_segment(blockIdx.x / ClusterBlocks)) {
         next_whole = block();
         next_tile = block() * segment.stream_k_tiles;
     }
 
-    DEVICE u32 block() const { return blockIdx.x - segment.first_block; }
+    DEVICE u32 block() const { return blockIdx.x / ClusterBlocks - segment.first_block; }
 
     DEVICE bool next(Piece& piece) {
         const u32 depth = segment.matrix.k_tiles;
@@ -161,7 +163,8 @@ private:
             const RowPair rows(p.products, segment, index, lane / 4);
 #pragma unroll
             for (int odd = 0; odd < 2; ++odd) {
-                u8* to = p.products.next.at(first_token + odd, 8 * index) + lane / 4 * 2;
+                const u32 column = segment.first_column + 8 * index;
+                u8* to = p.products.next.at(first_token + odd, column) + lane / 4 * 2;
 #pragma unroll
                 for (int n_tile = 0; n_tile < Tokens / 8; ++n_tile) {
                     const float (&c)[4] = sums[row_block][n_tile];

@@ -4,6 +4,7 @@ use ninfer_program::{Builder, Error, Experts, Mlp, Op, RmsNorm, SharedExpert};
 use ninfer_weights::{Format, Matrix};
 
 use super::product_noise;
+use crate::compare::noise;
 use crate::data::{Data, INPUT_ROWS, expose};
 use crate::script::Script;
 use crate::{Case, Trial};
@@ -22,6 +23,8 @@ struct ExpertsCase {
     shared: Option<MlpShape>,
     /// Without one, the router is all zeros and every expert ties.
     router: Option<Format>,
+    /// Whether the bound allows for weights that are rounded to 8 bits.
+    rounds_weights: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +35,7 @@ struct MlpShape {
 }
 
 pub(super) fn cases() -> Vec<Case> {
-    use Format::{Bf16, F32, Q4, Q4K, Q5, Q5K, Q6K, Q8};
+    use Format::{Bf16, F32, Fp8, Iq2S, Q4, Q4K, Q5, Q5K, Q6K, Q8};
     let mlp = |width, formats| MlpShape { width, formats };
     let uniform = |format| ExpertsCase {
         experts: 6,
@@ -41,6 +44,7 @@ pub(super) fn cases() -> Vec<Case> {
         routed: mlp(64, [format; 3]),
         shared: Some(mlp(64, [format; 3])),
         router: Some(Bf16),
+        rounds_weights: false,
     };
     let mixed = ExpertsCase {
         routed: mlp(64, [Q4, Q4, Q5]),
@@ -54,6 +58,7 @@ pub(super) fn cases() -> Vec<Case> {
         routed: mlp(37, [Q4K, Q5K, Q6K]),
         shared: Some(mlp(50, [Q8, Q4, Bf16])),
         router: Some(F32),
+        rounds_weights: false,
     };
 
     let mut cases = Vec::new();
@@ -70,6 +75,18 @@ pub(super) fn cases() -> Vec<Case> {
     add("most", ExpertsCase { experts: 1000, hidden: 64, routed: mlp(8, [Q4; 3]), ..mixed });
     add("deep", ExpertsCase { hidden: 4300, routed: mlp(16, [Q4; 3]), shared: None, ..mixed });
     add("tied", ExpertsCase { experts: 40, router: None, ..mixed });
+
+    // Experts so large that a back end may round both factors to 8 bits.
+    let large = |routed, shared| ExpertsCase {
+        hidden: 523,
+        routed,
+        shared,
+        rounds_weights: true,
+        ..uniform(Q4)
+    };
+    add("large", large(mlp(128, [Q4K, Q4K, Q6K]), Some(mlp(200, [Q8; 3]))));
+    add("large-unshared", large(mlp(150, [Iq2S, Fp8, Q5]), None));
+    add("large-mixed", large(mlp(128, [Q4; 3]), Some(mlp(50, [Q8, Q4, Bf16]))));
     cases
 }
 
@@ -102,7 +119,9 @@ impl ExpertsCase {
         builder.push(Op::Experts(Experts { residual, norm, router, top_k, routed, shared }));
 
         // The errors of gate, up and down products add up.
-        let noise = 3.0 * product_noise(&self.routed.formats);
+        let formats = &self.routed.formats;
+        let noise =
+            3.0 * if self.rounds_weights { noise::INT8_FACTORS } else { product_noise(formats) };
         let script = Script::rows(&[1, 3, 17, 40, 203], &[1, 8]);
         Ok(Trial::new(expose(builder, residual, hidden)?, script, noise))
     }

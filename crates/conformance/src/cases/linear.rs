@@ -1,7 +1,7 @@
 //! `Embed` and `Linear`, in every format.
 
-use ninfer_program::{Builder, Epilogue, Error, Linear, Op, Rows};
-use ninfer_weights::{Format, Matrix};
+use ninfer_program::{Builder, Epilogue, Error, Linear, Op, Program, Rows};
+use ninfer_weights::{Format, Matrix, Scaling};
 
 use super::product_noise;
 use crate::compare::noise;
@@ -19,6 +19,8 @@ struct LinearCase {
     bias: bool,
     epilogue: Epilogue,
     lengths: &'static [usize],
+    /// Whether the bound allows for weights that are rounded to 8 bits.
+    rounds_weights: bool,
 }
 
 /// Row counts on both sides of each point where a back end changes its tile.
@@ -48,7 +50,38 @@ pub(super) fn cases() -> Vec<Case> {
     for (format, inner) in [(Q4, 8320), (Bf16, 384), (Fp8, 200)] {
         cases.push(Case::new(format!("linear/{format}/mlp"), move || mlp(format, inner)));
     }
+    for (name, shape) in large_shapes() {
+        cases.push(Case::new(format!("linear/{name}"), move || shape.trial()));
+    }
+    cases.push(Case::new("linear/f16/unrounded", unrounded));
+    cases.push(Case::new("linear/q4/large-mlp", large_mlp));
     cases
+}
+
+/// Quantised matrices and steps so large that a back end may round both factors to 8 bits.
+fn large_shapes() -> Vec<(String, LinearCase)> {
+    use Format::{Bf16, F16, Fp8, Iq2S, Q4, Q4K, Q6K, Q8};
+    let large = |matrices: &[_], cols| LinearCase {
+        rounds_weights: true,
+        ..LinearCase::plain(matrices, cols).lengths(&[40, 101, 651])
+    };
+    let mixed = [(Q4K, 400), (Bf16, 3), (Q6K, 77), (Fp8, 33), (F16, 20), (Iq2S, 18)];
+    let mut shapes = vec![
+        ("mixed/large".into(), large(&mixed, 587).norm().bias()),
+        ("q4/large-add".into(), large(&[(Q4, 515)], 2304).epilogue(Epilogue::Add)),
+        (
+            "q4_k/large-swiglu".into(),
+            large(&[(Q4K, 261); 2], 512).bias().epilogue(Epilogue::SwiGlu),
+        ),
+        (
+            "mixed/large-swiglu".into(),
+            large(&[(Q4K, 261), (Q8, 261)], 512).epilogue(Epilogue::SwiGlu),
+        ),
+    ];
+    for format in Format::ALL.into_iter().filter(|format| format.scaling() != Scaling::None) {
+        shapes.push((format!("{format}/large"), large(&[(format, 512)], 512).lengths(&[33, 641])));
+    }
+    shapes
 }
 
 /// Each shape after its name.
@@ -97,6 +130,7 @@ impl LinearCase {
             bias: false,
             epilogue: Epilogue::Store,
             lengths: SOME_TILES,
+            rounds_weights: false,
         }
     }
 
@@ -140,23 +174,31 @@ impl LinearCase {
             output,
         }));
         let script = Script::rows(self.lengths, &[1, 6]);
-        let noise = factors as f32 * product_noise(&formats);
-        Ok(Trial::new(expose(builder, output, width)?, script, noise))
+        let noise = if self.rounds_weights { noise::INT8_FACTORS } else { product_noise(&formats) };
+        Ok(Trial::new(expose(builder, output, width)?, script, factors as f32 * noise))
     }
 }
 
 /// A SwiGLU and its down projection, between which a back end may keep the values as it likes.
 fn mlp(format: Format, inner: usize) -> Result<Trial, Error> {
-    const WIDTH: usize = 72;
+    let script = Script::rows(&[1, 8, 17, 33, 131], &[1, 6]);
+    Ok(Trial::new(mlp_program(format, 72, inner)?, script, 3.0 * product_noise(&[format])))
+}
+
+fn large_mlp() -> Result<Trial, Error> {
+    let script = Script::rows(&[33, 65, 643], &[]);
+    Ok(Trial::new(mlp_program(Format::Q4, 520, 640)?, script, 3.0 * noise::INT8_FACTORS))
+}
+
+fn mlp_program(format: Format, width: usize, inner: usize) -> Result<Program, Error> {
     let mut data = Data::new();
     let mut builder = Builder::default();
-    let input = builder.embed(data.inputs(WIDTH, 0.4));
-    let halves = vec![data.matrix(format, inner, WIDTH), data.matrix(format, inner, WIDTH)];
-    let gated = builder.project(input, Some(data.norm(WIDTH, 0.01)), halves, Epilogue::SwiGlu);
+    let input = builder.embed(data.inputs(width, 0.4));
+    let halves = vec![data.matrix(format, inner, width), data.matrix(format, inner, width)];
+    let gated = builder.project(input, Some(data.norm(width, 0.01)), halves, Epilogue::SwiGlu);
     let output =
-        builder.project(gated, None, vec![data.matrix(format, WIDTH, inner)], Epilogue::Store);
-    let script = Script::rows(&[1, 8, 17, 33, 131], &[1, 6]);
-    Ok(Trial::new(expose(builder, output, WIDTH)?, script, 3.0 * product_noise(&[format])))
+        builder.project(gated, None, vec![data.matrix(format, width, inner)], Epilogue::Store);
+    expose(builder, output, width)
 }
 
 /// One table as embedding and as output head, with the head running on logit rows only.
@@ -183,6 +225,17 @@ fn each_weight(format: Format) -> Result<Trial, Error> {
         builder.project(input, None, vec![Data::new().matrix(format, 70, COLS)], Epilogue::Store);
     let script = Script::rows(&[COLS, 24], &[1, 1, 8]);
     Ok(Trial::new(expose(builder, output, 70)?, script, noise::BF16))
+}
+
+/// F16 has three bits more than bf16. With one-hot inputs, results show whether they were kept.
+fn unrounded() -> Result<Trial, Error> {
+    const COLS: usize = 140;
+    let mut builder = Builder::default();
+    let input = builder.embed(identity(COLS));
+    let matrix = Data::new().matrix(Format::F16, 70, COLS);
+    let output = builder.project(input, None, vec![matrix], Epilogue::Store);
+    let script = Script::rows(&[COLS, 60, 24, 9], &[1, 8]);
+    Ok(Trial::new(expose(builder, output, 70)?, script, noise::F32))
 }
 
 /// Below -2.5, the two forms of GELU differ by a twentieth or more of their value.

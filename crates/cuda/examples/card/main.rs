@@ -11,7 +11,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use ninfer_cuda::{Cuda, Kernels};
+use ninfer_cuda::{Cuda, Kernels, NarrowInputs};
 use ninfer_plan::{DriverRequirement, TargetTable};
 
 const USAGE: &str = "\
@@ -53,7 +53,7 @@ fn open(sm: &str, folder: &str) -> Result<Cuda> {
     let toolkit = DriverRequirement::CUDA_12.cuda;
     // SAFETY: whoever runs this names a folder of this checkout's kernels for that SM.
     let kernels = unsafe { Kernels::new(arch, toolkit, modules.leak()) };
-    Ok(Cuda::open(0, &kernels)?)
+    Ok(Cuda::open(0, &kernels)?.with_narrow_inputs(NarrowInputs::Fp8))
 }
 
 fn module(path: &Path) -> Result<(&'static str, &'static [u8])> {

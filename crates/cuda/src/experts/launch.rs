@@ -2,7 +2,8 @@
 
 use ninfer_program::Rows;
 
-use super::parameters::{ExpertParameters, Projection};
+use super::int8::Int8Experts;
+use super::parameters::{ExpertEpilogue, ExpertParameters, Projection};
 use super::tiling::{self, FUSED_ROUTER_TOKENS, GroupedGemmShape};
 use crate::CudaError;
 use crate::card::Card;
@@ -39,6 +40,7 @@ impl ExpertKernels {
 
 pub(crate) struct DeviceExperts {
     pub(super) kernels: ExpertKernels,
+    pub(super) int8: Option<Int8Experts>,
     pub(super) card: Card,
     pub(crate) parameters: ExpertParameters,
     pub(super) router: Projection,
@@ -111,6 +113,14 @@ impl DeviceExperts {
         projection: Projection,
         parameters: ExpertParameters,
     ) -> Result<(), CudaError> {
+        // A choice of experts can turn on a small error, so the router keeps to bf16.
+        let is_router = projection.routed.epilogue == ExpertEpilogue::Logit;
+        let (kernel, projection) = match &self.int8 {
+            Some(int8) if !is_router && int8.takes(&projection, parameters.tokens) => {
+                (&int8.grouped_gemm, int8.quantise(step, projection, &parameters)?)
+            }
+            _ => (&self.kernels.grouped_gemm, projection),
+        };
         let shape = GroupedGemmShape::new(&self.card, parameters.tokens);
         let launch = LaunchConfig::new([self.card.multiprocessors, 1, 1], shape.threads())
             .shared(shape.shared_bytes(&self.card, &projection));
@@ -120,7 +130,7 @@ impl DeviceExperts {
             stages: shape.stages(&self.card, &projection),
             ..parameters
         };
-        step.launch(&self.kernels.grouped_gemm, launch, &parameters)
+        step.launch(kernel, launch, &parameters)
     }
 }
 

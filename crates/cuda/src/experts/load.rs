@@ -2,6 +2,7 @@
 
 use ninfer_program::Experts;
 
+use super::int8::Int8Experts;
 use super::launch::{DeviceExperts, ExpertKernels};
 use super::parameters::{
     CHOICE_BYTES, ExpertEpilogue, ExpertParameters, ExpertWeights, GROUP_BYTES, Projection,
@@ -39,6 +40,7 @@ pub(crate) fn load(
         routed_results,
         shared_inner,
         shared_results,
+        int8_records,
     ] = loader.scratch_parts([
         bf16_rows(1, hidden),
         per_token(4 * (count + 1)),
@@ -50,6 +52,7 @@ pub(crate) fn load(
         bf16_rows(top_k, hidden),
         bf16_rows(1, shared_width),
         bf16_rows(usize::from(op.shared.is_some()), hidden),
+        Int8Experts::scratch_bytes(loader, op),
     ]);
 
     let mut norm = op.norm.weight.to_vec();
@@ -107,6 +110,7 @@ pub(crate) fn load(
     }
     Ok(DeviceExperts {
         kernels: ExpertKernels::load(loader)?,
+        int8: Int8Experts::load(loader, op, int8_records)?,
         card: *loader.card,
         parameters,
         router: Projection { routed: router, shared: score },

@@ -15,6 +15,8 @@ pub(super) struct GemmShape {
     pub(super) threads: u32,
     /// The shortest piece of a block tile along K that is worth a reduction.
     min_k_tiles: u32,
+    /// The blocks that share a block tile, and that the schedule counts as one.
+    pub(super) cluster_blocks: u32,
 }
 
 const WGMMA: GemmShape = GemmShape {
@@ -23,6 +25,7 @@ const WGMMA: GemmShape = GemmShape {
     row_blocks: 16,
     threads: 576,
     min_k_tiles: 4,
+    cluster_blocks: 1,
 };
 const MMA: GemmShape = GemmShape {
     name: "linear_gemm_mma_16",
@@ -30,6 +33,7 @@ const MMA: GemmShape = GemmShape {
     row_blocks: 8,
     threads: 256,
     min_k_tiles: 4,
+    cluster_blocks: 1,
 };
 const FP4: GemmShape = GemmShape {
     name: "linear_gemm_fp4_32",
@@ -37,6 +41,7 @@ const FP4: GemmShape = GemmShape {
     row_blocks: 16,
     threads: 384,
     min_k_tiles: 4,
+    cluster_blocks: 1,
 };
 
 const WGMMA_SHAPES: [GemmShape; 5] = [
@@ -52,41 +57,79 @@ const MMA_SHAPES: [GemmShape; 3] = [
     GemmShape { name: "linear_gemm_mma_64", tokens: 64, ..MMA },
 ];
 
-/// The kernels that multiply in FP8 or in FP4.
+/// Kernels that multiply in INT8, FP8 or FP4.
 pub(super) struct QuantisedShapes {
-    /// The entry point of quantise.cu.
-    pub(super) quantise: &'static str,
-    /// With fewer tokens, bf16 already keeps up with the memory.
+    /// The shortest step in which they gain.
     pub(super) min_tokens: u32,
+    /// Whether they multiply weights that have been expanded to INT8.
+    pub(super) expands: bool,
     pub(super) shapes: &'static [GemmShape],
 }
 
-const FP8_SHAPES: QuantisedShapes = QuantisedShapes {
-    quantise: "linear_quantise_fp8",
+const BYTES_MMA: GemmShape = GemmShape { tokens: 128, row_blocks: 16, min_k_tiles: 8, ..MMA };
+const BYTES_WGMMA: GemmShape =
+    GemmShape { tokens: 256, threads: 384, cluster_blocks: 2, ..BYTES_MMA };
+
+/// Up to 32 tokens, bf16 about keeps up with the memory.
+const FP8_MMA: QuantisedShapes = QuantisedShapes {
     min_tokens: 33,
+    expands: false,
     shapes: &[
-        GemmShape { name: "linear_gemm_fp8_64", tokens: 64, ..MMA },
-        GemmShape { name: "linear_gemm_fp8_128", tokens: 128, min_k_tiles: 8, ..MMA },
+        GemmShape { name: "linear_gemm_fp8_short", tokens: 64, ..MMA },
+        GemmShape { name: "linear_gemm_fp8_long", ..BYTES_MMA },
     ],
 };
+const FP8_WGMMA: QuantisedShapes = QuantisedShapes {
+    shapes: &[
+        GemmShape { name: "linear_gemm_fp8_short", tokens: 128, ..BYTES_WGMMA },
+        GemmShape { name: "linear_gemm_fp8_long", ..BYTES_WGMMA },
+    ],
+    min_tokens: 65,
+    ..FP8_MMA
+};
 const FP4_SHAPES: QuantisedShapes = QuantisedShapes {
-    quantise: "linear_quantise_fp4",
     min_tokens: 17,
+    expands: false,
     shapes: &[
         FP4,
         GemmShape { name: "linear_gemm_fp4_64", tokens: 64, min_k_tiles: 8, ..FP4 },
         GemmShape { name: "linear_gemm_fp4_128", tokens: 128, min_k_tiles: 8, ..FP4 },
     ],
 };
+/// Rounding a tile in registers takes about as long as 32 tokens' bf16 `mma` on a GeForce card.
+const INT8_FUSED: QuantisedShapes = QuantisedShapes {
+    min_tokens: 33,
+    expands: false,
+    shapes: &[
+        GemmShape { name: "linear_gemm_fused_64", tokens: 64, ..MMA },
+        GemmShape { name: "linear_gemm_fused_128", tokens: 128, min_k_tiles: 8, ..MMA },
+    ],
+};
+/// Expanding a tile through memory takes about as long as rounding it in registers twice.
+const INT8_MMA: QuantisedShapes = QuantisedShapes {
+    min_tokens: 257,
+    expands: true,
+    shapes: &[GemmShape { name: "linear_gemm_int8", ..BYTES_MMA }],
+};
+/// With wgmma, bf16 is as fast as rounding in registers.
+const INT8_WGMMA: QuantisedShapes = QuantisedShapes {
+    shapes: &[GemmShape { name: "linear_gemm_int8", ..BYTES_WGMMA }],
+    min_tokens: 641,
+    ..INT8_MMA
+};
 
 /// The most pieces along K that a block tile may have, before a smaller shape is preferred.
 const MAX_K_SPLITS: u32 = 3;
 
 impl QuantisedShapes {
-    pub(super) fn of(operands: Operands) -> &'static Self {
-        match operands {
-            Operands::Fp8 => &FP8_SHAPES,
-            Operands::Fp4 { .. } => &FP4_SHAPES,
+    /// The card's kernels for `operands`, from those for the shortest steps on.
+    pub(super) fn of(operands: Operands, card: &Card) -> &'static [Self] {
+        match (operands, card.capabilities.wgmma) {
+            (Operands::Int8, true) => &[INT8_WGMMA],
+            (Operands::Int8, false) => &[INT8_FUSED, INT8_MMA],
+            (Operands::Fp8, true) => &[FP8_WGMMA],
+            (Operands::Fp8, false) => &[FP8_MMA],
+            (Operands::Fp4 { .. }, _) => &[FP4_SHAPES],
         }
     }
 
@@ -97,7 +140,8 @@ impl QuantisedShapes {
             let block_tiles: u32 =
                 matrices.iter().map(|matrix| shape.block_tiles(matrix, tokens)).sum();
             let possible_splits = matrices[0].k_tiles / shape.min_k_tiles;
-            possible_splits.min(card.multiprocessors / block_tiles) <= MAX_K_SPLITS
+            possible_splits.min(card.multiprocessors / shape.cluster_blocks / block_tiles)
+                <= MAX_K_SPLITS
         };
         let largest = shape_holding(self.shapes, tokens as usize);
         self.shapes[..=largest].iter().rposition(suits).unwrap_or(0)
@@ -117,7 +161,8 @@ pub(super) fn shape_holding(shapes: &[GemmShape], tokens: usize) -> usize {
 impl GemmShape {
     /// Room for the two sets of partial sums that each block may leave for others.
     pub(super) fn partial_bytes(&self, card: &Card) -> usize {
-        2 * 4 * TILE_ROWS * (card.multiprocessors * self.row_blocks * self.tokens) as usize
+        let blocks = card.multiprocessors / self.cluster_blocks;
+        2 * 4 * TILE_ROWS * (blocks * self.row_blocks * self.tokens) as usize
     }
 
     /// `tokens`, rounded up to whole block tiles.
@@ -142,7 +187,7 @@ impl GemmShape {
             u64::from(self.block_tiles(matrix, tokens)) * u64::from(tile_cost)
         };
         let costs: Vec<_> = matrices.iter().map(cost).collect();
-        let blocks = apportion(card.multiprocessors, &costs);
+        let blocks = apportion(card.multiprocessors / self.cluster_blocks, &costs);
         end_to_end(matrices.iter().zip(blocks).map(|(matrix, blocks)| {
             self.schedule(self.block_tiles(matrix, tokens), matrix.k_tiles, blocks)
         }))
@@ -185,7 +230,7 @@ mod tests {
             assert_eq!(share.first_block, next);
             next += share.blocks;
         }
-        assert!(next <= card.multiprocessors, "{shape:?} on {card:?}");
+        assert!(next * shape.cluster_blocks <= card.multiprocessors, "{shape:?} on {card:?}");
     }
 
     #[test]
@@ -194,8 +239,9 @@ mod tests {
         let sizes = [(1, 1, 1), (320, 136, 9), (2176, 40, 33), (15_520, 40, 4096), (10, 136, 700)];
         for (sm, multiprocessors) in cards {
             let card = Card::portable(sm, multiprocessors, 99 << 10);
-            let tables = [bf16_shapes(&card), FP8_SHAPES.shapes, FP4_SHAPES.shapes];
-            for shape in tables.into_iter().flatten() {
+            let operands = [Operands::Int8, Operands::Fp8, Operands::Fp4 { terms: 2 }];
+            let tables = operands.into_iter().flat_map(|it| QuantisedShapes::of(it, &card));
+            for shape in tables.flat_map(|table| table.shapes).chain(bf16_shapes(&card)) {
                 for (row_blocks, k_tiles, tokens) in sizes {
                     check_shares(&card, shape, row_blocks, k_tiles, tokens);
                 }

@@ -9,11 +9,12 @@ pub(crate) const TILE_ROWS: usize = 16;
 pub(crate) const TILE_COLS: usize = 128;
 
 /// The formats that have a layout, in the order of `with_layout` in tile.cuh.
-const LAYOUTS: [Format; 30] = {
+const LAYOUTS: [Format; 31] = {
     use Format::*;
     [
         Bf16, Q4, Q5, Q6, Q8, Fp8, Fp8Block, Nvfp4, Q4_0, Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q4K, Q5K,
         Q6K, Iq4Nl, Iq4Xs, Mxfp4, Q2_0, Q4Z, Q8Z, Iq1S, Iq1M, Iq2Xxs, Iq2Xs, Iq2S, Iq3Xxs, Iq3S,
+        F16,
     ]
 };
 
@@ -27,9 +28,13 @@ pub(crate) fn has_kernels(format: Format) -> bool {
 pub(crate) struct TileLayout(Format);
 
 impl TileLayout {
-    /// The kernels multiply in bf16, so F32 and F16 are rounded to it once, when they load.
+    /// The kernels multiply in bf16, so F32 is rounded to it once, when it loads.
     pub(crate) fn of(format: Format) -> Self {
-        Self(if format.scaling() == Scaling::None { Format::Bf16 } else { format })
+        Self(if format == Format::F32 { Format::Bf16 } else { format })
+    }
+
+    pub(super) fn numbered(number: u32) -> Self {
+        Self(LAYOUTS[number as usize])
     }
 
     /// The format whose bits it holds.
@@ -120,6 +125,8 @@ mod tests {
             let layout = TileLayout::of(format);
             assert!(header.contains(&format!("LAYOUT({}, {},", layout.number(), layout.0)));
         }
+        let f16 = TileLayout::of(Format::F16).number();
+        assert!(header.contains(&format!("f16_layout = {f16};")));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use ninfer_program::{Linear, Rows};
 
-use super::gemm_tiling::{GemmShape, bf16_shapes, shape_holding};
+use super::gemm_tiling::{GemmShape, QuantisedShapes, bf16_shapes, shape_holding};
 use super::gemv_tiling::{GEMV_WARPS, GemvPlan};
 use super::layout::TILE_COLS;
 use super::matrix_set::{MatrixSet, is_unfused_swiglu, upload_sets};
@@ -11,7 +11,7 @@ use super::parameters::{
     CastParameters, GemmInput, GemmParameters, GemvParameters, LinearInput, ROW_THREADS,
     SwiGluParameters,
 };
-use super::quantised::QuantisedLinear;
+use super::quantised::{InnerRows, QuantisedLinear};
 use super::weights::DeviceWeights;
 use crate::CudaError;
 use crate::card::Card;
@@ -32,7 +32,8 @@ pub(super) struct DeviceLinear {
     rows: Rows,
     input: LinearInput,
     sets: Vec<MatrixSet>,
-    quantised: Option<QuantisedLinear>,
+    /// Each takes longer steps than the one before it.
+    quantised: Vec<QuantisedLinear>,
     gemv: Kernel<GemvParameters>,
     /// Only cards with `tma_decode` have it.
     gemv_small: Option<Kernel<GemvParameters>>,
@@ -119,12 +120,15 @@ impl DeviceLinear {
         };
 
         let sets = upload_sets(loader, weights, op, up)?;
-        let quantised = match Operands::of(op, buffer.rows) {
-            Some(operands) => {
-                QuantisedLinear::load(loader, operands, &sets, tokens, [reserved_bytes, up_bytes])?
+        let mut quantised = Vec::new();
+        if let Some(operands) = Operands::of(op, buffer.rows, &card, tokens) {
+            let tables = QuantisedShapes::of(operands, &card).iter();
+            for table in tables.filter(|table| tokens >= table.min_tokens as usize) {
+                let reserved = [reserved_bytes, up_bytes];
+                quantised
+                    .push(QuantisedLinear::load(loader, operands, table, &sets, tokens, reserved)?);
             }
-            None => None,
-        };
+        }
         let gemv_small = if card.capabilities.tma_decode {
             Some(loader.kernel("linear_gemv_small", "linear_gemv_small")?)
         } else {
@@ -147,9 +151,19 @@ impl DeviceLinear {
         })
     }
 
-    /// The FP8 or FP4 kernels, if they take this step.
+    /// The INT8, FP8 or FP4 kernels, if they take this step.
     pub(super) fn quantised(&self, step: &CardStep) -> Option<&QuantisedLinear> {
-        self.quantised.as_ref().filter(|quantised| quantised.takes(step.rows(self.rows)))
+        self.quantised.iter().rfind(|quantised| quantised.takes(step.rows(self.rows)))
+    }
+
+    /// Launches those kernels, if there are any.
+    pub(super) fn launch_quantised(
+        &self,
+        step: &CardStep,
+        inner: InnerRows,
+    ) -> Result<(), CudaError> {
+        let Some(quantised) = self.quantised(step) else { return Ok(()) };
+        quantised.launch(step, self.input, step.rows(self.rows), self.arrivals, inner)
     }
 
     /// The matrices that this step multiplies in bf16.
@@ -177,9 +191,7 @@ impl DeviceLinear {
         next: Option<GemmInput>,
     ) -> Result<(), CudaError> {
         let tokens = step.rows(self.rows);
-        if let Some(quantised) = self.quantised(step) {
-            quantised.launch(step, &self.card, self.input, tokens, self.arrivals)?;
-        }
+        self.launch_quantised(step, InnerRows::None)?;
         let gemm_input = self.gemm_input(step);
         if let Some(packed_input) = gemm_input {
             let grid = [tokens, packed_input.cols.div_ceil(CAST_COLS), 1];

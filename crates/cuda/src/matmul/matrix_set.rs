@@ -1,5 +1,7 @@
 //! Groups a Linear's matrices into launches.
 
+use std::ops::Range;
+
 use ninfer_program::{Epilogue, Linear};
 use ninfer_weights::Matrix;
 
@@ -19,7 +21,7 @@ pub(super) struct MatrixSet {
 }
 
 impl MatrixSet {
-    fn new(segments: &[MatrixSegment], output: View, epilogue: LinearEpilogue) -> Self {
+    pub(super) fn new(segments: &[MatrixSegment], output: View, epilogue: LinearEpilogue) -> Self {
         let mut unused = MatrixSegment::default();
         unused.share.first_block = u32::MAX;
         let mut all = [unused; MAX_SEGMENTS];
@@ -36,14 +38,43 @@ impl MatrixSet {
         }
     }
 
+    pub(super) fn segments(&self) -> &[MatrixSegment] {
+        &self.products.segments[..self.matrices.len()]
+    }
+
+    /// A set with this one's output and epilogue.
+    pub(super) fn with_segments(&self, segments: &[MatrixSegment]) -> Self {
+        Self::new(segments, self.products.output, self.products.epilogue)
+    }
+
     /// The set of those matrices that are `wanted`, unless none is.
     pub(super) fn only(&self, wanted: impl Fn(&DeviceMatrix) -> bool) -> Option<Self> {
-        let mut segments = self.products.segments[..self.matrices.len()].to_vec();
+        let mut segments = self.segments().to_vec();
         segments.retain(|segment| wanted(&segment.matrix));
-        if segments.is_empty() {
-            return None;
+        (!segments.is_empty()).then(|| self.with_segments(&segments))
+    }
+
+    /// Some row blocks of one of its segments, as a segment of their own.
+    pub(super) fn row_blocks_of(&self, whole: &MatrixSegment, range: Range<u32>) -> MatrixSegment {
+        let is_paired = matches!(self.products.epilogue, LinearEpilogue::SwiGlu);
+        let columns_each = TILE_ROWS as u32 / if is_paired { 2 } else { 1 };
+        let first = range.start as usize;
+        let from_first_row = |values: Ptr| {
+            if values == Ptr::NULL { values } else { values.offset(4 * TILE_ROWS * first) }
+        };
+        let DeviceMatrix { tiles, row_scales, k_tiles, tile_bytes, .. } = whole.matrix;
+        MatrixSegment {
+            matrix: DeviceMatrix {
+                tiles: tiles.offset(first * (k_tiles * tile_bytes) as usize),
+                row_scales: from_first_row(row_scales),
+                row_blocks: range.end - range.start,
+                ..whole.matrix
+            },
+            bias: from_first_row(whole.bias),
+            first_column: whole.first_column + range.start * columns_each,
+            columns: whole.columns.min(range.end * columns_each) - range.start * columns_each,
+            ..*whole
         }
-        Some(Self::new(&segments, self.products.output, self.products.epilogue))
     }
 
     /// The record for one launch, and its grid. A SwiGLU may write `next` instead of its output.

@@ -6,9 +6,11 @@ use ninfer_program::{Buffer, Epilogue, Linear, Op};
 use super::layout::TILE_COLS;
 use super::linear::{DeviceLinear, packed_input_bytes};
 use super::matrix_set::is_unfused_swiglu;
+use super::parameters::GemmInput;
+use super::quantised::InnerRows;
 use super::weights::DeviceWeights;
 use crate::CudaError;
-use crate::loader::Loader;
+use crate::loader::{Activation, Loader};
 use crate::step::{CardStep, DeviceOp, LoadedOp};
 
 pub(crate) struct MlpPair<'a> {
@@ -34,7 +36,7 @@ impl<'a> MlpPair<'a> {
         let reserved_bytes = packed_input_bytes(loader, self.down);
         let gate_up = DeviceLinear::load(loader, weights, self.gate_up, reserved_bytes)?;
         let down = DeviceLinear::load(loader, weights, self.down, 0)?;
-        Ok(Box::new(DeviceMlp { gate_up, down }))
+        Ok(Box::new(DeviceMlp { gate_up, down, inner: loader.buffer(self.down.input) }))
     }
 }
 
@@ -55,14 +57,29 @@ fn is_read(buffer: Buffer, ops: &[Op]) -> bool {
 struct DeviceMlp {
     gate_up: DeviceLinear,
     down: DeviceLinear,
+    /// The buffer between them, which no other op reads.
+    inner: Activation,
 }
 
 impl DeviceOp for DeviceMlp {
     fn launch(&self, step: &CardStep) -> Result<(), CudaError> {
-        // Quantising to FP8 or FP4 needs whole rows, which no block of the first op has.
-        if self.gate_up.quantised(step).is_some() || self.down.quantised(step).is_some() {
-            self.gate_up.launch(step)?;
-            return self.down.launch(step);
+        match (self.gate_up.quantised(step), self.down.quantised(step)) {
+            (None, None) => {}
+            // Quantising needs a whole tile's columns, which no warp of the first op has. They go
+            // through the buffer in bf16, where it has room for the last block tile's padding too.
+            (Some(first), Some(second))
+                if first.passes_inner_rows() && second.passes_inner_rows() =>
+            {
+                let Activation { ptr, width, rows, .. } = self.inner;
+                let tokens = first.shape(step.rows(rows)).tokens;
+                let inner = GemmInput { first: ptr, tokens, cols: width };
+                self.gate_up.launch_quantised(step, InnerRows::Written(inner))?;
+                return self.down.launch_quantised(step, InnerRows::Read(inner));
+            }
+            _ => {
+                self.gate_up.launch(step)?;
+                return self.down.launch(step);
+            }
         }
         let down_input = self.down.gemm_input(step);
         self.gate_up.launch_into(step, down_input)?;

@@ -2,6 +2,7 @@
 
 mod codebook;
 mod embed;
+mod expansion;
 mod gemm_tiling;
 mod gemv_tiling;
 mod layout;
@@ -23,8 +24,9 @@ pub(crate) use layout::{DeviceMatrix, TILE_COLS, TILE_ROWS, TileLayout, has_kern
 pub(crate) use linear::linear;
 pub(crate) use matrix_set::linear_packings;
 pub(crate) use mlp::MlpPair;
-pub(crate) use operands::Operands;
+pub(crate) use operands::{MIN_INT8_SIZE, Operands, is_quantised};
 pub(crate) use packing::Packing;
+pub(crate) use quantised::QUANTISE_THREADS;
 pub(crate) use repack::{row_block as pack_row_block, unsign_scales};
 pub(crate) use upload::Uploads;
 pub(crate) use weights::DeviceWeights;

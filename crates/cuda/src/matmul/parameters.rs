@@ -123,6 +123,29 @@ unsafe impl KernelParameters for QuantiseParameters {}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
+pub(super) struct QuantiseBytesParameters {
+    pub(super) input: LinearInput,
+    pub(super) in_bf16: GemmInput,
+    pub(super) packed_input: Ptr,
+    pub(super) tokens: u32,
+}
+
+// SAFETY: it mirrors the struct of narrow/quantise.cuh, and its scratch memory is sized for the
+// capacity.
+unsafe impl KernelParameters for QuantiseBytesParameters {}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct ExpandParameters {
+    pub(super) matrix: DeviceMatrix,
+    pub(super) expanded: Ptr,
+}
+
+// SAFETY: it mirrors `Parameters` of narrow/expand.cu, and scratch memory holds the largest slice.
+unsafe impl KernelParameters for ExpandParameters {}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
 pub(super) struct SwiGluParameters {
     pub(super) output: View,
     pub(super) up: View,

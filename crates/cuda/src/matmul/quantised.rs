@@ -1,11 +1,13 @@
-//! Launches a Linear's FP8 or FP4 kernels: one that quantises the input, and a GEMM.
+//! Launches a Linear's INT8, FP8 or FP4 kernels: one that quantises the input, and GEMMs.
 
+use super::expansion::{self, Slice};
 use super::gemm_tiling::{GemmShape, QuantisedShapes, shape_holding};
-use super::layout::DeviceMatrix;
+use super::layout::{DeviceMatrix, TILE_COLS};
 use super::matrix_set::MatrixSet;
 use super::operands::Operands;
 use super::parameters::{
-    Fp4Parameters, GemmParameters, LinearInput, QuantiseParameters, ROW_THREADS,
+    ExpandParameters, Fp4Parameters, GemmInput, GemmParameters, LinearInput,
+    QuantiseBytesParameters, QuantiseParameters, ROW_THREADS,
 };
 use crate::CudaError;
 use crate::card::Card;
@@ -13,45 +15,57 @@ use crate::driver::{Kernel, LaunchConfig, Ptr};
 use crate::loader::Loader;
 use crate::step::CardStep;
 
-/// What these kernels are written for, on any card.
-const SHARED_BYTES: u32 = 99 << 10;
+/// `quantise_threads` of quantise.cuh, of which eight take each tile.
+pub(crate) const QUANTISE_THREADS: u32 = 128;
+/// In a block of expand.cu, where each takes a tile.
+const EXPAND_WARPS: u32 = 4;
 
-enum QuantisedGemm {
-    Fp8(Kernel<GemmParameters>),
-    Fp4(Kernel<Fp4Parameters>),
+/// The quantiser, and a GEMM for each shape of the table, as far as the capacity needs them.
+enum QuantisedKernels {
+    Bytes(Kernel<QuantiseBytesParameters>, Vec<Kernel<GemmParameters>>),
+    Fp4 {
+        quantise: Kernel<QuantiseParameters>,
+        gemms: Vec<Kernel<Fp4Parameters>>,
+        terms: u32,
+        token_scales: Ptr,
+    },
+}
+
+/// The inner rows of an MLP in bf16, where they stand in for an op's input or output.
+#[derive(Clone, Copy)]
+pub(super) enum InnerRows {
+    None,
+    Written(GemmInput),
+    Read(GemmInput),
 }
 
 pub(super) struct QuantisedLinear {
+    card: Card,
+    operands: Operands,
     table: &'static QuantisedShapes,
-    /// The FP4 terms of each input, or 1 for FP8.
-    terms: u32,
-    quantise: Kernel<QuantiseParameters>,
-    /// One for each shape of the table, as far as the capacity needs them.
-    gemms: Vec<QuantisedGemm>,
-    sets: Vec<MatrixSet>,
+    kernels: QuantisedKernels,
+    expand: Option<Kernel<ExpandParameters>>,
+    slices: Vec<Slice>,
     /// The op's other matrices, which take their input in bf16.
     pub(super) bf16_sets: Vec<MatrixSet>,
-    /// Those of all the `sets`.
+    /// Those of all the `slices`.
     matrices: Vec<DeviceMatrix>,
     packed_input: Ptr,
-    token_scales: Ptr,
     partials: Ptr,
 }
 
 impl QuantisedLinear {
-    /// Takes over what it can of `all_sets`, unless steps of `tokens` are too short to gain. It
-    /// leaves the first two parts of scratch memory alone.
+    /// Takes over what it can of `all_sets`, for steps of up to `tokens`. It leaves the first two
+    /// parts of scratch memory alone.
     pub(super) fn load(
         loader: &mut Loader,
         operands: Operands,
+        table: &'static QuantisedShapes,
         all_sets: &[MatrixSet],
         tokens: usize,
         reserved_bytes: [usize; 2],
-    ) -> Result<Option<Self>, CudaError> {
-        let table = QuantisedShapes::of(operands);
-        if !loader.card.features.has(operands.feature()) || tokens < table.min_tokens as usize {
-            return Ok(None);
-        }
+    ) -> Result<Self, CudaError> {
+        let card = *loader.card;
         let mut sets = Vec::new();
         let mut bf16_sets = Vec::new();
         for set in all_sets {
@@ -63,72 +77,136 @@ impl QuantisedLinear {
         let largest = shape_holding(table.shapes, tokens);
         let tokens = table.shapes[largest].padded_tokens(tokens);
         let token_bytes = matrices[0].k_tiles as usize * operands.input_bytes();
-        let [_, _, packed_input, token_scales, partials] = loader.scratch_parts([
+        let limit = expansion::slice_limit(&card);
+        let [_, _, packed_input, token_scales, partials, expanded] = loader.scratch_parts([
             reserved_bytes[0],
             reserved_bytes[1],
             tokens.saturating_mul(token_bytes),
             tokens.saturating_mul(4),
-            table.shapes[largest].partial_bytes(loader.card),
+            table.shapes[largest].partial_bytes(&card),
+            if table.expands { expansion::scratch_bytes(&sets, limit) } else { 0 },
         ]);
-        let mut gemms = Vec::new();
-        for GemmShape { name, .. } in &table.shapes[..=largest] {
-            gemms.push(match operands {
-                Operands::Fp8 => QuantisedGemm::Fp8(loader.kernel(name, name)?),
-                Operands::Fp4 { .. } => QuantisedGemm::Fp4(loader.kernel(name, name)?),
-            });
-        }
-        Ok(Some(Self {
+        let (expand, slices) = if table.expands {
+            let expand = loader.kernel("linear_expand", "linear_expand")?;
+            (Some(expand), expansion::slices(&sets, limit, expanded))
+        } else {
+            (None, sets.into_iter().map(|set| Slice { expansions: Vec::new(), set }).collect())
+        };
+
+        let names = table.shapes[..=largest].iter().map(|shape| shape.name);
+        let kernels = if let Operands::Fp4 { terms } = operands {
+            QuantisedKernels::Fp4 {
+                quantise: loader.kernel("linear_quantise", "linear_quantise_fp4")?,
+                gemms: names.map(|name| loader.kernel(name, name)).collect::<Result<_, _>>()?,
+                terms,
+                token_scales,
+            }
+        } else {
+            let is_fp8 = operands == Operands::Fp8;
+            let quantise = if is_fp8 { "linear_quantise_fp8" } else { "linear_quantise_int8" };
+            let gemms = names.map(|name| loader.kernel(name, name)).collect::<Result<_, _>>()?;
+            QuantisedKernels::Bytes(loader.kernel(quantise, quantise)?, gemms)
+        };
+        Ok(Self {
+            card,
+            operands,
             table,
-            terms: if let Operands::Fp4 { terms } = operands { terms } else { 1 },
-            quantise: loader.kernel("linear_quantise", table.quantise)?,
-            gemms,
-            sets,
+            kernels,
+            expand,
+            slices,
             bf16_sets,
             matrices,
             packed_input,
-            token_scales,
             partials,
-        }))
+        })
     }
 
     pub(super) fn takes(&self, tokens: u32) -> bool {
         tokens >= self.table.min_tokens
     }
 
+    /// Whether it is the whole op, and can write or read [`InnerRows`]. Only INT8 does: the others
+    /// hold some inputs exactly that bf16 would round.
+    pub(super) fn passes_inner_rows(&self) -> bool {
+        self.operands == Operands::Int8 && self.bf16_sets.is_empty()
+    }
+
+    pub(super) fn shape(&self, tokens: u32) -> &'static GemmShape {
+        &self.table.shapes[self.table.choose(&self.card, &self.matrices, tokens)]
+    }
+
     pub(super) fn launch(
         &self,
         step: &CardStep,
-        card: &Card,
         input: LinearInput,
         tokens: u32,
         arrivals: Ptr,
+        inner: InnerRows,
     ) -> Result<(), CudaError> {
-        let Self { packed_input, token_scales, partials, terms, .. } = *self;
-        let index = self.table.choose(card, &self.matrices, tokens);
+        let Self { card, packed_input, partials, .. } = *self;
+        let index = self.table.choose(&card, &self.matrices, tokens);
         let shape = &self.table.shapes[index];
-        let parameters =
-            QuantiseParameters { input, packed_input, token_scales, tokens: shape.tokens, terms };
-        step.launch(&self.quantise, LaunchConfig::new([tokens, 1, 1], ROW_THREADS), &parameters)?;
-        for set in &self.sets {
-            let shares = shape.shares(card, &set.matrices, tokens);
-            let (products, grid) = set.for_launch(&shares, tokens, None);
+        let (in_bf16, next) = match inner {
+            InnerRows::None => (GemmInput::default(), None),
+            InnerRows::Written(rows) => (GemmInput::default(), Some(rows)),
+            InnerRows::Read(rows) => (rows, None),
+        };
+        self.quantise(step, input, in_bf16, tokens, shape.tokens)?;
+        for Slice { expansions, set } in &self.slices {
+            for expansion in expansions {
+                let expand = self.expand.as_ref().expect("it is loaded with any expansions");
+                let tiles = expansion.matrix.row_blocks * expansion.matrix.k_tiles;
+                let grid = [tiles.div_ceil(EXPAND_WARPS), 1, 1];
+                step.launch(expand, LaunchConfig::new(grid, 32 * EXPAND_WARPS), expansion)?;
+            }
+            let shares = shape.shares(&card, &set.matrices, tokens);
+            let (products, [clusters, ..]) = set.for_launch(&shares, tokens, next);
+            let grid = [clusters * shape.cluster_blocks, 1, 1];
             let parameters = GemmParameters {
                 products,
                 packed_input,
                 partials,
                 arrivals,
-                shared_bytes: SHARED_BYTES,
-                in_flight_bytes: SHARED_BYTES,
+                shared_bytes: card.shared_bytes,
+                in_flight_bytes: card.shared_bytes,
             };
-            let launch = LaunchConfig::new(grid, shape.threads).shared(SHARED_BYTES);
-            match &self.gemms[index] {
-                QuantisedGemm::Fp8(kernel) => step.launch(kernel, launch, &parameters)?,
-                QuantisedGemm::Fp4(kernel) => {
+            let launch = LaunchConfig::new(grid, shape.threads).shared(card.shared_bytes);
+            match self.kernels {
+                QuantisedKernels::Bytes(_, ref gemms) => {
+                    step.launch(&gemms[index], launch, &parameters)?;
+                }
+                QuantisedKernels::Fp4 { ref gemms, terms, token_scales, .. } => {
                     let parameters = Fp4Parameters { block_tile: parameters, token_scales, terms };
-                    step.launch(kernel, launch, &parameters)?;
+                    step.launch(&gemms[index], launch, &parameters)?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// Writes input tiles of `tokens` tokens each, for a step of `rows`.
+    fn quantise(
+        &self,
+        step: &CardStep,
+        input: LinearInput,
+        in_bf16: GemmInput,
+        rows: u32,
+        tokens: u32,
+    ) -> Result<(), CudaError> {
+        let packed_input = self.packed_input;
+        match self.kernels {
+            QuantisedKernels::Bytes(ref quantise, _) => {
+                let block_cols = QUANTISE_THREADS / 8 * TILE_COLS as u32;
+                let has_norm = input.norm != Ptr::NULL;
+                let grid = [rows, if has_norm { 1 } else { input.cols.div_ceil(block_cols) }, 1];
+                let parameters = QuantiseBytesParameters { input, in_bf16, packed_input, tokens };
+                step.launch(quantise, LaunchConfig::new(grid, QUANTISE_THREADS), &parameters)
+            }
+            QuantisedKernels::Fp4 { ref quantise, terms, token_scales, .. } => {
+                let parameters =
+                    QuantiseParameters { input, packed_input, token_scales, tokens, terms };
+                step.launch(quantise, LaunchConfig::new([rows, 1, 1], ROW_THREADS), &parameters)
+            }
+        }
     }
 }

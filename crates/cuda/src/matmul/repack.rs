@@ -7,7 +7,6 @@ use std::array;
 
 use bytemuck::{Pod, cast_slice};
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 use ninfer_weights::{Code, Row, Scaling};
 
 use super::layout::{TILE_COLS, TILE_ROWS, TileLayout};
@@ -64,18 +63,13 @@ struct RowBlock<'a> {
 /// One tile's codes of two rows.
 type PairCodes<'a, T> = [&'a [T; TILE_COLS]; 2];
 
-type Bf16Codes = [[u8; 2]; TILE_COLS];
+type FloatCodes = [[u8; 2]; TILE_COLS];
 
 impl RowBlock<'_> {
     fn pack_codes(&mut self) {
         match self.rows[0].format.code() {
             Code::F32 => self.floats(|codes| rounded(&codes.map(f32::from_le_bytes))),
-            Code::F16 => self.floats(|codes| {
-                let mut values = [0.0; TILE_COLS];
-                codes.map(f16::from_le_bytes).convert_to_f32_slice(&mut values);
-                rounded(&values)
-            }),
-            Code::Bf16 => self.floats(|codes| *codes),
+            Code::F16 | Code::Bf16 => self.floats(|codes| *codes),
             Code::Int { bits: 2, .. } => self.one_plane::<2>(0),
             Code::Int { bits: 3, .. } => self.two_planes::<2, 1>(),
             Code::Int { bits: 4, .. } | Code::NonLinear4 | Code::E2m1 => self.one_plane::<4>(0),
@@ -100,9 +94,9 @@ impl RowBlock<'_> {
         });
     }
 
-    fn floats<const N: usize>(&mut self, to_bf16: impl Fn(&[[u8; N]; TILE_COLS]) -> Bf16Codes) {
+    fn floats<const N: usize>(&mut self, to_16_bits: impl Fn(&[[u8; N]; TILE_COLS]) -> FloatCodes) {
         self.for_pairs(|[upper, lower], g, words| {
-            let pair = [to_bf16(upper), to_bf16(lower)];
+            let pair = [to_16_bits(upper), to_16_bits(lower)];
             let eights = [0, 1].map(|half| pair[half].as_flattened().as_chunks().0);
             deal(32, g, words, |word| Vector::new(eights[word % 2][word / 2]));
         });
@@ -196,7 +190,7 @@ impl RowBlock<'_> {
 
 /// The nearest bf16 values, and of two the even one. `bf16::from_f32` gives the same, through a branch
 /// that no processor can predict.
-fn rounded(values: &[f32; TILE_COLS]) -> Bf16Codes {
+fn rounded(values: &[f32; TILE_COLS]) -> FloatCodes {
     let mut codes = [0; TILE_COLS];
     for (code, value) in codes.iter_mut().zip(values) {
         let bits = value.to_bits();
@@ -315,7 +309,8 @@ mod tests {
             let (rows, words) = packed(format, 0);
             let (layout, code) = (TileLayout::of(format), format.code());
             let expected = |bytes: &[u8]| match code {
-                Code::F32 | Code::F16 | Code::Bf16 => bf16::from_f32(code.level(bytes)).to_bits(),
+                Code::F32 => bf16::from_f32(code.level(bytes)).to_bits(),
+                Code::F16 | Code::Bf16 => u16::from_le_bytes([bytes[0], bytes[1]]),
                 Code::Int { bits: 8, .. } => (bytes[0] ^ 0x80).into(),
                 _ => bytes[0].into(),
             };

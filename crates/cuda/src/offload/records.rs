@@ -77,7 +77,7 @@ impl RecordLayout {
                 std::slice::from_ref(&whole)
             };
             for matrix in sources {
-                // The card rounds F16 and F32 to BF16, so the processor gets the same weights.
+                // The card rounds F32 to BF16, so the processor gets the same weights.
                 let matrix = if matrix.format() == tiles.format() {
                     matrix.clone()
                 } else {

@@ -46,7 +46,7 @@ impl DoctorCommand {
     }
 
     fn try_backend(&self, findings: &mut Findings, probe: Option<Probe>) -> Result<()> {
-        let devices = match self.backend.open() {
+        let devices = match self.backend.with_every_kernel().open() {
             Ok(devices) => devices,
             Err(error) => {
                 findings.add("backend", "cannot be used", json!({ "error": explain(&error) }))?;

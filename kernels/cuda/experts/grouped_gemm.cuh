@@ -3,6 +3,8 @@
 //
 // Four producer warps copy tiles and gather inputs, running ahead from one job into the next. The
 // others decode a row block each, and while some decode, the rest multiply.
+#pragma once
+
 #include "experts/experts.cuh"
 #include "experts/multiply.cuh"
 #include "experts/ring.cuh"
@@ -99,6 +101,57 @@ public:
 // A stage holds the two halves of the inputs, and then a tile of each row block.
 DEVICE u32 half_bytes(const Parameters& p) { return 128 * p.group_tokens; }
 
+// Inputs in bf16, for weights of any format. A value of it copies the columns of one tile.
+struct Bf16Inputs {
+    const u16* from;
+    u32 stride, stage, half_bytes;
+    bool present;
+
+    DEVICE Bf16Inputs(const ExpertWeights& projection, u32 tile, u32 stage, u32 half_bytes)
+        : stride(projection.input_stride), stage(stage), half_bytes(half_bytes) {
+        const u32 column = tile * tile_cols + threadIdx.x % 16 * 8;
+        present = column < stride;
+        from = projection.inputs + (present ? column : 0);
+    }
+
+    // Half a warp copies `row` to the place of token `first` + `token`. `first` is a multiple of 8.
+    DEVICE void copy(u32 first, u32 token, u32 row) const {
+        const u32 to = stage + input_place(token, threadIdx.x % 16, half_bytes);
+        copy_async16(to + 128 * first, from + u64(row) * stride, present);
+    }
+
+    // Adds the products of a warp's tile and the first `count` tokens of a stage.
+    static DEVICE void multiply(const DeviceMatrix& matrix, u32 warp, u32 count, u32 stage,
+                                u32 half_bytes, bool is_odd_turn, Sums& sums) {
+        const u32 lane = threadIdx.x % 32;
+        Decoded decoded;
+        with_layout(matrix.layout, [&]<class Tile>() {
+            Tile tile(matrix);
+            const InShared memory = {stage + 2 * half_bytes + warp * Tile::bytes};
+            tile.load(memory, lane);
+            if constexpr (HasLowTerm<Tile>) {
+                if (is_odd_turn) {
+#pragma unroll
+                    for (int step = 0; step < tile_steps; ++step) tile.codes.low_term(step, decoded[step]);
+                    return;
+                }
+            }
+#pragma unroll
+            for (int step = 0; step < tile_steps; ++step) {
+                // There are no registers for a whole tile's look-ups at once. Reading the tile again
+                // holds the second half back.
+                if (HasCodebook<typename Tile::Codes> && step == tile_steps / 2) {
+                    __syncwarp();
+                    tile.load(memory, lane);
+                }
+                tile.decode(step, decoded[step]);
+            }
+        });
+        multiply_tokens(count, sums, decoded, stage, half_bytes);
+    }
+};
+
+template <class Inputs>
 DEVICE void copy_jobs(const Parameters& p, Ring ring) {
     const u32 warp = threadIdx.x / 32 - job_row_blocks, lane = threadIdx.x % 32;
     Job job;
@@ -127,14 +180,11 @@ DEVICE void copy_jobs(const Parameters& p, Ring ring) {
                 copy_together(tiles + row_block * tile_bytes, from, tile_bytes, ring.full());
             }
 #endif
-            const u32 column = tile * tile_cols + lane % 16 * 8;
-            const bool present = column < projection.input_stride;
-            const u16* from = projection.inputs + (present ? column : 0);
-            const u32 to = stage + input_place(2 * warp + lane / 16, lane % 16, half_bytes(p));
+            const Inputs inputs(projection, tile, stage, half_bytes(p));
 #pragma unroll 2
             for (u32 first = 0; first < count; first += 8) {
                 const u32 row = __shfl_sync(all_lanes, own_row, first / 4 + lane / 16);
-                copy_async16(to + 128 * first, from + u64(row) * projection.input_stride, present);
+                inputs.copy(first, 2 * warp + lane / 16, row);
             }
             ring.full().arrive_after_copies();
         }
@@ -203,37 +253,26 @@ DEVICE void store(const ExpertWeights& projection, const Group& group, u32 row_b
     }
 }
 
+template <class Inputs>
 DEVICE void multiply_jobs(const Parameters& p, Ring ring) {
     const u32 warp = own_warp(), lane = threadIdx.x % 32;
     Job job;
     for (Jobs<false> jobs; jobs.next(p, job);) {
         const ExpertWeights& projection = job.projection(p);
         Sums sums = {};
+        // A stage of F16 takes two turns, one for each term of its weights.
+        const auto is_f16 = [&] { return projection.weights.layout == f16_layout; };
 #pragma unroll 1
-        for (u32 left = projection.weights.k_tiles; left > 0; --left, ring.advance(p.stages)) {
+        for (u32 left = projection.weights.k_tiles << is_f16(); left > 0; --left) {
             ring.await_full();
             const u32 stage = ring.stage(p.buffer_bytes);
             // Row blocks and tokens past the job's last hold stale bytes, whose products are not
             // stored.
-            Decoded decoded;
-            with_layout(projection.weights.layout, [&]<class Tile>() {
-                Tile tile(projection.weights);
-                const InShared memory = {stage + 2 * half_bytes(p) + warp * Tile::bytes};
-                tile.load(memory, lane);
-#pragma unroll
-                for (int step = 0; step < tile_steps; ++step) {
-                    // There are no registers for a whole tile's look-ups at once. Reading the tile again
-                    // holds the second half back.
-                    if (HasCodebook<typename Tile::Codes> && step == tile_steps / 2) {
-                        __syncwarp();
-                        tile.load(memory, lane);
-                    }
-                    tile.decode(step, decoded[step]);
-                }
-            });
-            multiply_tokens(job.group.count, sums, decoded, stage, half_bytes(p));
+            Inputs::multiply(projection.weights, warp, job.group.count, stage, half_bytes(p), left % 2, sums);
+            if (is_f16() && left % 2 == 0) continue;
             __syncwarp();
             if (lane == 0) ring.empty().arrive();
+            ring.advance(p.stages);
         }
         job = jobs.current();
         if (job.first_row_block + warp < projection.row_blocks)
@@ -241,10 +280,8 @@ DEVICE void multiply_jobs(const Parameters& p, Ring ring) {
     }
 }
 
-}  // namespace experts
-
-EXPERTS_KERNEL(grouped_gemm, experts::threads, 1) {
-    using namespace experts;
+template <class Inputs>
+DEVICE void grouped_gemm(const Parameters& p) {
     const Ring ring{shared_address(memory)};
     if (threadIdx.x == 0) ring.prepare(32 * copying_warps, job_row_blocks);
     __syncthreads();
@@ -254,15 +291,17 @@ EXPERTS_KERNEL(grouped_gemm, experts::threads, 1) {
 #if HAS_WGMMA
         asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
 #endif
-        copy_jobs(p, ring);
+        copy_jobs<Inputs>(p, ring);
     } else {
 #if HAS_WGMMA
         asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
         if (threadIdx.x / 128 == 3) pass_turn();
-        multiply_jobs(p, ring);
+        multiply_jobs<Inputs>(p, ring);
         if (threadIdx.x / 128 == 0) await_turn();
 #else
-        multiply_jobs(p, ring);
+        multiply_jobs<Inputs>(p, ring);
 #endif
     }
 }
+
+}  // namespace experts

@@ -1,0 +1,122 @@
+// Rounds weights and inputs to INT8, a tile's 128 columns at a time.
+//
+// A few of a model's inputs are far larger than the rest, and would leave those only a few levels.
+// So both factors are first rotated: each column gets a fixed random sign, and a Hadamard transform
+// then spreads it over all 128. The two rotations cancel in the product, but for a factor of 128.
+// tests/benches/narrow_inputs.py does the same in PyTorch.
+#pragma once
+
+#include "narrow/byte_tile.cuh"
+
+// Column c is negated if word c / 2 % 4 has bit 15 - c / 8 of its half c % 2. Without the signs, a
+// row's mean would all go to one column. They are the first digits of pi's fraction.
+DEVICE u32 column_signs(u32 word) {
+    return word == 0 ? 0x243f6a88 : word == 1 ? 0x85a308d3 : word == 2 ? 0x13198a2e : 0x03707344;
+}
+
+// One stage of a Hadamard transform.
+DEVICE void butterflies(float (&x)[16], int distance) {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+        if (i & distance) continue;
+        const float first = x[i], second = x[i + distance];
+        x[i] = first + second, x[i + distance] = first - second;
+    }
+}
+
+// Transforms 16 values, and returns the largest magnitude among the results.
+DEVICE float transform(float (&x)[16]) {
+    butterflies(x, 1), butterflies(x, 2), butterflies(x, 4);
+    // The larger of a sum and a difference costs an addition, which is quicker than a comparison.
+    float peak = fabsf(x[0]) + fabsf(x[8]);
+#pragma unroll
+    for (int i = 1; i < 8; ++i) peak = fmaxf(peak, fabsf(x[i]) + fabsf(x[i + 8]));
+    butterflies(x, 8);
+    return peak;
+}
+
+struct Int8Scale {
+    float value, inverse;
+
+    DEVICE explicit Int8Scale(float peak)
+        : value(fmaxf(peak * (1.0f / 127.0f), 0x1p-100f)), inverse(__fdividef(1.0f, value)) {}
+
+    DEVICE u32 pack(float a, float b, float c, float d) const {
+        // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low byte.
+        const auto round = [&](float x) { return __float_as_uint(fmaf(x, inverse, 0x1.8p23f)); };
+        return __byte_perm(__byte_perm(round(a), round(b), 0x40),
+                           __byte_perm(round(c), round(d), 0x40), 0x5410);
+    }
+};
+
+// Eight neighbouring lanes have a token's columns of one tile, and each has one step of them in
+// `x`. Returns the scale.
+DEVICE float inputs_to_int8(float (&x)[16], uint4& codes) {
+    const u32 step = threadIdx.x % 8;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+        const u32 signs = column_signs(i / 2 % 4) << (i % 2 ? 0 : 16) << i / 8;
+        x[i] = __uint_as_float(__float_as_uint(x[i]) ^ signs << 2 * step & 0x80000000);
+    }
+#pragma unroll
+    for (int distance = 1; distance < 8; distance *= 2) {
+        const float sign = step & distance ? -1.0f : 1.0f;
+#pragma unroll
+        for (float& value : x) value = fmaf(value, sign, __shfl_xor_sync(all_lanes, value, distance));
+    }
+    const Int8Scale scale(warp_max<8>(transform(x)));
+    const auto quad = [&](int i) { return scale.pack(x[i], x[i + 8], x[i + 1], x[i + 9]); };
+    codes = {quad(0), quad(2), quad(4), quad(6)};
+    // A NaN or an infinity has reached every column. INT8 has neither, so the scale passes it on.
+    return fmaf(x[0], 0.0f, scale.value) * (1.0f / tile_cols);
+}
+
+// The largest tile that `weights_to_int8` takes: all but those of 16-bit floats.
+constexpr u32 max_quantised_tile_bytes = 2304;
+
+// A warp decodes the tile at `memory`, of any quantised format. Row scales stay as they are.
+template <class Memory>
+DEVICE ByteTile weights_to_int8(const DeviceMatrix& matrix, Memory memory) {
+    const u32 lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
+    u32 decoded[tile_steps][4];
+    with_layout(matrix.layout, [&]<class Tile>() {
+        if constexpr (Tile::bytes <= max_quantised_tile_bytes) {
+            Tile tile(matrix);
+            tile.load(memory, fresh_lane());
+#pragma unroll
+            for (int step = 0; step < tile_steps; ++step) tile.decode(step, decoded[step]);
+        } else {
+            __builtin_unreachable();
+        }
+    });
+
+    // The tensor cores transform each eight columns, which lie in four lanes. This is rows 2t and
+    // 2t + 1 of their matrix at column g, in bf16.
+    const u32 hadamard = 0x3f803f80 | __popc(2 * t & g) % 2 << 15 | __popc((2 * t + 1) & g) << 31;
+    u32 signs = column_signs(t);
+    // Otherwise the compiler chooses among four constants for each run.
+    asm("" : "+r"(signs));
+    // For each value of fragment c, the 16 runs of eight columns.
+    float x[4][16];
+#pragma unroll
+    for (int run = 0; run < 16; ++run) {
+        const u32* a = decoded[run / 2] + run % 2 * 2;
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %7, %7, %7};"
+            : "=f"(x[0][run]), "=f"(x[1][run]), "=f"(x[2][run]), "=f"(x[3][run])
+            : "r"(a[0]), "r"(a[1]), "r"(hadamard ^ signs << run & 0x80008000), "f"(0.0f));
+    }
+
+    ByteTile tile;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        auto &even = x[2 * half], &odd = x[2 * half + 1];
+        const Int8Scale scale(warp_max<4>(fmaxf(transform(even), transform(odd))));
+        tile.scales[half] = scale.value;
+#pragma unroll
+        for (int run = 0; run < 16; run += 2) {
+            tile.words[run + half] = scale.pack(even[run], even[run + 1], odd[run], odd[run + 1]);
+        }
+    }
+    return tile;
+}

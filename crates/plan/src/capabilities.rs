@@ -86,11 +86,9 @@ impl Capabilities {
 impl CudaArch {
     /// Why no kernels can be built like this, as the rest of a sentence about a row.
     pub(crate) fn problem(&self) -> Option<&'static str> {
-        let Capabilities { wgmma, fp8, fp4, shared_kib, step_tokens, .. } = self.capabilities;
+        let Capabilities { wgmma, fp4, shared_kib, step_tokens, .. } = self.capabilities;
         if (wgmma || fp4) && self.sm.suffix == SmSuffix::None {
             Some("can have `wgmma` or `fp4` only with an `sm` that ends in a letter, like \"90a\"")
-        } else if fp4 && !fp8 {
-            Some("must have `fp8` if it has `fp4`, since they share a kernel")
         } else if shared_kib < LEAST_SHARED_KIB {
             Some("needs a `shared_kib` of 99 or more")
         } else if step_tokens == 0 {

@@ -134,7 +134,6 @@ fn faulty_rows_are_refused() {
         ("capabilities.fp8 = true", "but no `sm`"),
         (&stating("86", "fp9 = true"), "unknown field `fp9`"),
         (&stating("90", "wgmma = true"), "ends in a letter"),
-        (&stating("120a", "fp4 = true"), "must have `fp8`"),
         (&stating("86", "shared_kib = 48"), "99 or more"),
         (&stating("86", "step_tokens = 0"), "1 or more"),
         (&format!("{again}\n[twin]\nplatforms = []\n{again}"), "row twin states its SM's"),

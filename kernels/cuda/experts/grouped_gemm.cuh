@@ -120,31 +120,30 @@ struct Bf16Inputs {
         copy_async16(to + 128 * first, from + u64(row) * stride, present);
     }
 
-    // Adds the products of a warp's tile and the first `count` tokens of a stage.
+    // Adds the products of a warp's tile and the first `count` tokens of a stage. F16 takes a turn
+    // for each term. Registers are short, so the first asks for the second by negating `left`, the
+    // count of stages.
     static DEVICE void multiply(const DeviceMatrix& matrix, u32 warp, u32 count, u32 stage,
-                                u32 half_bytes, bool is_odd_turn, Sums& sums) {
+                                u32 half_bytes, int& left, Sums& sums) {
         const u32 lane = threadIdx.x % 32;
         Decoded decoded;
         with_layout(matrix.layout, [&]<class Tile>() {
             Tile tile(matrix);
             const InShared memory = {stage + 2 * half_bytes + warp * Tile::bytes};
             tile.load(memory, lane);
-            if constexpr (HasLowTerm<Tile>) {
-                if (is_odd_turn) {
-#pragma unroll
-                    for (int step = 0; step < tile_steps; ++step) tile.codes.low_term(step, decoded[step]);
-                    return;
-                }
-            }
+            if constexpr (HasLowTerm<Tile>) left = -left;
 #pragma unroll
             for (int step = 0; step < tile_steps; ++step) {
-                // There are no registers for a whole tile's look-ups at once. Reading the tile again
-                // holds the second half back.
-                if (HasCodebook<typename Tile::Codes> && step == tile_steps / 2) {
+                // There are no registers for a whole tile's look-ups or terms at once. Reading the tile
+                // again holds the second half back.
+                if ((HasCodebook<typename Tile::Codes> || HasLowTerm<Tile>) && step == tile_steps / 2) {
                     __syncwarp();
                     tile.load(memory, lane);
                 }
                 tile.decode(step, decoded[step]);
+                if constexpr (HasLowTerm<Tile>) {
+                    if (left < 0) tile.codes.low_term(step, decoded[step]);
+                }
             }
         });
         multiply_tokens(count, sums, decoded, stage, half_bytes);
@@ -260,19 +259,17 @@ DEVICE void multiply_jobs(const Parameters& p, Ring ring) {
     for (Jobs<false> jobs; jobs.next(p, job);) {
         const ExpertWeights& projection = job.projection(p);
         Sums sums = {};
-        // A stage of F16 takes two turns, one for each term of its weights.
-        const auto is_f16 = [&] { return projection.weights.layout == f16_layout; };
 #pragma unroll 1
-        for (u32 left = projection.weights.k_tiles << is_f16(); left > 0; --left) {
+        for (int left = projection.weights.k_tiles; left != 0;) {
             ring.await_full();
             const u32 stage = ring.stage(p.buffer_bytes);
             // Row blocks and tokens past the job's last hold stale bytes, whose products are not
             // stored.
-            Inputs::multiply(projection.weights, warp, job.group.count, stage, half_bytes(p), left % 2, sums);
-            if (is_f16() && left % 2 == 0) continue;
+            Inputs::multiply(projection.weights, warp, job.group.count, stage, half_bytes(p), left, sums);
+            if (left < 0) continue;
             __syncwarp();
             if (lane == 0) ring.empty().arrive();
-            ring.advance(p.stages);
+            --left, ring.advance(p.stages);
         }
         job = jobs.current();
         if (job.first_row_block + warp < projection.row_blocks)

@@ -172,8 +172,6 @@ DEVICE void read_inputs(u32 (&b)[4], u32 inputs, int step) {
     }
 }
 
-constexpr u32 f16_layout = 30;
-
 // Calls `body.template operator()<Tile>()`, as in `[&]<class Tile>() {...}`, for a layout's number.
 // Only tiles with a codebook heed `ColumnOrder`.
 template <Order ColumnOrder = Order::standard, class Body>

@@ -11,6 +11,10 @@
 
 constexpr u32 input_tile_token_bytes = tile_cols + 4;
 
+// The neighbouring tiles of a Linear in INT8 that have the same scales. With wgmma, applying the
+// scales after each tile would take longer than multiplying it.
+constexpr int int8_group_tiles = HAS_WGMMA ? 2 : 1;
+
 // Where a token's 16 bytes of one step are.
 DEVICE u32 codes_offset(u32 token, u32 step) { return 128 * token + (step ^ token) % 8 * 16; }
 

@@ -1,5 +1,8 @@
 // The 8-bit GEMM on sm_90a. Two blocks form a cluster, and each takes 128 of a block tile's rows and
-// fetches half of its inputs for both. Two warps fill a ring, and two warpgroups multiply.
+// fetches half of its inputs for both. One warp fills a ring, and two warpgroups multiply.
+//
+// Along K it goes by groups of tiles that share their scales, and the schedule counts a group as one
+// tile. A group takes one stage for its weights, and then one for the inputs of each 128 tokens.
 #pragma once
 
 #include "linear/ring.cuh"
@@ -33,116 +36,126 @@ DEVICE void cluster_sync() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// One tile's products with 64 tokens, on their way from the tensor cores to the sums.
 template <class Numbers>
-struct Products {
-    u32 values[32] = {};
+struct ByteStage {
+    static constexpr u32 tokens = 128, tile_codes = tokens * tile_cols;
+    // A stage of inputs has each tile's codes, and then the scales.
+    static constexpr u32 codes = Numbers::group_tiles * tile_codes, scales = 4 * tokens;
+    static constexpr u32 weights = byte_wgmma_warps * Numbers::group_tiles * ByteTile::bytes;
+    static_assert(codes + scales <= weights);
+    static constexpr u32 bytes = (weights + 1023) & ~1023;
+};
 
-    // `codes` is the address of the inputs, over 16.
-    DEVICE void start(const ByteTile& tile, u32 codes) {
-        pin(values);
-        wgmma_fence();
-        Numbers::template wgmma<false>(values, tile.words, swizzled_rows(codes));
+// A warp tells both blocks that it has read the stage.
+DEVICE void leave_pair_stage(Ring& ring) {
+    __syncwarp();
+    if (threadIdx.x % 32 < pair_blocks) arrive_in_block(ring.read(), threadIdx.x % 32);
+    ring.advance();
+}
+
+// The warpgroups start their products in turn. Left alone, they often multiply at once and then
+// scale at once.
+DEVICE void await_turn() { named_sync<256>(1 + threadIdx.x / 128); }
+
+DEVICE void pass_turn() { named_arrive<256>(2 - threadIdx.x / 128); }
+
+// Adds the products of a group's weights and a stage of inputs, 64 tokens at a time. While one
+// warpgroup scales its products, the other has the tensor cores.
+template <class Numbers>
+DEVICE void multiply_stage(const ByteTile (&tiles)[Numbers::group_tiles], Ring& ring,
+                           u32 (&products)[32], float (*sums)[4]) {
+    using Stage = ByteStage<Numbers>;
+    ring.inputs_in().wait(ring.phase);
+    const u32 codes = ring.address() / 16;
+    const InShared scales = {ring.address() + Stage::codes + threadIdx.x % 4 * 16};
 #pragma unroll
-        for (int i = 1; i < 4; ++i) {
-            Numbers::template wgmma<true>(values, tile.words + 4 * i, swizzled_rows(codes + 2 * i));
+    for (int part = 0; part < 2; ++part, sums += 8) {
+        u32 token_scales[16];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) (scales + 256 * part + 64 * i).template read<4>(token_scales + 4 * i);
+        pin(products);
+        await_turn();
+        wgmma_fence();
+        const u32 first = codes + 64 * tile_cols / 16 * part;
+        Numbers::template wgmma<false>(products, tiles[0].words, swizzled_rows(first));
+#pragma unroll
+        for (int i = 1; i < 4 * Numbers::group_tiles; ++i) {
+            const u64 b = swizzled_rows(first + i / 4 * Stage::tile_codes / 16 + i % 4 * 2);
+            Numbers::template wgmma<true>(products, tiles[i / 4].words + i % 4 * 4, b);
         }
         wgmma_commit();
-    }
-
-    // Waits until at most `Later` products are under way, and adds these.
-    template <int Later>
-    DEVICE void add_to(float (*sums)[4], const float (&row_scales)[2], InShared token_scales) {
-        u32 scales[4][4];
-        token_scales.read<4>(scales[0]);
-        wgmma_wait<Later>();
-        pin(values);
+        pass_turn();
+        wgmma_wait<0>();
+        pin(products);
+        if (part == 1) leave_pair_stage(ring);
 #pragma unroll
         for (int i = 0; i < 32; ++i) {
-            if (i % 8 == 0 && i < 24) (token_scales + 8 * i + 64).read<4>(scales[i / 8 + 1]);
-            const float product = Numbers::from_wgmma(values[i]) * row_scales[i / 2 % 2];
+            const float product = Numbers::from_wgmma(products[i]) * tiles[0].scales[i / 2 % 2];
             float& sum = sums[i / 4][i % 4];
-            sum = fmaf(product, __uint_as_float(scales[i / 8][i / 4 % 2 * 2 + i % 2]), sum);
+            sum = fmaf(product, __uint_as_float(token_scales[i / 4 * 2 + i % 2]), sum);
             pin(sum);
         }
     }
-};
+}
 
-// Multiplies the next `count` stages, in parts of 64 tokens. Scaling a part takes about as long as
-// multiplying it, so each is scaled while the next is multiplied.
+// Multiplies the next `count` groups, whose weights take `group_bytes` for each row block.
 template <class Numbers, int Tokens>
-DEVICE void multiply_byte_stages(Ring& ring, u32 count, u32 warp, u32 tile_bytes,
-                                 float (&sums)[Tokens / 8][4]) {
-    constexpr int parts = Tokens / 64;
-    static_assert(parts % 2 == 0);
-    const u32 lane = threadIdx.x % 32;
-    const auto token_scales = [&](u32 stage, int part) {
-        return InShared{stage + tile_cols * Tokens + 256 * part + lane % 4 * 16};
-    };
-    Products<Numbers> products[2];
-    // A stage's last part is scaled in the next turn. Before the first stage, it is all zeros.
-    Ring last = ring;
-    float last_scales[2] = {};
-    const auto end_last_stage = [&]<int Later>() {
-        products[1].template add_to<Later>(sums + 8 * (parts - 1), last_scales,
-                                       token_scales(last.address(), parts - 1));
-        __syncwarp();
-        if (lane < pair_blocks && last.stage != ring.stage) arrive_in_block(last.read(), lane);
-    };
+DEVICE void multiply_groups(Ring& ring, u32 count, u32 warp, u32 group_bytes,
+                            float (&sums)[Tokens / 8][4]) {
+    u32 products[32] = {};
 #pragma unroll 1
     do {
-        // The shuffle tells the compiler that every lane has the same value.
-        const u32 stage = ring.address(), codes = __shfl_sync(all_lanes, stage / 16, 0);
+        ByteTile tiles[Numbers::group_tiles];
         ring.inputs_in().wait(ring.phase);
-        ByteTile tile;
-        tile.load({stage + input_tile_token_bytes * Tokens + warp * tile_bytes}, lane,
-                  tile_bytes == ByteTile::bytes);
-        pin(tile.words);
-        products[0].start(tile, codes);
-        end_last_stage.template operator()<1>();
 #pragma unroll
-        for (int part = 0; part + 1 < parts; ++part) {
-            products[(part + 1) % 2].start(tile, codes + 64 * tile_cols / 16 * (part + 1));
-            products[part % 2].template add_to<1>(sums + 8 * part, tile.scales, token_scales(stage, part));
+        for (int i = 0; i < Numbers::group_tiles; ++i) {
+            tiles[i].load({ring.address() + warp * group_bytes + i * ByteTile::bytes}, threadIdx.x % 32,
+                          Numbers::group_tiles > 1 || group_bytes == ByteTile::bytes);
+            pin(tiles[i].words);
         }
-        // With products under way across the loop's end, ptxas would serialise them all.
-        wgmma_wait<0>();
-        pin(tile.words);
-        pin(products[1].values);
-        last = ring;
-        last_scales[0] = tile.scales[0], last_scales[1] = tile.scales[1];
-        ring.advance();
+        leave_pair_stage(ring);
+#pragma unroll
+        for (int first = 0; first < Tokens; first += ByteStage<Numbers>::tokens) {
+            multiply_stage<Numbers>(tiles, ring, products, sums + first / 8);
+        }
     } while (--count > 0);
-    end_last_stage.template operator()<0>();
 }
 
-// A lane copies the tiles of one row block to `offset` in each stage.
-template <class Schedule>
-DEVICE void copy_row_block(Schedule schedule, Ring ring, u32 row_block, u32 offset) {
-    const u32 tile_bytes = schedule.segment.matrix.tile_bytes;
+// A warp fills the ring. A lane for each row block copies weights, and the first lane inputs too.
+template <class Numbers, int Tokens, class Schedule>
+DEVICE void fill_ring(Schedule schedule, Ring ring) {
+    using Stage = ByteStage<Numbers>;
+    constexpr u32 tile_bytes = input_tile_token_bytes * Tokens, half = Stage::codes / pair_blocks;
+    const u32 lane = threadIdx.x % 32, block = blockIdx.x % pair_blocks;
+    const u32 group_bytes = schedule.segment.matrix.tile_bytes;
+    // This block's half of the codes is one tile's, or half of its tokens'.
+    const u32 own_codes = block * (Numbers::group_tiles > 1 ? tile_bytes : half);
     for (Piece piece; schedule.next(piece);) {
-        const u8* from = schedule.weights(piece, row_block);
-        for (u32 left = piece.end - piece.begin; left > 0; --left, from += tile_bytes) {
+        const u8* weights = schedule.weights(piece, block * byte_wgmma_warps + lane);
+        const u8* inputs = schedule.inputs(piece, Numbers::group_tiles * tile_bytes);
+        for (u32 left = piece.end - piece.begin; left > 0; --left) {
             ring.read().wait(ring.phase ^ 1);
-            copy_bulk(ring.address() + offset, from, tile_bytes, ring.inputs_in());
+            if (lane == 0) ring.inputs_in().arrive_and_expect(byte_wgmma_warps * group_bytes);
+            __syncwarp();
+            if (lane < byte_wgmma_warps) {
+                copy_bulk(ring.address() + lane * group_bytes, weights, group_bytes, ring.inputs_in());
+            }
             ring.advance();
-        }
-    }
-}
-
-// One thread copies this block's half of the inputs, and tells the barrier of all a stage's bytes.
-template <int Tokens, class Schedule>
-DEVICE void copy_half_of_inputs(Schedule schedule, Ring ring) {
-    constexpr u32 bytes = input_tile_token_bytes * Tokens, half = bytes / pair_blocks;
-    const u32 offset = blockIdx.x % pair_blocks * half;
-    for (Piece piece; schedule.next(piece);) {
-        const u8* from = schedule.inputs(piece, bytes) + offset;
-        for (u32 left = piece.end - piece.begin; left > 0; --left, from += bytes) {
-            ring.read().wait(ring.phase ^ 1);
-            const Barrier full = ring.inputs_in();
-            full.arrive_and_expect(bytes + byte_wgmma_warps * schedule.segment.matrix.tile_bytes);
-            copy_to_pair(ring.address() + offset, from, half, full);
-            ring.advance();
+#pragma unroll
+            for (u32 first = 0; first < Tokens; first += Stage::tokens) {
+                ring.read().wait(ring.phase ^ 1);
+                if (lane == 0) {
+                    const Barrier full = ring.inputs_in();
+                    full.arrive_and_expect(Stage::codes + Stage::scales);
+                    copy_to_pair(ring.address() + block * half, inputs + own_codes + tile_cols * first,
+                                 half, full);
+                    copy_bulk(ring.address() + Stage::codes, inputs + tile_cols * Tokens + 4 * first,
+                              Stage::scales, full);
+                }
+                __syncwarp();
+                ring.advance();
+            }
+            weights += group_bytes, inputs += Numbers::group_tiles * tile_bytes;
         }
     }
 }
@@ -151,11 +164,10 @@ template <class Numbers, int Tokens>
 DEVICE void byte_gemm_wgmma(const GemmParameters& p) {
     constexpr u32 warps = byte_wgmma_warps;
     using Schedule = StreamKSchedule<pair_blocks * warps, 1, Tokens, pair_blocks>;
-    const u32 warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
+    // Asking again is cheaper than keeping the answer in a register.
+    const auto own_warp = [] { return __shfl_sync(all_lanes, threadIdx.x / 32, 0); };
     extern __shared__ __align__(1024) u8 memory[];
-    // A stage holds an input tile, and then a tile of each row block.
-    constexpr u32 stage_bytes = input_tile_token_bytes * Tokens + warps * ByteTile::bytes;
-    Ring ring(shared_address(memory), p.shared_bytes, (stage_bytes + 1023) & ~1023);
+    Ring ring(shared_address(memory), p.shared_bytes, ByteStage<Numbers>::bytes);
     // A stage is filled again once both blocks have read it.
     ring.init(pair_blocks * warps);
     cluster_sync();
@@ -163,28 +175,20 @@ DEVICE void byte_gemm_wgmma(const GemmParameters& p) {
     // The kernel before this one may have written the weights too.
     await_inputs();
 
-    if (warp >= warps) {
+    if (own_warp() >= warps) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        const Schedule schedule(p);
-        if (const u32 index = threadIdx.x - 32 * warps; index < warps) {
-            const u32 tile_bytes = schedule.segment.matrix.tile_bytes;
-            copy_row_block(schedule, ring, blockIdx.x % pair_blocks * warps + index,
-                           input_tile_token_bytes * Tokens + index * tile_bytes);
-        }
-        if (threadIdx.x == 32 * (warps + 1)) copy_half_of_inputs<Tokens>(schedule, ring);
+        if (own_warp() == warps) fill_ring<Numbers, Tokens>(Schedule(p), ring);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         Schedule schedule(p);
-        for (Piece piece; Schedule(schedule).next(piece);) {
+        if (own_warp() >= 4) pass_turn();
+        for (Piece piece; schedule.next(piece);) {
             typename Schedule::Sums sums = {};
-            multiply_byte_stages<Numbers, Tokens>(ring, piece.end - piece.begin, warp,
-                                                  schedule.segment.matrix.tile_bytes, sums[0]);
-            // Registers are short, so the piece is worked out anew. The shuffles hide that it is the same.
-            schedule.next_whole = __shfl_sync(all_lanes, schedule.next_whole, 0);
-            schedule.next_tile = __shfl_sync(all_lanes, schedule.next_tile, 0);
-            schedule.next(piece);
-            schedule.epilogue(piece, blockIdx.x % pair_blocks * warps + warp, sums);
+            multiply_groups<Numbers, Tokens>(ring, piece.end - piece.begin, own_warp(),
+                                             schedule.segment.matrix.tile_bytes, sums[0]);
+            schedule.epilogue(piece, blockIdx.x % pair_blocks * warps + own_warp(), sums);
         }
+        if (own_warp() < 4) await_turn();
     }
     // A block's barriers must outlast its partner's arrivals.
     cluster_sync();

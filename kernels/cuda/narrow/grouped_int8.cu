@@ -35,7 +35,7 @@ struct Int8Inputs {
     }
 
     static DEVICE void multiply(const DeviceMatrix& matrix, u32 warp, u32 count, u32 stage,
-                                u32 half_bytes, bool, Sums& sums) {
+                                u32 half_bytes, int&, Sums& sums) {
         const InShared memory = {stage + 2 * half_bytes + warp * matrix.tile_bytes};
         const ByteTile tiles[1] = {weights_to_int8(matrix, memory)};
         multiply_bytes<Int8Numbers, 16>(tiles, stage, stage + half_bytes, count, &sums);

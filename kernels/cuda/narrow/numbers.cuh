@@ -5,7 +5,7 @@
 // same for a warpgroup and 64 columns, and replaces c unless it `Adds`.
 #pragma once
 
-#include "common.cuh"
+#include "narrow/byte_tile.cuh"
 
 #define MMA_OPERANDS " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}"
 #define MMA_BINDINGS                                  \
@@ -23,6 +23,7 @@
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(Adds)));
 
 struct Int8Numbers {
+    static constexpr int group_tiles = int8_group_tiles;
     // The float 1.5 * 2^23, whose low bits count in ones. A tile's sum is below 2^21, so an integer
     // added here is a float at once.
     static constexpr u32 zero = 0x4b400000;
@@ -45,6 +46,7 @@ struct Int8Numbers {
 
 // These instructions may keep as few as 14 bits of their sums, which is enough for one tile.
 struct E4m3Numbers {
+    static constexpr int group_tiles = 1;
     static constexpr u32 zero = 0;
 
     static DEVICE float times(u32 sum, float scale) { return __uint_as_float(sum) * scale; }

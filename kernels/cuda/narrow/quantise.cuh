@@ -52,12 +52,14 @@ DEVICE float read_step(const QuantiseBytesParameters& p, u32 first, float (&x)[1
 }
 
 // A block takes one token (x). Blocks along y share its tiles, so with a norm there is only one.
-// `round(x, codes)` makes a lane's step into bytes, and returns the scale of its tile.
-template <class Round>
+// `round(x, codes)` makes a lane's step into bytes, and returns the scale of its tile. Zeros
+// fill the last group of tiles.
+template <int GroupTiles, class Round>
 DEVICE void quantise_bytes(const QuantiseBytesParameters& p, Round round) {
     release_dependents();
     await_inputs();
-    const u32 tiles = (p.input.cols + tile_cols - 1) / tile_cols, step = threadIdx.x % 8;
+    constexpr u32 group_cols = GroupTiles * tile_cols;
+    const u32 tiles = (p.input.cols + group_cols - 1) / group_cols * GroupTiles, step = threadIdx.x % 8;
     const u32 token = blockIdx.x % p.tokens, tile_bytes = input_tile_token_bytes * p.tokens;
     u8* const input_tiles = p.input_tiles + u64(blockIdx.x / p.tokens) * tiles * tile_bytes;
     const auto scale_of = [&](u32 tile) -> float& {

@@ -5,7 +5,7 @@
 
 extern "C" __global__ void __launch_bounds__(quantise_threads)
     linear_quantise_fp8(const QuantiseBytesParameters p) {
-    quantise_bytes(p, [](float (&x)[16], uint4& codes) {
+    quantise_bytes<1>(p, [](float (&x)[16], uint4& codes) {
         float peak = 0.0f;
 #pragma unroll
         for (float value : x) peak = fmaxf(peak, fabsf(value));

@@ -5,7 +5,9 @@
 
 extern "C" __global__ void __launch_bounds__(quantise_threads)
     linear_quantise_int8(const QuantiseBytesParameters p) {
-    quantise_bytes(p, [](float (&x)[16], uint4& codes) { return inputs_to_int8(x, codes); });
+    quantise_bytes<int8_group_tiles>(p, [](float (&x)[16], uint4& codes) {
+        return inputs_to_int8<int8_group_tiles>(x, codes);
+    });
 }
 
 struct ExpertRows {
@@ -29,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(quantise_threads)
         unpack_eight(p.rows + u64(row) * p.stride + col + 8, x + 8);
     }
     uint4 codes;
-    const float scale = inputs_to_int8(x, codes);
+    const float scale = inputs_to_int8<1>(x, codes);
     if (row >= p.count) return;
     InputRecord& record = reinterpret_cast<InputRecord*>(p.records)[index];
     record.steps[step] = codes;

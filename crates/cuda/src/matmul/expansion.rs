@@ -18,66 +18,89 @@ pub(super) struct Slice {
     pub(super) set: MatrixSet,
 }
 
-/// The most that a slice takes. Cards with wgmma have memory to spare, and lose more by each launch's
-/// last wave. On the others, this much stays in the L2 cache of most.
-pub(super) fn slice_limit(card: &Card) -> usize {
-    if card.capabilities.wgmma { 192 << 20 } else { 32 << 20 }
+/// How a card's matrices are expanded.
+#[derive(Clone, Copy)]
+pub(super) struct Expansion {
+    /// `int8_group_tiles` of byte_tile.cuh. The GEMM counts a group as one tile.
+    group_tiles: u32,
+    /// The most bytes in a slice.
+    limit: usize,
 }
 
-fn expanded_bytes(matrix: &DeviceMatrix) -> usize {
-    matrix.row_blocks as usize * matrix.k_tiles as usize * TILE_BYTES
-}
-
-/// The segments of each slice of a set.
-fn cut(set: &MatrixSet, limit: usize) -> Vec<Vec<MatrixSegment>> {
-    let mut slices: Vec<Vec<MatrixSegment>> = Vec::new();
-    for segment in set.segments() {
-        let DeviceMatrix { row_blocks, k_tiles, .. } = segment.matrix;
-        let cut_bytes = (CUT_ROW_BLOCKS * k_tiles) as usize * TILE_BYTES;
-        let cuts = row_blocks.div_ceil(CUT_ROW_BLOCKS);
-        let pieces = cuts.div_ceil((limit / cut_bytes).max(1) as u32);
-        let each = cuts.div_ceil(pieces) * CUT_ROW_BLOCKS;
-        for first in (0..row_blocks).step_by(each as usize) {
-            let piece = set.row_blocks_of(segment, first..row_blocks.min(first + each));
-            let has_room = |slice: &&mut Vec<MatrixSegment>| {
-                slice.len() < MAX_SEGMENTS && bytes(slice) + expanded_bytes(&piece.matrix) <= limit
-            };
-            match slices.last_mut().filter(has_room) {
-                Some(slice) => slice.push(piece),
-                None => slices.push(vec![piece]),
-            }
+impl Expansion {
+    /// Cards with wgmma have memory to spare, and lose more by each launch's last wave. On the others,
+    /// a slice stays in the L2 cache of most.
+    pub(super) fn on(card: &Card) -> Self {
+        if card.capabilities.wgmma {
+            Self { group_tiles: 2, limit: 192 << 20 }
+        } else {
+            Self { group_tiles: 1, limit: 32 << 20 }
         }
     }
-    slices
-}
 
-fn bytes(slice: &[MatrixSegment]) -> usize {
-    slice.iter().map(|segment| expanded_bytes(&segment.matrix)).sum()
-}
-
-/// The scratch memory that [`slices`] needs.
-pub(super) fn scratch_bytes(sets: &[MatrixSet], limit: usize) -> usize {
-    sets.iter().flat_map(|set| cut(set, limit)).map(|slice| bytes(&slice)).max().unwrap_or(0)
-}
-
-/// The slices of `sets`, each of which is expanded at `scratch`.
-pub(super) fn slices(sets: &[MatrixSet], limit: usize, scratch: Ptr) -> Vec<Slice> {
-    let mut slices = Vec::new();
-    for set in sets {
-        for mut segments in cut(set, limit) {
-            let mut expansions = Vec::new();
-            let mut expanded = scratch;
-            for MatrixSegment { matrix, .. } in &mut segments {
-                expansions.push(ExpandParameters { matrix: *matrix, expanded });
-                matrix.tiles = expanded;
-                matrix.tile_bytes = TILE_BYTES as u32;
-                matrix.codebook = Ptr::NULL;
-                expanded = expanded.offset(expanded_bytes(matrix));
-            }
-            slices.push(Slice { expansions, set: set.with_segments(&segments) });
-        }
+    /// The tiles of an expanded row block, which has whole groups.
+    pub(super) fn k_tiles(self, matrix: &DeviceMatrix) -> u32 {
+        matrix.k_tiles.next_multiple_of(self.group_tiles)
     }
-    slices
+
+    fn bytes(self, segments: &[MatrixSegment]) -> usize {
+        let tiles = |it: &MatrixSegment| it.matrix.row_blocks * self.k_tiles(&it.matrix);
+        segments.iter().map(|segment| tiles(segment) as usize * TILE_BYTES).sum()
+    }
+
+    /// The segments of each slice of a set.
+    fn cut(self, set: &MatrixSet) -> Vec<Vec<MatrixSegment>> {
+        let mut slices: Vec<Vec<MatrixSegment>> = Vec::new();
+        for segment in set.segments() {
+            let row_blocks = segment.matrix.row_blocks;
+            let cut_bytes = (CUT_ROW_BLOCKS * self.k_tiles(&segment.matrix)) as usize * TILE_BYTES;
+            let cuts = row_blocks.div_ceil(CUT_ROW_BLOCKS);
+            let pieces = cuts.div_ceil((self.limit / cut_bytes).max(1) as u32);
+            let each = cuts.div_ceil(pieces) * CUT_ROW_BLOCKS;
+            for first in (0..row_blocks).step_by(each as usize) {
+                let piece = set.row_blocks_of(segment, first..row_blocks.min(first + each));
+                let has_room = |slice: &&mut Vec<MatrixSegment>| {
+                    slice.len() < MAX_SEGMENTS
+                        && self.bytes(slice) + self.bytes(&[piece]) <= self.limit
+                };
+                match slices.last_mut().filter(has_room) {
+                    Some(slice) => slice.push(piece),
+                    None => slices.push(vec![piece]),
+                }
+            }
+        }
+        slices
+    }
+
+    /// The scratch memory that [`slices`](Self::slices) needs.
+    pub(super) fn scratch_bytes(self, sets: &[MatrixSet]) -> usize {
+        sets.iter().flat_map(|set| self.cut(set)).map(|slice| self.bytes(&slice)).max().unwrap_or(0)
+    }
+
+    /// The slices of `sets`, each of which is expanded at `scratch`.
+    pub(super) fn slices(self, sets: &[MatrixSet], scratch: Ptr) -> Vec<Slice> {
+        let mut slices = Vec::new();
+        for set in sets {
+            for mut segments in self.cut(set) {
+                let mut expansions = Vec::new();
+                let mut expanded = scratch;
+                for segment in &mut segments {
+                    let (matrix, bytes) = (segment.matrix, self.bytes(&[*segment]));
+                    expansions.push(ExpandParameters { matrix, expanded });
+                    segment.matrix = DeviceMatrix {
+                        tiles: expanded,
+                        codebook: Ptr::NULL,
+                        tile_bytes: self.group_tiles * TILE_BYTES as u32,
+                        k_tiles: matrix.k_tiles.div_ceil(self.group_tiles),
+                        ..matrix
+                    };
+                    expanded = expanded.offset(bytes);
+                }
+                slices.push(Slice { expansions, set: set.with_segments(&segments) });
+            }
+        }
+        slices
+    }
 }
 
 #[cfg(test)]
@@ -87,7 +110,8 @@ mod tests {
     use crate::matmul::parameters::LinearEpilogue;
 
     const K_TILES: u32 = 5;
-    const LIMIT: usize = 40 * K_TILES as usize * TILE_BYTES;
+    const LIMIT: usize = 40 * 6 * TILE_BYTES;
+    const EXPANSION: Expansion = Expansion { group_tiles: 2, limit: LIMIT };
 
     /// Each slice's segments, as their first columns, columns, and first row blocks in the matrix.
     fn sliced(epilogue: LinearEpilogue, matrices: &[[u32; 3]]) -> Vec<Vec<[u32; 3]>> {
@@ -100,15 +124,16 @@ mod tests {
         };
         let segments: Vec<_> = matrices.iter().map(segment).collect();
         let sets = [MatrixSet::new(&segments, View::default(), epilogue)];
-        assert!(scratch_bytes(&sets, LIMIT) <= LIMIT);
+        assert!(EXPANSION.scratch_bytes(&sets) <= LIMIT);
         let describe = |(segment, expansion): (&MatrixSegment, &ExpandParameters)| {
             let first = expansion.matrix.tiles.0 / u64::from(1088 * K_TILES);
             assert_eq!(segment.bias, Ptr((1 << 20) + 64 * first));
             assert_eq!(segment.matrix.row_scales, Ptr::NULL);
             assert_eq!(segment.matrix.tiles, expansion.expanded);
+            assert_eq!(segment.matrix.k_tiles, 3);
             [segment.first_column, segment.columns, first as u32]
         };
-        let all = slices(&sets, LIMIT, Ptr(1 << 30));
+        let all = EXPANSION.slices(&sets, Ptr(1 << 30));
         all.iter()
             .map(|it| it.set.segments().iter().zip(&it.expansions).map(describe).collect())
             .collect()

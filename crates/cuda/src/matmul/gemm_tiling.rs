@@ -113,7 +113,7 @@ const INT8_MMA: QuantisedShapes = QuantisedShapes {
 };
 /// With wgmma, bf16 is as fast as rounding in registers.
 const INT8_WGMMA: QuantisedShapes = QuantisedShapes {
-    shapes: &[GemmShape { name: "linear_gemm_int8", ..BYTES_WGMMA }],
+    shapes: &[GemmShape { name: "linear_gemm_int8", min_k_tiles: 4, ..BYTES_WGMMA }],
     min_tokens: 641,
     ..INT8_MMA
 };

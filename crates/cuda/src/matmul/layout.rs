@@ -125,8 +125,6 @@ mod tests {
             let layout = TileLayout::of(format);
             assert!(header.contains(&format!("LAYOUT({}, {},", layout.number(), layout.0)));
         }
-        let f16 = TileLayout::of(Format::F16).number();
-        assert!(header.contains(&format!("f16_layout = {f16};")));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Launches a Linear's INT8, FP8 or FP4 kernels: one that quantises the input, and GEMMs.
 
-use super::expansion::{self, Slice};
+use super::expansion::{Expansion, Slice};
 use super::gemm_tiling::{GemmShape, QuantisedShapes, shape_holding};
 use super::layout::{DeviceMatrix, TILE_COLS};
 use super::matrix_set::MatrixSet;
@@ -76,19 +76,21 @@ impl QuantisedLinear {
 
         let largest = shape_holding(table.shapes, tokens);
         let tokens = table.shapes[largest].padded_tokens(tokens);
-        let token_bytes = matrices[0].k_tiles as usize * operands.input_bytes();
-        let limit = expansion::slice_limit(&card);
+        let expansion = Expansion::on(&card);
+        let k_tiles =
+            if table.expands { expansion.k_tiles(&matrices[0]) } else { matrices[0].k_tiles };
+        let token_bytes = k_tiles as usize * operands.input_bytes();
         let [_, _, packed_input, token_scales, partials, expanded] = loader.scratch_parts([
             reserved_bytes[0],
             reserved_bytes[1],
             tokens.saturating_mul(token_bytes),
             tokens.saturating_mul(4),
             table.shapes[largest].partial_bytes(&card),
-            if table.expands { expansion::scratch_bytes(&sets, limit) } else { 0 },
+            if table.expands { expansion.scratch_bytes(&sets) } else { 0 },
         ]);
         let (expand, slices) = if table.expands {
             let expand = loader.kernel("linear_expand", "linear_expand")?;
-            (Some(expand), expansion::slices(&sets, limit, expanded))
+            (Some(expand), expansion.slices(&sets, expanded))
         } else {
             (None, sets.into_iter().map(|set| Slice { expansions: Vec::new(), set }).collect())
         };
@@ -155,7 +157,8 @@ impl QuantisedLinear {
         for Slice { expansions, set } in &self.slices {
             for expansion in expansions {
                 let expand = self.expand.as_ref().expect("it is loaded with any expansions");
-                let tiles = expansion.matrix.row_blocks * expansion.matrix.k_tiles;
+                let tiles =
+                    expansion.matrix.row_blocks * Expansion::on(&card).k_tiles(&expansion.matrix);
                 let grid = [tiles.div_ceil(EXPAND_WARPS), 1, 1];
                 step.launch(expand, LaunchConfig::new(grid, 32 * EXPAND_WARPS), expansion)?;
             }

@@ -73,7 +73,9 @@ def q4_weights(w: Tensor) -> Tensor:
 def rotation(size: int) -> Tensor:
     """A sign for each column of a group, and then a Hadamard transform."""
     columns = range(size)
-    signs = [COLUMN_SIGNS[c // 2 % 4] >> (c % 2 * 16 + 15 - c // 8 % 16) & 1 for c in columns]
+    signs = [
+        COLUMN_SIGNS[c // 2 % 4] >> (c % 2 * 16 + 15 - c // 8 % 16) & 1 for c in columns
+    ]
     flips = [[signs[c] + (c & r).bit_count() for r in columns] for c in columns]
     return (1 - torch.tensor(flips) % 2 * 2) / size**0.5
 
@@ -128,10 +130,7 @@ def layer(
 ) -> Tensor:
     def project(inputs: Tensor, *names: str) -> list[Tensor]:
         rounded = rounding(inputs)
-        return [
-            functional.linear(rounded, weights[f"{name}_proj"])
-            for name in names
-        ]
+        return [functional.linear(rounded, weights[f"{name}_proj"]) for name in names]
 
     size = config["hidden_size"] // config["num_attention_heads"]
     frequencies = config["rope_theta"] ** (-torch.arange(0, size, 2) / size)
@@ -168,7 +167,9 @@ def scores(
         own = (name for name in names if name.startswith(f"model.layers.{index}."))
         weights = {name.split(".")[-2]: file.get_tensor(name) for name in own}
         projections = [name for name in weights if name.endswith("_proj")]
-        stored = {name: bf16(WEIGHTS[format](weights[name].float())) for name in projections}
+        stored = {
+            name: bf16(WEIGHTS[format](weights[name].float())) for name in projections
+        }
         for name, batches in states.items():
             kernel = KERNELS[name]
             weights |= {name: kernel.weights(w) for name, w in stored.items()}

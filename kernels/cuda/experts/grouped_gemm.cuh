@@ -107,6 +107,8 @@ struct Bf16Inputs {
     u32 stride, stage, half_bytes;
     bool present;
 
+    static DEVICE u32 bytes(u32 half_bytes) { return 2 * half_bytes; }
+
     DEVICE Bf16Inputs(const ExpertWeights& projection, u32 tile, u32 stage, u32 half_bytes)
         : stride(projection.input_stride), stage(stage), half_bytes(half_bytes) {
         const u32 column = tile * tile_cols + threadIdx.x % 16 * 8;
@@ -129,7 +131,7 @@ struct Bf16Inputs {
         Decoded decoded;
         with_layout(matrix.layout, [&]<class Tile>() {
             Tile tile(matrix);
-            const InShared memory = {stage + 2 * half_bytes + warp * Tile::bytes};
+            const InShared memory = {stage + bytes(half_bytes) + warp * Tile::bytes};
             tile.load(memory, lane);
             if constexpr (HasLowTerm<Tile>) left = -left;
 #pragma unroll
@@ -165,7 +167,7 @@ DEVICE void copy_jobs(const Parameters& p, Ring ring) {
 #pragma unroll 1
         for (u32 tile = 0; tile < projection.weights.k_tiles; ++tile, ring.advance(p.stages)) {
             ring.await_empty();
-            const u32 stage = ring.stage(p.buffer_bytes), tiles = stage + 2 * half_bytes(p);
+            const u32 stage = ring.stage(p.buffer_bytes), tiles = stage + Inputs::bytes(half_bytes(p));
 #if HAS_WGMMA
             if (const u32 row_block = lane * copying_warps + warp; row_block < row_blocks) {
                 ring.full().expect(tile_bytes);

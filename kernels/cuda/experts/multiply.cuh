@@ -11,6 +11,10 @@ namespace experts {
 #if HAS_WGMMA
 // Four warpgroups hide each other's decoding, and have registers for this many tokens.
 constexpr int job_row_blocks = 16, max_tokens = 96;
+#elif defined(INT8_GROUPS)
+// Rounding a tile costs as much as its products with many tokens, so groups are as large as the
+// registers allow.
+constexpr int job_row_blocks = 8, max_tokens = 80;
 #else
 constexpr int job_row_blocks = 8, max_tokens = 64;
 #endif

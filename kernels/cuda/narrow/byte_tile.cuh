@@ -59,7 +59,7 @@ struct ByteTile {
 template <class Numbers, int Run, int RowBlocks, int Eights>
 DEVICE void multiply_bytes(const ByteTile (&tiles)[RowBlocks], u32 codes, u32 scales, u32 tokens,
                            float (*sums)[Eights][4]) {
-    const u32 lane = threadIdx.x % 32;
+    const u32 lane = fresh_lane();
     u32 token_scales[4], zeros[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

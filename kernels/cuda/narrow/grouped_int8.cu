@@ -3,6 +3,7 @@
 // It has only the `mma` form, and cards with wgmma never launch it.
 #undef HAS_WGMMA
 #define HAS_WGMMA 0
+#define INT8_GROUPS
 
 #include "experts/grouped_gemm.cuh"
 #include "narrow/numbers.cuh"
@@ -10,11 +11,13 @@
 
 namespace experts {
 
-// A row of inputs is an `InputRecord` for each tile. A stage has the tokens' codes in its first half,
-// and their scales in the second.
+// A row of inputs is an `InputRecord` for each tile. A stage has the tokens' codes, which take as
+// much as one half does in bf16, and then their scales.
 struct Int8Inputs {
     const InputRecord* records;
     u32 k_tiles, stage, half_bytes;
+
+    static DEVICE u32 bytes(u32 half_bytes) { return half_bytes + 4 * max_tokens; }
 
     DEVICE Int8Inputs(const ExpertWeights& projection, u32 tile, u32 stage, u32 half_bytes)
         : records(reinterpret_cast<const InputRecord*>(projection.inputs) + tile),
@@ -36,7 +39,7 @@ struct Int8Inputs {
 
     static DEVICE void multiply(const DeviceMatrix& matrix, u32 warp, u32 count, u32 stage,
                                 u32 half_bytes, int&, Sums& sums) {
-        const InShared memory = {stage + 2 * half_bytes + warp * matrix.tile_bytes};
+        const InShared memory = {stage + bytes(half_bytes) + warp * matrix.tile_bytes};
         const ByteTile tiles[1] = {weights_to_int8(matrix, memory)};
         multiply_bytes<Int8Numbers, 16>(tiles, stage, stage + half_bytes, count, &sums);
     }

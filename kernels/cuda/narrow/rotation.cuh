@@ -97,7 +97,7 @@ class RunTransform {
 
 public:
     DEVICE RunTransform() {
-        const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+        const u32 lane = fresh_lane(), g = lane / 4, t = lane % 4;
         hadamard = 0x3f803f80 | __popc(2 * t & g) % 2 << 15 | __popc((2 * t + 1) & g) << 31;
         signs = column_signs(t);
         // Otherwise the compiler chooses among four constants for each run.

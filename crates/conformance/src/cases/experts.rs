@@ -86,7 +86,7 @@ pub(super) fn cases() -> Vec<Case> {
     };
     add("large", large(mlp(128, [Q4K, Q4K, Q6K]), Some(mlp(200, [Q8; 3]))));
     add("large-unshared", large(mlp(150, [Iq2S, Fp8, Q5]), None));
-    add("large-mixed", large(mlp(128, [Q4; 3]), Some(mlp(50, [Q8, Q4, Bf16]))));
+    add("large-mixed", large(mlp(128, [Q4; 3]), Some(mlp(50, [Q8, Q4, Q5K]))));
     cases
 }
 

@@ -1,19 +1,21 @@
 //! The grouped GEMM in INT8, for steps that give each expert many tokens on a card without wgmma.
 
+use std::iter;
+
 use ninfer_program::Experts;
 
-use super::parameters::{ExpertParameters, ExpertWeights, Projection};
+use super::parameters::{ExpertParameters, Projection};
 use crate::CudaError;
 use crate::driver::{Kernel, KernelParameters, LaunchConfig, Ptr};
 use crate::features::KernelFeature;
 use crate::loader::Loader;
-use crate::matmul::{MIN_INT8_SIZE, Operands, QUANTISE_THREADS, TILE_COLS, is_quantised};
+use crate::matmul::{MIN_INT8_SIZE, QUANTISE_THREADS, TILE_COLS, is_quantised};
 use crate::step::CardStep;
 
 /// `InputRecord` of byte_tile.cuh.
 const RECORD_BYTES: usize = TILE_COLS + 16;
-/// Rounding a tile of weights takes about as long as its bf16 products with this many tokens.
-const MIN_TOKENS_EACH: usize = 32;
+/// With fewer on average, rounding the tiles costs a GeForce card more than its products gain.
+const MIN_TOKENS_EACH: usize = 56;
 
 /// `ExpertRows` of quantise_int8.cu.
 #[derive(Clone, Copy)]
@@ -29,17 +31,16 @@ struct ExpertRows {
 unsafe impl KernelParameters for ExpertRows {}
 
 fn min_tokens(op: &Experts) -> usize {
-    (MIN_TOKENS_EACH * op.count()).div_ceil(op.top_k).max(MIN_TOKENS_EACH + 1)
+    (MIN_TOKENS_EACH * op.count()).div_ceil(op.top_k)
 }
 
-/// Whether a step of `tokens` is long enough, and the routed experts are large enough and have a
-/// quantised matrix.
+/// Whether a step of `tokens` is long enough, and the experts are large enough. The routed
+/// ones and the shared one have the same launches, so all must be quantised.
 pub(crate) fn may_use_int8(op: &Experts, tokens: usize) -> bool {
-    let matrices = [&op.routed.gate, &op.routed.up, &op.routed.down];
+    let mlps = iter::once(&op.routed).chain(op.shared.as_ref().map(|shared| &shared.mlp));
+    let mut matrices = mlps.flat_map(|mlp| [&mlp.gate, &mlp.up, &mlp.down]);
     let is_large = op.hidden() >= MIN_INT8_SIZE && op.routed.width() >= TILE_COLS;
-    tokens >= min_tokens(op)
-        && is_large
-        && matrices.iter().any(|matrix| is_quantised(matrix.format()))
+    tokens >= min_tokens(op) && is_large && matrices.all(|matrix| is_quantised(matrix.format()))
 }
 
 pub(super) struct Int8Experts {
@@ -78,10 +79,8 @@ impl Int8Experts {
         }))
     }
 
-    /// One launch serves the routed experts and the shared one, so both must be quantised.
-    pub(super) fn takes(&self, projection: &Projection, tokens: u32) -> bool {
-        let suits = |it: &ExpertWeights| !it.is_present() || Operands::Int8.takes(&it.weights);
-        tokens >= self.min_tokens && suits(&projection.routed) && suits(&projection.shared)
+    pub(super) fn takes(&self, tokens: u32) -> bool {
+        tokens >= self.min_tokens
     }
 
     /// Rounds the projection's inputs, and returns it as it reads them.

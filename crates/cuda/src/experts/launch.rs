@@ -96,6 +96,11 @@ impl DeviceExperts {
     }
 
     fn by_gemm(&self, step: &CardStep, parameters: ExpertParameters) -> Result<(), CudaError> {
+        let group_tokens = match &self.int8 {
+            Some(int8) if int8.takes(parameters.tokens) => GroupedGemmShape::INT8.group_tokens,
+            _ => parameters.group_tokens,
+        };
+        let parameters = ExpertParameters { group_tokens, ..parameters };
         let launch = LaunchConfig::new([parameters.tokens.div_ceil(BLOCK_TOKENS), 1, 1], 256);
         step.launch(&self.kernels.sort, launch, &parameters)?;
         for &projection in &self.gate_up {
@@ -115,13 +120,16 @@ impl DeviceExperts {
     ) -> Result<(), CudaError> {
         // A choice of experts can turn on a small error, so the router keeps to bf16.
         let is_router = projection.routed.epilogue == ExpertEpilogue::Logit;
-        let (kernel, projection) = match &self.int8 {
-            Some(int8) if !is_router && int8.takes(&projection, parameters.tokens) => {
-                (&int8.grouped_gemm, int8.quantise(step, projection, &parameters)?)
+        let (kernel, shape, projection) = match &self.int8 {
+            Some(int8) if !is_router && int8.takes(parameters.tokens) => {
+                let projection = int8.quantise(step, projection, &parameters)?;
+                (&int8.grouped_gemm, GroupedGemmShape::INT8, projection)
             }
-            _ => (&self.kernels.grouped_gemm, projection),
+            _ => {
+                let shape = GroupedGemmShape::new(&self.card, parameters.tokens);
+                (&self.kernels.grouped_gemm, shape, projection)
+            }
         };
-        let shape = GroupedGemmShape::new(&self.card, parameters.tokens);
         let launch = LaunchConfig::new([self.card.multiprocessors, 1, 1], shape.threads())
             .shared(shape.shared_bytes(&self.card, &projection));
         let parameters = ExpertParameters {

@@ -81,6 +81,8 @@ pub(super) fn down(
 pub(super) struct GroupedGemmShape {
     row_blocks: u32,
     pub(super) group_tokens: u32,
+    /// One token's part of a stage.
+    input_bytes: u32,
     /// Of each stage.
     alignment: u32,
 }
@@ -95,9 +97,14 @@ impl GroupedGemmShape {
         Self {
             row_blocks,
             group_tokens: tokens.clamp(1, max_tokens).next_multiple_of(16),
+            input_bytes: INPUT_BYTES,
             alignment,
         }
     }
+
+    /// That of narrow/grouped_int8.cu, where a token has a byte for each column and a scale.
+    pub(super) const INT8: Self =
+        Self { row_blocks: 8, group_tokens: 80, input_bytes: TILE_COLS as u32 + 4, alignment: 128 };
 
     /// A warp for each row block, and four producers.
     pub(super) fn threads(self) -> u32 {
@@ -105,7 +112,7 @@ impl GroupedGemmShape {
     }
 
     pub(super) fn stage_bytes(self, projection: &Projection) -> u32 {
-        (self.group_tokens * INPUT_BYTES + self.row_blocks * largest_tile(projection))
+        (self.group_tokens * self.input_bytes + self.row_blocks * largest_tile(projection))
             .next_multiple_of(self.alignment)
     }
 

@@ -61,7 +61,7 @@ impl Operands {
         }
     }
 
-    pub(crate) fn takes(self, matrix: &DeviceMatrix) -> bool {
+    pub(super) fn takes(self, matrix: &DeviceMatrix) -> bool {
         let format = TileLayout::numbered(matrix.layout).format();
         match self {
             Self::Int8 => is_quantised(format),

@@ -67,10 +67,19 @@ DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
         : "memory");
 }
 
+// From sm_90 on: true in one lane of a warp. The compiler then knows that a bulk copy has one sender,
+// and does not put it in a loop over the lanes, which takes some 60 cycles a turn.
+DEVICE bool is_elected() {
+    u32 elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(elected));
+    return elected;
+}
+
 // A whole warp starts a copy, and then each lane calls `arrive_after_copies`.
 DEVICE void copy_together(u32 to, const u8* from, u32 bytes, Barrier barrier) {
 #if HAS_TMA_DECODE
-    if (threadIdx.x % 32 == 0) barrier.expect(bytes), copy_bulk(to, from, bytes, barrier);
+    if (is_elected()) barrier.expect(bytes), copy_bulk(to, from, bytes, barrier);
 #else
     for (u32 at = threadIdx.x % 32 * 16; at < bytes; at += 512) copy_async16(to + at, from + at);
 #endif

@@ -92,6 +92,11 @@ DEVICE void prefetch_l2(const void* address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// From sm_90 on: the same for a multiple of 16 bytes.
+DEVICE void prefetch_bulk(const void* first, u32 bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
+}
+
 // Starts a copy of 16 bytes to shared memory, or of zeros if `present` is false.
 DEVICE void copy_async16(u32 to, const void* from, bool present = true) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),

@@ -115,6 +115,7 @@ impl Cuda {
             device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let features = allowed_features(compiled, NarrowInputs::default());
         let card = Card {
+            l2_bytes: device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
             offload_rates: OffloadRates::from_environment()?,
             ..Card::new(capabilities, multiprocessors, features)
         };

@@ -13,6 +13,8 @@ pub(crate) struct Card {
     pub(crate) multiprocessors: u32,
     /// The most shared memory that a block may have.
     pub(crate) shared_bytes: u32,
+    /// Zero where it is not known.
+    pub(crate) l2_bytes: u32,
     /// The features that ops may use.
     pub(crate) features: KernelFeatures,
     /// Without these, a load with offloaded weights measures its own.
@@ -26,7 +28,14 @@ impl Card {
         features: KernelFeatures,
     ) -> Self {
         let shared_bytes = u32::from(capabilities.shared_kib) << 10;
-        Self { capabilities, multiprocessors, shared_bytes, features, offload_rates: None }
+        Self {
+            capabilities,
+            multiprocessors,
+            shared_bytes,
+            l2_bytes: 0,
+            features,
+            offload_rates: None,
+        }
     }
 
     #[cfg(test)]

@@ -45,8 +45,7 @@ struct Decoder {
 
     DEVICE void prefetch(const u8* tile) const {
 #if HAS_TMA_DECODE
-        if (threadIdx.x == 0)
-            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tile), "n"(pair_bytes));
+        if (threadIdx.x == 0) prefetch_bulk(tile, pair_bytes);
 #else
 #pragma unroll
         for (u32 at = 0; at < pair_bytes; at += 128 * threads) {

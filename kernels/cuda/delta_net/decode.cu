@@ -1,9 +1,9 @@
 // The whole delta net for decode spans, in its recurrent form: a block per value head and span. The
-// state is read once, while the projection before it still runs, and written once.
+// state is read once, while the projection before it still runs, and written at most once.
 //
-// The state, in registers, first takes the accepted drafts from the journal and then the span's
-// committed tokens, and is stored. It then goes on through the new drafts, whose updates replace
-// the journal and are not stored in the state.
+// The state, in registers, first takes its backlog and the accepted drafts from the journal. Then it
+// takes the span's committed tokens, and is stored. It goes on through the new drafts, whose updates
+// replace the journal and are not stored in the state.
 #include "delta_net/delta_net.cuh"
 
 namespace delta {
@@ -35,10 +35,24 @@ struct Entry {
     float raw[3][Width];
 };
 
-// The journal follows the head's history.
+// Updates that the stored state still lacks. One is a sixtieth of the state's size, so a plain step
+// adds to these while there is room, and stores the state only when there is none.
+template <int Width>
+struct Backlog {
+    static constexpr u32 room = 3;
+    Update<Width> updates[room];
+    u32 count;
+};
+
+// The backlog follows the head's history, and the journal follows that.
+template <int Width>
+DEVICE Backlog<Width>* backlog(const Parameters& p, u32 slot, u32 head) {
+    return reinterpret_cast<Backlog<Width>*>(p.history<Width>(slot, head, query, p.taps - 1));
+}
+
 template <int Width>
 DEVICE Entry<Width>* journal(const Parameters& p, u32 slot, u32 head) {
-    return reinterpret_cast<Entry<Width>*>(p.history<Width>(slot, head, query, p.taps - 1));
+    return reinterpret_cast<Entry<Width>*>(backlog<Width>(p, slot, head) + 1);
 }
 
 // A token in shared memory. Its readout from the state later replaces its value.
@@ -183,8 +197,9 @@ struct Slice {
     }
 
     // The query is applied to the old state, so that both products share one round of shuffles.
-    // `noted` is null unless the token is a draft.
-    DEVICE void advance(const Parameters& p, Token<Width>& token, Update<Width>* noted) {
+    // The token's update goes to `noted`, unless that is null.
+    DEVICE void advance(const Parameters& p, Token<Width>& token, Update<Width>* noted,
+                        bool applies) {
         const auto* queries = reinterpret_cast<const float4*>(token.parts[query]);
         const auto* keys = reinterpret_cast<const float4*>(token.parts[key]);
         float qq = 0.0f, kk = 0.0f, qk = 0.0f, by_query[rows] = {}, by_key[rows] = {};
@@ -220,11 +235,20 @@ struct Slice {
             noted->key[threadIdx.x] = token.parts[key][threadIdx.x];
             noted->alpha = alpha;
         }
-        apply(token.parts[key], change, alpha);
+        if (applies) apply(token.parts[key], change, alpha);
     }
 };
 
-// Brings the accepted updates to shared memory, since this block will write over them.
+// Starts to bring a backlog to shared memory, whole: to read its count first would take longer.
+template <int Width>
+DEVICE void copy_backlog(Backlog<Width>* to, const Backlog<Width>* from, bool fresh) {
+    static_assert(sizeof(Backlog<Width>) <= 16 * threads);
+    if (16 * threadIdx.x >= sizeof(Backlog<Width>)) return;
+    copy_async16(shared_address(to) + 16 * threadIdx.x,
+                 reinterpret_cast<const uint4*>(from) + threadIdx.x, !fresh);
+}
+
+// Brings the accepted updates too, since this block will write over them, and waits for both.
 template <int Width>
 DEVICE void fetch_updates(Update<Width>* to, const Entry<Width>* entries, u32 count) {
     constexpr u32 pieces = sizeof(Update<Width>) / 16;
@@ -242,6 +266,8 @@ template <int Width, int Taps, bool Plain>
 DEVICE void decode(const Parameters& p) {
     extern __shared__ __align__(16) u8 memory[];
     __shared__ float norm[Width];
+    __shared__ Backlog<Width> owed, *stored;
+    __shared__ float* output;
     constexpr int rounds = 4 * Width / threads;
 
     release_dependents();
@@ -251,6 +277,7 @@ DEVICE void decode(const Parameters& p) {
     if (Plain) span.length = 1, span.drafts = span.accepted = 0;
     auto* tokens = reinterpret_cast<Token<Width>*>(memory);
     auto* updates = reinterpret_cast<Update<Width>*>(tokens + span.length);
+    copy_backlog(&owed, backlog<Width>(p, span.slot, head), span.start == 0);
     auto* state = reinterpret_cast<float4*>(p.state<Width>(span.slot, head));
     Entry<Width>* entries = journal<Width>(p, span.slot, head);
     Slice<Width> slice;
@@ -262,10 +289,19 @@ DEVICE void decode(const Parameters& p) {
     for (int i = 0; i < rounds; ++i) channels[i].load(p, span, head, i * threads + threadIdx.x);
     // Registers are short, so these wait in shared memory.
     if (threadIdx.x < p.value_dim) norm[column] = p.norm[column];
+    if (threadIdx.x == 0) {
+        stored = backlog<Width>(p, span.slot, head);
+        output = p.output.row(span.row) + head * p.value_dim;
+    }
     const u32 own = threads - 1 - threadIdx.x;
     if (own < span.length) tokens[own].alpha = p.decay[head], tokens[own].beta = p.dt_bias[head];
-    if (span.accepted > 0) fetch_updates(updates, entries, span.accepted);
-    if (early) slice.replay(updates, span.accepted);
+    // A plain step has no registers for this until its convolution is done.
+    if (!Plain) fetch_updates(updates, entries, span.accepted);
+    const auto catch_up = [&] {
+        slice.replay(owed.updates, owed.count);
+        slice.replay(updates, span.accepted);
+    };
+    if (early && !Plain) catch_up();
 
     await_inputs();
     if (own < span.length) {
@@ -286,21 +322,25 @@ DEVICE void decode(const Parameters& p) {
     }
     __syncthreads();
 
+    if (Plain) catch_up();
+    const bool defers = Plain && span.start > 0 && owed.count < owed.room;
 #pragma unroll 1
     for (; slice.pass < Width / slice.block_rows; ++slice.pass) {
         if (slice.pass > 0 || !early) {
             slice.load(state, span.start == 0);
-            slice.replay(updates, span.accepted);
+            catch_up();
         }
         if (span.committed() == 0) slice.store(state);
 #pragma unroll 1
         for (u32 token = 0; token < span.length; ++token) {
             const bool is_draft = token >= span.committed();
-            slice.advance(p, tokens[token],
-                          is_draft ? &entries[token - span.committed()].update : nullptr);
-            if (token + 1 == span.committed()) slice.store(state);
+            Update<Width>* noted = defers ? &stored->updates[owed.count] : nullptr;
+            if (is_draft) noted = &entries[token - span.committed()].update;
+            slice.advance(p, tokens[token], noted, !defers);
+            if (token + 1 == span.committed() && !defers) slice.store(state);
         }
     }
+    if (threadIdx.x == 0) stored->count = defers ? owed.count + 1 : 0;
     __syncthreads();
 
 #pragma unroll 1
@@ -312,7 +352,7 @@ DEVICE void decode(const Parameters& p) {
             squares += readout[i + column % 32] * readout[i + column % 32];
         const float scale = rsqrtf(__fdividef(warp_sum(squares), p.value_dim) + p.norm_epsilon);
         if (column < p.value_dim) {
-            p.output.row(span.row + token)[head * p.value_dim + column] =
+            output[token * p.output.stride + column] =
                 readout[column] * scale * norm[column] * tokens[token].parts[gate][column];
         }
     }

@@ -40,6 +40,14 @@ struct ExpertWeights {
 
     DEVICE u16* output(u32 row) const { return outputs + u64(row) * output_stride; }
 
+    // Ends one value of gate and up. `second` is up's product, if both are in this matrix.
+    DEVICE void store_inner(u32 row, u32 column, float first, float second) const {
+        u16* to = output(row) + column;
+        const float value = epilogue == up ? __uint_as_float(u32(*to) << 16) * first
+                                           : silu(first) * (epilogue == gated ? second : 1.0f);
+        *to = pack_bf16(column < width ? value : 0.0f, 0.0f);
+    }
+
     DEVICE float* logits(u32 row) const {
         return reinterpret_cast<float*>(outputs) + u64(row) * output_stride;
     }

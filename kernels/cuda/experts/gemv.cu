@@ -3,50 +3,37 @@
 // than waiting for a kernel that does it.
 #include "barrier.cuh"
 #include "experts/top_k.cuh"
+#include "linear/one_token.cuh"
 
 namespace experts {
 
-constexpr int split_k_warps = 4, max_down_warps = 16;
-constexpr u32 input_bytes = 2 * tile_cols;
+constexpr int split_k_warps = 4;
 
-// Every column of the products is the same, so even lanes keep row g, and odd ones row g + 8.
-template <class Tile>
-DEVICE void add_tile(float& sum, const DeviceMatrix& matrix, InShared memory, u32 inputs) {
-    // A tile that is stored as its fragments is loaded a step at a time, to spare registers.
-    constexpr bool plain = Tile::bytes == Bf16::bytes;
-    // Scaling a group's sum is cheaper than scaling its weights.
-    constexpr bool has_codebook = HasCodebook<typename Tile::Codes>;
-    constexpr int steps = Tile::Scales::steps;
-    constexpr bool scales_sums = !Tile::Scales::has_minima && (steps >= 4 || has_codebook);
-    constexpr int group = !scales_sums ? tile_steps : steps < 4 ? steps : 4;
-    const u32 lane = has_codebook ? fresh_lane() : threadIdx.x % 32;
-    inputs += has_codebook ? lane % 4 * 8 : lane / 8 * 16;
-    Tile tile(matrix);
-    if constexpr (!plain) tile.load(memory, lane);
-    u32 a[4], b[4];
+extern __shared__ __align__(128) u8 buffers[];
+
+// Prepares `count` tiles of a row of inputs, from tile `first` on. This thread is one of `threads`, in
+// whole warps, and has two pieces under way at a time.
+DEVICE void stage(const ExpertWeights& projection, TokenForm form, u32 row, u32 first, u32 count, u8* to,
+                  u32 thread, u32 threads) {
+    const auto widened = [](uint2 four) {
+        const float2 a = unpack_pair(four.x), b = unpack_pair(four.y);
+        return float4{a.x, a.y, b.x, b.y};
+    };
+    const u32 lane = threadIdx.x % 32, pieces = count * tile_cols / 8;
+#pragma unroll 1
+    for (u32 piece = thread; piece - lane < pieces; piece += 2 * threads) {
+        uint2 values[4];
 #pragma unroll
-    for (int first = 0; first < tile_steps; first += group) {
-        float c[4] = {};
-#pragma unroll
-        for (int step = first; step < first + group; ++step) {
-            if (step % 2 == 0) read_inputs<Tile>(b, inputs, step);
-            if constexpr (plain) {
-                load_words<32, 4>(tile.codes.words + 4 * step, memory + 512 * step, lane);
-                tile.levels(step, a);
-            } else if constexpr (scales_sums) {
-                tile.levels(step, a);
-            } else {
-                tile.decode(step, a);
-            }
-            mma_bf16(c, a, b[step % 2 * 2], b[step % 2 * 2 + 1]);
-            if constexpr (HasLowTerm<Tile>) {
-                tile.codes.low_term(step, a);
-                mma_bf16(c, a, b[step % 2 * 2], b[step % 2 * 2 + 1]);
-            }
+        for (int i = 0; i < 4; ++i) {
+            const u32 column = first * tile_cols + piece_column(piece + i / 2 * threads) + i % 2 * 8;
+            const auto* from = reinterpret_cast<const uint2*>(projection.input(row) + column);
+            values[i] = column < projection.input_stride ? *from : uint2{};
         }
-        const float upper = scales_sums ? tile.scale(first, 0) : 1.0f;
-        const float lower = scales_sums ? tile.scale(first, 1) : 1.0f;
-        sum = fmaf(lane % 2 ? c[2] : c[0], lane % 2 ? lower : upper, sum);
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            const u32 own = piece + i * threads;
+            store_piece(to, form, own, own < pieces, widened(values[2 * i]), widened(values[2 * i + 1]));
+        }
     }
 }
 
@@ -54,47 +41,49 @@ DEVICE void add_tile(float& sum, const DeviceMatrix& matrix, InShared memory, u3
 // expert is known, and asks for the weights before the inputs exist.
 class Product {
     const ExpertWeights& projection;
-    u32 batch, inputs;
+    u32 batch;
+    u8* buffer;
     Barrier arrived;
 
 public:
-    DEVICE Product(const ExpertWeights& projection, u32 buffer_bytes) : projection(projection) {
-        extern __shared__ __align__(128) u8 buffers[];
+    // The buffer begins with a batch of tiles, and then has `spare_bytes` for each.
+    DEVICE Product(const ExpertWeights& projection, u32 buffer_bytes, u32 spare_bytes)
+        : projection(projection) {
         __shared__ u64 barriers[32];
-        batch = uniform(buffer_bytes / (projection.weights.tile_bytes + input_bytes));
-        inputs = shared_address(buffers) + own_warp() * buffer_bytes;
+        batch = uniform(buffer_bytes / (projection.weights.tile_bytes + spare_bytes));
+        buffer = buffers + own_warp() * buffer_bytes;
         arrived = Barrier::at(barriers[own_warp()]);
         if (threadIdx.x % 32 == 0) arrived.init(32), publish_shared();
         __syncwarp();
     }
 
-    // Runs once, and then gives up its barrier.
-    DEVICE float run(u32 row_block, u32 first, u32 end, u32 row) const {
-        const u32 lane = threadIdx.x % 32, tiles = inputs + batch * input_bytes;
-        if (projection.weights.row_scales)
-            prefetch_l2(projection.weights.row_scales + row_block * tile_rows);
+    // Runs once, and then gives up its barrier. Even lanes get row g, and odd ones row g + 8.
+    // `prepare(first, count, spare)` returns where the inputs of those tiles are.
+    template <class Prepare>
+    DEVICE float run(u32 row_block, u32 first, u32 end, Prepare prepare) const {
+        const DeviceMatrix& matrix = projection.weights;
+        const u32 lane = threadIdx.x % 32, tiles = shared_address(buffer);
+        if (matrix.row_scales) prefetch_l2(matrix.row_scales + row_block * tile_rows);
         float sum = 0.0f;
         for (u32 parity = 0; first < end; first += batch, parity ^= 1) {
             const u32 count = min(batch, end - first);
-            copy_together(tiles, projection.weights.tile(row_block, first),
-                          count * projection.weights.tile_bytes, arrived);
-            await_inputs();
-            release_dependents();
-#pragma unroll 1
-            for (u32 at = 8 * lane; at < count * tile_cols; at += 256) {
-                const u32 column = first * tile_cols + at;
-                const bool present = column < projection.input_stride;
-                copy_async16(inputs + 2 * at, projection.input(row) + (present ? column : 0),
-                             present);
-            }
+            copy_together(tiles, matrix.tile(row_block, first), count * matrix.tile_bytes, arrived);
             arrived.arrive_after_copies();
+            const u32 inputs = shared_address(prepare(first, count, buffer + batch * matrix.tile_bytes));
             arrived.wait(parity);
-            with_layout<Order::runs>(projection.weights.layout, [&]<class Tile>() {
-#pragma unroll 1
+            with_layout<Order::runs>(matrix.layout, [&]<class Tile>() {
+                TokenSums<Tile> sums;
+                // Few warps run here, so two tiles hide each other's latencies where they fit.
+                constexpr bool is_small = Tile::bytes < 2048 && !HasCodebook<typename Tile::Codes>;
+                constexpr int together = is_small ? 2 : 1;
+#pragma unroll together
                 for (u32 index = 0; index < count; ++index) {
-                    add_tile<Tile>(sum, projection.weights, InShared{tiles + index * Tile::bytes},
-                                   inputs + index * input_bytes);
+                    Tile tile(matrix);
+                    tile.load(InShared{tiles + index * Tile::bytes}, lane);
+                    sums.add(tile, inputs + index * token_tile_bytes, lane);
                 }
+                const float2 rows = sums.take();
+                sum += lane % 2 ? rows.y : rows.x;
             });
             __syncwarp();
         }
@@ -123,11 +112,8 @@ DEVICE void gate_up_epilogue(const Parameters& p, const float (&partial)[32][til
         first += partial[within * split_k_warps + i][row];
         second += partial[within * split_k_warps + i][row ^ 8];
     }
-    u16* to = projection.output(routed ? blockIdx.z * p.top_k + blockIdx.y : blockIdx.z) + column;
-    const float value = projection.epilogue == up
-                            ? unpack_pair(*to).x * first
-                            : silu(first) * (projection.epilogue == gated ? second : 1.0f);
-    *to = pack_bf16(column < projection.width ? value : 0.0f, 0.0f);
+    const u32 output = routed ? blockIdx.z * p.top_k + blockIdx.y : blockIdx.z;
+    projection.store_inner(output, column, first, second);
 }
 
 // A block per group of row blocks (x), expert (y: the top-k in order, then the shared one) and
@@ -141,26 +127,34 @@ DEVICE void gate_up(const Parameters& p) {
               share = warp % split_k_warps;
     const bool routed = place < p.top_k;
     const ExpertWeights& projection = routed ? p.routed : p.shared;
-    const Product product(projection, p.buffer_bytes);
+    const Product product(projection, p.buffer_bytes, 0);
+    const TokenForm form = token_form(projection.weights);
+    const u32 tiles = projection.weights.k_tiles;
+    u8* inputs = buffers + blockDim.x / 32 * p.buffer_bytes;
+    const u32 first = tiles * share / split_k_warps, end = tiles * (share + 1) / split_k_warps;
+    const bool works = row_block < projection.row_blocks;
+#if HAS_TMA_DECODE
+    // The shared expert is known at once.
+    if (!routed && works && first < end && is_elected()) {
+        prefetch_bulk(projection.weights.tile(row_block, first), (end - first) * projection.weights.tile_bytes);
+    }
+#endif
 
-    u32 slot = 0;
-    if (routed) {
-        await_inputs();
-        release_dependents();
-        if (warp == 0) {
-            const Ranked ranked = rank(p, token, place + 1);
-            if (threadIdx.x == place) chosen_slot = p.slot_of(ranked.expert);
-        }
-        __syncthreads();
-        slot = uniform(chosen_slot);
-    }
-    if (row_block < projection.row_blocks && slot != absent) {
-        const u32 tiles = projection.weights.k_tiles;
-        keep(partial[warp],
-             product.run(slot * projection.row_blocks + row_block, tiles * share / split_k_warps,
-                         tiles * (share + 1) / split_k_warps, token));
-    }
     await_inputs();
+    release_dependents();
+    // The inputs are read first, since their loads would queue behind the weights'.
+    if (warp > 0) {
+        stage(projection, form, token, 0, tiles, inputs, threadIdx.x - 32, blockDim.x - 32);
+    } else if (routed) {
+        const Ranked ranked = rank(p, token, place + 1);
+        if (threadIdx.x == place) chosen_slot = p.slot_of(ranked.expert);
+    }
+    __syncthreads();
+    const u32 slot = routed ? uniform(chosen_slot) : 0;
+    if (works && slot != absent) {
+        const auto staged = [&](u32 tile, u32, u8*) { return inputs + tile * token_tile_bytes; };
+        keep(partial[warp], product.run(slot * projection.row_blocks + row_block, first, end, staged));
+    }
     __syncthreads();
 
     if (threadIdx.x < blockDim.x / 32 / split_k_warps * tile_rows) gate_up_epilogue(p, partial);
@@ -197,9 +191,15 @@ DEVICE void down(const Parameters& p) {
         const ExpertWeights& projection = place < p.top_k ? p.routed : p.shared;
         const u32 row_block = chosen_slots[place] * projection.row_blocks + blockIdx.x;
         const u32 row = place < p.top_k ? token * p.top_k + place : token;
-        keep(
-            products[place],
-            Product(projection, p.buffer_bytes).run(row_block, 0, projection.weights.k_tiles, row));
+        const TokenForm form = TokenForm(uniform(u32(token_form(projection.weights))));
+        const auto prepare = [&](u32 first, u32 count, u8* to) {
+            await_inputs();
+            stage(projection, form, row, first, count, to, threadIdx.x % 32, 32);
+            __syncwarp();
+            return to;
+        };
+        const Product product(projection, p.buffer_bytes, token_tile_bytes);
+        keep(products[place], product.run(row_block, 0, projection.weights.k_tiles, prepare));
     }
     __syncthreads();
 
@@ -218,4 +218,8 @@ DEVICE void down(const Parameters& p) {
 
 EXPERTS_KERNEL(gate_up, 1024) { experts::gate_up(p); }
 
-EXPERTS_KERNEL(down, 32 * experts::max_down_warps, 2) { experts::down(p); }
+// Its registers fit beside those of `gate_up`.
+extern "C" __global__ void __maxnreg__(HAS_CORESIDENT_DECODE ? 80 : 96)
+    experts_down(const __grid_constant__ experts::Parameters p) {
+    experts::down(p);
+}

@@ -18,13 +18,6 @@ enum class Order {
     runs,
 };
 
-// Like `__byte_perm`, but a selector of 8 or more gives eight copies of that byte's top bit.
-DEVICE u32 permute(u32 low, u32 high, u32 selectors) {
-    u32 result;
-    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selectors));
-    return result;
-}
-
 // Three planes: each index's low byte, its `HighBits` more, and each column's sign.
 //
 // The table holds a byte for each column, which counts eighths. `raw` puts it at the bottom of a
@@ -38,6 +31,8 @@ struct Codebook : RawFloats<-127> {
     static constexpr int bytes = low_bytes + high_bytes + (has_signs ? 256 : 0);
     static constexpr int entry_bytes = has_signs ? Width : Width / 2;
     static constexpr Order order = ColumnOrder;
+    static constexpr bool is_signed = true;
+    static constexpr float unit = 1.0f / 64;
 
     const u8* table;
     u32 own_lane;
@@ -75,19 +70,25 @@ struct Codebook : RawFloats<-127> {
         return permute(low[word], tops, 0xcc40 + 0x11 * (run % 4));
     }
 
-    // A run's four magnitudes, and for IQ1 their signs too.
-    DEVICE u32 look_up(int run) const {
+    // A run's four magnitudes. IQ1's have their signs too: `negative` holds its -9, -7 and -1.
+    DEVICE u32 look_up(int run, u32 negative = 0x818789) const {
         // One instruction, where the compiler's own sum of 64 bits would take three.
         const u8* entry;
         asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(entry) : "r"(index(run)), "n"(entry_bytes), "l"(table));
         if constexpr (has_signs) return __ldg(reinterpret_cast<const u32*>(entry));
-        // -9, -7, -1, 1, 7 and 9.
-        return permute(0x01818789, 0x0907, __ldg(reinterpret_cast<const u16*>(entry)));
+        return permute(0x01000000 | negative, 0x0907, __ldg(reinterpret_cast<const u16*>(entry)));
     }
 
     // The signs of a run, each at the top of a byte.
     DEVICE u32 sign_bits(int run) const {
         return has_signs ? signs[run / 8] << run % 8 & 0x80808080 : 0;
+    }
+
+    // A run, in place of a quad. No magnitude is zero, so negating one carries nothing into the next.
+    DEVICE u32 integers(int step, int half) const {
+        const int run = 2 * step + half;
+        const u32 negated = has_signs ? signs[run / 8] >> (7 - run % 8) & 0x01010101 : 0;
+        return (look_up(run, 0xfff9f7) ^ negated * 0xff) + negated;
     }
 
     // Two bytes of sign and magnitude, each chosen twice, as two bf16.

@@ -33,6 +33,13 @@ DEVICE u32 mask_or(u32 word, u32 mask, u32 bits) {
     return result;
 }
 
+// Like `__byte_perm`, but a selector of 8 or more gives eight copies of that byte's top bit.
+DEVICE u32 permute(u32 low, u32 high, u32 selectors) {
+    u32 result;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selectors));
+    return result;
+}
+
 DEVICE u32 fma_bf16(u32 a, u32 b, u32 c) {
     u32 result;
     asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
@@ -42,6 +49,26 @@ DEVICE u32 fma_bf16(u32 a, u32 b, u32 c) {
 DEVICE u32 multiply_bf16(u32 a, u32 b) { return fma_bf16(a, b, 0x80008000); }
 
 DEVICE u32 subtract_bf16(u32 a, u32 b) { return fma_bf16(b, 0xbf80bf80, a); }
+
+// For a constant that bf16 holds exactly.
+DEVICE u32 bf16_twice(float value) { return (__float_as_uint(value) >> 16) * 0x00010001; }
+
+// One half of a pair, twice. An instruction on pairs does this to its operands for free.
+DEVICE u32 low_twice(u32 pair) {
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low}; }" : "+r"(pair));
+    return pair;
+}
+
+DEVICE u32 high_twice(u32 pair) {
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high}; }" : "+r"(pair));
+    return pair;
+}
+
+// The value of lane `index` among this lane's four. Unlike `__shfl_sync`, like calls are merged.
+DEVICE u32 lane_of_four(u32 value, int index) {
+    asm("shfl.sync.idx.b32 %0, %0, %1, 0x1c1f, 0xffffffff;" : "+r"(value) : "r"(index));
+    return value;
+}
 
 DEVICE float power_of_two(int power) { return __uint_as_float((127 + power) << 23); }
 
@@ -75,11 +102,19 @@ struct Plane {
 // 0 to 255 are evenly spaced, so an integer n there means n * 2^-133. The result is (level +
 // `raw_zero`) * 2^`raw_power` in row g, and `lower_gain` times as much in row g + 8. The caller
 // undoes those factors.
+//
+// Codes whose levels are whole multiples of a `unit` also have `integers(step, half)`, which gives a
+// quad as four bytes for the integer tensor cores. If `is_signed`, each is level / `unit`. Otherwise it
+// is what `raw` has in its low byte.
+
+template <class Codes>
+concept HasIntegers = requires(Codes codes) { codes.integers(0, 0); };
 
 // The constants of `raw` for integer codes, and then for small floats.
 template <int Zero, int LowerGain = 1>
 struct RawIntegers {
     static constexpr int raw_zero = Zero, raw_power = -133, lower_gain = LowerGain;
+    static constexpr float unit = 1.0f;
 };
 
 template <int Power>
@@ -92,6 +127,11 @@ template <int Bits>
 struct SmallIntegers : Plane<Bits>, RawIntegers<1 << (Bits - 1), 1 << Bits> {
     static constexpr int middle = 1 << (Bits - 1), excess = 128 + middle;
     static constexpr u32 mask = ((1 << Bits) - 1) * 0x00010001;
+    static constexpr bool is_signed = false;
+
+    DEVICE u32 integers(int step, int half) const {
+        return this->quad(2 * step) & mask * 0x101 << half * Bits;
+    }
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
 #pragma unroll
@@ -114,6 +154,7 @@ template <int Low, int High>
 struct SplitIntegers : RawIntegers<1 << (Low + High - 1)> {
     static constexpr int bytes = 256 * (Low + High);
     static constexpr int middle = 1 << (Low + High - 1), excess = 128 + middle;
+    static constexpr bool is_signed = false;
     Plane<Low> low;
     Plane<High> high;
 
@@ -127,14 +168,18 @@ struct SplitIntegers : RawIntegers<1 << (Low + High - 1)> {
 
     DEVICE void raw(int step, u32 (&a)[4]) const { spread(step, 0, a); }
 
-    // Makes each code the low byte of a bf16 whose high byte is byte 1 of `top`.
-    DEVICE void spread(int step, u32 top, u32 (&a)[4]) const {
+    DEVICE u32 integers(int step, int half) const {
         constexpr u32 low_mask = ((1 << Low) - 1) * 0x01010101;
         constexpr u32 high_mask = ((1 << High) - 1) * 0x01010101 << Low;
+        const int quad = 2 * step + half;
+        return mask_or(low.quad(quad), low_mask, high.quad(quad, Low) & high_mask);
+    }
+
+    // Makes each code the low byte of a bf16 whose high byte is byte 1 of `top`.
+    DEVICE void spread(int step, u32 top, u32 (&a)[4]) const {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            const int quad = 2 * step + half;
-            const u32 codes = mask_or(low.quad(quad), low_mask, high.quad(quad, Low) & high_mask);
+            const u32 codes = integers(step, half);
             a[half] = __byte_perm(codes, top, 0x5250);
             a[half + 2] = __byte_perm(codes, top, 0x5351);
         }
@@ -153,6 +198,9 @@ DEVICE u32 biased_bytes(u32 word) { return (word ^ 0x00800080) & 0x00ff00ff; }
 // Two's complement bytes.
 struct ByteIntegers : Plane<8>, RawIntegers<128> {
     static constexpr int middle = 128, excess = 0;
+    static constexpr bool is_signed = true;
+
+    DEVICE u32 integers(int step, int half) const { return words[2 * step + half]; }
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
 #pragma unroll
@@ -165,15 +213,30 @@ struct ByteIntegers : Plane<8>, RawIntegers<128> {
     }
 };
 
+// The bytes of `table` that the four low nibbles choose.
+DEVICE u32 look_up_nibbles(uint4 table, u32 nibbles) {
+    const u32 first = __byte_perm(table.x, table.y, nibbles);
+    const u32 second = __byte_perm(table.z, table.w, nibbles);
+    return __byte_perm(first, second, mask_or(nibbles >> 1, 0x4444, 0x3210));
+}
+
+// The same for a quad, from the word of its step.
+DEVICE u32 look_up_quad(uint4 table, u32 word, int half) {
+    return __byte_perm(look_up_nibbles(table, word), look_up_nibbles(table, word >> 16),
+                       0x6420 + 0x1111 * half);
+}
+
 // GGUF's sixteen non-linear levels.
 struct NonLinear : Plane<4>, RawIntegers<128> {
     static constexpr int middle = 0, excess = 0;
+    static constexpr bool is_signed = true;
 
-    // The levels of the four low nibbles, as bytes.
-    static DEVICE u32 look_up(u32 nibbles) {
-        const u32 negative = __byte_perm(0xbfad9881, 0xf6eaddcf, nibbles);
-        const u32 positive = __byte_perm(0x26190d01, 0x71594535, nibbles);
-        return __byte_perm(negative, positive, mask_or(nibbles >> 1, 0x4444, 0x3210));
+    static DEVICE uint4 all_levels() { return {0xbfad9881, 0xf6eaddcf, 0x26190d01, 0x71594535}; }
+
+    static DEVICE u32 look_up(u32 nibbles) { return look_up_nibbles(all_levels(), nibbles); }
+
+    DEVICE u32 integers(int step, int half) const {
+        return look_up_quad(all_levels(), words[step], half);
     }
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
@@ -192,6 +255,12 @@ struct NonLinear : Plane<4>, RawIntegers<128> {
 // A small float's bits, put at the bottom of a bf16's exponent, are its value times a power of two.
 struct E2m1 : Plane<4>, RawFloats<-126> {
     static constexpr int middle = 0, excess = 0;
+    static constexpr bool is_signed = true;
+    static constexpr float unit = 0.5f;
+
+    DEVICE u32 integers(int step, int half) const {
+        return look_up_quad({0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8fafc}, words[step], half);
+    }
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
         raw(step, a);

@@ -75,6 +75,14 @@ struct InShared {
     }
 };
 
+// Which of a row's four lanes works out a group's scale.
+enum class Scaler {
+    each_lane,
+    // Each takes a quarter of the tile, and they trade the results. That saves instructions in a kernel
+    // that decodes whole tiles, takes a few more registers, and needs the whole warp.
+    one_lane,
+};
+
 // One lane's share of a tile, in registers. Every `step` must be known at compile time.
 template <class CodePlanes, class ScalePlane>
 struct Tile {
@@ -116,16 +124,54 @@ struct Tile {
         }
     }
 
+    // What `make(tile, step)` gives, for a step's scales.
+    template <Scaler Who, class Make>
+    DEVICE u32 from_scales(int step, Make make) const {
+        if constexpr (Who == Scaler::one_lane && Scales::steps <= 2) {
+            Tile own = *this;
+            own.scales.start_at(threadIdx.x % 4);
+            return lane_of_four(make(own, step % 2), step / 2);
+        } else {
+            return make(*this, step);
+        }
+    }
+
+    // A scale times `factor`, as two bf16.
+    template <Scaler Who>
+    DEVICE u32 scale_twice(int step, int half, float factor) const {
+        if constexpr (Who == Scaler::one_lane && Scales::steps == 1) {
+            const u32 pair = from_scales<Who>(step & ~1, [&](const Tile& tile, int even) {
+                return pack_bf16(tile.scale(even, half) * factor,
+                                 tile.scale(even + 1, half) * factor);
+            });
+            return step % 2 ? high_twice(pair) : low_twice(pair);
+        } else {
+            return pack_bf16(scale(step, half) * factor, scale(step, half) * factor);
+        }
+    }
+
     // The weights of columns 16 * step onward, rounded to bf16, as an A fragment.
+    template <Scaler Who = Scaler::each_lane>
     DEVICE void decode(int step, u32 (&a)[4]) const {
-        levels(step, a);
-        if constexpr (Scales::bytes != 0) {
+        // Centred levels come from raw codes with fewer shifts. They are then too small by `rest`,
+        // since no bf16 is large enough to undo all of the raw factor.
+        constexpr bool from_raw = Scales::has_minima && Who == Scaler::one_lane;
+        constexpr float rest = from_raw ? 64 : 1;
+        from_raw ? codes.raw(step, a) : levels(step, a);
 #pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                const float factor = scale(step, i % 2), term = offset(step, i % 2);
-                a[i] = Scales::has_minima
-                           ? fma_bf16(a[i], pack_bf16(factor, factor), pack_bf16(term, term))
-                           : multiply_bf16(a[i], pack_bf16(factor, factor));
+        for (int i = 0; i < 4; ++i) {
+            const int half = i % 2;
+            if constexpr (from_raw) {
+                const float widen = 0x1p127f / (half ? Codes::lower_gain : 1);
+                a[i] = fma_bf16(a[i], bf16_twice(widen), bf16_twice(-Codes::middle / rest));
+            }
+            if constexpr (Scales::has_minima) {
+                const u32 pair = from_scales<Who>(step, [&](const Tile& tile, int at) {
+                    return pack_bf16(rest * tile.scale(at, half), tile.offset(at, half));
+                });
+                a[i] = fma_bf16(a[i], low_twice(pair), high_twice(pair));
+            } else if constexpr (Scales::bytes != 0) {
+                a[i] = multiply_bf16(a[i], scale_twice<Who>(step, half, 1.0f));
             }
         }
     }
@@ -135,16 +181,16 @@ struct Tile {
     static constexpr int shrink =
         Scales::has_minima || Codes::raw_power == 0 ? 0 : -100 - Codes::raw_power;
 
+    template <Scaler Who>
     DEVICE void decode_shrunk(int step, u32 (&a)[4]) const {
         if constexpr (shrink == 0) {
-            decode(step, a);
+            decode<Who>(step, a);
         } else {
             codes.raw(step, a);
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
                 const int gain = i % 2 ? Codes::lower_gain : 1;
-                const float wide = scale(step, i % 2) * (0x1p100f / gain);
-                const u32 factor = pack_bf16(wide, wide);
+                const u32 factor = scale_twice<Who>(step, i % 2, 0x1p100f / gain);
                 // The zero is a power of two, so this term is exact and a weight is rounded once.
                 a[i] = Codes::raw_zero == 0
                            ? multiply_bf16(a[i], factor)

@@ -20,7 +20,7 @@ struct Bf16Inputs {
     // Adds the products of one weight tile and two slabs of input in shared memory.
     template <class Tile>
     static DEVICE void multiply(const Tile& tile, u32 packed_input, float (&sums)[Tokens / 8][4]) {
-        multiply_steps([&](int step, u32(&a)[4]) { tile.decode(step, a); }, packed_input, sums);
+        multiply_steps([&](int step, u32(&a)[4]) { tile.template decode<Scaler::one_lane>(step, a); }, packed_input, sums);
         if constexpr (HasLowTerm<Tile>) {
             const auto low_term = [&](int step, u32(&a)[4]) { tile.codes.low_term(step, a); };
             // It is zero in the many F16 files that were made from bf16.

@@ -5,11 +5,32 @@
 #include "linear/producers.cuh"
 #include "linear/wgmma.cuh"
 
+// With few tokens, decoding takes as long as multiplying. Left alone, the four warpgroups would all
+// decode and then all multiply, so they start their products in turn.
+template <bool AreTaken>
+struct Turns {
+    u32 warpgroup;
+
+    DEVICE void wait() const {
+        if (AreTaken) named_sync<256>(1 + warpgroup);
+    }
+
+    DEVICE void pass() const {
+        if (AreTaken) named_arrive<256>(1 + (warpgroup + 1) % 4);
+    }
+};
+
 // Multiplies the next `count` stages. A batch of steps is decoded while the one before it runs.
 template <class Tile, int WarpRowBlocks, int Tokens>
 DEVICE void multiply_stages(const DeviceMatrix& matrix, Ring& ring, u32 count, u32 warp,
                             float (&sums)[WarpRowBlocks][Tokens / 8][4]) {
-    constexpr int batch = WarpRowBlocks == 1 && Tokens < 64 ? 4 : 2;
+    constexpr bool has_few_sums = WarpRowBlocks == 1 && Tokens < 64;
+    const Turns<has_few_sums> turns = {warp / 4};
+    // They leave registers to decode a whole tile at once, unless it is large or needs look-ups.
+    constexpr bool is_whole =
+        has_few_sums && Tile::bytes < Bf16::bytes && !HasCodebook<typename Tile::Codes>;
+    constexpr Scaler scaler = is_whole ? Scaler::one_lane : Scaler::each_lane;
+    constexpr int batch = is_whole ? tile_steps : has_few_sums ? 4 : 2;
     // A tile with a low term takes all its steps twice.
     constexpr int steps = HasLowTerm<Tile> ? 2 * tile_steps : tile_steps;
     const u32 lane = threadIdx.x % 32;
@@ -32,13 +53,14 @@ DEVICE void multiply_stages(const DeviceMatrix& matrix, Ring& ring, u32 count, u
 #pragma unroll
                 for (int i = 0; i < batch; ++i) {
                     if (first < tile_steps) {
-                        tile.decode_shrunk(first + i, a[row_block][i]);
+                        tile.template decode_shrunk<scaler>(first + i, a[row_block][i]);
                     } else if constexpr (HasLowTerm<Tile>) {
                         tile.codes.low_term((first + i) % tile_steps, a[row_block][i]);
                     }
                 }
             }
             pin(a);
+            if (first == 0) turns.wait();
             wgmma_fence();
 #pragma unroll
             for (int i = 0; i < batch; ++i) {
@@ -52,6 +74,7 @@ DEVICE void multiply_stages(const DeviceMatrix& matrix, Ring& ring, u32 count, u
             wgmma_commit();
             if (first + batch < steps) wgmma_wait<1>();
         }
+        turns.pass();
         // The other warpgroups fill this gap. With work in flight across the loop's end, ptxas
         // would run out of registers over the layouts, and serialise every wgmma.
         wgmma_wait<0>();
@@ -88,6 +111,8 @@ DEVICE void gemm_wgmma(const GemmParameters& p) {
     } else {
         if constexpr (WarpRowBlocks > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         await_inputs();
+        const Turns<(WarpRowBlocks == 1 && Tokens < 64)> turns = {warp / 4};
+        if (turns.warpgroup == 3) turns.pass();
         for (Piece piece; schedule.next(piece);) {
             typename Schedule::Sums sums = {};
             pin(sums);
@@ -98,5 +123,6 @@ DEVICE void gemm_wgmma(const GemmParameters& p) {
             });
             schedule.epilogue(piece, warp, sums);
         }
+        if (turns.warpgroup == 0) turns.wait();
     }
 }

@@ -25,11 +25,11 @@ struct WarpRanges {
 };
 
 // Each warp loads its tiles straight into registers. This needs no shared memory.
+template <int Warps>
 struct DirectLoader {
-    static constexpr int warps = 16;
     const u8* tiles;
 
-    DEVICE DirectLoader(const WarpRanges<warps>& ranges, u32 warp, u32, u32)
+    DEVICE DirectLoader(const WarpRanges<Warps>& ranges, u32 warp, u32, u32)
         : tiles(ranges.tiles(warp)) {
         const u32 bytes = min(ranges.count(warp), 2) * ranges.matrix.tile_bytes;
         if (threadIdx.x % 32 == 0 && bytes > 0) prefetch_weights(tiles, bytes);
@@ -43,7 +43,7 @@ struct DirectLoader {
         constexpr bool doubled = Tile::bytes <= 1536;
         const u32 lane = threadIdx.x % 32;
         Tile tile(matrix), next(matrix);
-        if (doubled) next.load(InGlobal{tiles}, lane);
+        if (doubled && count > 0) next.load(InGlobal{tiles}, lane);
 #pragma unroll 1
         while (count-- > 0) {
             if (doubled)
@@ -58,26 +58,30 @@ struct DirectLoader {
 };
 
 // One more warp copies the tiles into a ring, which fills while the kernel before this one ends.
+template <int Warps>
 struct RingLoader {
-    static constexpr int warps = 15;
     Ring ring;
     u32 offset, rounds;
 
-    DEVICE RingLoader(const WarpRanges<warps>& ranges, u32 warp, u32 memory, u32 bytes)
-        : ring(memory, bytes, warps * ranges.matrix.tile_bytes),
+    DEVICE RingLoader(const WarpRanges<Warps>& ranges, u32 warp, u32 memory, u32 bytes)
+        : ring(memory, bytes, Warps * ranges.matrix.tile_bytes),
           offset(warp * ranges.matrix.tile_bytes),
           rounds(ranges.length) {
-        ring.init(warps);
+        ring.init(Warps);
         __syncthreads();
     }
 
-    DEVICE void copy(const WarpRanges<warps>& ranges, u32 in_flight_bytes) const {
-        const u32 lane = threadIdx.x % 32, tile_bytes = ranges.matrix.tile_bytes;
-        const u32 count = ranges.count(lane);
-        const u8* from = ranges.tiles(lane);
+    DEVICE void copy(const WarpRanges<Warps>& ranges, u32 in_flight_bytes) const {
+        if (!is_elected()) return;
+        const u32 tile_bytes = ranges.matrix.tile_bytes;
+        // Only the last warp that has a range can have a shorter one.
+        const u32 tiles = ranges.row_blocks * ranges.matrix.k_tiles;
+        const u32 whole_ranges = tiles / rounds, rest = tiles % rounds;
+        const u8* from = ranges.tiles(0);
         WeightProducer producer(ring, in_flight_bytes, ring.stage_bytes);
         for (u32 round = 0; round < rounds; ++round, from += tile_bytes) {
-            producer.copy(lane * tile_bytes, from, round < count ? tile_bytes : 0);
+            producer.copy<Warps>(0, from, u64(rounds) * tile_bytes, whole_ranges + (round < rest),
+                                 tile_bytes);
         }
     }
 

@@ -4,16 +4,20 @@
 #include "linear/ring.cuh"
 #include "linear/stream_k.cuh"
 
-// Each stage gets a tile of each row block, from `offset` on.
+// Each stage gets a tile of each row block, from `offset` on. The places of row blocks past the last
+// keep stale bytes, whose sums are dropped.
 template <class Schedule>
 DEVICE void copy_weights(Schedule schedule, const Ring& ring, u32 offset) {
-    const u32 lane = threadIdx.x % 32, tile_bytes = schedule.segment.matrix.tile_bytes;
+    if (!is_elected()) return;
+    const DeviceMatrix& matrix = schedule.segment.matrix;
+    const u32 tile_bytes = matrix.tile_bytes;
     WeightProducer producer(ring, schedule.p.in_flight_bytes, Schedule::row_blocks * tile_bytes);
     for (Piece piece; schedule.next(piece);) {
-        const u8* from = schedule.weights(piece, lane);
+        const u8* from = schedule.weights(piece, 0);
+        const u32 count = min(matrix.row_blocks - piece.first_row_block, Schedule::row_blocks);
         for (u32 index = piece.begin; index < piece.end; ++index, from += tile_bytes) {
-            const u32 bytes = lane < Schedule::row_blocks ? tile_bytes : 0;
-            producer.copy(offset + lane * tile_bytes, from, bytes);
+            producer.copy<Schedule::row_blocks>(offset, from, u64(matrix.k_tiles) * tile_bytes,
+                                                count, tile_bytes);
         }
     }
 }

@@ -108,6 +108,6 @@ struct RowPair {
 // kernels do not overlap.
 DEVICE void prefetch_weights(const u8* first, u32 bytes) {
 #if HAS_DEPENDENT_LAUNCH
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
+    prefetch_bulk(first, bytes);
 #endif
 }

@@ -51,8 +51,10 @@ struct WeightProducer {
           oldest(ring),
           credit(min(max(in_flight_bytes / stage_weight_bytes, 2), ring.stages)) {}
 
-    // A whole warp calls this. Each lane copies its `bytes`, if any, to `offset` in the next stage.
-    DEVICE void copy(u32 offset, const u8* from, u32 bytes) {
+    // One elected thread calls this. It copies `count` tiles that lie `stride` bytes apart to the next
+    // stage, where they follow each other from `offset` on.
+    template <int MostTiles>
+    DEVICE void copy(u32 offset, const u8* from, u64 stride, u32 count, u32 tile_bytes) {
         if (credit > 0) {
             --credit;
         } else {
@@ -60,10 +62,13 @@ struct WeightProducer {
             oldest.advance();
         }
         ring.read().wait(ring.phase ^ 1);
-        const u32 total = __reduce_add_sync(all_lanes, bytes);
-        if (threadIdx.x % 32 == 0) ring.weights_in().arrive_and_expect(total);
-        __syncwarp();
-        if (bytes > 0) copy_bulk(ring.address() + offset, from, bytes, ring.weights_in());
+        ring.weights_in().arrive_and_expect(count * tile_bytes);
+        u32 to = ring.address() + offset;
+#pragma unroll
+        for (u32 tile = 0; tile < MostTiles && tile < count; ++tile) {
+            copy_bulk(to, from, tile_bytes, ring.weights_in());
+            to += tile_bytes, from += stride;
+        }
         ring.advance();
     }
 };

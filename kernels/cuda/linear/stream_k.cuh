@@ -138,7 +138,7 @@ private:
         if (__shfl_sync(all_lanes, earlier, 0) != last - first) return false;
 
         // Small block tiles read several partial sums at once, to wait for L2 less often.
-        constexpr int batch = count < 8 ? 8 / count : 1;
+        constexpr int batch = count == 4 ? 4 : count < 4 ? 8 / count : 1;
         for (u32 owner = first; owner <= last; owner += batch) {
 #pragma unroll
             for (int i = 0; i < batch * count; ++i) {

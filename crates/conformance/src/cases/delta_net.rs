@@ -50,11 +50,24 @@ pub(super) fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     cases.extend(shapes.map(|shape| case(shape, "", sequences)));
     cases.extend(shapes.map(|shape| case(shape, "/drafts", drafts)));
+    cases.extend(shapes.map(|shape| case(shape, "/backlog", backlog)));
     cases.push(Case::new("delta-net/long", move || {
         let script = Script::default().step(&[span(0, 1100).logits(150)]).decode(1, 2);
         DeltaNetCase { key_heads: 1, value_heads: 3, ..qwen }.trial(script)
     }));
     cases
+}
+
+/// A back end may put off storing the state for a few decode steps. Whatever comes next must see them.
+fn backlog() -> Script {
+    let mut script = Script::default().step(&[span(0, 3), span(1, 20)]).decode(2, 9);
+    for steps in 1..=4 {
+        script =
+            script.decode(2, steps).step(&[span(0, 19).logits(2), span(1, 1).drafts(2).keep(1)]);
+        script = script.decode(2, steps).swap(0).restart(1);
+        script = script.step(&[span(0, 2), span(1, 18).logits(1)]);
+    }
+    script.decode(2, 2).fork(0, 1).decode(2, 3).restart(0).decode(2, 2)
 }
 
 /// Appends a small one for other ops' cases, and returns its output and the width of that.

@@ -74,6 +74,19 @@ pub(super) fn cases() -> Vec<Case> {
     add("all-chosen", ExpertsCase { experts: 32, top_k: 32, router: Some(Q8), ..mixed });
     add("most", ExpertsCase { experts: 1000, hidden: 64, routed: mlp(8, [Q4; 3]), ..mixed });
     add("deep", ExpertsCase { hidden: 4300, routed: mlp(16, [Q4; 3]), shared: None, ..mixed });
+    // Each warp has several tiles of each projection, and ends in the middle of a row block.
+    let wide = mlp(600, [Q4K, Q4K, Q6K]);
+    add(
+        "wide",
+        ExpertsCase {
+            experts: 9,
+            top_k: 3,
+            hidden: 1100,
+            routed: wide,
+            rounds_weights: true,
+            ..mixed
+        },
+    );
     add("tied", ExpertsCase { experts: 40, router: None, ..mixed });
 
     // Experts so large that a back end may round both factors to 8 bits.
@@ -122,7 +135,7 @@ impl ExpertsCase {
         let formats = &self.routed.formats;
         let noise =
             3.0 * if self.rounds_weights { noise::INT8_FACTORS } else { product_noise(formats) };
-        let script = Script::rows(&[1, 3, 17, 40, 203], &[1, 8]);
+        let script = Script::rows(&[1, 3, 6, 17, 40, 203], &[1, 8]);
         Ok(Trial::new(expose(builder, residual, hidden)?, script, noise))
     }
 

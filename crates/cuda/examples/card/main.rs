@@ -18,7 +18,7 @@ const USAGE: &str = "\
 usage: card check SM FOLDER [PART]...       run the conformance cases whose names hold any PART
        card bench SM FOLDER MODEL WORK...   load MODEL once and time each WORK
 
-SM     one that nix/targets.toml has a row for
+SM     one that nix/targets.toml has a row for. 86@90a is sm_86's source paths, compiled for sm_90a
 FOLDER holds NAME.cubin or NAME.ptx for the units of kernels/manifest.toml.
 MODEL  (PATH or synthetic:NAME)[,QUANTIZE][,kv=DTYPE] or attention:HEADSxKV_HEADSxSIZE[,kv=DTYPE]
        or delta:VALUE_HEADS or experts:FORMAT or linear:ROWSxCOLS,FORMAT,EPILOGUE
@@ -48,7 +48,10 @@ fn open(sm: &str, folder: &str) -> Result<Cuda> {
             modules.push(module(&path)?);
         }
     }
-    let arch = TargetTable::parse(include_str!("../../../../nix/targets.toml"))?.arch(sm)?.arch;
+    let targets = TargetTable::parse(include_str!("../../../../nix/targets.toml"))?;
+    let (source, card) = sm.split_once('@').unwrap_or((sm, sm));
+    let mut arch = targets.arch(card)?.arch;
+    arch.capabilities = targets.arch(source)?.arch.capabilities;
     // The oldest toolkit, so that the driver itself judges the files.
     let toolkit = DriverRequirement::CUDA_12.cuda;
     // SAFETY: whoever runs this names a folder of this checkout's kernels for that SM.

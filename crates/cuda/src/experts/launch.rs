@@ -2,6 +2,7 @@
 
 use ninfer_program::Rows;
 
+use super::batch::{BatchKernels, BatchPlan};
 use super::int8::Int8Experts;
 use super::parameters::{ExpertEpilogue, ExpertParameters, Projection};
 use super::tiling::{self, FUSED_ROUTER_TOKENS, GroupedGemmShape};
@@ -18,6 +19,7 @@ pub(super) struct ExpertKernels {
     route: Kernel<ExpertParameters>,
     gate_up: Kernel<ExpertParameters>,
     down: Kernel<ExpertParameters>,
+    batch: BatchKernels,
     normalise: Kernel<ExpertParameters>,
     sort: Kernel<ExpertParameters>,
     grouped_gemm: Kernel<ExpertParameters>,
@@ -30,6 +32,7 @@ impl ExpertKernels {
             route: loader.kernel("experts-router", "experts_route")?,
             gate_up: loader.kernel("experts-gemv", "experts_gate_up")?,
             down: loader.kernel("experts-gemv", "experts_down")?,
+            batch: BatchKernels::load(loader)?,
             normalise: loader.kernel("experts-router", "experts_normalise")?,
             sort: loader.kernel("experts-sort", "experts_sort")?,
             grouped_gemm: loader.kernel("experts-grouped-gemm", "experts_grouped_gemm")?,
@@ -75,7 +78,11 @@ impl DeviceExperts {
     /// Launches the rest: adds to the residual the results of the experts that are on the card.
     pub(crate) fn apply(&self, step: &CardStep) -> Result<(), CudaError> {
         let parameters = self.parameters_of(step);
-        if tiling::prefers_gemv(parameters.tokens, parameters.top_k, parameters.experts) {
+        if let Some(plan) = BatchPlan::new(&self.card, parameters, &self.gate_up, self.down) {
+            self.kernels.batch.launch(step, &plan)
+        } else if tiling::prefers_gemv(parameters.tokens, parameters.top_k, parameters.experts)
+            && tiling::gemv_holds(&self.card, parameters.hidden)
+        {
             self.by_gemv(step, parameters)
         } else {
             self.by_gemm(step, parameters)

@@ -1,5 +1,6 @@
 //! The mixture of experts: launches kernels/cuda/experts.
 
+mod batch;
 mod int8;
 mod launch;
 mod load;

@@ -3,7 +3,7 @@
 use super::parameters::Projection;
 use crate::card::Card;
 use crate::driver::LaunchConfig;
-use crate::matmul::TILE_COLS;
+use crate::matmul::{TILE_COLS, TOKEN_TILE_BYTES};
 
 /// Up to here, one kernel makes the norm and the logits. It reads the router once per eight tokens.
 pub(super) const FUSED_ROUTER_TOKENS: u32 = 128;
@@ -23,17 +23,22 @@ pub(super) fn prefers_gemv(tokens: u32, top_k: u32, experts: u32) -> bool {
     tokens <= 2 || (tokens <= 16 && 2 * tokens * top_k <= experts)
 }
 
+/// Whether `experts_gate_up` has room for a token's inputs beside its tiles.
+pub(super) fn gemv_holds(card: &Card, hidden: u32) -> bool {
+    hidden.div_ceil(TILE_COLS as u32) * TOKEN_TILE_BYTES <= card.shared_bytes / 2
+}
+
 fn largest_tile(projection: &Projection) -> u32 {
     projection.routed.weights.tile_bytes.max(projection.shared.weights.tile_bytes)
 }
 
-/// The shared memory for each of a block's `warps` in gemv.cu, where `split_k` of them divide a row
-/// block. It holds all of a warp's tiles of a routed expert at once, if they fit.
-fn warp_buffer_bytes(card: &Card, projection: &Projection, warps: u32, split_k: u32) -> u32 {
+/// The shared memory for each warp in gemv.cu, where `split_k` of them divide a row
+/// block, and each tile comes with `input_bytes`. It holds all of a warp's tiles of a routed expert at
+/// once, if they fit in `room`.
+fn warp_buffer_bytes(projection: &Projection, room: u32, split_k: u32, input_bytes: u32) -> u32 {
     let routed = projection.routed.weights;
-    let wanted = routed.k_tiles.div_ceil(split_k) * (routed.tile_bytes + INPUT_BYTES);
-    let room = (card.shared_bytes * 3 / 4 / warps).min(10 << 10);
-    wanted.min(room).max(largest_tile(projection) + INPUT_BYTES).next_multiple_of(128)
+    let wanted = routed.k_tiles.div_ceil(split_k) * (routed.tile_bytes + input_bytes);
+    wanted.min(room).min(10 << 10).max(largest_tile(projection) + input_bytes).next_multiple_of(128)
 }
 
 /// The launch of `experts_gate_up` for tokens that each use `used` experts, and the size of a
@@ -53,9 +58,13 @@ pub(super) fn gate_up(
         1
     };
     let warps = per_block * SPLIT_K_WARPS;
-    let buffer_bytes = warp_buffer_bytes(card, projection, warps, SPLIT_K_WARPS);
+    // The block's warps share one row of inputs.
+    let k_tiles = projection.routed.weights.k_tiles.max(projection.shared.weights.k_tiles);
+    let input_bytes = k_tiles * TOKEN_TILE_BYTES;
+    let room = (card.shared_bytes * 3 / 4).saturating_sub(input_bytes) / warps;
+    let buffer_bytes = warp_buffer_bytes(projection, room, SPLIT_K_WARPS, 0);
     let launch = LaunchConfig::new([row_blocks.div_ceil(per_block), used, tokens], 32 * warps);
-    (launch.shared(warps * buffer_bytes), buffer_bytes)
+    (launch.shared(warps * buffer_bytes + input_bytes), buffer_bytes)
 }
 
 /// The same for `experts_down`.
@@ -67,7 +76,8 @@ pub(super) fn down(
 ) -> (LaunchConfig, u32) {
     let row_blocks = projection.routed.row_blocks;
     let warps = used.min(MAX_DOWN_WARPS);
-    let buffer_bytes = warp_buffer_bytes(card, projection, warps, 1);
+    let room = card.shared_bytes * 3 / 4 / warps;
+    let buffer_bytes = warp_buffer_bytes(projection, room, 1, TOKEN_TILE_BYTES);
     // The next kernel starts early, and would crowd onto any multiprocessors that this one leaves
     // empty. Idle blocks give it the same room on each.
     let overlaps = card.capabilities.coresident_decode && tokens == 1;

@@ -4,17 +4,25 @@ use super::layout::{DeviceMatrix, TILE_COLS, TILE_ROWS};
 use super::shares::{BlockShare, apportion, end_to_end};
 use crate::card::Card;
 
-pub(super) const GEMV_WARPS: u32 = 16;
+/// The most warps that multiply.
+const GEMV_WARPS: u32 = 16;
+/// The weights that a multiprocessor keeps in flight: its share of the memory's bandwidth, times the
+/// latency.
+const IN_FLIGHT_BYTES: u32 = 70 << 10;
+/// Matrices that the rings hold nearly whole arrive while earlier kernels run, and must not slow those.
+const SMALL_IN_FLIGHT_BYTES: u32 = 40 << 10;
 /// One mma's columns.
 const MAX_TOKENS: u32 = 8;
+/// `token_tile_bytes` of one_token.cuh: one token's inputs to one tile.
+pub(crate) const TOKEN_TILE_BYTES: u32 = 2 * TILE_COLS as u32 + 64;
 
 /// A launch of gemv.cu.
 pub(super) struct GemvPlan {
     pub(super) shares: Vec<BlockShare>,
     pub(super) shared_bytes: u32,
     pub(super) ring_bytes: u32,
-    /// There is one token and the rings hold the matrices whole, so gemv_small.cu is faster.
-    pub(super) is_small: bool,
+    pub(super) in_flight_bytes: u32,
+    pub(super) threads: u32,
 }
 
 impl GemvPlan {
@@ -31,24 +39,21 @@ impl GemvPlan {
             ..BlockShare::default()
         }));
 
-        // The most row blocks, and the most bytes of weights, that any one block has.
-        let mut row_blocks = 0;
-        let mut weight_bytes = 0;
-        for (matrix, share) in matrices.iter().zip(&shares) {
-            let own = matrix.row_blocks.div_ceil(share.blocks);
-            let tiles = u64::from(own) * u64::from(matrix.k_tiles);
-            row_blocks = row_blocks.max(own);
-            weight_bytes = weight_bytes.max(tiles * u64::from(matrix.tile_bytes));
-        }
+        let own_rows = |(matrix, share): (&DeviceMatrix, &BlockShare)| {
+            matrix.row_blocks.div_ceil(share.blocks)
+        };
+        // The most that any one block has.
+        let row_blocks = matrices.iter().zip(&shares).map(own_rows).max()?;
 
         // `Shared` of gemv.cuh has each token's input, its squares and its sums.
-        let input_bytes = 2 * TILE_COLS as u32 * matrices[0].k_tiles + 32;
+        let tile_input_bytes = if tokens == 1 { TOKEN_TILE_BYTES } else { 2 * TILE_COLS as u32 };
+        let input_bytes = tile_input_bytes * matrices[0].k_tiles + 32;
         let sums = (row_blocks + GEMV_WARPS) * TILE_ROWS as u32;
         let token_bytes = tokens.saturating_mul(input_bytes + 4 * (GEMV_WARPS + sums));
         // With bulk copies the tiles pass through a ring, of at least two stages.
         let widest = matrices.iter().map(|matrix| matrix.tile_bytes).max()?;
         let least_ring =
-            if card.capabilities.tma_decode { 2 * (GEMV_WARPS - 1) * widest + 1024 } else { 0 };
+            if card.capabilities.tma_decode { 2 * GEMV_WARPS * widest + 1024 } else { 0 };
         // Taking over half of a multiprocessor keeps two blocks from landing on one, where they would
         // finish long after the rest. Small kernels still fit beside it.
         let usual = token_bytes.saturating_add(card.shared_bytes * 3 / 5).min(card.shared_bytes);
@@ -57,8 +62,12 @@ impl GemvPlan {
             return None;
         }
         let ring_bytes = (shared_bytes - token_bytes) / 128 * 128;
-        let is_small = tokens == 1 && weight_bytes <= u64::from(ring_bytes);
-        Some(Self { shares, shared_bytes, ring_bytes, is_small })
+        let bytes: u64 = matrices.iter().map(DeviceMatrix::bytes).sum();
+        let is_small = tokens == 1 && bytes <= u64::from(card.multiprocessors * ring_bytes / 4 * 5);
+        let in_flight_bytes = if is_small { SMALL_IN_FLIGHT_BYTES } else { IN_FLIGHT_BYTES };
+        // gemv_one.cu's warp that copies tiles is one of its sixteen.
+        let warps = GEMV_WARPS + u32::from(card.capabilities.tma_decode && tokens > 1);
+        Some(Self { shares, shared_bytes, ring_bytes, in_flight_bytes, threads: 32 * warps })
     }
 }
 
@@ -76,15 +85,5 @@ mod tests {
         assert!(plan_q4(&card, 320, 136, 2).is_some());
         assert!(plan_q4(&card, 320, 136, 3).is_none());
         assert!(plan_q4(&card, 320, 4, 9).is_none());
-    }
-
-    #[test]
-    fn the_35bs_projections_are_small_for_one_token_and_the_27bs_are_not() {
-        let card = Card::portable("90a", 132, 227 << 10);
-        let is_small = |row_blocks, k_tiles, tokens| {
-            plan_q4(&card, row_blocks, k_tiles, tokens).unwrap().is_small
-        };
-        assert!(is_small(768, 16, 1) && is_small(128, 32, 1));
-        assert!(!is_small(768, 16, 2) && !is_small(320, 48, 1));
     }
 }

@@ -98,6 +98,10 @@ pub(crate) struct DeviceMatrix {
 }
 
 impl DeviceMatrix {
+    pub(super) fn bytes(&self) -> u64 {
+        u64::from(self.row_blocks) * u64::from(self.k_tiles) * u64::from(self.tile_bytes)
+    }
+
     /// The time that a tile takes, as the bytes that could be read in it. A codebook's tiles are small,
     /// but its look-ups take as long as a Q4_K tile does.
     pub(super) fn tile_cost(&self) -> u32 {

@@ -3,7 +3,7 @@
 use ninfer_program::{Linear, Rows};
 
 use super::gemm_tiling::{GemmShape, QuantisedShapes, bf16_shapes, shape_holding};
-use super::gemv_tiling::{GEMV_WARPS, GemvPlan};
+use super::gemv_tiling::GemvPlan;
 use super::layout::TILE_COLS;
 use super::matrix_set::{MatrixSet, is_unfused_swiglu, upload_sets};
 use super::operands::Operands;
@@ -21,10 +21,8 @@ use crate::step::{CardStep, DeviceOp, LoadedOp};
 
 /// The columns of a row that one block of cast.cu takes.
 const CAST_COLS: u32 = 24 * ROW_THREADS;
-/// The weights that a multiprocessor keeps in flight: its share of the memory's bandwidth, times
-/// the latency.
-const GEMV_IN_FLIGHT_BYTES: u32 = 70 << 10;
-/// Less, since the inputs' copies share the queue.
+/// The weights that a multiprocessor keeps in flight. Fewer than in a GEMV, since the inputs' copies
+/// share the queue.
 const GEMM_IN_FLIGHT_BYTES: u32 = 52 << 10;
 
 pub(super) struct DeviceLinear {
@@ -35,8 +33,7 @@ pub(super) struct DeviceLinear {
     /// Each takes longer steps than the one before it.
     quantised: Vec<QuantisedLinear>,
     gemv: Kernel<GemvParameters>,
-    /// Only cards with `tma_decode` have it.
-    gemv_small: Option<Kernel<GemvParameters>>,
+    gemv_one: Kernel<GemvParameters>,
     cast: Kernel<CastParameters>,
     /// The card's bf16 GEMMs, as far as the capacity needs them.
     gemms: Vec<(&'static GemmShape, Kernel<GemmParameters>)>,
@@ -129,11 +126,6 @@ impl DeviceLinear {
                     .push(QuantisedLinear::load(loader, operands, table, &sets, tokens, reserved)?);
             }
         }
-        let gemv_small = if card.capabilities.tma_decode {
-            Some(loader.kernel("linear_gemv_small", "linear_gemv_small")?)
-        } else {
-            None
-        };
         Ok(Self {
             card,
             rows: buffer.rows,
@@ -141,7 +133,7 @@ impl DeviceLinear {
             sets,
             quantised,
             gemv: loader.kernel("linear_gemv", "linear_gemv")?,
-            gemv_small,
+            gemv_one: loader.kernel("linear_gemv_one", "linear_gemv_one")?,
             cast: loader.kernel("linear_cast", "linear_cast")?,
             gemms,
             swiglu,
@@ -234,13 +226,10 @@ impl DeviceLinear {
             products,
             input: self.input,
             ring_bytes: plan.ring_bytes,
-            in_flight_bytes: GEMV_IN_FLIGHT_BYTES,
+            in_flight_bytes: plan.in_flight_bytes,
         };
-        let kernel = match &self.gemv_small {
-            Some(small) if plan.is_small => small,
-            _ => &self.gemv,
-        };
-        let launch = LaunchConfig::new(grid, 32 * GEMV_WARPS).shared(plan.shared_bytes);
+        let kernel = if products.tokens == 1 { &self.gemv_one } else { &self.gemv };
+        let launch = LaunchConfig::new(grid, plan.threads).shared(plan.shared_bytes);
         step.launch(kernel, launch, &parameters)
     }
 

@@ -20,6 +20,7 @@ mod vector;
 mod weights;
 
 pub(crate) use embed::embed;
+pub(crate) use gemv_tiling::TOKEN_TILE_BYTES;
 pub(crate) use layout::{DeviceMatrix, TILE_COLS, TILE_ROWS, TileLayout, has_kernels};
 pub(crate) use linear::linear;
 pub(crate) use matrix_set::linear_packings;

@@ -19,13 +19,16 @@ fn width(op: &DeltaNet) -> usize {
     op.key_dim.max(op.value_dim).next_multiple_of(128)
 }
 
-/// One value head's part of a slot: its state, the convolution's history, and its journal. Each head
-/// has its own copy of the history, so heads that share a key head need not wait for each other.
+/// One value head's part of a slot: its state, the convolution's history, its backlog and its journal.
+/// Each head has its own copy of the history, so heads that share a key head need not wait for each other.
 fn head_bytes(op: &DeltaNet, drafts: usize) -> usize {
     let width = width(op);
-    // `Entry` of decode.cu. Whole cache lines keep the next head's state aligned.
-    let journal_bytes = (drafts * (update_bytes(width) + 4 * 3 * width)).next_multiple_of(128);
-    4 * width * (width + 3 * (op.taps() - 1)) + journal_bytes
+    // `Backlog` and `Entry` of decode.cu.
+    let backlog_bytes = 3 * update_bytes(width) + 16;
+    let journal_bytes = drafts * (update_bytes(width) + 4 * 3 * width);
+    // Whole cache lines keep the next head's state aligned.
+    (4 * width * (width + 3 * (op.taps() - 1)) + backlog_bytes + journal_bytes)
+        .next_multiple_of(128)
 }
 
 /// `Update` of decode.cu.
@@ -196,7 +199,7 @@ impl DeviceDeltaNet {
         // The scan and decode.cu read the state before `await_inputs`, so the kernel after one that
         // writes the state must not overlap it.
         self.launch_recurrent(step, step.tables.replays, 0, false)?;
-        let first = if step.tables.replays.count > 0 { step.without_overlap() } else { *step };
+        let first = step.without_overlap();
         let grid = [chunks.count * (2 * key_heads + value_heads), 1, 1];
         first.launch(&self.convolve, LaunchConfig::new(grid, self.width as u32), &parameters)?;
         let launch = LaunchConfig::new([chunks.count, value_heads.div_ceil(4), 1], 128);

@@ -52,7 +52,7 @@ pub(crate) struct StepTables {
     pub(crate) prefill_spans: DeviceTable,
     /// For each chunk, the index of its prefill span.
     pub(crate) chunks: DeviceTable,
-    /// What the delta net does before the prefill spans: it accepts their earlier drafts.
+    /// What the delta net does before the prefill spans: it brings their states up to date.
     pub(crate) replays: DeviceTable,
     /// What it does after them: it runs their new drafts.
     pub(crate) tails: DeviceTable,
@@ -93,7 +93,7 @@ impl TableLayout {
             words_of::<KvSplitRecord>(splits(1).max(splits(2))),
             capacity.spans.saturating_mul(capacity.pages_per_span()),
             max_chunks(capacity),
-            // A prefill span may have a replay and a tail.
+            // A prefill span has a replay, and may have a tail.
             words_of::<[SpanRecord; 2]>(max_prefill_spans(capacity)),
             // The length comes first, and the end is fetched in whole pieces.
             (TABLES + 2) * ALIGNMENT,
@@ -164,7 +164,7 @@ impl TableLayout {
             block_tables: writer.table(block_tables.copied()),
             prefill_spans: writer.table(prefill.iter().copied()),
             chunks: writer.table(chunks),
-            replays: writer.table(prefill.iter().filter_map(SpanRecord::replay)),
+            replays: writer.table(prefill.iter().map(SpanRecord::replay)),
             tails: writer.table(prefill.iter().filter_map(SpanRecord::tail)),
             prefill_records: prefill,
             words: writer.used,

@@ -33,9 +33,9 @@ impl SpanRecord {
         self.end().div_ceil(PAGE_TOKENS)
     }
 
-    /// A span of no tokens that only accepts this one's accepted drafts, if it has any.
-    pub(super) fn replay(&self) -> Option<Self> {
-        (self.accepted > 0).then_some(Self { length: 0, drafts: 0, ..*self })
+    /// A span of no tokens that brings the state up to date: with its backlog, and any accepted drafts.
+    pub(super) fn replay(&self) -> Self {
+        Self { length: 0, drafts: 0, ..*self }
     }
 
     /// A span of only this one's drafts, if it has any.

@@ -67,7 +67,7 @@ fn backlog() -> Script {
         script = script.decode(2, steps).swap(0).restart(1);
         script = script.step(&[span(0, 2), span(1, 18).logits(1)]);
     }
-    script.decode(2, 2).fork(0, 1).decode(2, 3).restart(0).decode(2, 2)
+    script.decode(2, 3).restart(0).decode(2, 2)
 }
 
 /// Appends a small one for other ops' cases, and returns its output and the width of that.

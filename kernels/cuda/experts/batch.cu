@@ -91,8 +91,9 @@ struct InputRow {
 struct Run {
     const u8* tiles;
     // The row block's place in its line, and the first tile's place in the row block.
-    u32 item, index;
-    u32 count;
+    // Shared memory bounds both.
+    u32 item : 16, index : 14;
+    u32 count : 2;
 };
 
 // A warp's range of tiles in a line of row blocks, which it loads straight into registers.
@@ -140,19 +141,24 @@ public:
     template <class Inputs, class Done>
     DEVICE void multiply_by(u32 tokens, Inputs inputs, Done done) {
         if (run.count == 0) return;
-        // See `read_inputs`.
-        const u32 lane = threadIdx.x % 32, in_runs = matrix.codebook != nullptr;
-        const u32 token = min(in_runs ? lane / 4 : lane % 8, tokens - 1);
-        const u32 within = in_runs ? lane % 4 * 8 : lane / 8 * 16;
         with_layout<Order::runs>(matrix.layout, [&]<class Tile>() {
+            const u32 lane = fresh_lane();
+            // See `read_inputs`.
+            constexpr bool in_runs = HasCodebook<typename Tile::Codes>;
+            const u32 token = min(in_runs ? lane / 4 : lane % 8, tokens - 1);
+            const u32 within = in_runs ? lane % 4 * 8 : lane / 8 * 16;
             // Loads run as far ahead as the registers allow: two tiles, one, or none.
-            constexpr bool is_plain = !HasCodebook<typename Tile::Codes> && Tile::Scales::steps > 1;
-            constexpr int ahead = Tile::bytes <= 1280 && is_plain ? 2 : Tile::bytes <= 2304 ? 1 : 0;
+            constexpr bool is_plain = !in_runs && Tile::Scales::steps > 1;
+            constexpr int ahead = Tile::bytes <= 1216 && is_plain ? 2 : Tile::bytes <= 2304 ? 1 : 0;
             Tile coming[2] = {Tile(matrix), Tile(matrix)};
             const auto load = [&](const Run& from, u32 i) {
                 if (i < from.count) coming[i].load(InGlobal{from.tiles + i * Tile::bytes}, lane);
             };
-            if (ahead > 0) load(run, 0), load(run, 1);
+            if constexpr (ahead > 0) {
+                // Both are loaded in any case. One left unset would hold registers in every layout.
+                coming[0].load(InGlobal{run.tiles}, lane);
+                coming[1].load(InGlobal{run.tiles + (run.count - 1u) * Tile::bytes}, lane);
+            }
             float sums[4] = {};
 #pragma unroll 1
             for (; run.count > 0; run = next, next = after(run)) {
@@ -278,7 +284,9 @@ DEVICE void down(const BatchParameters& batch) {
                 routed ? token * p.top_k + place : token);
         }
     };
-    float totals[4] = {};
+    // Registers are short, so the totals grow in shared memory.
+    products[warp].lanes[lane] = {};
+    float* totals = &products[warp].lanes[lane].x;
 #pragma unroll 1
     for (u32 turn = 0; turn <= has_shared; ++turn) {
         const ExpertWeights& projection = turn == 0 ? p.routed : p.shared;
@@ -316,7 +324,6 @@ DEVICE void down(const BatchParameters& batch) {
             }
         });
     }
-    products[warp].lanes[lane] = {totals[0], totals[1], totals[2], totals[3]};
     __syncthreads();
 
     const u32 token = threadIdx.x / tile_rows, row = threadIdx.x % tile_rows;

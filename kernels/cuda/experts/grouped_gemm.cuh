@@ -127,9 +127,9 @@ struct Bf16Inputs {
     // count of stages.
     static DEVICE void multiply(const DeviceMatrix& matrix, u32 warp, u32 count, u32 stage,
                                 u32 half_bytes, int& left, Sums& sums) {
-        const u32 lane = threadIdx.x % 32;
         Decoded decoded;
         with_layout(matrix.layout, [&]<class Tile>() {
+            const u32 lane = fresh_lane();
             Tile tile(matrix);
             const InShared memory = {stage + bytes(half_bytes) + warp * Tile::bytes};
             tile.load(memory, lane);

@@ -165,7 +165,10 @@ struct Tile {
                 const float widen = 0x1p127f / (half ? Codes::lower_gain : 1);
                 a[i] = fma_bf16(a[i], bf16_twice(widen), bf16_twice(-Codes::middle / rest));
             }
-            if constexpr (Scales::has_minima) {
+            if constexpr (Scales::has_minima && !from_raw) {
+                const float factor = scale(step, half), term = offset(step, half);
+                a[i] = fma_bf16(a[i], pack_bf16(factor, factor), pack_bf16(term, term));
+            } else if constexpr (Scales::has_minima) {
                 const u32 pair = from_scales<Who>(step, [&](const Tile& tile, int at) {
                     return pack_bf16(rest * tile.scale(at, half), tile.offset(at, half));
                 });

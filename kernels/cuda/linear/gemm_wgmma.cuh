@@ -106,7 +106,8 @@ DEVICE void gemm_wgmma(const GemmParameters& p) {
 
     if (warp >= Warps) {
         if constexpr (WarpRowBlocks > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (warp == Warps) copy_weights(schedule, ring, Schedule::input_bytes);
+        constexpr int unrolled = WarpRowBlocks > 1 ? 1 : Schedule::row_blocks;
+        if (warp == Warps) copy_weights<unrolled>(schedule, ring, Schedule::input_bytes);
         if (threadIdx.x == 32 * (Warps + 1)) copy_inputs(schedule, ring, Schedule::input_bytes);
     } else {
         if constexpr (WarpRowBlocks > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");

@@ -80,7 +80,7 @@ struct RingLoader {
         const u8* from = ranges.tiles(0);
         WeightProducer producer(ring, in_flight_bytes, ring.stage_bytes);
         for (u32 round = 0; round < rounds; ++round, from += tile_bytes) {
-            producer.copy<Warps>(0, from, u64(rounds) * tile_bytes, whole_ranges + (round < rest),
+            producer.copy<Warps>(0, from, rounds * tile_bytes, whole_ranges + (round < rest),
                                  tile_bytes);
         }
     }

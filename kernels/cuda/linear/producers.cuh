@@ -6,7 +6,7 @@
 
 // Each stage gets a tile of each row block, from `offset` on. The places of row blocks past the last
 // keep stale bytes, whose sums are dropped.
-template <class Schedule>
+template <int Unrolled = 1, class Schedule>
 DEVICE void copy_weights(Schedule schedule, const Ring& ring, u32 offset) {
     if (!is_elected()) return;
     const DeviceMatrix& matrix = schedule.segment.matrix;
@@ -16,8 +16,7 @@ DEVICE void copy_weights(Schedule schedule, const Ring& ring, u32 offset) {
         const u8* from = schedule.weights(piece, 0);
         const u32 count = min(matrix.row_blocks - piece.first_row_block, Schedule::row_blocks);
         for (u32 index = piece.begin; index < piece.end; ++index, from += tile_bytes) {
-            producer.copy<Schedule::row_blocks>(offset, from, u64(matrix.k_tiles) * tile_bytes,
-                                                count, tile_bytes);
+            producer.copy<Unrolled>(offset, from, matrix.k_tiles * tile_bytes, count, tile_bytes);
         }
     }
 }

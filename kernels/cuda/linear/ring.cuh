@@ -52,9 +52,9 @@ struct WeightProducer {
           credit(min(max(in_flight_bytes / stage_weight_bytes, 2), ring.stages)) {}
 
     // One elected thread calls this. It copies `count` tiles that lie `stride` bytes apart to the next
-    // stage, where they follow each other from `offset` on.
-    template <int MostTiles>
-    DEVICE void copy(u32 offset, const u8* from, u64 stride, u32 count, u32 tile_bytes) {
+    // stage, where they follow each other from `offset` on. Unrolling is quicker, and takes registers.
+    template <int Unrolled>
+    DEVICE void copy(u32 offset, const u8* from, u32 stride, u32 count, u32 tile_bytes) {
         if (credit > 0) {
             --credit;
         } else {
@@ -64,10 +64,13 @@ struct WeightProducer {
         ring.read().wait(ring.phase ^ 1);
         ring.weights_in().arrive_and_expect(count * tile_bytes);
         u32 to = ring.address() + offset;
+#pragma unroll 1
+        for (u32 first = 0; first < count; first += Unrolled) {
 #pragma unroll
-        for (u32 tile = 0; tile < MostTiles && tile < count; ++tile) {
-            copy_bulk(to, from, tile_bytes, ring.weights_in());
-            to += tile_bytes, from += stride;
+            for (u32 i = 0; i < Unrolled && first + i < count; ++i) {
+                copy_bulk(to, from, tile_bytes, ring.weights_in());
+                to += tile_bytes, from += stride;
+            }
         }
         ring.advance();
     }

@@ -21,7 +21,7 @@ pub use conversation::{
     Conversation, ListedFrame, Media, MediaKind, MediaSource, Message, Role, ToolCall,
 };
 pub use error::Error;
-pub use grammar::{AnswerFormat, Constraint, GrammarCompiler, Guide};
+pub use grammar::{AnswerFormat, Constraint, DraftGuide, GrammarCompiler, Guide};
 pub use output::{Delta, Detokenizer, OutputOptions, Phase};
 pub use prompt::{PromptOptions, ReasoningEffort, RenderedChat};
 pub use resources::{MODELFILE, Resources};

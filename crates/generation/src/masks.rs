@@ -4,9 +4,10 @@
 //! which is the job of whichever thread first wants them: a worker, or else the back end.
 
 use std::mem::take;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
-use ninfer_chat::{Error, Guide, Phase};
+use ninfer_chat::{DraftGuide, Error, Guide, Phase};
 use ninfer_engine::{Grammar, TokenMask};
 
 /// As in [`TokenMask::bits`].
@@ -18,7 +19,7 @@ pub(crate) struct SharedGuide(Arc<Mutex<GuideState>>);
 
 #[derive(Debug)]
 struct GuideState {
-    guide: Guide,
+    guide: DraftGuide,
     /// The tokens that the guide has yet to read, each with the phase in which it was drawn.
     unread: Vec<(Phase, u32)>,
     /// The submitted step's masks, until a worker is told of them.
@@ -36,6 +37,7 @@ struct PhaseGrammar {
 
 impl SharedGuide {
     pub(crate) fn new(guide: Guide) -> Self {
+        let guide = DraftGuide::new(guide);
         let state = GuideState { guide, unread: Vec::new(), unstarted: Vec::new(), failure: None };
         Self(Arc::new(Mutex::new(state)))
     }
@@ -118,33 +120,17 @@ impl GuideState {
     /// The bits for the next token, and for the one after each draft. They end where the grammar fails
     /// or forbids a draft.
     fn mask_bits(&mut self, phase: Phase, drafts: &[u32]) -> Vec<MaskBits> {
-        self.catch_up();
-        if self.failure.is_some() {
-            return Vec::new();
-        }
-        let mut rows = match self.guide.allowed(phase) {
-            Ok(bits) => vec![bits],
-            Err(failure) => {
-                self.failure = Some(failure);
-                return Vec::new();
-            }
-        };
-        let mut fork = None;
-        for (row, &draft) in drafts.iter().enumerate() {
-            if !allows(&rows[row], draft) {
-                break;
-            }
-            let fork = fork.get_or_insert_with(|| self.guide.fork());
-            let Ok(bits) = fork.push(phase, draft).and_then(|()| fork.allowed(phase)) else {
-                break;
-            };
-            rows.push(bits);
-        }
-        rows
+        // A panic on one of rayon's workers would abort the process. The guide may be left half changed,
+        // but the reply then fails.
+        let work = AssertUnwindSafe(|| {
+            self.catch_up();
+            self.failure.take().map_or_else(|| self.guide.masks(phase, drafts), Err)
+        });
+        let rows = catch_unwind(work)
+            .unwrap_or_else(|_| Err(Error::Grammar("an internal fault; please report it".into())));
+        rows.unwrap_or_else(|failure| {
+            self.failure = Some(failure);
+            Vec::new()
+        })
     }
-}
-
-fn allows(bits: &MaskBits, token: u32) -> bool {
-    let is_set = |word: &u32| word >> (token % 32) & 1 == 1;
-    bits.as_ref().is_none_or(|words| words.get(token as usize / 32).is_some_and(is_set))
 }

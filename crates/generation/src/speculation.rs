@@ -99,6 +99,8 @@ fn is_about_as_good(placement: &Placement, plain: &Placement) -> bool {
     } else {
         !placement.is_context_short && with.context >= without.context.min(AGENT_CONTEXT)
     };
+    // Without a snapshot a hybrid model runs each turn afresh.
+    let keeps_snapshots = with.slots > with.spans || without.slots <= without.spans;
     // Sizes that only fill what is free may each give up a quarter.
     let sizes = [
         (with.context, without.context),
@@ -108,6 +110,7 @@ fn is_about_as_good(placement: &Placement, plain: &Placement) -> bool {
     ];
     keeps_weights
         && keeps_needed_context
+        && keeps_snapshots
         && with.tokens >= without.tokens - without.tokens / 16
         && sizes.into_iter().all(|(with, without)| with >= without - without / 4)
 }

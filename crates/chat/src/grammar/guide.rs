@@ -127,7 +127,7 @@ impl Guide {
 
     /// About how many of these tokens could come next, one after another. It is quick, and so knows only
     /// the current grammar: it stops where another takes over, and lets a key be repeated.
-    pub fn likely_allowed(&mut self, tokens: &[u32]) -> usize {
+    pub(super) fn likely_allowed(&mut self, tokens: &[u32]) -> usize {
         let has_exceptions = self.think_open.is_some() || self.breaks_left > 0;
         let Some(matcher) = self.matcher.as_mut().filter(|_| !has_exceptions) else {
             return tokens.len();
@@ -140,8 +140,8 @@ impl Guide {
     }
 
     /// A copy for trying tokens that may not come. Unlike a clone it shares the lexer, whose tables grow
-    /// with use, so the two take turns if they are on different threads.
-    pub fn fork(&self) -> Self {
+    /// with use, so a limit that either passes breaks both.
+    pub(super) fn fork(&self) -> Self {
         self.with_matcher(self.matcher.clone())
     }
 

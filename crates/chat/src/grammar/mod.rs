@@ -9,6 +9,7 @@
 //! - Following one: `guide` makes the masks, from which `repeats` removes repeated keys.
 
 mod calls;
+mod drafts;
 mod guide;
 mod json;
 mod json_keys;
@@ -32,6 +33,7 @@ use serde_json::Value;
 
 use crate::{CallStyle, Error, Tokenizer, Tool};
 use calls::CallGrammars;
+pub use drafts::DraftGuide;
 pub use guide::Guide;
 use keywords::Strictness;
 use lark::{LarkRules, either, literal};

@@ -1,6 +1,7 @@
 //! When a reply ends, and when its outputs are handed over.
 
 use std::path::Path;
+use std::time::Duration;
 use std::vec::Drain;
 
 use ninfer_chat::{AnswerFormat, CallStyle, Constraint, GrammarCompiler, OutputOptions, Tokenizer};
@@ -15,6 +16,7 @@ use ninfer_generation::{
 use ninfer_models::{DraftVocab, Model};
 
 use crate::recording::{Journal, Recording};
+use crate::speculation::AUTO;
 
 /// Asks for one request, and notes its tokens and its end in the back end's journal.
 struct Client {
@@ -60,6 +62,7 @@ struct Rig {
     tokenizer: Tokenizer,
     journal: Journal,
     prompt: Vec<u32>,
+    sampling: SamplingParams,
 }
 
 impl Rig {
@@ -84,12 +87,17 @@ impl Rig {
         let plan = LoadPlan::new(&backend.machine(), &[], &model, &options).unwrap();
         let engine = plan.load(&|_| {}).unwrap().engine;
         let tokenizer = Tokenizer::new(&model.resources().unwrap()).unwrap();
-        Self { engine, tokenizer, journal, prompt: vec![104, 105] }
+        Self {
+            engine,
+            tokenizer,
+            journal,
+            prompt: vec![104, 105],
+            sampling: SamplingParams::GREEDY,
+        }
     }
 
     fn run(&mut self, rules: ReplyRules, patience: usize) -> Client {
-        let sequence =
-            SequenceRequest::new(self.prompt.clone(), Task::Generate(SamplingParams::GREEDY));
+        let sequence = SequenceRequest::new(self.prompt.clone(), Task::Generate(self.sampling));
         let mut client = Client {
             request: Some(GenerationRequest { sequences: vec![sequence], rules, deadline: None }),
             patience,
@@ -212,6 +220,26 @@ fn drafts_change_no_reply_under_a_grammar_even_after_reasoning() {
         assert_eq!(drafted.end.unwrap().unwrap(), FinishReason::StopToken);
         assert!(drafted.accepted_drafts > 2 && plain.accepted_drafts == 0);
     }
+}
+
+#[test]
+fn the_default_drafts_change_no_sampled_token() {
+    // Drafts are right within each fixed run, and often wrong after it.
+    let format = AnswerFormat::Regex("(abcdefghi[w-z]){20}".into());
+    let constraint = Constraint { format: Some(&format), tools: &[], style: CallStyle::Json };
+    let [plain, drafted] = [None, Some(AUTO)].map(|speculation| {
+        let mut rig = Rig::with_context(true, speculation, 256);
+        rig.sampling =
+            SamplingParams { top_k: 20, temperature: 1.0, seed: 1, ..SamplingParams::GREEDY };
+        // By this clock a step takes no longer for its drafts, so they pay.
+        let journal = rig.journal.clone();
+        let passes = move || journal.text().matches("collect").count() as u64;
+        rig.engine.set_clock(move || Duration::from_millis(10 * passes()));
+        let guide = GrammarCompiler::new(&rig.tokenizer).unwrap().guide(constraint, false).unwrap();
+        rig.run(ReplyRules { guide: Some(guide), ..ReplyRules::default() }, usize::MAX)
+    });
+    assert_eq!((plain.text.len(), &drafted.text), (200, &plain.text));
+    assert!(drafted.accepted_drafts > 2 && plain.accepted_drafts == 0);
 }
 
 #[test]

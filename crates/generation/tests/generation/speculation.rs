@@ -14,7 +14,7 @@ use ninfer_weights::Format;
 
 use crate::recording::Recording;
 
-const AUTO: SpeculationConfig = SpeculationConfig {
+pub(crate) const AUTO: SpeculationConfig = SpeculationConfig {
     drafter: Drafter::Both,
     mtp_vocab: DraftVocab::Full,
     tokens: 7,
@@ -73,6 +73,30 @@ fn a_model_that_only_just_fits_loads_without_it() {
     assert!(auto.speculation.is_none() && auto.placement.capacity == roomy.placement.capacity);
     let asked = SpeculationConfig { optional: false, ..AUTO };
     assert!(plan(&tight, &model, engine, Some(asked)).is_err());
+}
+
+#[test]
+fn it_never_takes_the_last_snapshot() {
+    let model = Model::open(Path::new("synthetic:qwen3.6-27b")).unwrap();
+    let pool = PoolConfig { sequences: Some(4), ..PoolConfig::default() };
+    let engine =
+        EngineConfig { pool: Some(pool), ..EngineConfig::new(ContextLength::Exactly(4096)) };
+    let snapshots = |free_bytes, speculation| {
+        let machine = Recording { free_bytes, ..Recording::default() }.machine();
+        let capacity = plan(&machine, &model, engine, speculation).unwrap().placement.capacity;
+        capacity.slots - capacity.spans
+    };
+    let least = PoolConfig { snapshots: Some(0), tokens: Some(4096), ..pool };
+    let roomy = Recording { free_bytes: 1 << 40, ..Recording::default() }.machine();
+    let least = plan(&roomy, &model, EngineConfig { pool: Some(least), ..engine }, None).unwrap();
+    let mut with_one = 0;
+    for spare_mib in (0..2000).step_by(50) {
+        let free_bytes = least.placement.bytes() + (spare_mib << 20);
+        let plain = snapshots(free_bytes, None);
+        assert!(plain == 0 || snapshots(free_bytes, Some(AUTO)) > 0, "{spare_mib}");
+        with_one += usize::from(plain == 1);
+    }
+    assert!(with_one > 0);
 }
 
 #[test]

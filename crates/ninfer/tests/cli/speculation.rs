@@ -37,18 +37,6 @@ fn drafts_change_no_token_of_an_answer_or_a_chat() {
     }
 }
 
-/// Its drafts follow the clock, so this takes the back end whose rounding no step's size changes.
-#[test]
-fn the_default_changes_no_token_either() {
-    let model = checkpoint("qwen3.5");
-    let replies = |flags| {
-        let flags = format!("--seed 1 --max-new 60 --print-token-ids --backend reference{flags}");
-        let arguments = [&[&model, "--prompt", STORY][..], &words(&flags)].concat();
-        Home::new().feed(&arguments, "").succeeded().replies()
-    };
-    assert_eq!(replies(""), replies(" --spec none"));
-}
-
 #[test]
 fn the_log_says_what_drafts_unasked() {
     let said = |model: &str, flags| {

@@ -1,7 +1,7 @@
 // The whole delta net for decode spans, in its recurrent form: a block per value head and span. The
 // state is read once, while the projection before it still runs, and written at most once.
 //
-// The state, in registers, first takes its backlog and the accepted drafts from the journal. Then it
+// The state, in registers, first takes its backlog or the accepted drafts from the journal. Then it
 // takes the span's committed tokens, and is stored. It goes on through the new drafts, whose updates
 // replace the journal and are not stored in the state.
 #include "delta_net/delta_net.cuh"
@@ -248,7 +248,7 @@ DEVICE void copy_backlog(Backlog<Width>* to, const Backlog<Width>* from, bool fr
                  reinterpret_cast<const uint4*>(from) + threadIdx.x, !fresh);
 }
 
-// Brings the accepted updates too, since this block will write over them, and waits for both.
+// Brings the accepted updates, since this block will write over them, and waits for those or the backlog.
 template <int Width>
 DEVICE void fetch_updates(Update<Width>* to, const Entry<Width>* entries, u32 count) {
     constexpr u32 pieces = sizeof(Update<Width>) / 16;
@@ -266,7 +266,7 @@ template <int Width, int Taps, bool Plain>
 DEVICE void decode(const Parameters& p) {
     extern __shared__ __align__(16) u8 memory[];
     __shared__ float norm[Width];
-    __shared__ Backlog<Width> owed, *stored;
+    __shared__ Backlog<Width>* stored;
     __shared__ float* output;
     constexpr int rounds = 4 * Width / threads;
 
@@ -277,30 +277,32 @@ DEVICE void decode(const Parameters& p) {
     if (Plain) span.length = 1, span.drafts = span.accepted = 0;
     auto* tokens = reinterpret_cast<Token<Width>*>(memory);
     auto* updates = reinterpret_cast<Update<Width>*>(tokens + span.length);
-    copy_backlog(&owed, backlog<Width>(p, span.slot, head), span.start == 0);
+    // A step with drafts leaves no backlog, so the updates to replay are of one kind or the other.
+    auto& owed = *reinterpret_cast<Backlog<Width>*>(updates);
+    if (span.accepted == 0) copy_backlog(&owed, backlog<Width>(p, span.slot, head), span.start == 0);
     auto* state = reinterpret_cast<float4*>(p.state<Width>(span.slot, head));
     Entry<Width>* entries = journal<Width>(p, span.slot, head);
-    Slice<Width> slice;
-    // The widest convolution leaves no registers for the state until it is done.
-    constexpr bool early = Plain || rounds * Taps <= 8;
-    if (early) slice.load(state, span.start == 0);
-    Channel<Width, Taps> channels[rounds];
-#pragma unroll
-    for (int i = 0; i < rounds; ++i) channels[i].load(p, span, head, i * threads + threadIdx.x);
     // Registers are short, so these wait in shared memory.
-    if (threadIdx.x < p.value_dim) norm[column] = p.norm[column];
+    if (threadIdx.x < p.value_dim) copy_async4(shared_address(norm + column), p.norm + column);
     if (threadIdx.x == 0) {
         stored = backlog<Width>(p, span.slot, head);
         output = p.output.row(span.row) + head * p.value_dim;
     }
     const u32 own = threads - 1 - threadIdx.x;
-    if (own < span.length) tokens[own].alpha = p.decay[head], tokens[own].beta = p.dt_bias[head];
+    if (own < span.length) {
+        copy_async4(shared_address(&tokens[own].alpha), p.decay + head);
+        copy_async4(shared_address(&tokens[own].beta), p.dt_bias + head);
+    }
+    Slice<Width> slice;
+    // With drafts, a wide head's convolution leaves no registers for the state until it is done.
+    constexpr bool early = Plain || rounds == 1;
+    Channel<Width, Taps> channels[rounds];
+#pragma unroll
+    for (int i = 0; i < rounds; ++i) channels[i].load(p, span, head, i * threads + threadIdx.x);
+    if (early) slice.load(state, span.start == 0);
     // A plain step has no registers for this until its convolution is done.
     if (!Plain) fetch_updates(updates, entries, span.accepted);
-    const auto catch_up = [&] {
-        slice.replay(owed.updates, owed.count);
-        slice.replay(updates, span.accepted);
-    };
+    const auto catch_up = [&] { slice.replay(updates, span.accepted ? span.accepted : owed.count); };
     if (early && !Plain) catch_up();
 
     await_inputs();

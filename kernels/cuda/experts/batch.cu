@@ -87,6 +87,26 @@ struct InputRow {
     }
 };
 
+// An expert's weights. `InGlobal` reads through a cache that an upload into a slot does not reach.
+struct InSlot {
+    const u8* address;
+
+    DEVICE InSlot operator+(u32 bytes) const { return {address + bytes}; }
+
+    template <int Count>
+    DEVICE void read(u32* to) const {
+        if constexpr (Count == 4) {
+            const uint4 four = __ldcg(reinterpret_cast<const uint4*>(address));
+            to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
+        } else if constexpr (Count == 2) {
+            const uint2 two = __ldcg(reinterpret_cast<const uint2*>(address));
+            to[0] = two.x, to[1] = two.y;
+        } else {
+            to[0] = __ldcg(reinterpret_cast<const u32*>(address));
+        }
+    }
+};
+
 // One or two tiles of a row block.
 struct Run {
     const u8* tiles;
@@ -152,12 +172,12 @@ public:
             constexpr int ahead = Tile::bytes <= 1216 && is_plain ? 2 : Tile::bytes <= 2304 ? 1 : 0;
             Tile coming[2] = {Tile(matrix), Tile(matrix)};
             const auto load = [&](const Run& from, u32 i) {
-                if (i < from.count) coming[i].load(InGlobal{from.tiles + i * Tile::bytes}, lane);
+                if (i < from.count) coming[i].load(InSlot{from.tiles + i * Tile::bytes}, lane);
             };
             if constexpr (ahead > 0) {
                 // Both are loaded in any case. One left unset would hold registers in every layout.
-                coming[0].load(InGlobal{run.tiles}, lane);
-                coming[1].load(InGlobal{run.tiles + (run.count - 1u) * Tile::bytes}, lane);
+                coming[0].load(InSlot{run.tiles}, lane);
+                coming[1].load(InSlot{run.tiles + (run.count - 1u) * Tile::bytes}, lane);
             }
             float sums[4] = {};
 #pragma unroll 1
@@ -176,7 +196,7 @@ public:
                 } else {
 #pragma unroll 1
                     for (u32 i = 0; i < run.count; ++i) {
-                        coming[0].load(InGlobal{run.tiles + i * Tile::bytes}, lane);
+                        coming[0].load(InSlot{run.tiles + i * Tile::bytes}, lane);
                         multiply(coming[0], address + 2 * tile_cols * i, sums);
                     }
                 }

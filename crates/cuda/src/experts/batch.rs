@@ -14,6 +14,7 @@ const MAX_TOKENS: u32 = 8;
 const PRODUCTS_BYTES: u32 = 512;
 /// At least their static shared memory.
 const STATIC_BYTES: u32 = 13 << 10;
+const MAX_WAVES: u32 = 4;
 /// From here, tokens share enough experts even if a second reading would come from the cache.
 const MIN_CACHED_TOKENS: u32 = 6;
 
@@ -69,11 +70,16 @@ impl BatchPlan {
             return None;
         }
         let with = |projection| ExpertParameters { projection, ..step };
-        let mut launches: Vec<_> =
-            gate_up.iter().map(|&projection| plan_gate_up(card, with(projection))).collect();
-        launches.push(plan_down(with(down)));
-        let room = card.shared_bytes - STATIC_BYTES;
-        launches.iter().all(|(launch, _)| launch.shared_bytes <= room).then_some(Self(launches))
+        let fits = |(launch, _): &(LaunchConfig, BatchParameters)| {
+            launch.shared_bytes <= card.shared_bytes - STATIC_BYTES
+        };
+        // A block keeps all its products, so a small card takes several waves of blocks.
+        let plan_in_waves = |&projection| {
+            let plan = |waves| plan_gate_up(waves * card.multiprocessors, with(projection));
+            (1..=MAX_WAVES).map(plan).find(fits)
+        };
+        let down = Some(plan_down(with(down))).filter(fits);
+        gate_up.iter().map(plan_in_waves).chain([down]).collect::<Option<_>>().map(Self)
     }
 }
 
@@ -88,12 +94,12 @@ fn row_bytes(Projection { routed, shared }: &Projection) -> u32 {
     2 * TILE_COLS as u32 * routed.weights.k_tiles.max(shared.weights.k_tiles) + spare
 }
 
-fn plan_gate_up(card: &Card, step: ExpertParameters) -> (LaunchConfig, BatchParameters) {
+fn plan_gate_up(blocks: u32, step: ExpertParameters) -> (LaunchConfig, BatchParameters) {
     let Projection { routed, shared } = step.projection;
     let most_experts = (step.tokens * step.top_k).min(step.experts);
     // The shared expert's blocks should not be the last to end, even if most choices are the same.
     let routed_bytes = bytes(routed) * u64::from((most_experts / 3).max(step.top_k));
-    let blocks = card.multiprocessors.max(2);
+    let blocks = blocks.max(2);
     let fair = (u64::from(blocks) * bytes(shared)).div_ceil(bytes(shared) + routed_bytes) as u32;
     let shared_blocks = fair.min(blocks - u32::from(routed.is_present()));
     let routed_blocks = blocks - shared_blocks;
@@ -145,6 +151,7 @@ mod tests {
     fn steps_whose_inputs_do_not_fit_are_left_to_other_kernels() {
         let card = Card::portable("86", 82, 99 << 10);
         assert!(plan(&card, 8, 512).is_some());
+        assert!(plan(&Card { multiprocessors: 20, ..card }, 8, 512).is_some());
         assert!(plan(&card, 8, 768).is_none() && plan(&card, 9, 512).is_none());
     }
 }

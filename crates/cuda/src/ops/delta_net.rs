@@ -23,12 +23,16 @@ fn width(op: &DeltaNet) -> usize {
 /// Each head has its own copy of the history, so heads that share a key head need not wait for each other.
 fn head_bytes(op: &DeltaNet, drafts: usize) -> usize {
     let width = width(op);
-    // `Backlog` and `Entry` of decode.cu.
-    let backlog_bytes = 3 * update_bytes(width) + 16;
+    // `Entry` of decode.cu.
     let journal_bytes = drafts * (update_bytes(width) + 4 * 3 * width);
     // Whole cache lines keep the next head's state aligned.
-    (4 * width * (width + 3 * (op.taps() - 1)) + backlog_bytes + journal_bytes)
+    (4 * width * (width + 3 * (op.taps() - 1)) + backlog_bytes(width) + journal_bytes)
         .next_multiple_of(128)
+}
+
+/// `Backlog` of decode.cu.
+fn backlog_bytes(width: usize) -> usize {
+    3 * update_bytes(width) + 16
 }
 
 /// `Update` of decode.cu.
@@ -182,9 +186,9 @@ impl DeviceDeltaNet {
         let blocks = if spans.count == 1 { heads.max(self.min_blocks) } else { heads };
         let kernel = if plain { &self.decode } else { &self.verify };
         let updates = if plain { 0 } else { self.drafts };
-        // Shared memory has a `Token` for each token, and an `Update` for each accepted draft.
-        let bytes =
-            longest * (4 * 4 * self.width as u32 + 16) + updates * update_bytes(self.width) as u32;
+        // Shared memory has a `Token` for each token, and the accepted drafts' updates or the backlog.
+        let replayed = (updates as usize * update_bytes(self.width)).max(backlog_bytes(self.width));
+        let bytes = longest * (4 * 4 * self.width as u32 + 16) + replayed as u32;
         let launch = LaunchConfig::new([blocks, spans.count, 1], 512).shared(bytes);
         step.launch(kernel, launch, &DeltaNetParameters { spans: spans.ptr, ..self.parameters })
     }

@@ -76,12 +76,22 @@ DEVICE bool is_elected() {
     return elected;
 }
 
-// A whole warp starts a copy, and then each lane calls `arrive_after_copies`.
-DEVICE void copy_together(u32 to, const u8* from, u32 bytes, Barrier barrier) {
-#if HAS_TMA_DECODE
-    if (is_elected()) barrier.expect(bytes), copy_bulk(to, from, bytes, barrier);
-#else
+// A whole warp starts a copy with `copy_async16`.
+DEVICE void copy_together(u32 to, const u8* from, u32 bytes) {
     for (u32 at = threadIdx.x % 32 * 16; at < bytes; at += 512) copy_async16(to + at, from + at);
+}
+
+// The arrivals that `copy_and_arrive` makes.
+constexpr u32 copy_arrivals = HAS_TMA_DECODE ? 1 : 32;
+
+// A whole warp starts the one copy of a barrier's phase. A bulk copy arrives and expects its bytes in
+// one instruction: an `arrive_after_copies` with no copy to wait for can overtake an `expect`.
+DEVICE void copy_and_arrive(u32 to, const u8* from, u32 bytes, Barrier barrier) {
+#if HAS_TMA_DECODE
+    if (is_elected()) barrier.arrive_and_expect(bytes), copy_bulk(to, from, bytes, barrier);
+#else
+    copy_together(to, from, bytes);
+    barrier.arrive_after_copies();
 #endif
 }
 

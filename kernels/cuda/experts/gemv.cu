@@ -53,7 +53,7 @@ public:
         batch = uniform(buffer_bytes / (projection.weights.tile_bytes + spare_bytes));
         buffer = buffers + own_warp() * buffer_bytes;
         arrived = Barrier::at(barriers[own_warp()]);
-        if (threadIdx.x % 32 == 0) arrived.init(32), publish_shared();
+        if (threadIdx.x % 32 == 0) arrived.init(copy_arrivals), publish_shared();
         __syncwarp();
     }
 
@@ -67,8 +67,7 @@ public:
         float sum = 0.0f;
         for (u32 parity = 0; first < end; first += batch, parity ^= 1) {
             const u32 count = min(batch, end - first);
-            copy_together(tiles, matrix.tile(row_block, first), count * matrix.tile_bytes, arrived);
-            arrived.arrive_after_copies();
+            copy_and_arrive(tiles, matrix.tile(row_block, first), count * matrix.tile_bytes, arrived);
             const u32 inputs = shared_address(prepare(first, count, buffer + batch * matrix.tile_bytes));
             arrived.wait(parity);
             with_layout<Order::runs>(matrix.layout, [&]<class Tile>() {

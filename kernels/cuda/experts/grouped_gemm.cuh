@@ -178,7 +178,7 @@ DEVICE void copy_jobs(const Parameters& p, Ring ring) {
 #else
             for (u32 row_block = warp; row_block < row_blocks; row_block += copying_warps) {
                 const u8* from = projection.weights.tile(first_row_block + row_block, tile);
-                copy_together(tiles + row_block * tile_bytes, from, tile_bytes, ring.full());
+                copy_together(tiles + row_block * tile_bytes, from, tile_bytes);
             }
 #endif
             const Inputs inputs(projection, tile, stage, half_bytes(p));
@@ -187,6 +187,7 @@ DEVICE void copy_jobs(const Parameters& p, Ring ring) {
                 const u32 row = __shfl_sync(all_lanes, own_row, first / 4 + lane / 16);
                 inputs.copy(first, 2 * warp + lane / 16, row);
             }
+            // It waits for the inputs' copies, and so cannot overtake an `expect` above.
             ring.full().arrive_after_copies();
         }
     }

@@ -213,30 +213,20 @@ struct ByteIntegers : Plane<8>, RawIntegers<128> {
     }
 };
 
-// The bytes of `table` that the four low nibbles choose.
-DEVICE u32 look_up_nibbles(uint4 table, u32 nibbles) {
-    const u32 first = __byte_perm(table.x, table.y, nibbles);
-    const u32 second = __byte_perm(table.z, table.w, nibbles);
-    return __byte_perm(first, second, mask_or(nibbles >> 1, 0x4444, 0x3210));
-}
-
-// The same for a quad, from the word of its step.
-DEVICE u32 look_up_quad(uint4 table, u32 word, int half) {
-    return __byte_perm(look_up_nibbles(table, word), look_up_nibbles(table, word >> 16),
-                       0x6420 + 0x1111 * half);
-}
-
 // GGUF's sixteen non-linear levels.
 struct NonLinear : Plane<4>, RawIntegers<128> {
     static constexpr int middle = 0, excess = 0;
     static constexpr bool is_signed = true;
 
-    static DEVICE uint4 all_levels() { return {0xbfad9881, 0xf6eaddcf, 0x26190d01, 0x71594535}; }
-
-    static DEVICE u32 look_up(u32 nibbles) { return look_up_nibbles(all_levels(), nibbles); }
+    // The levels of the four low nibbles, as bytes.
+    static DEVICE u32 look_up(u32 nibbles) {
+        const u32 negative = __byte_perm(0xbfad9881, 0xf6eaddcf, nibbles);
+        const u32 positive = __byte_perm(0x26190d01, 0x71594535, nibbles);
+        return permute(negative, positive, mask_or(nibbles >> 1, 0x4444, 0x3210));
+    }
 
     DEVICE u32 integers(int step, int half) const {
-        return look_up_quad(all_levels(), words[step], half);
+        return __byte_perm(look_up(words[step]), look_up(words[step] >> 16), 0x6420 + 0x1111 * half);
     }
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
@@ -255,12 +245,6 @@ struct NonLinear : Plane<4>, RawIntegers<128> {
 // A small float's bits, put at the bottom of a bf16's exponent, are its value times a power of two.
 struct E2m1 : Plane<4>, RawFloats<-126> {
     static constexpr int middle = 0, excess = 0;
-    static constexpr bool is_signed = true;
-    static constexpr float unit = 0.5f;
-
-    DEVICE u32 integers(int step, int half) const {
-        return look_up_quad({0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8fafc}, words[step], half);
-    }
 
     DEVICE void levels(int step, u32 (&a)[4]) const {
         raw(step, a);

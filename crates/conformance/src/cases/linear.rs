@@ -79,7 +79,9 @@ fn large_shapes() -> Vec<(String, LinearCase)> {
         ),
     ];
     for format in Format::ALL.into_iter().filter(|format| format.scaling() != Scaling::None) {
-        shapes.push((format!("{format}/large"), large(&[(format, 512)], 512).lengths(&[33, 641])));
+        // With only two random outer scales, a row can be larger than the bound allows for.
+        let cols = if matches!(format.scaling(), Scaling::Nested { .. }) { 1024 } else { 512 };
+        shapes.push((format!("{format}/large"), large(&[(format, 512)], cols).lengths(&[33, 641])));
     }
     shapes
 }

@@ -249,7 +249,10 @@ impl WorkloadTimer<'_> {
         let own = tokens.chunks(length).zip(pages.chunks(pages_each)).zip(0..);
         let spans =
             own.map(|((tokens, block_table), slot)| Span { tokens, block_table, slot, ..common });
-        self.executor.run(&spans.collect::<Vec<_>>())?;
+        let outputs = self.executor.run(&spans.collect::<Vec<_>>())?;
+        // A NaN sends every token to the same experts, which would flatter the time.
+        let failed = outputs.iter().find_map(|output| output.drawn?.err());
+        anyhow::ensure!(failed.is_none(), "a draw failed: {failed:?}");
         self.position += length;
         self.journalled = drafts;
         Ok(())

@@ -59,7 +59,8 @@ public:
 
     // Runs once, and then gives up its barrier. Even lanes get row g, and odd ones row g + 8.
     // `prepare(first, count, spare)` returns where the inputs of those tiles are.
-    template <class Prepare>
+    // Up to `Together` small tiles at a time hide each other's latencies, and take more registers.
+    template <int Together, class Prepare>
     DEVICE float run(u32 row_block, u32 first, u32 end, Prepare prepare) const {
         const DeviceMatrix& matrix = projection.weights;
         const u32 lane = threadIdx.x % 32, tiles = shared_address(buffer);
@@ -72,9 +73,8 @@ public:
             arrived.wait(parity);
             with_layout<Order::runs>(matrix.layout, [&]<class Tile>() {
                 TokenSums<Tile> sums;
-                // Few warps run here, so two tiles hide each other's latencies where they fit.
                 constexpr bool is_small = Tile::bytes < 2048 && !HasCodebook<typename Tile::Codes>;
-                constexpr int together = is_small ? 2 : 1;
+                constexpr int together = is_small ? Together : 1;
 #pragma unroll together
                 for (u32 index = 0; index < count; ++index) {
                     Tile tile(matrix);
@@ -152,7 +152,7 @@ DEVICE void gate_up(const Parameters& p) {
     const u32 slot = routed ? uniform(chosen_slot) : 0;
     if (works && slot != absent) {
         const auto staged = [&](u32 tile, u32, u8*) { return inputs + tile * token_tile_bytes; };
-        keep(partial[warp], product.run(slot * projection.row_blocks + row_block, first, end, staged));
+        keep(partial[warp], product.run<2>(slot * projection.row_blocks + row_block, first, end, staged));
     }
     __syncthreads();
 
@@ -198,7 +198,7 @@ DEVICE void down(const Parameters& p) {
             return to;
         };
         const Product product(projection, p.buffer_bytes, token_tile_bytes);
-        keep(products[place], product.run(row_block, 0, projection.weights.k_tiles, prepare));
+        keep(products[place], product.run<HAS_CORESIDENT_DECODE ? 1 : 2>(row_block, 0, projection.weights.k_tiles, prepare));
     }
     __syncthreads();
 
@@ -215,10 +215,13 @@ DEVICE void down(const Parameters& p) {
 
 }  // namespace experts
 
-EXPERTS_KERNEL(gate_up, 1024) { experts::gate_up(p); }
+extern "C" __global__ void __maxnreg__(HAS_CORESIDENT_DECODE ? 64 : 80)
+    experts_gate_up(const __grid_constant__ experts::Parameters p) {
+    experts::gate_up(p);
+}
 
-// Its registers fit beside those of `gate_up`.
-extern "C" __global__ void __maxnreg__(HAS_CORESIDENT_DECODE ? 80 : 96)
+// Where kernels overlap, its nine warps just fit beside the twenty of `gate_up`.
+extern "C" __global__ void __maxnreg__(HAS_CORESIDENT_DECODE ? 64 : 96)
     experts_down(const __grid_constant__ experts::Parameters p) {
     experts::down(p);
 }

@@ -1,7 +1,5 @@
 // GEMV: a whole Linear in one kernel, for two to eight tokens whose inputs fit in shared memory.
 
-constexpr int warps = 16;
-
 #include "linear/gemv.cuh"
 
 // Copies the inputs to shared memory, times the norm's weights. Waiting for L2 is most of what

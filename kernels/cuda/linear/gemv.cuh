@@ -1,4 +1,4 @@
-// What gemv.cu and gemv_one.cu share. Each first says how many `warps` multiply.
+// What gemv.cu and gemv_one.cu share.
 //
 // A block owns some row blocks, and each warp multiplies an equal range of their tiles. The norm's
 // divisor is applied to the products, so the input is read only once.
@@ -7,6 +7,9 @@
 #include "linear/gemv_tile.cuh"
 #include "linear/input.cuh"
 #include "linear/gemv_loaders.cuh"
+
+// Those that multiply. Where one copies tiles, a seventeenth would leave other kernels too few registers.
+constexpr int warps = HAS_TMA_DECODE ? 15 : 16;
 
 #if HAS_TMA_DECODE
 using TileLoader = RingLoader<warps>;

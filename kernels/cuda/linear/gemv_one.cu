@@ -1,9 +1,6 @@
 // GEMV for one token. Where kernels overlap it takes half of a multiprocessor's registers, so that it
 // can start beside the kernel before it, and have weights in its ring by the time that the input exists.
 
-// A seventeenth warp, to copy tiles, would leave no room for another kernel's block.
-constexpr int warps = HAS_TMA_DECODE ? 15 : 16;
-
 #include "linear/gemv.cuh"
 #include "linear/one_token.cuh"
 

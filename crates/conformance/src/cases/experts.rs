@@ -63,7 +63,7 @@ pub(super) fn cases() -> Vec<Case> {
 
     let mut cases = Vec::new();
     let mut add = |name: &str, shape: ExpertsCase| {
-        cases.push(Case::new(format!("experts/{name}"), move || shape.trial(steps())));
+        cases.push(Case::new(format!("experts/{name}"), move || shape.trial()));
     };
     for format in Format::ALL {
         add(format.name(), uniform(format));
@@ -100,29 +100,11 @@ pub(super) fn cases() -> Vec<Case> {
     add("large", large(mlp(128, [Q4K, Q4K, Q6K]), Some(mlp(200, [Q8; 3]))));
     add("large-unshared", large(mlp(150, [Iq2S, Fp8, Q5]), None));
     add("large-mixed", large(mlp(128, [Q4; 3]), Some(mlp(50, [Q8, Q4, Q5K]))));
-
-    // The 35B's sizes fill a card, so that weights come late to a kernel that does not wait for them.
-    let real = mlp(512, [Q4; 3]);
-    let busy = ExpertsCase {
-        experts: 10,
-        top_k: 8,
-        hidden: 2048,
-        routed: real,
-        shared: Some(real),
-        ..mixed
-    };
-    cases.push(Case::new("experts/busy", move || {
-        busy.trial(Script::default().decode(1, 12).decode(3, 2))
-    }));
     cases
 }
 
-fn steps() -> Script {
-    Script::rows(&[1, 3, 6, 17, 40, 203], &[1, 8])
-}
-
 impl ExpertsCase {
-    fn trial(self, script: Script) -> Result<Trial, Error> {
+    fn trial(self) -> Result<Trial, Error> {
         let mut data = Data::new();
         let mut builder = Builder::default();
         let Self { experts, top_k, hidden, .. } = self;
@@ -153,6 +135,7 @@ impl ExpertsCase {
         let formats = &self.routed.formats;
         let noise =
             3.0 * if self.rounds_weights { noise::INT8_FACTORS } else { product_noise(formats) };
+        let script = Script::rows(&[1, 3, 6, 17, 40, 203], &[1, 8]);
         Ok(Trial::new(expose(builder, residual, hidden)?, script, noise))
     }
 

@@ -16,7 +16,7 @@ const PRODUCTS_BYTES: u32 = 512;
 const STATIC_BYTES: u32 = 13 << 10;
 const MAX_WAVES: u32 = 4;
 /// From here, tokens share enough experts even if a second reading would come from the cache.
-const MIN_CACHED_TOKENS: u32 = 6;
+const MIN_CACHED_TOKENS: u32 = 4;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -144,7 +144,7 @@ mod tests {
             let card = Card { l2_bytes: l2_mib << 20, ..Card::portable("86", 82, 99 << 10) };
             (1..=16).find(|&tokens| plan(&card, tokens, 512).is_some())
         };
-        assert_eq!([6, 32, 96].map(least), [Some(2), Some(4), Some(6)]);
+        assert_eq!([6, 24, 96].map(least), [Some(2), Some(3), Some(4)]);
     }
 
     #[test]

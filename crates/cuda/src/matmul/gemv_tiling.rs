@@ -4,8 +4,7 @@ use super::layout::{DeviceMatrix, TILE_COLS, TILE_ROWS};
 use super::shares::{BlockShare, apportion, end_to_end};
 use crate::card::Card;
 
-/// The most warps that multiply.
-const GEMV_WARPS: u32 = 16;
+pub(super) const GEMV_WARPS: u32 = 16;
 /// The weights that a multiprocessor keeps in flight: its share of the memory's bandwidth, times the
 /// latency.
 const IN_FLIGHT_BYTES: u32 = 70 << 10;
@@ -22,7 +21,6 @@ pub(super) struct GemvPlan {
     pub(super) shared_bytes: u32,
     pub(super) ring_bytes: u32,
     pub(super) in_flight_bytes: u32,
-    pub(super) threads: u32,
 }
 
 impl GemvPlan {
@@ -53,7 +51,7 @@ impl GemvPlan {
         // With bulk copies the tiles pass through a ring, of at least two stages.
         let widest = matrices.iter().map(|matrix| matrix.tile_bytes).max()?;
         let least_ring =
-            if card.capabilities.tma_decode { 2 * GEMV_WARPS * widest + 1024 } else { 0 };
+            if card.capabilities.tma_decode { 2 * (GEMV_WARPS - 1) * widest + 1024 } else { 0 };
         // Taking over half of a multiprocessor keeps two blocks from landing on one, where they would
         // finish long after the rest. Small kernels still fit beside it.
         let usual = token_bytes.saturating_add(card.shared_bytes * 3 / 5).min(card.shared_bytes);
@@ -65,9 +63,7 @@ impl GemvPlan {
         let bytes: u64 = matrices.iter().map(DeviceMatrix::bytes).sum();
         let is_small = tokens == 1 && bytes <= u64::from(card.multiprocessors * ring_bytes / 4 * 5);
         let in_flight_bytes = if is_small { SMALL_IN_FLIGHT_BYTES } else { IN_FLIGHT_BYTES };
-        // gemv_one.cu's warp that copies tiles is one of its sixteen.
-        let warps = GEMV_WARPS + u32::from(card.capabilities.tma_decode && tokens > 1);
-        Some(Self { shares, shared_bytes, ring_bytes, in_flight_bytes, threads: 32 * warps })
+        Some(Self { shares, shared_bytes, ring_bytes, in_flight_bytes })
     }
 }
 

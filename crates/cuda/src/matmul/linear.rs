@@ -3,7 +3,7 @@
 use ninfer_program::{Linear, Rows};
 
 use super::gemm_tiling::{GemmShape, QuantisedShapes, bf16_shapes, shape_holding};
-use super::gemv_tiling::GemvPlan;
+use super::gemv_tiling::{GEMV_WARPS, GemvPlan};
 use super::layout::TILE_COLS;
 use super::matrix_set::{MatrixSet, is_unfused_swiglu, upload_sets};
 use super::operands::Operands;
@@ -229,7 +229,7 @@ impl DeviceLinear {
             in_flight_bytes: plan.in_flight_bytes,
         };
         let kernel = if products.tokens == 1 { &self.gemv_one } else { &self.gemv };
-        let launch = LaunchConfig::new(grid, plan.threads).shared(plan.shared_bytes);
+        let launch = LaunchConfig::new(grid, 32 * GEMV_WARPS).shared(plan.shared_bytes);
         step.launch(kernel, launch, &parameters)
     }
 

@@ -198,7 +198,7 @@ DEVICE void down(const Parameters& p) {
             return to;
         };
         const Product product(projection, p.buffer_bytes, token_tile_bytes);
-        keep(products[place], product.run<HAS_CORESIDENT_DECODE ? 1 : 2>(row_block, 0, projection.weights.k_tiles, prepare));
+        keep(products[place], product.run<1>(row_block, 0, projection.weights.k_tiles, prepare));
     }
     __syncthreads();
 

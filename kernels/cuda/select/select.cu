@@ -212,7 +212,8 @@ DEVICE void clear_histograms(const Parameters& p) {
 }
 
 // A graph launches it for each of the step's rows of logits, of which the selection may list fewer.
-extern "C" __global__ void __launch_bounds__(threads, 4)
+// Only sm_90a has the shared memory for more than two blocks.
+extern "C" __global__ void __launch_bounds__(threads, HAS_CORESIDENT_DECODE ? 4 : 2)
     select_rank(const __grid_constant__ Parameters p) {
     __shared__ Shared shared;
     release_dependents();

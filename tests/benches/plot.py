@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the first table of docs/performance.md as shares of the card's ceiling.
+"""Draws the rows of docs/performance.md's first table that have a ceiling, as shares of it.
 
 tests/benches/plot.py docs/performance.md > docs/performance.svg
 """
@@ -24,7 +24,8 @@ def first_table(page: str) -> list[dict[str, str]]:
         [cell.strip() for cell in line.split("|")[1:-1]]
         for line in itertools.takewhile(lambda it: it.startswith("|"), lines)
     )
-    return [dict(zip(header, row, strict=True)) for row in rows]
+    named = (dict(zip(header, row, strict=True)) for row in rows)
+    return [row for row in named if row["Ceiling"]]
 
 
 def number(cell: str) -> float:

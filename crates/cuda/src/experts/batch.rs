@@ -85,7 +85,7 @@ impl BatchPlan {
 
 /// Of one expert.
 fn bytes(ExpertWeights { weights, row_blocks, .. }: ExpertWeights) -> u64 {
-    u64::from(row_blocks) * u64::from(weights.k_tiles * weights.tile_bytes)
+    u64::from(row_blocks) * weights.row_block_bytes() as u64
 }
 
 fn row_bytes(Projection { routed, shared }: &Projection) -> u32 {

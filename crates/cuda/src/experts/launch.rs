@@ -4,7 +4,7 @@ use ninfer_program::Rows;
 
 use super::batch::{BatchKernels, BatchPlan};
 use super::int8::Int8Experts;
-use super::parameters::{ExpertEpilogue, ExpertParameters, Projection};
+use super::parameters::{ExpertParameters, Projection};
 use super::tiling::{self, FUSED_ROUTER_TOKENS, GroupedGemmShape};
 use crate::CudaError;
 use crate::card::Card;
@@ -66,7 +66,8 @@ impl DeviceExperts {
         if tokens > FUSED_ROUTER_TOKENS {
             let launch = LaunchConfig::new([tokens, 1, 1], 128);
             step.launch(&self.kernels.normalise, launch, &parameters)?;
-            return self.grouped_gemm(step, self.router, parameters);
+            // A choice of experts can turn on a small error, so the router keeps to bf16.
+            return self.grouped_gemm(step, self.router, parameters, None);
         }
         // Along x there is a block for each row block, and then one for each token's norm.
         let row_blocks = self.router.routed.row_blocks + self.router.shared.row_blocks;
@@ -103,17 +104,19 @@ impl DeviceExperts {
     }
 
     fn by_gemm(&self, step: &CardStep, parameters: ExpertParameters) -> Result<(), CudaError> {
-        let group_tokens = match &self.int8 {
-            Some(int8) if int8.takes(parameters.tokens) => GroupedGemmShape::INT8.group_tokens,
-            _ => parameters.group_tokens,
+        let int8 = self.int8.as_ref().filter(|int8| int8.takes(parameters.tokens));
+        let group_tokens = if int8.is_some() {
+            GroupedGemmShape::INT8.group_tokens
+        } else {
+            parameters.group_tokens
         };
         let parameters = ExpertParameters { group_tokens, ..parameters };
         let launch = LaunchConfig::new([parameters.tokens.div_ceil(BLOCK_TOKENS), 1, 1], 256);
         step.launch(&self.kernels.sort, launch, &parameters)?;
         for &projection in &self.gate_up {
-            self.grouped_gemm(step, projection, parameters)?;
+            self.grouped_gemm(step, projection, parameters, int8)?;
         }
-        self.grouped_gemm(step, self.down, parameters)?;
+        self.grouped_gemm(step, self.down, parameters, int8)?;
         let launch = LaunchConfig::new([parameters.tokens, 1, 1], 256);
         let parameters = ExpertParameters { projection: self.down, ..parameters };
         step.launch(&self.kernels.combine, launch, &parameters)
@@ -124,15 +127,14 @@ impl DeviceExperts {
         step: &CardStep,
         projection: Projection,
         parameters: ExpertParameters,
+        int8: Option<&Int8Experts>,
     ) -> Result<(), CudaError> {
-        // A choice of experts can turn on a small error, so the router keeps to bf16.
-        let is_router = projection.routed.epilogue == ExpertEpilogue::Logit;
-        let (kernel, shape, projection) = match &self.int8 {
-            Some(int8) if !is_router && int8.takes(parameters.tokens) => {
+        let (kernel, shape, projection) = match int8 {
+            Some(int8) => {
                 let projection = int8.quantise(step, projection, &parameters)?;
                 (&int8.grouped_gemm, GroupedGemmShape::INT8, projection)
             }
-            _ => {
+            None => {
                 let shape = GroupedGemmShape::new(&self.card, parameters.tokens);
                 (&self.kernels.grouped_gemm, shape, projection)
             }

@@ -60,8 +60,8 @@ impl GemvPlan {
             return None;
         }
         let ring_bytes = (shared_bytes - token_bytes) / 128 * 128;
-        let bytes: u64 = matrices.iter().map(DeviceMatrix::bytes).sum();
-        let is_small = tokens == 1 && bytes <= u64::from(card.multiprocessors * ring_bytes / 4 * 5);
+        let bytes: usize = matrices.iter().map(DeviceMatrix::bytes).sum();
+        let is_small = tokens == 1 && bytes <= (card.multiprocessors * ring_bytes / 4 * 5) as usize;
         let in_flight_bytes = if is_small { SMALL_IN_FLIGHT_BYTES } else { IN_FLIGHT_BYTES };
         Some(Self { shares, shared_bytes, ring_bytes, in_flight_bytes })
     }
@@ -81,5 +81,16 @@ mod tests {
         assert!(plan_q4(&card, 320, 136, 2).is_some());
         assert!(plan_q4(&card, 320, 136, 3).is_none());
         assert!(plan_q4(&card, 320, 4, 9).is_none());
+    }
+
+    #[test]
+    fn the_35bs_projections_are_small_for_one_token_and_the_27bs_mlp_is_not() {
+        let card = Card::portable("90a", 132, 227 << 10);
+        let is_small = |row_blocks, k_tiles, tokens| {
+            let plan = plan_q4(&card, row_blocks, k_tiles, tokens).unwrap();
+            plan.in_flight_bytes == SMALL_IN_FLIGHT_BYTES
+        };
+        assert!(is_small(768, 16, 1) && is_small(128, 32, 1));
+        assert!(!is_small(768, 16, 2) && !is_small(320, 136, 1));
     }
 }

@@ -98,8 +98,12 @@ pub(crate) struct DeviceMatrix {
 }
 
 impl DeviceMatrix {
-    pub(super) fn bytes(&self) -> u64 {
-        u64::from(self.row_blocks) * u64::from(self.k_tiles) * u64::from(self.tile_bytes)
+    pub(crate) fn row_block_bytes(&self) -> usize {
+        self.k_tiles as usize * self.tile_bytes as usize
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.row_blocks as usize * self.row_block_bytes()
     }
 
     /// The time that a tile takes, as the bytes that could be read in it. A codebook's tiles are small,

@@ -62,10 +62,10 @@ impl MatrixSet {
         let from_first_row = |values: Ptr| {
             if values == Ptr::NULL { values } else { values.offset(4 * TILE_ROWS * first) }
         };
-        let DeviceMatrix { tiles, row_scales, k_tiles, tile_bytes, .. } = whole.matrix;
+        let DeviceMatrix { tiles, row_scales, .. } = whole.matrix;
         MatrixSegment {
             matrix: DeviceMatrix {
-                tiles: tiles.offset(first * (k_tiles * tile_bytes) as usize),
+                tiles: tiles.offset(first * whole.matrix.row_block_bytes()),
                 row_scales: from_first_row(row_scales),
                 row_blocks: range.end - range.start,
                 ..whole.matrix

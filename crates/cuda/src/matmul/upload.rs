@@ -88,7 +88,7 @@ impl<'a> Uploads<'a> {
         let tasks: Vec<_> = self.matrices.iter().flat_map(|it| it.tasks(piece_bytes)).collect();
         let Some(buffer_bytes) = tasks.iter().map(Task::piece_bytes).max() else { return other() };
         let threads = cores.min(tasks.len());
-        let bytes: usize = self.matrices.iter().map(PendingMatrix::bytes).sum();
+        let bytes: usize = self.matrices.iter().map(|matrix| matrix.packed.bytes()).sum();
 
         // Freeing or pinning memory may spoil a graph that is being recorded, so the ring is made
         // before `other` begins, and dropped after it has ended.
@@ -139,17 +139,9 @@ struct PendingMatrix {
 }
 
 impl PendingMatrix {
-    fn row_block_bytes(&self) -> usize {
-        self.packed.k_tiles as usize * self.packed.tile_bytes as usize
-    }
-
-    fn bytes(&self) -> usize {
-        self.packed.row_blocks as usize * self.row_block_bytes()
-    }
-
     /// A piece is larger than `piece_bytes` only if one row block is.
     fn tasks(&self, piece_bytes: usize) -> impl Iterator<Item = Task<'_>> {
-        let per_piece = (piece_bytes / self.row_block_bytes()).max(1);
+        let per_piece = (piece_bytes / self.packed.row_block_bytes()).max(1);
         let parts = split(0..self.packed.row_blocks as usize, TASK_PIECES * per_piece);
         parts.map(move |row_blocks| Task { matrix: self, row_blocks, per_piece })
     }
@@ -165,13 +157,13 @@ struct Task<'a> {
 
 impl Task<'_> {
     fn piece_bytes(&self) -> usize {
-        self.per_piece.min(self.row_blocks.len()) * self.matrix.row_block_bytes()
+        self.per_piece.min(self.row_blocks.len()) * self.matrix.packed.row_block_bytes()
     }
 
     fn run(&self, writer: &mut RingWriter) -> Result<(), CudaError> {
         let PendingMatrix { whole, packed, .. } = self.matrix;
         let has_row_scales = TileLayout::of(whole.format()).has_row_scales();
-        let row_block_words = self.matrix.row_block_bytes() / 4;
+        let row_block_words = packed.row_block_bytes() / 4;
         let mut rows: [Row; TILE_ROWS] = array::from_fn(|_| whole.blank_row());
         for piece in split(self.row_blocks.clone(), self.per_piece) {
             let mut row_scales = Vec::new();

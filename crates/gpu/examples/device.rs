@@ -7,16 +7,18 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use ninfer_conformance::Outcome;
 use ninfer_models::Model;
-use ninfer_opencl::{OpenCl, Options};
+use ninfer_opencl::OpenCl;
 use ninfer_program::{Backend, Capacity, KvDtype, LogitsRequest, PAGE_TOKENS, Span};
 use ninfer_weights::Format;
+use ninfer_wgpu::{Api, Wgpu};
 use rayon::prelude::*;
 
 const USAGE: &str = "\
-usage: device check [PART]...             run the conformance cases whose names hold any PART
-       device check-as-gpu [PART]...      the same, with a GPU's kernels even on a processor
-       device bench MODEL FORMAT WORK...  quantise MODEL to FORMAT, and time each WORK
+usage: device API check [PART]...             run the conformance cases whose names hold any PART
+       device API bench MODEL FORMAT WORK...  quantise MODEL to FORMAT, and time each WORK
 
+API is vulkan, metal, opengl, opencl, or opencl-as-gpu for a GPU's kernels even on a processor.
+FORMAT may be - for the file's own.
 WORK is pTOKENS (prefill) or dSEQUENCES (decode), then @DEPTH if not 0.";
 
 const DECODE_STEPS: usize = 24;
@@ -24,20 +26,26 @@ const DECODE_STEPS: usize = 24;
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-    let open = |as_gpu| -> Result<OpenCl> {
-        let device = OpenCl::open_with(None, Options { as_gpu, ..Options::default() })?;
-        println!("{}, driver {}", device.description(), device.device().driver);
-        Ok(device)
+    let [api, command @ ..] = &arguments[..] else { bail!(USAGE) };
+    let device: Box<dyn Backend> = match *api {
+        "opencl" | "opencl-as-gpu" => {
+            let options = ninfer_opencl::Options { as_gpu: *api != "opencl", ..Default::default() };
+            Box::new(OpenCl::open_with(None, options)?)
+        }
+        name => {
+            let api = Api::BUILT.iter().find(|api| api.name() == name).context(USAGE)?;
+            Box::new(Wgpu::open(*api, 0)?)
+        }
     };
-    match arguments[..] {
-        ["check", ref parts @ ..] => check(&open(false)?, parts),
-        ["check-as-gpu", ref parts @ ..] => check(&open(true)?, parts),
-        ["bench", model, format, ref work @ ..] => bench(&open(false)?, model, format, work),
+    println!("{}", device.description());
+    match command {
+        ["check", parts @ ..] => check(&*device, parts),
+        ["bench", model, format, work @ ..] => bench(&*device, model, format, work),
         _ => bail!(USAGE),
     }
 }
 
-fn check(device: &OpenCl, parts: &[&str]) -> Result<()> {
+fn check(device: &dyn Backend, parts: &[&str]) -> Result<()> {
     let mut cases = ninfer_conformance::cases();
     cases.retain(|case| parts.is_empty() || parts.iter().any(|part| case.name().contains(part)));
     let passes = |case: &&ninfer_conformance::Case| {
@@ -89,12 +97,12 @@ impl TimedWork {
 }
 
 /// The cache below the depth is left as zeros, which take as long to read as anything else.
-fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<()> {
+fn bench(device: &dyn Backend, model: &str, format: &str, names: &[&str]) -> Result<()> {
     let parse = |name: &&str| TimedWork::parse(name).with_context(|| format!("{name} is no work"));
     let work: Vec<TimedWork> = names.iter().map(parse).collect::<Result<_>>()?;
-    let format =
-        Format::ALL.into_iter().find(|it| it.name() == format).context("no such format")?;
-    let program = Model::open(Path::new(model))?.program(Some(format), None)?;
+    let named = Format::ALL.into_iter().find(|it| it.name() == format);
+    ensure!(named.is_some() || format == "-", "there is no format {format}");
+    let program = Model::open(Path::new(model))?.program(named, None)?;
     let most = |size: fn(&TimedWork) -> usize| work.iter().map(size).max().unwrap_or(1);
     let spans = most(|work| work.sequences);
     let capacity = Capacity {
@@ -103,15 +111,14 @@ fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<(
         logit_rows: spans,
         context: most(|work| work.pages() * PAGE_TOKENS),
         pages: most(|work| work.sequences * work.pages()),
-        window_pages: 0,
+        window_pages: most(|work| work.sequences * work.pages()),
         slots: spans,
         drafts: 0,
         kv: KvDtype::Bf16,
     };
-    let bandwidth = device.read_bandwidth()?;
     let start = Instant::now();
     let mut executor = device.load(&program, &capacity, &|_| {})?;
-    println!("reads {:.0} GB/s; {model} loaded in {:.1?}", bandwidth / 1e9, start.elapsed());
+    println!("{model} loaded in {:.1?}", start.elapsed());
 
     let pages = Vec::from_iter(0..capacity.pages as u32);
     let requests = [LogitsRequest { top_k: 20, ..LogitsRequest::default() }];
@@ -124,6 +131,7 @@ fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<(
                 tokens,
                 start: work.depth + index * work.tokens,
                 block_table,
+                window_table: block_table,
                 slot,
                 logit_rows: &requests,
                 ..Span::default()
@@ -140,7 +148,7 @@ fn bench(device: &OpenCl, model: &str, format: &str, names: &[&str]) -> Result<(
         print!("{name}: {rate:.1} tokens/s, {:.3} ms", 1e3 * seconds);
         if work.tokens == 1 {
             let read = program.decode_weight_bytes(work.sequences) as f64 / seconds;
-            print!(", weights at {:.0} GB/s, {:.0}%", read / 1e9, 100.0 * read / bandwidth);
+            print!(", weights at {:.0} GB/s", read / 1e9);
         }
         println!();
     }

@@ -1,0 +1,131 @@
+//! An open device.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use ninfer_gpu::Tuning;
+use wgpu::{Adapter, Features, SubmissionIndex};
+
+use crate::abilities::{self, Abilities, GROUP};
+use crate::api::DroppedInTurn;
+use crate::error::{Result, WgpuError};
+use crate::memory::BLOCK_BYTES;
+use crate::pipelines::Pipelines;
+use crate::{Api, DeviceInfo, DeviceKind, Options, devices, native};
+
+/// Kernels address the bytes of an allocation with 32 bits.
+const LARGEST_ALLOCATION: u64 = 1 << 31;
+
+pub(crate) struct OpenDevice {
+    pub(crate) api: Api,
+    pub(crate) info: DeviceInfo,
+    pub(crate) abilities: Abilities,
+    pub(crate) shares_memory: bool,
+    pub(crate) tuning: Tuning,
+    /// The most groups that a dispatch has along each axis.
+    pub(crate) max_groups: usize,
+    /// The footprints of the queues that are alive.
+    pub(crate) allocated: AtomicU64,
+    /// The first error that no call was waiting for. The device is of no use after it.
+    fault: Arc<OnceLock<String>>,
+    pub(crate) handles: DroppedInTurn<Handles>,
+}
+
+pub(crate) struct Handles {
+    pub(crate) pipelines: Pipelines,
+    pub(crate) queue: wgpu::Queue,
+    pub(crate) device: wgpu::Device,
+    pub(crate) adapter: Adapter,
+}
+
+impl OpenDevice {
+    pub(crate) fn open(api: Api, number: usize, options: &Options) -> Result<Self> {
+        let _turn = api.turn();
+        let (adapter, info) = devices::adapter(api, number)?;
+        if let Some(lacks) = abilities::lacking(&adapter) {
+            return Err(WgpuError::Unsuitable { device: info.name, lacks });
+        }
+        let abilities =
+            if options.extensions { Abilities::of(api, &adapter) } else { Abilities::default() };
+        let limits = adapter.limits();
+        let wanted = wgpu::DeviceDescriptor {
+            required_features: abilities.features() | adapter.features() & Features::PIPELINE_CACHE,
+            required_limits: limits.clone(),
+            // SAFETY: the only experimental feature is cooperative matrices, which the conformance
+            // suite holds to the reference.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+            memory_hints: wgpu::MemoryHints::Manual {
+                suballocated_device_memory_block_size: BLOCK_BYTES..BLOCK_BYTES,
+            },
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(adapter.request_device(&wanted))
+            .map_err(|error| WgpuError::Driver { api, message: error.to_string() })?;
+
+        let fault = Arc::new(OnceLock::new());
+        let kept = fault.clone();
+        device.on_uncaptured_error(Arc::new(move |error| drop(kept.set(error.to_string()))));
+        let kept = fault.clone();
+        device.set_device_lost_callback(move |_, message| {
+            drop(kept.set(format!("the device was lost ({message})")));
+        });
+
+        let shares_memory = match info.kind {
+            DeviceKind::Discrete => false,
+            DeviceKind::Unknown => info.memory.is_none(),
+            DeviceKind::Integrated | DeviceKind::Software => true,
+        };
+        let max_buffer = limits.max_buffer_size.min(limits.max_storage_buffer_binding_size);
+        let tuning = Tuning {
+            group: GROUP,
+            // No API counts a device's cores.
+            busy_groups: if shares_memory { 64 } else { 512 },
+            max_allocation: max_buffer.min(options.max_allocation).min(LARGEST_ALLOCATION),
+            // A few tenths of a second on the slowest device of each class.
+            launch_work: match (shares_memory, abilities.matrices) {
+                (true, None) => 1 << 34,
+                (true, Some(_)) | (false, None) => 1 << 36,
+                (false, Some(_)) => 1 << 39,
+            },
+            // A software device stands in for a card in tests.
+            swaps: !shares_memory || info.kind == DeviceKind::Software,
+        };
+        let pipelines = Pipelines::new(api, &device, options.cache.as_deref());
+        Ok(Self {
+            api,
+            info,
+            abilities,
+            shares_memory,
+            tuning,
+            max_groups: limits.max_compute_workgroups_per_dimension.min(options.max_groups)
+                as usize,
+            allocated: AtomicU64::new(0),
+            fault,
+            handles: DroppedInTurn::new(api, Handles { pipelines, queue, device, adapter }),
+        })
+    }
+
+    pub(crate) fn failure(&self, message: impl ToString) -> WgpuError {
+        WgpuError::Driver { api: self.api, message: message.to_string() }
+    }
+
+    /// Fails if any call so far has.
+    pub(crate) fn check(&self) -> Result<()> {
+        let fault = self.fault.get().cloned().or_else(native::validation_fault);
+        fault.map_or(Ok(()), |message| Err(self.failure(message)))
+    }
+
+    /// Waits for a submission, or else for all.
+    pub(crate) fn wait(&self, submission: Option<SubmissionIndex>) -> Result<()> {
+        self.check()?;
+        let wanted = wgpu::PollType::Wait { submission_index: submission, timeout: None };
+        // wgpu panics if the device is lost meanwhile, as it is when a watchdog resets it.
+        let poll = std::panic::AssertUnwindSafe(|| self.handles.device.poll(wanted));
+        let polled = std::panic::catch_unwind(poll);
+        self.check()?;
+        polled
+            .map_err(|_| self.failure("the device was lost"))?
+            .map_err(|error| self.failure(error))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! What wgpu does not say about a device, asked of its API.
+
+#[cfg(target_vendor = "apple")]
+mod metal;
+#[cfg(not(target_vendor = "apple"))]
+mod opengl;
+#[cfg(not(target_vendor = "apple"))]
+mod vulkan;
+
+use wgpu::{Adapter, Instance};
+
+/// A device's memory, in bytes, as far as its API says.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct DeviceMemory {
+    pub(crate) total: Option<u64>,
+    /// What this process could still take.
+    pub(crate) free: Option<u64>,
+}
+
+cfg_select! {
+    target_vendor = "apple" => {
+        pub(crate) fn memory(adapter: &Adapter) -> DeviceMemory {
+            metal::memory(adapter).unwrap_or_default()
+        }
+
+        pub(crate) fn has_integer_dots(_: &Adapter) -> bool {
+            false
+        }
+
+        pub(crate) fn usual_sub_group(_: &Adapter) -> Option<usize> {
+            Some(metal::SIMD_GROUP)
+        }
+
+        pub(crate) fn watch_validation(_: &Instance) -> bool {
+            false
+        }
+
+        pub(crate) fn validation_fault() -> Option<String> {
+            None
+        }
+    }
+    _ => {
+        pub(crate) use vulkan::validation_fault;
+
+        pub(crate) fn memory(adapter: &Adapter) -> DeviceMemory {
+            vulkan::memory(adapter).or_else(|| opengl::memory(adapter)).unwrap_or_default()
+        }
+
+        /// Whether dot products of packed bytes are the device's own. wgpu would emulate them.
+        pub(crate) fn has_integer_dots(adapter: &Adapter) -> bool {
+            vulkan::has_integer_dots(adapter).unwrap_or(false)
+        }
+
+        /// The width of sub-groups that kernels are shaped for. They are right with any.
+        pub(crate) fn usual_sub_group(adapter: &Adapter) -> Option<usize> {
+            vulkan::usual_sub_group(adapter)
+        }
+
+        /// Has the validation layer's complaints kept for [`validation_fault`], if there is a layer.
+        pub(crate) fn watch_validation(instance: &Instance) -> bool {
+            vulkan::watch_validation(instance).is_some()
+        }
+    }
+}

@@ -123,11 +123,13 @@ fn append_to_{{ cache }}(block: u32, position: u32, quad: u32) {
 # endfor
 // Column `col` of a row's queries, keys or values.
 fn source(kind: u32, row: u32, col: u32) -> f32 {
-    switch kind {
-        case QUERY { return query[offset_of(args.append.query, row) + col]; }
-        case KEY { return key[offset_of(args.append.key, row) + col]; }
-        default { return value[offset_of(args.append.value, row) + col]; }
+    if kind == QUERY {
+        return query[offset_of(args.append.query, row) + col];
     }
+    if kind == KEY {
+        return key[offset_of(args.append.key, row) + col];
+    }
+    return value[offset_of(args.append.value, row) + col];
 }
 
 fn run(group: vec3u, item: u32) {

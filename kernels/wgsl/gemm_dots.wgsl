@@ -63,10 +63,12 @@ fn products(first: Weights, second: Weights, chunk: u32) -> vec2f {
 
 @group(0) @binding(1) var<storage> input: array<vec4f>;
 
-alias Weights = array<vec4f, 8>;
+struct Weights {
+    fours: array<vec4f, 8>,
+}
 
 fn weights_of(packed: Packed, row: WeightRow) -> Weights {
-    return decode(packed, row);
+    return Weights(decode(packed, row));
 }
 
 fn products(first: Weights, second: Weights, chunk: u32) -> vec2f {
@@ -75,7 +77,7 @@ fn products(first: Weights, second: Weights, chunk: u32) -> vec2f {
     {
         let values = input[8u * chunk + {{ four }}u];
 #     for col in range(4)
-        sums += vec2(first[{{ four }}][{{ col }}], second[{{ four }}][{{ col }}]) * values[{{ col }}];
+        sums += vec2(first.fours[{{ four }}][{{ col }}], second.fours[{{ four }}][{{ col }}]) * values[{{ col }}];
 #     endfor
     }
 #   endfor

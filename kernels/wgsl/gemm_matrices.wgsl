@@ -133,9 +133,8 @@ fn multiply(tile: u32, expert: u32, first_block: u32, first_part: u32, item: u32
         }
 # endfor
         workgroupBarrier();
-# for k in range(32 * step // size)
-        {
-            let col = {{ k }}u * SIZE / 8u * ELEMENTS_PER_RUN;
+        for (var k = 0u; k < CHUNK * STEP; k += SIZE) {
+            let col = k / 8u * ELEMENTS_PER_RUN;
 #   for n in range(across)
             let weights{{ n }} = coopLoad<Weights>(&staged[own_weights + {{ n }}u * SIZE * stride + col], stride);
 #   endfor
@@ -146,7 +145,6 @@ fn multiply(tile: u32, expert: u32, first_block: u32, first_part: u32, item: u32
 #     endfor
 #   endfor
         }
-# endfor
     }
 
     // A loop, so that the epilogue's code is there only once.

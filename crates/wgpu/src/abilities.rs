@@ -81,12 +81,13 @@ impl Abilities {
 }
 
 /// The first thing that the kernels need and a device does not have.
-pub(crate) fn lacking(adapter: &Adapter) -> Option<&'static str> {
+pub(crate) fn lacking(api: Api, adapter: &Adapter) -> Option<&'static str> {
     let limits = adapter.limits();
     let flags = adapter.get_downlevel_capabilities().flags;
     let group =
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     let needs = [
+        (api != Api::Vulkan || native::usual_sub_group(adapter).is_some(), "Vulkan 1.1"),
         (flags.contains(DownlevelFlags::COMPUTE_SHADERS), "compute shaders"),
         (group as usize >= GROUP, "groups of 256 work-items"),
         (

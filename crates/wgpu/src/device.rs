@@ -42,14 +42,18 @@ impl OpenDevice {
     pub(crate) fn open(api: Api, number: usize, options: &Options) -> Result<Self> {
         let _turn = api.turn();
         let (adapter, info) = devices::adapter(api, number)?;
-        if let Some(lacks) = abilities::lacking(&adapter) {
+        if let Some(lacks) = abilities::lacking(api, &adapter) {
             return Err(WgpuError::Unsuitable { device: info.name, lacks });
         }
         let abilities =
             if options.extensions { Abilities::of(api, &adapter) } else { Abilities::default() };
         let limits = adapter.limits();
+        let for_vulkan = match api {
+            Api::Vulkan => Features::PIPELINE_CACHE | Features::PASSTHROUGH_SHADERS,
+            Api::Metal | Api::OpenGl => Features::empty(),
+        };
         let wanted = wgpu::DeviceDescriptor {
-            required_features: abilities.features() | adapter.features() & Features::PIPELINE_CACHE,
+            required_features: abilities.features() | for_vulkan,
             required_limits: limits.clone(),
             // SAFETY: the only experimental feature is cooperative matrices, which the conformance
             // suite holds to the reference.

@@ -16,6 +16,7 @@ mod pipelines;
 mod queue;
 mod shapes;
 mod sources;
+mod spirv;
 
 pub use api::Api;
 pub use backend::{Options, Wgpu};

@@ -6,13 +6,13 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use naga::{AddressSpace, StorageAccess};
 use ninfer_gpu::CachedBinary;
-use wgpu::naga::{self, AddressSpace, StorageAccess};
 use wgpu::{BindGroupLayout, ComputePipeline, ErrorFilter, Features, PipelineCache};
 
-use crate::Api;
 use crate::error::{Result, WgpuError};
 use crate::sources::{FILES, Source};
+use crate::{Api, spirv};
 
 /// A compiled kernel.
 #[derive(Clone)]
@@ -85,6 +85,7 @@ impl Pipelines {
         let module =
             naga::front::wgsl::parse_str(text).map_err(|error| error.emit_to_string(text))?;
         let (writes, immediate_size) = interface(&module);
+        let words = (self.api == Api::Vulkan).then(|| spirv::translate(&module)).transpose()?;
         let _turn = self.api.turn();
         let device = &self.device;
         let scopes =
@@ -113,14 +114,34 @@ impl Pipelines {
             bind_group_layouts: &[Some(&layout)],
             immediate_size,
         });
-        let wanted = wgpu::ShaderModuleDescriptor {
-            label,
-            source: wgpu::ShaderSource::Naga(Cow::Owned(module)),
-        };
-        // SAFETY: the kernels' loops end and their divisors are sizes. `Queue::launch` puts it to its
-        // caller that they stay inside their buffers.
+        // SAFETY: the layout was read from this module. The kernels' loops end and their divisors are
+        // sizes, and `Queue::launch` puts it to its caller that they stay inside their buffers.
         let module = unsafe {
-            device.create_shader_module_trusted(wanted, wgpu::ShaderRuntimeChecks::unchecked())
+            match words {
+                Some(words) => {
+                    // Only Metal is told the group's size.
+                    let entry = wgpu::PassthroughShaderEntryPoint {
+                        name: "main".into(),
+                        workgroup_size: (0, 0, 0),
+                    };
+                    device.create_shader_module_passthrough(
+                        wgpu::ShaderModuleDescriptorPassthrough {
+                            label,
+                            entry_points: vec![entry].into(),
+                            spirv: Some(words.into()),
+                            ..Default::default()
+                        },
+                    )
+                }
+                None => {
+                    let source = wgpu::ShaderSource::Naga(Cow::Owned(module));
+                    let wanted = wgpu::ShaderModuleDescriptor { label, source };
+                    device.create_shader_module_trusted(
+                        wanted,
+                        wgpu::ShaderRuntimeChecks::unchecked(),
+                    )
+                }
+            }
         };
         let handle = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,

@@ -203,7 +203,8 @@ impl Queue for WgpuQueue {
             if recording.uploaded > UPLOAD_BYTES {
                 recording.uploaded = 0;
                 let submitted = recording.submit(&self.device);
-                if let Some(earlier) = std::mem::replace(&mut recording.earlier_uploads, submitted) {
+                if let Some(earlier) = std::mem::replace(&mut recording.earlier_uploads, submitted)
+                {
                     self.device.wait(Some(earlier))?;
                 }
             }

@@ -16,13 +16,24 @@ const MATRIX_TILES: &[Tile] = &[
     Tile { rows: 32, up_to: 64 },
     Tile { rows: 128, up_to: usize::MAX },
 ];
+/// Small matrices take more instructions and registers for a tile of the same size.
+const SMALL_MATRIX_TILES: &[Tile] = &[
+    Tile { rows: 1, up_to: 1 },
+    Tile { rows: 4, up_to: 8 },
+    Tile { rows: 32, up_to: 32 },
+    Tile { rows: 64, up_to: usize::MAX },
+];
 /// Tiles from this many rows on are for the matrix units.
 const LEAST_MATRIX_ROWS: usize = 32;
 
 pub(crate) fn tiles(abilities: &Abilities, formats: &[Format]) -> &'static [Tile] {
     // A file keeps a matrix in single precision for a reason: routers are.
     let fits_halves = !formats.contains(&Format::F32);
-    if abilities.matrices.is_some() && fits_halves { MATRIX_TILES } else { DOT_TILES }
+    match abilities.matrices.filter(|_| fits_halves) {
+        None => DOT_TILES,
+        Some(units) if units.size < 16 => SMALL_MATRIX_TILES,
+        Some(_) => MATRIX_TILES,
+    }
 }
 
 pub(crate) fn gemm_shape(
@@ -34,7 +45,7 @@ pub(crate) fn gemm_shape(
     if let Some(units) = abilities.matrices.filter(|_| tile.rows >= LEAST_MATRIX_ROWS) {
         return GemmShape {
             tile_rows: tile.rows,
-            row_blocks: if tile.rows == LEAST_MATRIX_ROWS { 4 } else { 8 },
+            row_blocks: if tile.rows < 128 { 4 } else { 8 },
             group: (MatrixParts::COUNT * units.sub_group).clamp(64, GROUP),
             input: InputForm::HalfRows,
         };

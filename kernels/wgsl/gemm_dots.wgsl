@@ -26,7 +26,7 @@ struct Weights {
 }
 
 fn weights_of(packed: Packed, row: WeightRow) -> Weights {
-#   set shift = 128 if bits == 8 or code != "int" else 0
+#   set shift = 128 if bits == 8 or code in ["table", "codebook"] else 0
     var codes = byte_codes(packed, row);
 #   for four in range(8) if shift
     codes[{{ four }}] ^= 128u * EACH_BYTE;

@@ -21,5 +21,5 @@ pub use device::{Device, Queue, Read, Tuning};
 pub use executor::{footprint, load};
 pub use kernel::{GemmShape, HeadShape, InputForm, Kernel, Tile};
 pub use launch::{Argument, MemoryId, Passed};
-pub use packing::{CHUNK, KernelFormat, PANEL_ROWS, can_pack};
+pub use packing::{CHUNK, KernelFormat, PANEL_ROWS, can_pack, entry_bytes};
 pub use plan::Allocation;

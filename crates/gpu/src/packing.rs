@@ -17,7 +17,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
-use ninfer_weights::{Code, Format, Interleaving, Matrix, MatrixId, Row, Scaling};
+use ninfer_weights::{Code, Codebook, Format, Interleaving, Matrix, MatrixId, Row, Scaling};
 
 /// Columns that are decoded together.
 pub const CHUNK: usize = 32;
@@ -115,11 +115,19 @@ fn planes<'a>(row: &'a Row, entry_bits: &'a [u8]) -> [(&'a [u8], usize); 6] {
     ]
 }
 
+/// The bytes that a chunk of a row has in the plane of its codebook entries' high bits. The entries
+/// have equal shares of them.
+pub fn entry_bytes(codebook: Codebook) -> usize {
+    (CHUNK / codebook.width() * (codebook.index_bits() - 8)).div_ceil(8)
+}
+
 /// All but the low byte of the numbers of a row's codebook entries, lowest bit first.
 fn entry_bits(row: &Row) -> Vec<u8> {
     let Code::Vector(codebook) = row.format.code() else { return Vec::new() };
-    let bits = codebook.index_bits() - 8;
-    let Some(each) = 8_usize.checked_div(bits) else { return Vec::new() };
+    let Some(each) = (CHUNK / codebook.width()).checked_div(entry_bytes(codebook)) else {
+        return Vec::new();
+    };
+    let bits = 8 / each;
     let byte = |entries: &[u16]| entries.iter().rfold(0, |all, entry| all << bits | entry >> 8);
     row.entries.chunks(each).map(|entries| byte(entries) as u8).collect()
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Value, context};
-use ninfer_gpu::{CHUNK, HeadShape, InputForm, Kernel, KernelFormat};
+use ninfer_gpu::{HeadShape, InputForm, Kernel, KernelFormat};
 use ninfer_program::KvFormat;
 use ninfer_weights::{Code, Format, IQ4_LEVELS, Scaling};
 
@@ -164,7 +164,7 @@ fn weights(format: Format) -> Value {
         Code::Bf16 => ("bf16", 0.0, 1.0, context! {}),
         Code::E4m3 => ("e4m3", 0.0, 1.0, context! {}),
         Code::Int { zero, .. } => ("int", f64::from(zero), 1.0, context! {}),
-        Code::Sign => ("int", 0.5, 2.0, context! {}),
+        Code::Sign => ("sign", 1.0, 1.0, context! {}),
         Code::NonLinear4 => ("table", 128.0, 1.0, table(IQ4_LEVELS)),
         Code::E2m1 => {
             let doubled = std::array::from_fn(|code| (2.0 * Code::E2m1.level(&[code as u8])) as i8);
@@ -173,7 +173,7 @@ fn weights(format: Format) -> Value {
         Code::Vector(codebook) => {
             let own = context! {
                 entry_words => codebook.width() / 4,
-                entry_bytes => CHUNK / codebook.width() * (codebook.index_bits() - 8) / 8,
+                entry_bytes => ninfer_gpu::entry_bytes(codebook),
                 has_signs => codebook.has_signs(),
             };
             ("codebook", 128.0, f64::from(codebook.unit()), own)

@@ -146,7 +146,7 @@ fn start_decoding(item: u32) {
 # endif
 }
 
-# if code in ["int", "table", "codebook"]
+# if code in ["int", "sign", "table", "codebook"]
 // A chunk's levels are these unsigned bytes less ZERO.
 const ZERO = {{ zero }};
 
@@ -181,7 +181,7 @@ fn byte_codes(packed: Packed, row: WeightRow) -> array<u32, 8> {
         codes |= (packed.singles[{{ single }}] {{ shift }}u) & (EACH_BYTE << {{ bit }}u);
 #       endfor
 #     endif
-        fours[{{ four }}] = {{ "look_up(codes)" if code == "table" else "codes" }};
+        fours[{{ four }}] = {{ {"table": "look_up(codes)", "sign": "2u * codes"}[code] or "codes" }};
     }
 #   endfor
     return fours;
@@ -191,7 +191,7 @@ fn byte_codes(packed: Packed, row: WeightRow) -> array<u32, 8> {
 // A chunk's weights, four at a time.
 fn decode(packed: Packed, row: WeightRow) -> array<vec4f, 8> {
     var fours: array<vec4f, 8>;
-# if code in ["int", "table", "codebook"]
+# if code in ["int", "sign", "table", "codebook"]
     let codes = byte_codes(packed, row);
 # endif
     let affines = array(affine(packed, row, 0u), affine(packed, row, 1u));

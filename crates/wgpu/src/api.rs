@@ -6,6 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ninfer_program::{Support, limits};
 
+use crate::native;
+
 /// A way to reach GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Api {
@@ -48,11 +50,26 @@ impl Api {
         }
     }
 
-    /// To be held around every use of wgpu. An OpenGL context serves one thread at a time, and wgpu
-    /// panics if it has to wait a few seconds for its turn.
-    pub(crate) fn turn(self) -> Option<MutexGuard<'static, ()>> {
+    /// To be held around every use of wgpu that may reach the driver. An OpenGL context serves one
+    /// thread at a time, and wgpu panics if it has to wait a few seconds for it.
+    pub(crate) fn turn(self) -> Option<Turn> {
         static CONTEXT: Mutex<()> = Mutex::new(());
-        (self == Self::OpenGl).then(|| CONTEXT.lock().unwrap_or_else(PoisonError::into_inner))
+        (self == Self::OpenGl).then(|| {
+            let turn = Turn { _lock: CONTEXT.lock().unwrap_or_else(PoisonError::into_inner) };
+            native::set_context_current(true);
+            turn
+        })
+    }
+}
+
+/// A thread's hold on the OpenGL context.
+pub(crate) struct Turn {
+    _lock: MutexGuard<'static, ()>,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        native::set_context_current(false);
     }
 }
 

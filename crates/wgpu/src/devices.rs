@@ -38,51 +38,50 @@ pub enum DeviceKind {
 /// An API's devices, best first. There is at least one.
 pub fn devices(api: Api) -> Result<Vec<DeviceInfo>> {
     let _turn = api.turn();
-    Ok(adapters(api)?.into_iter().map(|(_, info)| info).collect())
+    Ok(adapters(api)?.iter().map(|(_, info)| info.clone()).collect())
 }
 
 /// One of [`devices`].
 pub(crate) fn adapter(api: Api, number: usize) -> Result<(Adapter, DeviceInfo)> {
-    let mut adapters = adapters(api)?;
-    if number >= adapters.len() {
-        let names = adapters.into_iter().map(|(_, info)| info.name).collect();
-        return Err(WgpuError::NoSuchDevice { api, number, names });
-    }
-    Ok(adapters.swap_remove(number))
+    let adapters = adapters(api)?;
+    adapters.get(number).cloned().ok_or_else(|| {
+        let names = adapters.iter().map(|(_, info)| info.name.clone()).collect();
+        WgpuError::NoSuchDevice { api, number, names }
+    })
 }
 
-fn adapters(api: Api) -> Result<Vec<(Adapter, DeviceInfo)>> {
+/// A process looks once, and keeps what it found: ending one EGL display would end them all.
+fn adapters(api: Api) -> Result<&'static [(Adapter, DeviceInfo)]> {
+    type Found = Result<Vec<(Adapter, DeviceInfo)>>;
+    static FOUND: [OnceLock<Found>; 3] = [const { OnceLock::new() }; 3];
+    FOUND[api as usize].get_or_init(|| find(api)).as_deref().map_err(WgpuError::clone)
+}
+
+fn find(api: Api) -> Result<Vec<(Adapter, DeviceInfo)>> {
     if !Api::BUILT.contains(&api) {
         return Err(WgpuError::NotOnThisSystem(api));
     }
-    let (instance, lacks_layer) = instance(api);
-    let found = pollster::block_on(instance.enumerate_adapters(api.backends()));
-    if found.is_empty() {
+    let validates = api == Api::Vulkan
+        && env::var_os("NINFER_VULKAN_VALIDATION").is_some_and(|value| value == "1");
+    let instance = Instance::new(InstanceDescriptor {
+        backends: api.backends(),
+        flags: if validates { InstanceFlags::debugging() } else { InstanceFlags::empty() },
+        ..InstanceDescriptor::new_without_display_handle()
+    });
+    let mut adapters = Vec::new();
+    for adapter in pollster::block_on(instance.enumerate_adapters(api.backends())) {
+        let adapter = native::with_newer_context(&instance, &adapter).unwrap_or(adapter);
+        let info = describe(&adapter);
+        adapters.push((adapter, info));
+    }
+    if adapters.is_empty() {
         return Err(WgpuError::NoDevice(api));
     }
-    if *lacks_layer {
+    if validates && !native::watch_validation(&instance) {
         return Err(WgpuError::NoValidationLayer);
     }
-    let mut adapters = Vec::from_iter(found.into_iter().map(|it| (it.clone(), describe(&it))));
     adapters.sort_by_key(|(_, info)| (info.kind, Reverse(info.memory)));
     Ok(adapters)
-}
-
-/// The process's one instance of an API, and whether validation was asked for in vain. It is never
-/// dropped, because ending one EGL display ends them all.
-fn instance(api: Api) -> &'static (Instance, bool) {
-    static INSTANCES: [OnceLock<(Instance, bool)>; 3] = [const { OnceLock::new() }; 3];
-    INSTANCES[api as usize].get_or_init(|| {
-        let validates = api == Api::Vulkan
-            && env::var_os("NINFER_VULKAN_VALIDATION").is_some_and(|value| value == "1");
-        let instance = Instance::new(InstanceDescriptor {
-            backends: api.backends(),
-            flags: if validates { InstanceFlags::debugging() } else { InstanceFlags::empty() },
-            ..InstanceDescriptor::new_without_display_handle()
-        });
-        let lacks_layer = validates && !native::watch_validation(&instance);
-        (instance, lacks_layer)
-    })
 }
 
 fn describe(adapter: &Adapter) -> DeviceInfo {

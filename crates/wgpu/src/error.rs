@@ -3,7 +3,7 @@
 use crate::Api;
 
 /// A failure to find, open or use a device.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum WgpuError {
     /// The operating system has no such API.

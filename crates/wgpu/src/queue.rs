@@ -244,7 +244,7 @@ impl Queue for WgpuQueue {
             }
         }
 
-        let _turn = self.device.api.turn();
+        // Recording does not reach an OpenGL driver, and so needs no turn.
         let Objects { recording, bind_groups, pipelines, buffers, absent, .. } = &mut *self.objects;
         let pipeline = &pipelines[kernel];
         let bind_group = bind_groups.entry((kernel, bound)).or_insert_with(|| {
@@ -295,7 +295,6 @@ impl Queue for WgpuQueue {
         to: usize,
         bytes: usize,
     ) -> Result<(), Error> {
-        let _turn = self.device.api.turn();
         let Objects { recording, buffers, copied, .. } = &mut *self.objects;
         let place = self.places[memory.0];
         let buffer = &buffers[place.buffer];

@@ -1,5 +1,7 @@
-//! What wgpu does not say about a device, asked of its API.
+//! What wgpu does not say or do, asked of each API itself.
 
+#[cfg(any(target_os = "linux", target_os = "android"))]
+mod egl;
 #[cfg(target_vendor = "apple")]
 mod metal;
 #[cfg(not(target_vendor = "apple"))]
@@ -15,6 +17,19 @@ pub(crate) struct DeviceMemory {
     pub(crate) total: Option<u64>,
     /// What this process could still take.
     pub(crate) free: Option<u64>,
+}
+
+cfg_select! {
+    any(target_os = "linux", target_os = "android") => {
+        pub(crate) use egl::{set_context_current, with_newer_context};
+    }
+    _ => {
+        pub(crate) fn with_newer_context(_: &Instance, _: &Adapter) -> Option<Adapter> {
+            None
+        }
+
+        pub(crate) fn set_context_current(_: bool) {}
+    }
 }
 
 cfg_select! {

@@ -87,7 +87,7 @@ pub(super) fn usual_sub_group(adapter: &Adapter) -> Option<usize> {
 
 /// wgpu has turned the layer on if it is installed, but only logs what it says.
 pub(super) fn watch_validation(instance: &Instance) -> Option<()> {
-    // SAFETY: only a messenger is added, and neither it nor the instance is ever destroyed.
+    // SAFETY: only a messenger is added, and the instance is never destroyed.
     let shared = unsafe { instance.as_hal::<Vulkan>() }?.shared_instance();
     // SAFETY: the call has no conditions.
     let layers = unsafe { shared.entry().enumerate_instance_layer_properties() }.ok()?;

@@ -57,10 +57,26 @@ fn cosine_and_sine(angle: f32) -> vec2f {
     return vec2(cos(reduced), sin(reduced));
 }
 
-// A device's division may be 2.5 ulp off, which would move ties to the wrong code.
+// A device's division may be 2.5 ulp off, which would move ties to the wrong code. The error is found
+// from the mantissas, since a compiler may rewrite any arithmetic on floats. `y` is positive.
 fn divide(x: vec4f, y: f32) -> vec4f {
-    let quotient = x / y;
-    return fma(fma(-quotient, vec4(y), x), vec4(1.0 / y), quotient);
+    let quotient = bitcast<vec4u>(x / y);
+    let dividend = bitcast<vec4u>(x);
+    let divisor = bitcast<vec4u>(vec4(y));
+    let shift = exponent(dividend) + 150u - exponent(divisor) - exponent(quotient);
+    // Both terms overflow alike, and what is left is small.
+    let remainder = (mantissa(dividend) << (shift & vec4(31u))) - mantissa(quotient) * mantissa(divisor);
+    let ulps = vec4i(round(vec4f(bitcast<vec4i>(remainder)) / vec4f(mantissa(divisor))));
+    let is_normal = min(exponent(dividend), exponent(quotient)) > vec4u();
+    return bitcast<vec4f>(select(quotient, quotient + bitcast<vec4u>(ulps), is_normal));
+}
+
+fn exponent(bits: vec4u) -> vec4u {
+    return (bits >> vec4(23u)) & vec4(0xffu);
+}
+
+fn mantissa(bits: vec4u) -> vec4u {
+    return (bits & vec4(0x7fffffu)) | vec4(0x800000u);
 }
 
 # for cache, format in caches

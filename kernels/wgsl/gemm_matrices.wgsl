@@ -32,11 +32,12 @@ alias Sums = coop_mat{{ size }}x{{ size }}<f32, C>;
 
 // The inputs, and then the weights. Metal loads a matrix only from an array of its own elements.
 # if wide_stores
-const ELEMENTS_PER_RUN = 1u;
-var<workgroup> staged: array<vec4u, (TILE_ROWS + OUTPUTS) * PITCH>;
+const ELEMENTS_PER_RUN = 2u;
+var<workgroup> staged: array<vec4<f16>, (TILE_ROWS + OUTPUTS) * PITCH * 2u>;
 
 fn stage(row: u32, index: u32, halves: vec4u) {
-    staged[row * PITCH + index] = halves;
+    staged[2u * (row * PITCH + index)] = vec4<f16>(decode_f16(halves.xy));
+    staged[2u * (row * PITCH + index) + 1u] = vec4<f16>(decode_f16(halves.zw));
 }
 # else
 const ELEMENTS_PER_RUN = 8u;

@@ -63,8 +63,10 @@ impl OpenDevice {
             },
             ..Default::default()
         };
-        let (device, queue) = pollster::block_on(adapter.request_device(&wanted))
-            .map_err(|error| WgpuError::Driver { api, message: error.to_string() })?;
+        let opened = native::open_compute_queue(&adapter, &wanted).unwrap_or_else(|| {
+            pollster::block_on(adapter.request_device(&wanted)).map_err(|error| error.to_string())
+        });
+        let (device, queue) = opened.map_err(|message| WgpuError::Driver { api, message })?;
 
         let fault = Arc::new(OnceLock::new());
         let kept = fault.clone();

@@ -50,12 +50,19 @@ cfg_select! {
             false
         }
 
+        pub(crate) fn open_compute_queue(
+            _: &Adapter,
+            _: &wgpu::DeviceDescriptor<'_>,
+        ) -> Option<Result<(wgpu::Device, wgpu::Queue), String>> {
+            None
+        }
+
         pub(crate) fn validation_fault() -> Option<String> {
             None
         }
     }
     _ => {
-        pub(crate) use vulkan::validation_fault;
+        pub(crate) use vulkan::{open_compute_queue, validation_fault};
 
         pub(crate) fn memory(adapter: &Adapter) -> DeviceMemory {
             vulkan::memory(adapter).or_else(|| opengl::memory(adapter)).unwrap_or_default()

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use ash::{ext, khr, vk};
 use wgpu::hal::api::Vulkan;
+use wgpu::hal::vulkan::CreateDeviceCallbackArgs;
 use wgpu::{Adapter, DeviceType, Instance};
 
 use super::DeviceMemory;
@@ -83,6 +84,40 @@ pub(super) fn usual_sub_group(adapter: &Adapter) -> Option<usize> {
     let sub_groups =
         unsafe { properties(&device, vk::PhysicalDeviceSubgroupProperties::default()) };
     Some(sub_groups.subgroup_size as usize)
+}
+
+/// Opens the device with a queue that only computes, if it has one. On the queue that also draws, each
+/// barrier waits for the graphics pipeline too, and the desktop waits for each submission.
+pub(crate) fn open_compute_queue(
+    adapter: &Adapter,
+    wanted: &wgpu::DeviceDescriptor<'_>,
+) -> Option<Result<(wgpu::Device, wgpu::Queue), String>> {
+    let device = physical_device(adapter)?;
+    let instance = device.shared_instance().raw_instance();
+    // SAFETY: the handle is this instance's.
+    let families = unsafe {
+        instance.get_physical_device_queue_family_properties(device.raw_physical_device())
+    };
+    let kinds = vk::QueueFlags::COMPUTE | vk::QueueFlags::GRAPHICS;
+    let family =
+        families.iter().position(|it| it.queue_flags & kinds == vk::QueueFlags::COMPUTE)?;
+    let choose_family = Box::new(|creation: CreateDeviceCallbackArgs<'_, '_, '_>| {
+        creation.queue_create_infos[0].queue_family_index = family as u32;
+    });
+    let wgpu::DeviceDescriptor { required_features, required_limits, memory_hints, .. } = wanted;
+    // SAFETY: the features and limits are the adapter's, and nothing is ever drawn.
+    let opened = unsafe {
+        device.open_with_callback(
+            *required_features,
+            required_limits,
+            memory_hints,
+            Some(choose_family),
+        )
+    };
+    Some(opened.map_err(|error| error.to_string()).and_then(|opened| {
+        // SAFETY: it was opened from this adapter, with these features.
+        unsafe { adapter.create_device_from_hal(opened, wanted) }.map_err(|error| error.to_string())
+    }))
 }
 
 /// wgpu has turned the layer on if it is installed, but only logs what it says.

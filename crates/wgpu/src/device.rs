@@ -1,10 +1,13 @@
 //! An open device.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use ninfer_gpu::Tuning;
-use wgpu::{Adapter, Features, SubmissionIndex};
+use wgpu::{Adapter, Features, PollStatus, PollType, SubmissionIndex};
 
 use crate::abilities::{self, Abilities, GROUP};
 use crate::api::DroppedInTurn;
@@ -15,6 +18,10 @@ use crate::{Api, DeviceInfo, DeviceKind, Options, devices, native};
 
 /// Kernels address the bytes of an allocation with 32 bits.
 const LARGEST_ALLOCATION: u64 = 1 << 31;
+/// A wait for a card keeps a core busy for this long. After that it naps between looks.
+const LONGEST_SPIN: Duration = Duration::from_millis(15);
+/// After this, it is left to the driver.
+const LONGEST_WATCH: Duration = Duration::from_millis(500);
 
 pub(crate) struct OpenDevice {
     pub(crate) api: Api,
@@ -123,15 +130,28 @@ impl OpenDevice {
 
     /// Waits for a submission, or else for all.
     pub(crate) fn wait(&self, submission: Option<SubmissionIndex>) -> Result<()> {
+        // A driver can take longer to wake a thread than a card takes for a whole step, so a card is
+        // watched instead. A GPU in the processor would lose the power that this takes.
+        let start = Instant::now();
+        while submission.is_none() && !self.shares_memory && start.elapsed() < LONGEST_WATCH {
+            if self.poll(PollType::Poll)?.is_queue_empty() {
+                return Ok(());
+            }
+            match start.elapsed() {
+                waited if waited < LONGEST_SPIN => thread::yield_now(),
+                waited => thread::sleep(waited / 200),
+            }
+        }
+        self.poll(PollType::Wait { submission_index: submission, timeout: None }).map(drop)
+    }
+
+    fn poll(&self, wanted: PollType) -> Result<PollStatus> {
         self.check()?;
-        let wanted = wgpu::PollType::Wait { submission_index: submission, timeout: None };
         // wgpu panics if the device is lost meanwhile, as it is when a watchdog resets it.
-        let poll = std::panic::AssertUnwindSafe(|| self.handles.device.poll(wanted));
-        let polled = std::panic::catch_unwind(poll);
+        let polled = panic::catch_unwind(AssertUnwindSafe(|| self.handles.device.poll(wanted)));
         self.check()?;
         polled
             .map_err(|_| self.failure("the device was lost"))?
-            .map_err(|error| self.failure(error))?;
-        Ok(())
+            .map_err(|error| self.failure(error))
     }
 }

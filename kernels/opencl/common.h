@@ -15,6 +15,15 @@
 // Columns that are decoded together. A buffer's rows are padded with zeros to whole chunks.
 #define CHUNK 32
 
+// A chunk of a GEMM's inputs in half precision: `values * scale`, with no value past 1.
+typedef struct {
+    uint4 values[4];
+    float scale;
+} HalfChunk;
+
+// Stands for minus infinity among scores, where its differences would be NaN.
+#define LOWEST -1e30f
+
 // Some columns of each row of a buffer.
 typedef struct {
     uint stride;
@@ -26,6 +35,9 @@ INLINE uint offset_of(Columns columns, uint row) { return row * columns.stride +
 INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
 
 INLINE float silu(float x) { return x * sigmoid(x); }
+
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+INLINE float gelu_tanh(float x) { return x * sigmoid(M_2_SQRTPI_F * M_SQRT2_F * (x + 0.044715f * x * x * x)); }
 
 INLINE float sum4(float4 x) { return (x.x + x.y) + (x.z + x.w); }
 

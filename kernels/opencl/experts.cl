@@ -12,11 +12,12 @@ INLINE uint ordered(float x) {
 }
 
 // One group for each token. `pairs` gets each pair's expert and number, which is the route of a tile
-// of one row.
+// of one row. `expert_scales` is null where there are none.
 KERNEL choose_experts(global const float *logits, uint stride, uint experts, uint top_k,
-                      global uint2 *pairs, global float *routing_weights) {
+                      global const float *expert_scales, global uint2 *pairs, global float *routing_weights) {
     local uint keys[MOST_EXPERTS];
     local float best[MOST_TOP_K];
+    local float best_scales[MOST_TOP_K];
     const uint item = get_local_id(0);
     const uint first = get_group_id(0) * top_k;
     logits += get_group_id(0) * stride;
@@ -30,6 +31,7 @@ KERNEL choose_experts(global const float *logits, uint stride, uint experts, uin
         }
         if (rank < top_k) {
             best[rank] = logits[expert];
+            best_scales[rank] = expert_scales ? expert_scales[expert] : 1.0f;
             pairs[first + rank] = (uint2)(expert, first + rank);
         }
     }
@@ -37,7 +39,7 @@ KERNEL choose_experts(global const float *logits, uint stride, uint experts, uin
     for (uint rank = item; rank < top_k; rank += GROUP) {
         float sum = 0.0f;
         for (uint other = 0; other < top_k; other++) sum += exp(best[other] - best[0]);
-        routing_weights[first + rank] = exp(best[rank] - best[0]) / sum;
+        routing_weights[first + rank] = exp(best[rank] - best[0]) / sum * best_scales[rank];
     }
 }
 
@@ -71,10 +73,11 @@ KERNEL sort_pairs(global const uint2 *pairs, uint count, uint experts, uint tile
     }
 }
 
-// One work-item for each quad of each token. `shared` is null without a shared expert.
+// One work-item for each quad of each token. `shared` is null without a shared expert. `adds` says
+// whether the output is the residual.
 KERNEL add_experts(global const float4 *routed, global const float *routing_weights, uint top_k,
                    global const float4 *shared, global const float *logits, Columns score, uint quads,
-                   global float4 *residual) {
+                   uint adds, global float4 *output) {
     const uint quad = get_global_id(0);
     const uint row = get_global_id(1);
     if (quad >= quads) return;
@@ -83,5 +86,5 @@ KERNEL add_experts(global const float4 *routed, global const float *routing_weig
         sum += routing_weights[pair] * routed[pair * quads + quad];
     }
     if (shared) sum += sigmoid(logits[offset_of(score, row)]) * shared[row * quads + quad];
-    residual[row * quads + quad] += sum;
+    output[row * quads + quad] = adds ? output[row * quads + quad] + sum : sum;
 }

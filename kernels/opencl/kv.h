@@ -1,6 +1,4 @@
-// The KV cache. One head's part of a page is a block: quads of four codes, then each group's scales
-// for the 64 positions. Keys are ordered by quad and values by position, which is how attention's
-// work-items lie over them.
+// Reads and writes the blocks of the KV cache, which crates/gpu/src/ops/attention.rs describes.
 
 enum { KV_BF16, KV_INT8, KV_FP8, KV_NVFP4 };
 
@@ -13,7 +11,7 @@ typedef struct {
 } KvBlockLayout;
 
 // The values under one scale are `1 << shift` quads.
-INLINE uint kv_group_shift(uint format) { return format == KV_INT8 ? 4 : format == KV_NVFP4 ? 2 : 6; }
+INLINE uint kv_group_shift(uint format) { return format == KV_INT8 ? 4 : format == KV_NVFP4 ? 2 : 7; }
 
 // The quad that is stored at `place`, and is number `quad` of the head at `position`.
 INLINE float4 load_quad(KvBlockLayout cache, global const uchar *block, uint place, uint position, uint quad) {

@@ -17,23 +17,33 @@
 #define INPUT_SPACE global
 #endif
 
-// EPILOGUE_TIMES_SILU is SwiGLU's second half: the output already holds the gate's products.
 enum {
     EPILOGUE_STORE,
     EPILOGUE_ADD,
-    EPILOGUE_SWIGLU,
-    EPILOGUE_TIMES_SILU,
     EPILOGUE_GELU,
-    EPILOGUE_GELU_TANH
+    EPILOGUE_GELU_TANH,
+    // A row block is a panel of a gate and one of its up projection.
+    EPILOGUE_GATED,
+    // The matrix is an up projection, and the output holds the gate's products.
+    EPILOGUE_UP
 };
+enum { GLU_SILU, GLU_GELU, GLU_CLAMPED };
+
+typedef struct {
+    uint kind;
+    uint glu;
+    float alpha, limit;
+} Epilogue;
 
 typedef struct {
     // The outputs and the row blocks of one expert, or of the whole matrix.
     uint outputs;
     uint row_blocks;
-    uint epilogue;
     // Consecutive output rows that have the same input row.
     uint fan_out;
+    // Where the up projection's part of a gated bias begins.
+    uint up_bias;
+    Epilogue epilogue;
     Columns output;
 } GemmArgument;
 
@@ -128,27 +138,34 @@ INLINE uint input_start(GemmArgument problem, Shard shard, global const uint *ro
     return (row == NO_ROW ? output_row(route, rows, 0) : row) / problem.fan_out * shard.chunks;
 }
 
-INLINE void run_epilogue(GemmArgument problem, uint row_block, uint lane, float2 sums,
+INLINE float glu(Epilogue epilogue, float gate, float up) {
+    if (epilogue.glu == GLU_CLAMPED) {
+        gate = min(gate, epilogue.limit);
+        return gate * sigmoid(epilogue.alpha * gate) * (clamp(up, -epilogue.limit, epilogue.limit) + 1.0f);
+    }
+    return (epilogue.glu == GLU_GELU ? gelu_tanh(gate) : silu(gate)) * up;
+}
+
+INLINE void run_epilogue(GemmArgument problem, uint expert, uint row_block, uint lane, float2 sums,
                          global const float *bias, global float *output) {
-    if (problem.epilogue == EPILOGUE_SWIGLU) {
+    const uint kind = problem.epilogue.kind;
+    const uint first_bias = expert * problem.outputs;
+    if (kind == EPILOGUE_GATED) {
         const uint col = row_block * PANEL_ROWS + lane;
         if (col >= problem.outputs) return;
-        if (bias) sums += (float2)(bias[col], bias[problem.outputs + col]);
-        output[col] = silu(sums.x) * sums.y;
+        if (bias) sums += (float2)(bias[first_bias + col], bias[problem.up_bias + first_bias + col]);
+        output[col] = glu(problem.epilogue, sums.x, sums.y);
         return;
     }
     for (uint panel = 0; panel < 2; panel++) {
         const uint col = (2 * row_block + panel) * PANEL_ROWS + lane;
         if (col >= problem.outputs) return;
         float value = panel == 0 ? sums.x : sums.y;
-        if (bias) value += bias[col];
-        if (problem.epilogue == EPILOGUE_ADD) value += output[col];
-        if (problem.epilogue == EPILOGUE_TIMES_SILU) value *= silu(output[col]);
-        if (problem.epilogue == EPILOGUE_GELU) value *= 0.5f + 0.5f * erf(value * M_SQRT1_2_F);
-        // (1 + tanh(u)) / 2 is sigmoid(2u).
-        if (problem.epilogue == EPILOGUE_GELU_TANH) {
-            value *= sigmoid(M_2_SQRTPI_F * M_SQRT2_F * (value + 0.044715f * value * value * value));
-        }
+        if (bias) value += bias[first_bias + col];
+        if (kind == EPILOGUE_ADD) value += output[col];
+        if (kind == EPILOGUE_UP) value = glu(problem.epilogue, output[col], value);
+        if (kind == EPILOGUE_GELU) value *= 0.5f + 0.5f * erf(value * M_SQRT1_2_F);
+        if (kind == EPILOGUE_GELU_TANH) value = gelu_tanh(value);
         output[col] = value;
     }
 }
@@ -248,6 +265,6 @@ KERNEL gemm(global const uchar *restrict weights, Shard shard, GemmArgument prob
         if (row == NO_ROW) break;
         float2 sums = 0.0f;
         for (uint other = 0; other < K_SPLITS; other++) sums += partial[other][token][item];
-        run_epilogue(problem, row_block, lane, sums, bias, output + offset_of(problem.output, row));
+        run_epilogue(problem, expert, row_block, lane, sums, bias, output + offset_of(problem.output, row));
     }
 }

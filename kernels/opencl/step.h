@@ -1,4 +1,4 @@
-// The table of words that describes a step, which crates/opencl/src/step.rs writes. It begins with
+// The table of words that describes a step, which crates/gpu/src/step.rs writes. It begins with
 // one Token for each row.
 
 #define PAGE 64
@@ -8,6 +8,8 @@ typedef struct {
     // The word where its Span is.
     uint span;
     uint coordinates[3];
+    // The last position of the input embeddings that it is in, or else its own.
+    uint last_of_embeds;
 } Token;
 
 typedef struct {
@@ -15,8 +17,8 @@ typedef struct {
     uint tokens;
     uint start;
     uint slot;
-    // The word where its block table begins.
-    uint block_table;
+    // The words where its two tables of pages begin.
+    uint block_table, window_table;
     uint drafts, accepted;
     uint previous_row;
     // The accepted entries of the spans before it.

@@ -1,12 +1,4 @@
-// Packed weights, which crates/opencl/src/packing.rs writes.
-//
-// A matrix is a list of row blocks, each of two panels of 8 rows. A panel holds its codes, chunk after
-// chunk, and then each plane of scales. Everything in it is interleaved by row, so that work-items
-// with a row each read neighbouring addresses.
-//
-// In a chunk, a row has `bits` words: first `bits / 4` quads, then `bits % 4` single words. Codes
-// of 8 bits or more fill the quads in order. For narrower ones, the quad holds the low four bits of
-// column `8 i + j` in nibble `j` of word `i`, and each single word one further bit, at `4 j + i`.
+// Decodes packed weights. crates/gpu/src/packing.rs writes them, and describes their layout.
 
 #define PANEL_ROWS 8
 
@@ -29,8 +21,8 @@ typedef struct {
     Format format;
     uint chunks;
     uint panel_bytes;
-    // Where each plane begins in a panel.
-    uint scales, minima, sub_scales, sub_minima, wide_scales;
+    // Where each plane begins in a panel. Only codebooks have the last, and those are widened first.
+    uint scales, minima, sub_scales, sub_minima, wide_scales, entry_bits;
     uint first_row_block;
     uint row_blocks;
 } Shard;
@@ -50,9 +42,9 @@ typedef struct {
 
 // Integers become floats without a conversion, which is slow on GPUs: a field at bit `p`, under the
 // exponent of 2^(23 - p), reads as that power plus the field.
-#define FOUR_TIMES(a, b, c, d) a, b, c, d, a, b, c, d, a, b, c, d, a, b, c, d
-#define NIBBLE_PLACES ((uint16)(FOUR_TIMES(0, 4, 8, 12)))
-#define BYTE_PLACES ((uint16)(FOUR_TIMES(0, 8, 0, 8)))
+#define TWICE(a, b, c, d, e, f, g, h) a, b, c, d, e, f, g, h, a, b, c, d, e, f, g, h
+#define NIBBLE_PLACES ((uint16)(TWICE(0, 8, 0, 8, 4, 12, 4, 12)))
+#define BYTE_PLACES ((uint16)(TWICE(0, 8, 0, 8, 0, 8, 0, 8)))
 
 INLINE float16 field_levels(uint16 fields, uint16 places, uint zero) {
     const uint16 power = ((uint16)(150) - places) << 23;
@@ -62,8 +54,8 @@ INLINE float16 field_levels(uint16 fields, uint16 places, uint zero) {
 // Sixteen codes, each left at its place. `mask` is not a constant, because an instruction has room
 // for only one, and masking could then not be fused with setting the exponent.
 INLINE uint16 nibble_fields(uint2 words, uint mask) {
-    const uint2 upper = words >> 16;
-    return (uint16)(words.xxxx, upper.xxxx, words.yyyy, upper.yyyy) & (uint16)(mask) << NIBBLE_PLACES;
+    const uint4 halves = (uint4)(words, words >> 16);
+    return halves.s0022002211331133 & (uint16)(mask) << NIBBLE_PLACES;
 }
 
 INLINE uint16 byte_fields(uint4 words, uint mask) {
@@ -83,10 +75,10 @@ INLINE float16 non_linear_levels(uint16 code) {
 // `low` and `high` have a nibble for each column.
 INLINE float16 narrow_levels(Format format, uint2 low, uint2 high, uint mask) {
     if (format.bits > 4) {
-        const uint2 even = bitselect(high << 4, low, (uint2)(0x0f0f0f0f));
-        const uint2 odd = bitselect(high, low >> 4, (uint2)(0x0f0f0f0f));
-        const uint16 fields = byte_fields((uint4)(even, odd), mask);
-        return field_levels(fields, BYTE_PLACES, format.zero).s08192a3b4c5d6e7f;
+        const uint2 first = bitselect(high << 4, low, (uint2)(0x0f0f0f0f));
+        const uint2 second = bitselect(high, low >> 4, (uint2)(0x0f0f0f0f));
+        const uint16 fields = byte_fields((uint4)(first, second).xzyw, mask);
+        return field_levels(fields, BYTE_PLACES, format.zero);
     }
     if (format.code == CODE_INT) return field_levels(nibble_fields(low, mask), NIBBLE_PLACES, format.zero);
     const uint16 codes = nibble_fields(low, 15) >> NIBBLE_PLACES;
@@ -182,9 +174,3 @@ INLINE Chunk decode(Format format, Shard shard, Packed packed) {
 INLINE float16 scaled(Format format, float16 levels, float2 affine) {
     return format.has_minima ? levels * affine.x - affine.y : levels * affine.x;
 }
-
-// A chunk of inputs in half precision: `values * scale`, with no value past 1.
-typedef struct {
-    uint4 values[4];
-    float scale;
-} HalfChunk;

@@ -2,33 +2,26 @@
 
 use std::sync::Arc;
 
+use ninfer_gpu::{Allocation, Device, GemmShape, Kernel, Queue, Tile, Tuning};
 use ninfer_host::free_host_memory;
-use ninfer_program::{Backend, Capacity, Error, Executor, Feature, Op, Program, Support, limits};
+use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support, limits};
+use ninfer_weights::Format;
 
 use crate::device::OpenDevice;
-use crate::executor::OpenClExecutor;
-use crate::{DeviceInfo, OpenClError, Options, devices, ops, probe};
+use crate::queue::ClQueue;
+use crate::{DeviceInfo, OpenClError, Options, devices, kernels, probe, shapes};
 
 /// OpenCL cannot say what the driver and the desktop hold of a card's memory, so this share is left.
 const RESERVED_SHARE: u64 = 16;
 
 /// One OpenCL device.
 #[derive(Clone)]
-pub struct OpenCl(Arc<OpenDevice>);
+pub struct OpenCl(pub(crate) Arc<OpenDevice>);
 
 impl OpenCl {
     /// What it can run.
-    pub const SUPPORT: Support = Support {
-        backend: "opencl",
-        lacks: |op| match op {
-            Op::Receive(_) | Op::Emit(_) => Some("rows that pass between devices".into()),
-            Op::Attention(op) if op.scale != (op.head_dim as f32).sqrt().recip() => {
-                Some("a scale of its own".into())
-            }
-            _ => limits::exceeded_by(op).or_else(|| Feature::missing(op, &[])),
-        },
-        has_kernels: crate::packing::has_kernels,
-    };
+    pub const SUPPORT: Support =
+        Support { backend: "opencl", lacks: limits::exceeded_by, has_kernels: kernels::can_decode };
 
     /// Opens a device by its place in [`devices`](crate::devices). `None` takes the best GPU, or
     /// else the first device.
@@ -54,9 +47,9 @@ impl OpenCl {
 
 impl Backend for OpenCl {
     fn description(&self) -> String {
-        let OpenDevice { info, tuning, .. } = &*self.0;
-        let sub_groups = if tuning.sub_groups { ", sub-groups" } else { "" };
-        let half = if tuning.half { ", fp16" } else { "" };
+        let OpenDevice { info, abilities, .. } = &*self.0;
+        let sub_groups = if abilities.sub_groups { ", sub-groups" } else { "" };
+        let half = if abilities.half { ", fp16" } else { "" };
         format!("opencl ({}{sub_groups}{half})", info.name)
     }
 
@@ -78,12 +71,7 @@ impl Backend for OpenCl {
     }
 
     fn footprint(&self, program: &Program, capacity: &Capacity) -> u64 {
-        // A stage cannot even be planned.
-        if program.received().or(program.emitted()).is_some() {
-            return u64::MAX;
-        }
-        let program = &Self::SUPPORT.widen(program);
-        ops::plan(program, capacity, self.0.tuning).resources.bytes()
+        ninfer_gpu::footprint(self, &Self::SUPPORT.widen(program), capacity)
     }
 
     /// Longer steps gain little, and a GPU that draws the desktop is reset if a kernel takes too long.
@@ -98,7 +86,36 @@ impl Backend for OpenCl {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Box<dyn Executor>, Error> {
         Self::SUPPORT.check(program, &[])?;
-        let program = &Self::SUPPORT.widen(program);
-        Ok(Box::new(OpenClExecutor::load(&self.0, program, capacity, progress)?))
+        ninfer_gpu::load(self, &Self::SUPPORT.widen(program), capacity, progress)
+    }
+}
+
+impl Device for OpenCl {
+    fn name(&self) -> &str {
+        &self.0.info.name
+    }
+
+    fn tuning(&self) -> Tuning {
+        self.0.tuning
+    }
+
+    fn tiles(&self, _: &[Format]) -> &'static [Tile] {
+        shapes::tiles(&self.0.abilities)
+    }
+
+    fn gemm_shape(&self, tile: Tile, format: Format, _: usize, chunks: usize) -> GemmShape {
+        shapes::gemm_shape(&self.0.abilities, self.0.tuning.group, tile, format, chunks)
+    }
+
+    fn footprint(&self, allocations: &[Allocation]) -> u64 {
+        allocations.iter().fold(0, |bytes, allocation| bytes.saturating_add(allocation.bytes))
+    }
+
+    fn open_queue(
+        &self,
+        kernels: &[Kernel],
+        allocations: &[Allocation],
+    ) -> Result<Box<dyn Queue>, Error> {
+        Ok(Box::new(ClQueue::new(&self.0, kernels, allocations)?))
     }
 }

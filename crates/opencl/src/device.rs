@@ -6,17 +6,17 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use ninfer_gpu::{CachedBinary, Tuning};
 use opencl3::context::Context;
 use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
 use opencl3::types::cl_mem;
 
-use crate::cache::CachedBinary;
 use crate::devices::{DeviceInfo, Found};
 use crate::error::{OpenClError, Result};
 use crate::sources::Variant;
-use crate::tuning::{Options, Tuning};
+use crate::tuning::{self, Abilities, Options};
 
 /// Locked while its program is compiled, so that each is compiled once and several at a time.
 type ProgramCell = Arc<Mutex<Option<Program>>>;
@@ -24,8 +24,7 @@ type ProgramCell = Arc<Mutex<Option<Program>>>;
 pub(crate) struct OpenDevice {
     pub(crate) info: DeviceInfo,
     pub(crate) shares_memory: bool,
-    /// Whether pages and slots can be swapped out to the host's memory.
-    pub(crate) swaps: bool,
+    pub(crate) abilities: Abilities,
     pub(crate) tuning: Tuning,
     /// The bytes of every [`ClBuffer`] that is alive.
     allocated: AtomicU64,
@@ -39,13 +38,14 @@ pub(crate) struct OpenDevice {
 impl OpenDevice {
     pub(crate) fn open(found: Found, options: Options) -> Result<Self> {
         let DeviceInfo { name, platform, driver, .. } = &found.info;
+        let abilities = Abilities::new(&found, &options)?;
         Ok(Self {
             identity: format!("{platform}\n{name}\n{driver}\n{}", found.handle.version()?),
-            tuning: Tuning::new(&found, &options)?,
+            abilities,
+            tuning: tuning::figures(&found, &abilities, &options)?,
             context: Context::from_device(&found.handle)?,
             info: found.info,
             shares_memory: found.shares_memory,
-            swaps: !found.shares_memory || options.as_gpu,
             allocated: AtomicU64::new(0),
             cache: options.cache,
             programs: Mutex::default(),
@@ -82,7 +82,7 @@ impl OpenDevice {
     fn program(&self, variant: &Variant) -> Result<Program> {
         let unit = variant.unit.name;
         let source = variant.source();
-        let flags = format!("-cl-std={} -cl-mad-enable -w", self.tuning.language);
+        let flags = format!("-cl-std={} -cl-mad-enable -w", self.abilities.language);
         let ingredients = [self.identity.as_str(), &flags, &source];
         let entry =
             self.cache.as_deref().map(|folder| CachedBinary::new(folder, unit, &ingredients));

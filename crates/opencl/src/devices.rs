@@ -10,7 +10,7 @@ use crate::error::{OpenClError, Result};
 
 /// The fewest work-items in a group, and bytes of local memory, that the kernels can do with.
 const LEAST_GROUP: usize = 64;
-const LEAST_LOCAL_MEMORY: u64 = 16 << 10;
+const LEAST_LOCAL_MEMORY: u64 = 32 << 10;
 
 /// One OpenCL device.
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ impl Found {
             (handle.compiler_available()?, "a compiler"),
             (handle.endian_little()?, "little-endian memory"),
             (handle.max_work_group_size()? >= LEAST_GROUP, "work-groups of 64"),
-            (handle.local_mem_size()? >= LEAST_LOCAL_MEMORY, "16 KiB of local memory"),
+            (handle.local_mem_size()? >= LEAST_LOCAL_MEMORY, "32 KiB of local memory"),
         ];
         let lacks = needs.into_iter().find(|(has, _)| !has).map(|(_, need)| need);
         // OpenCL 2.0 deprecated this question, so a driver may refuse it.

@@ -40,24 +40,6 @@ pub enum OpenClError {
         /// What it would need.
         lacks: &'static str,
     },
-    /// Something that cannot be split is past the device's limit for one allocation.
-    #[error(
-        "{what} would take {} MiB, and {device} allows {} MiB in one piece; {remedy}",
-        bytes.div_ceil(1 << 20),
-        limit >> 20
-    )]
-    TooLarge {
-        /// What the memory is for.
-        what: &'static str,
-        /// The setting that makes it smaller.
-        remedy: &'static str,
-        /// The device's name.
-        device: String,
-        /// The size that is needed.
-        bytes: u64,
-        /// The largest allocation.
-        limit: u64,
-    },
     /// The driver's compiler refused a kernel.
     #[error("the OpenCL driver could not compile the {unit} kernels: {log}")]
     Compile {

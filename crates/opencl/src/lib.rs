@@ -1,26 +1,19 @@
 //! The OpenCL back end, written for integrated GPUs. It needs OpenCL 1.2, finds the loader when it
 //! is first used, and has the device's driver compile the kernels that are embedded in it.
 //!
-//! Loading has two halves. `ops` turns a program into a `plan`, which lists allocations, kernels and
-//! launches without touching the device, and so also gives the footprint. `executor` carries it out.
+//! `ninfer_gpu` plans each program and packs its weights. This crate is its device and its queue.
 
 mod backend;
-mod cache;
+mod commands;
 mod device;
 mod devices;
 mod error;
-mod executor;
-mod launch;
-mod ops;
-mod packing;
-mod plan;
+mod kernels;
 mod probe;
 mod queue;
+mod shapes;
 mod sources;
-mod step;
-mod swap;
 mod tuning;
-mod upload;
 
 pub use backend::OpenCl;
 pub use devices::{DeviceInfo, devices};

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::commands::InOrderQueue;
 use crate::device::OpenDevice;
 use crate::error::Result;
-use crate::queue::InOrderQueue;
 use crate::sources::{PROBE, Variant};
 
 /// What one work-item of probe.cl reads.
@@ -15,7 +15,7 @@ const MOST_BYTES: u64 = 1 << 30;
 const ROUNDS: u32 = 8;
 
 pub(crate) fn read_bandwidth(device: &Arc<OpenDevice>) -> Result<f64> {
-    let variant = Variant::new(&PROBE, device.tuning.group, &device.tuning);
+    let variant = Variant::new(&PROBE, device.tuning.group, &device.abilities);
     let kernel = device.kernel(&variant, "read_all")?;
     let mut queue = InOrderQueue::new(device)?;
     let group_bytes = ITEM_BYTES * variant.group as u64;

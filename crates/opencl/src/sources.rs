@@ -1,7 +1,7 @@
 //! The embedded kernel sources. They are the `[[opencl]]` entries of kernels/manifest.toml, repeated
 //! here so that a change to its CUDA entries does not rebuild this crate; a test holds the two equal.
 
-use crate::tuning::Tuning;
+use crate::tuning::Abilities;
 
 /// One entry of the manifest: a source file with its headers.
 #[derive(Debug)]
@@ -27,10 +27,14 @@ macro_rules! units {
 
 units! {
     ROWS = "rows": "common.h", "step.h", "minifloat.h", "weights.h", "rows.cl";
+    NORMS = "norms": "common.h", "norms.cl";
+    ELEMENTWISE = "elementwise": "common.h", "elementwise.cl";
     MULTIPLY = "multiply": "common.h", "minifloat.h", "weights.h", "multiply.cl";
     EXPERTS = "experts": "common.h", "experts.cl";
     ATTENTION = "attention": "common.h", "step.h", "minifloat.h", "kv.h", "attention.cl";
-    DELTA_NET = "delta-net": "common.h", "step.h", "delta_net.cl";
+    MERGE_SPLITS = "merge-splits": "common.h", "merge_splits.cl";
+    CONVOLVE = "convolve": "common.h", "step.h", "delta_net.h", "convolve.cl";
+    DELTA_NET = "delta-net": "common.h", "step.h", "delta_net.h", "delta_net.cl";
     SELECT = "select": "common.h", "step.h", "select.cl";
     PROBE = "probe": "common.h", "probe.cl";
 }
@@ -45,9 +49,9 @@ pub(crate) struct Variant {
 }
 
 impl Variant {
-    pub(crate) fn new(unit: &'static SourceUnit, group: usize, tuning: &Tuning) -> Self {
+    pub(crate) fn new(unit: &'static SourceUnit, group: usize, abilities: &Abilities) -> Self {
         let variant = Self { unit, group, macros: String::new() }.define("GROUP", group);
-        variant.define_if(tuning.sub_groups, "SUB_GROUPS", 1)
+        variant.define_if(abilities.sub_groups, "SUB_GROUPS", 1)
     }
 
     pub(crate) fn define(mut self, name: &str, value: impl std::fmt::Display) -> Self {

@@ -3,11 +3,19 @@
 use std::env;
 use std::path::PathBuf;
 
+use ninfer_gpu::Tuning;
+
 use crate::devices::{Found, version};
 use crate::error::Result;
 
 /// Kernels index an allocation with 32 bits.
 const LARGEST_ALLOCATION: u64 = 1 << 31;
+/// The groups that keep a compute unit busy.
+const GROUPS_PER_UNIT: usize = 8;
+/// The multiplications that any GPU makes well before a desktop's watchdog would reset it.
+const LAUNCH_WORK: u64 = 1 << 36;
+/// The same for each compute unit of a card. Cutting a large card's GEMMs finer would leave units idle.
+const UNIT_LAUNCH_WORK: u64 = 1 << 31;
 
 /// Ways to depart from what a device would get.
 #[derive(Clone, Debug)]
@@ -26,10 +34,8 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let caches = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-        let caches = caches.or_else(|| Some(env::home_dir()?.join(".cache")));
         Self {
-            cache: caches.map(|caches| caches.join("ninfer/opencl")),
+            cache: ninfer_gpu::cache_folder("opencl"),
             max_allocation: u64::MAX,
             as_gpu: false,
             extensions: env::var_os("NINFER_OPENCL_EXTENSIONS").is_none_or(|value| value != "0"),
@@ -37,8 +43,9 @@ impl Default for Options {
     }
 }
 
+/// What the kernels are compiled with.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Tuning {
+pub(crate) struct Abilities {
     /// A GPU gets kernels that are compiled for each format. On a processor, where compiling is slow
     /// and the cpu back end is the fast one, a single kernel reads every format.
     pub(crate) gpu: bool,
@@ -46,13 +53,9 @@ pub(crate) struct Tuning {
     pub(crate) half: bool,
     /// The OpenCL C version to compile as.
     pub(crate) language: &'static str,
-    /// The largest work-group to use: a power of two, from 64 up.
-    pub(crate) group: usize,
-    pub(crate) compute_units: usize,
-    pub(crate) max_allocation: u64,
 }
 
-impl Tuning {
+impl Abilities {
     pub(crate) fn new(found: &Found, options: &Options) -> Result<Self> {
         let device = &found.handle;
         let extensions = device.extensions()?;
@@ -66,15 +69,21 @@ impl Tuning {
             Some((3.., _)) if offers("cl_khr_subgroups") => (true, "CL3.0"),
             _ => (false, "CL1.2"),
         };
-        let limit = device.max_mem_alloc_size()?.min(options.max_allocation);
-        Ok(Self {
-            gpu,
-            sub_groups,
-            half: gpu && offers("cl_khr_fp16"),
-            language,
-            group: if gpu { 1 << device.max_work_group_size()?.min(256).ilog2() } else { 64 },
-            compute_units: device.max_compute_units()? as usize,
-            max_allocation: limit.min(LARGEST_ALLOCATION),
-        })
+        Ok(Self { gpu, sub_groups, half: gpu && offers("cl_khr_fp16"), language })
     }
+}
+
+/// What plans need to know of a device.
+pub(crate) fn figures(found: &Found, abilities: &Abilities, options: &Options) -> Result<Tuning> {
+    let device = &found.handle;
+    let units = device.max_compute_units()?;
+    let card_work = if found.shares_memory { 0 } else { u64::from(units) * UNIT_LAUNCH_WORK };
+    let limit = device.max_mem_alloc_size()?.min(options.max_allocation);
+    Ok(Tuning {
+        group: if abilities.gpu { 1 << device.max_work_group_size()?.min(256).ilog2() } else { 64 },
+        busy_groups: GROUPS_PER_UNIT * units as usize,
+        max_allocation: limit.min(LARGEST_ALLOCATION),
+        launch_work: LAUNCH_WORK.max(card_work),
+        swaps: !found.shares_memory || options.as_gpu,
+    })
 }

@@ -9,7 +9,6 @@ mod buffer;
 mod builder;
 mod capacity;
 mod error;
-mod feature;
 mod host_kernels;
 mod in_flight;
 mod kv;
@@ -31,7 +30,6 @@ pub use buffer::{Buffer, BufferShape, Columns, Rows};
 pub use builder::Builder;
 pub use capacity::{Capacity, PAGE_TOKENS};
 pub use error::Error;
-pub use feature::Feature;
 pub use host_kernels::{
     HostExperts, HostKernels, HostLinear, HostMatrix, HostWorkers, PANEL_ROWS, PanelShape,
     RoutedRow,

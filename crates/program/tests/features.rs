@@ -3,8 +3,8 @@
 
 use ninfer_program::{
     Attention, AttentionMask, Bounds, Buffer, Builder, Clamp, Epilogue, Error, ExpertBiases,
-    Experts, Feature, GeGlu, Glu, InputEmbeds, KvDtype, KvSource, Mlp, Op, Program, QueryGrowth,
-    Rescale, RmsNorm, Rope, Rows, SharedExpert, Span, Vector,
+    Experts, GeGlu, Glu, InputEmbeds, KvDtype, KvSource, Mlp, Op, Program, QueryGrowth, Rescale,
+    RmsNorm, Rope, Rows, SharedExpert, Span, Vector,
 };
 use ninfer_weights::{Format, Matrix};
 
@@ -187,20 +187,4 @@ fn values_that_a_kernel_could_not_take_are_refused() {
         });
         assert_refused(rescale, "is not parts of");
     }
-}
-
-#[test]
-fn a_back_end_is_missing_each_feature_until_it_lists_it() {
-    let program = program(|builder, residual| {
-        layer(builder, residual, |op| {
-            op.mask = AttentionMask::Window(4);
-            op.sinks = Some(ones(2));
-        });
-    });
-    let program = program.unwrap();
-    let missing = |supported| Feature::missing(&program.ops()[1], supported);
-    assert_eq!(missing(&[]).unwrap(), "a sliding window");
-    assert_eq!(missing(&[Feature::SlidingWindow]).unwrap(), "attention sinks");
-    assert_eq!(missing(&[Feature::SlidingWindow, Feature::Sinks]), None);
-    assert_eq!(Feature::missing(&experts(|_| {}).unwrap().ops()[1], &[]), None);
 }

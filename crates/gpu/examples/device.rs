@@ -2,7 +2,7 @@
 
 use std::env;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use ninfer_conformance::Outcome;
@@ -22,6 +22,7 @@ FORMAT may be - for the file's own.
 WORK is pTOKENS (prefill) or dSEQUENCES (decode), then @DEPTH if not 0.";
 
 const DECODE_STEPS: usize = 24;
+const WARM_UP: Duration = Duration::from_millis(500);
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -138,7 +139,11 @@ fn bench(device: &dyn Backend, model: &str, format: &str, names: &[&str]) -> Res
             });
             executor.run(&spans.collect::<Vec<_>>()).map(drop)
         };
-        step(0)?;
+        // An idle card takes a few tenths of a second to raise its clock.
+        let start = Instant::now();
+        while start.elapsed() < WARM_UP {
+            step(0)?;
+        }
         let start = Instant::now();
         for index in 1..=work.steps() {
             step(index)?;

@@ -18,10 +18,8 @@ use crate::{Api, DeviceInfo, DeviceKind, Options, devices, native};
 
 /// Kernels address the bytes of an allocation with 32 bits.
 const LARGEST_ALLOCATION: u64 = 1 << 31;
-/// A wait for a card keeps a core busy for this long. After that it naps between looks.
-const LONGEST_SPIN: Duration = Duration::from_millis(15);
-/// After this, it is left to the driver.
-const LONGEST_WATCH: Duration = Duration::from_millis(500);
+/// How long a wait for a card keeps a core busy, before it is left to the driver.
+const LONGEST_WATCH: Duration = Duration::from_millis(10);
 
 pub(crate) struct OpenDevice {
     pub(crate) api: Api,
@@ -130,17 +128,14 @@ impl OpenDevice {
 
     /// Waits for a submission, or else for all.
     pub(crate) fn wait(&self, submission: Option<SubmissionIndex>) -> Result<()> {
-        // A driver can take longer to wake a thread than a card takes for a whole step, so a card is
-        // watched instead. A GPU in the processor would lose the power that this takes.
+        // Being woken costs a few hundredths of a card's step, so a short step is watched instead. A GPU
+        // in the processor would lose the power that this takes.
         let start = Instant::now();
         while submission.is_none() && !self.shares_memory && start.elapsed() < LONGEST_WATCH {
             if self.poll(PollType::Poll)?.is_queue_empty() {
                 return Ok(());
             }
-            match start.elapsed() {
-                waited if waited < LONGEST_SPIN => thread::yield_now(),
-                waited => thread::sleep(waited / 200),
-            }
+            thread::yield_now();
         }
         self.poll(PollType::Wait { submission_index: submission, timeout: None }).map(drop)
     }

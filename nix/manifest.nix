@@ -41,13 +41,13 @@ let
 
   manifest = fromTOML (builtins.readFile ../kernels/manifest.toml);
   units = manifest.cuda or [ ];
-  # The two kinds of entry may share names.
-  openclUnits = map (unit: unit // { name = "opencl/${unit.name}"; }) manifest.opencl or [ ];
+  # Entries of different kinds may share names.
+  unitsOfKind = kind: map (unit: unit // { name = "${kind}/${unit.name}"; }) manifest.${kind} or [ ];
 in
 {
   inherit problemsOf;
 
-  problems = problemsOf (units ++ openclUnits) (
+  problems = problemsOf (units ++ concatMap unitsOfKind [ "opencl" "wgsl" ]) (
     filter (file: file != "manifest.toml") (filesUnder ../kernels "")
   );
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::capabilities::Capabilities;
 use crate::error::Error;
 
-/// One translation unit, which becomes one cubin per SM, or an OpenCL program.
+/// One translation unit, which becomes one cubin per SM, an OpenCL program or a WGSL module.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Unit {
@@ -30,6 +30,14 @@ impl Unit {
     /// The source and its headers, relative to kernels/.
     pub fn files(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.source).chain(&self.headers).map(String::as_str)
+    }
+
+    /// The user's driver compiles such a unit, so what is meant for nvcc would be ignored.
+    fn check_portable(&self) -> Result<(), String> {
+        if self.needs.is_some() || !self.flags.is_empty() || !self.instructions.is_empty() {
+            return Err(format!("{} can have no needs, flags or instructions", self.source));
+        }
+        Ok(())
     }
 
     fn check_needs(&self) -> Result<(), String> {
@@ -57,6 +65,8 @@ pub struct KernelManifest {
     cuda: Vec<Unit>,
     #[serde(default)]
     opencl: Vec<Unit>,
+    #[serde(default)]
+    wgsl: Vec<Unit>,
 }
 
 impl KernelManifest {
@@ -65,9 +75,9 @@ impl KernelManifest {
         let mut manifest: Self =
             toml::from_str(text).map_err(|error| Error::Manifest(error.to_string()))?;
         Self::check_entries(&manifest.cuda, "cuda/").map_err(Error::Manifest)?;
-        Self::check_entries(&manifest.opencl, "opencl/").map_err(Error::Manifest)?;
-        if manifest.opencl.iter().any(|unit| unit.needs.is_some() || !unit.flags.is_empty()) {
-            return Err(Error::Manifest("an OpenCL entry has no needs or flags".into()));
+        for (units, folder) in [(&manifest.opencl, "opencl/"), (&manifest.wgsl, "wgsl/")] {
+            Self::check_entries(units, folder).map_err(Error::Manifest)?;
+            units.iter().try_for_each(Unit::check_portable).map_err(Error::Manifest)?;
         }
         for unit in &mut manifest.cuda {
             unit.flags.splice(..0, manifest.cuda_flags.iter().cloned());
@@ -84,6 +94,11 @@ impl KernelManifest {
     /// The OpenCL units, in the manifest's order.
     pub fn opencl_units(&self) -> &[Unit] {
         &self.opencl
+    }
+
+    /// The units of the Vulkan, Metal and OpenGL back end, in the manifest's order.
+    pub fn wgsl_units(&self) -> &[Unit] {
+        &self.wgsl
     }
 
     fn check_entries(units: &[Unit], folder: &str) -> Result<(), String> {

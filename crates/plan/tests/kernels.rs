@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use insta::assert_snapshot;
 use ninfer_plan::{
-    Capabilities, CudaArch, KernelManifest, Sm, Toolkit, embedding_source, portable_ptx,
+    Capabilities, CudaArch, KernelManifest, Sm, Toolkit, Unit, embedding_source, portable_ptx,
 };
 
 const MANIFEST: &str = r#"
@@ -21,6 +21,15 @@ source = "cuda/linear/hopper.cu"
 headers = ["cuda/common.cuh"]
 needs = "wgmma"
 flags = ["-DWGMMA"]
+
+[[opencl]]
+name = "norm"
+source = "opencl/norm.cl"
+
+[[wgsl]]
+name = "norm"
+source = "wgsl/norm.wgsl"
+headers = ["wgsl/lib/common.wgsl"]
 "#;
 
 fn banner(version: &str) -> String {
@@ -45,6 +54,14 @@ fn commands_and_tables() {
         text += &embedding_source(arch, toolkit.release(), &units);
     }
     assert_snapshot!(text);
+}
+
+#[test]
+fn each_language_has_its_own_units() {
+    let manifest = KernelManifest::parse(MANIFEST).unwrap();
+    let files = |units: &[Unit]| units.iter().flat_map(Unit::files).collect::<Vec<_>>().join(" ");
+    assert_eq!(files(manifest.opencl_units()), "opencl/norm.cl");
+    assert_eq!(files(manifest.wgsl_units()), "wgsl/norm.wgsl wgsl/lib/common.wgsl");
 }
 
 #[test]
@@ -81,6 +98,10 @@ fn faulty_manifests_are_refused() {
         ("\"hopper\"", "\"../hopper\""),
         ("\"wgmma\"", "\"90a\""),
         ("needs =", "archs ="),
+        ("wgsl/lib/common.wgsl", "wgsl/norm.wgsl"),
+        ("wgsl/lib/common.wgsl", "wgsl/lib/*.wgsl"),
+        ("wgsl/norm.wgsl", "opencl/norm.cl"),
+        ("headers = [\"wgsl", "flags = [\"wgsl"),
     ] {
         let error = KernelManifest::parse(&MANIFEST.replace(right, wrong)).unwrap_err().to_string();
         writeln!(text, "{wrong}: {}", error.lines().last().unwrap()).unwrap();

@@ -3,6 +3,7 @@
   lib,
   toolchain,
   workspace,
+  drivers,
   anyToolkit,
 }:
 let
@@ -62,16 +63,19 @@ in
   docs = cargoCheck crane.cargoDoc { env.RUSTDOCFLAGS = "-D warnings"; };
   tests = cargoCheck crane.cargoTest {
     cargoTestExtraArgs = "--no-fail-fast";
-    # The opencl back end is tested on PoCL. Both keep compiled kernels under the home folder.
+    # The back ends and their drivers keep compiled kernels under the home folder.
     preCheck = ''
       export HOME=$TMPDIR
-      export OPENCL_DYLIB_PATH=${lib.getLib toolchain.ocl-icd}/lib/libOpenCL.so.1
-      export OCL_ICD_VENDORS=${toolchain.pocl}/etc/OpenCL/vendors
+      ${drivers.useSoftware}
       # PoCL sizes its device from /sys, which the sandbox lacks.
       export HWLOC_SYNTHETIC="numa:1(memory=4GB) core:$NIX_BUILD_CORES pu:1"
     '';
-    # Without a device its tests would skip themselves, and pass.
-    postCheck = "target/debug/ninfer doctor --backend opencl";
+    # Without a device, a back end's tests would skip themselves, and pass.
+    postCheck = ''
+      for backend in opencl vulkan opengl; do
+        target/debug/ninfer doctor --backend $backend
+      done
+    '';
     env = lib.optionalAttrs (anyToolkit ? cuda) {
       NINFER_NVCC = lib.getExe' (toolchain.toolkit anyToolkit.cuda).nvcc "nvcc";
     };

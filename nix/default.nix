@@ -13,12 +13,13 @@ let
 
   toolchain = import ./toolchain.nix { inherit nixpkgs crane system; };
   workspace = import ./workspace.nix { inherit lib toolchain; };
+  drivers = import ./drivers.nix { inherit lib toolchain; };
   mkKernels = import ./kernels.nix { inherit lib toolchain; };
-  mkEngine = import ./engine.nix { inherit lib toolchain workspace mkKernels; };
-  mkShell = import ./shell.nix { inherit lib toolchain workspace; };
+  mkEngine = import ./engine.nix { inherit lib toolchain workspace drivers mkKernels; };
+  mkShell = import ./shell.nix { inherit lib toolchain workspace drivers; };
 
   release = import ./release.nix {
-    inherit lib toolchain workspace mkKernels commit;
+    inherit lib toolchain workspace drivers mkKernels commit;
     engine = engines.cpu;
   };
   mkImage =
@@ -58,7 +59,7 @@ in
   };
 
   checks =
-    import ./checks.nix { inherit lib toolchain workspace anyToolkit; }
+    import ./checks.nix { inherit lib toolchain workspace drivers anyToolkit; }
     // { archive = release.starts packages."release-cpu-${targets.platformOf.${system}}"; }
     // prefixed "spills" (lib.mapAttrs (_: package: package.tests.spills) kernels)
     // prefixed "closure" (lib.mapAttrs (_: package: package.tests.closure) engines);

@@ -4,6 +4,7 @@
   lib,
   toolchain,
   workspace,
+  drivers,
   mkKernels,
 }:
 let
@@ -66,11 +67,11 @@ let
       src = workspace.stubbedExcept (workspace.programFor row);
       cargoArtifacts = libraries;
       postInstall = "$out/bin/ninfer manual $out/share";
-      # The OpenCL loader is opened at run time, so it is added after unused folders are dropped.
-      postFixup = "patchelf --add-rpath ${lib.getLib toolchain.ocl-icd}/lib $out/bin/ninfer";
+      # The loaders are opened at run time, so they are added after unused folders are dropped.
+      postFixup = "patchelf --add-rpath ${drivers.loaders} $out/bin/ninfer";
       passthru.tests.closure = closureCheck engine;
       meta = {
-        description = "LLM engine for ${if row ? sm then "NVIDIA sm_${row.sm}, " else ""}OpenCL devices and the CPU";
+        description = "LLM engine for ${if row ? sm then "NVIDIA sm_${row.sm}, " else ""}Vulkan, OpenGL, OpenCL and the CPU";
         license = lib.licenses.asl20;
         mainProgram = "ninfer";
         platforms = lib.platforms.linux;

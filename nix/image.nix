@@ -1,4 +1,4 @@
-# A row's container image: its programs, glibc and the certificates, with no shell and no root.
+# A row's container image: its programs, glibc, the loaders and the certificates, with no shell and no root.
 { lib, toolchain }:
 name: row: engine:
 let
@@ -15,6 +15,12 @@ let
     "/usr/lib/aarch64-linux-gnu"
     "/usr/lib64"
     "/usr/lib"
+  ];
+  # NVIDIA's Vulkan driver needs these even with no display, and the toolkit mounts none of them.
+  driverNeeds = lib.makeLibraryPath [
+    toolchain.libglvnd
+    toolchain.libx11
+    toolchain.libxext
   ];
 
   root = runCommand "image-root-${name}" { exportReferencesGraph = [ "graph" engine ]; } ''
@@ -50,12 +56,13 @@ dockerTools.buildLayeredImage {
       "PATH=/bin"
       "HOME=/data"
       "SSL_CERT_FILE=${certificates}"
+      # Every row can use a card through Vulkan, whose driver is part of `graphics`.
+      "NVIDIA_DRIVER_CAPABILITIES=compute,graphics,utility"
+      "LD_LIBRARY_PATH=${lib.concatStringsSep ":" driverFolders}:${driverNeeds}"
+      # The toolkit lists that driver in /etc/vulkan, where Nix's loader does not look by itself.
+      "XDG_CONFIG_DIRS=/etc"
     ]
-    ++ lib.optionals (row ? sm) [
-      "NVIDIA_VISIBLE_DEVICES=all"
-      "NVIDIA_DRIVER_CAPABILITIES=compute,utility"
-      "LD_LIBRARY_PATH=${lib.concatStringsSep ":" driverFolders}"
-    ];
+    ++ lib.optional (row ? sm) "NVIDIA_VISIBLE_DEVICES=all";
     Labels = {
       "org.opencontainers.image.title" = "ninfer-${name}";
       "org.opencontainers.image.version" = engine.version;

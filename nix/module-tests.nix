@@ -50,6 +50,12 @@ let
       && (evaluate { openFirewall = true; port = 81; }).networking.firewall.allowedTCPPorts == [ 81 ];
     "reaches GPUs unless told not to" =
       !(service { }).PrivateDevices && (service { gpu = false; }).DeviceAllow == [ ];
+    "lets Vulkan and OpenGL open /dev/dri" =
+      lib.elem "char-drm" (service { }).DeviceAllow
+      && lib.elem "render" (service { }).SupplementaryGroups
+      && lib.elem "modprobe@drm.service" (unit { }).after;
+    "keeps compiled kernels in a folder that it may write to" =
+      (unit { }).environment.XDG_CACHE_HOME == "/var/cache/${(service { }).CacheDirectory}";
     "has a capability only for a low port" =
       (service { }).CapabilityBoundingSet == "" && (service { port = 80; }).AmbientCapabilities != [ ];
   };

@@ -22,7 +22,8 @@ let
   isKeyFlag = flag: flag == "--api-key" || lib.hasPrefix "--api-key=" flag;
 
   # DeviceAllow knows only the drivers that are loaded, and the service may load none itself.
-  prerequisites = [ "network-online.target" ] ++ lib.optional cfg.gpu "modprobe@nvidia_uvm.service";
+  prerequisites =
+    [ "network-online.target" ] ++ lib.optionals cfg.gpu [ "modprobe@nvidia_uvm.service" "modprobe@drm.service" ];
 
   # %d is systemd's folder of credentials, so that part is not escaped.
   command =
@@ -89,7 +90,10 @@ in
     gpu = mkOption {
       type = types.bool;
       default = true;
-      description = "Whether the service may open NVIDIA cards and other GPUs.";
+      description = ''
+        Whether the service may open NVIDIA cards and other GPUs. It finds their drivers only if
+        {option}`hardware.graphics.enable` is set.
+      '';
     };
 
     extraArgs = mkOption {
@@ -136,6 +140,7 @@ in
 
       environment = {
         HOME = "/var/cache/ninfer";
+        # Downloads go here, and so do the kernels that ninfer and the GPU's driver have compiled.
         XDG_CACHE_HOME = "/var/cache/ninfer";
       }
       // lib.optionalAttrs (credentials ? hub-token) { HF_TOKEN_PATH = "%d/hub-token"; }
@@ -157,7 +162,8 @@ in
 
         PrivateDevices = !cfg.gpu;
         DevicePolicy = "closed";
-        # Drivers from 550 on call the cards nvidia, and older ones nvidia-frontend. dxg is WSL's.
+        # Drivers from 550 on call the cards nvidia, and older ones nvidia-frontend.
+        # drm is /dev/dri, for Vulkan and OpenGL. dxg is WSL's.
         DeviceAllow = lib.optionals cfg.gpu [ "char-nvidia*" "char-drm" "char-kfd" "/dev/dxg" ];
         SupplementaryGroups = lib.optionals cfg.gpu [ "render" "video" ];
         # GPU drivers compile code as they run.

@@ -4,6 +4,7 @@
   lib,
   toolchain,
   workspace,
+  drivers,
   mkKernels,
   engine,
   commit,
@@ -131,7 +132,7 @@ let
       }
     );
 
-  # A Linux archive's programs on Nix's glibc, which is all that an image then needs.
+  # A Linux archive's programs on Nix's glibc and loaders, which are all that an image then needs.
   unpack =
     name: archive:
     runCommand "ninfer-${name}-${version}"
@@ -143,6 +144,7 @@ let
         mkdir $out
         tar -xf ${archive}/*.tar.xz -C $out --strip-components=1
         patchelf --set-interpreter ${toolchain.dynamicLinker} $out/bin/*
+        patchelf --add-rpath ${drivers.loaders} $out/bin/ninfer
       '';
 
   ffmpegSource = runCommand "ffmpeg-source" { } "install -Dm444 ${tars.ffmpeg} $out/${tars.ffmpeg.name}";

@@ -1,8 +1,10 @@
-# A shell in which plain cargo works. With a toolkit it has nvcc, and with an SM it sets NINFER_SM.
+# A shell in which plain cargo works, and its tests find software drivers.
+# With a toolkit it has nvcc, and with an SM it sets NINFER_SM.
 {
   lib,
   toolchain,
   workspace,
+  drivers,
 }:
 row:
 let
@@ -20,6 +22,7 @@ in
   packages = workspace.common.nativeBuildInputs ++ toolchain.rust ++ lib.optional (row ? cuda) compilers;
   # As in the kernels' derivations, so that the cubins are the same.
   hardeningDisable = [ "all" ];
+  shellHook = drivers.useSoftware;
   env =
     lib.optionalAttrs (row ? cuda) { NINFER_NVCC = "${compilers}/bin/nvcc"; }
     // lib.optionalAttrs (row ? sm) { NINFER_SM = row.sm; };

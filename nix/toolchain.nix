@@ -84,6 +84,10 @@ in
     deadnix
     dockerTools
     fetchurl
+    libglvnd
+    libx11
+    libxext
+    mesa
     mkShell
     nasm
     ocl-icd
@@ -96,6 +100,8 @@ in
     runCommandCC
     statix
     stdenv
+    vulkan-loader
+    vulkan-validation-layers
     zlib
     ;
 }

@@ -13,14 +13,11 @@ pub enum Error {
     #[error("the features `static-link` and `dynamic-link` conflict; enable at most one")]
     ConflictingLinkModes,
 
-    #[error(
-        "the cuda back end needs Linux with glibc, or Windows on x86_64, and the target is \
-         {triple}; drop the feature"
-    )]
-    NoCudaDriver { triple: String },
+    #[error("the {backend} back end needs {needs}, and the target is {triple}; drop the feature")]
+    NoDriver { backend: &'static str, needs: &'static str, triple: String },
 
-    #[error("the {backend} back end does not exist yet; drop the feature and use cpu or cuda")]
-    BackendNotWritten { backend: &'static str },
+    #[error("there is no coreml back end; drop the feature, and use metal on a Mac")]
+    NoCoreMl,
 
     #[error("the feature `prebuilt-kernels` does nothing without `cuda`; enable both or neither")]
     PrebuiltWithoutCuda,

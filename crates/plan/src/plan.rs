@@ -7,9 +7,6 @@ use crate::platform::Platform;
 use crate::sm::Sm;
 use crate::table::TargetTable;
 
-/// Cargo features that name back ends which do not exist.
-const UNWRITTEN_BACKENDS: [&str; 4] = ["vulkan", "opengl", "metal", "coreml"];
-
 /// What a build was asked for.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct BuildRequest<'a> {
@@ -32,6 +29,23 @@ impl BuildRequest<'_> {
         self.features.contains(&feature)
     }
 
+    /// Only `cuda` adds to a build. The others are in every one whose system can have their driver.
+    fn check_backends(&self, platform: Platform) -> Result<(), Error> {
+        let (cuda, khronos) =
+            ("Linux with glibc, or Windows on x86_64", "Linux, Android or Windows");
+        for (backend, is_possible, needs) in [
+            ("cuda", platform.has_cuda_driver, cuda),
+            ("vulkan", platform.has_vulkan_and_opengl, khronos),
+            ("opengl", platform.has_vulkan_and_opengl, khronos),
+            ("metal", platform.is_apple, "one of Apple's systems"),
+        ] {
+            if self.has(backend) && !is_possible {
+                return Err(Error::NoDriver { backend, needs, triple: self.triple.to_owned() });
+            }
+        }
+        if self.has("coreml") { Err(Error::NoCoreMl) } else { Ok(()) }
+    }
+
     fn link_mode(&self) -> Result<LinkMode, Error> {
         if !self.has("static-link") {
             Ok(LinkMode::Dynamic)
@@ -51,7 +65,7 @@ pub struct BuildPlan {
     pub kernels: Option<KernelPlan>,
     /// How native libraries are linked.
     pub link_mode: LinkMode,
-    /// The native libraries in the program.
+    /// The native libraries in the program, but for those that come with the system.
     pub libraries: Vec<NativeLibrary>,
     /// Further libraries, in the syntax of rustc's `-l`.
     pub link_libs: &'static [&'static str],
@@ -63,16 +77,14 @@ impl BuildPlan {
     /// Plans a build, or says why there can be none.
     pub fn new(request: &BuildRequest<'_>, table: &TargetTable) -> Result<Self, Error> {
         let platform = Platform::parse(request.triple)?;
-        if request.has("cuda") && !platform.has_cuda_driver {
-            return Err(Error::NoCudaDriver { triple: request.triple.to_owned() });
-        }
-        if let Some(backend) = UNWRITTEN_BACKENDS.into_iter().find(|name| request.has(name)) {
-            return Err(Error::BackendNotWritten { backend });
-        }
+        request.check_backends(platform)?;
         let link_mode = request.link_mode()?;
         let kernels = KernelPlan::new(request, table)?;
 
-        let mut libraries = vec![NativeLibrary::CURL];
+        let mut libraries = Vec::new();
+        if !(platform.is_apple && link_mode == LinkMode::Dynamic) {
+            libraries.push(NativeLibrary::CURL);
+        }
         let mut link_libs: &[&str] = &[];
         if request.has("media") {
             libraries.push(NativeLibrary::FFMPEG);

@@ -11,6 +11,10 @@ pub(crate) struct Platform {
     pub(crate) linker: Linker,
     /// Whether NVIDIA ships a driver library that its programs can load.
     pub(crate) has_cuda_driver: bool,
+    /// Whether it can have Vulkan and OpenGL drivers that compute. Apple's OpenGL predates that.
+    pub(crate) has_vulkan_and_opengl: bool,
+    /// Apple's systems have Metal, and a libcurl that `curl-sys` links without looking for it.
+    pub(crate) is_apple: bool,
 }
 
 /// The kinds of linker that need different flags.
@@ -40,7 +44,10 @@ impl Platform {
             parts[..],
             ["x86_64" | "aarch64", _, "linux", "gnu"] | ["x86_64", _, "windows", _]
         );
-        Ok(Self { linker, has_cuda_driver })
+        // Android's triples say `linux` too.
+        let has_vulkan_and_opengl = parts.contains(&"linux") || parts.contains(&"windows");
+        let is_apple = parts.contains(&"apple");
+        Ok(Self { linker, has_cuda_driver, has_vulkan_and_opengl, is_apple })
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use insta::assert_snapshot;
 use ninfer_plan::{BuildPlan, BuildRequest, KernelOrigin, NativeLibrary, TargetTable};
 
-const TRIPLES: [&str; 8] = [
+const TRIPLES: [&str; 9] = [
     "x86_64-unknown-linux-gnu",
     "aarch64-unknown-linux-gnu",
     "x86_64-unknown-linux-musl",
@@ -13,6 +13,7 @@ const TRIPLES: [&str; 8] = [
     "x86_64-pc-windows-msvc",
     "aarch64-pc-windows-msvc",
     "aarch64-apple-darwin",
+    "aarch64-linux-android",
     "riscv64gc-unknown-linux-gnu",
 ];
 

@@ -119,7 +119,7 @@ impl NvidiaCard {
         });
         let Some(best) = Offer::best(offers, *capability, *driver) else {
             eprintln!(
-                "note: no CUDA archive fits the {name} ({capability}); the cpu one has OpenCL"
+                "note: no CUDA archive fits the {name} ({capability}); the cpu one has Vulkan"
             );
             return Ok(None);
         };

@@ -15,8 +15,9 @@ const GLIBC_LIBRARIES: [&str; 6] =
 
 /// DLLs that every Windows 10 has. The driver's are not among them: they are opened at run time.
 const SYSTEM_DLLS: &str = "advapi32 bcrypt bcryptprimitives combase crypt32 dbghelp gdi32 \
-    iphlpapi kernel32 msvcrt ncrypt netapi32 normaliz ntdll ole32 oleaut32 pdh powrprof propsys \
-    psapi rpcrt4 secur32 shell32 shlwapi ucrtbase user32 userenv version winmm wldap32 ws2_32";
+    iphlpapi kernel32 msvcrt ncrypt netapi32 normaliz ntdll ole32 oleaut32 opengl32 pdh \
+    powrprof propsys psapi rpcrt4 secur32 shell32 shlwapi ucrtbase user32 userenv version winmm \
+    wldap32 ws2_32";
 
 /// Each fault as the rest of a sentence about the program.
 pub(super) fn faults(program: &[u8], platform: &str) -> Result<Vec<String>> {

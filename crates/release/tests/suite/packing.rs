@@ -86,6 +86,8 @@ fn programs_that_would_not_run_everywhere_are_refused() {
     }
     checkout.build(WINDOWS).write("bin/ninfer-serve.exe", pe("libwinpthread-1.dll", ""));
     checkout.pack(WINDOWS).refused(&["ninfer-serve.exe imports libwinpthread-1.dll"]);
+    checkout.write("bin/ninfer-serve.exe", pe("vulkan-1.dll", ""));
+    checkout.pack(WINDOWS).refused(&["ninfer-serve.exe imports vulkan-1.dll"]);
     checkout
         .build(CPU)
         .pack("cpu-linux-aarch64")
@@ -94,6 +96,8 @@ fn programs_that_would_not_run_everywhere_are_refused() {
 
     checkout.write("bin/ninfer", Elf { version: "GLIBC_2.3.4", ..Elf::PORTABLE }.bytes());
     checkout.pack(CPU).succeeded();
+    checkout.build(WINDOWS).write("bin/ninfer-serve.exe", pe("opengl32.dll", ""));
+    checkout.pack(WINDOWS).succeeded();
 }
 
 #[test]

@@ -57,6 +57,7 @@ outputs=("packages.$system.ninfer-cpu" "packages.$system.ninfer-sm120a")
 edit "a test" crates/plan/tests/matrix.rs ""
 edit "the program" crates/ninfer/src/main.rs "ninfer-cpu ninfer-sm120a"
 edit "a library crate" crates/program/src/lib.rs "ninfer-cpu ninfer-libraries-build ninfer-sm120a"
+edit "a WGSL kernel" kernels/wgsl/norm.wgsl "ninfer-cpu ninfer-libraries-build ninfer-sm120a"
 edit "a kernel" "kernels/$source" "kernel-$unit-sm120a kernels-sm120a ninfer-sm120a"
 
 graph "packages.$system.ninfer-sm120a" >"$work/before"

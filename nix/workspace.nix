@@ -21,9 +21,10 @@ let
       map (folder: fileset.maybeMissing (crate + "/${folder}")) [ "tests" "benches" "examples" "README.md" ]
     );
 
-  # Libraries embed the OpenCL kernels and the table; only the program embeds the CUDA kernels.
+  # Libraries embed the OpenCL and WGSL kernels and the table; only the program embeds the CUDA kernels.
   libraries = map shipped (lib.attrValues (removeAttrs crates [ "ninfer" "release" ])) ++ [
     ../kernels/opencl
+    ../kernels/wgsl
     ./targets.toml
   ];
 

@@ -164,7 +164,9 @@ fn run(group: vec3u, item: u32) {
     }
     let own_seen = seen(span, own_query);
     let length = seen(span, end - 1u).y + 1u;
-    let team = item / QUADS;
+    // Work-items that are in no team begin past the page. Given a condition that is the same for every
+    // page, NVIDIA's OpenGL compiler has them miss the barriers.
+    let first_value = select(PAGE, item / QUADS, item < TEAMS * QUADS);
     let quad = item % QUADS;
     var softmax = vec2(LOWEST, 0.0);
     var totals: array<vec4f, QUERIES>;
@@ -180,8 +182,8 @@ fn run(group: vec3u, item: u32) {
 # for query in range(8)
         totals[{{ query }}] *= rescales[{{ query }}];
 # endfor
-        // What is past `filled` may be stale, and even NaN. Its weight is zero.
-        for (var start = team; start < filled && team < TEAMS; start += 4u * TEAMS) {
+        // What is past `filled` may be stale, and even NaN.
+        for (var start = first_value; start < filled; start += 4u * TEAMS) {
 # for turn in range(4)
             let position{{ turn }} = start + {{ turn }}u * TEAMS;
             let value{{ turn }} = load_from_values(block, min(position{{ turn }}, filled - 1u), quad);

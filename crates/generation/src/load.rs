@@ -97,7 +97,7 @@ pub struct LoadPlan {
     /// What lives where, and the capacity that the engine will be loaded with.
     pub placement: Placement,
     /// Set if the machine's stand-in has taken the model: why its devices could not.
-    pub passed_over: Option<ninfer_program::Error>,
+    pub passed_over: Option<Box<LoadError>>,
     /// Set if a tower was asked for and will not be loaded.
     pub tower_left_out: Option<TowerLeftOut>,
     /// Set if dense weights are offloaded only for the sake of an automatic context: the longest context
@@ -134,8 +134,8 @@ pub struct LoadedModel {
 }
 
 impl LoadPlan {
-    /// Fits a model to the machine's free memory. If its back end lacks one of the ops, its stand-in
-    /// takes the model, or else the error names the first of `other_backends` that has them all.
+    /// Fits a model to the machine's free memory. If its devices lack one of the ops or the room, its
+    /// stand-in takes the model. An op's refusal names the first of `other_backends` that has them all.
     pub fn new(
         machine: &Machine,
         other_backends: &[Support],
@@ -143,10 +143,14 @@ impl LoadPlan {
         options: &LoadOptions<'_>,
     ) -> Result<Self, LoadError> {
         match (Self::on_devices(machine, other_backends, model, options), &machine.stand_in) {
-            (Err(LoadError::Unsupported(reason)), Some(stand_in)) => {
+            (Err(reason), Some(stand_in)) if !matches!(reason, LoadError::Model(_)) => {
                 let machine = Machine::new(vec![stand_in.clone()], machine.host_bytes);
-                let plan = Self::on_devices(&machine, other_backends, model, options)?;
-                Ok(Self { passed_over: Some(reason), ..plan })
+                match Self::on_devices(&machine, other_backends, model, options) {
+                    Ok(plan) => Ok(Self { passed_over: Some(Box::new(reason)), ..plan }),
+                    // If neither has the room, the devices are the ones to make it for.
+                    Err(_) if reason.needed_bytes().is_some() => Err(reason),
+                    Err(error) => Err(error),
+                }
             }
             (plan, _) => plan,
         }
@@ -282,7 +286,7 @@ impl LoadPlan {
 
     /// What the progress of [`load`](Self::load) adds up to. A matrix that two stages use is read twice.
     pub fn bytes_to_read(&self) -> u64 {
-        let stages = self.placement.stages.iter().map(|stage| stage.program.weight_bytes());
+        let stages = self.placement.programs().map(|(_, program)| program.weight_bytes());
         stages.sum::<u64>() + self.tower_weight_bytes()
     }
 

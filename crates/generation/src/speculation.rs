@@ -46,7 +46,7 @@ pub(crate) fn plan_optional(
 ) -> (Option<LoadPlan>, Option<HeadLeftOut>) {
     // Drafts are worth neither another card nor the tower.
     let devices = plain.placement.stages.iter().map(|stage| stage.device.clone()).collect();
-    let machine = Machine::new(devices, machine.host_bytes);
+    let machine = machine.with_only(devices);
     let vision = options.vision.filter(|_| plain.tower_left_out.is_none());
     let vision = vision.map(|vision| VisionConfig { optional: false, ..vision });
     // Of so few sequences none can be spared, so the drafts' memory must come from the context.

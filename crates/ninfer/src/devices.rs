@@ -84,6 +84,7 @@ impl Devices {
         Ok(Machine {
             devices: self.opened.iter().map(device).collect::<Result<_>>()?,
             spare_cards: self.spares.iter().flat_map(|it| self.spare_cards(it)).collect(),
+            processor: None,
             stand_in: self.stand_in.clone().map(Device::new).transpose()?,
             host_bytes: free_host_memory(),
         })

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use ninfer_program::{Backend, Error};
 
+use crate::budget;
+
 /// A device, and what a model may take of it.
 #[derive(Clone)]
 pub struct Device {
@@ -28,8 +30,10 @@ pub struct Machine {
     /// These are added in order, for as long as the model does not fit. If there are any, a plan may
     /// also reorder all the cards, and leave out a busy one.
     pub spare_cards: Vec<SpareCard>,
-    /// Takes the place of all those for a model that needs an op which their back end lacks.
+    /// Takes the place of all those for a model that they cannot run or have no room for.
     pub stand_in: Option<Device>,
+    /// Computes from host memory, and runs the layers that devices which cannot offload have no room for.
+    pub processor: Option<Arc<dyn Backend>>,
     /// The host's free memory.
     pub host_bytes: u64,
 }
@@ -42,9 +46,27 @@ impl Device {
 }
 
 impl Machine {
-    /// One without spare cards or a stand-in.
+    /// One without spare cards, a stand-in or a processor.
     pub fn new(devices: Vec<Device>, host_bytes: u64) -> Self {
-        Self { devices, spare_cards: Vec::new(), stand_in: None, host_bytes }
+        Self { devices, spare_cards: Vec::new(), stand_in: None, processor: None, host_bytes }
+    }
+
+    /// The same host and processor with only `devices`.
+    #[must_use]
+    pub fn with_only(&self, devices: Vec<Device>) -> Self {
+        Self { processor: self.processor.clone(), ..Self::new(devices, self.host_bytes) }
+    }
+
+    /// Whether a model that is too large for its devices can have weights in host memory.
+    pub fn can_use_host(&self) -> bool {
+        self.backend().can_offload() || self.overflow_backend().is_some()
+    }
+
+    /// The processor, unless the devices can have all the host's memory themselves.
+    pub(crate) fn overflow_backend(&self) -> Option<&Arc<dyn Backend>> {
+        let has_more = pinned_bytes(self.devices.iter().map(|it| (it, it.free_bytes)))
+            < budget::of_host(self.host_bytes);
+        self.processor.as_ref().filter(|_| has_more)
     }
 
     /// The back end of its first device.
@@ -61,6 +83,12 @@ impl Machine {
     pub fn free_bytes(&self) -> u64 {
         self.devices.iter().map(|device| device.free_bytes).sum()
     }
+}
+
+/// Of so many bytes on each device, those that are the host's memory too.
+pub(crate) fn pinned_bytes<'a>(taken: impl Iterator<Item = (&'a Device, u64)>) -> u64 {
+    let pinned = taken.filter(|(device, _)| device.backend.pins_host_memory());
+    pinned.map(|(_, bytes)| bytes).fold(0, u64::saturating_add)
 }
 
 pub(crate) fn describe<'a>(devices: impl IntoIterator<Item = &'a Device>) -> String {

@@ -6,20 +6,15 @@
 use ninfer_engine::largest;
 use ninfer_program::{Capacity, PAGE_TOKENS};
 
+use crate::budget;
 use crate::error::{Lack, Shortfall};
 use crate::ladder::WeightKind;
 use crate::machine::{Device, describe};
 use crate::part::Part;
 use crate::plan::{Placement, Stage, transit_bytes};
-use crate::planner::Request;
+use crate::planner::{Request, largest_in_pages};
 
 const MIB: u64 = 1 << 20;
-
-/// Left free on a card without a cap, unless that is over a sixteenth of it. It is small, since the back
-/// end has already left the desktop its room.
-const CARD_MARGIN_BYTES: u64 = 256 * MIB;
-/// Left to the system and the rest of this process, unless that is over a quarter of what is free.
-const HOST_MARGIN_BYTES: u64 = 2048 * MIB;
 
 /// The least tokens in a step. Each is tried only if nothing fits with the one before.
 const LEAST_STEPS: [usize; 3] = [512, 256, 128];
@@ -34,7 +29,7 @@ const STEP_PART: u64 = 8;
 
 /// The sequences and snapshots of a server, as there is room. Without a snapshot a hybrid model would
 /// run each turn afresh. Each also stands for a sliding window.
-const POOLS: [(usize, usize); 5] = [(1, 1), (2, 1), (3, 1), (4, 1), (4, 2)];
+pub(crate) const POOLS: [(usize, usize); 5] = [(1, 1), (2, 1), (3, 1), (4, 1), (4, 2)];
 /// Those past the first may displace weights from this part of a card.
 const POOL_PART: u64 = 16;
 
@@ -73,12 +68,6 @@ struct Allowance {
     bytes: u64,
 }
 
-/// What a part may take of its card.
-fn budget(part: &Part) -> u64 {
-    let Device { free_bytes, is_capped, .. } = part.device;
-    free_bytes - if is_capped { 0 } else { CARD_MARGIN_BYTES.min(free_bytes / 16) }
-}
-
 impl<'a> Offloading<'a> {
     pub(crate) fn new(
         request: &'a Request<'a>,
@@ -89,7 +78,7 @@ impl<'a> Offloading<'a> {
         let Request { program, config, .. } = request;
         let step = config.step_tokens.unwrap_or(LEAST_STEPS[0]);
         let expected = config.capacity_with(program, context, step, 1, 1);
-        let parts = Part::split(program, devices, config.tower_bytes, &expected, true);
+        let parts = Part::split(program, 0, devices, config.tower_bytes, &expected, true);
         Self { request, parts, host_free, context }
     }
 
@@ -102,7 +91,7 @@ impl<'a> Offloading<'a> {
         let fits = |sizes| {
             let capacity = &self.capacity(sizes);
             let mut parts = self.parts.iter().zip(&rungs);
-            parts.all(|(part, &rung)| part.bytes(rung, capacity) <= budget(part))
+            parts.all(|(part, &rung)| part.bytes(rung, capacity) <= part.budget())
                 && self.host_bytes(&rungs, capacity) <= self.host_budget()
         };
         let stepped = |units| Sizes { step: least.step + units * STEP_UNIT, ..least };
@@ -115,6 +104,7 @@ impl<'a> Offloading<'a> {
         Ok(Placement {
             capacity,
             stages: stages.collect(),
+            overflow: None,
             is_context_short: capacity.context < self.request.wanted_context(),
         })
     }
@@ -136,21 +126,21 @@ impl<'a> Offloading<'a> {
 
     /// Up to `most`, given that the context of `sizes` fits.
     fn largest_context(&self, sizes: Sizes, most: usize) -> usize {
-        let context = |pages: usize| pages.saturating_mul(PAGE_TOKENS).clamp(sizes.context, most);
-        let fits = |pages| self.lowest_rungs(Sizes { context: context(pages), ..sizes }).is_ok();
-        context(largest(sizes.context / PAGE_TOKENS, most.div_ceil(PAGE_TOKENS), fits))
+        largest_in_pages(sizes.context, most, |context| {
+            self.lowest_rungs(Sizes { context, ..sizes }).is_ok()
+        })
     }
 
     fn lowest_rungs(&self, sizes: Sizes) -> Result<Vec<usize>, Lack> {
         let capacity = &self.capacity(sizes);
         let lowest = |part: &Part| {
-            part.lowest_rung(capacity, budget(part)).ok_or_else(|| {
+            part.lowest_rung(capacity, part.budget()).ok_or_else(|| {
                 let ends = [part.table_rung(), part.ladder.top()];
                 let [table, top] = ends.map(|rung| part.bytes(rung, capacity));
                 Lack::Card {
                     number: part.device.number,
                     needed: table.min(top),
-                    free: budget(part),
+                    free: part.budget(),
                 }
             })
         };
@@ -165,7 +155,7 @@ impl<'a> Offloading<'a> {
         let most = self.most(least, steps.min().unwrap_or(0));
         let capacity = &self.capacity(most);
         let rung = |part: &Part| {
-            if part.bytes(0, capacity) <= budget(part) { 0 } else { part.table_rung() }
+            if part.bytes(0, capacity) <= part.budget() { 0 } else { part.table_rung() }
         };
         (self.within_host(lowest, self.parts.iter().map(rung), least, most), most)
     }
@@ -181,7 +171,7 @@ impl<'a> Offloading<'a> {
             let allowance = self.allowance(part, least, ample);
             most.step = most.step.min(allowance.step);
             most.pool = most.pool.min(allowance.pool);
-            let budget = budget(part).saturating_sub(allowance.bytes);
+            let budget = part.budget().saturating_sub(allowance.bytes);
             let mut rung = part.lowest_rung(capacity, budget).unwrap_or(part.ladder.top());
             if part.ladder.has_experts() {
                 let deficit = part.bytes(part.table_rung(), capacity).saturating_sub(budget);
@@ -207,14 +197,14 @@ impl<'a> Offloading<'a> {
             u64::MAX
         } else {
             let whole = part.bytes(part.table_rung(), &self.capacity(least));
-            whole.saturating_sub(budget(part)) / DEFICIT_PART
+            whole.saturating_sub(part.budget()) / DEFICIT_PART
         };
 
         // A short context bounds the step too.
         let [fewest, most] = [least, ample].map(|sizes| self.capacity(sizes).tokens as u64);
         let step_bytes = extra(Sizes { step: ample.step, ..least });
         let token_bytes = step_bytes.div_ceil((most - fewest).max(1)).max(1);
-        let step_room = (budget(part) / STEP_PART).saturating_sub(fewest * token_bytes);
+        let step_room = (part.budget() / STEP_PART).saturating_sub(fewest * token_bytes);
         let step_room = step_room.min(affordable);
         let step = if step_bytes <= step_room {
             ample.step
@@ -224,7 +214,7 @@ impl<'a> Offloading<'a> {
 
         // A second sequence is worth its price, since without it one reply keeps all others waiting.
         let second = extra(Sizes { pool: 1, ..least });
-        let pool_room = (budget(part) / POOL_PART).min(affordable.max(second));
+        let pool_room = (part.budget() / POOL_PART).min(affordable.max(second));
         let pool = largest(0, ample.pool, |pool| extra(Sizes { pool, ..least }) <= pool_room);
         let pool_bytes = extra(Sizes { pool: ample.pool, ..least });
         Allowance { step, pool, bytes: step_bytes.min(step_room) + pool_bytes.min(pool_room) }
@@ -251,7 +241,7 @@ impl<'a> Offloading<'a> {
             let extra = |rung| part.host_bytes(rung, &most).saturating_sub(lowest_bytes);
             let rung = largest(lowest, wished.max(lowest), |rung| u128::from(extra(rung)) <= share);
             // The first rungs that stream take more of the card than they free.
-            let rung = if part.bytes(rung, &least) <= budget(part) { rung } else { lowest };
+            let rung = if part.bytes(rung, &least) <= part.budget() { rung } else { lowest };
             spare -= extra(rung);
             weights -= own_weights;
             rungs.push(rung);
@@ -273,8 +263,7 @@ impl<'a> Offloading<'a> {
     }
 
     fn host_budget(&self) -> u64 {
-        let margin = HOST_MARGIN_BYTES.min(self.host_free / 4);
-        (self.host_free - margin).saturating_sub(self.request.swap_bytes)
+        budget::of_host(self.host_free).saturating_sub(self.request.swap_bytes)
     }
 
     fn shortfall(&self, sizes: Sizes, lack: Lack) -> Shortfall {
@@ -294,7 +283,7 @@ impl<'a> Offloading<'a> {
 
 /// Gives all that is left of the card to the expert cache.
 fn stage(part: &Part, rung: usize, capacity: &Capacity) -> Stage {
-    let most = if part.ladder.weights(rung).experts > 0 { budget(part) / MIB } else { 0 };
-    let fits = |mib| part.bytes_with_cache(rung, mib as u64 * MIB, capacity) <= budget(part);
+    let most = if part.ladder.weights(rung).experts > 0 { part.budget() / MIB } else { 0 };
+    let fits = |mib| part.bytes_with_cache(rung, mib as u64 * MIB, capacity) <= part.budget();
     part.stage(rung, largest(0, most as usize, fits) as u64 * MIB, capacity)
 }

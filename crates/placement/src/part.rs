@@ -5,6 +5,7 @@ use std::ops::Range;
 use ninfer_engine::largest;
 use ninfer_program::{Capacity, Op, Program};
 
+use crate::budget;
 use crate::ladder::{Ladder, WeightKind};
 use crate::machine::Device;
 use crate::plan::Stage;
@@ -13,45 +14,51 @@ pub(crate) struct Part {
     pub(crate) device: Device,
     pub(crate) program: Program,
     pub(crate) ladder: Ladder,
-    layers: Range<usize>,
+    pub(crate) layers: Range<usize>,
     /// What else will be loaded on the device.
     tower_bytes: u64,
 }
 
 impl Part {
-    /// Cuts `program` so that each device is as nearly as full as the others, with `capacity`. The
-    /// first also holds the tower. With `tables_leave`, embedding tables weigh nothing.
-    pub(crate) fn split(
-        program: &Program,
-        devices: &[Device],
-        tower_bytes: u64,
-        capacity: &Capacity,
-        tables_leave: bool,
-    ) -> Vec<Self> {
-        // The output head counts as one more layer, after the last of these cuts.
+    /// The `pieces` of `program` on `device`. A piece lies between two of its cuts, so it is a layer, or
+    /// layers that cannot be parted, or the output head, which is the last.
+    pub(crate) fn new(program: &Program, pieces: Range<usize>, device: &Device) -> Self {
         let cuts = program.cuts();
-        let end = cuts.len() + 1;
-        // Layers that cannot be parted have no cut between them, so they are counted by their mixers.
         let layers_before = |piece: usize| {
             let end = cuts[..piece.min(cuts.len())].last().map_or(0, |&cut| cut);
             let is_mixer = |op: &&Op| matches!(op, Op::Attention(_) | Op::DeltaNet(_));
             program.ops()[..end].iter().filter(is_mixer).count()
         };
-        let part = |index: usize, layers: Range<usize>| {
-            let inner = [layers.start, layers.end].into_iter().filter(|&at| 0 < at && at < end);
-            let at: Vec<_> = inner.map(|at| cuts[at - 1]).collect();
-            let program = program.stages(&at).swap_remove(usize::from(layers.start > 0));
-            Self {
-                device: devices[index].clone(),
-                ladder: Ladder::new(&program),
-                program,
-                layers: layers_before(layers.start)..layers_before(layers.end),
-                tower_bytes: if index == 0 { tower_bytes } else { 0 },
-            }
+        let inner = [pieces.start, pieces.end].into_iter().filter(|&at| 0 < at && at <= cuts.len());
+        let at: Vec<_> = inner.map(|at| cuts[at - 1]).collect();
+        let layers = layers_before(pieces.start)..layers_before(pieces.end);
+        let program = program.stages(&at).swap_remove(usize::from(pieces.start > 0));
+        Self {
+            device: device.clone(),
+            ladder: Ladder::new(&program),
+            program,
+            layers,
+            tower_bytes: 0,
+        }
+    }
+
+    /// Cuts `program`, from piece `start` on, so that each device is as nearly as full as the others,
+    /// with `capacity`. The first also holds the tower. With `tables_leave`, embedding tables weigh nothing.
+    pub(crate) fn split(
+        program: &Program,
+        mut start: usize,
+        devices: &[Device],
+        tower_bytes: u64,
+        capacity: &Capacity,
+        tables_leave: bool,
+    ) -> Vec<Self> {
+        let end = program.cuts().len() + 1;
+        let part = |index: usize, pieces: Range<usize>| Self {
+            tower_bytes: if index == 0 { tower_bytes } else { 0 },
+            ..Self::new(program, pieces, &devices[index])
         };
-        let devices = &devices[..devices.len().min(end)];
+        let devices = &devices[..devices.len().min(end - start)];
         let mut parts = Vec::new();
-        let mut start = 0;
         for index in 0..devices.len() - 1 {
             let later = &devices[index + 1..];
             // How full this device is, and how full the later ones are together.
@@ -76,6 +83,11 @@ impl Part {
         }
         parts.push(part(devices.len() - 1, start..end));
         parts
+    }
+
+    /// What it may take of its device.
+    pub(crate) fn budget(&self) -> u64 {
+        budget::of_device(&self.device)
     }
 
     /// The rung on which only the embedding table has left, if it can.

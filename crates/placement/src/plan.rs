@@ -1,6 +1,7 @@
 //! What the planner has chosen: how to say it, and how to load it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use indicatif::HumanBytes;
 use ninfer_program::{Backend, Capacity, Error, Executor, Program};
@@ -16,6 +17,8 @@ pub struct Placement {
     pub capacity: Capacity,
     /// One for each device that is used, in the order of the layers.
     pub stages: Vec<Stage>,
+    /// The layers before those, if the processor runs any.
+    pub overflow: Option<Overflow>,
     /// Whether the context falls short of the one that is kept before the last weights.
     pub is_context_short: bool,
 }
@@ -41,10 +44,35 @@ pub struct Stage {
     pub host_weights: HostWeights,
 }
 
+/// A model's first layers, as a stage on the processor.
+#[derive(Clone)]
+pub struct Overflow {
+    /// What runs them.
+    pub backend: Arc<dyn Backend>,
+    /// Their ops, and the embedding's.
+    pub program: Program,
+    /// How many they are.
+    pub layers: usize,
+    /// What they take of the host, with their KV cache and state.
+    pub bytes: u64,
+    /// Their weights.
+    pub weights: HostWeights,
+}
+
 impl Placement {
-    /// The devices, for people.
+    /// The devices, and the processor if it runs layers, for people.
     pub fn description(&self) -> String {
-        describe(self.stages.iter().map(|stage| &stage.device))
+        let devices = describe(self.stages.iter().map(|stage| &stage.device));
+        match &self.overflow {
+            Some(overflow) => format!("{devices} and {}", overflow.backend.description()),
+            None => devices,
+        }
+    }
+
+    /// Every stage's program with its back end, in the order that they run.
+    pub fn programs(&self) -> impl Iterator<Item = (&dyn Backend, &Program)> {
+        let overflow = self.overflow.iter().map(|it| (&*it.backend, &it.program));
+        overflow.chain(self.stages.iter().map(|stage| (&*stage.device.backend, &stage.program)))
     }
 
     /// What it takes of all devices.
@@ -54,12 +82,17 @@ impl Placement {
 
     /// What it takes of the host beside.
     pub fn host_bytes(&self) -> u64 {
-        let programs = self.stages.iter().map(|stage| &stage.program);
-        self.sum(|stage| stage.host_bytes) + transit_bytes(programs, &self.capacity)
+        let transit = transit_bytes(self.programs().map(|(_, program)| program), &self.capacity);
+        let overflow = self.overflow.as_ref().map_or(0, |overflow| overflow.bytes);
+        self.sum(|stage| stage.host_bytes) + overflow + transit
     }
 
     /// The weights in host memory, of all stages.
     pub fn host_weights(&self) -> HostWeights {
+        // Only devices that cannot offload have an overflow.
+        if let Some(overflow) = &self.overflow {
+            return overflow.weights;
+        }
         HostWeights {
             embedding: self.sum(|stage| stage.host_weights.embedding),
             experts: self.sum(|stage| stage.host_weights.experts),
@@ -82,7 +115,7 @@ impl Placement {
     /// One line on what the devices hold, and one on what the host does.
     pub fn summary(&self) -> [String; 2] {
         let Capacity { context, tokens, .. } = self.capacity;
-        let is_split = self.stages.len() > 1;
+        let is_split = self.programs().count() > 1;
         let stages: Vec<_> = self.stages.iter().map(|stage| stage.summary(is_split)).collect();
         let devices = stages.join("; ");
         [format!("{devices}; {context} tokens of context, {tokens} in a step"), self.host_summary()]
@@ -90,8 +123,7 @@ impl Placement {
 
     /// Reads the weights. `progress` is given the bytes of each stage's matrices as they are done.
     pub fn load(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<Box<dyn Executor>, Error> {
-        let stages: Vec<(&dyn Backend, _)> =
-            self.stages.iter().map(|stage| (&*stage.device.backend, &stage.program)).collect();
+        let stages: Vec<_> = self.programs().collect();
         match stages[..] {
             [(backend, program)] => backend.load(program, &self.capacity, progress),
             _ => Ok(Box::new(Pipeline::load(&stages, &self.capacity, progress)?)),
@@ -107,6 +139,14 @@ impl Placement {
         let HostWeights { embedding, experts, expert_layers, mlps, projections } =
             self.host_weights();
         let layers = self.stages.last().map_or(0, |stage| stage.layers.end);
+        if let Some(overflow) = &self.overflow {
+            return format!(
+                "host memory: {} for the embedding table and {} of {layers} layers, which the \
+                 processor runs",
+                HumanBytes(self.host_bytes()),
+                overflow.layers
+            );
+        }
         let kinds = [
             (embedding, "the embedding table".into()),
             (experts, format!("the experts of {expert_layers} of {layers} layers")),

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use ninfer_engine::{ContextLength, EngineConfig, Room, largest};
-use ninfer_program::{Capacity, Program};
+use ninfer_program::{Capacity, PAGE_TOKENS, Program};
 
 use crate::error::Error;
 use crate::machine::{Device, Machine, describe};
 use crate::offloading::Offloading;
+use crate::overflowing::Overflowing;
 use crate::part::Part;
 use crate::plan::{Placement, Stage};
 
@@ -39,7 +40,7 @@ impl Request<'_> {
     /// Decides what lives where. It reads no weight, and asks back ends only for footprints.
     pub fn place(&self, machine: &Machine) -> Result<Placement, Error> {
         let spares = || machine.spare_cards.iter().filter_map(|spare| spare.as_ref());
-        let in_order = self.place_with_spares(&machine.devices, spares(), machine.host_bytes);
+        let in_order = self.place_with_spares(&machine.devices, spares(), machine);
         let is_on_busy_card = in_order.as_ref().is_ok_and(|placement| {
             let least = |stage: &Stage| stage.device.free_bytes / LEAST_SPARE_PART;
             placement.stages.iter().any(|stage| machine.devices[0].free_bytes < least(stage))
@@ -56,7 +57,7 @@ impl Request<'_> {
             return in_order;
         }
         cards.sort_by_key(|card| Reverse(card.free_bytes));
-        let by_room = self.place_with_spares(&cards[..1], cards[1..].iter(), machine.host_bytes);
+        let by_room = self.place_with_spares(&cards[..1], cards[1..].iter(), machine);
         match (&in_order, &by_room) {
             (Ok(first), Ok(second)) if self.is_better(first, second) => in_order,
             (Ok(first), Ok(second)) if !is_on_busy_card && !self.is_better(second, first) => {
@@ -86,16 +87,16 @@ impl Request<'_> {
         &self,
         devices: &[Device],
         mut spares: impl Iterator<Item = &'a Device>,
-        host_bytes: u64,
+        machine: &Machine,
     ) -> Result<Placement, Error> {
         let mut devices = devices.to_vec();
-        let mut best = self.place_on(&devices, host_bytes);
+        let mut best = self.place_on(&devices, machine);
         let least = devices[0].free_bytes / LEAST_SPARE_PART;
         while !best.as_ref().is_ok_and(Placement::is_whole)
             && let Some(spare) = spares.find(|spare| spare.free_bytes >= least)
         {
             devices.push(spare.clone());
-            let wider = self.place_on(&devices, host_bytes);
+            let wider = self.place_on(&devices, machine);
             match (&best, &wider) {
                 (Ok(best), Ok(wider)) if !self.is_better(wider, best) => drop(devices.pop()),
                 (Ok(_), Err(_)) => drop(devices.pop()),
@@ -112,7 +113,7 @@ impl Request<'_> {
     }
 
     /// What is kept instead, if that cannot be had.
-    fn lesser_context(&self) -> usize {
+    pub(crate) fn lesser_context(&self) -> usize {
         let least = *self.config.contexts().start();
         USABLE_CONTEXT.max(least.saturating_add(SHORT_REPLY_TOKENS)).min(self.wanted_context())
     }
@@ -123,13 +124,18 @@ impl Request<'_> {
         by_context.then(other.absent_bytes().cmp(&one.absent_bytes())).is_gt()
     }
 
-    fn place_on(&self, devices: &[Device], host_bytes: u64) -> Result<Placement, Error> {
+    fn place_on(&self, devices: &[Device], machine: &Machine) -> Result<Placement, Error> {
         let resident = self.resident(devices);
-        let can_offload = devices.iter().all(|device| device.backend.can_offload());
-        if !can_offload || resident.as_ref().is_ok_and(Placement::is_whole) {
+        if !machine.can_use_host() || resident.as_ref().is_ok_and(Placement::is_whole) {
             return Ok(resident?);
         }
-        let offload = |context| Offloading::new(self, devices, host_bytes, context).place();
+        let host_bytes = machine.host_bytes;
+        let offload = |context| match machine.overflow_backend() {
+            Some(processor) if !machine.backend().can_offload() => {
+                Overflowing::new(self, devices, processor, host_bytes).place(context)
+            }
+            _ => Offloading::new(self, devices, host_bytes, context).place(),
+        };
         let mut offloaded = offload(self.wanted_context());
         // All the weights that can leave have, for a context that is still short. That is not worth it.
         if let Ok(longest) = &offloaded
@@ -175,7 +181,7 @@ impl Request<'_> {
         step_tokens: usize,
         expected: &Capacity,
     ) -> Result<Placement, ninfer_engine::Error> {
-        let parts = Part::split(self.program, devices, self.config.tower_bytes, expected, false);
+        let parts = Part::split(self.program, 0, devices, self.config.tower_bytes, expected, false);
         let devices = &devices[..parts.len()];
         let free: u64 = devices.iter().map(|device| device.free_bytes).sum();
         let headrooms = devices.iter().filter(|device| !device.is_capped);
@@ -201,7 +207,14 @@ impl Request<'_> {
         Ok(Placement {
             capacity,
             stages: parts.iter().map(|part| part.stage(0, 0, &capacity)).collect(),
+            overflow: None,
             is_context_short: capacity.context < self.wanted_context(),
         })
     }
+}
+
+/// The largest context up to `most` that fits, given that `least` does. Between them it is whole pages.
+pub(crate) fn largest_in_pages(least: usize, most: usize, fits: impl Fn(usize) -> bool) -> usize {
+    let context = |pages: usize| pages.saturating_mul(PAGE_TOKENS).clamp(least, most);
+    context(largest(least / PAGE_TOKENS, most.div_ceil(PAGE_TOKENS), |pages| fits(context(pages))))
 }

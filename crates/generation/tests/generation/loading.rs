@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use ninfer_engine::Error::TooLittleMemory;
 use ninfer_engine::{ContextLength, EngineConfig, SwapConfig};
 use ninfer_generation::{LoadError, LoadOptions, LoadPlan, TowerLeftOut, VisionConfig};
 use ninfer_models::Model;
@@ -56,6 +57,19 @@ fn a_stand_in_takes_only_the_models_that_the_devices_cannot_run() {
         assert_eq!(plan.placement.stages[0].device.backend.support().backend, expected);
         assert_eq!(plan.passed_over.is_some(), expected == "recording");
     }
+}
+
+#[test]
+fn a_stand_in_takes_a_model_that_only_it_has_room_for() {
+    let model = Model::open(Path::new("synthetic:tiny")).unwrap();
+    let plan = |stand_in_bytes| {
+        let with = |free_bytes| Recording { free_bytes, ..Recording::default() }.machine();
+        let machine = Machine { stand_in: with(stand_in_bytes).devices.pop(), ..with(1000) };
+        LoadPlan::new(&machine, &OTHERS, &model, &options())
+    };
+    assert!(plan(1 << 30).unwrap().passed_over.unwrap().needed_bytes().is_some());
+    let refusal = plan(2000).err().unwrap();
+    assert!(matches!(refusal, LoadError::Engine(TooLittleMemory { free: 1000, .. })), "{refusal}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The planner, with the cuda back end's own footprints on cards that are only imagined.
 
 mod cards;
+mod overflow;
 mod properties;
 mod tables;
 mod windows;

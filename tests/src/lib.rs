@@ -3,8 +3,9 @@
 
 mod loading;
 mod offloading;
+mod sample;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use ninfer_cpu::{Cpu, Isa};
@@ -12,9 +13,23 @@ use ninfer_cuda::{Cuda, CudaError, NarrowInputs};
 use ninfer_opencl::OpenCl;
 use ninfer_program::{Backend, Capacity, Error, Executor, Program};
 use ninfer_reference::Reference;
+use ninfer_wgpu::{Api, Options, Wgpu};
 
 use crate::loading::CustomLoad;
 pub use crate::offloading::offloading;
+
+/// Each API's best device, and the best API's again with only the kernels' plain twins. They are opened
+/// once, so that all tests share their compiled pipelines.
+static WGPU: LazyLock<Vec<Subject>> = LazyLock::new(|| {
+    let subject = |name: String, api, options| {
+        Subject::new(name, Wgpu::open_with(api, 0, options).map_err(|error| error.to_string()))
+    };
+    let each = Api::BUILT.iter().map(|&api| subject(api.name().into(), api, Options::default()));
+    let mut plain = Options::default();
+    plain.extensions = false;
+    let best = Api::BUILT[0];
+    each.chain([subject(format!("{}-plain", best.name()), best, plain)]).collect()
+});
 
 /// One back end, or one vector path of the `cpu` back end.
 #[derive(Clone)]
@@ -73,6 +88,7 @@ pub fn tuned() -> Vec<Subject> {
     let mut subjects = Isa::ALL.map(cpu).to_vec();
     subjects.push(Subject::new("cuda", cuda()));
     subjects.push(Subject::new("opencl", OpenCl::open(None).map_err(|error| error.to_string())));
+    subjects.extend(WGPU.iter().cloned());
     subjects
 }
 
@@ -88,8 +104,10 @@ pub fn fastest_cpu() -> String {
 }
 
 /// Runs the trials that the command line selects, and exits.
-pub fn run(trials: Vec<Trial>) -> ! {
-    libtest_mimic::run(&Arguments::from_args(), trials).exit()
+pub fn run(mut trials: Vec<Trial>) -> ! {
+    let arguments = Arguments::from_args();
+    trials.retain(|trial| sample::includes(trial.name(), arguments.filter.as_deref()));
+    libtest_mimic::run(&arguments, trials).exit()
 }
 
 fn cpu(isa: Isa) -> Subject {

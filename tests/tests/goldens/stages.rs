@@ -15,9 +15,10 @@ pub(crate) fn trials(subject: &Subject, bounds: Bounds) -> Vec<Trial> {
     let counts: &[usize] = match subject.name.as_str() {
         "reference" | "cuda" => &[2, 3],
         name if name == ninfer_tests::fastest_cpu() => &[2, 3],
+        "vulkan" | "metal" | "opengl" | "opencl" => &[2],
         // Each stage has host weights of its own.
         "offload-all-shared" | "offload-experts-shared" => &[2],
-        // The other subjects differ only in what stages leave alone, and `opencl` has none.
+        // The other subjects differ only in what stages leave alone.
         _ => &[],
     };
     let in_stages = |count: usize| {

@@ -87,7 +87,7 @@ pub(crate) fn parse() -> Result<(CliCommand, LogOptions), clap::Error> {
 fn definition() -> clap::Command {
     let command = answer::AnswerCommand::augment_args(clap::Command::new("ninfer"));
     CliCommand::augment_subcommands(LogOptions::augment_args(command))
-        .about("Runs language models on NVIDIA cards, processors and OpenCL devices")
+        .about("Runs language models on processors, and on GPUs through CUDA, Vulkan, Metal, OpenCL or OpenGL")
         .long_about(None)
         .version(format!("{} ({})", env!("CARGO_PKG_VERSION"), backends::package()))
         .propagate_version(true)

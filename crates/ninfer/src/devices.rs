@@ -5,9 +5,11 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use anyhow::{Result, anyhow};
+use ninfer_cuda::Cuda;
 use ninfer_host::free_host_memory;
 use ninfer_placement::{Device, Machine, SpareCard};
 use ninfer_program::Backend;
+use ninfer_wgpu::Api;
 use tracing::info;
 
 use crate::backends::BackendOptions;
@@ -43,15 +45,17 @@ impl<'a> OpeningDevices<'a> {
 pub(crate) struct Devices {
     /// Each with its number. There is at least one, and a card may be there twice.
     opened: Vec<(usize, Arc<dyn Backend>)>,
-    is_capped: bool,
+    /// The `--gpu-memory`.
+    cap: Option<u64>,
     /// What opens the other cards, if a model may have them unasked.
     spares: Option<BackendOptions>,
     stand_in: Option<Arc<dyn Backend>>,
+    processor: Option<Arc<dyn Backend>>,
 }
 
 impl Devices {
-    pub(crate) fn new(opened: Vec<(usize, Arc<dyn Backend>)>, is_capped: bool) -> Self {
-        Self { opened, is_capped, spares: None, stand_in: None }
+    pub(crate) fn new(opened: Vec<(usize, Arc<dyn Backend>)>, cap: Option<u64>) -> Self {
+        Self { opened, cap, spares: None, stand_in: None, processor: None }
     }
 
     /// Lets a model that does not fit card 0 have the others.
@@ -59,9 +63,22 @@ impl Devices {
         Self { spares: Some(options), ..self }
     }
 
-    /// Gives `backend` any model that these devices cannot run.
+    /// Gives `backend` any model that these devices cannot run, or have no room for.
     pub(crate) fn with_stand_in(self, backend: Arc<dyn Backend>) -> Self {
         Self { stand_in: Some(backend), ..self }
+    }
+
+    /// Gives `backend` the layers that these devices have no room for.
+    pub(crate) fn with_processor(self, backend: Arc<dyn Backend>) -> Self {
+        Self { processor: Some(backend), ..self }
+    }
+
+    /// Whether they are cards that can say how much of their own memory is free.
+    pub(crate) fn know_their_own_memory(&self) -> bool {
+        let backend = self.first();
+        let name = backend.support().backend;
+        let is_wgpu = Api::BUILT.iter().any(|api| api.name() == name);
+        name == Cuda::SUPPORT.backend || is_wgpu && !backend.pins_host_memory()
     }
 
     pub(crate) fn first(&self) -> &dyn Backend {
@@ -77,14 +94,15 @@ impl Devices {
             Ok(Device {
                 backend: backend.clone(),
                 number: *number,
-                free_bytes: backend.free_memory()? / openings as u64,
-                is_capped: self.is_capped,
+                free_bytes: backend.free_memory()?.min(self.cap.unwrap_or(u64::MAX))
+                    / openings as u64,
+                is_capped: self.cap.is_some(),
             })
         };
         Ok(Machine {
             devices: self.opened.iter().map(device).collect::<Result<_>>()?,
             spare_cards: self.spares.iter().flat_map(|it| self.spare_cards(it)).collect(),
-            processor: None,
+            processor: self.processor.clone(),
             stand_in: self.stand_in.clone().map(Device::new).transpose()?,
             host_bytes: free_host_memory(),
         })
@@ -96,7 +114,7 @@ impl Devices {
         let mut numbers: Vec<_> = (1..cards.len()).collect();
         numbers.sort_by_key(|&number| Reverse(cards[number].memory));
         let spare = |number| {
-            let (options, is_capped) = (options.clone(), self.is_capped);
+            let (options, is_capped) = (options.clone(), self.cap.is_some());
             let open = move || -> Result<Device> {
                 Ok(Device { number, is_capped, ..Device::new(options.card(number)?)? })
             };

@@ -62,7 +62,7 @@ impl<'a> Workload<'a> {
         machine: &Machine,
         model: &Model,
     ) -> Result<LoadPlan, LoadError> {
-        if machine.backend().can_offload() {
+        if machine.can_use_host() {
             // The planner keeps one by itself, before the last weights, or says that it could not.
             return self.plan(machine, model);
         }

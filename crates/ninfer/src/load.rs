@@ -9,12 +9,12 @@ use ninfer_cuda::Cuda;
 use ninfer_engine::{ContextLength, DraftCount, Drafter};
 use ninfer_generation::{HeadLeftOut, LoadOptions, LoadPlan, LoadedModel, TowerLeftOut};
 use ninfer_models::Model;
-use ninfer_opencl::OpenCl;
 use ninfer_placement::Placement;
 use ninfer_program::{Support, Widening, WideningCause};
 use ninfer_reference::Reference;
 use tracing::{debug, info, warn};
 
+use crate::backends::gpu::GpuApi;
 use crate::devices::Devices;
 use crate::meter::ProgressMeter;
 
@@ -28,7 +28,9 @@ pub(crate) fn model(
     let plan = LoadPlan::new(&devices.machine()?, &built_in_backends(), model, options)?;
     debug!("the plan took {:.3} s to find", began.elapsed().as_secs_f64());
     if let Some(reason) = &plan.passed_over {
-        info!("passing over the GPU: {reason}");
+        // What follows a semicolon is a remedy, and none is needed.
+        let reason = reason.to_string();
+        info!("passing over the GPU: {}", reason.split("; ").next().unwrap_or(&reason));
     }
     match &plan.tower_left_out {
         Some(TowerLeftOut::Memory(bytes)) => {
@@ -82,10 +84,11 @@ pub(crate) fn context_advice(plan: &LoadPlan) -> Option<String> {
     ))
 }
 
-/// The back ends that a refusal may point to, the fastest first.
+/// The back ends that a refusal may point to. A GPU may be absent, so the processor comes before them.
 pub(crate) fn built_in_backends() -> Vec<Support> {
     let cuda = ninfer::embedded().map(|_| Cuda::SUPPORT);
-    cuda.into_iter().chain([Cpu::SUPPORT, OpenCl::SUPPORT, Reference::SUPPORT]).collect()
+    let gpus = GpuApi::built().into_iter().map(GpuApi::support);
+    cuda.into_iter().chain([Cpu::SUPPORT]).chain(gpus).chain([Reference::SUPPORT]).collect()
 }
 
 /// For a plan that was asked to have some.

@@ -4,6 +4,7 @@ mod backends;
 mod cli;
 mod commands;
 mod devices;
+mod digest;
 mod files;
 mod fit;
 mod hub;
@@ -25,6 +26,7 @@ use std::io;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    backends::auto::serve_if_asked();
     interrupts::note_inherited();
     let (command, log) = match cli::parse() {
         Ok(parsed) => parsed,

@@ -21,6 +21,7 @@ pub(crate) fn to_json(placement: &Placement) -> Value {
         "devices": placement.stages.iter().map(device).collect::<Vec<_>>(),
         "host": {
             "bytes": placement.host_bytes(),
+            "layers": placement.overflow.as_ref().map_or(0, |overflow| overflow.layers),
             "embedding_bytes": weights.embedding,
             "expert_bytes": weights.experts,
             "expert_layers": weights.expert_layers,

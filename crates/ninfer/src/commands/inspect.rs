@@ -173,7 +173,13 @@ impl InspectReport {
         if let Err(LoadError::TooLarge { shortfall, .. }) = &plan
             && matches!(shortfall.lack, Lack::Host { .. })
         {
-            plan = work.plan(&Machine::new(machine.devices.clone(), AMPLE_HOST_BYTES), model);
+            plan = work.plan(
+                &Machine {
+                    host_bytes: AMPLE_HOST_BYTES,
+                    ..machine.with_only(machine.devices.clone())
+                },
+                model,
+            );
         }
         if let Some(refusal) = &self.refusal {
             self.plan_text += &format!("\n\n{refusal}");

@@ -14,6 +14,7 @@ use ninfer_server::{ServedModel, Server, ServerSettings};
 use tracing::{info, warn};
 
 use crate::backends::BackendOptions;
+use crate::devices::Devices;
 use crate::options::parse::within;
 use crate::options::{
     ContextOptions, MOST_TOKENS, MediaOptions, ModelOptions, NetworkOptions, OpenedModel,
@@ -25,7 +26,7 @@ use crate::{interrupts, load};
 const MOST_SEQUENCES: usize = 1024;
 /// A server that cannot hold this many tokens is of no use, unless it is asked for.
 const LEAST_CONTEXT: usize = 2048;
-/// The largest automatic KV pool, except on CUDA. The prefix cache fills all that it is given, and on a
+/// The largest automatic KV pool, except on a card. The prefix cache fills all that it is given, and on a
 /// processor or an integrated GPU that is memory which other programs need too.
 const HOST_POOL_BYTES: u64 = 2 << 30;
 
@@ -149,7 +150,7 @@ impl ServeCommand {
         let tower = self.tower.for_later_requests(&model)?;
         let mut served = self.served(&model, tokenizer, resources, &settings)?;
         let options = LoadOptions {
-            engine: self.engine_config(&model)?,
+            engine: self.engine_config(&model, &devices)?,
             quantize: self.model.quantize,
             speculation,
             vision: tower.as_ref().map(OpenedTower::for_any_picture),
@@ -199,7 +200,7 @@ impl ServeCommand {
         })
     }
 
-    fn engine_config(&self, model: &Model) -> Result<EngineConfig> {
+    fn engine_config(&self, model: &Model, devices: &Devices) -> Result<EngineConfig> {
         let longest = model.max_positions();
         let pool_tokens = self.context.kv_capacity.0;
         let limits = [self.context.max_context, pool_tokens, Some(longest)];
@@ -208,7 +209,7 @@ impl ServeCommand {
             sequences: self.requests.max_concurrency,
             snapshots: if self.no_prefix_reuse { Some(0) } else { self.device_state_slots },
             tokens: pool_tokens,
-            most_bytes: (!self.backend.is_cuda()).then_some(HOST_POOL_BYTES),
+            most_bytes: (!devices.know_their_own_memory()).then_some(HOST_POOL_BYTES),
         };
         // The shortest context holds a prompt and one token of its reply.
         let config = self.context.engine_config(least - 1, longest)?;

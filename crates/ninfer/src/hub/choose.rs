@@ -72,7 +72,7 @@ pub(super) fn best(
         let machine = Machine { spare_cards: Vec::new(), ..work.machine()? };
         let free = machine.free_bytes();
         let room = format!("the {} free on {}", HumanBytes(free), machine.description());
-        let can_offload = machine.backend().can_offload();
+        let can_offload = machine.can_use_host();
         let (model, fit) = pick(&candidates, can_offload, |model, offloaded| {
             // A file that is larger than the memory needs no closer look, unless it is to be quantised.
             let memory = free + if offloaded { machine.host_bytes } else { 0 };
@@ -90,7 +90,7 @@ pub(super) fn best(
                 );
             }
             Fit::Offloaded { context, bytes, has_experts: true } => info!(
-                "taking {name} ({size}) of {among}: with {room} and a context of {context} tokens, {} of its experts stay in host memory, and the card caches those in most use; or {another}",
+                "taking {name} ({size}) of {among}: with {room} and a context of {context} tokens, {} of its weights, nearly all of them experts, stay in host memory; or {another}",
                 HumanBytes(bytes)
             ),
             Fit::Offloaded { context, bytes, has_experts: false } => warn!(
@@ -176,12 +176,11 @@ fn try_fit(
     visit: Option<&mut Visit<'_>>,
 ) -> Result<Fit> {
     // The tower goes on the first device, where it would push out weights that seemed to fit.
-    let displaces = candidate.vision_bytes > 0 && machine.backend().can_offload();
+    let displaces = candidate.vision_bytes > 0 && machine.can_use_host();
     let tower_bytes = candidate.vision_bytes + if displaces { TOWER_WORKING_BYTES } else { 0 };
     let mut devices = machine.devices.clone();
     devices[0].free_bytes = devices[0].free_bytes.saturating_sub(tower_bytes);
-    let stand_in = machine.stand_in.clone();
-    let machine = Machine { stand_in, ..Machine::new(devices, machine.host_bytes) };
+    let machine = Machine { stand_in: machine.stand_in.clone(), ..machine.with_only(devices) };
     let look = |view: &ModelView| {
         let model = Model::open(&view.path)?;
         model.resources()?;

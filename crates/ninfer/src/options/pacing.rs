@@ -19,7 +19,8 @@ impl PacingOptions {
         if self.token_gap_ms > 0 {
             let config = PacingConfig {
                 token_gap: Duration::from_millis(self.token_gap_ms.into()),
-                streams_weights: loaded.placement.host_weights().streamed() > 0,
+                streams_weights: loaded.placement.overflow.is_none()
+                    && loaded.placement.host_weights().streamed() > 0,
             };
             loaded.engine.pace_prompts(&loaded.program, config);
         }

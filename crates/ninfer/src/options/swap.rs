@@ -35,7 +35,9 @@ impl SwapOptions {
         match config.reserve(engine) {
             Some(reservation) => announce(&reservation),
             None if self.host_kv_mib > Some(0) || self.host_state_slots > Some(0) => {
-                warn!("this device's cache is in host memory already; --kv-capacity sets its size");
+                warn!(
+                    "the cache, or a part of it, is in host memory already; --kv-capacity sets its size"
+                );
             }
             None => {}
         }

@@ -4,6 +4,7 @@ mod answer;
 mod bench;
 mod chat;
 mod files;
+mod gpus;
 mod hub;
 mod input;
 #[cfg(unix)]

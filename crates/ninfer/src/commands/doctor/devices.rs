@@ -8,10 +8,13 @@ use ninfer_cuda::{CardInfo, Cuda, CudaError, Probe};
 use ninfer_host::free_host_memory;
 use ninfer_opencl::DeviceInfo;
 use ninfer_program::Backend;
+use ninfer_wgpu::Api;
 use serde_json::json;
 
 use super::findings::Findings;
 use crate::backends;
+use crate::backends::gpu::{Gpu, GpuApi, GpuKind};
+use crate::logging::explain;
 
 pub(super) fn processor(findings: &mut Findings) -> io::Result<()> {
     let available = Isa::ALL.into_iter().filter(|isa| isa.is_available());
@@ -110,6 +113,36 @@ impl PackageFit {
         };
         Self { fits: false, verdict, free_bytes: None }
     }
+}
+
+pub(super) fn wgpu(findings: &mut Findings, api: Api) -> io::Result<()> {
+    let found = match GpuApi::Wgpu(api).devices() {
+        Ok(found) => found,
+        Err(error) => {
+            let error = explain(&error);
+            return findings.add(api.name(), &error, json!({ "error": error }));
+        }
+    };
+    let mut lines = Vec::new();
+    let mut devices = Vec::new();
+    for Gpu { number, name, driver, kind, memory } in found {
+        let words = match kind {
+            GpuKind::Discrete => "discrete GPU",
+            GpuKind::Integrated => "integrated GPU",
+            GpuKind::Software => "not a GPU",
+            GpuKind::Unknown => "GPU",
+        };
+        let size = memory.map(|bytes| format!(", {}", HumanBytes(bytes))).unwrap_or_default();
+        lines.push(format!("{number}: {name}, {words}{size}; driver {driver}"));
+        devices.push(json!({
+            "device": number,
+            "name": name,
+            "driver": driver,
+            "kind": kind,
+            "memory_bytes": memory,
+        }));
+    }
+    findings.add(api.name(), &lines.join("\n"), json!({ "devices": devices }))
 }
 
 pub(super) fn opencl(findings: &mut Findings) -> io::Result<()> {

@@ -5,10 +5,10 @@ use std::env::consts::{ARCH, OS};
 use std::{env, fs, io};
 
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::findings::Findings;
 use crate::backends;
+use crate::digest::sha256;
 
 pub(super) fn build(findings: &mut Findings) -> io::Result<()> {
     let package = backends::package();
@@ -39,8 +39,4 @@ pub(super) fn build(findings: &mut Findings) -> io::Result<()> {
         "kernels": kernels,
     });
     findings.add("build", &text, value)
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,5 +1,6 @@
 //! `ninfer doctor`: what this build and this machine can do, and whether the kernels are right.
 
+mod auto;
 mod devices;
 mod findings;
 mod identity;
@@ -9,6 +10,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use indicatif::HumanBytes;
 use ninfer_cuda::Probe;
+use ninfer_wgpu::Api;
 use serde_json::{Map, json};
 
 use self::findings::Findings;
@@ -38,6 +40,9 @@ impl DoctorCommand {
         devices::processor(&mut findings)?;
         let probe = ninfer_cuda::probe();
         devices::cuda(&mut findings, &probe)?;
+        for api in [Api::Vulkan, Api::Metal, Api::OpenGl] {
+            devices::wgpu(&mut findings, api)?;
+        }
         devices::opencl(&mut findings)?;
         // The findings are printed even if the back end fails.
         let outcome = self.try_backend(&mut findings, probe.ok());
@@ -46,7 +51,11 @@ impl DoctorCommand {
     }
 
     fn try_backend(&self, findings: &mut Findings, probe: Option<Probe>) -> Result<()> {
-        let devices = match self.backend.with_every_kernel().open() {
+        let choice = self.backend.auto_choice();
+        if self.backend.is_auto() {
+            auto::add(findings, &self.backend, choice.as_ref())?;
+        }
+        let devices = match self.backend.with_every_kernel().open_with(choice.as_ref()) {
             Ok(devices) => devices,
             Err(error) => {
                 findings.add("backend", "cannot be used", json!({ "error": explain(&error) }))?;

@@ -1,16 +1,23 @@
 //! The choice of a back end. A choice that cannot be met is an error, never another back end.
 
+pub(crate) mod auto;
+pub(crate) mod gpu;
+
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 use ninfer_cpu::{Cpu, Isa};
 use ninfer_cuda::{CardInfo, Cuda, CudaError, NarrowInputs, VirtualCard, package_name};
-use ninfer_opencl::OpenCl;
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
+use ninfer_wgpu::Api;
+use tracing::{debug, info, warn};
 
+use self::auto::{Choice, Wish};
+use self::gpu::GpuApi;
 use crate::devices::Devices;
+use crate::logging::explain;
 use crate::options::parse::{byte_size, named, within};
 
 const MOST_THREADS: usize = 1024;
@@ -20,17 +27,18 @@ const TYPICAL_SM: &str = "89";
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Device")]
 pub(crate) struct BackendOptions {
-    /// What computes the model; auto is cuda in a CUDA package, else an OpenCL GPU, else cpu
+    /// What computes the model; auto is cuda in a CUDA package, else a GPU that has proved right and faster
+    /// than the processor, else cpu
     #[arg(long, default_value = "auto")]
     backend: BackendChoice,
-    /// The device's number in `ninfer doctor`, or several CUDA cards to split the model over [default:
-    /// CUDA's first, and others if the model needs them; OpenCL's best GPU]
+    /// The device's number in `ninfer doctor`, or several to split the model over [default: the best
+    /// GPU; on CUDA the first, and others if the model needs them]
     #[arg(long, value_name = "N,...", value_delimiter = ',', action = ArgAction::Set)]
     device: Vec<usize>,
-    /// The most that this process takes of each CUDA card, such as 11GiB [default: what is free]
+    /// The most that this process takes of each GPU, such as 11GiB [default: what is free]
     #[arg(long, value_name = "SIZE", value_parser = byte_size)]
     gpu_memory: Option<u64>,
-    /// Threads of the cpu back end, or for a card's offloaded weights [default: one per core that this process may use]
+    /// Threads of the cpu back end, or for what a GPU has no room for [default: one per core that this process may use]
     #[arg(long, value_name = "N", value_parser = within(1..=MOST_THREADS))]
     threads: Option<usize>,
     /// Vector instructions of those threads [default: the widest that the processor has]
@@ -53,7 +61,10 @@ enum BackendChoice {
     Reference,
     Cpu,
     Cuda,
+    Vulkan,
+    Metal,
     Opencl,
+    Opengl,
 }
 
 /// The flake output that this program is: `ninfer-cpu`, `ninfer-sm86`, `ninfer-sm86-cuda12`.
@@ -68,31 +79,96 @@ pub(crate) fn other_package(card: &CardInfo) -> Option<String> {
 
 impl BackendOptions {
     pub(crate) fn open(&self) -> Result<Devices> {
-        if self.is_cuda() {
-            let cards = self.numbers().iter().map(|&number| Ok((number, self.card(number)?)));
-            let devices = Devices::new(cards.collect::<Result<_>>()?, self.gpu_memory.is_some());
-            return Ok(if self.device.is_empty() {
-                devices.with_spares(self.clone())
-            } else {
-                devices
-            });
+        let choice = self.auto_choice();
+        match &choice {
+            Some(choice) if choice.is_empty() => debug!("auto takes {choice}"),
+            Some(choice) => info!("auto takes {choice}; --backend overrides that"),
+            None => {}
         }
+        self.open_with(choice.as_ref())
+    }
+
+    /// What `auto` makes of the GPUs, if the flags and the package leave it the choice.
+    pub(crate) fn auto_choice(&self) -> Option<Choice> {
+        let wants_gpu = self.names_device();
+        // Unless a GPU is asked for too, the processor's flags ask for the processor.
+        let wants_processor =
+            (self.threads.is_some() || self.cpu_isa.is_some()) && self.gpu_memory.is_none();
+        let is_open =
+            self.is_auto() && !self.is_cuda() && !wants_processor && self.device.len() <= 1;
+        is_open.then(|| auto::choose(Wish { number: self.named_device(), wants_gpu }))
+    }
+
+    /// `choice` is the [`auto_choice`](Self::auto_choice).
+    pub(crate) fn open_with(&self, choice: Option<&Choice>) -> Result<Devices> {
+        match self.backend {
+            _ if self.is_cuda() => self.cards(),
+            BackendChoice::Vulkan => self.named_gpus(GpuApi::Wgpu(Api::Vulkan)),
+            BackendChoice::Metal => self.named_gpus(GpuApi::Wgpu(Api::Metal)),
+            BackendChoice::Opengl => self.named_gpus(GpuApi::Wgpu(Api::OpenGl)),
+            BackendChoice::Opencl => self.named_gpus(GpuApi::OpenCl),
+            _ => choice.map_or_else(|| self.processor(), |choice| self.chosen(choice)),
+        }
+    }
+
+    fn cards(&self) -> Result<Devices> {
+        let cards = self.numbers().iter().map(|&number| Ok((number, self.card(number)?)));
+        let devices = Devices::new(cards.collect::<Result<_>>()?, self.gpu_memory);
+        Ok(if self.device.is_empty() { devices.with_spares(self.clone()) } else { devices })
+    }
+
+    fn named_gpus(&self, api: GpuApi) -> Result<Devices> {
+        self.gpus(api, &self.device)
+    }
+
+    /// Without `numbers`, the API's best.
+    fn gpus(&self, api: GpuApi, numbers: &[usize]) -> Result<Devices> {
+        let open = |number: Option<usize>| {
+            anyhow::Ok((number.unwrap_or(0), api.open(number, self.gpu_memory)?))
+        };
+        let gpus = match numbers {
+            [] => vec![open(None)?],
+            _ => numbers.iter().map(|&number| open(Some(number))).collect::<Result<_>>()?,
+        };
+        Ok(Devices::new(gpus, self.gpu_memory).with_processor(self.host()?))
+    }
+
+    fn chosen(&self, choice: &Choice) -> Result<Devices> {
+        let gpu = choice.taken.as_ref().map(|taken| self.gpus(taken.api, &[taken.gpu.number]));
+        match (gpu, self.names_device()) {
+            (Some(gpu), true) => gpu,
+            // Nobody named this GPU, so the processor may stand in for it.
+            (Some(Ok(gpu)), false) => Ok(gpu.with_stand_in(self.host()?)),
+            (Some(Err(error)), false) => {
+                warn!("passing over the GPU: {}", explain(&error));
+                self.processor()
+            }
+            (None, true) if !choice.is_empty() => {
+                bail!("auto has no such GPU that passes its check; --backend takes one unchecked")
+            }
+            (None, _) => self.processor(),
+        }
+    }
+
+    fn processor(&self) -> Result<Devices> {
         ensure!(
             self.device.len() <= 1,
-            "only CUDA cards share a model, and this run is not on CUDA; give --device one number"
+            "only GPUs share a model; name their API with --backend, or give --device one number"
+        );
+        ensure!(
+            self.device() == 0,
+            "--device picks a GPU, and this run is on the processor; drop it, or see `ninfer doctor`"
         );
         ensure!(
             self.gpu_memory.is_none(),
-            "--gpu-memory caps a CUDA card, and this run is not on CUDA; drop it, or see `ninfer doctor`"
+            "--gpu-memory caps a GPU, and this run is on the processor; drop it, or see `ninfer doctor`"
         );
-        let devices = Devices::new(vec![(self.device(), self.without_cuda()?)], false);
-        // OpenCL lacks some families' ops. If nobody named it, the processor runs those.
-        let is_opencl = devices.first().support().backend == OpenCl::SUPPORT.backend;
-        Ok(if is_opencl && !self.names_device() {
-            devices.with_stand_in(self.host()?)
-        } else {
-            devices
-        })
+        let cpu = self.host()?;
+        let backend: Arc<dyn Backend> = match self.backend {
+            BackendChoice::Reference => Arc::new(Reference::new(cpu.free_memory()?)),
+            _ => cpu,
+        };
+        Ok(Devices::new(vec![(0, backend)], None))
     }
 
     /// Cards of the size of `--gpu-memory`, which need not exist. `None` without that flag, or if
@@ -105,7 +181,7 @@ impl BackendOptions {
         let card: Arc<dyn Backend> =
             Arc::new(card.with_narrow_inputs(self.narrow_inputs.unwrap_or_default()));
         let cards = self.numbers().iter().map(|&number| (number, card.clone()));
-        Ok(Some(Devices::new(cards.collect(), true)))
+        Ok(Some(Devices::new(cards.collect(), self.gpu_memory)))
     }
 
     /// The same with all kernels allowed, unless a flag says otherwise, so that the self-test reaches
@@ -119,19 +195,8 @@ impl BackendOptions {
         self.backend != BackendChoice::Auto || !self.device.is_empty() || self.gpu_memory.is_some()
     }
 
-    fn without_cuda(&self) -> Result<Arc<dyn Backend>> {
-        Ok(match self.backend {
-            BackendChoice::Opencl => Arc::new(OpenCl::open(self.named_device())?),
-            BackendChoice::Reference => Arc::new(Reference::new(self.cpu(Some(1))?.free_memory()?)),
-            // Without CUDA, only the cpu back end has a use for these flags, so they ask for it.
-            BackendChoice::Auto if self.threads.is_none() && self.cpu_isa.is_none() => {
-                match self.opencl_gpu()? {
-                    Some(gpu) => Arc::new(gpu),
-                    None => Arc::new(self.cpu(None)?),
-                }
-            }
-            _ => Arc::new(self.cpu(self.threads)?),
-        })
+    pub(crate) fn is_auto(&self) -> bool {
+        self.backend == BackendChoice::Auto
     }
 
     pub(crate) fn is_cuda(&self) -> bool {
@@ -156,36 +221,9 @@ impl BackendOptions {
         self.device.first().copied()
     }
 
-    /// The processor's kernels, for the weights that a card has no room for.
+    /// The processor's kernels, for what a GPU has no room for.
     fn host(&self) -> Result<Arc<Cpu>> {
         Ok(Arc::new(Cpu::new(self.threads, self.cpu_isa)?))
-    }
-
-    fn cpu(&self, threads: Option<usize>) -> Result<Cpu> {
-        ensure!(
-            self.device() == 0,
-            "--device picks a card, and this run is on the processor; drop it, or see `ninfer doctor`"
-        );
-        Ok(Cpu::new(threads, self.cpu_isa)?)
-    }
-
-    /// The OpenCL GPU that `auto` takes, if any. A processor's OpenCL device is slower than the cpu
-    /// back end, so `auto` never takes that.
-    fn opencl_gpu(&self) -> Result<Option<OpenCl>> {
-        let devices = ninfer_opencl::devices().unwrap_or_default();
-        let wanted = |index| self.named_device().is_none_or(|device| device == index);
-        if !devices.iter().enumerate().any(|(index, device)| device.is_gpu && wanted(index)) {
-            return Ok(None);
-        }
-        match OpenCl::open(self.named_device()) {
-            Ok(opencl) => Ok(opencl.device().is_gpu.then_some(opencl)),
-            // Nobody named this device, so the processor may stand in for it.
-            Err(error) if self.device.is_empty() => {
-                tracing::warn!("{error}");
-                Ok(None)
-            }
-            Err(error) => Err(error.into()),
-        }
     }
 
     pub(crate) fn card(&self, number: usize) -> Result<Arc<dyn Backend>> {

@@ -25,8 +25,7 @@ static WGPU: LazyLock<Vec<Subject>> = LazyLock::new(|| {
         Subject::new(name, Wgpu::open_with(api, 0, options).map_err(|error| error.to_string()))
     };
     let each = Api::BUILT.iter().map(|&api| subject(api.name().into(), api, Options::default()));
-    let mut plain = Options::default();
-    plain.extensions = false;
+    let plain = Options { extensions: false, ..Options::default() };
     let best = Api::BUILT[0];
     each.chain([subject(format!("{}-plain", best.name()), best, plain)]).collect()
 });

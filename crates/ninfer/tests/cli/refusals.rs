@@ -56,7 +56,9 @@ fn cuda_never_falls_back_to_the_processor() {
     let backend = if has_kernels { "auto" } else { "cuda" };
     let cause = if has_kernels { "absent.so" } else { "no CUDA kernels" };
     run(&[crate::TINY, "--prompt", "a", "--backend", backend]).refused(cause);
-    for arguments in [&["--help"][..], &["--version"], &["inspect", crate::TINY]] {
+    // On a machine with a GPU, `auto` says at a lower level what it takes.
+    let inspect = ["inspect", crate::TINY, "--log-level", "warning"];
+    for arguments in [&["--help"][..], &["--version"], &inspect] {
         assert_eq!(run(arguments).succeeded().stderr, "");
     }
 }

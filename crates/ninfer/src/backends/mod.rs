@@ -12,7 +12,7 @@ use ninfer_cuda::{CardInfo, Cuda, CudaError, NarrowInputs, VirtualCard, package_
 use ninfer_program::Backend;
 use ninfer_reference::Reference;
 use ninfer_wgpu::Api;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use self::auto::{Choice, Wish};
 use self::gpu::GpuApi;
@@ -81,7 +81,9 @@ impl BackendOptions {
     pub(crate) fn open(&self) -> Result<Devices> {
         let choice = self.auto_choice();
         match &choice {
-            Some(choice) if choice.is_empty() => debug!("auto takes {choice}"),
+            // Without a GPU there was no choice, and the lack of one that is asked for is an error.
+            Some(choice)
+                if choice.taken.is_none() && (choice.is_empty() || self.names_device()) => {}
             Some(choice) => info!("auto takes {choice}; --backend overrides that"),
             None => {}
         }
@@ -144,7 +146,8 @@ impl BackendOptions {
                 self.processor()
             }
             (None, true) if !choice.is_empty() => {
-                bail!("auto has no such GPU that passes its check; --backend takes one unchecked")
+                let found = choice.rejections();
+                bail!("auto found only {found}; --backend takes a GPU without the check")
             }
             (None, _) => self.processor(),
         }

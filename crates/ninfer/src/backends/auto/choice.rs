@@ -65,6 +65,11 @@ impl Choice {
         self.taken.is_none() && self.passed_over.is_empty()
     }
 
+    /// The GPUs that were passed over, each with its verdict.
+    pub(crate) fn rejections(&self) -> String {
+        self.passed_over.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+    }
+
     /// A GPU that is right through one API would be no faster through a worse one.
     fn has_no_use_for(&self, gpu: &Gpu) -> bool {
         let mut seen = self.taken.iter().chain(&self.passed_over);
@@ -100,7 +105,7 @@ impl Candidate {
 impl fmt::Display for Candidate {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { api, gpu, verdict } = self;
-        write!(formatter, "{} device {} ({}) ", api.name(), gpu.number, gpu.name)?;
+        write!(formatter, "{} device {} ({}), which ", api.name(), gpu.number, gpu.name)?;
         match verdict {
             Verdict::Passed { gpu, processor } => write!(
                 formatter,
@@ -117,12 +122,13 @@ impl fmt::Display for Candidate {
 impl fmt::Display for Choice {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.taken, &self.passed_over[..]) {
-            (Some(taken), _) => write!(formatter, "{}, since {taken}", taken.api.name()),
+            (Some(taken), _) => taken.fmt(formatter),
             (None, []) => write!(formatter, "cpu, since no GPU was found"),
-            (None, all) => {
-                let each: Vec<_> = all.iter().map(ToString::to_string).collect();
-                write!(formatter, "cpu, since no GPU is both right and faster: {}", each.join("; "))
-            }
+            (None, _) => write!(
+                formatter,
+                "cpu, since no GPU is both right and faster: {}",
+                self.rejections()
+            ),
         }
     }
 }
@@ -248,13 +254,13 @@ mod tests {
         assert_eq!(said(&[]), "cpu, since no GPU was found");
         assert_eq!(
             said(&[(VULKAN, "chip", Integrated, passed(3.0, 1.0))]),
-            "vulkan, since vulkan device 0 (chip) passed the check, at 3.0 times the processor's \
+            "vulkan device 0 (chip), which passed the check, at 3.0 times the processor's \
              speed on prompts and 1.0 on replies"
         );
         assert_eq!(
             said(&[(OPENCL, "card", Unknown, wrong())]),
-            "cpu, since no GPU is both right and faster: opencl device 0 (card) failed the check: \
-             it is wrong"
+            "cpu, since no GPU is both right and faster: opencl device 0 (card), which failed \
+             the check: it is wrong"
         );
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn add(
     let mut lines = vec![reason.clone()];
     // If it takes the processor, the reason has named them.
     if taken.is_some() {
-        lines.extend(passed_over.iter().map(|gpu| format!("not taken: {gpu}")));
+        lines.extend(passed_over.iter().map(|gpu| format!("not {gpu}")));
     }
     lines.extend(folder.iter().map(|folder| format!("to try the GPUs again, delete {folder}")));
     let value = json!({

@@ -27,9 +27,9 @@ fn bad_requests_name_their_cause() {
         ("TINY --prompt a --no-thinking --thinking-budget 5", "--thinking-budget needs"),
         ("TINY --prompt a --stop-token-id 999999", "999999"),
         ("TINY --prompt a --device 1", "--device"),
-        ("TINY --prompt a --device 0,0", "only CUDA cards share"),
-        ("TINY --prompt a --gpu-memory 8GiB", "--gpu-memory caps a CUDA card"),
-        ("inspect TINY --gpu-memory 8GiB", "--gpu-memory caps a CUDA card"),
+        ("TINY --prompt a --device 0,0", "only GPUs share"),
+        ("TINY --prompt a --gpu-memory 8GiB", "--gpu-memory caps a GPU"),
+        ("inspect TINY --gpu-memory 8GiB", "--gpu-memory caps a GPU"),
         ("TINY --prompt a --gpu-memory 8", "such as 11GiB"),
         ("doctor --device 0,1", "one at a time"),
         ("TINY --prompt a --chat-template broken.jinja", "broken.jinja"),
@@ -56,7 +56,9 @@ fn cuda_never_falls_back_to_the_processor() {
     let backend = if has_kernels { "auto" } else { "cuda" };
     let cause = if has_kernels { "absent.so" } else { "no CUDA kernels" };
     run(&[crate::TINY, "--prompt", "a", "--backend", backend]).refused(cause);
-    for arguments in [&["--help"][..], &["--version"], &["inspect", crate::TINY]] {
+    // On a machine with a GPU, `auto` says at a lower level what it takes.
+    let inspect = ["inspect", crate::TINY, "--log-level", "warning"];
+    for arguments in [&["--help"][..], &["--version"], &inspect] {
         assert_eq!(run(arguments).succeeded().stderr, "");
     }
 }

@@ -196,6 +196,8 @@ fn run(group: vec3u, item: u32) {
             }
 # endfor
         }
+        // Nothing depends on it, but without it NVIDIA's OpenGL driver gets the next page wrong.
+        workgroupBarrier();
     }
 
     own_values[item] = softmax.y;

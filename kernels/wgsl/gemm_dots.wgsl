@@ -13,7 +13,7 @@
 const LANES = PANEL_ROWS * ROW_BLOCKS;
 const K_SPLITS = GROUP / LANES;
 
-// Each way to multiply has `Weights`, which are made once for the whole tile, and `products`.
+// Each way to multiply has `Weights`, which are made once for the whole tile, and `add_products`.
 # if input == "int8_chunks"
 
 @group(0) @binding(1) var<storage> input: array<vec4u>;
@@ -37,11 +37,11 @@ fn weights_of(packed: Packed, row: WeightRow) -> Weights {
     return Weights(codes, scales, vec2(low.y, high.y) + scales * (ZERO - {{ shift }}.0));
 }
 
-fn products(first: Weights, second: Weights, chunk: u32) -> vec2f {
+fn add_products(before: vec2f, first: Weights, second: Weights, chunk: u32) -> vec2f {
     let bytes = array(input[3u * chunk], input[3u * chunk + 1u]);
-    // The inputs' scale, and the sum of each half.
+    // The inputs' scale, the sum of each half, and that of both.
     let scaling = bitcast<vec4f>(input[3u * chunk + 2u]);
-    var sums: vec2f;
+    var sums = before;
 #   for panel in ["first", "second"]
     {
         var dots: vec2i;
@@ -49,11 +49,11 @@ fn products(first: Weights, second: Weights, chunk: u32) -> vec2f {
         dots[{{ four // 4 % halves }}] += dot4I8Packed({{ panel }}.codes[{{ four }}], bytes[{{ four // 4 }}][{{ four % 4 }}]);
 #     endfor
 #     if halves == 2
-        let scaled = dot(vec2f(dots), {{ panel }}.scales);
+        sums[{{ loop.index0 }}] += dot(vec2f(dots), {{ panel }}.scales) * scaling.x - dot({{ panel }}.offsets, scaling.yz);
 #     else
-        let scaled = f32(dots.x) * {{ panel }}.scales.x;
+        sums[{{ loop.index0 }}] += f32(dots.x) * ({{ panel }}.scales.x * scaling.x);
+        sums[{{ loop.index0 }}] -= {{ panel }}.offsets.x * scaling.w;
 #     endif
-        sums[{{ loop.index0 }}] = scaled * scaling.x - dot({{ panel }}.offsets, scaling.yz);
     }
 #   endfor
     return sums;
@@ -71,8 +71,8 @@ fn weights_of(packed: Packed, row: WeightRow) -> Weights {
     return Weights(decode(packed, row));
 }
 
-fn products(first: Weights, second: Weights, chunk: u32) -> vec2f {
-    var sums: vec2f;
+fn add_products(before: vec2f, first: Weights, second: Weights, chunk: u32) -> vec2f {
+    var sums = before;
 #   for four in range(8)
     {
         let values = input[8u * chunk + {{ four }}u];
@@ -118,7 +118,7 @@ fn run(group: vec3u, item: u32) {
             let first = weights_of(packed_first, first_row);
             let second = weights_of(packed_second, second_row);
 # for token in range(tile_rows)
-            sums{{ token }} += products(first, second, start{{ token }} + chunk);
+            sums{{ token }} = add_products(sums{{ token }}, first, second, start{{ token }} + chunk);
 # endfor
         }
 # for token in range(tile_rows)

@@ -33,22 +33,23 @@ alias Sums = coop_mat{{ size }}x{{ size }}<f32, C>;
 // The inputs, and then the weights. Metal loads a matrix only from an array of its own elements.
 # if wide_stores
 const ELEMENTS_PER_RUN = 2u;
-var<workgroup> staged: array<vec4<f16>, (TILE_ROWS + OUTPUTS) * PITCH * 2u>;
-
-fn stage(row: u32, index: u32, halves: vec4u) {
-    staged[2u * (row * PITCH + index)] = vec4<f16>(decode_f16(halves.xy));
-    staged[2u * (row * PITCH + index) + 1u] = vec4<f16>(decode_f16(halves.zw));
-}
+var<workgroup> staged: array<vec4<f16>, (TILE_ROWS + OUTPUTS) * PITCH * ELEMENTS_PER_RUN>;
 # else
 const ELEMENTS_PER_RUN = 8u;
-var<workgroup> staged: array<f16, (TILE_ROWS + OUTPUTS) * PITCH * 8u>;
-
-fn stage(row: u32, index: u32, halves: vec4u) {
-#   for half in range(8)
-    staged[8u * (row * PITCH + index) + {{ half }}u] = f16(unpack2x16float(halves[{{ half // 2 }}])[{{ half % 2 }}]);
-#   endfor
-}
+var<workgroup> staged: array<f16, (TILE_ROWS + OUTPUTS) * PITCH * ELEMENTS_PER_RUN>;
 # endif
+
+fn stage(row: u32, run: u32, low: vec4<f16>, high: vec4<f16>) {
+    let start = (row * PITCH + run) * ELEMENTS_PER_RUN;
+# if wide_stores
+    staged[start] = low;
+    staged[start + 1u] = high;
+# else
+#   for col in range(8)
+    staged[start + {{ col }}u] = {{ "low" if col < 4 else "high" }}[{{ col % 4 }}];
+#   endfor
+# endif
+}
 
 // For each part, SIZE tokens' products with one row block.
 var<workgroup> results: array<f32, PARTS * SIZE * 16u>;
@@ -59,15 +60,27 @@ fn input_start(tile: u32, token: u32) -> u32 {
     return input_row(tile, token) * 4u * (args.shard.chunks + 1u);
 }
 
+// Like the inputs, each four weights are in the order 0, 2, 1, 3, which is the cheapest for bytes.
 fn stage_weights(unit: u32, packed: Packed, row: WeightRow) {
-    let fours = decode(packed, row);
-# for index in range(4)
-    stage(TILE_ROWS + unit % OUTPUTS, 4u * (unit / OUTPUTS) + {{ index }}u, vec4(
-#   for four in [2 * index, 2 * index + 1]
-        pack2x16float(fours[{{ four }}].xy),
-        pack2x16float(fours[{{ four }}].zw),
+# if has_byte_codes
+    let codes = byte_codes(packed, row);
+#   for four in range(8)
+#     if four % 4 == 0
+    let affine{{ four // 4 }} = vec2<f16>(affine(packed, row, {{ four // 4 }}u));
+#     endif
+    // Under the exponent of 1024, a byte reads as 1024 plus itself.
+    let fields{{ four }} = (vec2(codes[{{ four }}], codes[{{ four }}] >> 8u) & vec2(0x00ff00ffu)) | vec2(0x64006400u);
+    let levels{{ four }} = bitcast<vec4<f16>>(fields{{ four }}) - f16(1024.0 + ZERO);
+    let four{{ four }} = levels{{ four }} * affine{{ four // 4 }}.x - affine{{ four // 4 }}.y;
 #   endfor
-    ));
+# else
+    let fours = decode(packed, row);
+#   for four in range(8)
+    let four{{ four }} = vec4<f16>(fours[{{ four }}].xzyw);
+#   endfor
+# endif
+# for run in range(4)
+    stage(TILE_ROWS + unit % OUTPUTS, 4u * (unit / OUTPUTS) + {{ run }}u, four{{ 2 * run }}, four{{ 2 * run + 1 }});
 # endfor
 }
 
@@ -123,7 +136,8 @@ fn multiply(tile: u32, expert: u32, first_block: u32, first_part: u32, item: u32
 # for move in range(input_moves)
         if token{{ move }} < TILE_ROWS {
             // Zeros cancel whatever weights stand in for columns past the last.
-            stage(token{{ move }}, run, select(vec4u(), halves{{ move }}, 4u * chunk + run < 4u * chunks));
+            let kept = select(vec4u(), halves{{ move }}, 4u * chunk + run < 4u * chunks);
+            stage(token{{ move }}, run, bitcast<vec4<f16>>(kept.xy), bitcast<vec4<f16>>(kept.zw));
             halves{{ move }} = input[source{{ move }} + min(4u * next + run, 4u * chunks)];
         }
 # endfor

@@ -46,7 +46,7 @@ fn pack_chunk(start: u32, chunk: u32, factor: f32) {
     let place = 3u * (start / 8u + chunk);
     packed[place] = bytes[0];
     packed[place + 1u] = bytes[1];
-    packed[place + 2u] = bitcast<vec4u>(scale * factor * vec4(1.0, vec2f(sums), 0.0));
+    packed[place + 2u] = bitcast<vec4u>(scale * factor * vec4(1.0, vec2f(sums), f32(sums.x + sums.y)));
 }
 # elif input == "half_rows"
 // The row's largest value becomes 2^14, so nothing overflows and few values lose precision.
@@ -64,7 +64,7 @@ fn pack_row(row: u32, quads: u32, factor: f32, item: u32) {
         let low = weighted(start, 2u * run) * inverse;
         let high = weighted(start, 2u * run + 1u) * inverse;
         packed[place + run] =
-            vec4(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
+            vec4(pack2x16float(low.xz), pack2x16float(low.yw), pack2x16float(high.xz), pack2x16float(high.yw));
     }
     if item == 0u {
         packed[place + runs] = vec4(bitcast<u32>(scale * factor));

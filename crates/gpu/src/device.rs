@@ -40,9 +40,8 @@ pub trait Device {
     /// last serves any number.
     fn tiles(&self, formats: &[Format]) -> &'static [Tile];
 
-    /// How to multiply one of those tiles by a matrix, or one expert, of this size.
-    fn gemm_shape(&self, tile: Tile, format: Format, row_blocks: usize, chunks: usize)
-    -> GemmShape;
+    /// How to multiply one of those tiles by a matrix whose rows have this many chunks.
+    fn gemm_shape(&self, tile: Tile, format: Format, chunks: usize) -> GemmShape;
 
     /// An upper bound on the memory that [`open_queue`](Self::open_queue) takes.
     fn footprint(&self, allocations: &[Allocation]) -> u64;

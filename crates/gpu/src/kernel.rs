@@ -102,12 +102,13 @@ pub struct GemmShape {
 pub enum InputForm {
     /// As any buffer's.
     Floats,
-    /// Each chunk is 32 signed bytes, and then four floats: their scale, the scaled sum of each half,
-    /// and nothing.
+    /// Each chunk is 32 signed bytes, and then four floats: their scale, and the scaled sums of the
+    /// first half, the second, and both.
     Int8Chunks,
     /// Each chunk is 32 halves, and then four floats, of which the first is their scale.
     HalfChunks,
-    /// Halves, and after each row's a chunk that begins with their scale.
+    /// Halves, each four in the order 0, 2, 1, 3, and after each row's a chunk that begins with their
+    /// scale.
     HalfRows,
 }
 

@@ -103,7 +103,7 @@ impl Device for OpenCl {
         shapes::tiles(&self.0.abilities)
     }
 
-    fn gemm_shape(&self, tile: Tile, format: Format, _: usize, chunks: usize) -> GemmShape {
+    fn gemm_shape(&self, tile: Tile, format: Format, chunks: usize) -> GemmShape {
         shapes::gemm_shape(&self.0.abilities, self.0.tuning.group, tile, format, chunks)
     }
 

@@ -152,8 +152,8 @@ mod tests {
             self.device.tiles(formats)
         }
 
-        fn gemm_shape(&self, tile: Tile, format: Format, rows: usize, chunks: usize) -> GemmShape {
-            self.device.gemm_shape(tile, format, rows, chunks)
+        fn gemm_shape(&self, tile: Tile, format: Format, chunks: usize) -> GemmShape {
+            self.device.gemm_shape(tile, format, chunks)
         }
 
         fn footprint(&self, allocations: &[Allocation]) -> u64 {

@@ -139,8 +139,8 @@ impl Device for Wgpu {
         shapes::tiles(&self.open.abilities, formats)
     }
 
-    fn gemm_shape(&self, tile: Tile, format: Format, _: usize, chunks: usize) -> GemmShape {
-        shapes::gemm_shape(&self.open.abilities, tile, format, chunks)
+    fn gemm_shape(&self, tile: Tile, format: Format, chunks: usize) -> GemmShape {
+        shapes::gemm_shape(&self.open.abilities, self.open.shares_memory, tile, format, chunks)
     }
 
     fn footprint(&self, allocations: &[Allocation]) -> u64 {

@@ -17,6 +17,8 @@ mod queue;
 mod shapes;
 mod sources;
 mod spirv;
+#[cfg(test)]
+mod translation_tests;
 
 pub use api::Api;
 pub use backend::{Options, Wgpu};

@@ -36,8 +36,14 @@ pub(crate) fn tiles(abilities: &Abilities, formats: &[Format]) -> &'static [Tile
     }
 }
 
+/// Whether a byte holds each of a format's levels.
+pub(crate) fn has_byte_codes(format: Format) -> bool {
+    !matches!(format.code(), Code::F32 | Code::F16 | Code::Bf16 | Code::E4m3)
+}
+
 pub(crate) fn gemm_shape(
     abilities: &Abilities,
+    shares_memory: bool,
     tile: Tile,
     format: Format,
     chunks: usize,
@@ -51,14 +57,10 @@ pub(crate) fn gemm_shape(
         };
     }
     // With few input rows, only many K splits keep enough reads in flight.
-    let (row_blocks, k_splits) = match tile.rows {
-        1 if chunks >= 64 => (1, 32),
-        1 => (2, 8),
-        4 => (1, 16),
-        _ => (4, 4),
-    };
-    let has_byte_levels = !matches!(format.code(), Code::F32 | Code::F16 | Code::Bf16 | Code::E4m3);
-    let takes_bytes = abilities.integer_dots && has_byte_levels;
+    let (row_blocks, k_splits) = if tile.rows <= 4 && chunks >= 64 { (1, 32) } else { (2, 8) };
+    // On a card, one short row is multiplied in less time than another launch takes to round it.
+    let is_short = tile.rows == 1 && chunks <= 32 && !shares_memory;
+    let takes_bytes = abilities.integer_dots && has_byte_codes(format) && !is_short;
     GemmShape {
         tile_rows: tile.rows,
         row_blocks,

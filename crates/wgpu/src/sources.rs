@@ -11,7 +11,7 @@ use ninfer_program::KvFormat;
 use ninfer_weights::{Code, Format, IQ4_LEVELS, Scaling};
 
 use crate::abilities::{Abilities, GROUP};
-use crate::shapes::MatrixParts;
+use crate::shapes::{MatrixParts, has_byte_codes};
 
 macro_rules! embedded {
     ($($name:literal),+ $(,)?) => {
@@ -189,5 +189,22 @@ fn weights(format: Format) -> Value {
         Scaling::E8m0Per32 => ("e8m0_per_32", false),
     };
     let KernelFormat { bits, group_shift, .. } = KernelFormat::new(format);
-    context! { code, zero, unit, scaling, minima, bits, group_shift, ..own }
+    let has_byte_codes = has_byte_codes(format);
+    context! { code, has_byte_codes, zero, unit, scaling, minima, bits, group_shift, ..own }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_embedded_files_are_those_of_the_manifest() {
+        let text = include_str!("../../../kernels/manifest.toml");
+        let manifest = ninfer_plan::KernelManifest::parse(text).unwrap();
+        let listed = manifest.wgsl_units().iter().flat_map(|unit| unit.files().map(String::from));
+        let embedded = FILES.iter().map(|(path, _)| format!("wgsl/{path}"));
+        assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(embedded));
+    }
 }

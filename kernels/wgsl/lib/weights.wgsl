@@ -146,7 +146,7 @@ fn start_decoding(item: u32) {
 # endif
 }
 
-# if code in ["int", "sign", "table", "codebook"]
+# if has_byte_codes
 // A chunk's levels are these unsigned bytes less ZERO.
 const ZERO = {{ zero }};
 
@@ -191,7 +191,7 @@ fn byte_codes(packed: Packed, row: WeightRow) -> array<u32, 8> {
 // A chunk's weights, four at a time.
 fn decode(packed: Packed, row: WeightRow) -> array<vec4f, 8> {
     var fours: array<vec4f, 8>;
-# if code in ["int", "sign", "table", "codebook"]
+# if has_byte_codes
     let codes = byte_codes(packed, row);
 # endif
     let affines = array(affine(packed, row, 0u), affine(packed, row, 1u));

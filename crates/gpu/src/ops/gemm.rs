@@ -91,8 +91,7 @@ impl Tiling {
         };
         let most_rows = rows.outputs(|kind| plan.capacity.rows(kind)) / rows.experts();
         let kernel = |&tile| {
-            let row_blocks = packing.expert_row_blocks();
-            let shape = plan.device.gemm_shape(tile, format, row_blocks, packing.chunks());
+            let shape = plan.device.gemm_shape(tile, format, packing.chunks());
             (plan.kernel(Kernel::Gemm(format, shape)), shape)
         };
         let kernels = tiles[..=tile_for(tiles, most_rows)].iter().map(kernel).collect();

@@ -1,0 +1,199 @@
+//! What the conformance suite does not reach on a device's own settings, through each API: split
+//! allocations and launches, the plain twins of kernels, and the memory's accounts.
+
+use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use ninfer_opencl::OpenCl;
+use ninfer_program::{Backend, Builder, Capacity, Epilogue, KvDtype, Program};
+use ninfer_weights::{Format, Matrix};
+use ninfer_wgpu::{Api, Options, Wgpu};
+
+const CAPACITY: Capacity = Capacity {
+    tokens: 1,
+    spans: 1,
+    logit_rows: 1,
+    context: 1,
+    pages: 1,
+    window_pages: 0,
+    slots: 1,
+    drafts: 0,
+    kv: KvDtype::Bf16,
+};
+
+/// The best of wgpu's APIs on this system.
+const WGPU: Api = Api::BUILT[0];
+
+type Outcome = Result<(), Failed>;
+/// Opens a device with a limit on one allocation.
+type Open = fn(u64) -> Result<Box<dyn Backend>, Failed>;
+type SharedTest = (&'static str, fn(Open) -> Outcome);
+type WgpuTest = (&'static str, fn() -> Outcome);
+
+fn main() {
+    let shared: [SharedTest; 3] = [
+        ("tensors_past_the_allocation_limit_are_split", split),
+        ("what_cannot_be_split_is_refused_with_a_remedy", too_large),
+        ("tied_weights_are_stored_and_reported_once", tied_once),
+    ];
+    let of_wgpu: [WgpuTest; 5] = [
+        ("the_plain_twins_conform", plain),
+        ("launches_past_the_limit_on_groups_are_split", many_groups),
+        ("a_footprint_never_falls_as_the_capacity_grows", growing),
+        ("a_cap_counts_what_is_loaded_until_it_is_dropped", capped),
+        ("pipelines_are_cached_and_a_damaged_entry_is_replaced", cached),
+    ];
+    let opencl = || ninfer_opencl::devices().map(drop).map_err(|error| error.to_string());
+    let wgpu = || ninfer_wgpu::devices(WGPU).map(drop).map_err(|error| error.to_string());
+    let mut trials = vec![trial("opencl", "swaps_keep_their_place_among_the_steps", opencl, swaps)];
+    for (name, test) in shared {
+        trials.push(trial("opencl", name, opencl, move || test(open_opencl)));
+        trials.push(trial(WGPU.name(), name, wgpu, move || test(open_wgpu)));
+    }
+    trials.extend(of_wgpu.map(|(name, test)| trial(WGPU.name(), name, wgpu, test)));
+    libtest_mimic::run(&Arguments::from_args(), trials).exit()
+}
+
+fn trial(
+    api: &str,
+    name: &str,
+    find_device: fn() -> Result<(), String>,
+    test: impl FnOnce() -> Outcome + Send + 'static,
+) -> Trial {
+    Trial::ignorable_test(format!("{api}::{name}"), move || match find_device() {
+        Ok(()) => test().map(|()| Completion::Completed),
+        Err(reason) => Ok(Completion::ignored_with(reason)),
+    })
+}
+
+fn open_opencl(max_allocation: u64) -> Result<Box<dyn Backend>, Failed> {
+    let options = ninfer_opencl::Options { max_allocation, ..Default::default() };
+    Ok(Box::new(OpenCl::open_with(None, options)?))
+}
+
+fn open_wgpu(max_allocation: u64) -> Result<Box<dyn Backend>, Failed> {
+    Ok(Box::new(Wgpu::open_with(WGPU, 0, Options { max_allocation, ..Options::default() })?))
+}
+
+fn conform(device: &dyn Backend, names: &[&str]) -> Outcome {
+    let cases = ninfer_conformance::cases();
+    for name in names {
+        let case = cases.iter().find(|case| case.name() == *name).ok_or(format!("no {name}"))?;
+        case.run(device).map_err(|failure| format!("{name}: {failure}"))?;
+    }
+    Ok(())
+}
+
+/// Each limit is below the case's largest tensor, and above its activations.
+fn split(open: Open) -> Outcome {
+    conform(&*open(5_000_000)?, &["linear/bf16/deep"])?;
+    conform(&*open(2_000_000)?, &["experts/many"])?;
+    conform(&*open(850_000)?, &["attention/bf16/9x3x64"])
+}
+
+fn too_large(open: Open) -> Outcome {
+    let capacity = Capacity { tokens: 4096, ..CAPACITY };
+    let refusal = open(1 << 20)?.load(&tied(), &capacity, &|_| {}).err().ok_or("it loaded")?;
+    let message = refusal.to_string();
+    assert!(message.contains("allows 1 MiB in one piece; lower --prefill-chunk"), "{message}");
+    Ok(())
+}
+
+fn tied_once(open: Open) -> Outcome {
+    let device = open(u64::MAX)?;
+    let bytes = table(0).bytes();
+    let apart = with_head(|_| table(1));
+    let saved = device.footprint(&apart, &CAPACITY) - device.footprint(&tied(), &CAPACITY);
+    assert!((bytes - bytes / 8..bytes + bytes / 8).contains(&saved), "{saved} for {bytes}");
+    let reported = AtomicU64::new(0);
+    open(8 << 20)?.load(&tied(), &CAPACITY, &|bytes| {
+        reported.fetch_add(bytes, Relaxed);
+    })?;
+    assert_eq!(reported.into_inner(), bytes);
+    Ok(())
+}
+
+/// OpenCL on a processor has no swap, so the suite alone may never reach it.
+fn swaps() -> Outcome {
+    let options = ninfer_opencl::Options { as_gpu: true, ..Default::default() };
+    let cases = ["delta-net/3x21-6x35/drafts", "attention/fp8/2x2x75/drafts"];
+    conform(&OpenCl::open_with(None, options)?, &cases)
+}
+
+fn plain() -> Outcome {
+    let device = Wgpu::open_with(WGPU, 0, Options { extensions: false, ..Options::default() })?;
+    assert_eq!(device.description(), format!("{} ({})", WGPU.name(), device.device().name));
+    let cases = [
+        "linear/q4_k/ragged",
+        "linear/iq3_s/swiglu",
+        "experts/unshared",
+        "attention/k8v4/2x2x75",
+        "delta-net/3x21-6x35",
+        "select/1000",
+    ];
+    conform(&device, &cases)
+}
+
+fn many_groups() -> Outcome {
+    let device = Wgpu::open_with(WGPU, 0, Options { max_groups: 3, ..Options::default() })?;
+    let cases =
+        ["linear/q4/ragged", "attention/bf16/9x3x64", "delta-net/3x21-6x35/drafts", "gather"];
+    conform(&device, &cases)
+}
+
+/// Buffers pass the sizes where the allocator changes its ways.
+fn growing() -> Outcome {
+    let device = open_wgpu(u64::MAX)?;
+    let program = tied();
+    let footprint = |tokens| device.footprint(&program, &Capacity { tokens, ..CAPACITY });
+    let footprints = Vec::from_iter((1..3000).step_by(37).map(footprint));
+    assert!(footprints.is_sorted() && footprints[0] < footprints[80], "{footprints:?}");
+    Ok(())
+}
+
+fn capped() -> Outcome {
+    const CAP: u64 = 100 << 20;
+    let device = Wgpu::open(WGPU, 0)?.with_memory_cap(CAP);
+    let executor = device.load(&tied(), &CAPACITY, &|_| {})?;
+    assert_eq!(device.free_memory()?, CAP - device.footprint(&tied(), &CAPACITY));
+    drop(executor);
+    assert_eq!(device.free_memory()?, CAP);
+    Ok(())
+}
+
+fn cached() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let run = || -> Result<_, Failed> {
+        let options = Options { cache: Some(folder.path().into()), ..Options::default() };
+        conform(&Wgpu::open_with(WGPU, 0, options)?, &["gather"])?;
+        Ok(fs::read_dir(&folder)?.collect::<Result<Vec<_>, _>>()?)
+    };
+    let entries = run()?;
+    // Other APIs' drivers keep caches of their own.
+    assert_eq!(entries.len(), usize::from(WGPU == Api::Vulkan));
+    for entry in entries {
+        let first = entry.metadata()?;
+        assert_eq!(run()?[0].metadata()?.modified()?, first.modified()?);
+        fs::write(entry.path(), &fs::read(entry.path())?[..40])?;
+        assert_eq!(run()?[0].metadata()?.len(), first.len());
+    }
+    Ok(())
+}
+
+fn tied() -> Program {
+    with_head(Matrix::clone)
+}
+
+fn table(seed: u64) -> Matrix {
+    Matrix::random(Format::Q4, 32_768, 1024, seed, 1.0)
+}
+
+fn with_head(head: fn(&Matrix) -> Matrix) -> Program {
+    let mut builder = Builder::default();
+    let table = table(0);
+    let embedded = builder.embed(table.clone());
+    let gathered = builder.gather(embedded);
+    let logits = builder.project(gathered, None, vec![head(&table)], Epilogue::Store);
+    builder.finish(logits, table.rows()).expect("the shapes agree")
+}

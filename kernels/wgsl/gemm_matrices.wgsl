@@ -1,55 +1,28 @@
 // GEMM on matrix units, with factors in half precision and sums in single.
 //
-// A group brings STEP chunks of its inputs and of its decoded weights to workgroup memory at a time.
-// Its products are cut into parts, and a sub-group keeps one part in registers. If the driver makes
-// fewer sub-groups than there are parts, the group goes over the columns again for the rest.
+// A group brings STEP chunks of its inputs and of its decoded weights to `staged` at a time.
+// Its products are cut into parts, and a sub-group keeps one part in registers.
 # include "lib/common.wgsl"
 # include "lib/activations.wgsl"
 # include "lib/numbers.wgsl"
 # include "lib/weights.wgsl"
 # include "lib/gemm.wgsl"
+# set staged_rows = tile_rows + 16 * row_blocks
+# set staged_fours = 8 * step
+# include "lib/matrices.wgsl"
 # set size = matrix_size
-# set down = tile_rows // parts_down // size
+# set down = tile_rows // (parts // parts_across) // size
 # set across = 16 * row_blocks // parts_across // size
 # set weight_moves = (16 * row_blocks * step + group - 1) // group
 # set input_moves = (4 * tile_rows * step + group - 1) // group
 
-const SIZE = {{ size }}u;
 const STEP = {{ step }}u;
 const OUTPUTS = 16u * ROW_BLOCKS;
 const PARTS_ACROSS = {{ parts_across }}u;
-const PARTS = {{ parts_down }}u * PARTS_ACROSS;
 const PART_TOKENS = {{ down }}u * SIZE;
 const PART_OUTPUTS = {{ across }}u * SIZE;
-// In runs of 8 halves. Being odd, it spreads a matrix's rows over the memory's banks.
-const PITCH = 4u * STEP + 1u;
-
-alias Inputs = coop_mat{{ size }}x{{ size }}<f16, A>;
-alias Weights = coop_mat{{ size }}x{{ size }}<f16, B>;
-alias Sums = coop_mat{{ size }}x{{ size }}<f32, C>;
 
 @group(0) @binding(1) var<storage> input: array<vec4u>;
-
-// The inputs, and then the weights. Metal loads a matrix only from an array of its own elements.
-# if wide_stores
-const ELEMENTS_PER_RUN = 2u;
-var<workgroup> staged: array<vec4<f16>, (TILE_ROWS + OUTPUTS) * PITCH * ELEMENTS_PER_RUN>;
-# else
-const ELEMENTS_PER_RUN = 8u;
-var<workgroup> staged: array<f16, (TILE_ROWS + OUTPUTS) * PITCH * ELEMENTS_PER_RUN>;
-# endif
-
-fn stage(row: u32, run: u32, low: vec4<f16>, high: vec4<f16>) {
-    let start = (row * PITCH + run) * ELEMENTS_PER_RUN;
-# if wide_stores
-    staged[start] = low;
-    staged[start + 1u] = high;
-# else
-#   for col in range(8)
-    staged[start + {{ col }}u] = {{ "low" if col < 4 else "high" }}[{{ col % 4 }}];
-#   endfor
-# endif
-}
 
 // For each part, SIZE tokens' products with one row block.
 var<workgroup> results: array<f32, PARTS * SIZE * 16u>;
@@ -79,15 +52,14 @@ fn stage_weights(unit: u32, packed: Packed, row: WeightRow) {
     let four{{ four }} = vec4<f16>(fours[{{ four }}].xzyw);
 #   endfor
 # endif
-# for run in range(4)
-    stage(TILE_ROWS + unit % OUTPUTS, 4u * (unit / OUTPUTS) + {{ run }}u, four{{ 2 * run }}, four{{ 2 * run + 1 }});
+# for four in range(8)
+    stage(TILE_ROWS + unit % OUTPUTS, 8u * (unit / OUTPUTS) + {{ four }}u, four{{ four }});
 # endfor
 }
 
 // Finishes `results`, which has each part's tokens from `first_token`, and its row block `block`.
-fn finish_results(expert: u32, first_block: u32, first_part: u32, first_token: u32, block: u32, item: u32) {
-    let end = min(PARTS, first_part + sub_groups) * SIZE * PANEL_ROWS;
-    for (var pair = first_part * SIZE * PANEL_ROWS + item; pair < end; pair += GROUP) {
+fn finish_results(expert: u32, first_block: u32, first_token: u32, block: u32, item: u32) {
+    for (var pair = item; pair < PARTS * SIZE * PANEL_ROWS; pair += GROUP) {
         let lane = pair % PANEL_ROWS;
         let line = pair / PANEL_ROWS;
         let part = line / SIZE;
@@ -101,14 +73,11 @@ fn finish_results(expert: u32, first_block: u32, first_part: u32, first_token: u
     }
 }
 
-// Computes as many parts as there are sub-groups, from `first_part` on.
-fn multiply(tile: u32, expert: u32, first_block: u32, first_part: u32, item: u32) {
+fn multiply(tile: u32, expert: u32, first_block: u32, item: u32) {
     let chunks = args.shard.chunks;
-    // Sub-groups that are left over repeat the last part, since all must take the same path.
-    let part = min(first_part + sub_group, PARTS - 1u);
-    let stride = PITCH * ELEMENTS_PER_RUN;
-    let own_inputs = part / PARTS_ACROSS * PART_TOKENS * stride;
-    let own_weights = (TILE_ROWS + part % PARTS_ACROSS * PART_OUTPUTS) * stride;
+    let part = own_part();
+    let own_inputs = part / PARTS_ACROSS * PART_TOKENS;
+    let own_weights = TILE_ROWS + part % PARTS_ACROSS * PART_OUTPUTS;
 
     // A unit is one chunk of one row of weights, or 8 halves of one input. Each is read a step ahead.
 # for move in range(weight_moves)
@@ -137,7 +106,8 @@ fn multiply(tile: u32, expert: u32, first_block: u32, first_part: u32, item: u32
         if token{{ move }} < TILE_ROWS {
             // Zeros cancel whatever weights stand in for columns past the last.
             let kept = select(vec4u(), halves{{ move }}, 4u * chunk + run < 4u * chunks);
-            stage(token{{ move }}, run, bitcast<vec4<f16>>(kept.xy), bitcast<vec4<f16>>(kept.zw));
+            stage(token{{ move }}, 2u * run, bitcast<vec4<f16>>(kept.xy));
+            stage(token{{ move }}, 2u * run + 1u, bitcast<vec4<f16>>(kept.zw));
             halves{{ move }} = input[source{{ move }} + min(4u * next + run, 4u * chunks)];
         }
 # endfor
@@ -149,12 +119,11 @@ fn multiply(tile: u32, expert: u32, first_block: u32, first_part: u32, item: u32
 # endfor
         workgroupBarrier();
         for (var k = 0u; k < CHUNK * STEP; k += SIZE) {
-            let col = k / 8u * ELEMENTS_PER_RUN;
 #   for n in range(across)
-            let weights{{ n }} = coopLoad<Weights>(&staged[own_weights + {{ n }}u * SIZE * stride + col], stride);
+            let weights{{ n }} = coopLoad<Right>(&staged[staged_at(own_weights + {{ n }}u * SIZE, k)], STRIDE);
 #   endfor
 #   for m in range(down)
-            let inputs{{ m }} = coopLoadT<Inputs>(&staged[own_inputs + {{ m }}u * SIZE * stride + col], stride);
+            let inputs{{ m }} = coopLoadT<Left>(&staged[staged_at(own_inputs + {{ m }}u * SIZE, k)], STRIDE);
 #     for n in range(across)
             sums{{ m }}_{{ n }} = coopMultiplyAdd(inputs{{ m }}, weights{{ n }}, sums{{ m }}_{{ n }});
 #     endfor
@@ -179,7 +148,7 @@ fn multiply(tile: u32, expert: u32, first_block: u32, first_part: u32, item: u32
             default {}
         }
         workgroupBarrier();
-        finish_results(expert, first_block, first_part, turn / {{ blocks }}u * SIZE, turn % {{ blocks }}u, item);
+        finish_results(expert, first_block, turn / {{ blocks }}u * SIZE, turn % {{ blocks }}u, item);
     }
 }
 
@@ -194,7 +163,5 @@ fn run(group: vec3u, item: u32) {
         output_rows[token] = output_row(tile, token);
         input_scales[token] = bitcast<f32>(input[input_start(tile, token) + 4u * args.shard.chunks].x);
     }
-    for (var first_part = 0u; first_part < PARTS; first_part += sub_groups) {
-        multiply(tile, expert, args.first_row_block + group.y * ROW_BLOCKS, first_part, item);
-    }
+    multiply(tile, expert, args.first_row_block + group.y * ROW_BLOCKS, item);
 }

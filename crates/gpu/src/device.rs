@@ -3,7 +3,7 @@
 use ninfer_program::Error;
 use ninfer_weights::Format;
 
-use crate::{Allocation, Argument, GemmShape, Kernel, MemoryId, Tile};
+use crate::{Allocation, Argument, GemmShape, HeadShape, Kernel, MemoryId, Tile};
 
 /// The figures of a device that launches depend on.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +42,11 @@ pub trait Device {
 
     /// How to multiply one of those tiles by a matrix whose rows have this many chunks.
     fn gemm_shape(&self, tile: Tile, format: Format, chunks: usize) -> GemmShape;
+
+    /// The queries in the tile of attention that spans with many of them get, if there is one.
+    fn long_query_tile(&self, _heads: HeadShape) -> Option<usize> {
+        None
+    }
 
     /// An upper bound on the memory that [`open_queue`](Self::open_queue) takes.
     fn footprint(&self, allocations: &[Allocation]) -> u64;

@@ -31,8 +31,8 @@ pub enum Kernel {
     GatherPrevious,
     /// Normalises and rotates heads, and stores keys and values. It may choose its group's size.
     Append(HeadShape),
-    /// Attends over one KV split for [`HeadShape::QUERIES`] queries. It may choose its group's size.
-    Attend(HeadShape),
+    /// Attends over one KV split for a tile of this many queries. It may choose its group's size.
+    Attend(HeadShape, usize),
     /// Joins one head's KV splits. It may choose its group's size.
     MergeSplits,
     /// The delta net's convolution.
@@ -71,7 +71,8 @@ pub struct HeadShape {
 }
 
 impl HeadShape {
-    /// The queries that share each key and value that is read.
+    /// The queries in a tile of attention, unless a device has [longer](crate::Device::long_query_tile)
+    /// ones. They share each key and value that is read.
     pub const QUERIES: usize = 8;
 }
 

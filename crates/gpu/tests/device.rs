@@ -6,7 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use ninfer_opencl::OpenCl;
-use ninfer_program::{Backend, Builder, Capacity, Epilogue, KvDtype, Program};
+use ninfer_program::{
+    Attention, Backend, Builder, Capacity, Epilogue, KvDtype, LogitsRequest, Op, Program, Rope,
+    Rows, Span,
+};
+use ninfer_reference::Reference;
 use ninfer_weights::{Format, Matrix};
 use ninfer_wgpu::{Api, Options, Wgpu};
 
@@ -37,7 +41,8 @@ fn main() {
         ("what_cannot_be_split_is_refused_with_a_remedy", too_large),
         ("tied_weights_are_stored_and_reported_once", tied_once),
     ];
-    let of_wgpu: [WgpuTest; 5] = [
+    let of_wgpu: [WgpuTest; 6] = [
+        ("attention_follows_scores_that_rise_steeply", steep_scores),
         ("the_plain_twins_conform", plain),
         ("launches_past_the_limit_on_groups_are_split", many_groups),
         ("a_footprint_never_falls_as_the_capacity_grows", growing),
@@ -140,6 +145,48 @@ fn many_groups() -> Outcome {
     let cases =
         ["linear/q4/ragged", "attention/bf16/9x3x64", "delta-net/3x21-6x35/drafts", "gather"];
     conform(&device, &cases)
+}
+
+/// The matrix units' softmax rescales only when a score is far above all earlier ones, which no case
+/// of the suite has. Here the first head's scores jump by 9 in each page, and the second's by 3.
+fn steep_scores() -> Outcome {
+    const TOKENS: usize = 300;
+    const DIM: usize = 80;
+    let row = |token: usize| {
+        let mut row = vec![0.0; 4 * DIM];
+        (row[0], row[DIM], row[2 * DIM]) = (9.0, 3.0, (token / 64) as f32);
+        for (col, value) in row[3 * DIM..].iter_mut().enumerate() {
+            *value = ((token / 64 + 3 * col) % 7) as f32 - 3.0;
+        }
+        row
+    };
+    let mut builder = Builder::default();
+    let input = builder.embed(Matrix::from_values(4 * DIM, (0..TOKENS).flat_map(row).collect()));
+    let output = builder.buffer(Rows::Tokens, 2 * DIM);
+    let parts = [0, 2 * DIM, 3 * DIM].map(|start| input.columns(start));
+    let plain = Attention::new(parts, 2, 1, DIM, Rope::none(), output);
+    builder.push(Op::Attention(Attention { scale: 1.0, ..plain }));
+    let gathered = builder.gather(output);
+    let program = builder.finish(gathered, 2 * DIM)?;
+
+    let capacity =
+        Capacity { tokens: TOKENS, logit_rows: TOKENS, context: TOKENS, pages: 5, ..CAPACITY };
+    let span = Span {
+        tokens: &Vec::from_iter(0..TOKENS as u32),
+        block_table: &[0, 1, 2, 3, 4],
+        logit_rows: &[LogitsRequest { all_logits: true, ..LogitsRequest::default() }; TOKENS],
+        ..Span::default()
+    };
+    let run = |backend: &dyn Backend| backend.load(&program, &capacity, &|_| {})?.run(&[span]);
+    let found = run(&Wgpu::open(WGPU, 0)?)?;
+    for (token, expected) in run(&Reference::default())?.iter().enumerate() {
+        for (col, expected) in expected.logits.iter().enumerate() {
+            // Weights are rounded to halves, and values reach 3.
+            let found = found[token].logits[col];
+            assert!((found - expected).abs() < 3e-3, "{token}, {col}: {found}, not {expected}");
+        }
+    }
+    Ok(())
 }
 
 /// Buffers pass the sizes where the allocator changes its ways.

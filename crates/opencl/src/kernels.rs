@@ -45,7 +45,7 @@ pub(crate) fn locate(kernel: Kernel, device: &OpenDevice) -> (Variant, &'static 
             (variant, "gemm")
         }
         Kernel::Append(shape) => (attention(shape), "append"),
-        Kernel::Attend(shape) => (attention(shape), "attend"),
+        Kernel::Attend(shape, _) => (attention(shape), "attend"),
         Kernel::MergeSplits => (plain(&sources::MERGE_SPLITS), "merge_splits"),
         Kernel::Convolve => (plain(&sources::CONVOLVE), "convolve"),
         Kernel::Recur(_) => (delta_net(), "recur"),

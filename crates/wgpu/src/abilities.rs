@@ -27,7 +27,7 @@ pub(crate) struct Abilities {
 pub(crate) struct MatrixUnits {
     /// Their rows, and their columns.
     pub(crate) size: usize,
-    /// The width that sub-groups are likely to have.
+    /// The widest that the driver may make a sub-group.
     pub(crate) sub_group: usize,
     /// Whether a matrix can be loaded from an array of vectors.
     pub(crate) wide_stores: bool,
@@ -35,13 +35,29 @@ pub(crate) struct MatrixUnits {
     pub(crate) shared_bytes: usize,
 }
 
+impl MatrixUnits {
+    /// The most sub-groups that a kernel needs in a group.
+    pub(crate) const MOST_PARTS: usize = 8;
+
+    /// The work-items that make at least `parts` sub-groups.
+    pub(crate) fn group(&self, parts: usize) -> usize {
+        (parts * self.sub_group).max(64)
+    }
+}
+
 impl Abilities {
     pub(crate) fn of(api: Api, adapter: &Adapter) -> Self {
-        let units = |size| MatrixUnits {
-            size,
-            sub_group: native::usual_sub_group(adapter).unwrap_or(32),
-            wide_stores: api == Api::Vulkan && size == 16,
-            shared_bytes: adapter.limits().max_compute_workgroup_storage_size as usize,
+        let limits = adapter.limits();
+        let largest_group =
+            limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+        let units = |size| {
+            let sub_group = native::widest_sub_group(adapter).filter(|&width| width <= 64)?;
+            (MatrixUnits::MOST_PARTS * sub_group <= largest_group as usize).then_some(MatrixUnits {
+                size,
+                sub_group,
+                wide_stores: api == Api::Vulkan && size == 16,
+                shared_bytes: limits.max_compute_workgroup_storage_size as usize,
+            })
         };
         let sizes = adapter.cooperative_matrix_properties().into_iter().filter_map(|it| {
             let is_square = it.m_size == it.n_size && it.m_size == it.k_size;
@@ -53,7 +69,7 @@ impl Abilities {
         Self {
             sub_groups: offers(Features::SUBGROUP),
             integer_dots: native::has_integer_dots(adapter),
-            matrices: sizes.max().filter(|_| offers(Self::FOR_MATRICES)).map(units),
+            matrices: sizes.max().filter(|_| offers(Self::FOR_MATRICES)).and_then(units),
         }
     }
 
@@ -87,7 +103,7 @@ pub(crate) fn lacking(api: Api, adapter: &Adapter) -> Option<&'static str> {
     let group =
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     let needs = [
-        (api != Api::Vulkan || native::usual_sub_group(adapter).is_some(), "Vulkan 1.1"),
+        (api != Api::Vulkan || native::widest_sub_group(adapter).is_some(), "Vulkan 1.1"),
         (flags.contains(DownlevelFlags::COMPUTE_SHADERS), "compute shaders"),
         (group as usize >= GROUP, "groups of 256 work-items"),
         (

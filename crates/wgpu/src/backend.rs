@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ninfer_gpu::{Allocation, Device, GemmShape, Kernel, Queue, Tile, Tuning};
+use ninfer_gpu::{Allocation, Device, GemmShape, HeadShape, Kernel, Queue, Tile, Tuning};
 use ninfer_host::free_host_memory;
 use ninfer_program::{Backend, Capacity, Error, Executor, Program, Support};
 use ninfer_weights::Format;
@@ -141,6 +141,10 @@ impl Device for Wgpu {
 
     fn gemm_shape(&self, tile: Tile, format: Format, chunks: usize) -> GemmShape {
         shapes::gemm_shape(&self.open.abilities, self.open.shares_memory, tile, format, chunks)
+    }
+
+    fn long_query_tile(&self, heads: HeadShape) -> Option<usize> {
+        self.open.abilities.matrices.map(|units| shapes::long_query_tile(&units, heads))
     }
 
     fn footprint(&self, allocations: &[Allocation]) -> u64 {

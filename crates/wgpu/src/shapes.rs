@@ -1,9 +1,9 @@
-//! Which GEMM kernel a step gets, and how its groups are shaped.
+//! Which kernel of GEMM or attention a step gets, and how its groups are shaped.
 
-use ninfer_gpu::{GemmShape, InputForm, PANEL_ROWS, Tile};
+use ninfer_gpu::{GemmShape, HeadShape, InputForm, PANEL_ROWS, Tile};
 use ninfer_weights::{Code, Format};
 
-use crate::abilities::{Abilities, GROUP, MatrixUnits};
+use crate::abilities::{Abilities, MatrixUnits};
 
 const DOT_TILES: &[Tile] = &[
     Tile { rows: 1, up_to: 1 },
@@ -52,7 +52,7 @@ pub(crate) fn gemm_shape(
         return GemmShape {
             tile_rows: tile.rows,
             row_blocks: if tile.rows < 128 { 4 } else { 8 },
-            group: (MatrixParts::COUNT * units.sub_group).clamp(64, GROUP),
+            group: units.group(gemm_parts(&units)),
             input: InputForm::HalfRows,
         };
     }
@@ -69,28 +69,26 @@ pub(crate) fn gemm_shape(
     }
 }
 
-/// How a group of gemm_matrices.wgsl divides its work.
-pub(crate) struct MatrixParts {
-    /// Parts along the tokens.
-    pub(crate) down: usize,
-    /// Parts along the outputs.
-    pub(crate) across: usize,
-    /// The chunks that are in workgroup memory together.
-    pub(crate) step: usize,
+/// The sub-groups that share a tile of gemm_matrices.wgsl. Fewer load less for each product, and need
+/// more registers.
+pub(crate) fn gemm_parts(units: &MatrixUnits) -> usize {
+    if units.size < 16 { MatrixUnits::MOST_PARTS } else { 4 }
 }
 
-impl MatrixParts {
-    const COUNT: usize = 8;
+/// The chunks that gemm_matrices.wgsl has in workgroup memory together.
+pub(crate) fn gemm_step(units: &MatrixUnits, shape: &GemmShape) -> usize {
+    let outputs = 2 * PANEL_ROWS * shape.row_blocks;
+    let results = gemm_parts(units) * units.size * 16 * 4 + shape.tile_rows * 8 + 64;
+    let staged = |step: usize| (shape.tile_rows + outputs) * (4 * step + 1) * 16;
+    // A longer step saves barriers, and takes registers for the chunks that are read ahead.
+    let suits = |&step: &usize| {
+        outputs * step <= 2 * shape.group && staged(step) + results <= units.shared_bytes
+    };
+    [4, 2].into_iter().find(suits).unwrap_or(1)
+}
 
-    pub(crate) fn new(units: &MatrixUnits, shape: &GemmShape) -> Self {
-        let outputs = 2 * PANEL_ROWS * shape.row_blocks;
-        let results = Self::COUNT * units.size * 16 * 4 + shape.tile_rows * 8 + 64;
-        let staged = |step: usize| (shape.tile_rows + outputs) * (4 * step + 1) * 16;
-        // A longer step saves barriers, until each work-item has a chunk of weights to decode.
-        let suits = |&step: &usize| {
-            outputs * step <= shape.group && staged(step) + results <= units.shared_bytes
-        };
-        let step = [4, 2].into_iter().find(suits).unwrap_or(1);
-        Self { down: 2, across: Self::COUNT / 2, step }
-    }
+/// The tile of attend_matrices.wgsl. The larger needs 37 KiB of workgroup memory, and too many
+/// registers for the widest heads.
+pub(crate) fn long_query_tile(units: &MatrixUnits, heads: HeadShape) -> usize {
+    if units.shared_bytes >= 40 << 10 && heads.quads <= 64 { 64 } else { 32 }
 }

@@ -10,8 +10,8 @@ use ninfer_gpu::{HeadShape, InputForm, Kernel, KernelFormat};
 use ninfer_program::KvFormat;
 use ninfer_weights::{Code, Format, IQ4_LEVELS, Scaling};
 
-use crate::abilities::{Abilities, GROUP};
-use crate::shapes::{MatrixParts, has_byte_codes};
+use crate::abilities::{Abilities, GROUP, MatrixUnits};
+use crate::shapes::{gemm_parts, gemm_step, has_byte_codes};
 
 macro_rules! embedded {
     ($($name:literal),+ $(,)?) => {
@@ -28,7 +28,8 @@ pub(crate) const FILES: &[(&str, &str)] = embedded![
     "add_experts",
     "add_norm",
     "append",
-    "attend",
+    "attend_dots",
+    "attend_matrices",
     "choose_experts",
     "clamp",
     "convolve",
@@ -48,10 +49,12 @@ pub(crate) const FILES: &[(&str, &str)] = embedded![
     "rescale",
     "sort_pairs",
     "lib/activations",
+    "lib/attend",
     "lib/common",
     "lib/delta_net",
     "lib/gemm",
     "lib/heads",
+    "lib/matrices",
     "lib/numbers",
     "lib/reduce",
     "lib/step",
@@ -90,15 +93,9 @@ pub(crate) fn source(kernel: Kernel, abilities: &Abilities) -> Source {
             match abilities.matrices.filter(|_| shape.input == InputForm::HalfRows) {
                 None => ("gemm_dots", shape.group, gemm),
                 Some(units) => {
-                    let parts = MatrixParts::new(&units, &shape);
-                    let own = context! {
-                        matrix_size => units.size,
-                        wide_stores => units.wide_stores,
-                        parts_down => parts.down,
-                        parts_across => parts.across,
-                        step => parts.step,
-                        ..gemm
-                    };
+                    let parts = gemm_parts(&units);
+                    let step = gemm_step(&units, &shape);
+                    let own = context! { parts, parts_across => parts / 2, step, ..matrices(&units, gemm) };
                     ("gemm_matrices", shape.group, own)
                 }
             }
@@ -112,8 +109,19 @@ pub(crate) fn source(kernel: Kernel, abilities: &Abilities) -> Source {
         Kernel::GatherLogitRows => plain("gather_logit_rows"),
         Kernel::GatherPrevious => plain("gather_previous"),
         Kernel::Append(shape) => ("append", shape.quads.next_multiple_of(64), heads(shape)),
-        Kernel::Attend(shape) => {
-            ("attend", if shape.quads > 32 { GROUP } else { 128 }, heads(shape))
+        Kernel::Attend(shape, queries) => {
+            let own = context! { queries, ..heads(shape) };
+            match abilities.matrices.filter(|_| queries > HeadShape::QUERIES) {
+                None => ("attend_dots", if shape.quads > 32 { GROUP } else { 128 }, own),
+                Some(units) => {
+                    let parts = MatrixUnits::MOST_PARTS;
+                    (
+                        "attend_matrices",
+                        units.group(parts),
+                        context! { parts, ..matrices(&units, own) },
+                    )
+                }
+            }
         }
         Kernel::MergeSplits => plain("merge_splits"),
         Kernel::Convolve => plain("convolve"),
@@ -137,6 +145,11 @@ fn form_name(form: InputForm) -> &'static str {
         InputForm::HalfRows => "half_rows",
         InputForm::HalfChunks => unreachable!("no shape here asks for it"),
     }
+}
+
+/// `rest`, and what lib/matrices.wgsl needs to know of the device.
+fn matrices(units: &MatrixUnits, rest: Value) -> Value {
+    context! { matrix_size => units.size, wide_stores => units.wide_stores, ..rest }
 }
 
 /// What lib/heads.wgsl is given.

@@ -53,7 +53,9 @@ fn kernels(abilities: &Abilities) -> Vec<Kernel> {
     for kv in KvDtype::ALL {
         for quads in [1, 19, limits::HEAD_DIM / 4] {
             let shape = HeadShape { quads, keys: kv.keys(), values: kv.values() };
-            kernels.extend([Append(shape), Attend(shape)]);
+            kernels.extend([Append(shape), Attend(shape, HeadShape::QUERIES)]);
+            let long = abilities.matrices.map(|units| shapes::long_query_tile(&units, shape));
+            kernels.extend(long.map(|queries| Attend(shape, queries)));
         }
     }
     kernels

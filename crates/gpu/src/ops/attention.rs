@@ -7,6 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 use ninfer_program::{Attention, AttentionMask, KvFormat, PAGE_TOKENS};
 
+use super::query_tiles::QueryTiling;
 use crate::launch::ByValue;
 use crate::plan::{ColumnOffsets, DevicePlan, product};
 use crate::step::StepTable;
@@ -105,7 +106,7 @@ pub(super) fn attention(plan: &mut DevicePlan<'_>, op: &Attention, owner: usize)
     let key_layout = KvBlockLayout::new(shape.keys, dim);
     let value_layout = KvBlockLayout::new(shape.values, dim);
     let append = plan.kernel(Kernel::Append(shape));
-    let attend = plan.kernel(Kernel::Attend(shape));
+    let tiling = QueryTiling::new(plan, shape, gqa_ratio);
     let merge = plan.kernel(Kernel::MergeSplits);
 
     // With another op's keys and values, only the queries have groups.
@@ -134,7 +135,7 @@ pub(super) fn attention(plan: &mut DevicePlan<'_>, op: &Attention, owner: usize)
     let window_pages = op.mask.window().map_or(usize::MAX, |size| size / PAGE_TOKENS + 2);
     let seen_pages = move |step: &StepTable<'_>| step.most_pages.min(window_pages);
     let kv_splits = move |step: &StepTable<'_>| {
-        let tiles = (step.tokens * gqa_ratio).div_ceil(HeadShape::QUERIES).max(step.spans.len());
+        let tiles = tiling.count(step);
         let room = MOST_SPLITS.min(partial_rows / step.tokens);
         busy_groups.div_ceil(kv_heads * tiles).min(seen_pages(step)).min(room)
     };
@@ -174,16 +175,21 @@ pub(super) fn attention(plan: &mut DevicePlan<'_>, op: &Attention, owner: usize)
                 ],
             )?;
             let splits = kv_splits(step);
-            let tiles = step.tokens * gqa_ratio.div_ceil(HeadShape::QUERIES);
-            let work =
-                product(&[2 * HeadShape::QUERIES, count, dim, seen_pages(step), PAGE_TOKENS]);
-            launcher.in_short_runs(tiles, work, |launcher, first, tiles| {
-                launcher.launch(
-                    attend,
-                    [tiles, count, splits],
-                    &[&table, &shape, &first, &splits, &queries, &keys, &values, &sums, &scales],
-                )
-            })
+            for (kernel, tile_queries, tiles) in tiling.runs(step) {
+                let work = product(&[2 * tile_queries, count, dim, seen_pages(step), PAGE_TOKENS]);
+                launcher.in_short_runs(tiles.len(), work, |launcher, first, groups| {
+                    let first = tiles.start + first;
+                    launcher.launch(
+                        kernel,
+                        [groups, count, splits],
+                        &[
+                            &table, &shape, &first, &splits, &queries, &keys, &values, &sums,
+                            &scales,
+                        ],
+                    )
+                })?;
+            }
+            Ok(())
         });
     }
 

@@ -8,6 +8,7 @@ mod gemm;
 mod linear;
 mod norms;
 mod prepare;
+mod query_tiles;
 mod rows;
 mod select;
 

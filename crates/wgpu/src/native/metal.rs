@@ -1,13 +1,17 @@
 //! Questions to Metal.
 
-use objc2_metal::MTLDevice;
+use objc2_metal::{MTLDevice, MTLGPUFamily};
 use wgpu::Adapter;
 use wgpu::hal::api::Metal;
 
 use super::DeviceMemory;
 
-/// The threads of a SIMD group on Apple's GPUs.
-pub(super) const SIMD_GROUP: usize = 32;
+/// A SIMD group of Apple's own GPUs has 32 threads. Of other makers', Metal does not say beforehand.
+pub(super) fn widest_sub_group(adapter: &Adapter) -> Option<usize> {
+    // SAFETY: the device is only asked questions.
+    let adapter = unsafe { adapter.as_hal::<Metal>() }?;
+    adapter.raw_device().supportsFamily(MTLGPUFamily::Apple7).then_some(32)
+}
 
 pub(super) fn memory(adapter: &Adapter) -> Option<DeviceMemory> {
     // SAFETY: the device is only asked questions.

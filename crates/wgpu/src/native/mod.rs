@@ -42,8 +42,8 @@ cfg_select! {
             false
         }
 
-        pub(crate) fn usual_sub_group(_: &Adapter) -> Option<usize> {
-            Some(metal::SIMD_GROUP)
+        pub(crate) fn widest_sub_group(adapter: &Adapter) -> Option<usize> {
+            metal::widest_sub_group(adapter)
         }
 
         pub(crate) fn watch_validation(_: &Instance) -> bool {
@@ -73,9 +73,8 @@ cfg_select! {
             vulkan::has_integer_dots(adapter).unwrap_or(false)
         }
 
-        /// The width of sub-groups that kernels are shaped for. They are right with any.
-        pub(crate) fn usual_sub_group(adapter: &Adapter) -> Option<usize> {
-            vulkan::usual_sub_group(adapter)
+        pub(crate) fn widest_sub_group(adapter: &Adapter) -> Option<usize> {
+            vulkan::widest_sub_group(adapter)
         }
 
         /// Has the validation layer's complaints kept for [`validation_fault`], if there is a layer.

@@ -78,12 +78,16 @@ pub(super) fn has_integer_dots(adapter: &Adapter) -> Option<bool> {
     Some(is_software || dots.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE)
 }
 
-pub(super) fn usual_sub_group(adapter: &Adapter) -> Option<usize> {
+pub(super) fn widest_sub_group(adapter: &Adapter) -> Option<usize> {
     let device = physical_device(adapter)?;
     // SAFETY: the structure is part of Vulkan 1.1.
     let sub_groups =
         unsafe { properties(&device, vk::PhysicalDeviceSubgroupProperties::default()) };
-    Some(sub_groups.subgroup_size as usize)
+    // Without the extension, kernels cannot vary.
+    let may_vary =
+        device.physical_device_capabilities().supports_extension(ext::subgroup_size_control::NAME);
+    Some(if may_vary { adapter.get_info().subgroup_max_size } else { sub_groups.subgroup_size }
+        as usize)
 }
 
 /// Opens the device with a queue that only computes, if it has one. On the queue that also draws, each

@@ -5,6 +5,7 @@ mod loading;
 mod offloading;
 mod sample;
 
+use std::env;
 use std::sync::{Arc, LazyLock};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -21,9 +22,7 @@ pub use crate::offloading::offloading;
 /// Each API's best device, and the best API's again with only the kernels' plain twins. They are opened
 /// once, so that all tests share their compiled pipelines.
 static WGPU: LazyLock<Vec<Subject>> = LazyLock::new(|| {
-    let subject = |name: String, api, options| {
-        Subject::new(name, Wgpu::open_with(api, 0, options).map_err(|error| error.to_string()))
-    };
+    let subject = |name: String, api, options| Subject::new(name, wgpu(api, options));
     let each = Api::BUILT.iter().map(|&api| subject(api.name().into(), api, Options::default()));
     let plain = Options { extensions: false, ..Options::default() };
     let best = Api::BUILT[0];
@@ -112,6 +111,15 @@ pub fn run(mut trials: Vec<Trial>) -> ! {
 fn cpu(isa: Isa) -> Subject {
     let backend = Cpu::new(None, Some(isa)).map_err(|error| error.to_string());
     Subject::new(format!("cpu-{}", isa.name()), backend)
+}
+
+fn wgpu(api: Api, options: Options) -> Result<Wgpu, String> {
+    // `./dev test` and Nix set it, and there a skipped test would pass unseen.
+    let is_validated = env::var_os("NINFER_VULKAN_VALIDATION").is_some_and(|value| value == "1");
+    Wgpu::open_with(api, 0, options).map_err(|error| {
+        assert!(!(api == Api::Vulkan && is_validated), "Vulkan cannot be validated: {error}");
+        error.to_string()
+    })
 }
 
 fn cuda() -> Result<Cuda, String> {

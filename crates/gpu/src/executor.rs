@@ -13,10 +13,16 @@ use crate::step::StepTable;
 use crate::swap::SwapPlaces;
 use crate::{Device, Read, upload};
 
+const PAST_ANY_MEMORY: u64 = 1 << 50;
+
 /// [`Backend::footprint`](ninfer_program::Backend::footprint), of a program whose formats the device
 /// has kernels for.
 pub fn footprint(device: &dyn Device, program: &Program, capacity: &Capacity) -> u64 {
-    device.footprint(&ops::plan(device, program, capacity).resources.allocations)
+    let allocations = ops::plan(device, program, capacity).resources.allocations;
+    // Caches are sized by asking for footprints, and must stop growing where they could not be loaded.
+    let limit = device.tuning().max_allocation;
+    let is_too_large = allocations.iter().any(|it| it.is_cache() && it.bytes > limit);
+    device.footprint(&allocations).max(if is_too_large { PAST_ANY_MEMORY } else { 0 })
 }
 
 /// [`Backend::load`](ninfer_program::Backend::load), of such a program.

@@ -74,6 +74,10 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    pub(crate) fn is_cache(&self) -> bool {
+        matches!(self.content, Content::KvCache | Content::States)
+    }
+
     /// Whether kernels only read it.
     pub fn is_constant(&self) -> bool {
         matches!(self.content, Content::Floats(_) | Content::Weights(..))

@@ -36,7 +36,8 @@ type SharedTest = (&'static str, fn(Open) -> Outcome);
 type WgpuTest = (&'static str, fn() -> Outcome);
 
 fn main() {
-    let shared: [SharedTest; 3] = [
+    let shared: [SharedTest; 4] = [
+        ("a_cache_that_cannot_be_loaded_fits_no_memory", large_cache),
         ("tensors_past_the_allocation_limit_are_split", split),
         ("what_cannot_be_split_is_refused_with_a_remedy", too_large),
         ("tied_weights_are_stored_and_reported_once", tied_once),
@@ -102,6 +103,30 @@ fn too_large(open: Open) -> Outcome {
     let refusal = open(1 << 20)?.load(&tied(), &capacity, &|_| {}).err().ok_or("it loaded")?;
     let message = refusal.to_string();
     assert!(message.contains("allows 1 MiB in one piece; lower --prefill-chunk"), "{message}");
+    Ok(())
+}
+
+fn large_cache(open: Open) -> Outcome {
+    let device = open(1 << 20)?;
+    let mut builder = Builder::default();
+    let input = builder.embed(Matrix::random(Format::F32, 1, 64, 0, 1.0));
+    let output = builder.buffer(Rows::Tokens, 64);
+    builder.push(Op::Attention(Attention::new(
+        [input.columns(0); 3],
+        1,
+        1,
+        64,
+        Rope::none(),
+        output,
+    )));
+    let gathered = builder.gather(output);
+    let program = builder.finish(gathered, 64)?;
+    // A page's keys take 8 KiB.
+    for (pages, loads) in [(128, true), (129, false)] {
+        let capacity = Capacity { pages, ..CAPACITY };
+        assert_eq!(device.footprint(&program, &capacity) <= device.free_memory()?, loads);
+        assert_eq!(device.load(&program, &capacity, &|_| {}).is_ok(), loads);
+    }
     Ok(())
 }
 

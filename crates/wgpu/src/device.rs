@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ninfer_gpu::Tuning;
-use wgpu::{Adapter, Features, PollStatus, PollType, SubmissionIndex};
+use wgpu::{Adapter, Features, PollError, PollStatus, PollType, SubmissionIndex};
 
 use crate::abilities::{self, Abilities, GROUP};
 use crate::api::DroppedInTurn;
@@ -20,6 +20,8 @@ use crate::{Api, DeviceInfo, DeviceKind, Options, devices, native};
 const LARGEST_ALLOCATION: u64 = 1 << 31;
 /// How long a wait for a card keeps a core busy, before it is left to the driver.
 const LONGEST_WATCH: Duration = Duration::from_millis(10);
+/// About half an hour of them.
+const MOST_TIMEOUTS: usize = 900;
 
 pub(crate) struct OpenDevice {
     pub(crate) api: Api,
@@ -120,6 +122,11 @@ impl OpenDevice {
         WgpuError::Driver { api: self.api, message: message.to_string() }
     }
 
+    /// Has every later [`check`](Self::check) fail.
+    pub(crate) fn fail(&self, message: &str) {
+        self.fault.get_or_init(|| message.into());
+    }
+
     /// Fails if any call so far has.
     pub(crate) fn check(&self) -> Result<()> {
         let fault = self.fault.get().cloned().or_else(native::validation_fault);
@@ -132,21 +139,31 @@ impl OpenDevice {
         // in the processor would lose the power that this takes.
         let start = Instant::now();
         while submission.is_none() && !self.shares_memory && start.elapsed() < LONGEST_WATCH {
-            if self.poll(PollType::Poll)?.is_queue_empty() {
+            if self.poll(PollType::Poll)?.is_some_and(|status| status.is_queue_empty()) {
                 return Ok(());
             }
             thread::yield_now();
         }
-        self.poll(PollType::Wait { submission_index: submission, timeout: None }).map(drop)
+        // OpenGL gives up after two seconds, whatever it is asked.
+        let wanted = PollType::Wait { submission_index: submission, timeout: None };
+        for _ in 0..MOST_TIMEOUTS {
+            if self.poll(wanted.clone())?.is_some() {
+                return Ok(());
+            }
+        }
+        self.fail("the device has stopped answering");
+        self.check()
     }
 
-    fn poll(&self, wanted: PollType) -> Result<PollStatus> {
+    /// `None` if it timed out.
+    fn poll(&self, wanted: PollType) -> Result<Option<PollStatus>> {
         self.check()?;
         // wgpu panics if the device is lost meanwhile, as it is when a watchdog resets it.
         let polled = panic::catch_unwind(AssertUnwindSafe(|| self.handles.device.poll(wanted)));
         self.check()?;
-        polled
-            .map_err(|_| self.failure("the device was lost"))?
-            .map_err(|error| self.failure(error))
+        match polled.map_err(|_| self.failure("the device was lost"))? {
+            Err(PollError::Timeout) => Ok(None),
+            other => other.map(Some).map_err(|error| self.failure(error)),
+        }
     }
 }

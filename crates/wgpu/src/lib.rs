@@ -14,6 +14,8 @@ mod memory;
 mod native;
 mod pipelines;
 mod queue;
+mod receipts;
+mod recording;
 mod shapes;
 mod sources;
 mod spirv;

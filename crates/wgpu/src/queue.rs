@@ -7,20 +7,20 @@ use std::sync::{Arc, Mutex};
 use ninfer_gpu::{Allocation, Argument, Kernel, MemoryId, Passed, Queue, Read};
 use ninfer_program::Error;
 use rayon::prelude::*;
-use wgpu::{BindGroup, Buffer, BufferUsages, CommandEncoder, ComputePass, SubmissionIndex};
+use wgpu::{BindGroup, Buffer, BufferUsages};
 
 use crate::abilities::{ARGUMENT_BYTES, MOST_BUFFERS};
 use crate::api::DroppedInTurn;
 use crate::device::OpenDevice;
 use crate::error::Result;
 use crate::memory::{MemoryLayout, Place};
+use crate::native;
 use crate::pipelines::Pipeline;
+use crate::recording::Recording;
 use crate::sources::source;
 
 /// Of each of the buffers through which bytes are read, and copied within one allocation.
 const RELAY_BYTES: u64 = 8 << 20;
-/// wgpu holds a copy of what is written until the device has taken it. At twice this, writing waits.
-const UPLOAD_BYTES: usize = 32 << 20;
 /// Of a buffer that stands for one that is left out. See `is_given` in lib/common.wgsl.
 const ABSENT_BYTES: u64 = 16;
 /// The words of `GroupOffset` in lib/common.wgsl.
@@ -48,51 +48,6 @@ struct Objects {
     read: Buffer,
 }
 
-/// What has not been submitted.
-#[derive(Default)]
-struct Recording {
-    // Before the encoder, which it locks.
-    pass: Option<ComputePass<'static>>,
-    encoder: Option<CommandEncoder>,
-    /// Written since `earlier_uploads` were submitted.
-    uploaded: usize,
-    earlier_uploads: Option<SubmissionIndex>,
-}
-
-impl Recording {
-    fn encoder(&mut self, device: &OpenDevice) -> &mut CommandEncoder {
-        self.pass = None;
-        let new = || device.handles.device.create_command_encoder(&Default::default());
-        self.encoder.get_or_insert_with(new)
-    }
-
-    fn pass(&mut self, device: &OpenDevice) -> &mut ComputePass<'static> {
-        let pass = self.pass.take().unwrap_or_else(|| {
-            self.encoder(device).begin_compute_pass(&Default::default()).forget_lifetime()
-        });
-        self.pass.insert(pass)
-    }
-
-    fn submit(&mut self, device: &OpenDevice) -> Option<SubmissionIndex> {
-        self.pass = None;
-        device.handles.queue.submit(self.encoder.take().map(CommandEncoder::finish))
-    }
-
-    fn flush(&mut self, device: &OpenDevice) {
-        if self.encoder.is_some() {
-            self.submit(device);
-        }
-    }
-
-    fn finish(&mut self, device: &OpenDevice) -> Result<()> {
-        if self.encoder.is_some() || self.uploaded > 0 {
-            self.submit(device);
-        }
-        self.uploaded = 0;
-        device.wait(None)
-    }
-}
-
 impl WgpuQueue {
     pub(crate) fn footprint(device: &OpenDevice, allocations: &[Allocation]) -> u64 {
         let layout = MemoryLayout::new(allocations, device.tuning.max_allocation);
@@ -112,8 +67,8 @@ impl WgpuQueue {
         let layout = MemoryLayout::new(allocations, device.tuning.max_allocation);
         let storage = BufferUsages::STORAGE | BufferUsages::COPY_SRC;
         let buffers = layout.buffers.iter().map(|&bytes| allocate(device, bytes, storage));
-        let objects = Objects {
-            recording: Mutex::default(),
+        let mut objects = Objects {
+            recording: Mutex::new(Recording::new(device)),
             bind_groups: HashMap::new(),
             pipelines,
             buffers: buffers.collect::<Result<_, _>>()?,
@@ -125,19 +80,22 @@ impl WgpuQueue {
             read: allocate(device, RELAY_BYTES, BufferUsages::MAP_READ)?,
         };
         // wgpu would clear each part when it is first used. Done now, a lack of memory shows now.
-        let mut recording = Recording::default();
+        let recording = objects.recording.get_mut().expect("no panic");
         let mut cleared = 0;
         for buffer in &objects.buffers {
             recording.encoder(device).clear_buffer(buffer, 0, None);
             cleared += buffer.size();
             if cleared > 1 << 28 {
-                recording.flush(device);
+                recording.flush(device)?;
                 cleared = 0;
             }
         }
         recording.finish(device)?;
 
         let footprint = Self::footprint(device, allocations);
+        if native::has_run_out(&device.handles.adapter) {
+            return Err(Error::OutOfMemory { device: device.info.name.clone(), bytes: footprint });
+        }
         device.allocated.fetch_add(footprint, Relaxed);
         let objects = DroppedInTurn::new(device.api, objects);
         Ok(Self { objects, places: layout.places, footprint, device: device.clone() })
@@ -165,7 +123,7 @@ impl WgpuQueue {
         if end == 0 {
             return recording.finish(&self.device);
         }
-        recording.flush(&self.device);
+        recording.flush(&self.device)?;
         // A failure shows when the mapping is asked for.
         read.map_async(wgpu::MapMode::Read, ..end, drop);
         recording.finish(&self.device)?;
@@ -188,28 +146,20 @@ fn allocate(device: &OpenDevice, bytes: u64, usage: BufferUsages) -> Result<Buff
         usage: usage | BufferUsages::COPY_DST,
         mapped_at_creation: false,
     });
-    match pollster::block_on(scope.pop()) {
-        Some(_) => Err(Error::OutOfMemory { device: device.info.name.clone(), bytes }),
-        None => Ok(buffer),
+    if pollster::block_on(scope.pop()).is_some() || native::has_run_out(&device.handles.adapter) {
+        return Err(Error::OutOfMemory { device: device.info.name.clone(), bytes });
     }
+    Ok(buffer)
 }
 
 impl Queue for WgpuQueue {
     fn upload(&self, memory: MemoryId, start: usize, bytes: &[u8]) -> Result<(), Error> {
         let _turn = self.device.api.turn();
-        {
-            let mut recording = self.objects.recording.lock().expect("no panic");
-            recording.flush(&self.device);
-            if recording.uploaded > UPLOAD_BYTES {
-                recording.uploaded = 0;
-                let submitted = recording.submit(&self.device);
-                if let Some(earlier) = std::mem::replace(&mut recording.earlier_uploads, submitted)
-                {
-                    self.device.wait(Some(earlier))?;
-                }
-            }
-            recording.uploaded += bytes.len();
-        }
+        self.objects
+            .recording
+            .lock()
+            .expect("no panic")
+            .before_upload(&self.device, bytes.len())?;
         self.stage(memory, start, bytes);
         Ok(())
     }
@@ -217,8 +167,7 @@ impl Queue for WgpuQueue {
     fn write(&mut self, memory: MemoryId, start: usize, words: Vec<u32>) -> Result<(), Error> {
         let _turn = self.device.api.turn();
         let recording = self.objects.recording.get_mut().expect("no panic");
-        recording.flush(&self.device);
-        recording.uploaded += size_of_val(&words[..]);
+        recording.before_write(&self.device, size_of_val(&words[..]))?;
         self.stage(memory, start, bytemuck::cast_slice(&words));
         Ok(())
     }
@@ -329,7 +278,7 @@ impl Queue for WgpuQueue {
 
     fn flush(&mut self) -> Result<(), Error> {
         let _turn = self.device.api.turn();
-        self.objects.recording.get_mut().expect("no panic").flush(&self.device);
+        self.objects.recording.get_mut().expect("no panic").flush(&self.device)?;
         Ok(self.device.check()?)
     }
 

@@ -57,11 +57,16 @@ cfg_select! {
             None
         }
 
+        pub(crate) fn has_run_out(_: &Adapter) -> bool {
+            false
+        }
+
         pub(crate) fn validation_fault() -> Option<String> {
             None
         }
     }
     _ => {
+        pub(crate) use opengl::has_run_out;
         pub(crate) use vulkan::{open_compute_queue, validation_fault};
 
         pub(crate) fn memory(adapter: &Adapter) -> DeviceMemory {

@@ -23,3 +23,14 @@ pub(super) fn memory(adapter: &Adapter) -> Option<DeviceMemory> {
     let total = has_extension.then(|| bytes(DEDICATED_MEMORY))?.filter(|&total| total > 0)?;
     Some(DeviceMemory { total: Some(total), free: bytes(AVAILABLE_MEMORY) })
 }
+
+/// Whether a call since the last question has lacked memory. wgpu never asks.
+pub(crate) fn has_run_out(adapter: &Adapter) -> bool {
+    // SAFETY: the context is only asked questions.
+    let Some(adapter) = (unsafe { adapter.as_hal::<Gles>() }) else { return false };
+    let context = adapter.adapter_context().lock();
+    // SAFETY: the lock has made the context current.
+    let next_error = || unsafe { context.get_error() };
+    // Each of the few kinds of error is reported once.
+    std::iter::repeat_with(next_error).take(8).any(|error| error == glow::OUT_OF_MEMORY)
+}

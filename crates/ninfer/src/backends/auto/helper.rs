@@ -17,6 +17,8 @@ use crate::logging::explain;
 
 /// A helper's first argument. The API's name follows, and for a trial the device's number.
 const HELPER_FLAG: &str = "--internal-gpu-helper";
+/// The parts that a time limit is waited for in.
+const WAITS: u32 = 100;
 /// Begins the line with the answer, since drivers print to stdout too.
 const ANSWER_MARK: &str = "ninfer-answer ";
 /// A sleeping card takes a few seconds to wake.
@@ -93,7 +95,10 @@ fn ask<T: DeserializeOwned + Send + 'static>(
             |line: Vec<u8>| serde_json::from_slice(line.strip_prefix(ANSWER_MARK.as_bytes())?).ok();
         lines.map_while(Result::ok).find_map(parse).map(|answer| sender.send(answer))
     });
-    let outcome = match receiver.recv_timeout(limit) {
+    // In many short waits, so that the time for which the user stops both processes counts as one.
+    let waits = (0..WAITS).map(|_| receiver.recv_timeout(limit / WAITS));
+    let mut endings = waits.filter(|it| !matches!(it, Err(RecvTimeoutError::Timeout)));
+    let outcome = match endings.next().unwrap_or(Err(RecvTimeoutError::Timeout)) {
         Ok(answer) => Ok(answer),
         Err(RecvTimeoutError::Timeout) => Err(Silence::Hung(limit)),
         Err(RecvTimeoutError::Disconnected) => {

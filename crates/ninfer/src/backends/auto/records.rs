@@ -44,7 +44,8 @@ impl Records {
         trial: impl FnOnce() -> Verdict,
     ) -> Verdict {
         let Some(folder) = &self.folder else { return trial() };
-        let device = [api.name().into(), gpu.name.clone(), gpu.driver.clone()];
+        let device =
+            [api.name().into(), gpu.number.to_string(), gpu.name.clone(), gpu.driver.clone()];
         let subject = [&device[..], &[build(), processor()], &kernel_settings()].concat();
         let hash = sha256(subject.join("\n").as_bytes());
         let path = folder.join(format!("{}-{}.json", api.name(), &hash[..16]));
@@ -146,6 +147,16 @@ mod tests {
         assert_eq!(verdict(folder, "1", failed("first")), failed("first"));
         assert_eq!(verdict(folder, "2", failed("second")), failed("second"));
         assert_eq!(verdict(folder, "1", failed("third")), failed("first"));
+    }
+
+    #[test]
+    fn each_of_two_like_cards_has_its_own_verdict() {
+        let folder = tempfile::tempdir().unwrap();
+        let records = Records::new(Some(folder.path().into()));
+        for number in 0..2 {
+            let own = || failed(&number.to_string());
+            assert_eq!(records.verdict(GpuApi::OpenCl, &Gpu { number, ..gpu("1") }, own), own());
+        }
     }
 
     #[test]

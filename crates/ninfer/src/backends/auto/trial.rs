@@ -51,7 +51,10 @@ fn run_with(
             return Verdict::Untried(format!("{name} has less than {} free", HumanBytes(needed)));
         }
     }
-    let failed = |error: Error| Verdict::Failed(first_line(&error.to_string()));
+    let failed = |error: Error| match error {
+        Error::OutOfMemory { .. } => Verdict::Untried(error.to_string()),
+        _ => Verdict::Failed(first_line(&error.to_string())),
+    };
     let timings = check(gpu).and_then(|()| {
         let gpu = model.time(gpu, now).map_err(failed)?;
         let processor =

@@ -102,6 +102,8 @@ pub(crate) fn lacking(api: Api, adapter: &Adapter) -> Option<&'static str> {
     let flags = adapter.get_downlevel_capabilities().flags;
     let group =
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    // See `Pipelines::fence`.
+    let buffers = MOST_BUFFERS + usize::from(api == Api::OpenGl);
     let needs = [
         (api != Api::Vulkan || native::widest_sub_group(adapter).is_some(), "Vulkan 1.1"),
         (flags.contains(DownlevelFlags::COMPUTE_SHADERS), "compute shaders"),
@@ -111,8 +113,8 @@ pub(crate) fn lacking(api: Api, adapter: &Adapter) -> Option<&'static str> {
             "32 KiB of workgroup memory",
         ),
         (
-            limits.max_storage_buffers_per_shader_stage as usize >= MOST_BUFFERS,
-            "8 storage buffers in a kernel",
+            limits.max_storage_buffers_per_shader_stage as usize >= buffers,
+            "enough storage buffers in a kernel",
         ),
         (limits.max_immediate_size as usize >= ARGUMENT_BYTES, "128 bytes of push constants"),
     ];

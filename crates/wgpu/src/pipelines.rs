@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use naga::{AddressSpace, StorageAccess};
 use ninfer_gpu::CachedBinary;
-use wgpu::{BindGroupLayout, ComputePipeline, ErrorFilter, Features, PipelineCache};
+use wgpu::{BindGroup, BindGroupLayout, ComputePipeline, ErrorFilter, Features, PipelineCache};
 
 use crate::error::{Result, WgpuError};
 use crate::sources::{FILES, Source};
@@ -30,6 +30,10 @@ pub(crate) struct Pipelines {
     compiled: Mutex<HashMap<String, Arc<Mutex<Option<Pipeline>>>>>,
     /// Only Vulkan has one. Metal's and OpenGL's drivers keep their own.
     cache: Option<(PipelineCache, CachedBinary)>,
+    /// The second bind group of every OpenGL kernel: a buffer that all may write and none does. wgpu
+    /// gives OpenGL a barrier only after a write, so a launch could otherwise overwrite what the one
+    /// before it is still reading.
+    pub(crate) fence: Option<(BindGroupLayout, BindGroup)>,
     /// The size of the cache on disk.
     saved_bytes: AtomicUsize,
 }
@@ -55,8 +59,16 @@ impl Pipelines {
                 // SAFETY: the data came from `get_data`, and has just been checked against its hash.
                 (unsafe { device.create_pipeline_cache(&wanted) }, entry)
             });
+        let fence = (api == Api::OpenGl).then(|| fence(device));
         let device = device.clone();
-        Self { api, device, compiled: Mutex::default(), cache, saved_bytes: saved_bytes.into() }
+        Self {
+            api,
+            device,
+            compiled: Mutex::default(),
+            cache,
+            fence,
+            saved_bytes: saved_bytes.into(),
+        }
     }
 
     pub(crate) fn get(&self, source: &Source) -> Result<Pipeline> {
@@ -91,27 +103,13 @@ impl Pipelines {
         let scopes =
             [ErrorFilter::Validation, ErrorFilter::Internal].map(|it| device.push_error_scope(it));
 
-        let entries = Vec::from_iter((0..).zip(&writes).map(|(binding, &writes)| {
-            let ty = wgpu::BindingType::Buffer {
-                ty: wgpu::BufferBindingType::Storage { read_only: !writes },
-                has_dynamic_offset: false,
-                min_binding_size: None,
-            };
-            wgpu::BindGroupLayoutEntry {
-                binding,
-                visibility: wgpu::ShaderStages::COMPUTE,
-                ty,
-                count: None,
-            }
-        }));
         let label = Some(*name);
-        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-            label,
-            entries: &entries,
-        });
+        let layout = bind_group_layout(device, &writes);
+        let fence = self.fence.iter().map(|(layout, _)| layout);
+        let layouts = Vec::from_iter([&layout].into_iter().chain(fence).map(Some));
         let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
             label,
-            bind_group_layouts: &[Some(&layout)],
+            bind_group_layouts: &layouts,
             immediate_size,
         });
         // SAFETY: the layout was read from this module. The kernels' loops end and their divisors are
@@ -160,6 +158,45 @@ impl Pipelines {
             None => Ok(Pipeline { handle, layout, writes }),
         }
     }
+}
+
+/// For buffers that are each written or only read.
+fn bind_group_layout(device: &wgpu::Device, writes: &[bool]) -> BindGroupLayout {
+    let entries = Vec::from_iter((0..).zip(writes).map(|(binding, &writes)| {
+        let ty = wgpu::BindingType::Buffer {
+            ty: wgpu::BufferBindingType::Storage { read_only: !writes },
+            has_dynamic_offset: false,
+            min_binding_size: None,
+        };
+        wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty,
+            count: None,
+        }
+    }));
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries: &entries,
+    })
+}
+
+fn fence(device: &wgpu::Device) -> (BindGroupLayout, BindGroup) {
+    let usage = wgpu::BufferUsages::STORAGE;
+    let buffer = device.create_buffer(&wgpu::BufferDescriptor {
+        label: None,
+        size: 4,
+        usage,
+        mapped_at_creation: false,
+    });
+    let layout = bind_group_layout(device, &[true]);
+    let entries = &[wgpu::BindGroupEntry { binding: 0, resource: buffer.as_entire_binding() }];
+    let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
+        label: None,
+        layout: &layout,
+        entries,
+    });
+    (layout, group)
 }
 
 /// Whether a kernel may write each of its buffers, and the bytes of its `Arguments`.

@@ -218,6 +218,9 @@ impl Queue for WgpuQueue {
         let pass = recording.get_mut().expect("no panic").pass(&self.device);
         pass.set_pipeline(&pipeline.handle);
         pass.set_bind_group(0, &*bind_group, &[]);
+        if let Some((_, fence)) = &self.device.handles.pipelines.fence {
+            pass.set_bind_group(1, fence, &[]);
+        }
         let most = self.device.max_groups;
         let parts = |axis: usize| {
             (0..groups[axis])

@@ -1,4 +1,5 @@
-//! Subjects that run only a sample of the tests, since they share nearly all their kernels with another.
+//! Subjects that run only a sample of the tests, since they share nearly all their kernels with another or
+//! are slow.
 
 /// Each runs all its tests if the filter on the command line begins with its name.
 const SAMPLED_SUBJECTS: [&str; 3] = ["opengl", "vulkan-plain", "metal-plain"];
@@ -20,10 +21,18 @@ const SAMPLE: [&str; 13] = [
     "gguf/qwen3.5-moe.gguf",
 ];
 
+/// Vulkan is slow in software, so of the goldens that run every family again in stages, or from a second
+/// file, it has only those of the two families with the most kinds of layer.
+const REPEATED_FAMILIES: [&str; 2] = ["/gemma4-e", "/qwen3.5-moe"];
+
 /// Whether the test of this full name is run, as far as sampling decides.
 pub(crate) fn includes(name: &str, filter: Option<&str>) -> bool {
     let (subject, test) = name.split_once('/').unwrap_or((name, ""));
-    !SAMPLED_SUBJECTS.contains(&subject)
-        || SAMPLE.contains(&test)
-        || filter.is_some_and(|filter| filter.starts_with(subject))
+    let is_repeat =
+        test.starts_with("2-stages/") || test.starts_with("cached-") && test.ends_with(".gguf");
+    let is_in_sample = match subject {
+        "vulkan" if is_repeat => REPEATED_FAMILIES.iter().any(|family| test.contains(family)),
+        _ => !SAMPLED_SUBJECTS.contains(&subject) || SAMPLE.contains(&test),
+    };
+    is_in_sample || filter.is_some_and(|filter| filter.starts_with(subject))
 }

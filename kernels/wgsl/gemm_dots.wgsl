@@ -7,7 +7,6 @@
 # include "lib/numbers.wgsl"
 # include "lib/weights.wgsl"
 # include "lib/gemm.wgsl"
-# set k_splits = group // (8 * row_blocks)
 # set halves = 2 if group_shift == 4 else 1
 
 const LANES = PANEL_ROWS * ROW_BLOCKS;

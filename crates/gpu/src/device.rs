@@ -22,10 +22,19 @@ pub struct Tuning {
 }
 
 impl Tuning {
+    /// The most that `max_allocation` may be, since kernels address an allocation with 32 bits.
+    pub const LARGEST_ALLOCATION: u64 = 1 << 31;
+
     /// The groups that give one work-item to each of `items`.
     pub(crate) fn groups(&self, items: usize) -> usize {
         items.div_ceil(self.group)
     }
+}
+
+/// Devices' names after the numbers that `--device` takes, for messages.
+pub fn numbered(names: &[String]) -> String {
+    let entries = names.iter().enumerate().map(|(index, name)| format!("{index} ({name})"));
+    entries.collect::<Vec<_>>().join(", ")
 }
 
 /// An open device.

@@ -107,6 +107,7 @@ pub enum Passed<'a> {
 }
 
 /// A struct of 32-bit numbers.
+#[derive(Clone, Copy)]
 pub(crate) struct ByValue<T>(pub(crate) T);
 
 impl<T: Pod> Argument for ByValue<T> {

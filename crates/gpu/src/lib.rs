@@ -17,7 +17,7 @@ mod swap;
 mod upload;
 
 pub use cache::{CachedBinary, cache_folder};
-pub use device::{Device, Queue, Read, Tuning};
+pub use device::{Device, Queue, Read, Tuning, numbered};
 pub use executor::{footprint, load};
 pub use kernel::{GemmShape, HeadShape, InputForm, Kernel, Tile};
 pub use launch::{Argument, MemoryId, Passed};

@@ -9,7 +9,7 @@ use ninfer_weights::Format;
 
 use crate::device::OpenDevice;
 use crate::queue::ClQueue;
-use crate::{DeviceInfo, OpenClError, Options, devices, kernels, probe, shapes};
+use crate::{DeviceInfo, OpenClError, Options, devices, kernels, shapes};
 
 /// OpenCL cannot say what the driver and the desktop hold of a card's memory, so this share is left.
 const RESERVED_SHARE: u64 = 16;
@@ -37,11 +37,6 @@ impl OpenCl {
     /// The device that was opened.
     pub fn device(&self) -> &DeviceInfo {
         &self.0.info
-    }
-
-    /// Measures the bytes per second that a kernel can read.
-    pub fn read_bandwidth(&self) -> Result<f64, OpenClError> {
-        probe::read_bandwidth(&self.0)
     }
 }
 

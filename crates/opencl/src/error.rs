@@ -1,5 +1,6 @@
 //! What can go wrong with an OpenCL driver.
 
+use ninfer_gpu::numbered;
 use opencl3::error_codes::{
     CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES, ClError,
 };
@@ -54,11 +55,6 @@ pub enum OpenClError {
         /// OpenCL's error code.
         code: i32,
     },
-}
-
-fn numbered(names: &[String]) -> String {
-    let entries = names.iter().enumerate().map(|(index, name)| format!("{index} ({name})"));
-    entries.collect::<Vec<_>>().join(", ")
 }
 
 impl OpenClError {

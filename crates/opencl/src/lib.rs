@@ -9,7 +9,6 @@ mod device;
 mod devices;
 mod error;
 mod kernels;
-mod probe;
 mod queue;
 mod shapes;
 mod sources;

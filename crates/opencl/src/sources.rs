@@ -36,7 +36,6 @@ units! {
     CONVOLVE = "convolve": "common.h", "step.h", "delta_net.h", "convolve.cl";
     DELTA_NET = "delta-net": "common.h", "step.h", "delta_net.h", "delta_net.cl";
     SELECT = "select": "common.h", "step.h", "select.cl";
-    PROBE = "probe": "common.h", "probe.cl";
 }
 
 /// A unit with the macros that make one program of it.

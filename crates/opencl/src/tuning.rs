@@ -8,8 +8,6 @@ use ninfer_gpu::Tuning;
 use crate::devices::{Found, version};
 use crate::error::Result;
 
-/// Kernels index an allocation with 32 bits.
-const LARGEST_ALLOCATION: u64 = 1 << 31;
 /// The groups that keep a compute unit busy.
 const GROUPS_PER_UNIT: usize = 8;
 /// The multiplications that any GPU makes well before a desktop's watchdog would reset it.
@@ -82,7 +80,7 @@ pub(crate) fn figures(found: &Found, abilities: &Abilities, options: &Options) -
     Ok(Tuning {
         group: if abilities.gpu { 1 << device.max_work_group_size()?.min(256).ilog2() } else { 64 },
         busy_groups: GROUPS_PER_UNIT * units as usize,
-        max_allocation: limit.min(LARGEST_ALLOCATION),
+        max_allocation: limit.min(Tuning::LARGEST_ALLOCATION),
         launch_work: LAUNCH_WORK.max(card_work),
         swaps: !found.shares_memory || options.as_gpu,
     })

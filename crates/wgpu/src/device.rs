@@ -16,8 +16,6 @@ use crate::memory::BLOCK_BYTES;
 use crate::pipelines::Pipelines;
 use crate::{Api, DeviceInfo, DeviceKind, Options, devices, native};
 
-/// Kernels address the bytes of an allocation with 32 bits.
-const LARGEST_ALLOCATION: u64 = 1 << 31;
 /// How long a wait for a card keeps a core busy, before it is left to the driver.
 const LONGEST_WATCH: Duration = Duration::from_millis(10);
 /// About half an hour of them.
@@ -93,7 +91,7 @@ impl OpenDevice {
             group: GROUP,
             // No API counts a device's cores.
             busy_groups: if shares_memory { 64 } else { 512 },
-            max_allocation: max_buffer.min(options.max_allocation).min(LARGEST_ALLOCATION),
+            max_allocation: max_buffer.min(options.max_allocation).min(Tuning::LARGEST_ALLOCATION),
             // A few tenths of a second on the slowest device of each class.
             launch_work: match (shares_memory, abilities.matrices) {
                 (true, None) => 1 << 34,

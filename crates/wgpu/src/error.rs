@@ -1,5 +1,7 @@
 //! What can go wrong with a graphics driver.
 
+use ninfer_gpu::numbered;
+
 use crate::Api;
 
 /// A failure to find, open or use a device.
@@ -66,11 +68,6 @@ fn driver_remedy(api: Api) -> &'static str {
              for AMD and Intel or NVIDIA's own driver)"
         }
     }
-}
-
-fn numbered(names: &[String]) -> String {
-    let entries = names.iter().enumerate().map(|(index, name)| format!("{index} ({name})"));
-    entries.collect::<Vec<_>>().join(", ")
 }
 
 impl From<WgpuError> for ninfer_program::Error {

@@ -153,7 +153,6 @@ pub(super) fn attention(plan: &mut DevicePlan<'_>, op: &Attention, owner: usize)
         let count = held.len();
         let [keys, values] =
             plan.kv_cache(owner, held.start, op.stored(), [count * key_bytes, count * value_bytes]);
-        let inputs = ByValue(inputs.0);
         let shape = ByValue(HeadsArgument {
             heads: heads as u32,
             gqa_ratio: gqa_ratio as u32,
